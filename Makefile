@@ -1,0 +1,37 @@
+PYTHON ?= python3
+DEMO := .venv-demo
+TEST := .venv
+
+.PHONY: demo test test-weights lint bench conformance
+
+demo: $(DEMO)/.ready
+	$(DEMO)/bin/python examples/train_text.py
+
+test: $(TEST)/.ready
+	$(TEST)/bin/pytest -n auto -m "not weights"
+
+test-weights: $(TEST)/.ready
+	$(TEST)/bin/pytest -m weights
+
+lint: $(TEST)/.ready
+	$(TEST)/bin/ruff check .
+	$(TEST)/bin/ruff format --check .
+	$(TEST)/bin/mypy
+	$(TEST)/bin/lint-imports
+
+bench: $(TEST)/.ready
+	$(TEST)/bin/pip install --quiet jax
+	$(TEST)/bin/python -m benchmarks $(ARGS)
+
+conformance: $(TEST)/.ready
+	$(TEST)/bin/python tools/conformance.py $(SUITE) $(ARGS)
+
+$(DEMO)/.ready: pyproject.toml
+	$(PYTHON) -m venv $(DEMO)
+	$(DEMO)/bin/pip install --quiet --editable ".[cpu]"
+	touch $@
+
+$(TEST)/.ready: pyproject.toml requirements-test.txt
+	$(PYTHON) -m venv $(TEST)
+	$(TEST)/bin/pip install --quiet --editable ".[cpu,wgpu,remote,mpi,onnx]" -r requirements-test.txt
+	touch $@

@@ -1,0 +1,4 @@
+"""Public names."""
+
+__all__: list[str] = []
+LAZY: dict[str, str] = {}

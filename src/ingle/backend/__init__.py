@@ -1,0 +1,1 @@
+"""What a backend must provide, and how backends are found."""

@@ -1,0 +1,17 @@
+"""Which device is meant, as plain data."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Selector(NamedTuple):
+    name: str
+    """A name in the registry, such as "flex" or "cuda"."""
+    ordinal: int = 0
+    variant: str = ""
+    """Whatever else the backend needs to find the device."""
+
+    def __str__(self) -> str:
+        parts = (self.name, self.variant, str(self.ordinal) if self.ordinal else "")
+        return ":".join(part for part in parts if part)

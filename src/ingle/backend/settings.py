@@ -1,0 +1,38 @@
+"""A device's settings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ingle.core import dtypes
+from ingle.core.dtypes import DType
+from ingle.core.errors import ArgumentError, DTypeError
+from ingle.core.promotion import Defaults
+
+MATMUL_PRECISIONS = ("full", "tf32")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What `Device.configure` sets, until the device makes its first tensor."""
+
+    float_dtype: DType = dtypes.float32
+    int_dtype: DType = dtypes.int32
+    bool_store: DType = dtypes.bool_
+    """The dtype that a bool takes in the device's memory."""
+    matmul_precision: str = "full"
+    """With "tf32", a float32 matmul may round its operands to 10 bits of mantissa."""
+
+    def __post_init__(self) -> None:
+        if self.float_dtype.kind != "float":
+            raise DTypeError(f"float_dtype must be a float dtype, not {self.float_dtype}")
+        if self.int_dtype.kind != "signed":
+            raise DTypeError(f"int_dtype must be a signed integer dtype, not {self.int_dtype}")
+        if self.matmul_precision not in MATMUL_PRECISIONS:
+            raise ArgumentError(
+                f"matmul_precision is one of {MATMUL_PRECISIONS}, not {self.matmul_precision!r}"
+            )
+
+    @property
+    def defaults(self) -> Defaults:
+        return Defaults(self.float_dtype, self.int_dtype)

@@ -1,0 +1,1 @@
+"""The backends. None imports another, except that flex extends ndarray."""

@@ -1,0 +1,87 @@
+"""NumPy functions that beat the reference's for some calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ingle.backends.ndarray.elementwise import UFUNCS, Function
+from ingle.backends.ndarray.layout import checked_indices, on_a_copy, write_scatter, write_slice
+from ingle.core.dtypes import Array
+from ingle.ir.op import Call
+
+_WIDE_SLICE = 64
+
+
+def _takes_whole_slices(call: Call) -> bool:
+    """Whether the indices vary along the op's own axis only."""
+    indices = call.inputs[1]
+    return indices.size == indices.shape[call.attrs["axis"]] and call.output.size > 0
+
+
+def _gather(call: Call) -> Function | None:
+    if not _takes_whole_slices(call):
+        return None
+    axis = call.attrs["axis"]
+    return lambda x, indices: x.take(checked_indices(indices.ravel(), x.shape[axis]), axis)
+
+
+def _add_slices(call: Call) -> Function | None:
+    """An embedding's gradient: `np.add.at` is slow for whole rows."""
+    axis, (_, indices, values) = call.attrs["axis"], call.inputs
+    is_wide = values.size >= _WIDE_SLICE * indices.size and _takes_whole_slices(call)
+    if call.attrs["mode"] != "add" or values.dtype.is_half or not is_wide:
+        return None
+
+    def add(x: Array, indices: Array, values: Array) -> Array:
+        targets = np.moveaxis(x, axis, 0)
+        positions = checked_indices(indices.ravel(), len(targets)).tolist()
+        for position, part in zip(positions, np.moveaxis(values, axis, 0), strict=True):
+            targets[position] += part
+        return x
+
+    return add
+
+
+def _scatter(call: Call) -> Function | None:
+    add = _add_slices(call)
+    return add and on_a_copy(add)
+
+
+def _concat(call: Call) -> Function:
+    axis = call.attrs["axis"]
+    return lambda *parts: np.concatenate(parts, axis)
+
+
+def _position(call: Call) -> Function | None:
+    find, axis, dtype = getattr(np, call.op.name), call.attrs["axis"], call.output.dtype.numpy
+    return None if call.inputs[0].dtype.is_half else lambda x: find(x, axis).astype(dtype)
+
+
+_TUNED: dict[str, Callable[[Call], Function | None]] = {
+    "gather": _gather,
+    "scatter": _scatter,
+    "concat": _concat,
+    "argmax": _position,
+    "argmin": _position,
+}
+
+
+def tuned(call: Call) -> Function | None:
+    builder = _TUNED.get(call.op.name)
+    return builder(call) if builder else None
+
+
+def in_place(call: Call) -> Function | None:
+    """A function that writes the result over the first operand."""
+    name = call.op.name
+    if name == "set_slice":
+        return write_slice(call)
+    if name == "scatter":
+        return _add_slices(call) or write_scatter(call)
+    fits = call.inputs[:1] == (call.output,) and not call.output.dtype.is_half
+    if name in ("add", "subtract", "multiply", "divide") and fits:
+        ufunc = UFUNCS[name]
+        return lambda x, y: ufunc(x, y, x)
+    return None

@@ -1,0 +1,74 @@
+"""The elementwise primitives. Each builder turns a call into a NumPy function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ingle.backends.ndarray.erf import erf
+from ingle.core import dtypes
+from ingle.core.dtypes import Array
+from ingle.core.host_data import convert
+from ingle.ir.op import Call
+
+Function: TypeAlias = Callable[..., Any]
+Builder: TypeAlias = Callable[[Call], Function]
+
+_SAME_NAME = """negative abs sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh
+cosh tanh asinh acosh atanh floor ceil trunc bitwise_invert add subtract multiply divide
+floor_divide remainder pow atan2 maximum minimum bitwise_and bitwise_or bitwise_xor
+bitwise_left_shift bitwise_right_shift equal not_equal less less_equal greater greater_equal"""
+UFUNCS: dict[str, Function] = {name: getattr(np, name) for name in _SAME_NAME.split()}
+UFUNCS |= {"round": np.rint, "erf": erf}
+
+
+def _integer_power(base: Any, exponent: Any) -> Any:
+    whole = np.power(base, np.maximum(exponent, 0, dtype=np.result_type(base, exponent)))
+    fraction = np.where(np.abs(base) == 1, np.where(exponent % 2, base, 1), 0)
+    return np.where(exponent < 0, fraction.astype(whole.dtype), whole)
+
+
+def _float_power(base: Any, exponent: Any) -> Array:
+    # With a scalar exponent, NumPy takes shortcuts such as sqrt, which differ at -inf.
+    if np.ndim(exponent) == 0 and exponent == 0.5:
+        return np.where(base == -np.inf, -base, np.sqrt(base) + 0)
+    return np.power(base, exponent)  # type: ignore[no-any-return]
+
+
+def _ufunc(call: Call) -> Function:
+    function, dtype = UFUNCS[call.op.name], call.inputs[0].dtype
+    if call.op.name == "pow" and dtype.kind in ("signed", "float"):
+        function = _integer_power if dtype.is_integer else _float_power
+    if not dtype.is_half:
+        return function
+    half, result = dtype.numpy, call.output.dtype.numpy
+
+    def through_float32(*operands: Any) -> Any:
+        return function(*[np.asarray(x, half).astype(np.float32) for x in operands]).astype(result)
+
+    return through_float32
+
+
+def _where(call: Call) -> Function:
+    if not any(spec.scalar for spec in call.inputs):
+        return np.where
+    dtype = call.output.dtype.numpy
+    return lambda condition, x, y: np.where(condition, np.asarray(x, dtype), np.asarray(y, dtype))
+
+
+def _cast(call: Call) -> Function:
+    source, target = call.inputs[0].dtype, call.output.dtype
+    if dtypes.bfloat16 in (source, target) or (source.kind == "float" and target.is_integer):
+        return lambda x: convert(x, target)
+    return lambda x: x.astype(target.numpy)
+
+
+def _bitcast(call: Call) -> Function:
+    dtype = call.output.dtype.numpy
+    return lambda x: x.view(dtype)
+
+
+BUILDERS: dict[str, Builder] = dict.fromkeys(UFUNCS, _ufunc)
+BUILDERS |= {"where": _where, "cast": _cast, "bitcast": _bitcast}

@@ -1,0 +1,1 @@
+"""Dtypes, shapes, host data and errors: the vocabulary of every other layer."""

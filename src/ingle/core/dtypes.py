@@ -1,0 +1,121 @@
+"""The element types, and their NumPy counterparts."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from ingle.core.errors import DTypeError
+
+Kind: TypeAlias = Literal["bool", "signed", "unsigned", "float", "complex"]
+Number: TypeAlias = bool | int | float | complex
+Array: TypeAlias = np.ndarray[Any, Any]
+
+
+class DType:
+    """An element type. There is one object for each, so they compare by identity."""
+
+    __slots__ = (
+        "is_half",
+        "is_inexact",
+        "is_integer",
+        "itemsize",
+        "kind",
+        "name",
+        "numpy",
+    )
+
+    def __init__(self, name: str, kind: Kind, scalar_type: type) -> None:
+        self.name = name
+        self.kind = kind
+        self.numpy: np.dtype[Any] = np.dtype(scalar_type)
+        self.itemsize = self.numpy.itemsize
+        self.is_integer = kind in ("signed", "unsigned")
+        self.is_inexact = kind in ("float", "complex")
+        self.is_half = kind == "float" and self.itemsize == 2
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.itemsize
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"ingle.{self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
+
+
+bool_ = DType("bool", "bool", np.bool_)
+int8 = DType("int8", "signed", np.int8)
+int16 = DType("int16", "signed", np.int16)
+int32 = DType("int32", "signed", np.int32)
+int64 = DType("int64", "signed", np.int64)
+uint8 = DType("uint8", "unsigned", np.uint8)
+uint16 = DType("uint16", "unsigned", np.uint16)
+uint32 = DType("uint32", "unsigned", np.uint32)
+uint64 = DType("uint64", "unsigned", np.uint64)
+float16 = DType("float16", "float", np.float16)
+bfloat16 = DType("bfloat16", "float", ml_dtypes.bfloat16)
+float32 = DType("float32", "float", np.float32)
+float64 = DType("float64", "float", np.float64)
+complex64 = DType("complex64", "complex", np.complex64)
+complex128 = DType("complex128", "complex", np.complex128)
+
+SIGNED = (int8, int16, int32, int64)
+UNSIGNED = (uint8, uint16, uint32, uint64)
+FLOATS = (float16, bfloat16, float32, float64)
+COMPLEX = (complex64, complex128)
+REAL = (bool_, *SIGNED, *UNSIGNED, *FLOATS)
+ALL = (*REAL, *COMPLEX)
+
+DTypeLike: TypeAlias = DType | str | np.dtype[Any] | type[np.generic]
+
+_BY_NAME = {dtype.name: dtype for dtype in ALL}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL}
+
+
+def as_dtype(value: object) -> DType:
+    """The dtype that a `DType`, a name or a NumPy dtype stands for."""
+    if isinstance(value, DType):
+        return value
+    found = None
+    if isinstance(value, str):
+        found = _BY_NAME.get(value.strip().lower())
+    elif isinstance(value, np.dtype):
+        found = _BY_NUMPY.get(value if value.isnative else value.newbyteorder("="))
+    elif isinstance(value, type) and issubclass(value, np.generic):
+        found = _BY_NAME.get(value.__name__)
+    if found is None:
+        raise DTypeError(f"{value!r} is not one of Ingle's dtypes: {', '.join(_BY_NAME)}")
+    return found
+
+
+def sized(kind: Kind, itemsize: int) -> DType:
+    """The dtype of a kind with `itemsize` bytes."""
+    return next(d for d in ALL if d.kind == kind and d.itemsize == itemsize)
+
+
+def accumulator(dtype: DType) -> DType:
+    """The dtype to compute in: half types work in float32."""
+    return float32 if dtype.is_half else dtype
+
+
+def real_part(dtype: DType) -> DType:
+    return sized("float", dtype.itemsize // 2) if dtype.kind == "complex" else dtype
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    """The least and the greatest value of an integer or bool dtype."""
+    if dtype.kind == "signed":
+        return -(1 << (dtype.bits - 1)), (1 << (dtype.bits - 1)) - 1
+    return 0, (1 if dtype is bool_ else (1 << dtype.bits) - 1)
+
+
+def index_dtype(size: int) -> DType:
+    """The narrowest usual dtype that counts to `size`."""
+    return int32 if size < 2**31 else int64

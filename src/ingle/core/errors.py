@@ -1,0 +1,57 @@
+"""Every error that Ingle raises. Each is also the built-in that a caller would expect."""
+
+
+class IngleError(Exception):
+    """The base of every error that Ingle raises."""
+
+
+class ArgumentError(IngleError, ValueError):
+    """An argument has a value that the call can't use."""
+
+
+class ArgumentTypeError(IngleError, TypeError):
+    """An argument has the wrong type."""
+
+
+class ShapeError(IngleError, ValueError):
+    """Shapes don't fit the op or each other."""
+
+
+class AxisError(IngleError, ValueError, IndexError):
+    """An axis is out of range or repeated."""
+
+
+class DTypeError(IngleError, TypeError):
+    """A dtype doesn't fit the op, the other operands or the device."""
+
+
+class RangeError(IngleError, OverflowError, ValueError):
+    """A number doesn't fit the dtype that has to hold it."""
+
+
+class IndexingError(IngleError, IndexError):
+    """An index is out of range or malformed."""
+
+
+class DataError(IngleError, ValueError):
+    """Host data or a stored file can't be used as asked."""
+
+
+class DeviceError(IngleError, RuntimeError):
+    """A device is unknown, unavailable, misconfigured or has failed."""
+
+
+class DeviceMismatchError(DeviceError, ValueError):
+    """An op's operands are on different devices."""
+
+
+class OutOfMemoryError(IngleError, MemoryError):
+    """A device can't allocate a tensor."""
+
+
+class AutodiffError(IngleError, RuntimeError):
+    """A gradient can't be tracked or computed."""
+
+
+class UnsupportedError(IngleError, NotImplementedError):
+    """A backend doesn't offer what was asked of it."""

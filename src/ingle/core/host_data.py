@@ -1,0 +1,106 @@
+"""Python data to NumPy arrays, and conversion between dtypes on the host."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ingle.core import dtypes
+from ingle.core.dtypes import Array, DType
+from ingle.core.errors import DataError, DTypeError, RangeError, ShapeError
+from ingle.core.promotion import Defaults
+from ingle.core.shapes import MAX_RANK
+
+_NUMBER_OF_KIND = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+
+
+def convert(array: Array, dtype: DType) -> Array:
+    """A new array, by the rules of the `cast` op."""
+    source = dtypes.as_dtype(array.dtype)
+    if source.kind == "complex" and dtype.kind not in ("complex", "bool"):
+        raise DTypeError(f"converting {source} to {dtype} would drop the imaginary part")
+    with np.errstate(all="ignore"):
+        if source.kind == "float" and dtype.is_integer:
+            return _saturate(array.astype(dtypes.accumulator(source).numpy, copy=False), dtype)
+        if dtypes.bfloat16 in (source, dtype) and source is not dtype:
+            array = array.astype(np.float32, copy=False)
+        return array.astype(dtype.numpy)
+
+
+def _saturate(array: Array, dtype: DType) -> Array:
+    low, high = dtypes.integer_range(dtype)
+    result = array.astype(dtype.numpy)
+    # Both bounds are powers of two, or 0, so any float dtype holds them exactly.
+    above = array >= float(high + 1)
+    if above.any() or not (array >= float(low)).all():
+        result[above] = high
+        result[array < float(low)] = low
+        result[np.isnan(array)] = 0
+    return result
+
+
+def to_array(data: Any, dtype: DType | None, defaults: Defaults) -> Array:
+    """A contiguous array, which may share `data`'s memory.
+
+    An array keeps its dtype, and Python numbers take the defaults, unless `dtype` is given.
+    """
+    is_python = isinstance(data, int | float | complex | list | tuple | range)
+    if is_python and not isinstance(data, np.generic):
+        return _from_python(data, dtype, defaults)
+    array = np.asarray(memoryview(data) if isinstance(data, bytes) else data)
+    if array.dtype.kind in "OSU":
+        raise DataError(f"asarray: needs numbers, not {type(data).__name__} of {array.dtype}")
+    dtype = dtype or dtypes.as_dtype(array.dtype)
+    return np.asarray(array if array.dtype == dtype.numpy else convert(array, dtype), order="C")
+
+
+def _from_python(data: Any, dtype: DType | None, defaults: Defaults) -> Array:
+    first = _first_item(data)
+    try:
+        array = np.array(data)
+    except ValueError as error:
+        raise ShapeError(f"asarray: the nested lists are ragged: {_raggedness(data)}") from error
+    if hasattr(first, "dtype") and array.dtype.kind != "O":
+        return to_array(array, dtype, defaults)
+    number_type = _NUMBER_OF_KIND.get(array.dtype.kind)
+    if number_type is None or (number_type is float and type(first) is int):
+        # Integers past 63 bits come back as floats or objects.
+        number_type = _widest_number(np.array(data, dtype=object))
+        array = np.array(data, dtype=object if number_type is int else number_type)
+    dtype = dtype or defaults.of(number_type)
+    if dtype.is_integer and number_type is int and array.size:
+        low, high = dtypes.integer_range(dtype)
+        for extreme in (int(array.min()), int(array.max())):
+            if not low <= extreme <= high:
+                raise RangeError(f"asarray: {extreme} doesn't fit {dtype}; pass a wider dtype=")
+        return array.astype(dtype.numpy)
+    return convert(array.astype(float) if array.dtype.kind == "O" else array, dtype)
+
+
+def _first_item(data: Any) -> Any:
+    for _ in range(MAX_RANK + 1):
+        if not isinstance(data, list | tuple) or not data:
+            return data
+        data = data[0]
+    raise ShapeError(f"asarray: lists are nested deeper than the limit of {MAX_RANK} axes")
+
+
+def _widest_number(items: Array) -> type:
+    found = {type(item.item() if isinstance(item, np.generic) else item) for item in items.flat}
+    for other in found - {bool, int, float, complex}:
+        raise DataError(f"asarray: needs numbers, but found {other.__name__}")
+    return next(each for each in (complex, float, int, bool) if each in found)
+
+
+def _raggedness(data: Any) -> str:
+    level = [data]
+    for depth in range(MAX_RANK):
+        lengths = {len(x) if isinstance(x, list | tuple) or np.ndim(x) else -1 for x in level}
+        if len(lengths) > 1:
+            kinds = ("a number" if n < 0 else f"a list of {n}" for n in sorted(lengths))
+            return f"depth {depth} has {' and '.join(kinds)}"
+        if lengths <= {-1}:
+            break
+        level = [item for items in level for item in items]
+    return "their items differ in shape"

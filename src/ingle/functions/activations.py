@@ -1,0 +1,167 @@
+"""Activation functions. Half types compute in float32 and round once."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from ingle.core.errors import ArgumentError
+from ingle.core.shapes import Axes, reduced_shape, wrap_axis
+from ingle.functions.logic import where
+from ingle.functions.statistics import sorted_axes, widened
+from ingle.functions.transcendental import erf, exp, log, tanh
+from ingle.ir import ops
+from ingle.ir.op import common_inexact
+from ingle.tensor.composite import composite
+from ingle.tensor.dispatch import apply
+from ingle.tensor.host import check_tensor
+from ingle.tensor.indexing import converted, reshaped
+from ingle.tensor.rules import gradient
+from ingle.tensor.tensor import Tensor
+
+_pointwise = composite(promotion=common_inexact, elementwise=True)
+
+
+@composite(elementwise=True)
+def _relu(x: Tensor) -> Tensor:
+    return apply(ops.maximum, x, 0)
+
+
+def relu(x: Tensor, /) -> Tensor:
+    """`maximum(x, 0)`, with a gradient of 0 at 0."""
+    return apply(_relu, x)
+
+
+gradient(_relu, lambda g, out: where(out > 0, g, 0))
+
+
+@_pointwise
+def _sigmoid(x: Tensor) -> Tensor:
+    return converted(1 / (1 + exp(-widened(x))), x.dtype)
+
+
+def sigmoid(x: Tensor, /) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+    return apply(_sigmoid, x)
+
+
+gradient(_sigmoid, lambda g, out: g * (out * (1 - out)))
+
+
+@_pointwise
+def _silu(x: Tensor) -> Tensor:
+    return converted(widened(x) / (1 + exp(-widened(x))), x.dtype)
+
+
+def silu(x: Tensor, /) -> Tensor:
+    """`x * sigmoid(x)`."""
+    return apply(_silu, x)
+
+
+@_pointwise
+def _silu_backward(g: Tensor, x: Tensor) -> Tensor:
+    gate = sigmoid(widened(x))
+    return converted(g * (gate * (1 + x * (1 - gate))), x.dtype)
+
+
+gradient(_silu, lambda g, x: apply(_silu_backward, g, x))
+
+_GELU_SCALE = math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715
+
+
+def _gelu_gate(x: Tensor, approximate: str) -> Tensor:
+    """From -1 to 1: the normal distribution's CDF, doubled and less 1."""
+    if approximate == "tanh":
+        return tanh(x * (x * x * (_GELU_SCALE * _GELU_CUBIC) + _GELU_SCALE))
+    if approximate != "none":
+        raise ArgumentError(f"gelu: approximate is 'none' or 'tanh', not {approximate!r}")
+    return erf(x * math.sqrt(0.5))
+
+
+@_pointwise
+def _gelu(x: Tensor, *, approximate: str) -> Tensor:
+    wide = widened(x)
+    return converted(wide * 0.5 * (_gelu_gate(wide, approximate) + 1), x.dtype)
+
+
+def gelu(x: Tensor, /, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
+    """`x` times the normal distribution's CDF at `x`, or GPT-2's approximation of that."""
+    return apply(_gelu, x, approximate=approximate)
+
+
+@_pointwise
+def _gelu_backward(g: Tensor, x: Tensor, *, approximate: str) -> Tensor:
+    wide = widened(x)
+    gate = _gelu_gate(wide, approximate)
+    if approximate == "tanh":
+        slope = (1 - gate * gate) * (wide * wide * (3 * _GELU_SCALE * _GELU_CUBIC) + _GELU_SCALE)
+    else:
+        slope = exp(wide * wide * -0.5) * _GELU_SCALE
+    return converted(g * ((gate + 1 + wide * slope) * 0.5), x.dtype)
+
+
+gradient(_gelu, lambda g, x, approximate: apply(_gelu_backward, g, x, approximate=approximate))
+
+
+def _below_peak(x: Tensor, axis: int) -> Tensor:
+    """`x` less its greatest element, so that no exponential overflows."""
+    wide = widened(x)
+    return wide - wide.max(axis, keepdims=True) if x.shape[axis] else wide
+
+
+@composite(promotion=common_inexact)
+def _softmax(x: Tensor, *, axis: int) -> Tensor:
+    weights = exp(_below_peak(x, axis))
+    return converted(weights * (1 / weights.sum(axis, keepdims=True)), x.dtype)
+
+
+def softmax(x: Tensor, /, axis: int = -1) -> Tensor:
+    """`exp(x)`, scaled to sum to 1 along an axis."""
+    return apply(_softmax, x, axis=wrap_axis("softmax", axis, check_tensor("softmax", x).ndim))
+
+
+@composite()
+def _softmax_backward(g: Tensor, out: Tensor, *, axis: int) -> Tensor:
+    wide = widened(g)
+    return converted(out * (wide - (wide * out).sum(axis, keepdims=True)), out.dtype)
+
+
+gradient(_softmax, lambda g, out, axis: apply(_softmax_backward, g, out, axis=axis))
+
+
+@composite(promotion=common_inexact)
+def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
+    shifted = _below_peak(x, axis)
+    return converted(shifted - log(exp(shifted).sum(axis, keepdims=True)), x.dtype)
+
+
+def log_softmax(x: Tensor, /, axis: int = -1) -> Tensor:
+    """`log(softmax(x))`, without losing the small probabilities."""
+    axis = wrap_axis("log_softmax", axis, check_tensor("log_softmax", x).ndim)
+    return apply(_log_softmax, x, axis=axis)
+
+
+gradient(
+    _log_softmax,
+    lambda g, out, axis: g - exp(widened(out)) * widened(g).sum(axis, keepdims=True),
+)
+
+
+@composite(promotion=common_inexact)
+def _logsumexp(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
+    wide = widened(x)
+    if x.size == 0:
+        return log(x.sum(axes, keepdims=True))
+    peak = wide.max(axes, keepdims=True)
+    peak = where(abs(peak) == math.inf, 0, peak)
+    return converted(log(exp(wide - peak).sum(axes, keepdims=True)) + peak, x.dtype)
+
+
+def logsumexp(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))` along some axes, without overflow."""
+    axes = sorted_axes("logsumexp", x, axis)
+    return reshaped(apply(_logsumexp, x, axes=axes), reduced_shape(x.shape, axes, keepdims))
+
+
+gradient(_logsumexp, lambda g, x, out: g * exp(widened(x) - out))

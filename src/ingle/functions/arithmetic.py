@@ -1,0 +1,197 @@
+"""Elementwise arithmetic. Operands broadcast, and one of them may be a Python number."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from ingle.core.dtypes import Number
+from ingle.core.promotion import promote
+from ingle.functions.creation import zeros_like
+from ingle.ir import ops
+from ingle.ir.checks import NUMERIC, check_kind
+from ingle.ir.op import Op
+from ingle.tensor.dispatch import apply
+from ingle.tensor.host import check_tensor
+from ingle.tensor.indexing import converted
+from ingle.tensor.placement import alias
+from ingle.tensor.rules import gradient
+from ingle.tensor.tensor import Tensor
+
+Operand: TypeAlias = Tensor | Number
+
+gradient(ops.cast, lambda g: g)
+gradient(ops.bitcast)
+
+
+def add(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 + x2`."""
+    return apply(ops.add, x1, x2)
+
+
+gradient(ops.add, lambda g: g, lambda g: g)
+
+
+def subtract(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 - x2`."""
+    return apply(ops.subtract, x1, x2)
+
+
+gradient(ops.subtract, lambda g: g, lambda g: -g)
+
+
+def multiply(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 * x2`."""
+    return apply(ops.multiply, x1, x2)
+
+
+gradient(ops.multiply, lambda g, y: g * y, lambda g, x: g * x)
+
+
+def divide(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 / x2`. Integers become the default float."""
+    return apply(ops.divide, x1, x2)
+
+
+gradient(ops.divide, lambda g, y: g / y, lambda g, y, out: -g * out / y)
+
+
+def floor_divide(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 // x2`. An integer divided by 0 gives 0."""
+    return apply(ops.floor_divide, x1, x2)
+
+
+gradient(ops.floor_divide, lambda g: zeros_like(g), lambda g: zeros_like(g))
+
+
+def remainder(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 % x2`, which has the sign of `x2`."""
+    return apply(ops.remainder, x1, x2)
+
+
+gradient(ops.remainder, lambda g: g, lambda g, x, y: -g * (x // y))
+
+
+def pow(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 ** x2`. An integer to a negative power is truncated towards 0."""
+    if isinstance(x1, Tensor) and type(x2) in (int, float) and x2 in (2, 3):
+        # The usual small powers are products, which cost far less.
+        x = converted(x1, promote([x1.dtype, type(x2)], x1.device.settings.defaults))
+        return x * x if x2 == 2 else x * x * x
+    return apply(ops.pow_, x1, x2)
+
+
+def _pow_base_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    y = converted(y, g.dtype)
+    return g * y * x ** apply(ops.where, y == 0, 1, y - 1)  # At y = 0, never 0 * inf.
+
+
+def _pow_exponent_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
+    return g * out * apply(ops.log, apply(ops.where, x == 0, 1, converted(x, g.dtype)))
+
+
+gradient(ops.pow_, _pow_base_gradient, _pow_exponent_gradient)
+
+
+def square(x: Tensor, /) -> Tensor:
+    """`x * x`."""
+    return apply(ops.multiply, x, x)
+
+
+def reciprocal(x: Tensor, /) -> Tensor:
+    """`1 / x`."""
+    return apply(ops.divide, 1, x)
+
+
+def positive(x: Tensor, /) -> Tensor:
+    """`+x`."""
+    check_kind("positive", check_tensor("positive", x).dtype, NUMERIC)
+    return alias(x)
+
+
+def negative(x: Tensor, /) -> Tensor:
+    """`-x`."""
+    return apply(ops.negative, x)
+
+
+gradient(ops.negative, lambda g: -g)
+
+
+def abs(x: Tensor, /) -> Tensor:
+    """The magnitude."""
+    return apply(ops.abs_, x)
+
+
+gradient(ops.abs_, lambda g, x: g * sign(x))
+
+
+def sign(x: Tensor, /) -> Tensor:
+    """-1, 0 or 1; NaN stays NaN."""
+    check_kind("sign", check_tensor("sign", x).dtype, NUMERIC)
+    if x.dtype.kind == "unsigned":
+        return converted(x != 0, x.dtype)
+    return apply(ops.where, x > 0, 1, apply(ops.where, x < 0, -1, _without_slope(x)))
+
+
+def _without_slope(x: Tensor) -> Tensor:
+    return apply(ops.trunc, x) if x.requires_grad else x
+
+
+def _rounded(op: Op, x: Tensor) -> Tensor:
+    return alias(x) if check_tensor(op.name, x).dtype.is_integer else apply(op, x)
+
+
+def floor(x: Tensor, /) -> Tensor:
+    """The greatest whole number that is no greater."""
+    return _rounded(ops.floor, x)
+
+
+def ceil(x: Tensor, /) -> Tensor:
+    """The least whole number that is no less."""
+    return _rounded(ops.ceil, x)
+
+
+def trunc(x: Tensor, /) -> Tensor:
+    """The whole part."""
+    return _rounded(ops.trunc, x)
+
+
+def round(x: Tensor, /) -> Tensor:
+    """The nearest whole number; halves go to the even one."""
+    return _rounded(ops.round_, x)
+
+
+for _op in (ops.floor, ops.ceil, ops.trunc, ops.round_):
+    gradient(_op, lambda g: zeros_like(g))
+
+
+def maximum(x1: Operand, x2: Operand, /) -> Tensor:
+    """The greater of each pair; NaN if either is."""
+    return apply(ops.maximum, x1, x2)
+
+
+def minimum(x1: Operand, x2: Operand, /) -> Tensor:
+    """The lesser of each pair; NaN if either is."""
+    return apply(ops.minimum, x1, x2)
+
+
+def _winners_share(g: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """The gradient where `first` is the greater, and half of it in a tie."""
+    return apply(ops.where, first == second, g * 0.5, apply(ops.where, first < second, 0, g))
+
+
+gradient(
+    ops.maximum, lambda g, x, y: _winners_share(g, x, y), lambda g, x, y: _winners_share(g, y, x)
+)
+gradient(
+    ops.minimum, lambda g, x, y: _winners_share(g, y, x), lambda g, x, y: _winners_share(g, x, y)
+)
+
+
+def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """`x` held between `min` and `max`, in its own dtype. At a bound, `x` gets the gradient."""
+    result = check_tensor("clip", x)
+    for bound, beyond in ((min, ops.less), (max, ops.greater)):
+        if bound is not None:
+            replaced = apply(beyond, result, bound) | (bound != bound)  # A NaN bound wins.
+            result = apply(ops.where, replaced, bound, result)
+    return alias(x) if result is x else converted(result, x.dtype)

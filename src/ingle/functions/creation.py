@@ -1,0 +1,246 @@
+"""Functions that make tensors."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ingle.core import dtypes
+from ingle.core.dtypes import DType, DTypeLike, Number, as_dtype
+from ingle.core.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
+from ingle.core.promotion import number_converter, promote
+from ingle.core.shapes import ShapeLike, as_integer, as_integers, check_shape
+from ingle.ir import ops
+from ingle.tensor.device import Device, DeviceLike, as_device
+from ingle.tensor.dispatch import apply, create, filled
+from ingle.tensor.host import as_tensor, check_tensor, number_type, shared_tensor
+from ingle.tensor.indexing import converted, reshaped
+from ingle.tensor.placement import alias
+from ingle.tensor.tensor import Tensor
+
+
+def asarray(
+    obj: Any,
+    /,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    copy: bool | None = None,
+) -> Tensor:
+    """A tensor from a number, nested lists, an array or another tensor.
+
+    An array keeps its dtype; Python numbers take the device's defaults. Host memory is copied,
+    unless `copy=False`, which shares it or fails.
+    """
+    dtype = None if dtype is None else as_dtype(dtype)
+    if isinstance(obj, Tensor):
+        target, dtype = as_device(obj.device if device is None else device), dtype or obj.dtype
+        if copy is False and (dtype is not obj.dtype or target != obj.device):
+            raise ArgumentError("asarray: another dtype or device needs a copy, but copy=False")
+        return converted(obj, dtype).to_device(target)
+    if copy is not False:
+        return as_tensor(obj, dtype, as_device(device))
+    if number_type(obj) or isinstance(obj, list | tuple | range):
+        raise ArgumentError(f"asarray: a {type(obj).__name__} needs a copy, but copy=False")
+    array = np.asarray(obj)
+    if dtype and array.dtype != dtype.numpy:
+        raise ArgumentError(f"asarray: {array.dtype} to {dtype} needs a copy, but copy=False")
+    return shared_tensor(array, as_device(device))
+
+
+def astype(
+    x: Tensor, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceLike | None = None
+) -> Tensor:
+    """`x` in another dtype. Floats become integers by truncation, saturating, with NaN as 0."""
+    result = converted(check_tensor("astype", x), as_dtype(dtype))
+    if device is not None and as_device(device) != x.device:
+        return result.to_device(device)
+    return alias(x) if result is x and copy else result
+
+
+def _placed(
+    dtype: DTypeLike | None, device: DeviceLike | None, *kinds: type
+) -> tuple[DType, Device]:
+    target = as_device(device)
+    return promote(kinds, target.settings.defaults) if dtype is None else as_dtype(dtype), target
+
+
+def _number_type(op: str, value: Any) -> type:
+    found = number_type(value)
+    if found is None:
+        raise ArgumentTypeError(f"{op}: needs a number, not {type(value).__name__}")
+    return found
+
+
+def full(
+    shape: ShapeLike,
+    fill_value: Number,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """A tensor with `fill_value` everywhere."""
+    kind = _number_type("full", fill_value)
+    dtype, device = _placed(dtype, device, kind)
+    if kind is complex and dtype.kind != "complex":
+        raise DTypeError(f"full: {dtype} can't hold {fill_value}")
+    return filled(as_integers("full", "shape", shape), fill_value, dtype, device)
+
+
+def zeros(
+    shape: ShapeLike, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Tensor:
+    """A tensor of zeros."""
+    return filled(as_integers("zeros", "shape", shape), 0, *_placed(dtype, device, float))
+
+
+def ones(
+    shape: ShapeLike, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Tensor:
+    """A tensor of ones."""
+    return filled(as_integers("ones", "shape", shape), 1, *_placed(dtype, device, float))
+
+
+def empty(
+    shape: ShapeLike, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Tensor:
+    """A tensor to be filled later. It holds zeros, never stale memory."""
+    return zeros(shape, dtype=dtype, device=device)
+
+
+def full_like(
+    x: Tensor,
+    /,
+    fill_value: Number,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """`full`, with the shape, dtype and device of `x`."""
+    check_tensor("full_like", x)
+    dtype = x.dtype if dtype is None else dtype
+    return full(x.shape, fill_value, dtype=dtype, device=device or x.device)
+
+
+def zeros_like(
+    x: Tensor, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Tensor:
+    """`zeros`, with the shape, dtype and device of `x`."""
+    return full_like(x, 0, dtype=dtype, device=device)
+
+
+def ones_like(
+    x: Tensor, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Tensor:
+    """`ones`, with the shape, dtype and device of `x`."""
+    return full_like(x, 1, dtype=dtype, device=device)
+
+
+def empty_like(
+    x: Tensor, /, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Tensor:
+    """`empty`, with the shape, dtype and device of `x`."""
+    return full_like(x, 0, dtype=dtype, device=device)
+
+
+def positions(size: int, device: Device, trailing_axes: int = 0) -> Tensor:
+    """0 to `size` - 1, shaped to broadcast along the axis that has `trailing_axes` after it."""
+    counted = create(ops.iota, device, size=size, dtype=dtypes.index_dtype(size))
+    return reshaped(counted, (size,) + (1,) * trailing_axes)
+
+
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """Numbers from `start` by `step`, up to but without `stop`. With one argument, from 0."""
+    if stop is None:
+        start, stop = 0, start
+    kinds = [_number_type("arange", each) for each in (start, stop, step)]
+    dtype, device = _placed(dtype, device, int, *kinds)
+    if step == 0 or not math.isfinite((stop - start) / step):
+        raise ArgumentError(f"arange: can't go from {start} to {stop} in steps of {step}")
+    if float in kinds or not dtype.is_integer:
+        size = max(math.ceil((stop - start) / step), 0)
+        exact = dtypes.accumulator(dtype) if dtype.is_inexact else device.settings.float_dtype
+        return converted(converted(positions(size, device), exact) * step + start, dtype)
+    start, step = int(start), int(step)
+    size = max(-((start - int(stop)) // step), 0)
+    check_shape("arange", (size,))
+    for end in (start, start + (size - 1) * step) if size else ():
+        number_converter(dtype)(end)
+    result = converted(positions(size, device), dtype)
+    if size > 1 and step != 1:
+        low, _ = dtypes.integer_range(dtype)
+        result = result * ((step - low) % 2**dtype.bits + low)  # Wraps, as the products do.
+    return result + start if size and start else result
+
+
+def linspace(
+    start: complex,
+    stop: complex,
+    /,
+    num: int,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    endpoint: bool = True,
+) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`."""
+    if as_integer("linspace", "num", num) < 0:
+        raise ArgumentError(f"linspace: num can't be negative, got {num}")
+    kinds = [_number_type("linspace", each) for each in (start, stop)]
+    dtype, device = _placed(dtype, device, float, *kinds)
+    exact = dtypes.accumulator(dtype) if dtype.is_inexact else device.settings.float_dtype
+    steps = max(num - 1 if endpoint else num, 1)
+    index = positions(num, device)
+    step = stop / steps - start / steps
+    # Each half counts from its own end, so that both ends are exact.
+    rising = apply(ops.where, index == 0, start, converted(index, exact) * step + start)
+    falling = apply(ops.where, index == steps, stop, converted(index - steps, exact) * step + stop)
+    return converted(apply(ops.where, index <= steps // 2, rising, falling), dtype)
+
+
+def _diagonal_offsets(rows: int, columns: int, device: Device) -> Tensor:
+    return positions(columns, device) - positions(rows, device, 1)
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    *,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """A matrix with ones on diagonal `k`, and zeros elsewhere."""
+    dtype, device = _placed(dtype, device, float)
+    shape = as_integers("eye", "the sizes", (n_rows, n_rows if n_cols is None else n_cols))
+    rows, columns = check_shape("eye", shape)
+    return converted(_diagonal_offsets(rows, columns, device) == min(max(k, -rows), columns), dtype)
+
+
+def _triangle(name: str, x: Tensor, k: int, keep: Any) -> Tensor:
+    if check_tensor(name, x).ndim < 2:
+        raise ShapeError(f"{name}: needs matrices, got shape {x.shape}")
+    rows, columns = x.shape[-2:]
+    k = min(max(as_integer(name, "k", k), -rows), columns)
+    return apply(ops.where, apply(keep, _diagonal_offsets(rows, columns, x.device), k), x, False)
+
+
+def tril(x: Tensor, /, *, k: int = 0) -> Tensor:
+    """Matrices with zeros above diagonal `k`."""
+    return _triangle("tril", x, k, ops.less_equal)
+
+
+def triu(x: Tensor, /, *, k: int = 0) -> Tensor:
+    """Matrices with zeros below diagonal `k`."""
+    return _triangle("triu", x, k, ops.greater_equal)

@@ -1,0 +1,28 @@
+"""Embedding and dropout."""
+
+from __future__ import annotations
+
+from ingle.core.errors import ArgumentError, ShapeError
+from ingle.functions import random
+from ingle.functions.logic import where
+from ingle.functions.selection import take
+from ingle.tensor.host import check_tensor
+from ingle.tensor.placement import alias
+from ingle.tensor.tensor import Tensor
+
+
+def embedding(indices: Tensor, weight: Tensor, /) -> Tensor:
+    """The row of `weight` for each index."""
+    if check_tensor("embedding", weight).ndim != 2:
+        raise ShapeError(f"embedding: the weight must be a matrix, not shape {weight.shape}")
+    return take(weight, indices, axis=0)
+
+
+def dropout(x: Tensor, /, p: float = 0.5, *, training: bool = True) -> Tensor:
+    """Each element zeroed with probability `p`, and the rest scaled to keep the mean."""
+    if not 0 <= p <= 1:
+        raise ArgumentError(f"dropout: p is a probability from 0 to 1, not {p}")
+    if not training or p == 0:
+        return alias(check_tensor("dropout", x))
+    kept = random.bernoulli(check_tensor("dropout", x).shape, 1 - p, dtype="bool", device=x.device)
+    return where(kept, x * (1 / (1 - p) if p < 1 else 0.0), 0)

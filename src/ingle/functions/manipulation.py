@@ -1,0 +1,221 @@
+"""Functions that rearrange elements. Only those that join tensors copy."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from ingle.core.errors import ArgumentError, ArgumentTypeError, AxisError, ShapeError
+from ingle.core.shapes import (
+    Axes,
+    Shape,
+    ShapeLike,
+    as_integer,
+    as_integers,
+    broadcast,
+    with_size,
+    wrap_axes,
+    wrap_axis,
+)
+from ingle.ir import ops
+from ingle.ir.op import Call, common_dtype
+from ingle.tensor.composite import composite
+from ingle.tensor.dispatch import apply, filled
+from ingle.tensor.host import check_tensor
+from ingle.tensor.indexing import inverse_permutation
+from ingle.tensor.rules import gradient, joint_gradient
+from ingle.tensor.tensor import Tensor
+
+
+def reshape(x: Tensor, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
+    """The same elements in row-major order, in another shape. One size may be -1."""
+    sizes = as_integers("reshape", "shape", shape)
+    if -1 in sizes:
+        known = -math.prod(sizes)
+        if sizes.count(-1) > 1 or known <= 0 or check_tensor("reshape", x).size % known:
+            raise ShapeError(f"reshape: no size for the -1 makes {sizes} hold shape {x.shape}")
+        sizes = with_size(sizes, sizes.index(-1), x.size // known)
+    return apply(ops.reshape, x, shape=sizes)
+
+
+gradient(ops.reshape, lambda g, call: apply(ops.reshape, g, shape=call.inputs[0].shape))
+
+
+def flatten(x: Tensor, /, start: int = 0, end: int = -1) -> Tensor:
+    """The axes from `start` to `end`, both included, merged into one."""
+    shape = check_tensor("flatten", x).shape or (1,)
+    first, last = (wrap_axis("flatten", axis, len(shape)) for axis in (start, end))
+    if first > last:
+        raise AxisError(f"flatten: start {start} comes after end {end}")
+    return reshape(x, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
+
+
+def expand_dims(x: Tensor, /, axis: ShapeLike = 0) -> Tensor:
+    """New axes of size 1, at these positions of the result."""
+    rank = check_tensor("expand_dims", x).ndim + len(as_integers("expand_dims", "axis", axis))
+    new, sizes = wrap_axes("expand_dims", axis, rank), iter(x.shape)
+    return reshape(x, [1 if position in new else next(sizes) for position in range(rank)])
+
+
+def squeeze(x: Tensor, /, axis: Axes = None) -> Tensor:
+    """Without the given axes, which have size 1; by default, without all such axes."""
+    axes = wrap_axes("squeeze", axis, check_tensor("squeeze", x).ndim)
+    if axis is not None and any(x.shape[each] != 1 for each in axes):
+        raise ShapeError(f"squeeze: axis {axis} of shape {x.shape} doesn't have size 1")
+    return reshape(x, [size for i, size in enumerate(x.shape) if size != 1 or i not in axes])
+
+
+def permute_dims(x: Tensor, /, axes: ShapeLike) -> Tensor:
+    """The axes in another order: the result's axis `i` is `axes[i]`."""
+    order = wrap_axes("permute_dims", axes, check_tensor("permute_dims", x).ndim)
+    return apply(ops.permute, x, axes=order)
+
+
+gradient(ops.permute, lambda g, axes: apply(ops.permute, g, axes=inverse_permutation(axes)))
+
+
+def swapaxes(x: Tensor, axis1: int, axis2: int, /) -> Tensor:
+    """Two axes exchanged."""
+    order = list(range(check_tensor("swapaxes", x).ndim))
+    first, second = wrap_axis("swapaxes", axis1, x.ndim), wrap_axis("swapaxes", axis2, x.ndim)
+    order[first], order[second] = second, first
+    return apply(ops.permute, x, axes=tuple(order))
+
+
+def matrix_transpose(x: Tensor, /) -> Tensor:
+    """The last two axes exchanged."""
+    if check_tensor("matrix_transpose", x).ndim < 2:
+        raise ShapeError(f"matrix_transpose: needs matrices, got shape {x.shape}")
+    return swapaxes(x, -1, -2)
+
+
+def moveaxis(x: Tensor, source: ShapeLike, destination: ShapeLike, /) -> Tensor:
+    """Some axes at new positions, and the others in their order."""
+    sources = wrap_axes("moveaxis", source, check_tensor("moveaxis", x).ndim)
+    destinations = wrap_axes("moveaxis", destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise AxisError(f"moveaxis: {source} and {destination} differ in length")
+    moved = dict(zip(destinations, sources, strict=True))
+    others = (axis for axis in range(x.ndim) if axis not in sources)
+    return permute_dims(x, [moved[i] if i in moved else next(others) for i in range(x.ndim)])
+
+
+def broadcast_to(x: Tensor, /, shape: ShapeLike) -> Tensor:
+    """`x` repeated along new axes and axes of size 1."""
+    return apply(ops.broadcast_to, x, shape=as_integers("broadcast_to", "shape", shape))
+
+
+gradient(ops.broadcast_to, lambda g: g)
+gradient(ops.full, lambda g: g)
+
+
+def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
+    """The tensors, each broadcast to their common shape."""
+    shape = broadcast("broadcast_arrays", [check_tensor("broadcast", x).shape for x in arrays])
+    return tuple(broadcast_to(x, shape) for x in arrays)
+
+
+def flip(x: Tensor, /, *, axis: Axes = None) -> Tensor:
+    """The elements in reverse order along some axes; by default, all."""
+    axes = wrap_axes("flip", axis, check_tensor("flip", x).ndim)
+    return x[tuple(slice(None, None, -1 if each in axes else 1) for each in range(x.ndim))]
+
+
+def along(axis: int, part: int | slice) -> tuple[int | slice, ...]:
+    """The key that applies `part` to one axis."""
+    return (*[slice(None)] * axis, part)
+
+
+def placed(values: Tensor, shape: Shape, starts: Shape, steps: Shape) -> Tensor:
+    """Zeros of `shape`, with `values` in a slice."""
+    zeros = filled(shape, 0, values.dtype, values.device)
+    return apply(ops.set_slice, zeros, values, starts=starts, steps=steps)
+
+
+def _erase_slice(g: Tensor, call: Call, starts: Shape, steps: Shape) -> Tensor:
+    zeros = filled(call.inputs[1].shape, 0, g.dtype, g.device)
+    return apply(ops.set_slice, g, zeros, starts=starts, steps=steps)
+
+
+gradient(ops.slice_, lambda g, call, starts, steps: placed(g, call.inputs[0].shape, starts, steps))
+gradient(
+    ops.set_slice,
+    _erase_slice,
+    lambda g, call, starts, steps: apply(
+        ops.slice_, g, starts=starts, sizes=call.inputs[1].shape, steps=steps
+    ),
+)
+
+
+def _tensors(op: str, arrays: Sequence[Tensor]) -> Sequence[Tensor]:
+    if not isinstance(arrays, list | tuple):
+        raise ArgumentTypeError(f"{op}: needs a list or tuple of tensors, not {type(arrays)}")
+    if not arrays:
+        raise ArgumentError(f"{op}: needs at least one tensor")
+    return [check_tensor(op, x) for x in arrays]
+
+
+@composite(promotion=common_dtype)
+def _concat(*parts: Tensor, axis: int) -> Tensor:
+    first = parts[0]
+    rest = with_size(first.shape, wrap_axis("concat", axis, first.ndim), 0)
+    for part in parts:
+        if part.ndim != first.ndim or with_size(part.shape, axis, 0) != rest:
+            raise ShapeError(
+                f"concat: shapes {first.shape} and {part.shape} must match except on axis {axis}"
+            )
+    total = sum(part.shape[axis] for part in parts)
+    result = filled(with_size(rest, axis, total), 0, first.dtype, first.device)
+    start = 0
+    for part in parts:
+        result[along(axis, slice(start, start + part.shape[axis]))] = part
+        start += part.shape[axis]
+    return result
+
+
+def concat(arrays: Sequence[Tensor], /, *, axis: int | None = 0) -> Tensor:
+    """Tensors joined along an axis that they have; with `axis=None`, flattened first."""
+    parts = _tensors("concat", arrays)
+    if axis is None:
+        return apply(_concat, *map(flatten, parts), axis=0)
+    return apply(_concat, *parts, axis=wrap_axis("concat", axis, parts[0].ndim))
+
+
+def _cut(x: Tensor, bounds: Sequence[int], axis: int) -> list[Tensor]:
+    return [x[along(axis, slice(start, stop))] for start, stop in itertools.pairwise(bounds)]
+
+
+joint_gradient(
+    _concat,
+    lambda g, call, axis: _cut(
+        g, [0, *itertools.accumulate(spec.shape[axis] for spec in call.inputs)], axis
+    ),
+)
+
+
+def stack(arrays: Sequence[Tensor], /, *, axis: int = 0) -> Tensor:
+    """Tensors of one shape, joined along a new axis."""
+    parts = _tensors("stack", arrays)
+    for part in parts:
+        if part.shape != parts[0].shape:
+            raise ShapeError(f"stack: shapes {parts[0].shape} and {part.shape} must be equal")
+    axis = wrap_axis("stack", axis, parts[0].ndim + 1)
+    return concat([expand_dims(part, axis) for part in parts], axis=axis)
+
+
+def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """The tensors that `stack` would join into `x`."""
+    axis = wrap_axis("unstack", axis, check_tensor("unstack", x).ndim)
+    return tuple(x[along(axis, index)] for index in range(x.shape[axis]))
+
+
+def split(x: Tensor, sections: int | Sequence[int], /, *, axis: int = 0) -> list[Tensor]:
+    """`x` cut into `sections` equal parts, or at each of a sequence of positions."""
+    axis = wrap_axis("split", axis, check_tensor("split", x).ndim)
+    size = x.shape[axis]
+    if isinstance(sections, Sequence):
+        return _cut(x, [0, *as_integers("split", "positions", sections), size], axis)
+    if as_integer("split", "sections", sections) < 1 or size % sections:
+        raise ShapeError(f"split: axis {axis} of shape {x.shape} has no {sections} equal parts")
+    return _cut(x, [size // sections * part for part in range(sections + 1)], axis)

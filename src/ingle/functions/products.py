@@ -1,0 +1,46 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ingle.core.shapes import matmul_shape
+from ingle.functions.creation import asarray
+from ingle.ir import ops
+from ingle.tensor.dispatch import apply
+from ingle.tensor.host import check_tensor
+from ingle.tensor.indexing import reshaped
+from ingle.tensor.rules import gradient
+from ingle.tensor.tensor import Tensor
+
+
+def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """`x1 @ x2`: matrix products over the last two axes, with NumPy's rules for vectors."""
+    if not (isinstance(x1, Tensor) and isinstance(x2, Tensor)):
+        x1, x2 = _beside(x1, x2), _beside(x2, x1)
+    left, right = x1.shape, x2.shape
+    if len(left) >= 2 and len(right) >= len(left):
+        return apply(ops.matmul, x1, x2)
+    shape = matmul_shape(left, right)
+    if len(right) <= 2:  # One big product is faster than a batch, and so is its gradient.
+        x1 = reshaped(x1, (math.prod(left[:-1]), left[-1]))
+        x2 = x2 if len(right) == 2 else reshaped(x2, (*right, 1))
+    elif len(left) == 1:
+        x1 = reshaped(x1, (1, *left))
+    return reshaped(apply(ops.matmul, x1, x2), shape)
+
+
+def _beside(operand: Any, other: Any) -> Tensor:
+    if isinstance(operand, Tensor):
+        return operand
+    return asarray(operand, device=check_tensor("matmul", other).device)
+
+
+gradient(ops.matmul, lambda g, y: g @ y.mT, lambda g, x: x.mT @ g)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, /) -> Tensor:
+    """`x @ weight.T + bias`, for a weight of shape `(outputs, inputs)`."""
+    product = matmul(x, check_tensor("linear", weight).mT)
+    return product if bias is None else product + bias

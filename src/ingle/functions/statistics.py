@@ -1,0 +1,222 @@
+"""Reductions and running totals."""
+
+from __future__ import annotations
+
+import builtins
+import math
+
+from ingle.core import dtypes
+from ingle.core.dtypes import DTypeLike, as_dtype
+from ingle.core.errors import ArgumentError
+from ingle.core.shapes import Axes, reduced_shape, with_size, wrap_axes, wrap_axis
+from ingle.functions.creation import positions
+from ingle.functions.logic import where
+from ingle.functions.manipulation import concat, flip
+from ingle.functions.selection import scatter_sum
+from ingle.ir import ops
+from ingle.ir.op import Call, Op, common_inexact
+from ingle.tensor.composite import composite
+from ingle.tensor.dispatch import apply, filled
+from ingle.tensor.host import check_tensor
+from ingle.tensor.indexing import broadcasted, converted, reshaped
+from ingle.tensor.rules import gradient
+from ingle.tensor.tensor import Tensor
+
+
+def sorted_axes(op: str, x: Tensor, axis: Axes) -> tuple[int, ...]:
+    return tuple(sorted(wrap_axes(op, axis, check_tensor(op, x).ndim)))
+
+
+def _reduce(op: Op, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    return apply(op, x, axes=sorted_axes(op.name, x, axis), keepdims=bool(keepdims))
+
+
+def _aligned(reduced: Tensor, call: Call) -> Tensor:
+    """A reduction's result, or its gradient, with the reduced axes back at size 1."""
+    return reshaped(reduced, reduced_shape(call.inputs[0].shape, call.attrs["axes"], True))
+
+
+def _for_totals(op: str, x: Tensor, dtype: DTypeLike | None) -> Tensor:
+    """Bools and narrow integers are totalled at the default integer's width."""
+    check_tensor(op, x)
+    if dtype is not None:
+        return converted(x, as_dtype(dtype))
+    if x.dtype.is_inexact:
+        return x
+    itemsize = builtins.max(x.dtype.itemsize, x.device.settings.int_dtype.itemsize)
+    return converted(
+        x, dtypes.sized("unsigned" if x.dtype.kind == "unsigned" else "signed", itemsize)
+    )
+
+
+def sum(
+    x: Tensor, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Tensor:
+    """The sum along some axes; by default, all."""
+    return _reduce(ops.sum_, _for_totals("sum", x, dtype), axis, keepdims)
+
+
+gradient(ops.sum_, lambda g, call: broadcasted(_aligned(g, call), call.inputs[0].shape))
+
+
+def prod(
+    x: Tensor, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Tensor:
+    """The product along some axes; by default, all."""
+    return _reduce(ops.prod, _for_totals("prod", x, dtype), axis, keepdims)
+
+
+def _prod_gradient(g: Tensor, x: Tensor, axes: tuple[int, ...], call: Call) -> Tensor:
+    # The product of the others, with zeros set apart, so that nothing divides by one.
+    is_zero = x == 0
+    nonzero = where(is_zero, 1, x)
+    other_zeros = sum(is_zero, axes, keepdims=True) - converted(is_zero, dtypes.int8)
+    others = prod(nonzero, axes, keepdims=True) / nonzero
+    return _aligned(g, call) * where(other_zeros > 0, 0, others)
+
+
+gradient(ops.prod, _prod_gradient)
+
+
+def max(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The greatest element along some axes; NaN if there is one."""
+    return _reduce(ops.max_, x, axis, keepdims)
+
+
+def min(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The least element along some axes; NaN if there is one."""
+    return _reduce(ops.min_, x, axis, keepdims)
+
+
+def _extreme_gradient(g: Tensor, x: Tensor, out: Tensor, call: Call) -> Tensor:
+    """Ties share the gradient equally."""
+    won = (x == _aligned(out, call)) | (x != x)
+    return where(won, _aligned(g, call) / sum(won, call.attrs["axes"], keepdims=True), 0)
+
+
+gradient(ops.max_, _extreme_gradient)
+gradient(ops.min_, _extreme_gradient)
+
+
+def _any_or_all(name: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    axes = sorted_axes(name, x, axis)
+    if x.size == 0:
+        return filled(reduced_shape(x.shape, axes, keepdims), name == "all", dtypes.bool_, x.device)
+    return (min if name == "all" else max)(converted(x, dtypes.bool_), axes, keepdims=keepdims)
+
+
+def any(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Whether any element is true, along some axes."""
+    return _any_or_all("any", x, axis, keepdims)
+
+
+def all(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Whether every element is true, along some axes."""
+    return _any_or_all("all", x, axis, keepdims)
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in the dtype to compute in."""
+    return converted(x, dtypes.accumulator(x.dtype))
+
+
+def _count(x: Tensor, axes: tuple[int, ...]) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+@composite(promotion=common_inexact)
+def _mean(x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    return converted(sum(widened(x), axes, keepdims=keepdims) / _count(x, axes), x.dtype)
+
+
+def mean(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The average along some axes. Integers become the default float."""
+    return _reduce(_mean, x, axis, keepdims)
+
+
+def _mean_gradient(g: Tensor, call: Call, axes: tuple[int, ...]) -> Tensor:
+    shape = call.inputs[0].shape
+    return broadcasted(widened(_aligned(g, call)) / math.prod(shape[i] for i in axes), shape)
+
+
+gradient(_mean, _mean_gradient)
+
+
+def _variance(op: str, x: Tensor, axis: Axes, correction: float, keepdims: bool) -> Tensor:
+    axes = sorted_axes(op, x, axis)
+    deviations = widened(x) - mean(widened(x), axes, keepdims=True)
+    freedom = _count(x, axes) - correction
+    squares = sum(deviations * deviations, axes, keepdims=keepdims)
+    return squares / (freedom if freedom > 0 else math.nan)
+
+
+def var(
+    x: Tensor, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False
+) -> Tensor:
+    """The variance along some axes. `correction=1` gives the sample variance."""
+    result = _variance("var", x, axis, correction, keepdims)
+    return converted(result, x.dtype) if x.dtype.is_half else result
+
+
+def std(
+    x: Tensor, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False
+) -> Tensor:
+    """The standard deviation along some axes."""
+    result = apply(ops.sqrt, _variance("std", x, axis, correction, keepdims))
+    return converted(result, x.dtype) if x.dtype.is_half else result
+
+
+def running(combine: str, x: Tensor, axis: int | None, initial: int | None = None) -> Tensor:
+    name = f"cumulative_{combine}"
+    if axis is None and check_tensor(name, x).ndim != 1:
+        raise ArgumentError(f"{name}: needs an axis for a tensor of shape {x.shape}")
+    axis = wrap_axis(name, axis or 0, check_tensor(name, x).ndim)
+    result = apply(ops.scan, x, axis=axis, combine=combine)
+    if initial is None:
+        return result
+    first = filled(with_size(x.shape, axis, 1), initial, x.dtype, x.device)
+    return concat([first, result], axis=axis)
+
+
+def cumulative_sum(
+    x: Tensor,
+    /,
+    axis: int | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Tensor:
+    """The running sum along an axis, which only a vector may leave out."""
+    x = _for_totals("cumulative_sum", x, dtype)
+    return running("sum", x, axis, 0 if include_initial else None)
+
+
+def cumulative_prod(
+    x: Tensor,
+    /,
+    axis: int | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Tensor:
+    """The running product along an axis, which only a vector may leave out."""
+    x = _for_totals("cumulative_prod", x, dtype)
+    return running("prod", x, axis, 1 if include_initial else None)
+
+
+def _scan_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int, combine: str) -> Tensor:
+    def sum_of_later(terms: Tensor) -> Tensor:
+        return flip(running("sum", flip(terms, axis=axis), axis), axis=axis)
+
+    if combine == "sum":
+        return sum_of_later(g)
+    if combine == "prod":
+        is_zero = x == 0
+        first_zero = is_zero & (cumulative_sum(is_zero, axis) == 1)
+        at_zero = sum_of_later(g * running("prod", where(first_zero, 1, x), axis))
+        return where(first_zero, at_zero, sum_of_later(g * out) / where(is_zero, 1, x))
+    index = positions(x.shape[axis], g.device, x.ndim - axis - 1)
+    return scatter_sum(g, running("max", where(x == out, index, 0), axis), axis, x.shape[axis])
+
+
+gradient(ops.scan, _scan_gradient)

@@ -1,0 +1,1 @@
+"""Ops as data, and the graph made of them."""

@@ -1,0 +1,139 @@
+"""A program as data: what decompositions, `jit`, capture and remote devices share."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ingle.core.dtypes import Array, Number
+from ingle.ir.op import Call, Spec
+
+
+class Constant(NamedTuple):
+    spec: Spec
+    value: Array | Number
+    """A Python number if the spec is a scalar's."""
+
+
+class Node(NamedTuple):
+    call: Call
+    operands: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Values are numbered in order: the inputs, the constants, then each node's results."""
+
+    inputs: tuple[Spec, ...]
+    constants: tuple[Constant, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[int, ...]
+
+    @cached_property
+    def specs(self) -> tuple[Spec, ...]:
+        """The spec of each value."""
+        results = (spec for node in self.nodes for spec in node.call.outputs)
+        return (*self.inputs, *(constant.spec for constant in self.constants), *results)
+
+    @cached_property
+    def last_uses(self) -> tuple[tuple[int, ...], ...]:
+        """For each node, the values that nothing needs after it."""
+        needed = set(self.outputs)
+        finished = []
+        for node in reversed(self.nodes):
+            finished.append(tuple(set(node.operands) - needed))
+            needed.update(node.operands)
+        return tuple(reversed(finished))
+
+    def evaluate(
+        self,
+        inputs: Sequence[Any],
+        constant: Callable[[Constant], Any],
+        apply: Callable[[Call, list[Any]], Sequence[Any]],
+    ) -> list[Any]:
+        """Walk the graph with any kind of value. `apply` gives a call's results."""
+        values = [*inputs, *map(constant, self.constants)]
+        for (call, operands), finished in zip(self.nodes, self.last_uses, strict=True):
+            values += apply(call, [values[number] for number in operands])
+            for number in finished:
+                values[number] = None
+        return [values[number] for number in self.outputs]
+
+
+class Symbol:
+    """A value of a graph under construction: an input, a constant, or a result of a call."""
+
+    __slots__ = ("constant", "position", "source", "spec")
+
+    def __init__(
+        self,
+        spec: Spec,
+        source: _Application | None = None,
+        position: int = 0,
+        constant: Array | Number | None = None,
+    ) -> None:
+        self.spec = spec
+        self.source = source
+        self.position = position
+        self.constant = constant
+
+
+class _Application(NamedTuple):
+    serial: int
+    call: Call
+    operands: tuple[Symbol, ...]
+
+
+_serials = itertools.count()
+
+
+def apply_symbolically(call: Call, operands: Sequence[Symbol | Number]) -> list[Symbol]:
+    symbols = tuple(
+        operand if isinstance(operand, Symbol) else Symbol(spec, constant=operand)
+        for operand, spec in zip(operands, call.inputs, strict=True)
+    )
+    source = _Application(next(_serials), call, symbols)
+    return [Symbol(spec, source, position) for position, spec in enumerate(call.outputs)]
+
+
+def ancestry(outputs: Sequence[Symbol]) -> tuple[list[Symbol], list[_Application]]:
+    """The inputs and constants that `outputs` depend on, and the calls, in program order."""
+    leaves: dict[Symbol, None] = {}
+    applications: dict[int, _Application] = {}
+    pending = list(outputs)
+    while pending:
+        symbol = pending.pop()
+        if symbol.source is None:
+            leaves[symbol] = None
+        elif symbol.source.serial not in applications:
+            applications[symbol.source.serial] = symbol.source
+            pending += symbol.source.operands
+    return list(leaves), [applications[serial] for serial in sorted(applications)]
+
+
+def build_graph(inputs: Sequence[Symbol], outputs: Sequence[Symbol]) -> Graph:
+    """The graph from `inputs` to `outputs`. Every other leaf must hold a constant."""
+    leaves, applications = ancestry(outputs)
+    numbers = {symbol: number for number, symbol in enumerate(inputs)}
+    constants = []
+    for leaf in leaves:
+        if leaf not in numbers:
+            assert leaf.constant is not None
+            numbers[leaf] = len(numbers)
+            constants.append(Constant(leaf.spec, leaf.constant))
+    counts = (len(application.call.outputs) for application in applications)
+    starts = itertools.accumulate(counts, initial=len(numbers))
+    first = {each.serial: start for each, start in zip(applications, starts, strict=False)}
+
+    def number(symbol: Symbol) -> int:
+        return first[symbol.source.serial] + symbol.position if symbol.source else numbers[symbol]
+
+    return Graph(
+        tuple(symbol.spec for symbol in inputs),
+        tuple(constants),
+        tuple(Node(each.call, tuple(map(number, each.operands))) for each in applications),
+        tuple(map(number, outputs)),
+    )

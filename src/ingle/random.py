@@ -1,0 +1,5 @@
+"""Random tensors. `device.seed(n)` gives the same bits on every device."""
+
+from ingle.functions.random import bernoulli, categorical, normal, permutation, randint, uniform
+
+__all__ = ["bernoulli", "categorical", "normal", "permutation", "randint", "uniform"]

@@ -1,0 +1,1 @@
+"""`Device`, `Tensor`, dispatch, indexing and the autodiff tape."""

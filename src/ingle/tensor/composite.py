@@ -1,0 +1,50 @@
+"""Ops that are defined by other ops."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ingle.backend.tracer import TRACER
+from ingle.ir.graph import Graph, Symbol, build_graph
+from ingle.ir.op import Call, Op, Spec
+from ingle.tensor.device import Device
+from ingle.tensor.rules import DECOMPOSITIONS
+from ingle.tensor.types import tensor_type
+from ingle.tensor.value import make
+
+_TRACING = Device._of(TRACER)
+
+
+def composite(**traits: Any) -> Callable[[Callable[..., Any]], Op]:
+    """Make a function of tensors an op, which a backend may implement or leave to the function.
+
+    The function takes the operands by position and the attributes by keyword, and checks them.
+    It runs once per signature, on symbols, and so it also gives the op's output rule. A Python
+    number arrives as a 0-d tensor. Without a gradient rule, autodiff goes through the function.
+    """
+
+    def declare(function: Callable[..., Any]) -> Op:
+        @functools.lru_cache(maxsize=1024)
+        def trace(inputs: tuple[Spec, ...], attr_items: tuple[tuple[str, Any], ...]) -> Graph:
+            symbols = [Symbol(spec) for spec in inputs]
+            operands = [make(tensor_type(each.spec, _TRACING), each) for each in symbols]
+            result = function(*operands, **dict(attr_items))
+            results = result if isinstance(result, tuple) else (result,)
+            return build_graph(symbols, [each._handle for each in results])
+
+        @functools.wraps(function)
+        def rule(*inputs: Spec, **attrs: Any) -> tuple[Spec, ...]:
+            graph = trace(inputs, tuple(sorted(attrs.items())))
+            return tuple(graph.specs[number] for number in graph.outputs)
+
+        def expand(call: Call) -> Graph:
+            return trace(call.inputs, call.attr_items)
+
+        name = function.__name__.strip("_")
+        op = Op(name, rule, takes_scalars=True, expand=expand, **traits)
+        DECOMPOSITIONS[op] = function
+        return op
+
+    return declare

@@ -1,0 +1,231 @@
+"""Runs an op on tensors: find the route, call its kernel, wrap the result, extend the tape."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ingle.backend.base import Handle
+from ingle.backend.tracer import TRACER
+from ingle.core.dtypes import DType
+from ingle.core.errors import ArgumentTypeError, AutodiffError, DTypeError, ShapeError
+from ingle.core.promotion import number_converter
+from ingle.core.shapes import Shape
+from ingle.ir import ops
+from ingle.ir.op import Op, Spec
+from ingle.tensor import recording
+from ingle.tensor.device import Device
+from ingle.tensor.host import as_tensor, number_type
+from ingle.tensor.recording import RECORDERS, ROUTES, resolve
+from ingle.tensor.routes import Route
+from ingle.tensor.rules import DECOMPOSITIONS
+from ingle.tensor.tape import MAX_RECIPE_DEPTH, Node, Recipe
+from ingle.tensor.types import tensor_type
+from ingle.tensor.value import Value, make
+
+if TYPE_CHECKING:
+    from ingle.tensor.tensor import Tensor
+
+_new = object.__new__
+_find = ROUTES.get
+
+
+def apply(op: Op, *operands: Any, **attrs: Any) -> Tensor:
+    """Run an op on tensors and Python numbers."""
+    key: list[Any] = [op]
+    handles = []
+    for operand in operands:
+        if isinstance(operand, Value):
+            key.append(operand._type)
+            handles.append(operand._handle)
+        else:
+            key.append(type(operand))
+            handles.append(operand)
+    if attrs:
+        key += attrs.items()
+    route = _find(tuple(key))
+    if route is None:
+        return _apply_first_time(op, operands, attrs)  # type: ignore[no-any-return]
+    if route.ordinary:
+        return make(route.type, route.run(*handles))
+    return _follow(route, operands, handles)  # type: ignore[no-any-return]
+
+
+def apply_many(op: Op, *operands: Any, **attrs: Any) -> tuple[Tensor, ...]:
+    """`apply` for an op with several results."""
+    results: Any = apply(op, *operands, **attrs)
+    return results if isinstance(results, tuple) else (results,)
+
+
+def create(op: Op, device: Device, *numbers: Any, **attrs: Any) -> Tensor:
+    """Run an op that has no tensor to take its device from."""
+    key = (op, device._selector, device._context, *map(type, numbers), *attrs.items())
+    route = _find(key)
+    if route is None:
+        route = _new_route(key, op, numbers, attrs, device)
+    return make(route.type, route.run(*numbers))
+
+
+def filled(shape: Shape, value: Any, dtype: DType, device: Device) -> Tensor:
+    """A tensor of one number."""
+    return apply(ops.full, scalar(value, dtype, device), shape=shape)
+
+
+def scalar(value: Any, dtype: DType, device: Device) -> Tensor:
+    """A Python number as an operand of exactly `dtype`. Never hand one to users."""
+    return make(tensor_type(Spec((), dtype, True), device), number_converter(dtype)(value))
+
+
+def binary_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Tensor]:
+    """`apply` for an operator: the hottest path, so it is written out."""
+
+    def method(self: Any, other: Any, /) -> Any:
+        cls = type(self)
+        if type(other) is cls:
+            route = _find((op, self._type, other._type))
+            handle = other._handle
+        else:
+            route = _find((op, self._type, type(other)))
+            handle = other
+        if route is None:
+            return _apply_first_time(op, (self, other), {}) if _known(other) else NotImplemented
+        out = _new(cls)
+        out._handle = route.run(self._handle, handle)
+        out._type = route.type
+        if route.ordinary:
+            out._node = None
+        elif route.keeps_nothing:
+            out._node = Node(route, (self._node, None if handle is other else other._node))
+        else:
+            _extend_tape(route, (self, other), out)
+        return out
+
+    def reflected_method(self: Any, other: Any, /) -> Any:
+        return apply(op, other, self) if _known(other) else NotImplemented
+
+    return reflected_method if reflected else method
+
+
+def update(target: Tensor, op: Op, *operands: Any, **attrs: Any) -> None:
+    """`target = op(target, *operands)`, in its own memory if nothing else holds that."""
+    # One reference is the tensor's, and one is the argument's.
+    if sys.getrefcount(target._handle) == 2:
+        route = _find((op, target._type, *map(_type_of, operands), *attrs.items()))
+        if route and route.run_in_place and route.type is target._type:
+            target._handle = route.run_in_place(target._handle, *map(_handle_of, operands))
+            return
+    replace(op.name, target, apply(op, target, *operands, **attrs))
+
+
+def replace(op: str, target: Tensor, result: Tensor) -> Tensor:
+    """Finish an update in place, which may change neither shape nor dtype."""
+    if result.shape != target.shape:
+        raise ShapeError(f"{op}: a result of shape {result.shape} can't update {target.shape}")
+    if result.dtype is not target.dtype:
+        raise DTypeError(f"{op}: a {result.dtype} result can't update a {target.dtype} tensor")
+    rebind(target, result)
+    return target
+
+
+def rebind(target: Tensor, source: Tensor) -> None:
+    """Make `target` stand for `source`'s value and history. No other tensor sees it."""
+    if RECORDERS:
+        target, source = resolve(target), resolve(source)
+    if target._node is not None and target._node.step is None and source._node is not target._node:
+        raise AutodiffError(
+            "updating a tracked leaf in place would lose its gradient; use x.assign(value) to "
+            "replace its value, or x = x + y to go on from it"
+        )
+    target._handle, target._type, target._node = source._handle, source._type, source._node
+    target._recipe = getattr(source, "_recipe", None)
+
+
+def _known(operand: Any) -> bool:
+    return bool(number_type(operand)) or isinstance(operand, Value | np.ndarray | list | tuple)
+
+
+def _type_of(operand: Any) -> Any:
+    return operand._type if isinstance(operand, Value) else type(operand)
+
+
+def _handle_of(operand: Any) -> Handle:
+    return operand._handle if isinstance(operand, Value) else operand
+
+
+def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+    tensors = [each for each in operands if isinstance(each, Value)]
+    if not tensors:
+        given = ", ".join(type(each).__name__ for each in operands)
+        raise ArgumentTypeError(f"{op}: needs a tensor, got {given}; make one with asarray")
+    operands = [_as_operand(op, each, tensors[0]._type.device) for each in operands]
+    key = (op, *map(_type_of, operands), *attrs.items())
+    route = _find(key) or _new_route(key, op, operands, attrs, None)
+    return _follow(route, operands, [_handle_of(each) for each in operands])
+
+
+def _as_operand(op: Op, operand: Any, device: Device) -> Any:
+    if isinstance(operand, Value):
+        return resolve(operand)  # type: ignore[arg-type]
+    if kind := number_type(operand):
+        return kind(operand)
+    if not _known(operand):
+        raise ArgumentTypeError(f"{op}: operands are tensors or numbers, not {operand!r}")
+    return as_tensor(operand, None, device.inner())
+
+
+def _new_route(
+    key: tuple[Any, ...],
+    op: Op,
+    operands: Sequence[Any],
+    attrs: Mapping[str, Any],
+    device: Device | None,
+) -> Route:
+    backend = TRACER if recording.current() else None
+    route = Route(op, [_type_of(each) for each in operands], attrs, device, backend)
+    recording.remember(key, route)
+    return route
+
+
+def _follow(route: Route, operands: Sequence[Any], handles: Sequence[Handle]) -> Any:
+    if route.inline:
+        tensors = [
+            each if isinstance(each, Value) else make(type_, each)
+            for each, type_ in zip(operands, route.operand_types, strict=True)
+        ]
+        return DECOMPOSITIONS[route.call.op](*tensors, **route.attrs)
+    result = route.run(*handles)
+    if len(route.types) == 1:
+        out = make(route.type, result)
+        if route.tracked:
+            _extend_tape(route, operands, out)
+        return out
+    outs = tuple(map(make, route.types, result))
+    if route.tracked:
+        node = _node_for(route, operands, tuple(result))
+        for position, out in enumerate(outs):
+            out._node = Node(position, (node,)) if out._type.tracked else None
+    return outs
+
+
+def _extend_tape(route: Route, operands: Sequence[Any], out: Tensor) -> None:
+    result = out._handle
+    if route.balanced and (route.call.op.elementwise or route.call.op.layout):
+        recipe = Recipe(route.run, [_cheapest(each) for each in operands])
+        if recipe.depth <= MAX_RECIPE_DEPTH:
+            result = out._recipe = recipe
+    out._node = _node_for(route, operands, result)
+
+
+def _node_for(route: Route, operands: Sequence[Any], result: Any) -> Node:
+    keep = _cheapest if route.balanced else _handle_of
+    saved = [keep(operands[position]) for position in route.kept]
+    if route.keeps_result:
+        saved.append(result)
+    return Node(route, [getattr(each, "_node", None) for each in operands], saved)
+
+
+def _cheapest(operand: Any) -> Handle | Recipe:
+    return getattr(operand, "_recipe", None) or _handle_of(operand)

@@ -1,0 +1,96 @@
+"""Values on their way between the host and a device."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ingle.backend.base import Backend
+from ingle.backend.tracer import TRACER
+from ingle.core.dtypes import Array, DType, as_dtype
+from ingle.core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from ingle.core.host_data import to_array
+from ingle.core.shapes import check_shape
+from ingle.ir.graph import Symbol
+from ingle.ir.op import Spec
+from ingle.tensor import recording
+from ingle.tensor.device import Device
+from ingle.tensor.types import TensorType, tensor_type
+from ingle.tensor.value import Value, make
+
+if TYPE_CHECKING:
+    from ingle.tensor.tensor import Tensor
+
+_NUMBER_TYPES = (bool, int, float, complex)
+
+
+def number_type(value: Any) -> type | None:
+    """`bool`, `int`, `float` or `complex`, if `value` is a Python or NumPy number."""
+    if type(value) in _NUMBER_TYPES:
+        return type(value)
+    value = value.item() if isinstance(value, np.generic) else value
+    return next((each for each in _NUMBER_TYPES if isinstance(value, each)), None)
+
+
+def check_tensor(op: str, x: Any) -> Tensor:
+    if not isinstance(x, Value):
+        raise ArgumentTypeError(
+            f"{op}: needs a tensor, got {type(x).__name__}; make one with asarray"
+        )
+    return x  # type: ignore[return-value]
+
+
+def _type_of(array: Array, device: Device) -> TensorType:
+    return tensor_type(Spec(check_shape("asarray", array.shape), as_dtype(array.dtype)), device)
+
+
+def as_tensor(data: Any, dtype: DType | None, device: Device) -> Tensor:
+    """A copy of host data on a device."""
+    array = to_array(data, dtype, device.settings.defaults)
+    backend = TRACER if recording.current() else device._backend
+    return make(_type_of(array, device), backend.upload(array))
+
+
+def shared_tensor(array: Array, device: Device) -> Tensor:
+    """A tensor on the array's own memory."""
+    type_ = _type_of(array, device)
+    handle = device._backend.share(array)
+    if handle is None:
+        raise ArgumentError(f"asarray: {device} can't use this array's memory without a copy")
+    return make(type_, handle)
+
+
+def check_readable(x: Tensor) -> None:
+    if recording.current():
+        raise UnsupportedError(
+            "a value can't be read inside a jitted function: Python runs only while it is "
+            "recorded, so a replay couldn't act on the value. Return the tensor, and read it there"
+        )
+    if isinstance(x._handle, Symbol) and x._type.device._backend is not TRACER:
+        raise UnsupportedError(
+            "this tensor was made while a jitted function was recorded, and has no value. "
+            "Return it from the function, or store it with assign or +="
+        )
+
+
+def download(x: Tensor) -> Array:
+    check_readable(x)
+    return x._type.device._backend.download(x._handle, x._type.spec)
+
+
+def download_all(tensors: Sequence[Tensor]) -> list[Array]:
+    """The tensors' values, with one wait for each device."""
+    positions: defaultdict[Backend, list[int]] = defaultdict(list)
+    for position, x in enumerate(tensors):
+        check_readable(check_tensor("read", x))
+        positions[x._type.device._backend].append(position)
+    for backend in positions:
+        backend.flush()  # Every device starts work before any is waited for.
+    arrays: dict[int, Array] = {}
+    for backend, mine in positions.items():
+        values = [(tensors[i]._handle, tensors[i]._type.spec) for i in mine]
+        arrays.update(zip(mine, backend.download_all(values), strict=True))
+    return [arrays[position] for position in range(len(tensors))]

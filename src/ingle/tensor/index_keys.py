@@ -1,0 +1,75 @@
+"""Reads the key of `x[key]` by NumPy's rules, with no tensors involved."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple, TypeAlias
+
+from ingle.core.errors import ArgumentError, IndexingError
+from ingle.core.shapes import Shape, wrap_index
+
+ARRAY = "array"
+"""Stands in a key for an integer array."""
+
+Part: TypeAlias = Any
+"""An integer, a slice as `(start, stop, step)`, `None`, `...` or `ARRAY`."""
+
+
+class Selection(NamedTuple):
+    """A slice of the tensor, then a reshape that drops and adds axes, then the arrays."""
+
+    starts: Shape
+    sizes: Shape
+    steps: Shape
+    is_whole: bool
+    shape: Shape
+    array_axes: tuple[int, ...]
+    """The axes of `shape` that arrays index."""
+    array_position: int
+    """Where the arrays' own axes go, among the others."""
+
+
+@functools.lru_cache(maxsize=4096)
+def select(shape: Shape, key: tuple[Part, ...]) -> Selection:
+    region: list[tuple[int, int, int]] = []
+    result: list[int] = []
+    array_axes = []
+    for part in _filled_out(shape, key):
+        if part is None:
+            result.append(1)
+            continue
+        extent = shape[len(region)]
+        if isinstance(part, int):
+            region.append((wrap_index(part, extent), 1, 1))
+            continue
+        if part == ARRAY:
+            array_axes.append(len(result))
+        region.append((0, extent, 1) if part == ARRAY else _resolve_slice(part, extent))
+        result.append(region[-1][1])
+    starts, sizes, steps = (tuple(each[field] for each in region) for field in range(3))
+    is_whole = sizes == shape and all(step == 1 for step in steps)
+    position = array_axes[0] if array_axes and _arrays_adjoin(key) else 0
+    return Selection(starts, sizes, steps, is_whole, tuple(result), tuple(array_axes), position)
+
+
+def _filled_out(shape: Shape, key: tuple[Part, ...]) -> tuple[Part, ...]:
+    if key.count(...) > 1:
+        raise IndexingError("an index can have only one ellipsis (...)")
+    used = sum(part is not None and part is not ... for part in key)
+    if used > len(shape):
+        raise IndexingError(f"too many indices: {used} for a tensor of shape {shape}")
+    at = key.index(...) if ... in key else len(key)
+    return (*key[:at], *[(None, None, None)] * (len(shape) - used), *key[at + 1 :])
+
+
+def _resolve_slice(bounds: tuple[int | None, ...], extent: int) -> tuple[int, int, int]:
+    if bounds[2] == 0:
+        raise ArgumentError("a slice's step can't be 0")
+    taken = range(extent)[slice(*bounds)]
+    return taken.start if taken else 0, len(taken), taken.step if len(taken) > 1 else 1
+
+
+def _arrays_adjoin(key: tuple[Part, ...]) -> bool:
+    """Beside an array, an integer counts as one too."""
+    places = [i for i, part in enumerate(key) if part == ARRAY or isinstance(part, int)]
+    return places[-1] - places[0] < len(places)

@@ -1,0 +1,234 @@
+"""`x[key]` and `x[key] = value`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ingle.core import dtypes
+from ingle.core.errors import DTypeError, IndexingError, ShapeError
+from ingle.core.promotion import promote
+from ingle.core.shapes import Shape, broadcast, check_broadcasts_to, with_size, wrap_index
+from ingle.ir import ops
+from ingle.tensor.dispatch import apply, create, filled, rebind, update
+from ingle.tensor.host import as_tensor, download, number_type
+from ingle.tensor.index_keys import ARRAY, Part, Selection, select
+from ingle.tensor.placement import alias
+from ingle.tensor.value import Value
+
+if TYPE_CHECKING:
+    from ingle.tensor.tensor import Tensor
+
+
+def reshaped(x: Tensor, shape: Shape) -> Tensor:
+    return x if x.shape == shape else apply(ops.reshape, x, shape=shape)
+
+
+def broadcasted(x: Tensor, shape: Shape) -> Tensor:
+    return x if x.shape == shape else apply(ops.broadcast_to, x, shape=shape)
+
+
+def permuted(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return x if list(axes) == sorted(axes) else apply(ops.permute, x, axes=tuple(axes))
+
+
+def converted(x: Tensor, dtype: dtypes.DType) -> Tensor:
+    return x if x.dtype is dtype else apply(ops.cast, x, dtype=dtype)
+
+
+def inverse_permutation(axes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+def get_item(x: Tensor, key: Any) -> Tensor:
+    source, selection, arrays = _read_key(x, key)
+    result = _sliced(source, selection)
+    if arrays:
+        lookup = _Lookup(result, selection, arrays)
+        taken = apply(ops.gather, lookup.merged, lookup.indices, axis=lookup.axis)
+        result = reshaped(taken, lookup.shape)
+    return alias(x) if result is x else result
+
+
+def set_item(x: Tensor, key: Any, value: Any) -> None:
+    value = _as_value(x, value)
+    if _is_mask(key) and key.shape == x.shape[: key.ndim] and value.size == 1:
+        # The common `x[mask] = number` needs no count of the mask, and so no read.
+        mask = reshaped(key, key.shape + (1,) * (x.ndim - key.ndim))
+        rebind(x, apply(ops.where, mask, reshaped(value, ()), x))
+        return
+    target, selection, arrays = _read_key(x, key)
+    if arrays:
+        lookup = _Lookup(_sliced(target, selection), selection, arrays)
+        value = reshaped(_fitted(value, lookup.shape), lookup.merged_result_shape)
+        attrs = {"axis": lookup.axis, "mode": "set"}
+        if lookup.merged is x:
+            update(x, ops.scatter, lookup.indices, value, **attrs)
+            return
+        value = lookup.unmerged(apply(ops.scatter, lookup.merged, lookup.indices, value, **attrs))
+        del lookup  # Its view of `x` would keep the update from being in place.
+    value = reshaped(_fitted(value, selection.shape), selection.sizes)
+    update(target, ops.set_slice, value, starts=selection.starts, steps=selection.steps)
+    if target is not x:
+        rebind(x, reshaped(target, x.shape))
+
+
+def _sliced(x: Tensor, selection: Selection) -> Tensor:
+    if not selection.is_whole:
+        starts, sizes, steps = selection[:3]
+        x = apply(ops.slice_, x, starts=starts, sizes=sizes, steps=steps)
+    return reshaped(x, selection.shape)
+
+
+def _as_value(x: Tensor, value: Any) -> Tensor:
+    """What is assigned takes the tensor's dtype, unless that would change its kind."""
+    number = number_type(value)
+    if number is None and not isinstance(value, Value):
+        exact = x.dtype.is_inexact and isinstance(value, list | tuple)
+        value = as_tensor(value, x.dtype if exact else None, x.device.inner())
+    given = number or {"bool": bool, "float": float, "complex": complex}.get(value.dtype.kind, int)
+    if promote([x.dtype, given], x.device.settings.defaults) is not x.dtype:
+        raise DTypeError(
+            f"can't assign {given.__name__} values to a tensor of {x.dtype}; use astype first"
+        )
+    return filled((), value, x.dtype, x.device) if number else converted(value, x.dtype)
+
+
+def _fitted(value: Tensor, shape: Shape) -> Tensor:
+    extra = value.ndim - len(shape)
+    if extra > 0 and math.prod(value.shape[:extra]) == 1:
+        value = reshaped(value, value.shape[extra:])
+    check_broadcasts_to("assignment", value.shape, shape)
+    return broadcasted(value, shape)
+
+
+def _is_mask(part: Any) -> bool:
+    return isinstance(part, Value) and part._type.dtype is dtypes.bool_
+
+
+def _read_key(x: Tensor, key: Any) -> tuple[Tensor, Selection, list[Any]]:
+    """The tensor to index, the selection, and the integer arrays, on the host or the device."""
+    given = key if type(key) is tuple else (key,)
+    parts: list[Part] = []
+    for part in given:
+        if type(part) is int or part is None or part is ...:
+            parts.append(part)
+        elif type(part) is slice:
+            parts.append((_bound(part.start), _bound(part.stop), _bound(part.step)))
+        elif isinstance(part, np.integer):
+            parts.append(int(part))
+        else:
+            return _read_array_key(x, given)
+    return x, select(x.shape, tuple(parts)), []
+
+
+def _bound(value: Any) -> int | None:
+    if value is None or type(value) is int:
+        return value
+    if not hasattr(value, "__index__"):
+        raise IndexingError(f"a slice's bounds must be integers or None, not {value!r}")
+    return operator.index(value)
+
+
+def _read_array_key(x: Tensor, given: Sequence[Any]) -> tuple[Tensor, Selection, list[Any]]:
+    items = [_as_key_item(part) for part in given]
+    spanned = x.ndim - sum(map(_axes_used, items))
+    parts: list[Part] = []
+    arrays: list[Any] = []
+    axis = 0
+    for item in items:
+        if isinstance(item, np.ndarray) and item.dtype == bool:
+            if item.ndim == 0:  # A lone bool indexes a new axis of size 1.
+                x, item = reshaped(x, (*x.shape[:axis], 1, *x.shape[axis:])), item.reshape(1)
+            if item.shape != x.shape[axis : axis + item.ndim]:
+                raise IndexingError(
+                    f"a mask of shape {item.shape} doesn't match shape {x.shape} at axis {axis}"
+                )
+            arrays += item.nonzero()
+            parts += [ARRAY] * item.ndim
+        elif isinstance(item, np.ndarray | Value):
+            arrays.append(item)
+            parts.append(ARRAY)
+        else:
+            parts.append(item)
+        axis += spanned if item is ... else _axes_used(item)
+    return x, select(x.shape, tuple(parts)), arrays
+
+
+def _axes_used(item: Any) -> int:
+    if isinstance(item, np.ndarray) and item.dtype == bool:
+        return int(item.ndim)
+    return 0 if item is None or item is ... else 1
+
+
+def _as_key_item(part: Any) -> Any:
+    if part is None or part is ...:
+        return part
+    if isinstance(part, slice):
+        return _bound(part.start), _bound(part.stop), _bound(part.step)
+    if _is_mask(part):
+        return download(part)  # The result's shape depends on the mask's values.
+    if isinstance(part, Value):
+        if part._type.dtype.is_integer:
+            return part
+    elif isinstance(part, bool | np.bool_ | list | tuple | range | np.ndarray):
+        array = np.asarray(part)
+        if array.dtype.kind in "biu":
+            return array
+        if array.size == 0:
+            return array.astype(int)
+    elif hasattr(part, "__index__"):
+        return operator.index(part)
+    what = getattr(part, "dtype", type(part).__name__)
+    raise IndexingError(
+        f"indices are integers, slices, None, ... or integer or bool arrays: {what}"
+    )
+
+
+class _Lookup:
+    """Indexing by several arrays, as one gather along their axes merged."""
+
+    def __init__(self, x: Tensor, selection: Selection, arrays: Sequence[Any]) -> None:
+        indexed, self.axis = selection.array_axes, selection.array_position
+        others = [axis for axis in range(x.ndim) if axis not in indexed]
+        self._order = (*others[: self.axis], *indexed, *others[self.axis :])
+        self._permuted_shape = tuple(x.shape[axis] for axis in self._order)
+        extents = [x.shape[axis] for axis in indexed]
+        before = self._permuted_shape[: self.axis]
+        after = self._permuted_shape[self.axis + len(indexed) :]
+        try:
+            shape = broadcast("index arrays", [array.shape for array in arrays])
+        except ShapeError as error:
+            raise IndexingError(str(error)) from None
+        flat = _flat_index(x, arrays, extents)
+        self.shape = (*before, *shape, *after)
+        self.merged = reshaped(permuted(x, self._order), (*before, math.prod(extents), *after))
+        self.merged_result_shape = (*before, flat.size, *after)
+        self.indices = reshaped(flat, with_size((1,) * self.merged.ndim, self.axis, flat.size))
+
+    def unmerged(self, merged: Tensor) -> Tensor:
+        return permuted(reshaped(merged, self._permuted_shape), inverse_permutation(self._order))
+
+
+def _flat_index(x: Tensor, arrays: Sequence[Any], extents: Sequence[int]) -> Tensor:
+    device, dtype = x.device.inner(), dtypes.index_dtype(math.prod(extents))
+    flat = None
+    for array, extent in zip(arrays, extents, strict=True):
+        if isinstance(array, np.ndarray):
+            for extreme in (array.min(), array.max()) if array.size else ():
+                wrap_index(int(extreme), extent)
+            index = as_tensor(array.astype(np.int64) % max(extent, 1), dtype, device)
+        elif len(arrays) > 1:
+            # Looking each index up checks and wraps it against its own axis.
+            positions = create(ops.iota, device, size=extent, dtype=dtype)
+            index = apply(ops.gather, positions, reshaped(array, (array.size,)), axis=0)
+            index = reshaped(index, array.shape)
+        else:
+            index = array
+        flat = index if flat is None else flat * extent + index
+    assert flat is not None
+    return flat

@@ -1,0 +1,49 @@
+"""The same value on another device, or in another autodiff context."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ingle.core.errors import UnsupportedError
+from ingle.tensor import recording
+from ingle.tensor.device import Checkpointing, Device
+from ingle.tensor.recording import resolve
+from ingle.tensor.tape import Node
+from ingle.tensor.types import tensor_type
+from ingle.tensor.value import make
+
+if TYPE_CHECKING:
+    from ingle.tensor.tensor import Tensor
+
+
+def in_context(x: Tensor, context: Checkpointing | None, node: Node | None) -> Tensor:
+    """A new tensor with `x`'s value, whose history is `node`."""
+    x = resolve(x)
+    if context is None:
+        return make(x._type.plain, x._handle)
+    device = x._type.device._in_context(context)
+    return make(tensor_type(x._type.spec, device, node is not None), x._handle, node)
+
+
+def alias(x: Tensor) -> Tensor:
+    """A new tensor with `x`'s value and history, which an update of `x` won't reach."""
+    x = resolve(x)
+    node = x._node
+    if node is not None and node.step is None:
+        node = Node(lambda g: (g,), (node,))  # A copy of a leaf is no leaf.
+    return make(x._type, x._handle, node)
+
+
+def to_device(x: Tensor, target: Device) -> Tensor:
+    source = x._type.device
+    if target == source:
+        return alias(x)
+    if recording.current():
+        raise UnsupportedError(
+            f"to_device: a jitted function stays on one device, so it can't move a tensor from "
+            f"{source} to {target}; move it before the call"
+        )
+    type_ = tensor_type(x._type.spec, target._in_context(source._context), x._type.tracked)
+    handle = target._backend.receive(source._backend, x._handle, type_.spec)
+    node = x._node and Node(lambda g: (to_device(g, source),), (x._node,))
+    return make(type_, handle, node)

@@ -1,0 +1,5 @@
+"""A tensor's quantization methods."""
+
+
+class QuantizationMethods:
+    __slots__ = ()

@@ -1,0 +1,69 @@
+"""The hook by which `jit` sees every op that a thread runs, at no cost while nothing records."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from ingle.tensor.routes import Route
+
+if TYPE_CHECKING:
+    from ingle.tensor.tensor import Tensor
+
+T = TypeVar("T")
+
+MAX_ROUTES = 16384
+ROUTES: dict[tuple[Any, ...], Route] = {}
+"""Dispatch's cache. It stays empty during a recording, so that every op takes the slow path."""
+
+
+class Recorder(Protocol):
+    def stand_in(self, tensor: Tensor) -> Tensor:
+        """The symbolic tensor that takes a real one's place."""
+
+    def afresh(self, source: Callable[[], Any]) -> Any:
+        """A symbolic number, or tuple of them, that each replay gets from `source`."""
+
+
+RECORDERS: dict[int, Recorder] = {}
+"""By thread."""
+
+_lock = threading.Lock()
+
+
+def current() -> Recorder | None:
+    return RECORDERS.get(threading.get_ident()) if RECORDERS else None
+
+
+@contextlib.contextmanager
+def recording(recorder: Recorder) -> Iterator[None]:
+    try:
+        with _lock:
+            RECORDERS[threading.get_ident()] = recorder
+            ROUTES.clear()
+        yield
+    finally:
+        RECORDERS.pop(threading.get_ident(), None)
+
+
+def remember(key: tuple[Any, ...], route: Route) -> None:
+    with _lock:
+        if len(ROUTES) >= MAX_ROUTES:
+            ROUTES.clear()
+        if not RECORDERS:
+            ROUTES[key] = route
+
+
+def resolve(tensor: Tensor) -> Tensor:
+    """`tensor`, or its stand-in during a recording. Call this before touching a handle."""
+    recorder = current()
+    return recorder.stand_in(tensor) if recorder else tensor
+
+
+def afresh(source: Callable[[], T]) -> T:
+    """Host state that changes between calls, such as a step count: a replay asks for it again."""
+    recorder = current()
+    result: T = recorder.afresh(source) if recorder else source()
+    return result

@@ -1,0 +1,43 @@
+"""Each op's gradient rules.
+
+A rule is a function of tensors, and asks for what it needs by the names of its parameters:
+
+- `g`, the gradient of the result (a tuple, if there are several results);
+- the op's operands and attributes, by their own names, or all operands as `operands`;
+- `out`, the result, and `call`, the op record with every shape.
+
+The tape keeps only the values that a rule names. The engine undoes broadcasting and promotion.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ingle.ir.op import Op
+
+
+class Rule(NamedTuple):
+    function: Callable[..., Any]
+    parameters: tuple[str, ...]
+    operand: int | None
+    """Whose gradient it gives. `None` means a sequence with one for each operand."""
+
+
+GRADIENTS: dict[Op, tuple[Rule, ...]] = {}
+DECOMPOSITIONS: dict[Op, Callable[..., Any]] = {}
+
+
+def _rule(function: Callable[..., Any], operand: int | None) -> Rule:
+    return Rule(function, tuple(inspect.signature(function).parameters), operand)
+
+
+def gradient(op: Op, *functions: Callable[..., Any] | None) -> None:
+    """Give an op one rule for each operand; `None` where nothing flows back."""
+    GRADIENTS[op] = tuple(_rule(f, operand) for operand, f in enumerate(functions) if f)
+
+
+def joint_gradient(op: Op, function: Callable[..., Any]) -> None:
+    """Give an op one rule for all operands, when they share work or vary in number."""
+    GRADIENTS[op] = (_rule(function, None),)

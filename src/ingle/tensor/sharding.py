@@ -1,0 +1,5 @@
+"""How a tensor is split over a group."""
+
+
+class ShardingMethods:
+    __slots__ = ()

@@ -1,0 +1,54 @@
+"""The autodiff tape. Tensors hold nodes and nodes hold their parents, so it goes when they go."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from ingle.backend.base import Handle, Kernel
+
+MAX_RECIPE_DEPTH = 24
+"""A longer chain of recomputation would hold too many values at once."""
+
+_next_serial = itertools.count().__next__
+
+
+class Node:
+    """How a tracked tensor was made. A parent is `None` for an untracked operand.
+
+    `step` is `None` for a leaf, the `Route` of an op, the position of one of several results,
+    or a function from the result's gradient to the parents' gradients.
+    """
+
+    __slots__ = ("parents", "saved", "serial", "step")
+
+    def __init__(
+        self, step: Any, parents: Sequence[Node | None] = (), saved: Sequence[Any] | None = ()
+    ) -> None:
+        self.step = step
+        self.parents = parents
+        self.saved = saved
+        self.serial = _next_serial()
+
+
+class Recipe:
+    """Stands on the tape in place of a value that is cheap to compute again."""
+
+    __slots__ = ("_kernel", "_sources", "_value", "depth")
+
+    def __init__(self, kernel: Kernel, sources: Sequence[Handle | Recipe]) -> None:
+        self._kernel = kernel
+        self._sources = sources
+        self._value: Handle = None
+        depths = [source.depth for source in sources if isinstance(source, Recipe)]
+        self.depth: int = 1 + max(depths, default=0)
+
+    def compute(self) -> Handle:
+        if self._value is None:
+            self._value = self._kernel(*map(recall, self._sources))
+        return self._value
+
+
+def recall(saved: Handle | Recipe) -> Handle:
+    return saved.compute() if type(saved) is Recipe else saved

@@ -1,0 +1,38 @@
+"""A tensor's state, apart from its methods, so that the code behind those can build tensors."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ingle.backend.base import Handle
+from ingle.tensor.tape import Node, Recipe
+from ingle.tensor.types import TensorType
+
+if TYPE_CHECKING:
+    from ingle.tensor.tensor import Tensor
+
+_tensor_class: Any = None
+_new = object.__new__
+
+
+class Value:
+    """The base of `Tensor`, and of nothing else."""
+
+    __slots__ = ("__weakref__", "_handle", "_node", "_recipe", "_type")
+    _type: TensorType
+    _handle: Handle
+    _node: Node | None
+    _recipe: Recipe | None
+    """Only set under balanced checkpointing."""
+
+    def __init_subclass__(cls) -> None:
+        global _tensor_class
+        _tensor_class = _tensor_class or cls
+
+
+def make(type_: TensorType, handle: Handle, node: Node | None = None) -> Tensor:
+    tensor: Tensor = _new(_tensor_class)
+    tensor._type = type_
+    tensor._handle = handle
+    tensor._node = node
+    return tensor

@@ -1,0 +1,44 @@
+"""The devices that tests run on.
+
+`INGLE_TEST_DEVICES` (comma-separated) picks some of them. A device that is missing skips with
+the reason; in CI, that is a failure unless the device needs a GPU.
+"""
+
+import os
+
+import pytest
+
+from ingle import Device, DeviceError
+
+ALL_DEVICES = "ndarray,flex,cpu,cuda"
+NEED_A_GPU = ("cuda", "rocm", "libtorch:cuda")
+DEVICES = os.environ.get("INGLE_TEST_DEVICES", ALL_DEVICES).split(",")
+
+
+def _open_device(name):
+    try:
+        device = Device(name)
+        device.sync()
+    except DeviceError as error:
+        if os.environ.get("CI") and not name.startswith(NEED_A_GPU):
+            raise
+        pytest.skip(str(error))
+    return device
+
+
+@pytest.fixture(scope="session")
+def open_device():
+    """A function from a name to a working device, for tests of one particular backend."""
+    return _open_device
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    """Each local device that executes."""
+    return _open_device(request.param)
+
+
+@pytest.fixture(params=[name for name in DEVICES if name in ("cpu", "cuda", "rocm", "wgpu")])
+def cube(request):
+    """Each device that fuses."""
+    return _open_device(request.param)
