@@ -1,4 +1,6 @@
 """Public names."""
 
-__all__: list[str] = []
+from ingle.backend.wgpu_selection import DeviceKind
+
+__all__ = ["DeviceKind"]
 LAZY: dict[str, str] = {}

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import functools
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from ingle.backend.generator import Generator
-from ingle.backend.records import MemoryUsage, Stats
+from ingle.backend.host_memory import array_of, host_hardware
+from ingle.backend.profiling import KernelLog, KernelRecord, TimingMethod, Window
+from ingle.backend.records import HOST, DTypeUsage, Hardware, Memory, MemoryUsage, Place, Stats
 from ingle.backend.selector import Selector
 from ingle.backend.settings import Settings
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import UnsupportedError
 from ingle.ir.graph import Graph
-from ingle.ir.op import Call, Spec
+from ingle.ir.op import Call, Op, Spec
 
 Handle: TypeAlias = Any
 """A backend's own object for one value. The value never changes, and is freed with the handle."""
@@ -23,6 +29,9 @@ Kernel: TypeAlias = Callable[..., Handle]
 """Takes a handle for each operand, or a Python number for a scalar one. Returns the result's
 handle, or a sequence of them if there are several results."""
 
+IMPLEMENTATIONS: dict[tuple[Op, str], Any] = {}
+"""What extensions have registered, by op and by one of a backend's `families`."""
+
 
 class Backend(ABC):
     """One opened device. A subclass provides `prepare`, `upload` and `download`.
@@ -30,12 +39,21 @@ class Backend(ABC):
     The constructor acquires the hardware, and raises `DeviceError` if there is none.
     """
 
+    timing_method = TimingMethod.SYSTEM
+    bool_stores: tuple[DType, ...] = (dtypes.bool_, dtypes.uint8)
+    """The values of `Settings.bool_store` that the backend can honour."""
+    place: Place = HOST
+    """Where DLPack finds the values. Those that can't be shared are copied to the host."""
+
     def __init__(self, selector: Selector, settings: Settings | None = None) -> None:
         self.selector = selector
         self.settings = settings or Settings()
         self.settings_locked = False
         self.stats = Stats()
         self.generator = Generator()
+        self.kernel_log = KernelLog()
+        self.families: tuple[str, ...] = (selector.name,)
+        """The names whose extension kernels it runs, best first: ("cuda", "cube"), say."""
 
     @abstractmethod
     def prepare(self, call: Call) -> Kernel | None:
@@ -91,8 +109,19 @@ class Backend(ABC):
 
         return run
 
+    def prepare_replay(self, graph: Graph) -> Kernel:
+        """Like `prepare_graph`, for a graph that `jit` will run many times."""
+        return self.prepare_graph(graph)
+
+    def prepare_extension(self, call: Call, implementation: Any) -> Kernel:
+        """A kernel from what an extension registered: by default, a function of handles."""
+        return functools.partial(implementation, **call.attrs)
+
     def kernel_for(self, call: Call) -> Kernel:
-        """The backend's own kernel, or else the op's decomposition."""
+        """An extension's kernel, or the backend's own, or else the op's decomposition."""
+        for family in self.families:
+            if (call.op, family) in IMPLEMENTATIONS:
+                return self.prepare_extension(call, IMPLEMENTATIONS[call.op, family])
         kernel = self.prepare(call)
         if kernel is not None:
             return kernel
@@ -103,6 +132,21 @@ class Backend(ABC):
 
     def supports_dtype(self, dtype: DType) -> bool:
         return dtype in dtypes.REAL
+
+    def dtype_usage(self, dtype: DType) -> DTypeUsage:
+        supported = self.supports_dtype(dtype)
+        return DTypeUsage(storage=supported, arithmetic=supported)
+
+    def hardware(self) -> Hardware:
+        return host_hardware()
+
+    def configure(self, settings: Settings) -> None:
+        """Take checked settings. No tensor exists yet."""
+        self.settings = settings
+
+    def read_stats(self) -> Stats:
+        """A snapshot of the counters."""
+        return copy.copy(self.stats)
 
     def flush(self) -> None:  # noqa: B027
         """Launch every queued op whose result is still held."""
@@ -116,3 +160,51 @@ class Backend(ABC):
 
     def memory_cleanup(self) -> None:  # noqa: B027
         """Give spare memory back to the system, and start a new peak."""
+
+    def persistent_allocations(self) -> contextlib.AbstractContextManager[None]:
+        """A context in which the calling thread's new tensors are expected to live long."""
+        return contextlib.nullcontext()
+
+    def staging(self, nbytes: int) -> Array | None:
+        """Pinned host memory, as an array of bytes that frees it, if the device has such."""
+        return None
+
+    def profile_start(self) -> Any:
+        """Open a window, which may overlap others. Queued ops have been flushed."""
+        window = Window(self.read_stats().kernels_launched)
+        self.kernel_log.windows.append(window)
+        return window
+
+    def profile_end(self, window: Any) -> Callable[[], Sequence[KernelRecord]]:
+        """Close a window without flushing. The result is called once at most, and may wait.
+
+        If kernels were counted and none was logged, one record covers the whole window.
+        """
+        self.kernel_log.windows.remove(window)
+        if window.entries or self.read_stats().kernels_launched == window.launches_before:
+            return lambda: self.read_profile(window.entries)
+        elapsed = time.perf_counter() - window.opened_at
+        return lambda: [KernelRecord("all kernels", window.opened_at, elapsed)]
+
+    def read_profile(self, entries: list[Any]) -> Sequence[KernelRecord]:
+        """Turn what went to `kernel_log.add`, such as pairs of device events, into records."""
+        return entries
+
+    def export_memory(self, handle: Handle, spec: Spec, stream: int | None) -> Memory | None:
+        """A value's own bytes at `place`, or `None` if only a copy on the host can be had.
+
+        The value must be ready for work queued on the consumer's `stream`, which is numbered as in
+        `__dlpack__`. The caller holds the handle too, and copies if a stride is negative.
+        """
+        return None
+
+    def import_stream(self) -> int | None:
+        """The stream that a DLPack producer must make its values ready on."""
+        return None
+
+    def import_memory(self, memory: Memory) -> Handle | None:
+        """A handle on another library's bytes, or `None` if it can't compute from them.
+
+        The handle holds `memory.owner` until its last use has finished, and is never written to.
+        """
+        return self.share(array_of(memory)) if memory.place == HOST else None

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from ingle.ir.op import Spec
 
 
 @dataclass(slots=True)
@@ -50,3 +53,47 @@ class MemoryUsage:
     @property
     def bytes_reserved(self) -> int:
         return sum(pool.bytes_reserved for pool in self.pools)
+
+
+@dataclass(frozen=True)
+class DTypeUsage:
+    """What a device can do with a dtype."""
+
+    storage: bool
+    """Tensors can hold it."""
+    arithmetic: bool
+    """Ops compute with it, perhaps by way of a wider dtype."""
+    accelerated: bool = False
+    """Matrix units, such as tensor cores, multiply it."""
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What a device runs on."""
+
+    name: str
+    kind: Literal["cpu", "gpu", "other"]
+    """A software adapter is a "cpu"."""
+    memory_bytes: int | None = None
+    driver: str = ""
+    """The library or driver in use, with its version."""
+
+
+Place = tuple[int, int]
+"""Where memory is, in DLPack's terms: a device type and an index."""
+
+HOST: Place = (1, 0)
+CUDA, ROCM = 2, 10
+
+
+class Memory(NamedTuple):
+    """A value's bytes, as they pass between libraries."""
+
+    address: int
+    """Of the element whose indices are all 0."""
+    spec: Spec
+    strides: tuple[int, ...]
+    """In elements."""
+    place: Place
+    owner: Any
+    """The bytes are valid for as long as this is held."""

@@ -1,4 +1,9 @@
-"""Finds backends by name, and opens each device once. Nothing is imported until it is used."""
+"""Finds backends by name, and opens each device once. Nothing is imported until it is used.
+
+The module that holds a factory may also offer `enumerate_devices(name) -> list[Selector]`, for
+the hardware that exists. Remote's takes a URL in place of the name. wgpu's module offers
+`has_real_gpu()`, which acquires nothing, and `options()`, the empty builder.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +12,14 @@ import importlib.util
 import os
 import pkgutil
 import threading
+import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ingle.backend.base import Backend
 from ingle.backend.selector import Selector
-from ingle.core.errors import DeviceError, IngleError
+from ingle.backend.wgpu_selection import GRAPHICS_APIS, DeviceKind, wgpu_selector
+from ingle.core.errors import ArgumentError, DeviceError, IngleError
 
 
 class Provider(NamedTuple):
@@ -23,13 +31,19 @@ class Provider(NamedTuple):
     extra: str = ""
     modules: tuple[str, ...] = ()
     """What the extra installs."""
+    runtime: str = ""
+
+
+def _cube(runtime: str, module: str) -> Provider:
+    factory = f"ingle.backends.cube.runtimes.{runtime}:open_device"
+    return Provider("cube", factory, runtime, (module,), runtime)
 
 
 _BUILT_IN = {
-    "cuda": Provider(
-        "cube", "ingle.backends.cube.runtimes.cuda:open_device", "cuda", ("cuda.bindings",)
-    ),
-    "cpu": Provider("cube", "ingle.backends.cube.runtimes.cpu:open_device", "cpu", ("llvmlite",)),
+    "cuda": _cube("cuda", "cuda.bindings"),
+    "rocm": _cube("rocm", "hip"),
+    **dict.fromkeys(GRAPHICS_APIS, _cube("wgpu", "wgpu")),
+    "cpu": _cube("cpu", "llvmlite"),
     "flex": Provider("flex", "ingle.backends.flex:FlexBackend"),
     "libtorch": Provider("libtorch", "ingle.backends.libtorch:open_device", "torch", ("torch",)),
     "ndarray": Provider("ndarray", "ingle.backends.ndarray:NdarrayBackend"),
@@ -39,9 +53,10 @@ _BUILT_IN = {
     "capture": Provider("capture", "ingle.backends.capture:open_device"),
     "group": Provider("group", "ingle.backends.group:open_device"),
 }
-DEFAULT_ORDER = ("cuda", "cpu", "flex", "ndarray")
+DEFAULT_ORDER = ("cuda", "rocm", "wgpu", "cpu", "flex", "libtorch", "ndarray")
 
 _opened: dict[Selector, Backend] = {}
+_unlisted: weakref.WeakValueDictionary[Selector, Backend] = weakref.WeakValueDictionary()
 _opening = threading.RLock()
 
 
@@ -67,7 +82,7 @@ def provider(name: str) -> Provider:
 def _installed(module: str) -> bool:
     try:
         return importlib.util.find_spec(module) is not None
-    except ModuleNotFoundError:
+    except Exception:  # The parent package is missing, or broken.
         return False
 
 
@@ -76,39 +91,87 @@ def check_available(name: str) -> None:
     found = provider(name)
     listed = os.environ.get("INGLE_BACKENDS", "")
     enabled = {entry.strip().lower() for entry in listed.split(",")} - {""}
-    if enabled and not enabled & {name, found.backend}:
+    if enabled and not enabled & {name, found.backend, found.runtime}:
         raise DeviceError(f"{name} is disabled: INGLE_BACKENDS={listed!r} doesn't list it")
     if not all(map(_installed, found.modules)):
         raise DeviceError(f"{name} needs an extra: pip install 'ingle[{found.extra}]'")
 
 
+def _starting(what: object, start: Callable[[], Any]) -> Any:
+    try:
+        return start()
+    except IngleError:
+        raise
+    except Exception as error:  # An optional dependency can be broken in any way.
+        raise DeviceError(f"{what} failed to start: {error!r}") from error
+
+
+def _module(name: str) -> Any:
+    check_available(name)
+    return _starting(name, lambda: pkgutil.resolve_name(provider(name).factory.split(":")[0] + ":"))
+
+
 def attribute(name: str, wanted: str) -> Any:
     """Something that a backend's package offers beside its factory."""
-    check_available(name)
-    return pkgutil.resolve_name(f"{provider(name).factory.partition(':')[0]}:{wanted}")
+    return getattr(_module(name), wanted)
 
 
 def parse(text: str) -> Selector:
     """The selector for a name such as "cuda:1", or for a server's URL."""
     if "://" in text:
-        selector: Selector = attribute("remote", "select")(text)
+        selector: Selector = attribute("remote", "select")(text.strip())
         return selector
     name, *rest = (part.strip() for part in text.lower().split(":"))
     provider(name)
-    index = int(rest.pop()) if rest and rest[-1].isdecimal() else 0
+    index = int(rest.pop()) if rest and rest[-1].isdecimal() and len(rest[-1]) < 10 else 0
+    variant = ":".join(rest)
+    if name in GRAPHICS_APIS:
+        try:
+            return wgpu_selector(name, DeviceKind(variant or "default", index))
+        except ArgumentError as error:
+            raise DeviceError(f"can't read the device name {text!r}: {error}") from error
+    if name == "libtorch" and (not rest or variant.isalnum()):
+        return Selector(name, index, "" if variant == "cpu" else variant)
     if rest and name in _BUILT_IN:
         raise DeviceError(f"can't read the device name {text!r}; write it like '{name}:0'")
-    return Selector(name, index, ":".join(rest))
+    return Selector(name, index, variant)
+
+
+def enumerate_devices(name: str) -> list[Selector]:
+    """The devices that exist under a name, or at a server's URL."""
+    if "://" in name:
+        return list(attribute("remote", "enumerate_devices")(name))
+    module = _module(name)
+    if hasattr(module, "enumerate_devices"):
+        return list(_starting(name, lambda: module.enumerate_devices(name)))
+    return [open_backend(Selector(name)).selector]
 
 
 def open_backend(selector: Selector) -> Backend:
     """The one backend object of a device."""
+    found = _opened.get(selector) or _unlisted.get(selector)
+    if found is not None:
+        return found
     with _opening:
-        if selector not in _opened:
-            try:
-                _opened[selector] = pkgutil.resolve_name(provider(selector.name).factory)(selector)
-            except IngleError:
-                raise
-            except Exception as error:  # An optional dependency can be broken in any way.
-                raise DeviceError(f"{selector} failed to start: {error!r}") from error
+        if selector in _opened:
+            return _opened[selector]
+        factory = provider(selector.name).factory
+        return open_with(selector, lambda: pkgutil.resolve_name(factory)(selector))
+
+
+def open_with(selector: Selector, factory: Callable[[], Backend]) -> Backend:
+    """Open a device in a way of the caller's own. If that fails, nothing has changed."""
+    with _opening:
+        if is_open(selector):
+            raise DeviceError(f"{selector} is already initialised")
+        _opened[selector] = _starting(selector, factory)
         return _opened[selector]
+
+
+def is_open(selector: Selector) -> bool:
+    return selector in _opened
+
+
+def remember(backend: Backend) -> None:
+    """Let a backend that was made elsewhere be found by its selector, while it lives."""
+    _unlisted[backend.selector] = backend

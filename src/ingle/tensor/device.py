@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import enum
 import functools
@@ -15,6 +14,7 @@ from ingle.backend.base import Backend
 from ingle.backend.records import MemoryUsage, Stats
 from ingle.backend.selector import Selector
 from ingle.backend.settings import Settings
+from ingle.backend.wgpu_selection import DeviceKind, wgpu_selector
 from ingle.core.dtypes import DTypeLike, as_dtype
 from ingle.core.errors import (
     ArgumentError,
@@ -70,6 +70,7 @@ class Device:
     @classmethod
     def _of(cls, backend: Backend) -> Device:
         """The device of a backend that the registry doesn't open."""
+        registry.remember(backend)
         return cls._make(backend.selector, None, backend)
 
     @property
@@ -107,6 +108,41 @@ class Device:
     def cuda(cls, index: int = 0) -> Device:
         """Fused kernels on an NVIDIA GPU."""
         return cls._select("cuda", index)
+
+    @classmethod
+    def rocm(cls, index: int = 0) -> Device:
+        """Fused kernels on an AMD GPU."""
+        return cls._select("rocm", index)
+
+    @classmethod
+    def wgpu(cls, kind: DeviceKind | None = None) -> Device:
+        """Fused kernels on any GPU, through the graphics API that suits the system."""
+        return cls._select(*wgpu_selector("wgpu", kind))
+
+    @classmethod
+    def vulkan(cls, kind: DeviceKind | None = None) -> Device:
+        """`wgpu`, through Vulkan only."""
+        return cls._select(*wgpu_selector("vulkan", kind))
+
+    @classmethod
+    def metal(cls, kind: DeviceKind | None = None) -> Device:
+        """`wgpu`, through Metal only."""
+        return cls._select(*wgpu_selector("metal", kind))
+
+    @classmethod
+    def webgpu(cls, kind: DeviceKind | None = None) -> Device:
+        """`wgpu`, through a browser's WebGPU only."""
+        return cls._select(*wgpu_selector("webgpu", kind))
+
+    @staticmethod
+    def wgpu_options() -> Any:
+        """A builder for a wgpu device. It acquires nothing until its `init`."""
+        return registry.attribute("wgpu", "options")()
+
+    @classmethod
+    def libtorch(cls, name: str = "cpu") -> Device:
+        """PyTorch, on the device that it calls `name`, such as "cuda:1" or "mps"."""
+        return cls(f"libtorch:{name}")
 
     @classmethod
     def remote(cls, url: str, index: int = 0, token: str | None = None) -> Device:
@@ -183,7 +219,7 @@ class Device:
                 raise DTypeError(f"configure: {self} doesn't support {dtype}")
         if matmul_precision is not None:
             changes["matmul_precision"] = str(matmul_precision).strip().lower()
-        backend.settings = dataclasses.replace(backend.settings, **changes)
+        backend.configure(dataclasses.replace(backend.settings, **changes))
         backend.settings_locked = True
 
     def supports_dtype(self, dtype: DTypeLike) -> bool:
@@ -203,7 +239,7 @@ class Device:
 
     def stats(self) -> Stats:
         """A snapshot of the device's counters."""
-        return copy.copy(self._backend.stats)
+        return self._backend.read_stats()
 
     def memory_usage(self) -> MemoryUsage:
         return self._backend.memory_usage()
@@ -251,6 +287,8 @@ def _default(wanted: str, enabled: str) -> Device:
     reasons = []
     for name in registry.DEFAULT_ORDER:
         try:
+            if name == "wgpu" and not registry.attribute(name, "has_real_gpu")():
+                raise DeviceError("wgpu found no GPU; a software adapter serves only when named")
             return _opened(name)
         except DeviceError as error:
             reasons.append(f"\n  {error}")
