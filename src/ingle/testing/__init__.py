@@ -1,0 +1,41 @@
+"""The op table: samples and references that check values, gradients and errors on any device.
+
+    from ingle import testing
+
+    assert not testing.check_device("my_backend")
+
+A `Row` describes one function, and a `Case` is one of its samples in one dtype. A `Harness` says
+how a case reaches the device, so the same rows also serve sharding, capture and `jit`.
+"""
+
+from ingle.testing.cases import Case, cases, gradient_cases
+from ingle.testing.checks import (
+    Harness,
+    check_bad_call,
+    check_device,
+    check_errors,
+    check_gradient,
+    check_gradients,
+    check_value,
+    check_values,
+)
+from ingle.testing.comparison import assert_close
+from ingle.testing.row import Row, Sample, rows
+
+__all__ = [
+    "Case",
+    "Harness",
+    "Row",
+    "Sample",
+    "assert_close",
+    "cases",
+    "check_bad_call",
+    "check_device",
+    "check_errors",
+    "check_gradient",
+    "check_gradients",
+    "check_value",
+    "check_values",
+    "gradient_cases",
+    "rows",
+]

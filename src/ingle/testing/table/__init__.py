@@ -1,0 +1,1 @@
+"""The rows, a module for each chapter. Each module lists its own in `ROWS`."""

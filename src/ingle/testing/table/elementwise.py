@@ -1,0 +1,175 @@
+"""Arithmetic, transcendental functions, comparisons and bit operations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import ingle
+from ingle.core import dtypes
+from ingle.core.dtypes import Array, DType
+from ingle.core.errors import ArgumentTypeError, DTypeError, RangeError, ShapeError
+from ingle.testing.inputs import edges, given, mask, tensor
+from ingle.testing.row import (
+    BITS,
+    FLOATS,
+    INTEGERS,
+    ORDERED,
+    REAL,
+    BadCall,
+    Row,
+    Sample,
+    call,
+    refuses,
+)
+
+_EXACT: dict[str, Any] = {"exact": True, "signed_zeros": True}
+_TRUTH: dict[str, Any] = {"exact": True, "differentiable": False}
+
+
+def _wrong_dtype(name: str, supported: Sequence[DType], count: int) -> list[BadCall]:
+    if dtypes.float32 in supported:
+        return []
+    return [refuses(DTypeError, f"{name}: .*float32", *[tensor(3).of(dtypes.float32)] * count)]
+
+
+def _row(
+    name: str,
+    samples: Sequence[Sample],
+    supported: Sequence[DType],
+    reference: Callable[..., Any] | None = None,
+    **traits: Any,
+) -> Row:
+    traits = {"elementwise": True, "every_dtype": True, **traits}
+    function = getattr(ingle, name)
+    return Row(name, function, reference or getattr(np, name), samples, supported, **traits)
+
+
+def unary(
+    name: str, supported: Sequence[DType], low: float = -2, high: float = 2, **traits: Any
+) -> Row:
+    """A function of one tensor, which is smooth from `low` to `high`."""
+    span = {"low": low, "high": high}
+    shapes = [tensor(**span), tensor(0, 3), tensor(3, 5, 7, **span), tensor(5, 3, **span).strided()]
+    samples = [call(edges()), call(tensor(37, **span)), *(call(x).optional() for x in shapes)]
+    bad = [refuses(ArgumentTypeError, "needs a tensor", [1.0]), *_wrong_dtype(name, supported, 1)]
+    return _row(name, samples, supported, bad_calls=bad, **traits)
+
+
+def binary(name: str, supported: Sequence[DType], low: float = -2, **traits: Any) -> Row:
+    """A function of two operands, which is smooth from `low` to 2."""
+    numeric = [dtype for dtype in supported if dtype.kind != "bool"]
+    optional = [
+        call(tensor(low=low), tensor(low=low)),
+        call(tensor(0, 3), tensor(3)),
+        call(tensor(2, 1, 5, low=low), tensor(3, 1, low=low)),
+        call(tensor(5, 3, low=low).strided(), tensor(3, low=low).strided()),
+        call(tensor(37, low=low), 3).only(numeric),
+        call(3, tensor(37, low=low)).only(numeric),
+        call(edges(), 0.5).only(FLOATS),
+    ]
+    samples = [call(edges(1), edges()), call(tensor(3, 7, low=low), tensor(7, low=low))]
+    bad = [refuses(ShapeError, r"\(2, 3\) and \(4,\)", tensor(2, 3), tensor(4))]
+    bad += _wrong_dtype(name, supported, 2)
+    samples += [sample.optional() for sample in optional]
+    return _row(name, samples, supported, bad_calls=bad, **traits)
+
+
+def _power(base: Any, exponent: Any) -> Array:
+    dtype = np.result_type(base, exponent)
+    if dtype.kind == "c":
+        return np.asarray(np.power(base, exponent))
+    if dtype.kind == "f":  # Whole arrays keep NumPy from its shortcuts for scalar exponents.
+        pair = [np.array(x, dtype) for x in np.broadcast_arrays(base, exponent)]
+        return np.asarray(np.power(*pair))
+
+    def whole(a: int, b: int) -> int:
+        return pow(a, abs(b), 2**64) if b >= 0 or abs(a) == 1 else 0
+
+    return np.asarray(np.frompyfunc(whole, 2, 1)(base, exponent), np.uint64).astype(dtype)
+
+
+def _erf(x: Array) -> Array:
+    return np.asarray(np.vectorize(math.erf, [float])(x))
+
+
+def _in_double(function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy would compute on narrow integers in a narrow float."""
+    return lambda *operands: function(*[np.multiply(x, 1.0) for x in operands])
+
+
+def _curve(name: str, low: float = -2, high: float = 2) -> Row:
+    return unary(name, FLOATS, low, high, signed_zeros=True)
+
+
+_INEQUALITIES = ("less", "less_equal", "greater", "greater_equal")
+_WHOLE_LINE = "exp expm1 sin cos atan sinh cosh tanh asinh"
+
+ROWS = [
+    *(unary(name, REAL, **_EXACT) for name in ("negative", "abs")),
+    *(unary(name, REAL, **_EXACT, every_dtype=False) for name in ("positive", "square")),
+    *(unary(name, REAL, **_EXACT) for name in ("floor", "ceil", "trunc", "round")),
+    unary("sign", REAL, exact=True, every_dtype=False),
+    unary("reciprocal", FLOATS, 0.5, every_dtype=False),
+    *(_curve(name) for name in _WHOLE_LINE.split()),
+    *(_curve(name, 0.1) for name in ("sqrt", "log", "log1p", "log2", "log10")),
+    *(_curve(name, -0.9, 0.9) for name in ("tan", "asin", "acos", "atanh")),
+    _curve("acosh", 1.1, 4),
+    unary("erf", FLOATS, reference=_erf, signed_zeros=True),
+    Row("exp of integers", ingle.exp, _in_double(np.exp), [call(tensor(9))], BITS),
+    *(binary(name, ORDERED, **_EXACT) for name in ("add", "multiply")),
+    binary("subtract", REAL, **_EXACT),
+    binary("divide", FLOATS, 0.5, signed_zeros=True),
+    Row("divide of integers", ingle.divide, np.divide, [call(tensor(9), tensor(9))], INTEGERS),
+    binary("floor_divide", REAL, 0.5, signed_zeros=True),
+    binary("remainder", REAL, 0.5, signed_zeros=True),
+    binary("pow", REAL, 0.5, reference=_power, signed_zeros=True),
+    Row("small powers", ingle.pow, _power, [call(tensor(9), n) for n in (2, 3, 0, 1)], REAL),
+    binary("atan2", FLOATS, signed_zeros=True),
+    *(binary(name, ORDERED, exact=True) for name in ("maximum", "minimum")),
+    *(binary(name, ORDERED, **_TRUTH) for name in ("equal", "not_equal", *_INEQUALITIES)),
+    *(binary(f"bitwise_{name}", BITS, **_TRUTH) for name in ("and", "or", "xor")),
+    *(binary(f"bitwise_{side}_shift", INTEGERS, **_TRUTH) for side in ("left", "right")),
+    unary("bitwise_invert", BITS, **_TRUTH),
+    *(
+        binary(f"logical_{name}", ORDERED, **_TRUTH, every_dtype=False)
+        for name in ("and", "or", "xor")
+    ),
+    *(
+        unary(name, ORDERED, **_TRUTH, every_dtype=False)
+        for name in ("logical_not", "isnan", "isinf", "isfinite")
+    ),
+    _row(
+        "where",
+        [
+            call(mask(3, 7), tensor(3, 1), tensor(7)),
+            call(mask(9), tensor(9), -math.inf).only(FLOATS),
+            call(mask(9), 3, tensor(9)).only(REAL),
+            call(mask(), tensor(0), tensor()).optional(),
+            call(mask(3, 5).strided(), tensor(3, 5).strided(), tensor(5)).optional(),
+        ],
+        ORDERED,
+        exact=True,
+        bad_calls=[
+            refuses(DTypeError, "where: needs bool", tensor(3), tensor(3), tensor(3)),
+            refuses(ShapeError, "don't broadcast", mask(2), tensor(3), tensor(3)),
+        ],
+    ),
+    _row(
+        "clip",
+        [
+            call(tensor(3, 7), min=1, max=5),
+            call(edges(), max=1),
+            call(tensor(3, 7), min=tensor(7, high=0), max=tensor(3, 1, low=0)),
+            call(tensor(3), min=given([0, math.nan, 1])).only(FLOATS),
+            call(tensor(3)).optional(),
+        ],
+        REAL,
+        exact=True,
+        every_dtype=False,
+        bad_calls=[refuses(RangeError, "300", tensor(3).of(dtypes.uint8), max=300)],
+    ),
+]

@@ -1,0 +1,153 @@
+"""Reading and writing at positions."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from typing import Any
+
+import numpy as np
+
+import ingle
+from ingle.core import dtypes
+from ingle.core.errors import ArgumentError, DTypeError, IndexingError, ShapeError
+from ingle.testing.inputs import given, indices, mask, tensor
+from ingle.testing.row import ANY, NUMERIC, Row, call, refuses
+from ingle.testing.table.manipulation import moving
+
+
+def _assigned(x: Any, key: Any, value: Any) -> Any:
+    result = copy.copy(x)
+    result[key] = value
+    return result
+
+
+def _scatter(x: Any, at: Any, values: Any, axis: int = -1, mode: str = "set") -> Any:
+    key: list[Any] = list(np.indices(x.shape, sparse=True))
+    key[axis] = at
+    result, (*key, values) = x.copy(), np.broadcast_arrays(*key, values)
+    for each in np.ndindex(values.shape):
+        place = tuple(index[each] for index in key)
+        result[place] = values[each] + result[place] if mode == "add" else values[each]
+    return result
+
+
+_CUBE = tensor(3, 4, 5)
+_BEYOND = given([1, 7], dtypes.int32)
+_at = np.s_
+
+ROWS = [
+    Row(
+        "x[slices]",
+        operator.getitem,
+        operator.getitem,
+        [
+            call(_CUBE, _at[1:, ::-2, 3]),
+            call(_CUBE.strided(), _at[None, ..., 1:4]),
+            call(_CUBE, _at[-1, -1, -1]),
+            call(_CUBE, _at[2:1]).optional(),
+        ],
+        ANY,
+        exact=True,
+        every_dtype=True,
+        bad_calls=[
+            refuses(IndexingError, "index 3 .* size 3", _CUBE, 3),
+            refuses(IndexingError, "too many", _CUBE, (0, 0, 0, 0)),
+            refuses(IndexingError, "float", _CUBE, 1.0),
+        ],
+    ),
+    Row(
+        "x[arrays]",
+        operator.getitem,
+        operator.getitem,
+        [
+            call(_CUBE, indices(2, 3, size=3, negative=True)),
+            call(_CUBE, (indices(6, size=3), _at[1:], indices(2, 1, size=5, negative=True))),
+            call(_CUBE.strided(), (..., [0, 2], [4, -1])),
+        ],
+        ANY,
+        exact=True,
+        bad_calls=[
+            refuses(IndexingError, "out of range", _CUBE, _BEYOND),
+            refuses(IndexingError, "out of range", _CUBE, (_at[:], [0, 0], _BEYOND)),
+        ],
+    ),
+    Row(
+        "x[mask]",
+        operator.getitem,
+        operator.getitem,
+        [call(_CUBE, mask(3, 4)), call(_CUBE, (_at[1:], mask(4))), call(tensor(), mask())],
+        ANY,
+        exact=True,
+        reads_values=True,
+        bad_calls=[refuses(IndexingError, r"mask of shape \(4,\)", _CUBE, mask(4))],
+    ),
+    Row(
+        "x[key] = value",
+        _assigned,
+        _assigned,
+        [
+            call(_CUBE, _at[1:, ::-2, 3], tensor(2, 2)),
+            call(_CUBE.strided(), _at[..., 1:4], tensor(3)),
+            call(_CUBE, 1, True),
+            call(_CUBE, mask(3, 4), tensor()),
+            call(_CUBE, (_at[:], given([3, 0], dtypes.int32)), tensor(2, 5)),
+            call(_CUBE, ([0, 2], _at[::2], [4, -2]), tensor(2)),
+            call(_CUBE, _at[2:1], tensor(5)).optional(),
+        ],
+        ANY,
+        exact=True,
+        every_dtype=True,
+        bad_calls=[
+            refuses(ShapeError, r"\(2,\) doesn't broadcast to \(4, 5\)", _CUBE, 0, tensor(2)),
+            refuses(DTypeError, "float values", _CUBE.of(dtypes.int32), 0, 0.5),
+            refuses(IndexingError, "out of range", _CUBE, _BEYOND, 0),
+        ],
+    ),
+    moving(
+        "take",
+        [
+            call(_CUBE, indices(7, size=4, negative=True), axis=1),
+            call(tensor(5), indices(2, 3, size=5).of(dtypes.int32)),
+            call(tensor(3, 70), indices(5, size=3), axis=0),
+            call(_CUBE, given([3, 0], dtypes.uint8), axis=-1).optional(),
+            call(_CUBE, indices(0, size=3), axis=0).optional(),
+        ],
+        refuses(IndexingError, "out of range", _CUBE, _BEYOND, axis=0),
+        refuses(DTypeError, "integer indices", _CUBE, tensor(2), axis=0),
+        refuses(ArgumentError, "needs an axis", _CUBE, _BEYOND),
+        every_dtype=True,
+    ),
+    moving(
+        "take_along_axis",
+        [
+            call(_CUBE, indices(3, 4, 2, size=5, negative=True), axis=-1),
+            call(_CUBE.strided(), indices(1, 6, 5, size=4).strided(), axis=1),
+            call(tensor(1, 4), indices(3, 2, size=4), axis=1),
+        ],
+        refuses(ShapeError, "as many axes", _CUBE, indices(2, size=3)),
+    ),
+    moving(
+        "scatter",
+        [
+            call(tensor(3, 5), indices(3, 7, size=5, negative=True), tensor(3, 7)),
+            call(tensor(3, 5).strided(), indices(4, 1, size=3), tensor(5), axis=0),
+            call(tensor(3, 5), indices(3, 0, size=5), tensor()).optional(),
+        ],
+        refuses(IndexingError, "out of range", tensor(3), _BEYOND, tensor(2)),
+        refuses(ArgumentError, "'mul'", tensor(9), _BEYOND, tensor(2), mode="mul"),
+        reference=_scatter,
+        every_dtype=True,
+    ),
+    Row(
+        "scatter add",
+        ingle.scatter,
+        _scatter,
+        [
+            call(tensor(3, 5), indices(3, 7, size=5, negative=True), tensor(3, 7), mode="add"),
+            call(tensor(3, 70), indices(5, 1, size=3), tensor(5, 70), axis=0, mode="add"),
+        ],
+        NUMERIC,
+        every_dtype=True,
+    ),
+]

@@ -1,0 +1,31 @@
+"""The op table on each device. `INGLE_TEST_EXHAUSTIVE=1` runs every sample in every dtype."""
+
+import pytest
+
+from ingle import Device, testing
+
+ROWS = testing.rows()
+
+
+def each(rows):
+    return pytest.mark.parametrize("row", rows, ids=lambda row: row.name)
+
+
+def exhaustive(device):
+    """The reference compiles nothing, so it always runs everything."""
+    return True if device == Device.ndarray() else None
+
+
+@each(ROWS)
+def test_values(row, device):
+    testing.check_values(row, device, exhaustive=exhaustive(device))
+
+
+@each([row for row in ROWS if testing.gradient_cases(row)])
+def test_gradients(row, device):
+    testing.check_gradients(row, device, exhaustive=exhaustive(device))
+
+
+@each([row for row in ROWS if row.bad_calls])
+def test_errors(row, device):
+    testing.check_errors(row, device)
