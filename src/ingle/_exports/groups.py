@@ -1,4 +1,7 @@
 """Public names."""
 
-__all__: list[str] = []
+from ingle.core.group_errors import GroupError, ShardingError
+from ingle.tensor.sharding import Sharding
+
+__all__ = ["GroupError", "Sharding", "ShardingError"]
 LAZY: dict[str, str] = {}

@@ -1,5 +1,128 @@
 """How a tensor is split over a group."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal, cast
+
+from ingle.core.errors import ArgumentTypeError, AxisError
+from ingle.core.group_errors import ShardingError
+from ingle.core.shapes import Shape, as_integer
+from ingle.ir.graph import Symbol
+from ingle.tensor.composite import composite
+from ingle.tensor.dispatch import apply
+from ingle.tensor.placement import alias
+from ingle.tensor.rules import gradient
+
+if TYPE_CHECKING:
+    from ingle.tensor.tensor import Tensor
+
+
+class _NoSuchAxisError(ShardingError, AxisError):
+    """The axis to split is out of range."""
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Sharding:
+    """What each member of a group holds of a tensor."""
+
+    kind: Literal["replicated", "split", "partial_sum"]
+    axis: int | None = None
+    blocks: int = 1
+
+    @classmethod
+    def replicated(cls) -> Sharding:
+        """Each member holds all of it."""
+        return cls("replicated")
+
+    @classmethod
+    def split(cls, axis: int, *, blocks: int = 1) -> Sharding:
+        """Each member holds a part of one axis; leading members take the remainder.
+
+        With `blocks`, the axis is that many equal blocks and each is split on its own. A weight
+        that joins the query, key and value projections has three.
+        """
+        if as_integer("split", "blocks", blocks) < 1:
+            raise ShardingError(f"split: blocks must be at least 1, not {blocks}")
+        return cls("split", as_integer("split", "the axis", axis), int(blocks))
+
+    @classmethod
+    def partial_sum(cls) -> Sharding:
+        """Each member holds a term of it. Ops give this; it can't be asked for."""
+        return cls("partial_sum")
+
+    def __repr__(self) -> str:
+        axis = "" if self.axis is None else self.axis
+        blocks = "" if self.blocks == 1 else f", blocks={self.blocks}"
+        return f"Sharding.{self.kind}({axis}{blocks})"
+
+
+REPLICATED = Sharding.replicated()
+
+
+@composite()
+def reshard(x: Tensor, *, axis: int | None, blocks: int) -> Tensor:
+    """The same value. A group moves it; to any other backend this is nothing."""
+    return x
+
+
+gradient(reshard, lambda g: g)
+
+
+def _fitted(sharding: Sharding, shape: Shape) -> Sharding:
+    """`sharding`, checked against a shape, with its axis counted from the front."""
+    if not isinstance(sharding, Sharding):
+        raise ArgumentTypeError(
+            f"with_sharding: needs a Sharding, such as Sharding.split(0), not {sharding!r}"
+        )
+    if sharding.kind == "partial_sum":
+        raise ShardingError(
+            "with_sharding: a partial sum only comes out of ops; "
+            "ask for Sharding.split(axis) or Sharding.replicated()"
+        )
+    if sharding.axis is None:
+        return sharding
+    if not -len(shape) <= sharding.axis < len(shape):
+        raise _NoSuchAxisError(f"with_sharding: shape {shape} has no axis {sharding.axis} to split")
+    if shape[sharding.axis] % sharding.blocks:
+        raise ShardingError(
+            f"with_sharding: axis {sharding.axis} of shape {shape} "
+            f"isn't {sharding.blocks} equal blocks"
+        )
+    return replace(sharding, axis=sharding.axis % len(shape))
+
 
 class ShardingMethods:
+    """Off a group, every tensor is replicated and stays so: one program suits any device."""
+
     __slots__ = ()
+
+    @property
+    def sharding(self) -> Sharding:
+        """How this tensor was laid out over its group when it was made."""
+        x = cast("Tensor", self)
+        if isinstance(x._handle, Symbol) and _is_on_a_group(x):
+            raise ShardingError(
+                "sharding: inside a jitted function, it is only decided when each call runs"
+            )
+        return getattr(x._handle, "sharding", REPLICATED)
+
+    def with_sharding(self, sharding: Sharding, /) -> Tensor:
+        """The same value, split over its group or replicated. Gradients flow through."""
+        x = cast("Tensor", self)
+        wanted = _fitted(sharding, x.shape)
+        if not _is_on_a_group(x):
+            return alias(x)
+        return apply(reshard, x, axis=wanted.axis, blocks=wanted.blocks)
+
+    def _mark_leaf(self) -> None:
+        """Tell the backward pass to split this leaf's gradient as the leaf is split."""
+        x = cast("Tensor", self)
+        sharding = getattr(x._handle, "sharding", None)
+        if sharding is not None and x._node is not None:
+            is_split = sharding.axis is not None
+            x._node.saved = (lambda g: g.with_sharding(sharding),) if is_split else ()
+
+
+def _is_on_a_group(x: Tensor) -> bool:
+    return x._type.device._selector.name == "group"

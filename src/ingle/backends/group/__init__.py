@@ -1,0 +1,70 @@
+"""Tensors split over several devices, in one process or one for each MPI rank."""
+
+from __future__ import annotations
+
+import importlib.util
+import itertools
+from collections.abc import Sequence
+
+from ingle.backend import registry
+from ingle.backend.base import Backend
+from ingle.backend.selector import Selector
+from ingle.backends.group.backend import GroupBackend
+from ingle.backends.group.collectives import DeviceCopies
+from ingle.backends.group.team import Team
+from ingle.core.errors import DeviceError
+from ingle.core.group_errors import GroupError
+from ingle.tensor.device import Device, DeviceLike
+
+_NOT_LOCAL = ("remote", "capture", "group")
+_ordinals = itertools.count()
+
+
+def local_group(members: Sequence[DeviceLike]) -> GroupBackend:
+    if isinstance(members, str) or not isinstance(members, Sequence) or not members:
+        raise GroupError(f"group: needs a list of one or more devices, not {members!r}")
+    devices = [_checked("group", member) for member in members]
+    kinds = [registry.provider(device._selector.name).backend for device in devices]
+    if len(set(kinds)) > 1:
+        listed = ", ".join(f"{d} ({kind})" for d, kind in zip(devices, kinds, strict=True))
+        raise GroupError(f"group: the members must share one backend, but they are {listed}")
+    team = Team([device._backend for device in devices], 0, len(devices))
+    return GroupBackend(Selector("group", next(_ordinals)), team, DeviceCopies(team))
+
+
+def mpi_group(local: DeviceLike) -> GroupBackend:
+    device = _checked("group_mpi", local)
+    if importlib.util.find_spec("mpi4py") is None:
+        raise DeviceError("group_mpi needs an extra: pip install 'ingle[mpi]'")
+    from ingle.backends.group import mpi, nccl, world  # Importing mpi4py starts MPI.
+
+    ranks = world.join()  # First, so that a device that fails to open ends every rank.
+    team = Team([device._backend], ranks.rank, ranks.size)
+    ranks.agree(f"make a group of {device._selector.name} devices")
+    transport = nccl.Nccl if device._selector.name == "cuda" else mpi.HostMpi
+    group = GroupBackend(
+        Selector("group", next(_ordinals)), team, transport(ranks, team.members[0])
+    )
+    # A replicated random tensor has to be the same on every rank.
+    group.generator.restore(ranks.broadcast(group.generator.seed), 0)
+    return group
+
+
+def open_device(selector: Selector) -> Backend:
+    raise GroupError(
+        f"{selector} isn't a group of this process; "
+        "make one with Device.group(members) or Device.group_mpi(local)"
+    )
+
+
+def _checked(op: str, member: DeviceLike) -> Device:
+    if not isinstance(member, Device | str):
+        raise GroupError(f"{op}: a member is a device or a device's name, not {member!r}")
+    device = Device(member) if isinstance(member, str) else member
+    if device._selector.name in _NOT_LOCAL:
+        raise GroupError(f"{op}: members are local devices that execute, not {device}")
+    if device.is_autodiff:
+        raise GroupError(
+            f"{op}: members are plain devices, not {device!r}; call autodiff() on the group instead"
+        )
+    return device

@@ -1,0 +1,180 @@
+"""The backend itself: each op picks its plan by the layouts that its operands turn out to have."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ingle.backend.base import Backend, Handle, Kernel
+from ingle.backend.profiling import KernelRecord
+from ingle.backend.records import DTypeUsage, Hardware, MemoryUsage, Stats
+from ingle.backend.selector import Selector
+from ingle.backend.settings import Settings
+from ingle.backends.group.collectives import Collectives
+from ingle.backends.group.layouts import FACTOR, REPLICATED, ZEROS, Layout, Split
+from ingle.backends.group.mover import Mover
+from ingle.backends.group.reading import read
+from ingle.backends.group.rules import plan_for
+from ingle.backends.group.stats import GroupStats
+from ingle.backends.group.steps import Step
+from ingle.backends.group.team import Team
+from ingle.backends.group.values import Filled, Held, OnHost, OnOneMember, Sharded
+from ingle.core import dtypes
+from ingle.core.dtypes import Array, DType, Number
+from ingle.core.group_errors import GroupError
+from ingle.ir import ops
+from ingle.ir.graph import Graph
+from ingle.ir.op import Call, Spec
+from ingle.tensor.sharding import reshard
+
+_MAX_LAYOUTS_PER_CALL = 256
+_GREATEST_FACTOR = 2.0**40
+
+
+class GroupBackend(Backend):
+    stats: GroupStats
+
+    def __init__(self, selector: Selector, team: Team, collectives: Collectives) -> None:
+        self._team, self._members = team, team.backends
+        super().__init__(selector, self._shared_settings())
+        self.stats = GroupStats()
+        self.timing_method = self._members[0].timing_method
+        self._mover = Mover(team, collectives, self.stats)
+
+    def _shared_settings(self) -> Settings:
+        """The first member's settings, with the first default dtypes that all members support."""
+
+        def first(name: str, last_resort: DType) -> DType:
+            defaults = (getattr(member.settings, name) for member in self._members)
+            return next(filter(self.supports_dtype, defaults), last_resort)
+
+        return dataclasses.replace(
+            self._members[0].settings,
+            float_dtype=first("float_dtype", dtypes.float32),
+            int_dtype=first("int_dtype", dtypes.int32),
+        )
+
+    def prepare(self, call: Call) -> Kernel:
+        for member in self._members:
+            member.settings_locked = True
+        if call.op is ops.full:
+            return lambda value: Sharded(Filled(value))
+        if call.op is reshard:
+            return self._resharding(call.output, **call.attrs)
+
+        @functools.lru_cache(maxsize=_MAX_LAYOUTS_PER_CALL)
+        def step(*layouts: Layout) -> Kernel:
+            plan = plan_for(call, layouts)
+            if isinstance(plan, Graph):
+                return self.prepare_graph(plan)
+            return Step(self._mover, call, layouts, plan)
+
+        return lambda *operands: step(
+            *[x.state.layout if type(x) is Sharded else _layout_of_number(x) for x in operands]
+        )(*operands)
+
+    def _resharding(self, spec: Spec, axis: int | None, blocks: int) -> Kernel:
+        def replicate(value: Sharded) -> Sharded:
+            if value.sharding.kind == "replicated":
+                return value
+            return Sharded(Held(REPLICATED, self._mover.parts(value, spec, REPLICATED)))
+
+        if axis is None:
+            return replicate
+        wanted = Split.even(axis, spec.shape[axis], self._team.size, blocks)
+
+        def split(value: Sharded) -> Sharded:
+            if value.state.layout == wanted:
+                return value
+            return Sharded(Held(wanted, self._mover.split(value, spec, wanted, copy=True)))
+
+        return split
+
+    def upload(self, array: Array) -> Sharded:
+        return Sharded(OnHost(array.copy()))
+
+    def receive(self, source: Backend, handle: Handle, spec: Spec) -> Sharded:
+        if source in self._members:
+            return Sharded(OnOneMember(source, handle))
+        return Sharded(OnHost(source.download(handle, spec)))
+
+    def download(self, handle: Sharded, spec: Spec) -> Array:
+        return read(self._mover, [(handle, spec)])[0]
+
+    def download_all(self, values: Sequence[tuple[Sharded, Spec]]) -> list[Array]:
+        return read(self._mover, values)
+
+    def supports_dtype(self, dtype: DType) -> bool:
+        return all(member.supports_dtype(dtype) for member in self._members)
+
+    def dtype_usage(self, dtype: DType) -> DTypeUsage:
+        usages = (dataclasses.astuple(member.dtype_usage(dtype)) for member in self._members)
+        return DTypeUsage(*map(all, zip(*usages, strict=True)))
+
+    def hardware(self) -> Hardware:
+        first, sizes = self._members[0].hardware(), self._team.size
+        return Hardware(f"a group of {sizes}, led by {first.name}", first.kind, None, first.driver)
+
+    def configure(self, settings: Settings) -> None:
+        if settings.matmul_precision != self.settings.matmul_precision:
+            raise GroupError(
+                "configure: matmul_precision belongs to the members; "
+                "configure each of them before making the group"
+            )
+        super().configure(settings)
+
+    def read_stats(self) -> GroupStats:
+        own, theirs = self.stats, [member.read_stats() for member in self._members]
+        totals: dict[str, Any] = {
+            field.name: sum(getattr(each, field.name) for each in theirs)
+            for field in dataclasses.fields(Stats)
+        }
+        kinds = (own.all_reduces, own.all_gathers, own.reduce_scatters, own.all_to_alls)
+        totals |= {"collectives": sum(kinds), "gathered_ops": own.gathered_ops.copy()}
+        return dataclasses.replace(own, **totals)
+
+    def flush(self) -> None:
+        for member in self._members:
+            member.flush()
+
+    def sync(self) -> None:
+        self.flush()  # Every member starts before any is waited for.
+        with contextlib.ExitStack() as waits:  # Each is waited for, even if another has failed.
+            for member in self._members:
+                waits.callback(member.sync)
+
+    def memory_usage(self) -> MemoryUsage:
+        usages = {member.selector: member.memory_usage() for member in self._members}
+        pools = tuple(
+            dataclasses.replace(pool, name=f"{selector} {pool.name}")
+            for selector, usage in usages.items()
+            for pool in usage.pools
+        )
+        return MemoryUsage(pools, sum(usage.bytes_peak for usage in usages.values()))
+
+    def memory_cleanup(self) -> None:
+        for member in self._members:
+            member.memory_cleanup()
+
+    @contextlib.contextmanager
+    def persistent_allocations(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for member in self._members:
+                stack.enter_context(member.persistent_allocations())
+            yield
+
+    def profile_start(self) -> list[Any]:
+        return [member.profile_start() for member in self._members]
+
+    def profile_end(self, window: list[Any]) -> Callable[[], Sequence[KernelRecord]]:
+        ends = [m.profile_end(token) for m, token in zip(self._members, window, strict=True)]
+        return lambda: [record for end in ends for record in end()]
+
+
+def _layout_of_number(number: Number) -> Layout:
+    if number == 0:
+        return ZEROS
+    return FACTOR if 1 / _GREATEST_FACTOR < abs(number) < _GREATEST_FACTOR else REPLICATED

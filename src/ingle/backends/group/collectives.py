@@ -1,0 +1,78 @@
+"""The four ways in which members exchange values, and how they do it within one process."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TypeAlias, TypeVar
+
+from ingle.backend.base import Handle
+from ingle.backends.group import pieces
+from ingle.backends.group.team import Member, Team
+from ingle.backends.group.values import send
+from ingle.ir.op import Spec
+
+T = TypeVar("T")
+Local: TypeAlias = Sequence[T]
+"""One for each of this process's members."""
+ByRank: TypeAlias = Sequence[T]
+"""One for each member of the whole group."""
+
+
+class Collectives(ABC):
+    """Pieces may differ in size, and may be empty. Half types are summed in float32."""
+
+    @abstractmethod
+    def all_reduce(self, terms: Local[Handle], spec: Spec) -> Local[Handle]:
+        """Every member gets the sum of all the terms."""
+
+    @abstractmethod
+    def all_gather(self, parts: Local[Handle], specs: ByRank[Spec]) -> Local[ByRank[Handle]]:
+        """Every member gets each member's part."""
+
+    @abstractmethod
+    def reduce_scatter(self, terms: Local[ByRank[Handle]], specs: ByRank[Spec]) -> Local[Handle]:
+        """Each member has a term for every member, and gets the sum of those meant for it."""
+
+    @abstractmethod
+    def all_to_all(
+        self, parts: Local[ByRank[Handle]], specs: ByRank[ByRank[Spec]]
+    ) -> Local[ByRank[Handle]]:
+        """Each member sends a part to every member. `specs` is by sender, then by receiver."""
+
+
+class DeviceCopies(Collectives):
+    """Members of one process copy from each other's devices. A repeated device copies nothing."""
+
+    def __init__(self, team: Team) -> None:
+        self._team = team
+
+    def all_reduce(self, terms: Local[Handle], spec: Spec) -> Local[Handle]:
+        return self._team.alike(lambda member: self._sum(member, terms, spec))
+
+    def all_gather(self, parts: Local[Handle], specs: ByRank[Spec]) -> Local[ByRank[Handle]]:
+        return self._team.alike(lambda member: self._fetch(member, parts, specs))
+
+    def reduce_scatter(self, terms: Local[ByRank[Handle]], specs: ByRank[Spec]) -> Local[Handle]:
+        return self._team.each(
+            lambda member: self._sum(member, column(terms, member.rank), specs[member.rank])
+        )
+
+    def all_to_all(
+        self, parts: Local[ByRank[Handle]], specs: ByRank[ByRank[Spec]]
+    ) -> Local[ByRank[Handle]]:
+        return self._team.each(
+            lambda to: self._fetch(to, column(parts, to.rank), column(specs, to.rank))
+        )
+
+    def _fetch(self, member: Member, parts: ByRank[Handle], specs: ByRank[Spec]) -> list[Handle]:
+        sources = zip(parts, specs, self._team.members, strict=True)
+        return [send(part, spec, source.backend, member) for part, spec, source in sources]
+
+    def _sum(self, member: Member, terms: ByRank[Handle], spec: Spec) -> Handle:
+        specs = [spec] * len(terms)
+        return member.run(pieces.fold, self._fetch(member, terms, specs), specs, combine="sum")
+
+
+def column(table: Sequence[Sequence[T]], index: int) -> list[T]:
+    return [row[index] for row in table]

@@ -1,0 +1,116 @@
+"""Takes a value from any layout to any other, with one collective at most."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ingle.backend.base import Handle
+from ingle.backends.group import pieces
+from ingle.backends.group.collectives import ByRank, Collectives, Local, column
+from ingle.backends.group.layouts import PARTIAL, REPLICATED, ZEROS, Layout, Split, overlap, part_of
+from ingle.backends.group.stats import GroupStats
+from ingle.backends.group.team import Member, Team
+from ingle.backends.group.values import Filled, Held, Sharded, cut
+from ingle.ir.op import Spec
+
+
+class Mover:
+    def __init__(self, team: Team, collectives: Collectives, stats: GroupStats) -> None:
+        self.team = team
+        self.stats = stats
+        self._collectives = collectives
+
+    def parts(self, value: Sharded, spec: Spec, wanted: Layout) -> Local[Handle]:
+        """The value's parts in a layout. Those cut from a whole value may be views of it."""
+        state = value.state
+        if type(state) is Held and state.layout == wanted:
+            return state.parts
+        if isinstance(wanted, Split):
+            return self.split(value, spec, wanted, copy=False)
+        whole = self._replicated(value, spec)
+        if wanted is PARTIAL and state.layout is not ZEROS:
+            return self.team.each(lambda m: m.fill(spec, 0) if m.rank else whole[m.slot])
+        return whole
+
+    def split(self, value: Sharded, spec: Spec, wanted: Split, copy: bool) -> Local[Handle]:
+        """The parts of a value that is in another layout. With `copy`, none is a view."""
+        state = value.state
+        # Data that an op needs in passing is uploaded whole and once, as other ops may need it too.
+        if not isinstance(state, Held) and (copy or isinstance(state, Filled)):
+            return self.team.each(lambda member: state.part(member, spec, wanted))
+        if isinstance(state, Held) and state.layout is PARTIAL:
+            return self._reduce_scatter(state.parts, spec, wanted)
+        if isinstance(state, Held) and isinstance(state.layout, Split):
+            held = state.layout
+            if held.axis != wanted.axis or held.blocks == wanted.blocks:
+                return self._all_to_all(state.parts, spec, held, wanted)
+        whole = self._replicated(value, spec)
+        return self.team.each(
+            lambda m: cut(m, whole[m.slot], spec, wanted, wanted.span(m.rank), copy)
+        )
+
+    def combined(self, terms: Local[Handle], spec: Spec, combine: str) -> Local[Handle]:
+        """An all-reduce by "prod", "max" or "min". MPI and NCCL promise nothing about NaN."""
+        self.stats.all_reduces += 1
+        specs = [spec] * self.team.size
+        received = self._collectives.all_gather(terms, specs)
+        return self.team.alike(
+            lambda m: m.run(pieces.fold, received[m.slot], specs, combine=combine)
+        )
+
+    def _replicated(self, value: Sharded, spec: Spec) -> Local[Handle]:
+        state = value.state
+        if not isinstance(state, Held):
+            parts = self.team.alike(lambda member: state.part(member, spec, None))
+            value.state = Held(state.layout, parts)
+            return parts
+        if state.layout is PARTIAL:
+            self.stats.all_reduces += 1
+            totals = self._collectives.all_reduce(state.parts, spec)
+            value.state = Held(REPLICATED, totals)
+            return totals
+        if isinstance(state.layout, Split):
+            return self._all_gather(state.parts, spec, state.layout)  # Not kept: it is n times big.
+        return state.parts
+
+    def _all_gather(self, parts: Local[Handle], spec: Spec, held: Split) -> Local[Handle]:
+        self.stats.all_gathers += 1
+        specs = self._specs(spec, held)
+        received = self._collectives.all_gather(parts, specs)
+        return self.team.alike(lambda member: _join(member, received[member.slot], specs, held))
+
+    def _reduce_scatter(self, terms: Local[Handle], spec: Spec, wanted: Split) -> Local[Handle]:
+        self.stats.reduce_scatters += 1
+        spans = [wanted.span(rank) for rank in range(self.team.size)]
+        cuts = self.team.each(lambda m: [cut(m, terms[m.slot], spec, wanted, s) for s in spans])
+        return self._collectives.reduce_scatter(cuts, self._specs(spec, wanted))
+
+    def _all_to_all(
+        self, parts: Local[Handle], spec: Spec, held: Split, wanted: Split
+    ) -> Local[Handle]:
+        self.stats.all_to_alls += 1
+        sources = self._specs(spec, held)
+        plans = [_outgoing(held, wanted, rank) for rank in range(self.team.size)]
+        specs = [self._specs(source, plan) for source, plan in zip(sources, plans, strict=True)]
+
+        def cut_up(member: Member) -> list[Handle]:
+            part, source, plan = parts[member.slot], sources[member.rank], plans[member.rank]
+            return [cut(member, part, source, plan, plan.span(to)) for to in range(len(plans))]
+
+        received = self._collectives.all_to_all(self.team.each(cut_up), specs)
+        return self.team.each(lambda m: _join(m, received[m.slot], column(specs, m.rank), held))
+
+    def _specs(self, spec: Spec, split: Split) -> list[Spec]:
+        return [part_of(spec, split, rank) for rank in range(self.team.size)]
+
+
+def _outgoing(held: Split, wanted: Split, rank: int) -> Split:
+    """How one member's part divides among the members that need it."""
+    if held.axis != wanted.axis:
+        return wanted
+    shared = (overlap(held.span(rank), wanted.span(to)) for to in range(len(held.sizes)))
+    return wanted._replace(sizes=tuple(map(len, shared)))
+
+
+def _join(member: Member, parts: ByRank[Handle], specs: Sequence[Spec], split: Split) -> Handle:
+    return member.run(pieces.join, parts, specs, axis=split.axis, blocks=split.blocks)

@@ -1,0 +1,72 @@
+"""Small programs that a member runs to cut values up and to put them together."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from ingle.backend.tracer import TRACER
+from ingle.core import dtypes
+from ingle.core.dtypes import DType
+from ingle.core.shapes import with_size
+from ingle.functions.manipulation import along, concat, placed
+from ingle.ir import ops
+from ingle.ir.graph import Graph, Symbol, build_graph
+from ingle.ir.op import Spec
+from ingle.tensor.device import Device
+from ingle.tensor.dispatch import apply
+from ingle.tensor.indexing import converted, reshaped
+from ingle.tensor.tensor import Tensor
+from ingle.tensor.types import tensor_type
+from ingle.tensor.value import make
+
+Program: TypeAlias = Callable[..., Tensor]
+
+_COMBINERS = {"sum": ops.add, "prod": ops.multiply, "max": ops.maximum, "min": ops.minimum}
+_TRACING = Device._of(TRACER)
+
+
+def traced(program: Program, *specs: Spec, **attrs: Any) -> Graph:
+    """The graph of a function of tensors. Unlike a composite, it needs no name among the ops."""
+    symbols = [Symbol(spec) for spec in specs]
+    result = program(*[make(tensor_type(each.spec, _TRACING), each) for each in symbols], **attrs)
+    return build_graph(symbols, [result._handle])
+
+
+def _by_block(x: Tensor, axis: int, blocks: int) -> Tensor:
+    return reshaped(x, (*x.shape[:axis], blocks, x.shape[axis] // blocks, *x.shape[axis + 1 :]))
+
+
+def cut(x: Tensor, *, axis: int, blocks: int, span: range) -> Tensor:
+    """The positions `span` of each block of an axis."""
+    wanted = slice(span.start, span.stop)
+    if blocks == 1:
+        return x[along(axis, wanted)]
+    taken = _by_block(x, axis, blocks)[along(axis + 1, wanted)]
+    return reshaped(taken, with_size(x.shape, axis, blocks * len(span)))
+
+
+def cut_copy(x: Tensor, *, axis: int, blocks: int, span: range) -> Tensor:
+    """`cut`, in memory of its own, so that it doesn't keep the rest of `x` alive."""
+    piece = cut(x, axis=axis, blocks=blocks, span=span)
+    return placed(piece, piece.shape, (0,) * x.ndim, (1,) * x.ndim)
+
+
+def join(*pieces: Tensor, axis: int, blocks: int) -> Tensor:
+    """The value that was cut into `pieces`."""
+    if blocks == 1:
+        return concat(pieces, axis=axis)
+    joined = concat([_by_block(piece, axis, blocks) for piece in pieces], axis=axis + 1)
+    return reshaped(joined, with_size(pieces[0].shape, axis, blocks * joined.shape[axis + 1]))
+
+
+def fold(*terms: Tensor, combine: str) -> Tensor:
+    """The terms combined in order, so that every member gets the same bits."""
+    dtype = terms[0].dtype
+    wide = [converted(term, dtypes.accumulator(dtype)) for term in terms]
+    return converted(functools.reduce(functools.partial(apply, _COMBINERS[combine]), wide), dtype)
+
+
+def convert(x: Tensor, *, dtype: DType) -> Tensor:
+    return converted(x, dtype)

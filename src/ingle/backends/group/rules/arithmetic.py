@@ -1,0 +1,78 @@
+"""Rules for elementwise ops, reductions, ops along an axis, and matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from ingle.backends.group.layouts import Layout
+from ingle.backends.group.pieces import traced
+from ingle.backends.group.rules.labels import Labelling, broadcasting, divide
+from ingle.backends.group.rules.plan import Plan, Rule, split_along
+from ingle.core.shapes import broadcast
+from ingle.functions.statistics import widened
+from ingle.ir.graph import Graph
+from ingle.ir.op import Call, Spec
+from ingle.tensor.dispatch import apply
+from ingle.tensor.indexing import converted
+from ingle.tensor.tensor import Tensor
+
+
+def _shape(call: Call) -> tuple[int, ...]:
+    return broadcast(call.op.name, [spec.shape for spec in call.inputs])
+
+
+def elementwise(call: Call, layouts: Sequence[Layout]) -> Plan | None:
+    shape = _shape(call)
+    operands, results = (
+        [broadcasting(spec.shape, shape) for spec in specs] for specs in (call.inputs, call.outputs)
+    )
+    return divide(call, layouts, Labelling(operands, results, combine=None))
+
+
+def _reduction(call: Call, layouts: Sequence[Layout]) -> Plan | Graph | None:
+    (x,), axes = call.inputs, call.attrs["axes"]
+    if x.dtype.is_half and call.op.name in ("sum", "prod") and split_along(layouts[0], *axes):
+
+        def in_float32(x: Tensor) -> Tensor:
+            return converted(apply(call.op, widened(x), **call.attrs), x.dtype)
+
+        return traced(in_float32, x)
+    result = _remaining(call.output, x.ndim, axes)
+    return divide(call, layouts, Labelling([range(x.ndim)], [result], combine=call.op.name))
+
+
+def _remaining(spec: Spec, ndim: int, axes: Sequence[int]) -> list[Hashable]:
+    """Labels for the axes other than `axes`, which `spec` may have dropped."""
+    labels = [None if axis in axes else axis for axis in range(ndim)]
+    return [*labels] if spec.ndim == ndim else [label for label in labels if label is not None]
+
+
+def _along_axes(call: Call, layouts: Sequence[Layout]) -> Plan | None:
+    """An op that works along its `axis` or `axes`, or the last, and alike across the others."""
+    ndim, attrs = call.inputs[0].ndim, call.attrs
+    axes = attrs["axes"] if "axes" in attrs else (attrs.get("axis", ndim - 1),)
+    operands, results = (
+        [_remaining(spec, ndim, axes) for spec in specs] for specs in (call.inputs, call.outputs)
+    )
+    return divide(call, layouts, Labelling(operands, results))
+
+
+def _matmul(call: Call, layouts: Sequence[Layout]) -> Plan | None:
+    batch = call.output.shape[:-2]
+    x, y = (broadcasting(spec.shape[:-2], batch) for spec in call.inputs)
+    leading = [*range(len(batch)), "rows"]
+    # With a batch and a weight both split, it is the weight that is gathered.
+    operands = [[*x, "rows", "inner"], [*y, "inner", "columns"]]
+    return divide(call, layouts, Labelling(operands, [[*leading, "columns"]], preferred=leading))
+
+
+_ALONG_AXES = """
+    scan argsort concat mean argmax argmin softmax softmax_backward log_softmax logsumexp
+    standardize class_losses class_losses_backward
+"""
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(("sum", "prod", "max", "min"), _reduction),
+    **dict.fromkeys(_ALONG_AXES.split(), _along_axes),
+    "matmul": _matmul,
+}

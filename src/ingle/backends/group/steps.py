@@ -1,0 +1,104 @@
+"""Turns a plan into a kernel of the group."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ingle.backend.base import Handle, Kernel
+from ingle.backends.group.layouts import PARTIAL, REPLICATED, Layout, Split, part_of
+from ingle.backends.group.mover import Mover
+from ingle.backends.group.rules.plan import Plan, Share
+from ingle.backends.group.team import Member
+from ingle.backends.group.values import Held, Sharded
+from ingle.core import dtypes
+from ingle.core.dtypes import DType, Number
+from ingle.ir.graph import Graph
+from ingle.ir.op import Call, Spec
+
+_HEAVY_ELEMENTS = 1 << 18
+"""Below this, handing an op to another thread costs more than it saves."""
+
+
+class Step:
+    """One call, for operands in one set of layouts."""
+
+    def __init__(self, mover: Mover, call: Call, layouts: Sequence[Layout], plan: Plan) -> None:
+        self._mover, self._call, self._plan = mover, call, plan
+        self._needs = list(zip(call.inputs, plan.operands, strict=True))
+        self._kernels = [_kernel(member, call, plan) for member in mover.team.members]
+        is_whole = all(layout is REPLICATED for layout in (*plan.operands, *plan.results))
+        self._across = mover.team.alike if is_whole else mover.team.each
+        self._gathers = is_whole and any(
+            isinstance(layout, Split) and spec.size
+            for layout, spec in zip(layouts, call.inputs, strict=True)
+        )
+        elements = sum(spec.size for spec in (*call.inputs, *call.outputs))
+        self._heavy = elements >= _HEAVY_ELEMENTS and not call.op.layout
+
+    def __call__(self, *operands: Any) -> Sharded | list[Sharded]:
+        mover, kernels = self._mover, self._kernels
+        if self._gathers:
+            mover.stats.gathered_ops[self._call.op.name] += 1
+        columns = [
+            [operand] * len(kernels) if spec.scalar else mover.parts(operand, spec, layout)
+            for operand, (spec, layout) in zip(operands, self._needs, strict=True)
+        ]
+        results = self._across(
+            lambda m: kernels[m.slot](*[column[m.slot] for column in columns]), self._heavy
+        )
+        if len(self._plan.results) == 1:
+            return self._value(0, results)
+        return [self._value(i, parts) for i, parts in enumerate(zip(*results, strict=True))]
+
+    def _value(self, position: int, parts: Sequence[Handle]) -> Sharded:
+        layout, combine = self._plan.results[position], self._plan.combine
+        if layout is PARTIAL and combine != "sum":
+            spec = self._call.outputs[position]
+            return Sharded(Held(REPLICATED, self._mover.combined(parts, spec, combine)))
+        return Sharded(Held(layout, parts))
+
+
+def _kernel(member: Member, call: Call, plan: Plan) -> Kernel:
+    def parts(specs: Sequence[Spec], layouts: Sequence[Layout]) -> list[Spec]:
+        return [part_of(*pair, member.rank) for pair in zip(specs, layouts, strict=True)]
+
+    share = Share(member.rank, parts(call.inputs, plan.operands), parts(call.outputs, plan.results))
+    if _has_nothing_to_do(share, plan):
+        return _idle(member, share.outputs, plan.combine)
+    work = plan.work(share)
+    if isinstance(work, Graph):
+        return member.backend.prepare_graph(work)
+    assert list(work.outputs) == share.outputs, (call, plan, share)
+    return member.backend.kernel_for(work)
+
+
+def _has_nothing_to_do(share: Share, plan: Plan) -> bool:
+    """Whether a member's share is empty. Many ops would refuse such operands."""
+    inputs = zip(share.inputs, plan.operands, strict=True)
+    no_terms = PARTIAL not in plan.operands and any(
+        isinstance(layout, Split) and not spec.size for spec, layout in inputs
+    )
+    return all(
+        no_terms if layout is PARTIAL else not spec.size
+        for spec, layout in zip(share.outputs, plan.results, strict=True)
+    )
+
+
+def _idle(member: Member, outputs: Sequence[Spec], combine: str) -> Kernel:
+    def run(*operands: Handle) -> Handle:
+        results = [member.fill(spec, _identity(combine, spec.dtype)) for spec in outputs]
+        return results if len(results) > 1 else results[0]
+
+    return run
+
+
+def _identity(combine: str, dtype: DType) -> Number:
+    if combine in ("sum", "prod"):
+        return int(combine == "prod")
+    if dtype.is_integer:
+        return dtypes.integer_range(dtype)[combine == "min"]
+    if dtype.kind == "bool":
+        return combine == "min"
+    return math.inf if combine == "min" else -math.inf

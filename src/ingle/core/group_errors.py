@@ -1,0 +1,11 @@
+"""The errors of groups and of sharding."""
+
+from ingle.core.errors import DeviceError, IngleError
+
+
+class GroupError(DeviceError, ValueError):
+    """A group can't be made of these members, or its ranks no longer work together."""
+
+
+class ShardingError(IngleError, ValueError):
+    """A tensor can't be given a sharding."""
