@@ -1,0 +1,51 @@
+"""The keys and values that attention has seen, for generating a token at a time."""
+
+from __future__ import annotations
+
+from ingle.core.dtypes import DTypeLike
+from ingle.core.errors import ShapeError
+from ingle.functions import creation
+from ingle.nn.checks import check_sizes
+from ingle.tensor.device import DeviceLike, as_device
+from ingle.tensor.host import check_tensor
+from ingle.tensor.tensor import Tensor
+
+
+class KeyValueCache:
+    """One attention layer's `keys` and `values`, each of shape `(batch, heads, slots, width)`.
+
+    Its size is fixed and positions are tensors, so every token runs the same kernels on the same
+    shapes, and a decoding step can be jitted.
+    """
+
+    def __init__(
+        self,
+        batch: int,
+        heads: int,
+        slots: int,
+        width: int,
+        *,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        check_sizes(self, batch=batch, heads=heads, slots=slots, width=width)
+        shape, plain = (batch, heads, slots, width), as_device(device).inner()
+        self.keys = creation.zeros(shape, dtype=dtype, device=plain)
+        self.values = creation.zeros(shape, dtype=dtype, device=plain)
+
+    def write(self, keys: Tensor, values: Tensor, positions: Tensor) -> None:
+        """Keep the keys and values of some tokens, without history, in the slots `positions`."""
+        batch, heads, _, width = self.keys.shape
+        expected = (batch, heads, *check_tensor("KeyValueCache", positions).shape, width)
+        if positions.ndim != 1 or not keys.shape == values.shape == expected:
+            raise ShapeError(
+                f"KeyValueCache: a cache of shape {self.keys.shape} can't take keys {keys.shape} "
+                f"and values {values.shape} at positions of shape {positions.shape}"
+            )
+        slots = positions.inner()
+        self.keys[:, :, slots] = keys.inner()
+        self.values[:, :, slots] = values.inner()
+
+    def mask(self, positions: Tensor) -> Tensor:
+        """For `attention`: each position sees the slots up to its own."""
+        return creation.positions(self.keys.shape[2], self.keys.device) <= positions[:, None]

@@ -1,0 +1,184 @@
+"""Initialisers. Each gives a weight new values with `assign`, and has PyTorch's formula."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import math
+from collections.abc import Callable, Iterator
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from ingle.core import dtypes
+from ingle.core.dtypes import DTypeLike
+from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.shapes import Shape
+from ingle.functions import creation, random
+from ingle.ir.checks import FLOAT, check_kind
+from ingle.nn.parameters import parameter
+from ingle.tensor.device import DeviceLike
+from ingle.tensor.host import check_tensor
+from ingle.tensor.tensor import Tensor
+
+__all__ = [
+    "calculate_gain",
+    "constant_",
+    "kaiming_normal_",
+    "kaiming_uniform_",
+    "normal_",
+    "ones_",
+    "orthogonal_",
+    "skipped",
+    "trunc_normal_",
+    "uniform_",
+    "xavier_normal_",
+    "xavier_uniform_",
+    "zeros_",
+]
+
+Fan: TypeAlias = Literal["fan_in", "fan_out"]
+
+_skipping = contextvars.ContextVar("skipping", default=False)
+_GAINS = {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75} | dict.fromkeys(
+    ("linear", "conv1d", "conv2d", "conv3d", "sigmoid"), 1.0
+)
+
+
+@contextlib.contextmanager
+def skipped() -> Iterator[None]:
+    """Random initialisers do nothing here: for building a model whose weights will be loaded."""
+    token = _skipping.set(True)
+    try:
+        yield
+    finally:
+        _skipping.reset(token)
+
+
+def new_weight(
+    shape: Shape, dtype: DTypeLike | None, device: DeviceLike | None, value: float = 0.0
+) -> Tensor:
+    """A parameter of one value, for an initialiser to fill."""
+    number = creation.full((), value, dtype=dtype, device=device)
+    check_kind("a layer", number.dtype, FLOAT, "weights")
+    return parameter(creation.full(shape, value, dtype=number.dtype, device=device))
+
+
+def _drawn(x: Tensor, draw: Callable[..., Tensor], *arguments: float) -> Tensor:
+    check_tensor("init", x)
+    if not _skipping.get():
+        x.assign(draw(x.shape, *arguments, dtype=x.dtype, device=x.device))
+    return x
+
+
+def constant_(x: Tensor, value: float) -> Tensor:
+    check_tensor("constant_", x).assign(creation.full_like(x, value))
+    return x
+
+
+def zeros_(x: Tensor) -> Tensor:
+    return constant_(x, 0)
+
+
+def ones_(x: Tensor) -> Tensor:
+    return constant_(x, 1)
+
+
+def uniform_(x: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
+    return _drawn(x, random.uniform, a, b)
+
+
+def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    return _drawn(x, random.normal, mean, std)
+
+
+def trunc_normal_(
+    x: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
+) -> Tensor:
+    """The part of a normal distribution that lies from `a` to `b`."""
+    if not (a < b and std > 0):
+        raise ArgumentError(f"trunc_normal_: needs a < b and std > 0, not {a}, {b} and {std}")
+
+    def draw(shape: Shape, *, dtype: DTypeLike, device: DeviceLike) -> Tensor:
+        from statistics import NormalDist  # Slow to import, and seldom needed.
+
+        normal = NormalDist(mean, std)
+        low, high = normal.cdf(a), normal.cdf(b)
+        unit = random.uniform(shape, dtype=dtypes.float32, device=device).numpy().astype(float)
+        shares = np.clip(low + (high - low) * (unit + 2**-25), 1e-300, 1 - 2**-53)
+        values = np.vectorize(normal.inv_cdf, otypes=[float])(shares)
+        return creation.asarray(np.clip(values, a, b), dtype=dtype, device=device)
+
+    return _drawn(x, draw)
+
+
+def orthogonal_(x: Tensor, gain: float = 1.0) -> Tensor:
+    """Orthonormal rows or columns, whichever are fewer, with the axes after the first merged."""
+    rows, columns = x.shape[0] if x.ndim else 0, _fans(x)[0]
+
+    def draw(shape: Shape, *, dtype: DTypeLike, device: DeviceLike) -> Tensor:
+        tall = (max(rows, columns), min(rows, columns))
+        noise = random.normal(tall, dtype=dtypes.float32, device=device).numpy()
+        q, r = np.linalg.qr(noise.astype(float))
+        q *= np.sign(np.diag(r)) * gain  # The signs make every orthogonal matrix as likely.
+        values = (q if rows >= columns else q.T).reshape(shape)
+        return creation.asarray(values, dtype=dtype, device=device)
+
+    return _drawn(x, draw)
+
+
+def calculate_gain(nonlinearity: str, slope: float = 0.01) -> float:
+    """The factor that keeps the variance through an activation. `slope` is `leaky_relu`'s."""
+    gains = _GAINS | {"leaky_relu": math.sqrt(2 / (1 + slope**2))}
+    if (name := str(nonlinearity).strip().lower()) not in gains:
+        raise ArgumentError(f"the nonlinearity is one of {', '.join(gains)}, not {nonlinearity!r}")
+    return gains[name]
+
+
+def _fans(x: Tensor) -> tuple[int, int]:
+    if check_tensor("init", x).ndim < 2:
+        raise ShapeError(f"init: needs a weight of (outputs, inputs, ...), not shape {x.shape}")
+    window = math.prod(x.shape[2:])
+    return x.shape[1] * window, x.shape[0] * window
+
+
+def _xavier_std(x: Tensor, gain: float) -> float:
+    return gain * math.sqrt(2 / max(sum(_fans(x)), 1))
+
+
+def _kaiming_std(x: Tensor, slope: float, mode: Fan, nonlinearity: str) -> float:
+    if mode not in ("fan_in", "fan_out"):
+        raise ArgumentError(f"init: the mode is 'fan_in' or 'fan_out', not {mode!r}")
+    return calculate_gain(nonlinearity, slope) / math.sqrt(max(_fans(x)[mode == "fan_out"], 1))
+
+
+def _uniform_with_std(x: Tensor, std: float) -> Tensor:
+    return uniform_(x, -math.sqrt(3) * std, math.sqrt(3) * std)
+
+
+def xavier_uniform_(x: Tensor, gain: float = 1.0) -> Tensor:
+    return _uniform_with_std(x, _xavier_std(x, gain))
+
+
+def xavier_normal_(x: Tensor, gain: float = 1.0) -> Tensor:
+    return normal_(x, 0.0, _xavier_std(x, gain))
+
+
+def kaiming_uniform_(
+    x: Tensor, a: float = 0.0, mode: Fan = "fan_in", nonlinearity: str = "leaky_relu"
+) -> Tensor:
+    return _uniform_with_std(x, _kaiming_std(x, a, mode, nonlinearity))
+
+
+def kaiming_normal_(
+    x: Tensor, a: float = 0.0, mode: Fan = "fan_in", nonlinearity: str = "leaky_relu"
+) -> Tensor:
+    return normal_(x, 0.0, _kaiming_std(x, a, mode, nonlinearity))
+
+
+def layer_weight(
+    shape: Shape, fan_in: int, dtype: DTypeLike | None, device: DeviceLike | None
+) -> Tensor:
+    """PyTorch's default for the weights and biases of linear and convolution layers."""
+    bound = max(fan_in, 1) ** -0.5
+    return uniform_(new_weight(shape, dtype, device), -bound, bound)

@@ -1,0 +1,50 @@
+"""How a module prints."""
+
+from __future__ import annotations
+
+import itertools
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ingle.tensor.tensor import Tensor
+
+if TYPE_CHECKING:
+    from ingle.nn.module import Module
+
+
+def outline(module: Module, above: tuple[int, ...] = ()) -> str:
+    """The module and those below it, with each run of like ones shown once."""
+    name, above = type(module).__name__, (*above, id(module))
+    children = [
+        (key, outline(child, above))
+        for key, child in module.named_children()
+        if id(child) not in above
+    ]
+    if not children:
+        return f"{name}({module.extra_repr()})"
+    lines = [module.extra_repr()] if module.extra_repr() else []
+    for (text, _), run in itertools.groupby(children, _run_key):
+        keys = [key for key, _ in run]
+        label = f"({keys[0]}-{keys[-1]}): {len(keys)} x" if keys[1:] else f"({keys[0]}):"
+        lines.append(f"{label} {text}")
+    body = textwrap.indent("\n".join(lines), "  ")
+    return f"{name}(\n{body}\n)"
+
+
+def _run_key(child: tuple[str, str]) -> tuple[str, str]:
+    key, text = child
+    return text, key.rstrip("0123456789")
+
+
+def table(parameters: Sequence[tuple[str, Tensor]]) -> str:
+    rows = [("parameter", "shape", "dtype", "count", "tracked")] + [
+        (name, str(x.shape), str(x.dtype), f"{x.size:,}", "yes" if x.requires_grad else "no")
+        for name, x in parameters
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    total = sum(x.size for _, x in parameters)
+    trained = sum(x.size for _, x in parameters if x.requires_grad)
+    size = sum(x.nbytes for _, x in parameters)
+    return "\n".join([*lines, f"{total:,} parameters, {trained:,} tracked, {size:,} bytes"])

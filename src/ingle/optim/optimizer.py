@@ -1,0 +1,190 @@
+"""What all optimizers share: groups of parameters, their state, and the step."""
+
+from __future__ import annotations
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from ingle.core import dtypes
+from ingle.core.errors import ArgumentError, ArgumentTypeError, AutodiffError
+from ingle.functions.creation import zeros_like
+from ingle.ir.op import Op
+from ingle.optim.schedules import Schedule
+from ingle.tensor.backward import Gradients
+from ingle.tensor.dispatch import apply_many
+from ingle.tensor.recording import afresh, resolve
+from ingle.tensor.tensor import Tensor
+
+Group: TypeAlias = dict[str, Any]
+Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+
+
+@dataclass(slots=True, eq=False)
+class Slot:
+    """A parameter, what the optimizer remembers of it, and how often it was updated."""
+
+    parameter: Tensor
+    state: dict[str, Tensor]
+    steps: int = 0
+
+
+class Optimizer(ABC):
+    """Updates parameters from their gradients.
+
+    It takes tensors, or groups: dicts of `"params"` and the settings that differ for them.
+    `param_groups` may be edited between steps. `lr` is a number, or a function of `steps`.
+    """
+
+    _update: Op
+    """From a parameter, its gradient, its state and the numbers, to the parameter and state."""
+
+    def __init__(self, parameters: Parameters, **defaults: Any) -> None:
+        self.steps = 0
+        self.param_groups = _groups(type(self).__name__, parameters, defaults)
+        for group in self.param_groups:
+            self._check(group)
+            self._rate(group)
+        self._slots = [
+            [Slot(each, self._new_state(each, group)) for each in group["params"]]
+            for group in self.param_groups
+        ]
+        # Structure is settled here. Numbers are read afresh at every step.
+        self._attributes = [self._options(group) for group in self.param_groups]
+
+    @abstractmethod
+    def _check(self, group: Group) -> None:
+        """Refuse settings that are out of range."""
+
+    @abstractmethod
+    def _state_names(self, group: Group) -> Sequence[str]:
+        """The tensors kept for each parameter."""
+
+    @abstractmethod
+    def _options(self, group: Group) -> dict[str, Any]:
+        """The attributes of the update op."""
+
+    @abstractmethod
+    def _numbers(self, group: Group, lr: float, step: int) -> tuple[float, ...]:
+        """The update op's scalar operands for a parameter's `step`-th update, from 1."""
+
+    def _new_state(self, parameter: Tensor, group: Group) -> dict[str, Tensor]:
+        wide = dtypes.accumulator(parameter.dtype)
+        return {
+            name: zeros_like(parameter, dtype=wide, device=parameter.device.inner())
+            for name in self._state_names(group)
+        }
+
+    @property
+    def lr(self) -> float:
+        """The first group's learning rate for the next step. Setting it sets every group's."""
+        return self._rate(self.param_groups[0])
+
+    @lr.setter
+    def lr(self, value: float | Schedule) -> None:
+        self._rate({"lr": value})
+        for group in self.param_groups:
+            group["lr"] = value
+
+    def _rate(self, group: Group) -> float:
+        rate = group["lr"](self.steps) if callable(group["lr"]) else group["lr"]
+        self._check_range("lr", rate)
+        return float(rate)
+
+    def _check_range(self, setting: str, value: Any, below: float = math.inf) -> None:
+        if isinstance(value, Tensor) or not hasattr(value, "__float__"):
+            raise ArgumentTypeError(f"{type(self).__name__}: {setting} is a number, not {value!r}")
+        if not 0 <= value < below:
+            raise ArgumentError(
+                f"{type(self).__name__}: {setting} must be at least 0 and below {below}, "
+                f"not {value}"
+            )
+
+    def step(self, grads: Gradients) -> None:
+        """Update every parameter that has a gradient in `grads`, and launch the work."""
+        for index, pairs in self._cohorts(grads):
+            slots = [slot for slot, _ in pairs]
+            numbers = afresh(functools.partial(self._advance, index, slots))
+            update, attributes = self._update, self._attributes[index]
+            for slot, gradient in pairs:
+                parameter, state = slot.parameter, slot.state.values()
+                results = apply_many(
+                    update, parameter.inner(), gradient, *state, *numbers, **attributes
+                )
+                # `assign`, without the checks that the op's own output rule has made.
+                for target, result in zip((parameter, *state), results, strict=True):
+                    resolve(target)._handle = result._handle
+        afresh(self._count_step)
+        for device in {slot.parameter.device for slots in self._slots for slot in slots}:
+            device.flush()
+
+    def _cohorts(self, grads: Gradients) -> list[tuple[int, list[tuple[Slot, Tensor]]]]:
+        """Parameters with their gradients, by group and step count: each lot shares its numbers."""
+        name = type(self).__name__
+        if not isinstance(grads, Gradients):
+            raise ArgumentTypeError(f"{name}.step: needs what backward() gave, not {grads!r}")
+        cohorts: dict[tuple[int, int], list[tuple[Slot, Tensor]]] = {}
+        for index, slots in enumerate(self._slots):
+            for slot in slots:
+                if (gradient := slot.parameter.grad(grads)) is not None:
+                    cohorts.setdefault((index, slot.steps), []).append((slot, gradient))
+        if not cohorts:
+            raise AutodiffError(
+                f"{name}.step: none of the parameters has a gradient. They must be unfrozen, made "
+                "on device.autodiff(), and used in computing the loss"
+            )
+        return [(index, pairs) for (index, _), pairs in cohorts.items()]
+
+    def _advance(self, index: int, slots: Sequence[Slot]) -> tuple[float, ...]:
+        group = self.param_groups[index]
+        if self._options(group) != self._attributes[index]:
+            raise ArgumentError(
+                f"{type(self).__name__}: the settings {self._attributes[index]} can't change to "
+                f"{self._options(group)} after construction; make a new optimizer"
+            )
+        numbers = self._numbers(group, self._rate(group), slots[0].steps + 1)
+        for slot in slots:
+            slot.steps += 1
+        return tuple(map(float, numbers))
+
+    def _count_step(self) -> int:
+        self.steps += 1
+        return self.steps
+
+    def __repr__(self) -> str:
+        count = sum(map(len, self._slots))
+        return f"{type(self).__name__}({count} parameters, lr={self.lr:g}, steps={self.steps})"
+
+
+def _groups(name: str, parameters: Parameters, defaults: Group) -> list[Group]:
+    if isinstance(parameters, Tensor | Mapping) or not isinstance(parameters, Iterable):
+        raise ArgumentTypeError(
+            f"{name}: needs a list of tensors or of groups, such as model.parameters(), "
+            f"not a {type(parameters).__name__}"
+        )
+    given: list[Any] = list(parameters)
+    if not all(isinstance(each, Mapping) for each in given):
+        given = [{"params": given}]
+    groups = [_group(name, each, defaults) for each in given]
+    tensors = [id(each) for group in groups for each in group["params"]]
+    if not tensors:
+        raise ArgumentError(f"{name}: there are no parameters to optimize")
+    if len(set(tensors)) < len(tensors):
+        raise ArgumentError(f"{name}: a parameter is given more than once")
+    return groups
+
+
+def _group(name: str, given: Mapping[str, Any], defaults: Group) -> Group:
+    if "params" not in given or given.keys() - {"params", *defaults}:
+        raise ArgumentError(
+            f"{name}: a group has 'params' and any of {list(defaults)}, not {list(given)}"
+        )
+    tensors = [given["params"]] if isinstance(given["params"], Tensor) else list(given["params"])
+    for each in tensors:
+        if not isinstance(each, Tensor) or each.dtype.kind != "float":
+            found = each.dtype if isinstance(each, Tensor) else type(each).__name__
+            raise ArgumentTypeError(f"{name}: parameters are float tensors, not {found}")
+    return {**defaults, **given, "params": tensors}

@@ -1,0 +1,89 @@
+"""Stored values into the tensors of a model or an optimizer: all of them, or none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from ingle.core.dtypes import Array, as_dtype
+from ingle.core.errors import DataError
+from ingle.functions.creation import asarray
+from ingle.store.files import StoredTensor
+from ingle.tensor.tensor import Tensor
+
+Source: TypeAlias = "Tensor | StoredTensor | Array"
+
+
+class StateError(DataError):
+    """Stored tensors don't fit their destination. `problems` has a line for each."""
+
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__(problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n  ".join(["the state doesn't fit, so nothing was loaded:", *self.problems])
+
+
+def untied(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Each tensor once, under the first of its names."""
+    return {names[0]: tensors[names[0]] for names in _tied_names(tensors)}
+
+
+def restore(
+    targets: Mapping[str, Tensor], sources: Mapping[str, Source], *, strict: bool = True
+) -> list[str]:
+    """Check every source, then copy one at a time. Gives what only `strict` would refuse."""
+    groups = [(names, [n for n in names if n in sources]) for names in _tied_names(targets)]
+    unmatched = [f"missing: {names[0]}" for names, given in groups if not given]
+    unmatched += [f"unexpected: {name}" for name in sources if name not in targets]
+    misfits = [line for _, given in groups for line in _misfits(given, targets, sources)]
+    if misfits or (strict and unmatched):
+        raise StateError((unmatched if strict else []) + misfits)
+    for _, given in groups:
+        if given:
+            _copy(targets[given[0]], sources[given[0]])
+    return unmatched
+
+
+def _tied_names(tensors: Mapping[str, Tensor]) -> list[list[str]]:
+    names: dict[int, list[str]] = {}
+    for name, tensor in tensors.items():
+        names.setdefault(id(tensor), []).append(name)
+    return list(names.values())
+
+
+def _misfits(
+    names: list[str], targets: Mapping[str, Tensor], sources: Mapping[str, Source]
+) -> Iterator[str]:
+    for name in names:
+        target, source = targets[name], sources[name]
+        if not isinstance(source, Tensor | StoredTensor | np.ndarray):
+            yield f"not a tensor: {name} is a {type(source).__name__}"
+            return
+        if source.shape != target.shape:
+            yield f"wrong shape: {name} is {source.shape}, and must be {target.shape}"
+        elif _family(source) != _family(target):
+            yield f"wrong dtype: {name} is {source.dtype}, and must be like {target.dtype}"
+        elif name != names[0] and not _same_values(source, sources[names[0]]):
+            yield f"tied, but with different values: {names[0]} and {name}"
+
+
+def _family(x: Source) -> str:
+    dtype = as_dtype(x.dtype)
+    return "integer" if dtype.is_integer else dtype.kind
+
+
+def _same_values(x: Source, y: Source) -> bool:
+    return x is y or np.array_equal(_on_host(x), _on_host(y), equal_nan=True)
+
+
+def _on_host(x: Source) -> Array:
+    return x if isinstance(x, np.ndarray) else x.numpy()
+
+
+def _copy(target: Tensor, source: Source) -> None:
+    value = source.detach() if isinstance(source, Tensor) else _on_host(source)
+    target.assign(asarray(value, dtype=target.dtype, device=target.device))
