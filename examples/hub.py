@@ -1,0 +1,34 @@
+"""Finding a published model's files."""
+
+import json
+from pathlib import Path
+
+FILES = ["config.json", "model*.safetensors", "model*.index.json", "tokenizer*.json"]
+
+
+def model_folder(name):
+    """`name` if it is a folder, and otherwise the download of that Hugging Face model."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(name, allow_patterns=FILES))
+
+
+def read_config(folder):
+    return json.loads((folder / "config.json").read_bytes())
+
+
+def read_tokenizer(folder):
+    from tokenizers import Tokenizer
+
+    return Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8-sig"))
+
+
+def stream_text(tokenizer, tokens):
+    """Yield the text of `tokens` as it comes. A character may span several tokens."""
+    from tokenizers.decoders import DecodeStream
+
+    stream = DecodeStream(skip_special_tokens=True)
+    for token in tokens:
+        yield stream.step(tokenizer, token) or ""
