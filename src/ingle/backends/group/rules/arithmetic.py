@@ -41,20 +41,38 @@ def _reduction(call: Call, layouts: Sequence[Layout]) -> Plan | Graph | None:
     return divide(call, layouts, Labelling([range(x.ndim)], [result], combine=call.op.name))
 
 
-def _remaining(spec: Spec, ndim: int, axes: Sequence[int]) -> list[Hashable]:
-    """Labels for the axes other than `axes`, which `spec` may have dropped."""
+def _remaining(result: Spec, ndim: int, axes: Sequence[int]) -> list[Hashable]:
+    """Labels for the axes other than `axes`, which a result may have dropped."""
     labels = [None if axis in axes else axis for axis in range(ndim)]
-    return [*labels] if spec.ndim == ndim else [label for label in labels if label is not None]
+    return [*labels] if result.ndim == ndim else [label for label in labels if label is not None]
+
+
+def _axes(call: Call) -> Sequence[int]:
+    attrs = call.attrs
+    axes: Sequence[int] = attrs.get("axes", (attrs.get("axis", call.inputs[0].ndim - 1),))
+    return axes
+
+
+def _summary(call: Call, layouts: Sequence[Layout]) -> Plan | None:
+    """A reduction whose members' results can't just be combined, so its own axes must be whole."""
+    operand, result = (
+        _remaining(spec, call.inputs[0].ndim, _axes(call)) for spec in (*call.inputs, call.output)
+    )
+    return divide(call, layouts, Labelling([operand], [result]))
 
 
 def _along_axes(call: Call, layouts: Sequence[Layout]) -> Plan | None:
-    """An op that works along its `axis` or `axes`, or the last, and alike across the others."""
-    ndim, attrs = call.inputs[0].ndim, call.attrs
-    axes = attrs["axes"] if "axes" in attrs else (attrs.get("axis", ndim - 1),)
-    operands, results = (
-        [_remaining(spec, ndim, axes) for spec in specs] for specs in (call.inputs, call.outputs)
-    )
-    return divide(call, layouts, Labelling(operands, results))
+    """An op that works along its `axis` or `axes`, or the last, and alike across the others.
+
+    A result that is smaller than the first operand is a sum, as a norm's weight gradient is.
+    """
+    shape, axes = call.inputs[0].shape, _axes(call)
+
+    def labels(spec: Spec) -> list[Hashable]:
+        return [None if label in axes else label for label in broadcasting(spec.shape, shape)]
+
+    operands, results = ([*map(labels, specs)] for specs in (call.inputs, call.outputs))
+    return divide(call, layouts, Labelling(operands, results, preferred=operands[0]))
 
 
 def _matmul(call: Call, layouts: Sequence[Layout]) -> Plan | None:
@@ -67,12 +85,13 @@ def _matmul(call: Call, layouts: Sequence[Layout]) -> Plan | None:
 
 
 _ALONG_AXES = """
-    scan argsort concat mean argmax argmin softmax softmax_backward log_softmax logsumexp
-    standardize class_losses class_losses_backward
+    scan argsort concat softmax softmax_backward log_softmax logsumexp
+    normalization normalization_backward class_losses class_losses_backward
 """
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("sum", "prod", "max", "min"), _reduction),
+    **dict.fromkeys(("mean", "argmax", "argmin"), _summary),
     **dict.fromkeys(_ALONG_AXES.split(), _along_axes),
     "matmul": _matmul,
 }
