@@ -1,4 +1,6 @@
 """Public names."""
 
-__all__: list[str] = []
+from ingle.functions.complex_numbers import angle, conj, imag, real, to_complex
+
+__all__ = ["angle", "conj", "imag", "real", "to_complex"]
 LAZY: dict[str, str] = {}

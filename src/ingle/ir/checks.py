@@ -11,6 +11,7 @@ from ingle.ir.op import Spec
 INTEGER: tuple[Kind, ...] = ("signed", "unsigned")
 BITS: tuple[Kind, ...] = ("bool", *INTEGER)
 FLOAT: tuple[Kind, ...] = ("float",)
+COMPLEX: tuple[Kind, ...] = ("complex",)
 INEXACT: tuple[Kind, ...] = ("float", "complex")
 REAL: tuple[Kind, ...] = (*INTEGER, "float")
 ORDERED: tuple[Kind, ...] = ("bool", *REAL)

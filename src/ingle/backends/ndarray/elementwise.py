@@ -21,7 +21,7 @@ cosh tanh asinh acosh atanh floor ceil trunc bitwise_invert add subtract multipl
 floor_divide remainder pow atan2 maximum minimum bitwise_and bitwise_or bitwise_xor
 bitwise_left_shift bitwise_right_shift equal not_equal less less_equal greater greater_equal"""
 UFUNCS: dict[str, Function] = {name: getattr(np, name) for name in _SAME_NAME.split()}
-UFUNCS |= {"round": np.rint, "erf": erf}
+UFUNCS |= {"round": np.rint, "erf": erf, "real": np.real, "imag": np.imag}
 
 
 def _integer_power(base: Any, exponent: Any) -> Any:
@@ -70,5 +70,16 @@ def _bitcast(call: Call) -> Function:
     return lambda x: x.view(dtype)
 
 
+def _to_complex(call: Call) -> Function:
+    shape, dtype, _ = call.output
+
+    def join(real: Any, imag: Any) -> Array:
+        result = np.empty(shape, dtype.numpy)
+        result.real, result.imag = real, imag
+        return result
+
+    return join
+
+
 BUILDERS: dict[str, Builder] = dict.fromkeys(UFUNCS, _ufunc)
-BUILDERS |= {"where": _where, "cast": _cast, "bitcast": _bitcast}
+BUILDERS |= {"where": _where, "cast": _cast, "bitcast": _bitcast, "to_complex": _to_complex}

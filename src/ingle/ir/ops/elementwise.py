@@ -10,11 +10,12 @@ from collections.abc import Callable, Sequence
 from ingle.core import dtypes
 from ingle.core.dtypes import DType, Kind
 from ingle.core.errors import DTypeError
-from ingle.core.promotion import Defaults, Operand
+from ingle.core.promotion import Defaults, Operand, complex_of, promote
 from ingle.core.shapes import broadcast
 from ingle.ir.checks import (
     ANY,
     BITS,
+    COMPLEX,
     FLOAT,
     INEXACT,
     INTEGER,
@@ -135,3 +136,20 @@ def bitcast(x: Spec, *, dtype: DType) -> Spec:
     if x.dtype.itemsize != dtype.itemsize:
         raise DTypeError(f"bitcast: {x.dtype} and {dtype} differ in width")
     return Spec(x.shape, dtype)
+
+
+# Only a backend that supports complex dtypes needs the last three.
+real = unary("real", COMPLEX, dtypes.real_part)
+imag = unary("imag", COMPLEX, dtypes.real_part)
+
+
+def _promote_parts(operands: Sequence[Operand], defaults: Defaults) -> list[DType]:
+    return [dtypes.accumulator(promote([*operands, float], defaults))] * len(operands)
+
+
+@primitive(promotion=_promote_parts, elementwise=True, takes_scalars=True)
+def to_complex(real: Spec, imag: Spec) -> Spec:
+    dtype = shared_dtype("to_complex", real, imag)
+    if dtype not in (dtypes.float32, dtypes.float64):
+        raise DTypeError(f"to_complex: the parts must be float32 or float64, not {dtype}")
+    return Spec(broadcast("to_complex", (real.shape, imag.shape)), complex_of(dtype))

@@ -1,0 +1,39 @@
+"""The parts of complex numbers. Real tensors count as complex ones with no imaginary part."""
+
+from __future__ import annotations
+
+from ingle.functions.creation import zeros_like
+from ingle.ir import ops
+from ingle.tensor.dispatch import apply
+from ingle.tensor.host import check_tensor
+from ingle.tensor.placement import alias
+from ingle.tensor.tensor import Tensor
+
+
+def _is_complex(op: str, x: Tensor) -> bool:
+    return check_tensor(op, x).dtype.kind == "complex"
+
+
+def to_complex(real: Tensor | float, imag: Tensor | float, /) -> Tensor:
+    """Complex numbers from their parts. Unlike `real + imag * 1j`, it keeps infinities apart."""
+    return apply(ops.to_complex, real, imag)
+
+
+def real(x: Tensor, /) -> Tensor:
+    """The real part."""
+    return apply(ops.real, x) if _is_complex("real", x) else alias(x)
+
+
+def imag(x: Tensor, /) -> Tensor:
+    """The imaginary part."""
+    return apply(ops.imag, x) if _is_complex("imag", x) else zeros_like(x)
+
+
+def conj(x: Tensor, /) -> Tensor:
+    """The complex conjugate."""
+    return to_complex(real(x), -imag(x)) if _is_complex("conj", x) else alias(x)
+
+
+def angle(x: Tensor, /) -> Tensor:
+    """The angle from the positive real axis, from -pi to pi."""
+    return apply(ops.atan2, imag(check_tensor("angle", x)), real(x))
