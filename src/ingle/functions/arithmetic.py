@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import TypeAlias
 
 from ingle.core.dtypes import Number
 from ingle.core.promotion import promote
+from ingle.functions.complex_numbers import imag, real, to_complex
 from ingle.functions.creation import zeros_like
 from ingle.ir import ops
 from ingle.ir.checks import NUMERIC, check_kind
@@ -125,8 +127,11 @@ gradient(ops.abs_, lambda g, x: g * sign(x))
 
 
 def sign(x: Tensor, /) -> Tensor:
-    """-1, 0 or 1; NaN stays NaN."""
+    """-1, 0 or 1; NaN stays NaN. For a complex number, `x / abs(x)` or 0."""
     check_kind("sign", check_tensor("sign", x).dtype, NUMERIC)
+    if x.dtype.kind == "complex":
+        size = apply(ops.where, x != x, math.nan, apply(ops.where, x == 0, 1, abs(x)))
+        return to_complex(real(x) / size, imag(x) / size)
     if x.dtype.kind == "unsigned":
         return converted(x != 0, x.dtype)
     return apply(ops.where, x > 0, 1, apply(ops.where, x < 0, -1, _without_slope(x)))
@@ -157,6 +162,8 @@ def trunc(x: Tensor, /) -> Tensor:
 
 def round(x: Tensor, /) -> Tensor:
     """The nearest whole number; halves go to the even one."""
+    if check_tensor("round", x).dtype.kind == "complex":
+        return to_complex(round(real(x)), round(imag(x)))
     return _rounded(ops.round_, x)
 
 

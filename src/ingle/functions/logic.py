@@ -6,6 +6,7 @@ import math
 
 from ingle.core.dtypes import bool_
 from ingle.functions.arithmetic import Operand
+from ingle.functions.complex_numbers import imag, real
 from ingle.functions.creation import full_like
 from ingle.ir import ops
 from ingle.tensor.dispatch import apply
@@ -108,6 +109,8 @@ def isinf(x: Tensor, /) -> Tensor:
     """Whether `x` is infinite."""
     if not check_tensor("isinf", x).dtype.is_inexact:
         return full_like(x, False, dtype=bool_)
+    if x.dtype.kind == "complex":
+        return isinf(real(x)) | isinf(imag(x))
     return abs(x) == math.inf
 
 
@@ -115,6 +118,8 @@ def isfinite(x: Tensor, /) -> Tensor:
     """Whether `x` is neither infinite nor NaN."""
     if not check_tensor("isfinite", x).dtype.is_inexact:
         return full_like(x, True, dtype=bool_)
+    if x.dtype.kind == "complex":
+        return isfinite(real(x)) & isfinite(imag(x))
     return abs(x) < math.inf
 
 

@@ -14,6 +14,7 @@ from ingle.core.shapes import (
     as_integer,
     as_integers,
     broadcast,
+    check_shape,
     with_size,
     wrap_axes,
     wrap_axis,
@@ -108,6 +109,12 @@ def broadcast_to(x: Tensor, /, shape: ShapeLike) -> Tensor:
 
 gradient(ops.broadcast_to, lambda g: g)
 gradient(ops.full, lambda g: g)
+
+
+def broadcast_shapes(*shapes: ShapeLike) -> Shape:
+    """The shape that tensors of these shapes would broadcast to."""
+    name = "broadcast_shapes"
+    return broadcast(name, [check_shape(name, as_integers(name, "shape", each)) for each in shapes])
 
 
 def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:

@@ -19,12 +19,12 @@ from ingle.tensor.indexing import converted, reshaped
 from ingle.tensor.tensor import Tensor
 
 
-def _order(x: Tensor, axis: int, descending: bool, dtype: DType) -> Tensor:
+def order(x: Tensor, axis: int, descending: bool, dtype: DType) -> Tensor:
     if not descending:
         return apply(ops.argsort, x, axis=axis, dtype=dtype)
     # Reversing on both sides of the sort keeps equal elements in their order.
-    order = apply(ops.argsort, flip(x, axis=axis), axis=axis, dtype=dtype)
-    return (x.shape[axis] - 1) - flip(order, axis=axis)
+    backwards = apply(ops.argsort, flip(x, axis=axis), axis=axis, dtype=dtype)
+    return (x.shape[axis] - 1) - flip(backwards, axis=axis)
 
 
 def argsort(
@@ -32,13 +32,13 @@ def argsort(
 ) -> Tensor:
     """The positions that sort `x` along an axis. It is always stable, and NaN is the greatest."""
     axis = wrap_axis("argsort", axis, check_tensor("argsort", x).ndim)
-    return _order(x, axis, descending, x.device.settings.int_dtype)
+    return order(x, axis, descending, x.device.settings.int_dtype)
 
 
 def sort(x: Tensor, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
     """`x` sorted along an axis. NaN is the greatest."""
     axis = wrap_axis("sort", axis, check_tensor("sort", x).ndim)
-    return apply(ops.gather, x, _order(x, axis, descending, index_dtype(x.shape[axis])), axis=axis)
+    return apply(ops.gather, x, order(x, axis, descending, index_dtype(x.shape[axis])), axis=axis)
 
 
 def _first_extreme(name: str, extreme: Op, x: Tensor, axis: int, dtype: DType) -> Tensor:

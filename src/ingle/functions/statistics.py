@@ -8,10 +8,10 @@ import math
 from ingle.core import dtypes
 from ingle.core.dtypes import DTypeLike, as_dtype
 from ingle.core.errors import ArgumentError
-from ingle.core.shapes import Axes, reduced_shape, with_size, wrap_axes, wrap_axis
+from ingle.core.shapes import Axes, as_integer, reduced_shape, with_size, wrap_axes, wrap_axis
 from ingle.functions.creation import positions
 from ingle.functions.logic import where
-from ingle.functions.manipulation import concat, flip
+from ingle.functions.manipulation import along, concat, flip
 from ingle.functions.selection import scatter_sum
 from ingle.ir import ops
 from ingle.ir.op import Call, Op, common_inexact
@@ -19,6 +19,7 @@ from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import broadcasted, converted, reshaped
+from ingle.tensor.placement import alias
 from ingle.tensor.rules import gradient
 from ingle.tensor.tensor import Tensor
 
@@ -146,6 +147,7 @@ def _variance(op: str, x: Tensor, axis: Axes, correction: float, keepdims: bool)
     axes = sorted_axes(op, x, axis)
     deviations = widened(x) - mean(widened(x), axes, keepdims=True)
     freedom = _count(x, axes) - correction
+    deviations = abs(deviations) if x.dtype.kind == "complex" else deviations
     squares = sum(deviations * deviations, axes, keepdims=keepdims)
     return squares / (freedom if freedom > 0 else math.nan)
 
@@ -204,6 +206,16 @@ def cumulative_prod(
     return running("prod", x, axis, 1 if include_initial else None)
 
 
+def cumulative_max(x: Tensor, /, axis: int | None = None) -> Tensor:
+    """The greatest element so far along an axis, which only a vector may leave out."""
+    return running("max", x, axis)
+
+
+def cumulative_min(x: Tensor, /, axis: int | None = None) -> Tensor:
+    """The least element so far along an axis, which only a vector may leave out."""
+    return running("min", x, axis)
+
+
 def _scan_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int, combine: str) -> Tensor:
     def sum_of_later(terms: Tensor) -> Tensor:
         return flip(running("sum", flip(terms, axis=axis), axis), axis=axis)
@@ -220,3 +232,24 @@ def _scan_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int, combine: str) -
 
 
 gradient(ops.scan, _scan_gradient)
+
+
+def diff(
+    x: Tensor,
+    /,
+    *,
+    axis: int = -1,
+    n: int = 1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    """Each element less the one before it, `n` times over, after `x` is extended at its ends."""
+    axis = wrap_axis("diff", axis, check_tensor("diff", x).ndim)
+    if as_integer("diff", "n", n) < 0:
+        raise ArgumentError(f"diff: n can't be negative, got {n}")
+    parts = [part for part in (prepend, x, append) if part is not None]
+    result = concat(parts, axis=axis) if len(parts) > 1 else alias(x)
+    for _ in range(builtins.min(n, result.shape[axis])):
+        later, earlier = result[along(axis, slice(1, None))], result[along(axis, slice(-1))]
+        result = later != earlier if result.dtype is dtypes.bool_ else later - earlier
+    return result

@@ -15,13 +15,16 @@ from ingle.core.promotion import promote
 from ingle.core.shapes import Shape, broadcast, check_broadcasts_to, with_size, wrap_index
 from ingle.ir import ops
 from ingle.tensor.dispatch import apply, create, filled, rebind, update
-from ingle.tensor.host import as_tensor, download, number_type
+from ingle.tensor.host import as_tensor, check_tensor, number_type
 from ingle.tensor.index_keys import ARRAY, Part, Selection, select
+from ingle.tensor.masks import true_positions
 from ingle.tensor.placement import alias
 from ingle.tensor.value import Value
 
 if TYPE_CHECKING:
     from ingle.tensor.tensor import Tensor
+
+_NUMBER_OF_KIND = {"bool": bool, "float": float, "complex": complex}
 
 
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
@@ -90,12 +93,17 @@ def _as_value(x: Tensor, value: Any) -> Tensor:
     if number is None and not isinstance(value, Value):
         exact = x.dtype.is_inexact and isinstance(value, list | tuple)
         value = as_tensor(value, x.dtype if exact else None, x.device.inner())
-    given = number or {"bool": bool, "float": float, "complex": complex}.get(value.dtype.kind, int)
-    if promote([x.dtype, given], x.device.settings.defaults) is not x.dtype:
-        raise DTypeError(
-            f"can't assign {given.__name__} values to a tensor of {x.dtype}; use astype first"
-        )
+    check_assignable("assignment", x, value)
     return filled((), value, x.dtype, x.device) if number else converted(value, x.dtype)
+
+
+def check_assignable(op: str, x: Tensor, value: Any) -> None:
+    given = number_type(value) or _NUMBER_OF_KIND.get(check_tensor(op, value).dtype.kind, int)
+    is_flag = x.dtype is dtypes.bool_ and type(value) is int and value in (0, 1)
+    if not is_flag and promote([x.dtype, given], x.device.settings.defaults) is not x.dtype:
+        raise DTypeError(
+            f"{op}: a tensor of {x.dtype} can't take {given.__name__} values; use astype first"
+        )
 
 
 def _fitted(value: Tensor, shape: Shape) -> Tensor:
@@ -141,26 +149,36 @@ def _read_array_key(x: Tensor, given: Sequence[Any]) -> tuple[Tensor, Selection,
     arrays: list[Any] = []
     axis = 0
     for item in items:
-        if isinstance(item, np.ndarray) and item.dtype == bool:
-            if item.ndim == 0:  # A lone bool indexes a new axis of size 1.
-                x, item = reshaped(x, (*x.shape[:axis], 1, *x.shape[axis:])), item.reshape(1)
-            if item.shape != x.shape[axis : axis + item.ndim]:
-                raise IndexingError(
-                    f"a mask of shape {item.shape} doesn't match shape {x.shape} at axis {axis}"
-                )
-            arrays += item.nonzero()
-            parts += [ARRAY] * item.ndim
-        elif isinstance(item, np.ndarray | Value):
+        if _is_any_mask(item):
+            x = _merged_under(item, x, axis)
+            item = np.flatnonzero(item) if isinstance(item, np.ndarray) else true_positions(item)
+        if isinstance(item, np.ndarray | Value):
             arrays.append(item)
-            parts.append(ARRAY)
-        else:
-            parts.append(item)
+        parts.append(ARRAY if isinstance(item, np.ndarray | Value) else item)
         axis += spanned if item is ... else _axes_used(item)
     return x, select(x.shape, tuple(parts)), arrays
 
 
+def _is_any_mask(item: Any) -> bool:
+    return _is_mask(item) or (isinstance(item, np.ndarray) and item.dtype == bool)
+
+
+def _merged_under(mask: Any, x: Tensor, axis: int) -> Tensor:
+    """`x` with the axes that a mask covers as one. A lone bool covers a new axis of size 1."""
+    end = axis + mask.ndim
+    covered = x.shape[axis:end]
+    # As in NumPy, an empty axis of a mask fits any other.
+    if len(covered) < mask.ndim or any(
+        m not in (0, n) for m, n in zip(mask.shape, covered, strict=True)
+    ):
+        raise IndexingError(
+            f"a mask of shape {mask.shape} doesn't match shape {x.shape} at axis {axis}"
+        )
+    return reshaped(x, (*x.shape[:axis], math.prod(covered), *x.shape[end:]))
+
+
 def _axes_used(item: Any) -> int:
-    if isinstance(item, np.ndarray) and item.dtype == bool:
+    if _is_any_mask(item):
         return int(item.ndim)
     return 0 if item is None or item is ... else 1
 
@@ -170,10 +188,8 @@ def _as_key_item(part: Any) -> Any:
         return part
     if isinstance(part, slice):
         return _bound(part.start), _bound(part.stop), _bound(part.step)
-    if _is_mask(part):
-        return download(part)  # The result's shape depends on the mask's values.
     if isinstance(part, Value):
-        if part._type.dtype.is_integer:
+        if part._type.dtype.is_integer or _is_mask(part):
             return part
     elif isinstance(part, bool | np.bool_ | list | tuple | range | np.ndarray):
         array = np.asarray(part)
@@ -204,7 +220,7 @@ class _Lookup:
             shape = broadcast("index arrays", [array.shape for array in arrays])
         except ShapeError as error:
             raise IndexingError(str(error)) from None
-        flat = _flat_index(x, arrays, extents)
+        flat = flat_index(x, arrays, extents)
         self.shape = (*before, *shape, *after)
         self.merged = reshaped(permuted(x, self._order), (*before, math.prod(extents), *after))
         self.merged_result_shape = (*before, flat.size, *after)
@@ -214,7 +230,7 @@ class _Lookup:
         return permuted(reshaped(merged, self._permuted_shape), inverse_permutation(self._order))
 
 
-def _flat_index(x: Tensor, arrays: Sequence[Any], extents: Sequence[int]) -> Tensor:
+def flat_index(x: Tensor, arrays: Sequence[Any], extents: Sequence[int]) -> Tensor:
     device, dtype = x.device.inner(), dtypes.index_dtype(math.prod(extents))
     flat = None
     for array, extent in zip(arrays, extents, strict=True):

@@ -121,6 +121,17 @@ class Methods:
     def argsort(self: Any, axis: int = -1, *, descending: bool = False) -> Tensor:
         return namespace.argsort(self, axis, descending=descending)
 
+    def conj(self: Any) -> Tensor:
+        return namespace.conj(self)
+
+    @property
+    def real(self: Any) -> Tensor:
+        return namespace.real(self)
+
+    @property
+    def imag(self: Any) -> Tensor:
+        return namespace.imag(self)
+
     @property
     def T(self: Any) -> Tensor:  # noqa: N802
         """The tensor with its axes reversed."""

@@ -15,6 +15,7 @@ from ingle.core.errors import ArgumentTypeError, DTypeError, RangeError, ShapeEr
 from ingle.testing.inputs import edges, given, mask, tensor
 from ingle.testing.row import (
     BITS,
+    COMPLEX,
     FLOATS,
     INTEGERS,
     ORDERED,
@@ -111,6 +112,10 @@ _WHOLE_LINE = "exp expm1 sin cos atan sinh cosh tanh asinh"
 ROWS = [
     *(unary(name, REAL, **_EXACT) for name in ("negative", "abs")),
     *(unary(name, REAL, **_EXACT, every_dtype=False) for name in ("positive", "square")),
+    unary("signbit", FLOATS, **_TRUTH),
+    binary("copysign", FLOATS, **_EXACT),
+    binary("hypot", FLOATS),
+    binary("logaddexp", FLOATS, 0.1),
     *(unary(name, REAL, **_EXACT) for name in ("floor", "ceil", "trunc", "round")),
     unary("sign", REAL, exact=True, every_dtype=False),
     unary("reciprocal", FLOATS, 0.5, every_dtype=False),
@@ -171,5 +176,36 @@ ROWS = [
         exact=True,
         every_dtype=False,
         bad_calls=[refuses(RangeError, "300", tensor(3).of(dtypes.uint8), max=300)],
+    ),
+]
+
+
+def _nextafter(dtype: DType) -> Row:
+    def reference(x: Array, y: Array) -> Array:
+        nearest = np.nextafter(x.astype(dtype.numpy), y.astype(dtype.numpy)).astype(np.float64)
+        return np.where(x == y, y, nearest)
+
+    samples = [call(edges(1), edges())]
+    return Row(f"nextafter {dtype}", ingle.nextafter, reference, samples, [dtype], **_EXACT)
+
+
+_CLOSENESS = [
+    call(edges(1), edges(), rtol=0.3, equal_nan=True).only(FLOATS),
+    call(tensor(5, 7), tensor(7), atol=1.25),
+    call(tensor(9), 1, rtol=0.6),
+]
+
+ROWS += [
+    *map(_nextafter, FLOATS),
+    _row(
+        "nan_to_num",
+        [call(edges(), nan=1, posinf=9, neginf=-9), call(tensor(5))],
+        (*REAL, *COMPLEX),
+        exact=True,
+        every_dtype=False,
+    ),
+    *(
+        _row(name, _CLOSENESS, (*REAL, *COMPLEX), **_TRUTH, every_dtype=False)
+        for name in ("isclose", "allclose")
     ),
 ]

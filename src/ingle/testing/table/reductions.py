@@ -73,13 +73,13 @@ def along_axes(
     return Row(name, function, reference, samples, supported, bad_calls=bad, **traits)
 
 
-def _argsort(x: Any, axis: int = -1, descending: bool = False) -> Any:
+def stable_order(x: Any, axis: int = -1, descending: bool = False) -> Any:
     ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
     return np.argsort(-ranks if descending else ranks, axis, stable=True)
 
 
 def _sort(x: Any, axis: int = -1, descending: bool = False) -> Any:
-    return np.take_along_axis(x, _argsort(x, axis, descending), axis)
+    return np.take_along_axis(x, stable_order(x, axis, descending), axis)
 
 
 _PRIMITIVE: dict[str, Any] = {"every_dtype": True}
@@ -113,7 +113,7 @@ ROWS = [
         along_axes(name, [*_ONE_AXIS, _LONG[0]], ORDERED, _NO_ELEMENTS, **_FINDS)
         for name in ("argmax", "argmin")
     ),
-    along_axes("argsort", _SORTED, ORDERED, reference=_argsort, **_FINDS, **_PRIMITIVE),
+    along_axes("argsort", _SORTED, ORDERED, reference=stable_order, **_FINDS, **_PRIMITIVE),
     along_axes("sort", _SORTED[:5], ORDERED, reference=_sort, exact=True),
     Row(
         "matmul",

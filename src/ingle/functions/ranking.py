@@ -1,0 +1,60 @@
+"""Elements chosen by their rank."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ingle.core.dtypes import DType
+from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.shapes import Axes, as_integer, reduced_shape, wrap_axis
+from ingle.functions.logic import isnan, where
+from ingle.functions.manipulation import along, moveaxis, reshape
+from ingle.functions.selection import take_along_axis
+from ingle.functions.sorting import order, sort
+from ingle.functions.statistics import sorted_axes
+from ingle.ir.checks import ORDERED, check_kind
+from ingle.tensor.composite import composite
+from ingle.tensor.dispatch import apply
+from ingle.tensor.host import check_tensor
+from ingle.tensor.tensor import Tensor
+
+
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+@composite()
+def _top_positions(x: Tensor, *, k: int, axis: int, largest: bool, dtype: DType) -> Tensor:
+    check_kind("topk", x.dtype, ORDERED)
+    if not 0 <= k <= x.shape[wrap_axis("topk", axis, x.ndim)]:
+        raise ArgumentError(f"topk: axis {axis} of shape {x.shape} doesn't have {k} elements")
+    return order(x, axis, largest, dtype)[along(axis, slice(k))]
+
+
+def topk(x: Tensor, k: int, /, *, axis: int = -1, largest: bool = True) -> TopK:
+    """The `k` greatest elements along an axis, or the least, in order, and their positions.
+
+    Of equal elements the first wins, and NaN is the greatest.
+    """
+    axis, k = wrap_axis("topk", axis, check_tensor("topk", x).ndim), as_integer("topk", "k", k)
+    dtype = x.device.settings.int_dtype
+    indices = apply(_top_positions, x, k=k, axis=axis, largest=bool(largest), dtype=dtype)
+    return TopK(take_along_axis(x, indices, axis=axis), indices)
+
+
+def median(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The middle element along some axes, or the mean of the middle two; NaN if there is one."""
+    axes = sorted_axes("median", x, axis)
+    check_kind("median", x.dtype, ORDERED)
+    count = math.prod(x.shape[each] for each in axes)
+    if count == 0:
+        raise ShapeError(f"median: shape {x.shape} has no elements along axes {axes}")
+    last = moveaxis(x, axes, range(-len(axes), 0))
+    ordered = sort(reshape(last, (*reduced_shape(x.shape, axes, False), count))) * 1.0
+    middle = ordered[..., count // 2]
+    if count % 2 == 0:
+        middle = ordered[..., count // 2 - 1] * 0.5 + middle * 0.5
+    middle = where(isnan(ordered[..., -1]), math.nan, middle)
+    return reshape(middle, reduced_shape(x.shape, axes, keepdims))

@@ -1,0 +1,75 @@
+"""The elementwise functions on complex numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import ingle
+from ingle.core import dtypes
+from ingle.core.dtypes import Array
+from ingle.core.errors import DTypeError
+from ingle.testing.inputs import edges, given, mask, tensor
+from ingle.testing.row import COMPLEX, NUMERIC, Row, Sample, call, refuses
+
+_PARTS = (0.0, -0.0, 1e-3, 0.5, -0.5, 2.0, -2.0, 30.0, -30.0)
+_FINITE = given([complex(a, b) for a in _PARTS for b in _PARTS])
+"""Both sides of every branch cut."""
+_HUGE = given([complex(a, b) for a in (3e38, -1e20, 1e-30) for b in (3e38, -1e20, 1e-30)])
+_NEAR_ZERO = tensor(9, low=-1e-9, high=1e-9)
+
+
+def _row(
+    name: str, samples: Sequence[Sample], reference: Callable[..., Any] | None = None, **traits: Any
+) -> Row:
+    function, reference = getattr(ingle, name), reference or getattr(np, name)
+    traits |= {"elementwise": True, "differentiable": False}
+    return Row(f"complex {name}", function, reference, samples, COMPLEX, **traits)
+
+
+def _joined(real: Array, imag: Array) -> Array:
+    result = np.empty(np.broadcast_shapes(np.shape(real), np.shape(imag)), complex)
+    result.real, result.imag = real, imag
+    return result
+
+
+def _log1p(z: Array) -> Array:
+    """NumPy's loses the digits of small numbers, and the side of the branch cut."""
+    series = sum((-z) ** n / -n for n in range(1, 9))
+    return np.where(np.abs(z) < 0.01, series, np.log(_joined(z.real + 1, z.imag)))
+
+
+_ORDINARY = [call(_FINITE), call(tensor(37))]
+_PAIRS = [call(tensor(3, 7), tensor(7)), call(tensor(5), 2 - 1j), call(0.5, tensor(5)).optional()]
+_WIDE_RANGE = "abs sign sqrt log log2 log10 asin acos atan asinh acosh atanh"
+
+ROWS = [
+    *(
+        Row(name, getattr(ingle, name), getattr(np, name), [call(edges())], NUMERIC, exact=True)
+        for name in ("real", "imag", "conj")
+    ),
+    Row(
+        "to_complex",
+        ingle.to_complex,
+        _joined,
+        [call(edges(1), edges()), call(tensor(3), 2)],
+        (dtypes.float32, dtypes.float64),
+        exact=True,
+        differentiable=False,
+        bad_calls=[refuses(DTypeError, "complex64", tensor(3).of(dtypes.complex64), 1)],
+    ),
+    *(_row(name, [call(edges())], exact=True) for name in ("real", "imag", "negative", "round")),
+    *(_row(name, [call(edges())]) for name in ("isnan", "isinf", "isfinite", "angle")),
+    *(_row(name, _ORDINARY) for name in ("exp", "sin", "cos", "tan", "sinh", "cosh", "tanh")),
+    *(_row(name, [*_ORDINARY, call(_HUGE)]) for name in _WIDE_RANGE.split() if name != "sign"),
+    *(_row(name, _ORDINARY[1:]) for name in ("sign", "square", "reciprocal")),
+    _row("expm1", [*_ORDINARY, call(_NEAR_ZERO)]),
+    _row("log1p", [*_ORDINARY, call(_NEAR_ZERO)], _log1p),
+    *(_row(name, _PAIRS) for name in ("add", "subtract", "multiply", "divide")),
+    _row("pow", [*_PAIRS, call(given([0, 0, 2]), given([0, 2, 0]))]),
+    *(_row(name, [call(edges(1), edges())]) for name in ("equal", "not_equal")),
+    _row("where", [call(mask(3, 1), tensor(5), 1j)], exact=True),
+    Row("complex var", ingle.var, np.var, [call(tensor(3, 7), axis=1)], COMPLEX),
+]
