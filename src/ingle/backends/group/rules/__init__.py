@@ -19,7 +19,7 @@ def plan_for(call: Call, layouts: Sequence[Layout]) -> Plan | Graph:
         return whole(call)
     if not any(isinstance(each, Split) for each in layouts):
         return (PARTIAL in layouts and linear.pass_through(call, layouts)) or whole(call)
-    rule = arithmetic.elementwise if call.op.elementwise else _RULES.get(call.op.name)
+    rule = _RULES.get(call.op.name, arithmetic.elementwise if call.op.elementwise else None)
     if plan := rule and rule(call, layouts):
         return plan
     return call.op.expand(call) if call.op.expand and not call.op.elementwise else whole(call)

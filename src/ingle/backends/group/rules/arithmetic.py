@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from ingle.backends.group.layouts import Layout
+from ingle.backends.group.layouts import REPLICATED, Layout, Split
 from ingle.backends.group.pieces import traced
 from ingle.backends.group.rules.labels import Labelling, broadcasting, divide
-from ingle.backends.group.rules.plan import Plan, Rule, split_along
+from ingle.backends.group.rules.plan import Plan, Rule, same_op, split_along, whole
 from ingle.core.shapes import broadcast
 from ingle.functions.statistics import widened
 from ingle.ir.graph import Graph
@@ -27,6 +27,14 @@ def elementwise(call: Call, layouts: Sequence[Layout]) -> Plan | None:
         [broadcasting(spec.shape, shape) for spec in specs] for specs in (call.inputs, call.outputs)
     )
     return divide(call, layouts, Labelling(operands, results, combine=None))
+
+
+def _update(call: Call, layouts: Sequence[Layout]) -> Plan:
+    """An optimizer's step leaves a parameter's sharding as it is, whatever its gradient's."""
+    if not isinstance(parameter := layouts[0], Split):
+        return whole(call)
+    operands = [parameter if spec.shape else REPLICATED for spec in call.inputs]
+    return Plan(operands, [parameter] * len(call.outputs), same_op(call))
 
 
 def _reduction(call: Call, layouts: Sequence[Layout]) -> Plan | Graph | None:
@@ -93,5 +101,6 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("sum", "prod", "max", "min"), _reduction),
     **dict.fromkeys(("mean", "argmax", "argmin"), _summary),
     **dict.fromkeys(_ALONG_AXES.split(), _along_axes),
+    **dict.fromkeys(("sgd_update", "adam_update", "rmsprop_update"), _update),
     "matmul": _matmul,
 }
