@@ -52,7 +52,7 @@ def _average_along(x: Tensor, axis: int, count: int) -> Tensor:
 
 
 @composite()
-def _adaptive_avg_pool(x: Tensor, *, counts: Shape) -> Tensor:
+def adaptive_avg_pool(x: Tensor, *, counts: Shape) -> Tensor:
     check_kind("adaptive_avg_pool", x.dtype, FLOAT)
     first, wide = x.ndim - len(counts), widened(x)
     pairs = list(zip(x.shape[first:], counts, strict=True))
@@ -90,17 +90,17 @@ def _peaks(rank: int, x: Tensor, output_size: OutputSize, return_indices: bool) 
 
 def adaptive_avg_pool1d(x: Tensor, /, output_size: OutputSize) -> Tensor:
     """`adaptive_avg_pool2d` for `(batch, channels, length)`."""
-    return apply(_adaptive_avg_pool, x, counts=_counts("adaptive_avg_pool1d", x, output_size, 1))
+    return apply(adaptive_avg_pool, x, counts=_counts("adaptive_avg_pool1d", x, output_size, 1))
 
 
 def adaptive_avg_pool2d(x: Tensor, /, output_size: OutputSize) -> Tensor:
     """Averages of `(batch, channels, height, width)`, at `output_size`. `None` keeps a size."""
-    return apply(_adaptive_avg_pool, x, counts=_counts("adaptive_avg_pool2d", x, output_size, 2))
+    return apply(adaptive_avg_pool, x, counts=_counts("adaptive_avg_pool2d", x, output_size, 2))
 
 
 def adaptive_avg_pool3d(x: Tensor, /, output_size: OutputSize) -> Tensor:
     """`adaptive_avg_pool2d` for `(batch, channels, depth, height, width)`."""
-    return apply(_adaptive_avg_pool, x, counts=_counts("adaptive_avg_pool3d", x, output_size, 3))
+    return apply(adaptive_avg_pool, x, counts=_counts("adaptive_avg_pool3d", x, output_size, 3))
 
 
 def adaptive_max_pool1d(x: Tensor, /, output_size: OutputSize, return_indices: bool = False) -> Any:

@@ -1,4 +1,4 @@
-"""Loss functions."""
+"""Losses for classification. Half-precision inputs give a float32 loss."""
 
 from __future__ import annotations
 
@@ -6,12 +6,15 @@ from typing import Literal, TypeAlias
 
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, ShapeError
-from ingle.functions.activations import logsumexp
+from ingle.core.shapes import Shape, check_broadcasts_to, wrap_axis
+from ingle.functions.activations import log_softmax, logsumexp
 from ingle.functions.creation import positions
 from ingle.functions.logic import where
-from ingle.functions.selection import take_along_axis
+from ingle.functions.manipulation import moveaxis
+from ingle.functions.rectifiers import logsigmoid
+from ingle.functions.selection import take, take_along_axis
 from ingle.functions.statistics import widened
-from ingle.functions.transcendental import exp
+from ingle.functions.transcendental import exp, log, log1p
 from ingle.ir.checks import FLOAT, INTEGER, check_kind
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many
@@ -31,6 +34,25 @@ def reduce_losses(op: str, losses: Tensor, reduction: str, count: Tensor | None 
     if reduction != "mean":
         raise ArgumentError(f"{op}: reduction is 'mean', 'sum' or 'none', not {reduction!r}")
     return losses.mean() if count is None else losses.sum() / count
+
+
+def float_operands(op: str, x: Tensor, *others: Tensor) -> list[Tensor]:
+    """The tensors in the dtype that `x` computes in.
+
+    They must have one shape: `(n, 1)` beside `(n,)` would broadcast to a loss over all pairs.
+    """
+    check_kind(op, check_tensor(op, x).dtype, FLOAT, "predictions")
+    for other in others:
+        if check_tensor(op, other).shape != x.shape:
+            raise ShapeError(f"{op}: shapes {x.shape} and {other.shape} must be equal")
+    return [converted(each, dtypes.accumulator(x.dtype)) for each in (x, *others)]
+
+
+def _weighted(op: str, losses: Tensor, weight: Tensor | None) -> Tensor:
+    if weight is None:
+        return losses
+    check_broadcasts_to(f"{op}'s weight", check_tensor(op, weight).shape, losses.shape)
+    return losses * converted(weight, losses.dtype)
 
 
 @composite()
@@ -56,34 +78,161 @@ gradient(
 )
 
 
+def _classes_last(op: str, x: Tensor, axis: int, weight: Tensor | None) -> Tensor:
+    check_kind(op, check_tensor(op, x).dtype, FLOAT, "logits")
+    axis = wrap_axis(op, axis, x.ndim)
+    if weight is not None and check_tensor(op, weight).shape != (x.shape[axis],):
+        raise ShapeError(f"{op}: {x.shape[axis]} classes need one weight each, not {weight.shape}")
+    return x if axis == x.ndim - 1 else moveaxis(x, axis, -1)
+
+
+def _counted(op: str, targets: Tensor, shape: Shape, ignore_index: int) -> tuple[Tensor, Tensor]:
+    """The targets as positions in the last axis of `shape`, and which of them count."""
+    check_kind(op, check_tensor(op, targets).dtype, INTEGER, "targets")
+    if shape[:-1] != targets.shape:
+        raise ShapeError(
+            f"{op}: logits {shape} need the targets' shape {targets.shape}, then classes; "
+            "pass axis=1 for (batch, classes, ...)"
+        )
+    targets = converted(targets, dtypes.sized("signed", max(targets.dtype.itemsize, 4)))
+    counted = targets != ignore_index
+    # A negative class is a mistake, not a count from the end: push it out of range.
+    return where(counted, where(targets < 0, targets - shape[-1], targets), 0), counted
+
+
+def _class_weights(weight: Tensor | None, classes: Tensor) -> Tensor | None:
+    return None if weight is None else take(widened(weight), classes)
+
+
+def _reduce_counted(
+    op: str, losses: Tensor, counted: Tensor, shares: Tensor | None, reduction: str
+) -> Tensor:
+    count = counted if shares is None else where(counted, converted(shares, losses.dtype), 0)
+    return reduce_losses(op, where(counted, losses, 0), reduction, count.sum())
+
+
 def cross_entropy(
     logits: Tensor,
     targets: Tensor,
     /,
+    weight: Tensor | None = None,
     *,
     reduction: Reduction = "mean",
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
+    axis: int = -1,
 ) -> Tensor:
-    """The negative log-probability of each target class, with the classes on the last axis.
+    """The negative log-probability of each target class, with the classes along `axis`.
 
-    Targets equal to `ignore_index` don't count. Half-precision logits give a float32 loss.
+    Targets equal to `ignore_index` don't count. Float targets, shaped like the logits, are each
+    class's probability. `weight` has a factor for each class.
     """
-    name = "cross_entropy"
-    check_kind(name, check_tensor(name, logits).dtype, FLOAT, "logits")
-    check_kind(name, check_tensor(name, targets).dtype, INTEGER, "targets")
-    if logits.ndim == 0 or logits.shape[:-1] != targets.shape:
-        raise ShapeError(
-            f"{name}: logits {logits.shape} need the targets' shape {targets.shape}, then classes"
-        )
+    op = "cross_entropy"
     if not 0 <= label_smoothing <= 1:
-        raise ArgumentError(f"{name}: label_smoothing is from 0 to 1, not {label_smoothing}")
-    targets = converted(targets, dtypes.sized("signed", max(targets.dtype.itemsize, 4)))
-    counted = targets != ignore_index
-    # A negative class is a mistake, not a count from the end: push it out of range.
-    classes = where(counted, where(targets < 0, targets - logits.shape[-1], targets), 0)
+        raise ArgumentError(f"{op}: label_smoothing is from 0 to 1, not {label_smoothing}")
+    given, logits = logits, _classes_last(op, logits, axis, weight)
+    if check_tensor(op, targets).dtype.kind == "float" and targets.shape == given.shape:
+        logits, wanted = float_operands(op, logits, moveaxis(targets, axis, -1))
+        wanted = wanted * (1 - label_smoothing) + label_smoothing / max(logits.shape[-1], 1)
+        terms = _weighted(op, -log_softmax(logits) * wanted, weight)
+        return reduce_losses(op, terms.sum(-1), reduction)
+    classes, counted = _counted(op, targets, logits.shape, ignore_index)
+    shares = _class_weights(weight, classes)
     losses, log_total = apply_many(_class_losses, logits, classes[..., None])
+    losses = _weighted(op, losses[..., 0], shares)
     if label_smoothing:
-        uniform = log_total - widened(logits).mean(-1, keepdims=True)
+        uniform = _weighted(op, log_total - widened(logits), weight).mean(-1)
         losses = losses * (1 - label_smoothing) + uniform * label_smoothing
-    return reduce_losses(name, where(counted, losses[..., 0], 0), reduction, counted.sum())
+    return _reduce_counted(op, losses, counted, shares, reduction)
+
+
+def nll_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    /,
+    weight: Tensor | None = None,
+    *,
+    reduction: Reduction = "mean",
+    ignore_index: int = -100,
+    axis: int = -1,
+) -> Tensor:
+    """`cross_entropy`, for the result of `log_softmax`."""
+    op = "nll_loss"
+    log_probs = _classes_last(op, log_probs, axis, weight)
+    classes, counted = _counted(op, targets, log_probs.shape, ignore_index)
+    shares = _class_weights(weight, classes)
+    losses = -widened(take_along_axis(log_probs, classes[..., None])[..., 0])
+    return _reduce_counted(op, _weighted(op, losses, shares), counted, shares, reduction)
+
+
+_LEAST_LOG = -100
+
+
+@composite(elementwise=True)
+def _binary_cross_entropy(probs: Tensor, targets: Tensor) -> Tensor:
+    return (targets - 1) * log1p(-probs).clip(_LEAST_LOG) - targets * log(probs).clip(_LEAST_LOG)
+
+
+gradient(
+    _binary_cross_entropy,
+    lambda g, probs, targets: g * (probs - targets) / (probs * (1 - probs)).clip(1e-12),
+    lambda g, probs: g * (log1p(-probs).clip(_LEAST_LOG) - log(probs).clip(_LEAST_LOG)),
+)
+
+
+def binary_cross_entropy(
+    probs: Tensor,
+    targets: Tensor,
+    /,
+    weight: Tensor | None = None,
+    *,
+    reduction: Reduction = "mean",
+) -> Tensor:
+    """The cross-entropy of probabilities, with each logarithm held above -100.
+
+    A probability outside 0 to 1 gives NaN.
+    """
+    op = "binary_cross_entropy"
+    losses = apply(_binary_cross_entropy, *float_operands(op, probs, targets))
+    return reduce_losses(op, _weighted(op, losses, weight), reduction)
+
+
+def binary_cross_entropy_with_logits(
+    logits: Tensor,
+    targets: Tensor,
+    /,
+    weight: Tensor | None = None,
+    *,
+    reduction: Reduction = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """`binary_cross_entropy(sigmoid(logits), targets)`, precise for large logits too.
+
+    `pos_weight` scales the loss of the positive targets.
+    """
+    op = "binary_cross_entropy_with_logits"
+    logits, targets = float_operands(op, logits, targets)
+    positive = _weighted(op, targets * logsigmoid(logits), pos_weight)
+    losses = (targets - 1) * logsigmoid(-logits) - positive
+    return reduce_losses(op, _weighted(op, losses, weight), reduction)
+
+
+def kl_div(
+    log_probs: Tensor,
+    targets: Tensor,
+    /,
+    *,
+    reduction: Reduction | Literal["batchmean"] = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """`targets * (log(targets) - log_probs)`, where a target of 0 adds nothing.
+
+    The Kullback-Leibler divergence proper is "batchmean": the sum, over the first axis's size.
+    """
+    log_probs, targets = float_operands("kl_div", log_probs, targets)
+    probs = exp(targets) if log_target else targets
+    logs = targets if log_target else log(where(probs == 0, 1, probs))
+    losses = probs * where(probs == 0, 0, logs - log_probs)
+    if reduction == "batchmean":
+        return losses.sum() / (losses.shape or (1,))[0]
+    return reduce_losses("kl_div", losses, reduction)

@@ -1,0 +1,162 @@
+"""The activations beyond the commonest. At a kink, each has the slope that PyTorch gives it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.shapes import wrap_axis
+from ingle.functions.activations import sigmoid, softmax
+from ingle.functions.logic import where
+from ingle.functions.manipulation import split
+from ingle.functions.statistics import widened
+from ingle.functions.transcendental import exp, expm1, log1p, tanh
+from ingle.ir.checks import REAL, check_kind
+from ingle.ir.op import common_inexact
+from ingle.tensor.composite import composite
+from ingle.tensor.dispatch import apply
+from ingle.tensor.host import check_tensor
+from ingle.tensor.indexing import converted, reshaped
+from ingle.tensor.rules import gradient
+from ingle.tensor.tensor import Tensor
+
+_SELU_ALPHA = 1.6732632423543772
+_SELU_SCALE = 1.0507009873554805
+
+
+def _rounded_once(op: str, x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+    """Half types compute in float32, and integers become the default float."""
+    check_kind(op, check_tensor(op, x).dtype, REAL)
+    dtype = x.dtype if x.dtype.is_inexact else x.device.settings.float_dtype
+    return converted(function(widened(converted(x, dtype))), dtype)
+
+
+def leaky_relu(x: Tensor, /, negative_slope: float = 0.01) -> Tensor:
+    """`x`, with its negative values scaled."""
+    return _rounded_once("leaky_relu", x, lambda x: where(x > 0, x, x * negative_slope))
+
+
+def prelu(x: Tensor, /, weight: Tensor) -> Tensor:
+    """`leaky_relu` with learned slopes: one, or one for each channel along axis 1."""
+    channels = check_tensor("prelu", x).shape[1:2]
+    if check_tensor("prelu", weight).shape not in ((), (1,), channels):
+        raise ShapeError(f"prelu: shape {x.shape} needs one slope per channel, not {weight.shape}")
+    slopes = reshaped(weight, () if weight.size == 1 else channels + (1,) * (x.ndim - 2))
+    return _rounded_once("prelu", x, lambda x: where(x > 0, x, x * slopes))
+
+
+def hardtanh(x: Tensor, /, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+    """`clip`, with a gradient of 0 at the bounds."""
+    if min_val > max_val:
+        raise ArgumentError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
+    return _rounded_once(
+        "hardtanh", x, lambda x: where(x <= min_val, min_val, where(x >= max_val, max_val, x))
+    )
+
+
+def relu6(x: Tensor, /) -> Tensor:
+    """`x` held between 0 and 6."""
+    return hardtanh(check_tensor("relu6", x), 0, 6)
+
+
+def hardsigmoid(x: Tensor, /) -> Tensor:
+    """`relu6(x + 3) / 6`."""
+    return _rounded_once("hardsigmoid", x, lambda x: relu6(x + 3) / 6)
+
+
+def hardswish(x: Tensor, /) -> Tensor:
+    """`x * hardsigmoid(x)`."""
+    return _rounded_once("hardswish", x, lambda x: x * hardsigmoid(x))
+
+
+def _exponential(x: Tensor, alpha: float, width: float = 1) -> Tensor:
+    # The branch not taken must stay finite, or its gradient of 0 would turn into NaN.
+    negative = where(x > 0, 0, x)
+    return where(x > 0, x, expm1(negative if width == 1 else negative / width) * alpha)
+
+
+def elu(x: Tensor, /, alpha: float = 1.0) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    return _rounded_once("elu", x, lambda x: _exponential(x, alpha))
+
+
+def celu(x: Tensor, /, alpha: float = 1.0) -> Tensor:
+    """`alpha * elu(x / alpha)`, whose slope is continuous."""
+    if alpha == 0:
+        raise ArgumentError("celu: alpha can't be 0")
+    return _rounded_once("celu", x, lambda x: _exponential(x, alpha, alpha))
+
+
+def selu(x: Tensor, /) -> Tensor:
+    """`elu`, scaled to keep a mean of 0 and a variance of 1."""
+    return _rounded_once("selu", x, lambda x: _exponential(x, _SELU_ALPHA) * _SELU_SCALE)
+
+
+@composite(promotion=common_inexact, elementwise=True)
+def _logsigmoid(x: Tensor) -> Tensor:
+    return _rounded_once("logsigmoid", x, lambda x: where(x < 0, x, 0) - log1p(exp(-abs(x))))
+
+
+def logsigmoid(x: Tensor, /) -> Tensor:
+    """`log(sigmoid(x))`, without overflow."""
+    return apply(_logsigmoid, x)
+
+
+gradient(_logsigmoid, lambda g, x: g * sigmoid(-widened(x)))
+
+
+def softplus(x: Tensor, /, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` passes `threshold`."""
+    return _rounded_once(
+        "softplus", x, lambda x: where(x * beta > threshold, x, logsigmoid(x * -beta) / -beta)
+    )
+
+
+def mish(x: Tensor, /) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    return _rounded_once("mish", x, lambda x: x * tanh(-logsigmoid(-x)))
+
+
+def softsign(x: Tensor, /) -> Tensor:
+    """`x / (1 + abs(x))`."""
+    return _rounded_once("softsign", x, lambda x: x / (abs(x) + 1))
+
+
+def tanhshrink(x: Tensor, /) -> Tensor:
+    """`x - tanh(x)`."""
+    return _rounded_once("tanhshrink", x, lambda x: x - tanh(x))
+
+
+def hardshrink(x: Tensor, /, lambd: float = 0.5) -> Tensor:
+    """`x`, with zeros for magnitudes up to `lambd`."""
+    return _rounded_once("hardshrink", x, lambda x: where(abs(x) <= lambd, 0, x))
+
+
+def softshrink(x: Tensor, /, lambd: float = 0.5) -> Tensor:
+    """`x` moved by `lambd` towards 0, and no further."""
+    if lambd < 0:
+        raise ArgumentError(f"softshrink: lambd can't be negative, got {lambd}")
+    return _rounded_once("softshrink", x, lambda x: x - x.clip(-lambd, lambd))
+
+
+def threshold(x: Tensor, /, threshold: float, value: float) -> Tensor:
+    """`x` where it is above `threshold`, and `value` elsewhere."""
+    return _rounded_once("threshold", x, lambda x: where(x <= threshold, value, x))
+
+
+def softmin(x: Tensor, /, axis: int = -1) -> Tensor:
+    """`softmax(-x)`."""
+    return _rounded_once("softmin", x, lambda x: softmax(-x, axis))
+
+
+def glu(x: Tensor, /, axis: int = -1) -> Tensor:
+    """The first half of an axis, times the sigmoid of the second."""
+    axis = wrap_axis("glu", axis, check_tensor("glu", x).ndim)
+    if x.shape[axis] % 2:
+        raise ShapeError(f"glu: axis {axis} of shape {x.shape} has no two equal halves")
+
+    def gated(x: Tensor) -> Tensor:
+        values, gates = split(x, 2, axis=axis)
+        return values * sigmoid(gates)
+
+    return _rounded_once("glu", x, gated)
