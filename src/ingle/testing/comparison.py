@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from ingle.core import dtypes
-from ingle.core.dtypes import Array
+from ingle.core.dtypes import Array, DType
 from ingle.core.host_data import convert
 from ingle.testing.inputs import widened
 
@@ -32,14 +32,8 @@ def assert_close(
     dtype = dtypes.as_dtype(actual.dtype)
     got, wanted = widened(actual), widened(convert(expected, dtype))
     with np.errstate(all="ignore"):
-        good = _same(got.real, wanted.real) & _same(got.imag, wanted.imag)
-        if dtype.is_inexact and slack:
-            limits = ml_dtypes.finfo(dtypes.real_part(dtype).numpy)
-            sizes = np.where(np.isfinite(wanted), np.abs(wanted), 0)
-            scale = sizes if elementwise else sizes.max(initial=0)
-            relative = slack * _EPSILONS[limits.bits // 8] * float(limits.eps)
-            floor = float(limits.tiny) if elementwise or scale else relative
-            good |= np.abs(got - wanted) <= relative * scale + floor
+        margin = _margin(wanted, dtype, slack, elementwise) if dtype.is_inexact and slack else None
+        good = _close(got.real, wanted.real, margin) & _close(got.imag, wanted.imag, margin)
         if dtype.kind == "float" and signed_zeros:
             good &= (wanted != 0) | (np.signbit(got) == np.signbit(wanted))
     if not good.all():
@@ -48,5 +42,15 @@ def assert_close(
         raise AssertionError(f"{(~good).sum()} of {good.size} elements are wrong: {listed}")
 
 
-def _same(a: Array, b: Array) -> Array:
-    return np.asarray((a == b) | ((a != a) & (b != b)))
+def _margin(wanted: Array, dtype: DType, slack: float, elementwise: bool) -> Array:
+    limits = ml_dtypes.finfo(dtypes.real_part(dtype).numpy)
+    parts = np.abs([wanted.real, wanted.imag])
+    sizes = np.where(np.isfinite(parts), parts, 0).max(0)
+    scale = sizes if elementwise else sizes.max(initial=0) or 1
+    relative = slack * _EPSILONS[limits.bits // 8] * float(limits.eps)
+    return np.asarray(relative * scale + float(limits.tiny))
+
+
+def _close(a: Array, b: Array, margin: Array | None) -> Array:
+    same = (a == b) | ((a != a) & (b != b))
+    return np.asarray(same if margin is None else same | (np.abs(a - b) <= margin))

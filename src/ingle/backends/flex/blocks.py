@@ -10,16 +10,21 @@ import numpy as np
 
 from ingle.backend.base import Kernel
 from ingle.backends.ndarray.elementwise import Function
-from ingle.ir.op import Call
+from ingle.ir.op import Call, Spec
 
 _BLOCK_ELEMENTS = 1 << 15
-_ROW_WISE = {"softmax", "softmax_backward", "log_softmax", "standardize"}
+_ROW_WISE = {"softmax", "softmax_backward", "log_softmax", "normalization"}
 _ALWAYS_ROW_WISE = {"class_losses", "class_losses_backward"}
+
+
+def _is_shared(call: Call, spec: Spec) -> bool:
+    """Whether every block gets all of an operand, as of a number or a layer's weight."""
+    return spec.scalar or (call.op.name == "normalization" and spec.ndim == 1)
 
 
 def _width(call: Call, shape: tuple[int, ...]) -> int | None:
     """The length of the rows that the op treats independently, if it has such rows."""
-    shapes = [spec.shape for spec in (*call.inputs, *call.outputs) if not spec.scalar]
+    shapes = [spec.shape for spec in (*call.inputs, *call.outputs) if not _is_shared(call, spec)]
     if call.op.elementwise:
         return 1 if set(shapes) == {shape} else None
     last = len(shape) - 1
@@ -40,18 +45,25 @@ def in_blocks(call: Call, kernel_for: Callable[[Call], Kernel]) -> Function | No
     renamed = {"axis": 1, "axes": (1,)}
     attrs = {name: renamed.get(name, value) for name, value in call.attr_items}
 
+    shared = [_is_shared(call, spec) for spec in call.inputs]
+
     @functools.cache
     def kernel(count: int) -> Kernel:
-        inputs = [s if s.scalar else s._replace(shape=(count, s.size // rows)) for s in call.inputs]
+        inputs = [
+            spec if whole else spec._replace(shape=(count, spec.size // rows))
+            for spec, whole in zip(call.inputs, shared, strict=True)
+        ]
         return kernel_for(call.op.call(*inputs, **attrs))
 
     def run(*handles: Any) -> Any:
-        operands = [h.reshape(rows, -1) if isinstance(h, np.ndarray) else h for h in handles]
+        operands = [
+            x if whole else x.reshape(rows, -1) for x, whole in zip(handles, shared, strict=True)
+        ]
         results = [np.empty(spec.shape, spec.dtype.numpy) for spec in call.outputs]
         tables = [result.reshape(rows, -1) for result in results]
         for start in range(0, rows, rows_per_block):
             block = slice(start, min(start + rows_per_block, rows))
-            given = [each[block] if isinstance(each, np.ndarray) else each for each in operands]
+            given = [x if whole else x[block] for x, whole in zip(operands, shared, strict=True)]
             parts = kernel(block.stop - start)(*given)
             for table, part in zip(tables, parts if len(tables) > 1 else [parts], strict=True):
                 table[block] = part

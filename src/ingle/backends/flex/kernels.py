@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ingle.core.dtypes import Array
 from ingle.ir.op import Call
 
 _WIDE_SLICE = 64
+_LONG_ROW = 1024
 
 
 def _takes_whole_slices(call: Call) -> bool:
@@ -59,12 +61,50 @@ def _position(call: Call) -> Function | None:
     return None if call.inputs[0].dtype.is_half else lambda x: find(x, axis).astype(dtype)
 
 
+def _same_name(call: Call) -> Function | None:
+    return None if call.inputs[0].dtype.is_half else getattr(np, call.op.name)
+
+
+def _true_positions(call: Call) -> Function:
+    dtype = call.output.dtype.numpy
+    return lambda mask: np.flatnonzero(mask).astype(dtype)
+
+
+def _searchsorted(call: Call) -> Function | None:
+    side: Any = "right" if call.attrs["right"] else "left"
+    given, dtype = call.inputs[0].dtype, call.output.dtype.numpy
+    if given.is_half:
+        return None
+    return lambda x, values: np.searchsorted(x, np.asarray(values, given.numpy), side).astype(dtype)
+
+
+def _top_positions(call: Call) -> Function | None:
+    """Sorts only the elements that reach the k-th best, which a partition finds."""
+    k, axis, largest, dtype = (call.attrs[name] for name in ("k", "axis", "largest", "dtype"))
+    size = call.inputs[0].shape[axis]
+    if size < _LONG_ROW or not call.output.size or call.inputs[0].dtype.is_half:
+        return None
+
+    def in_row(row: Array) -> Array:
+        if not largest:
+            found = np.flatnonzero(~(row > np.partition(row, k - 1)[k - 1]))
+            return found[row[found].argsort(stable=True)[:k]]
+        found = np.flatnonzero(~(row < np.partition(row, -k)[-k]))[::-1]
+        return found[row[found].argsort(stable=True)[::-1][:k]]
+
+    return lambda x: np.apply_along_axis(in_row, axis, x).astype(dtype.numpy)
+
+
 _TUNED: dict[str, Callable[[Call], Function | None]] = {
     "gather": _gather,
     "scatter": _scatter,
     "concat": _concat,
     "argmax": _position,
     "argmin": _position,
+    "true_positions": _true_positions,
+    "searchsorted": _searchsorted,
+    "top_positions": _top_positions,
+    **dict.fromkeys(("signbit", "copysign", "hypot", "logaddexp"), _same_name),
 }
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ingle.backends.ndarray.complex_functions import COMPLEX_FUNCTIONS
 from ingle.backends.ndarray.erf import erf
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
@@ -41,6 +42,8 @@ def _ufunc(call: Call) -> Function:
     function, dtype = UFUNCS[call.op.name], call.inputs[0].dtype
     if call.op.name == "pow" and dtype.kind in ("signed", "float"):
         function = _integer_power if dtype.is_integer else _float_power
+    if dtype.kind == "complex":
+        function = COMPLEX_FUNCTIONS.get(call.op.name, function)
     if not dtype.is_half:
         return function
     half, result = dtype.numpy, call.output.dtype.numpy
