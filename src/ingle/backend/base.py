@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from ingle.backend.generator import Generator
 from ingle.backend.host_memory import array_of, host_hardware
@@ -18,7 +19,7 @@ from ingle.backend.selector import Selector
 from ingle.backend.settings import Settings
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
-from ingle.core.errors import UnsupportedError
+from ingle.core.errors import ExtensionError, UnsupportedError
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Op, Spec
 
@@ -79,9 +80,16 @@ class Backend(ABC):
         """A handle on the array's own memory, if the device can compute from there."""
         return None
 
+    def copy(self, handle: Handle, spec: Spec) -> Handle:
+        """The same value, in contiguous memory that no other library has been given.
+
+        Only a backend that shares, imports or exports memory has anything to do.
+        """
+        return handle
+
     def receive(self, source: Backend, handle: Handle, spec: Spec) -> Handle:
         """Bring a value here from another device."""
-        return self.upload(source.download(handle, spec))
+        return self.upload(np.asarray(source.download(handle, spec), order="C"))
 
     def prepare_in_place(self, call: Call) -> Kernel | None:
         """A kernel for when the first operand's handle has no other holder, and may be reused."""
@@ -114,8 +122,12 @@ class Backend(ABC):
         return self.prepare_graph(graph)
 
     def prepare_extension(self, call: Call, implementation: Any) -> Kernel:
-        """A kernel from what an extension registered: by default, a function of handles."""
-        return functools.partial(implementation, **call.attrs)
+        """A kernel from an extension's function of the operands and attributes.
+
+        That function returns a list of results. By default, operands and results are handles.
+        """
+        attrs, pick = call.attrs, 0 if len(call.outputs) == 1 else slice(None)
+        return lambda *handles: implementation(*handles, **attrs)[pick]
 
     def kernel_for(self, call: Call) -> Kernel:
         """An extension's kernel, or the backend's own, or else the op's decomposition."""
@@ -208,3 +220,15 @@ class Backend(ABC):
         The handle holds `memory.owner` until its last use has finished, and is never written to.
         """
         return self.share(array_of(memory)) if memory.place == HOST else None
+
+
+def checked_results(
+    call: Call, results: Sequence[Handle], describe: Callable[[Handle], tuple[Any, str]]
+) -> Handle:
+    """An extension's results as a kernel returns them. `describe` gives a shape and dtype name."""
+    given = [describe(result) for result in results]
+    if given != (wanted := [(spec.shape, spec.dtype.name) for spec in call.outputs]):
+        raise ExtensionError(
+            f"{call.op}: its implementation gives {given}, but its rule says {wanted}"
+        )
+    return results[0] if len(results) == 1 else results

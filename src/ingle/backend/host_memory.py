@@ -25,7 +25,8 @@ class _Described:
 def memory_of(array: Array) -> Memory:
     strides = tuple(stride // array.itemsize for stride in array.strides)
     address = array.__array_interface__["data"][0]
-    return Memory(address, Spec(array.shape, as_dtype(array.dtype)), strides, HOST, array)
+    spec = Spec(array.shape, as_dtype(array.dtype))
+    return Memory(address, spec, strides, HOST, array, not array.flags.writeable)
 
 
 def array_of(memory: Memory) -> Array:
@@ -35,7 +36,7 @@ def array_of(memory: Memory) -> Array:
         return np.empty(shape, dtype.numpy)
     interface = {
         "version": 3,
-        "data": (memory.address, False),
+        "data": (memory.address, memory.read_only),
         "shape": shape,
         "strides": tuple(stride * dtype.itemsize for stride in memory.strides),
         "typestr": f"|V{dtype.itemsize}",

@@ -43,6 +43,8 @@ class KernelLog:
 
     def __init__(self) -> None:
         self.windows: list[Window] = []
+        self._timing: set[int] = set()
+        """The streams that are inside `timed`."""
 
     def add(self, entry: Any) -> None:
         """Log a `KernelRecord`, or whatever the backend's `read_profile` turns into one."""
@@ -50,11 +52,18 @@ class KernelLog:
             window.entries.append(entry)
 
     def timed(self, name: str, launch: Callable[..., Any], *arguments: Any) -> Any:
-        """Run and log a kernel that has finished when it returns."""
-        start = time.perf_counter()
-        result = launch(*arguments)
-        self.add(KernelRecord(name, start, time.perf_counter() - start, StreamId.current().value))
-        return result
+        """Run and log a kernel that has finished when it returns. Those it calls are part of it."""
+        stream = StreamId.current().value
+        if stream in self._timing:
+            return launch(*arguments)
+        self._timing.add(stream)
+        try:
+            start = time.perf_counter()
+            result = launch(*arguments)
+            self.add(KernelRecord(name, start, time.perf_counter() - start, stream))
+            return result
+        finally:
+            self._timing.remove(stream)
 
 
 def span(kernels: Sequence[KernelRecord]) -> float | None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from ingle.core.dtypes import DType
 from ingle.ir.op import Spec
 
 
@@ -54,6 +56,14 @@ class MemoryUsage:
     def bytes_reserved(self) -> int:
         return sum(pool.bytes_reserved for pool in self.pools)
 
+    def __str__(self) -> str:
+        lines = [f"{'pool':<12}{'allocations':>12}{'in use':>16}{'padding':>16}{'reserved':>16}"]
+        rows: list[tuple[str, PoolUsage | MemoryUsage]] = [(p.name, p) for p in self.pools]
+        for name, row in [*rows, ("total", self)]:
+            sizes = (row.bytes_in_use, row.bytes_padding, row.bytes_reserved)
+            lines.append(f"{name:<12}{row.number_allocs:>12}" + "".join(f"{n:>16,}" for n in sizes))
+        return "\n".join([*lines, f"peak: {self.bytes_peak:,} bytes"])
+
 
 @dataclass(frozen=True)
 class DTypeUsage:
@@ -79,6 +89,18 @@ class Hardware:
     """The library or driver in use, with its version."""
 
 
+@dataclass(frozen=True)
+class PerformanceStats:
+    """The best rates that ordinary ops reached on a device."""
+
+    bytes_per_second: float
+    """Read and written by an elementwise op."""
+    flops: Mapping[DType, float]
+    """Of a square matmul: in float32, and in each accelerated float dtype."""
+    launch_seconds: float
+    """The cost of one tiny op, from the call to its end."""
+
+
 Place = tuple[int, int]
 """Where memory is, in DLPack's terms: a device type and an index."""
 
@@ -97,3 +119,4 @@ class Memory(NamedTuple):
     place: Place
     owner: Any
     """The bytes are valid for as long as this is held."""
+    read_only: bool = False

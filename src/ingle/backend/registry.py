@@ -34,9 +34,9 @@ class Provider(NamedTuple):
     runtime: str = ""
 
 
-def _cube(runtime: str, module: str) -> Provider:
+def _cube(runtime: str, package: str) -> Provider:
     factory = f"ingle.backends.cube.runtimes.{runtime}:open_device"
-    return Provider("cube", factory, runtime, (module,), runtime)
+    return Provider("cube", factory, runtime, (package,), runtime)
 
 
 _BUILT_IN = {
@@ -53,7 +53,8 @@ _BUILT_IN = {
     "capture": Provider("capture", "ingle.backends.capture:open_device"),
     "group": Provider("group", "ingle.backends.group:open_device"),
 }
-DEFAULT_ORDER = ("cuda", "rocm", "wgpu", "cpu", "flex", "libtorch", "ndarray")
+MADE_ON_DEMAND = ("capture", "group")
+"""Each device of these is new, and runs nothing by itself, so they are always enabled."""
 
 _opened: dict[Selector, Backend] = {}
 _unlisted: weakref.WeakValueDictionary[Selector, Backend] = weakref.WeakValueDictionary()
@@ -61,38 +62,53 @@ _opening = threading.RLock()
 
 
 @functools.cache
-def _plugged_in() -> dict[str, Provider]:
+def plugged_in() -> dict[str, Provider]:
     from importlib.metadata import entry_points  # Slow to import, and seldom needed.
 
     found = entry_points(group="ingle.backends")
-    return {entry.name.lower(): Provider(entry.name.lower(), entry.value) for entry in found}
+    return {
+        entry.name.lower(): Provider(entry.name.lower(), entry.value)
+        for entry in found
+        if entry.name.lower() not in _BUILT_IN
+    }
 
 
 def names() -> list[str]:
-    return list(_BUILT_IN | _plugged_in())
+    return list(_BUILT_IN | plugged_in())
 
 
 def provider(name: str) -> Provider:
-    found = _BUILT_IN.get(name) or _plugged_in().get(name)
+    found = _BUILT_IN.get(name) or plugged_in().get(name)
     if found is None:
         raise DeviceError(f"there is no device named {name!r}; the names are {', '.join(names())}")
     return found
 
 
-def _installed(module: str) -> bool:
+def runtime_of(name: str) -> str:
+    """The cube runtime behind a name, or "" for another backend's."""
+    return _BUILT_IN[name].runtime if name in _BUILT_IN else ""
+
+
+def _installed(package: str) -> bool:
     try:
-        return importlib.util.find_spec(module) is not None
+        return importlib.util.find_spec(package) is not None
     except Exception:  # The parent package is missing, or broken.
         return False
+
+
+def listed_names() -> set[str]:
+    """What `INGLE_BACKENDS` enables. If that is nothing, everything is enabled."""
+    return set(os.environ.get("INGLE_BACKENDS", "").lower().replace(",", " ").split())
 
 
 def check_available(name: str) -> None:
     """Refuse a name that is unknown, disabled or not installed, without importing anything."""
     found = provider(name)
-    listed = os.environ.get("INGLE_BACKENDS", "")
-    enabled = {entry.strip().lower() for entry in listed.split(",")} - {""}
-    if enabled and not enabled & {name, found.backend, found.runtime}:
-        raise DeviceError(f"{name} is disabled: INGLE_BACKENDS={listed!r} doesn't list it")
+    listed = listed_names()
+    if listed and not listed & {name, found.backend, found.runtime} and name not in MADE_ON_DEMAND:
+        raise DeviceError(
+            f"{name} is disabled: INGLE_BACKENDS={os.environ['INGLE_BACKENDS']!r} doesn't list it"
+        )
     if not all(map(_installed, found.modules)):
         raise DeviceError(f"{name} needs an extra: pip install 'ingle[{found.extra}]'")
 
@@ -106,14 +122,20 @@ def _starting(what: object, start: Callable[[], Any]) -> Any:
         raise DeviceError(f"{what} failed to start: {error!r}") from error
 
 
-def _module(name: str) -> Any:
+def module(name: str) -> Any:
+    """The module that holds a name's factory."""
     check_available(name)
     return _starting(name, lambda: pkgutil.resolve_name(provider(name).factory.split(":")[0] + ":"))
 
 
 def attribute(name: str, wanted: str) -> Any:
     """Something that a backend's package offers beside its factory."""
-    return getattr(_module(name), wanted)
+    return getattr(module(name), wanted)
+
+
+def ask(name: str, function: str, *arguments: Any) -> Any:
+    """Call such a function, which may meet a broken driver."""
+    return _starting(name, lambda: attribute(name, function)(*arguments))
 
 
 def parse(text: str) -> Selector:
@@ -137,19 +159,14 @@ def parse(text: str) -> Selector:
     return Selector(name, index, variant)
 
 
-def enumerate_devices(name: str) -> list[Selector]:
-    """The devices that exist under a name, or at a server's URL."""
-    if "://" in name:
-        return list(attribute("remote", "enumerate_devices")(name))
-    module = _module(name)
-    if hasattr(module, "enumerate_devices"):
-        return list(_starting(name, lambda: module.enumerate_devices(name)))
-    return [open_backend(Selector(name)).selector]
+def find(selector: Selector) -> Backend | None:
+    """A device's backend, if it is open."""
+    return _opened.get(selector) or _unlisted.get(selector)
 
 
 def open_backend(selector: Selector) -> Backend:
     """The one backend object of a device."""
-    found = _opened.get(selector) or _unlisted.get(selector)
+    found = find(selector)
     if found is not None:
         return found
     with _opening:

@@ -55,3 +55,19 @@ class AutodiffError(IngleError, RuntimeError):
 
 class UnsupportedError(IngleError, NotImplementedError):
     """A backend doesn't offer what was asked of it."""
+
+
+class MismatchError(IngleError, AssertionError):
+    """Values that were asserted to agree don't."""
+
+
+class DLPackError(IngleError, BufferError, ValueError):
+    """Memory can't pass to or from another library in the way that was asked."""
+
+
+class NotDLPackError(ArgumentTypeError, AttributeError):
+    """An object doesn't speak DLPack. The Array API asks for an `AttributeError`."""
+
+
+class ExtensionError(IngleError, RuntimeError):
+    """The parts of a custom op don't agree with each other."""

@@ -69,6 +69,16 @@ def wrap_index(index: int, size: int) -> int:
     return index % size
 
 
+def ravel_index(indices: Sequence[int], shape: Sequence[int]) -> int:
+    """The row-major position of an element. Negative indices count from the end."""
+    if len(indices) != len(shape):
+        raise IndexingError(f"ravel_index: {indices} needs one index for each axis of {shape}")
+    position = 0
+    for index, size in zip(indices, shape, strict=True):
+        position = position * size + wrap_index(as_integer("ravel_index", "an index", index), size)
+    return position
+
+
 def out_of_range(index: object, size: int) -> IndexingError:
     return IndexingError(f"index {index} is out of range for an axis of size {size}")
 

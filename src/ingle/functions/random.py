@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from ingle.core import dtypes
+from ingle.core.distribution import Distribution
 from ingle.core.dtypes import DType, DTypeLike, as_dtype
-from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ingle.core.promotion import number_converter
 from ingle.core.shapes import Shape, ShapeLike, as_integer, as_integers, check_shape, wrap_axis
 from ingle.functions.sorting import argmax
@@ -83,8 +85,7 @@ def uniform(
 ) -> Tensor:
     """Values spread evenly from `low` up to, but without, `high`."""
     shape, dtype, device = _float_request("uniform", shape, dtype, device)
-    if not (low <= high and math.isfinite(high - low)):
-        raise ArgumentError(f"uniform: needs finite bounds with low <= high, not {low} and {high}")
+    Distribution.uniform(low, high)
     values = converted(_unit(shape, dtype, device) * (high - low) + low, dtype)
     greatest = np.nextafter(dtype.numpy.type(high), dtype.numpy.type(low))
     return apply(ops.minimum, values, float(greatest))  # Rounding could reach `high`.
@@ -100,8 +101,7 @@ def normal(
 ) -> Tensor:
     """Values from the normal distribution."""
     shape, dtype, device = _float_request("normal", shape, dtype, device)
-    if not std >= 0:
-        raise ArgumentError(f"normal: std can't be negative, got {std}")
+    Distribution.normal(mean, std)
     wide = dtypes.accumulator(dtype)
     radius = sqrt(log(1 - _unit(shape, wide, device)) * -2)
     return converted(radius * cos(_unit(shape, wide, device) * math.tau) * std + mean, dtype)
@@ -115,8 +115,8 @@ def bernoulli(
     device: DeviceLike | None = None,
 ) -> Tensor:
     """1 with probability `p`, and otherwise 0."""
-    if not isinstance(p, Tensor) and not 0 <= p <= 1:
-        raise ArgumentError(f"bernoulli: p is a probability from 0 to 1, not {p}")
+    if not isinstance(p, Tensor):
+        Distribution.bernoulli(p)
     device = as_device(device or (p.device if isinstance(p, Tensor) else None))
     drawn = _unit(as_integers("bernoulli", "shape", shape), dtypes.float32, device) < p
     return converted(drawn, device.settings.float_dtype if dtype is None else as_dtype(dtype))
@@ -176,3 +176,21 @@ def permutation(
     # Two sorts give each element a 64-bit key, so that ties leave no trace of the first order.
     first, second = (apply(ops.argsort, _bits(shape, device), axis=0, dtype=dtype) for _ in "12")
     return apply(ops.gather, first, second, axis=0)
+
+
+def sample(
+    shape: ShapeLike,
+    distribution: Distribution,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """Values from a `Distribution`. A uniform one in an integer dtype gives whole numbers."""
+    if not isinstance(distribution, Distribution):
+        raise ArgumentTypeError(f"sample: needs a Distribution, not {distribution!r}")
+    if distribution.name == "uniform" and dtype is not None and as_dtype(dtype).is_integer:
+        low, high = map(math.ceil, distribution.parameters)
+        return randint(shape, low, high, dtype=dtype, device=device)
+    draw: Any = {"uniform": uniform, "normal": normal, "bernoulli": bernoulli}[distribution.name]
+    drawn: Tensor = draw(shape, *distribution.parameters, dtype=dtype, device=device)
+    return drawn

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from abc import ABC, abstractmethod
 from collections.abc import Container, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,14 @@ class Gradients:
         return f"Gradients({len(self)} leaves)"
 
 
+class CustomStep(ABC):
+    """A node's step that a user's function decides. Each result has a node for its position."""
+
+    @abstractmethod
+    def shares(self, node: Node, g: dict[int, Tensor], differentiable: bool) -> list[Any]:
+        """Each parent's gradient or `None`, from the gradients that reached the results."""
+
+
 def backpropagate(
     root: Node,
     seed: Tensor,
@@ -59,6 +68,8 @@ def backpropagate(
             found[node] = g
             continue
         for parent, share in _shares(node, g, differentiable, within):
+            if parent.step is None and parent.saved:  # Split now, as its leaf is, to save memory.
+                share = parent.saved[0](share)
             if parent not in pending:
                 heapq.heappush(queue, (-parent.serial, parent))
                 pending[parent] = share
@@ -84,6 +95,8 @@ def _shares(
         parents = [parent if parent in within else None for parent in parents]
     if isinstance(node.step, Route):
         shares = _apply_rules(node, parents, g, differentiable)
+    elif isinstance(node.step, CustomStep):
+        shares = node.step.shares(node, g, differentiable)
     else:
         shares = [{node.step: g}] if isinstance(node.step, int) else node.step(g)
     for parent, share in zip(parents, shares, strict=True):
@@ -96,9 +109,10 @@ def _apply_rules(
 ) -> list[Any]:
     route: Route = node.step
     known = _kept_values(node, differentiable)
+    known["g"] = known["g_first"] = g
     if len(route.types) > 1:
-        g = tuple(g[i] if i in g else _zeros(type_) for i, type_ in enumerate(route.types))
-    known["g"] = g
+        _add_result_gradients(known, route, g)
+    known["wanted"] = tuple([parent is not None for parent in parents])
     shares: list[Any] = [None] * len(parents)
     for function, parameters, operand in route.rules:
         if operand is None:
@@ -106,22 +120,35 @@ def _apply_rules(
         elif parents[operand] is not None:
             shares[operand] = function(*[known[name] for name in parameters])
     return [
-        None if share is None or parent is None else _fit(share, type_.spec)
+        None if share is None or parent is None else fit(share, type_.spec)
         for share, parent, type_ in zip(shares, parents, route.operand_types, strict=True)
     ]
 
 
-def _zeros(type_: TensorType) -> Tensor:
+def _add_result_gradients(known: dict[str, Any], route: Route, g: dict[int, Tensor]) -> None:
+    """Zeros stand for a gradient that never came, if a rule asks for it."""
+    asks_for_all = any("g" in rule.parameters for rule in route.rules)
+    types = route.types if asks_for_all else route.types[:1]
+    known["g"] = tuple(g[i] if i in g else zeros_of(type_) for i, type_ in enumerate(types))
+    known["g_first"] = known["g"][0]
+
+
+def zeros_of(type_: TensorType) -> Tensor:
     return filled(type_.shape, 0, type_.dtype, type_.plain.device)
+
+
+def saved_values(node: Node, op: object) -> Sequence[Any]:
+    if node.saved is None:
+        raise AutodiffError(
+            f"backward has already passed through this {op} and freed its values; "
+            "call the first backward with retain_graph=True"
+        )
+    return node.saved
 
 
 def _kept_values(node: Node, differentiable: bool) -> dict[str, Any]:
     route: Route = node.step
-    if node.saved is None:
-        raise AutodiffError(
-            f"backward has already passed through this {route.call.op} and freed its values; "
-            "call the first backward with retain_graph=True"
-        )
+    kept = saved_values(node, route.call.op)
 
     def tensor(type_: TensorType, saved: Any, origin: Node | None) -> Tensor:
         if differentiable and type_.tracked:
@@ -131,20 +158,20 @@ def _kept_values(node: Node, differentiable: bool) -> dict[str, Any]:
     known = {"call": route.call, **route.attrs}
     operands = {
         position: tensor(route.operand_types[position], saved, node.parents[position])
-        for position, saved in zip(route.kept, node.saved, strict=False)
+        for position, saved in zip(route.kept, kept, strict=False)
     }
     names = route.call.op.operand_names
     known |= {names[position]: x for position, x in operands.items() if position < len(names)}
     known["operands"] = tuple(operands.values())
     if route.keeps_result and len(route.types) == 1:
-        known["out"] = tensor(route.type, node.saved[-1], node)
+        known["out"] = tensor(route.type, kept[-1], node)
     elif route.keeps_result:
-        results = enumerate(zip(route.types, node.saved[-1], strict=True))
+        results = enumerate(zip(route.types, kept[-1], strict=True))
         known["out"] = tuple(tensor(type_, each, Node(i, (node,))) for i, (type_, each) in results)
     return known
 
 
-def _fit(g: Tensor, spec: Spec) -> Tensor:
+def fit(g: Tensor, spec: Spec) -> Tensor:
     """Undo the broadcasting and the promotion that an operand went through."""
     shape = g.shape
     if shape != spec.shape:

@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import functools
 import os
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from ingle.backend import registry
+from ingle.backend import discovery, registry
 from ingle.backend.base import Backend
-from ingle.backend.records import MemoryUsage, Stats
+from ingle.backend.identity import DeviceId, id_of, selector_of
 from ingle.backend.selector import Selector
-from ingle.backend.settings import Settings
 from ingle.backend.wgpu_selection import DeviceKind, wgpu_selector
-from ingle.core.dtypes import DTypeLike, as_dtype
-from ingle.core.errors import (
-    ArgumentError,
-    ArgumentTypeError,
-    AutodiffError,
-    DeviceError,
-    DTypeError,
-)
-from ingle.core.shapes import as_integer
+from ingle.core.errors import ArgumentError, ArgumentTypeError, AutodiffError
+from ingle.core.shapes import as_integer, as_integers
+from ingle.tensor.device_controls import DeviceControls
 
 
 class Checkpointing(enum.StrEnum):
@@ -35,7 +27,7 @@ class Checkpointing(enum.StrEnum):
     """Only the costly ones: elementwise and layout results are computed again."""
 
 
-class Device:
+class Device(DeviceControls):
     """A cheap, immutable selector of where tensors live, and of whether they can be tracked.
 
     `Device("cuda:1")` reads a name, in any letter case. Equality ignores autodiff.
@@ -88,6 +80,19 @@ class Device:
     def default(cls) -> Device:
         """The device that `INGLE_DEVICE` names, or else the best one that works here."""
         return _default(os.environ.get("INGLE_DEVICE", ""), os.environ.get("INGLE_BACKENDS", ""))
+
+    @classmethod
+    def from_id(cls, id: DeviceId | tuple[int, int]) -> Device:
+        """The plain device that has this `id`."""
+        numbers = as_integers("from_id", "the id", id)
+        if len(numbers) != 2:
+            raise ArgumentError(f"from_id: an id is a type_id and an index_id, not {id!r}")
+        return _restore(selector_of(DeviceId(*numbers)), None)
+
+    @classmethod
+    def enumerate(cls, *names_or_urls: str) -> list[Device]:
+        """The devices under some names or at some servers; by default, all local ones."""
+        return [cls._make(selector) for selector in discovery.enumerate_devices(names_or_urls)]
 
     @classmethod
     def flex(cls) -> Device:
@@ -195,58 +200,9 @@ class Device:
         return self._context or Checkpointing.DISABLED
 
     @property
-    def settings(self) -> Settings:
-        return self._backend.settings
-
-    def configure(
-        self,
-        *,
-        float_dtype: DTypeLike | None = None,
-        int_dtype: DTypeLike | None = None,
-        matmul_precision: str | None = None,
-    ) -> None:
-        """Change the settings. This works once, before the device's first tensor."""
-        backend = self._backend
-        if backend.settings_locked:
-            raise DeviceError(
-                f"the settings of {self} are locked, because it has been configured or has made a "
-                "tensor. Call configure once at the start of the program, or pass dtype= instead"
-            )
-        given = {"float_dtype": float_dtype, "int_dtype": int_dtype}
-        changes: dict[str, Any] = {k: as_dtype(v) for k, v in given.items() if v is not None}
-        for dtype in changes.values():
-            if not backend.supports_dtype(dtype):
-                raise DTypeError(f"configure: {self} doesn't support {dtype}")
-        if matmul_precision is not None:
-            changes["matmul_precision"] = str(matmul_precision).strip().lower()
-        backend.configure(dataclasses.replace(backend.settings, **changes))
-        backend.settings_locked = True
-
-    def supports_dtype(self, dtype: DTypeLike) -> bool:
-        return self._backend.supports_dtype(as_dtype(dtype))
-
-    def seed(self, seed: int) -> None:
-        """Restart the random numbers. One seed gives the same bits on every device."""
-        self._backend.generator.restore(as_integer("seed", "the seed", seed), 0)
-
-    def flush(self) -> None:
-        """Launch every queued op whose result is still held."""
-        self._backend.flush()
-
-    def sync(self) -> None:
-        """Flush, wait until the device is idle, and raise what failed."""
-        self._backend.sync()
-
-    def stats(self) -> Stats:
-        """A snapshot of the device's counters."""
-        return self._backend.read_stats()
-
-    def memory_usage(self) -> MemoryUsage:
-        return self._backend.memory_usage()
-
-    def memory_cleanup(self) -> None:
-        """Give the memory that no tensor uses back to the system, and start a new peak."""
-        self._backend.memory_cleanup()
+    def id(self) -> DeviceId:
+        """Two 16-bit numbers that stand for this device, whatever its autodiff context."""
+        return id_of(self._selector)
 
     def __eq__(self, other: object) -> bool:
         return self._selector == other._selector if isinstance(other, Device) else NotImplemented
@@ -255,16 +211,21 @@ class Device:
         return hash(self._selector)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Device._make, (self._selector, self._context)
+        return _restore, (self._selector, self._context)
+
+    def __deepcopy__(self, memo: Any) -> Device:
+        return self
 
     def __str__(self) -> str:
         return str(self._selector)
 
     def __repr__(self) -> str:
-        context = ", autodiff" if self._context else ""
-        if self._context is Checkpointing.BALANCED:
-            context += ", checkpointing=balanced"
-        return f"Device({self}{context})"
+        parts = [str(self)]
+        if runtime := registry.runtime_of(self._selector.name):
+            parts += ["backend=cube", f"runtime={runtime}"]
+        if self._context:
+            parts += ["autodiff", f"checkpointing={self._context}"]
+        return f"Device({', '.join(parts)})"
 
 
 DeviceLike: TypeAlias = Device | str
@@ -279,21 +240,10 @@ def as_device(device: DeviceLike | None) -> Device:
 @functools.lru_cache(maxsize=8)
 def _default(wanted: str, enabled: str) -> Device:
     """Both settings are arguments, so that a change to either is noticed."""
-    if wanted.strip():
-        try:
-            return _opened(wanted)
-        except DeviceError as error:
-            raise DeviceError(f"INGLE_DEVICE={wanted!r} can't be used: {error}") from error
-    reasons = []
-    for name in registry.DEFAULT_ORDER:
-        try:
-            if name == "wgpu" and not registry.attribute(name, "has_real_gpu")():
-                raise DeviceError("wgpu found no GPU; a software adapter serves only when named")
-            return _opened(name)
-        except DeviceError as error:
-            reasons.append(f"\n  {error}")
-    raise DeviceError("no backend can run ops; list one in INGLE_BACKENDS:" + "".join(reasons))
+    return Device._of(discovery.open_default(wanted))
 
 
-def _opened(name: str) -> Device:
-    return Device._of(Device(name)._backend)
+def _restore(selector: Selector, context: Checkpointing | None) -> Device:
+    """Pickles name this function."""
+    registry.check_available(selector.name)
+    return Device._make(selector, context, registry.find(selector))

@@ -47,3 +47,11 @@ def to_device(x: Tensor, target: Device) -> Tensor:
     handle = target._backend.receive(source._backend, x._handle, type_.spec)
     node = x._node and Node(lambda g: (to_device(g, source),), (x._node,))
     return make(type_, handle, node)
+
+
+def copy_of(x: Tensor) -> Tensor:
+    """`alias`, in memory that no other library has been given."""
+    x = alias(x)
+    if not recording.current():
+        x._handle = x._type.device._backend.copy(x._handle, x._type.spec)
+    return x

@@ -1,13 +1,16 @@
-"""How a tensor prints."""
+"""How a tensor prints. It follows NumPy's print options, and reads only what it shows."""
 
 from __future__ import annotations
 
+import itertools
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ingle.core import dtypes
+from ingle.core.dtypes import Array
 from ingle.core.errors import IngleError
-from ingle.tensor.host import download
+from ingle.tensor.host import check_readable, download, download_all
 
 if TYPE_CHECKING:
     from ingle.tensor.tensor import Tensor
@@ -15,8 +18,30 @@ if TYPE_CHECKING:
 
 def describe(x: Tensor) -> str:
     try:
-        values = np.array2string(download(x), separator=", ", prefix="Tensor(")
+        values = _values(x)
     except IngleError as error:
         values = f"<{error}>"
     tracked = ", requires_grad=True" if x.requires_grad else ""
     return f"Tensor({values}, shape={x.shape}, dtype={x.dtype}, device={x.device}{tracked})"
+
+
+def _values(x: Tensor) -> str:
+    check_readable(x)
+    options = np.get_printoptions()
+    summarised = x.size > options["threshold"]
+    array = _corners(x.inner(), options["edgeitems"]) if summarised else download(x)
+    if array.dtype == dtypes.bfloat16.numpy:
+        array = array.astype(np.float32)
+    threshold = 0 if summarised else None
+    return np.array2string(array, separator=", ", prefix="Tensor(", threshold=threshold)
+
+
+def _corners(x: Tensor, edge: int) -> Array:
+    """The ends of each long axis, around one element for NumPy to replace with "..."."""
+    ends = (slice(edge + 1), slice(-max(edge, 1), None))
+    keys = list(itertools.product(*[ends if n > 2 * edge + 1 else [slice(None)] for n in x.shape]))
+    parts = download_all([x[key] for key in keys])
+    corners = np.empty([min(size, 2 * edge + 1) for size in x.shape], parts[0].dtype)
+    for key, part in zip(keys, parts, strict=True):
+        corners[key] = part
+    return corners

@@ -3,6 +3,8 @@
 A rule is a function of tensors, and asks for what it needs by the names of its parameters:
 
 - `g`, the gradient of the result (a tuple, if there are several results);
+- `g_first`, that of the first result alone, where the others only serve the backward pass;
+- `wanted`, a bool for each operand: whether its gradient will be used;
 - the op's operands and attributes, by their own names, or all operands as `operands`;
 - `out`, the result, and `call`, the op record with every shape.
 

@@ -14,11 +14,13 @@ from ingle.core.errors import (
     ArgumentError,
     ArgumentTypeError,
     AutodiffError,
+    DataError,
     DTypeError,
     ShapeError,
 )
 from ingle.core.shapes import Shape
-from ingle.tensor import indexing, placement
+from ingle.core.tensor_data import TensorData
+from ingle.tensor import indexing, interop, placement
 from ingle.tensor.backward import Gradients, backpropagate
 from ingle.tensor.device import Device, DeviceLike, as_device
 from ingle.tensor.dispatch import filled, rebind
@@ -27,12 +29,14 @@ from ingle.tensor.methods import Methods, namespace
 from ingle.tensor.operators import Operators
 from ingle.tensor.printing import describe
 from ingle.tensor.quantization import QuantizationMethods
+from ingle.tensor.recording import resolve
 from ingle.tensor.routes import merge_devices
 from ingle.tensor.sharding import ShardingMethods
 from ingle.tensor.tape import Node
 from ingle.tensor.value import Value
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+_PICKLE_VERSION = 1
 
 
 class ChainedAssignmentWarning(UserWarning):
@@ -88,6 +92,10 @@ class Tensor(Value, Operators, Methods, ShardingMethods, QuantizationMethods):
     def tolist(self) -> Any:
         return download(self).tolist()
 
+    def to_data(self) -> TensorData:
+        """The values as host bytes, with their shape and dtype."""
+        return TensorData(download(self))
+
     def item(self) -> Any:
         """The Python number in a tensor of one element."""
         if self.size != 1:
@@ -122,6 +130,20 @@ class Tensor(Value, Operators, Methods, ShardingMethods, QuantizationMethods):
         if copy is False:
             raise ArgumentError("a tensor's values can't become an array without a copy")
         return download(self).astype(dtype or self.dtype.numpy, copy=False)
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return interop.export(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device._backend.place
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version is not None and api_version not in API_VERSIONS:
@@ -159,6 +181,18 @@ class Tensor(Value, Operators, Methods, ShardingMethods, QuantizationMethods):
     def __copy__(self) -> Tensor:
         return placement.alias(self)
 
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        copied = placement.copy_of(self)
+        return copied.detach().require_grad() if self.is_leaf else copied
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (_PICKLE_VERSION, download(self), self.device, self.requires_grad)
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether this is a tracked leaf, from `require_grad`."""
+        return self._node is not None and self._node.step is None
+
     @property
     def requires_grad(self) -> bool:
         """Whether gradients flow back through this tensor."""
@@ -173,9 +207,10 @@ class Tensor(Value, Operators, Methods, ShardingMethods, QuantizationMethods):
             )
         if not self.dtype.is_inexact:
             raise DTypeError(f"require_grad: only floats have gradients, not {self.dtype}")
-        if self._node is not None and self._node.step is None:
-            return self
-        return placement.in_context(self, self.device._context, Node(None))
+        node = self._node if self.is_leaf else Node(None)
+        leaf = placement.in_context(self, self.device._context, node)
+        leaf._mark_leaf()
+        return leaf
 
     def detach(self) -> Tensor:
         """This value without its history."""
@@ -194,30 +229,33 @@ class Tensor(Value, Operators, Methods, ShardingMethods, QuantizationMethods):
             if value.shape != self.shape:
                 raise ShapeError(f"assign: shape {value.shape} can't replace {self.shape}")
             raise DTypeError(f"assign: {value.dtype} can't replace {self.dtype}; use astype")
-        leaf = self._node if self._node is not None and self._node.step is None else None
+        leaf = self._node if self.is_leaf else None
         rebind(self, placement.in_context(value, self.device._context, leaf))
+        if leaf is not None:
+            self._mark_leaf()
 
     def backward(self, *, retain_graph: bool = False) -> Gradients:
         """The gradient of this tensor's sum for each leaf that it depends on.
 
         The values that the tape kept are freed on the way, unless `retain_graph`.
         """
-        if self._node is None:
+        root = resolve(self)._node
+        if root is None:
             raise AutodiffError(
                 "backward: this tensor depends on no tracked leaf; make its inputs on "
                 "device.autodiff() and call require_grad() on them"
             )
         seed = filled(self.shape, 1, self.dtype, self.device.inner())
-        return Gradients(backpropagate(self._node, seed, retain=retain_graph))
+        return Gradients(backpropagate(root, seed, retain=retain_graph))
 
     def grad(self, grads: Gradients, /) -> Tensor | None:
         """This leaf's gradient, as a plain tensor, or `None` if nothing reached it."""
-        found = grads._by_leaf.get(self._node) if self._node else None
+        found = _by_leaf("grad", grads).get(self._node) if self._node else None
         return None if found is None else found.inner()
 
     def grad_remove(self, grads: Gradients, /) -> Tensor | None:
         """Like `grad`, and takes the gradient out of `grads`."""
-        found = grads._by_leaf.pop(self._node, None) if self._node else None
+        found = _by_leaf("grad_remove", grads).pop(self._node, None) if self._node else None
         return None if found is None else found.inner()
 
     def grad_replace(self, grads: Gradients, gradient: Tensor, /) -> None:
@@ -226,7 +264,22 @@ class Tensor(Value, Operators, Methods, ShardingMethods, QuantizationMethods):
             raise AutodiffError("grad_replace: only a tracked leaf has a gradient")
         checked = self.inner()
         checked.assign(gradient)
-        grads._by_leaf[self._node] = checked
+        _by_leaf("grad_replace", grads)[self._node] = checked
+
+
+def _by_leaf(op: str, grads: Gradients) -> dict[Node, Tensor]:
+    if not isinstance(grads, Gradients):
+        raise ArgumentTypeError(f"{op}: needs what backward() returned, not {type(grads).__name__}")
+    return grads._by_leaf
+
+
+def _restore(version: int, *state: Any) -> Tensor:
+    """Pickles name this function. A tracked tensor comes back as a leaf."""
+    if version != _PICKLE_VERSION:
+        raise DataError(f"this Ingle reads pickles of version {_PICKLE_VERSION}, not {version}")
+    values, device, tracked = state
+    x = as_tensor(values, None, device)
+    return x.require_grad() if tracked else x
 
 
 def _is_a_local_of_the_caller(tensor: Tensor) -> bool:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ingle.backend.base import Backend, Kernel
+from ingle.backend.base import Backend, Kernel, checked_results
+from ingle.backend.host_memory import host_hardware, memory_of
+from ingle.backend.ledger import SMALLEST_COUNTED, Ledger
+from ingle.backend.records import Hardware, Memory, MemoryUsage
 from ingle.backend.selector import Selector
 from ingle.backend.settings import Settings
 from ingle.backends.ndarray import elementwise, layout, reductions
@@ -28,51 +32,82 @@ _QUIET.run(np.seterr, all="ignore")
 class NdarrayBackend(Backend):
     def __init__(self, selector: Selector, settings: Settings | None = None) -> None:
         super().__init__(selector, settings or Settings(int_dtype=dtypes.int64))
+        self.families = (selector.name, "ndarray", "numpy")
+        self._ledger = Ledger()
 
     def prepare(self, call: Call) -> Kernel | None:
         builder = _BUILDERS.get(call.op.name)
         return None if builder is None else self.launcher(builder(call), call)
 
+    def prepare_extension(self, call: Call, implementation: Any) -> Kernel:
+        def run(*handles: Any) -> Any:
+            operands = [_read_only(h) if isinstance(h, np.ndarray) else h for h in handles]
+            results = [np.asarray(each) for each in implementation(*operands, **call.attrs)]
+            return checked_results(call, results, lambda x: (x.shape, str(x.dtype)))
+
+        return self.launcher(run, call)
+
     def launcher(self, function: Callable[..., Any], call: Call) -> Kernel:
-        """A NumPy function as a kernel: quiet, counted, and with Ingle's errors."""
+        """A NumPy function as a kernel: quiet, counted, profiled, and with Ingle's errors."""
         if call.op.layout and call.op.name != "reshape":
             return function
         if len(call.outputs) == 1 and not call.output.shape:  # NumPy would return a scalar.
             function = _as_array(function)
+        if any(spec.nbytes >= SMALLEST_COUNTED for spec in call.outputs):
+            function = self._counting_memory(function, len(call.outputs) == 1)
         stats, quiet, count = self.stats, _QUIET.copy, int(not call.op.layout)
+        log, windows = self.kernel_log, self.kernel_log.windows
 
         def run(*handles: Any) -> Any:
             stats.kernels_launched += count
             try:
+                if windows and count:
+                    return log.timed(call.op.name, quiet().run, function, *handles)
                 return quiet().run(function, *handles)
             except MemoryError as error:
-                raise self._out_of_memory(call) from error
+                raise self._out_of_memory(str(call.op), call.output) from error
 
         def run_pair(x: Any, y: Any) -> Any:
+            if windows:
+                return run(x, y)
             stats.kernels_launched += 1
             try:
                 return quiet().run(function, x, y)
             except MemoryError as error:
-                raise self._out_of_memory(call) from error
+                raise self._out_of_memory(str(call.op), call.output) from error
 
         return run_pair if len(call.inputs) == 2 else run
 
-    def _out_of_memory(self, call: Call) -> OutOfMemoryError:
-        shape, dtype, _ = call.output
+    def _counting_memory(self, function: Callable[..., Any], single: bool) -> Callable[..., Any]:
+        if single:
+            return lambda *handles: self._counted(function(*handles))
+        return lambda *handles: [self._counted(each) for each in function(*handles)]
+
+    def _counted(self, array: Array) -> Array:
+        owner = array.base if isinstance(array.base, np.ndarray) else array
+        # Only a view of memory that was shared with us is read-only.
+        if owner.nbytes >= SMALLEST_COUNTED and array.flags.writeable:
+            self._ledger.add(owner, owner.nbytes)
+        return array
+
+    def _out_of_memory(self, op: str, spec: Spec) -> OutOfMemoryError:
         return OutOfMemoryError(
-            f"{call.op}: {self.selector} has no room for {dtype} of shape {shape} "
-            f"({call.output.nbytes:,} bytes)"
+            f"{op}: {self.selector} has no room for {spec.dtype} of shape {spec.shape} "
+            f"({spec.nbytes:,} bytes, with {self._ledger.usage().bytes_in_use:,} in use)"
         )
 
     def upload(self, array: Array) -> Array:
-        return array.copy()
+        try:
+            return self._counted(array.copy())
+        except MemoryError as error:
+            raise self._out_of_memory("asarray", memory_of(array).spec) from error
 
     def share(self, array: Array) -> Array | None:
-        if not array.dtype.isnative:
-            return None
-        view = array.view()
-        view.flags.writeable = False
-        return view
+        is_whole = all(stride % array.itemsize == 0 for stride in array.strides)
+        return _read_only(array) if array.dtype.isnative and is_whole else None
+
+    def copy(self, handle: Array, spec: Spec) -> Array:
+        return self.upload(handle)
 
     def download(self, handle: Array, spec: Spec) -> Array:
         try:
@@ -80,9 +115,30 @@ class NdarrayBackend(Backend):
         except MemoryError as error:
             raise OutOfMemoryError(f"the host has no room for {spec.nbytes:,} bytes") from error
 
+    def export_memory(self, handle: Array, spec: Spec, stream: int | None) -> Memory:
+        return memory_of(handle)
+
     def supports_dtype(self, dtype: DType) -> bool:
         return True
+
+    def hardware(self) -> Hardware:
+        return host_hardware(f"NumPy {np.__version__}")
+
+    def memory_usage(self) -> MemoryUsage:
+        return self._ledger.usage()
+
+    def memory_cleanup(self) -> None:
+        self._ledger.start_new_peak()
+
+    def persistent_allocations(self) -> contextlib.AbstractContextManager[None]:
+        return self._ledger.persistent()
 
 
 def _as_array(function: Callable[..., Any]) -> Callable[..., Array]:
     return lambda *handles: np.asarray(function(*handles))
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,97 @@
+"""Nested tuples, lists, dicts and dataclasses, as a flat list of leaves and a structure."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+
+class Structure(NamedTuple):
+    """A tree without its leaves."""
+
+    container: type | None
+    """`None` for a leaf."""
+    keys: tuple[Any, ...] = ()
+    children: tuple[Structure, ...] = ()
+
+    def build(self, leaves: Iterable[Any]) -> Any:
+        """A tree of this structure around other leaves."""
+        return self._build(iter(leaves))
+
+    def _build(self, leaves: Iterator[Any]) -> Any:
+        cls: Any = self.container
+        if cls is None:
+            return next(leaves)
+        if cls is type(None):
+            return None
+        items = [child._build(leaves) for child in self.children]
+        if issubclass(cls, dict):
+            tree = cls()
+            tree.update(zip(self.keys, items, strict=True))
+            return tree
+        if issubclass(cls, tuple | list):
+            return cls(*items) if hasattr(cls, "_fields") else cls(items)
+        tree = object.__new__(cls)  # Its constructor may check for the usual kind of leaf.
+        for key, item in zip(self.keys, items, strict=True):
+            object.__setattr__(tree, key, item)
+        return tree
+
+    def pick(self, tree: Any) -> list[Any]:
+        """What another tree has at this structure's leaves. `None` stands for a whole branch.
+
+        Raises `LookupError` if the tree has another form.
+        """
+        if self.container is None:
+            return [tree]
+        if tree is None:
+            return [leaf for child in self.children for leaf in child.pick(None)]
+        given = _branches(tree)
+        if given is None or given.keys() != set(self.keys):
+            raise LookupError(f"expected {self}, got {type(tree).__name__}")
+        pairs = zip(self.keys, self.children, strict=True)
+        return [leaf for key, child in pairs for leaf in child.pick(given[key])]
+
+    def __str__(self) -> str:
+        if self.container is None:
+            return "*"
+        if self.container is type(None):
+            return "None"
+        pairs = zip(self.keys, self.children, strict=True)
+        ordered = issubclass(self.container, tuple | list)
+        items = ", ".join(f"{child}" if ordered else f"{key!r}: {child}" for key, child in pairs)
+        return f"{self.container.__name__}({items})"
+
+
+LEAF = Structure(None)
+
+
+def _branches(tree: Any) -> dict[Any, Any] | None:
+    if isinstance(tree, dict):
+        return tree
+    if isinstance(tree, tuple | list):
+        return dict(enumerate(tree))
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
+    return {} if tree is None else None
+
+
+def flatten(
+    tree: Any, leaf_type: type | tuple[type, ...] = (), *, sort_keys: bool = False
+) -> tuple[list[Any], Structure]:
+    """Whatever is no container is a leaf, and so is a `leaf_type`. `None` has no leaves.
+
+    With `sort_keys`, equal dicts give their leaves in the same order.
+    """
+    leaves: list[Any] = []
+    return leaves, _flatten(tree, leaf_type, sort_keys, leaves)
+
+
+def _flatten(tree: Any, leaf_type: Any, sort_keys: bool, leaves: list[Any]) -> Structure:
+    branches = None if isinstance(tree, leaf_type) else _branches(tree)
+    if branches is None:
+        leaves.append(tree)
+        return LEAF
+    keys = sorted(branches, key=repr) if sort_keys and isinstance(tree, dict) else branches
+    children = [_flatten(branches[key], leaf_type, sort_keys, leaves) for key in keys]
+    return Structure(type(tree), tuple(keys), tuple(children))

@@ -1,0 +1,35 @@
+"""Ops and backends of your own.
+
+    @extension.op
+    def cube_root(x):
+        return x  # The result's spec is the operand's.
+
+    @cube_root.implementation("numpy")
+    def _(x):
+        return np.cbrt(x)
+
+A whole backend is a subclass of `Backend`, named by an `ingle.backends` entry point.
+"""
+
+from ingle.backend.base import Backend, Kernel
+from ingle.backend.records import DTypeUsage, Hardware, Memory, MemoryUsage, PoolUsage
+from ingle.backend.selector import Selector
+from ingle.backend.settings import Settings
+from ingle.extension.custom_op import CustomOp, op
+from ingle.ir.op import Call, Spec
+
+__all__ = [
+    "Backend",
+    "Call",
+    "CustomOp",
+    "DTypeUsage",
+    "Hardware",
+    "Kernel",
+    "Memory",
+    "MemoryUsage",
+    "PoolUsage",
+    "Selector",
+    "Settings",
+    "Spec",
+    "op",
+]

@@ -1,0 +1,193 @@
+"""An op that is declared outside Ingle."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from ingle.backend import registry
+from ingle.backend.base import IMPLEMENTATIONS
+from ingle.backend.tracer import TRACER
+from ingle.core.dtypes import DType, as_dtype
+from ingle.core.errors import ArgumentError, ArgumentTypeError, ExtensionError
+from ingle.core.shapes import as_integers
+from ingle.core.trees import Structure, flatten
+from ingle.functions.custom_gradient import custom_gradient
+from ingle.ir.graph import Graph, Symbol, build_graph
+from ingle.ir.op import OPS, Call, Op, Spec, keep_dtypes
+from ingle.tensor.device import Device
+from ingle.tensor.dispatch import apply_many, scalar
+from ingle.tensor.host import number_type
+from ingle.tensor.recording import ROUTES
+from ingle.tensor.rules import DECOMPOSITIONS
+from ingle.tensor.tensor import Tensor
+from ingle.tensor.types import tensor_type
+from ingle.tensor.value import make
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NESTING = "nesting_"
+"""The attribute that says how the operands were nested in the arguments, if they were."""
+
+
+def op(rule: Callable[..., Any]) -> CustomOp:
+    """Declare an op, named after its output rule.
+
+    The rule takes the op's arguments with a `Spec` in place of each tensor or number, refuses what
+    can't be run, and returns the results' specs. Its keyword-only parameters are attributes.
+    """
+    return CustomOp(rule)
+
+
+class CustomOp:
+    """A declared op. Call it on tensors and numbers, or tuples, dicts and dataclasses of them."""
+
+    def __init__(self, rule: Callable[..., Any]) -> None:
+        self.name: str = getattr(rule, "__name__", "")
+        if not (self.name.isidentifier() and self.name.isascii()):
+            raise ArgumentError(f"an op's rule is a function with an ASCII name, not {rule!r}")
+        functools.update_wrapper(self, rule)
+        self._rule, self._signature = rule, inspect.signature(rule)
+        self._nestings: dict[str, Structure] = {}
+        self._results = functools.lru_cache(maxsize=1024)(self._work_out_results)
+        self._run: Callable[..., Any] = self._apply
+        OPS.pop(f"custom_{self.name}", None)  # A notebook's cell may run twice.
+        self._op = Op(f"custom_{self.name}", self._flat_rule, takes_scalars=True)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise ArgumentTypeError(f"{self.name}: {error}") from None
+        bound.apply_defaults()
+        return self._run(*bound.args, **bound.kwargs)
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def implementation(self, *backends: str) -> Callable[[F], F]:
+        """A decorator for the function that runs this op on some backends.
+
+        A name is a device's, or "numpy" for flex and ndarray, or "cube" for all of its runtimes.
+        The function takes and returns that backend's own values in place of tensors.
+        """
+        if not backends or not all(isinstance(name, str) for name in backends):
+            raise ArgumentTypeError(f"{self.name}.implementation: name a backend, such as 'numpy'")
+        names = [name.strip().lower() for name in backends]
+        for name in set(names) - {"numpy", "cube"}:
+            registry.provider(name)
+
+        def register(function: F) -> F:
+            IMPLEMENTATIONS.update({(self._op, name): self._flat(function) for name in names})
+            ROUTES.clear()
+            return function
+
+        return register
+
+    def decomposition(self, function: F) -> F:
+        """A decorator for this op in terms of others. It serves where no implementation does."""
+        flat = self._flat(function)
+
+        def in_tensors(*operands: Tensor, **attrs: Any) -> Any:
+            results = flat(*operands, **attrs)
+            specs, _ = self._results(tuple(x._type.spec for x in operands), *sorted(attrs.items()))
+            self._check_decomposed(results, specs)
+            return tuple(results)
+
+        def expand(call: Call) -> Graph:
+            symbols, tracing = [Symbol(spec) for spec in call.inputs], Device._of(TRACER)
+            operands = [make(tensor_type(each.spec, tracing), each) for each in symbols]
+            return build_graph(symbols, [x._handle for x in in_tensors(*operands, **call.attrs)])
+
+        self._op.expand, DECOMPOSITIONS[self._op] = expand, in_tensors
+        ROUTES.clear()
+        return function
+
+    def gradient(self, rule: F) -> F:
+        """A decorator for this op's gradient, which is written as for `ingle.custom_gradient`."""
+
+        @functools.wraps(self._rule)
+        def forward(*args: Any, **attrs: Any) -> Any:
+            return self._apply(*args, **attrs)
+
+        self._run = custom_gradient(rule)(forward)
+        return rule
+
+    def _apply(self, *args: Any, **given: Any) -> Any:
+        leaves, structure = flatten(args)
+        operands = self._operands(leaves)
+        attrs = {name: self._attribute(name, value) for name, value in given.items()}
+        if any(child.container for child in structure.children):
+            attrs[_NESTING] = str(structure)
+            self._nestings[attrs[_NESTING]] = structure
+        _, nesting = self._results(tuple(x._type.spec for x in operands), *sorted(attrs.items()))
+        return nesting.build(apply_many(self._op, *operands, **attrs))
+
+    def _operands(self, leaves: Sequence[Any]) -> list[Tensor]:
+        """A number becomes a kernel argument, so that a new value prepares nothing."""
+        kinds: list[Any] = [x.dtype if isinstance(x, Tensor) else number_type(x) for x in leaves]
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
+        if None in kinds or not tensors:
+            given = ", ".join(type(x).__name__ for x in leaves) or "nothing"
+            raise ArgumentTypeError(
+                f"{self.name}: needs a tensor, and takes only tensors and numbers; got {given}. "
+                "Make anything else a keyword-only attribute"
+            )
+        device = tensors[0].device.inner()
+        return [
+            x if isinstance(x, Tensor) else scalar(x, dtype, device)
+            for x, dtype in zip(leaves, keep_dtypes(kinds, device.settings.defaults), strict=True)
+        ]
+
+    def _attribute(self, name: str, value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return tuple(self._attribute(name, item) for item in value)
+        if kind := number_type(value):
+            return kind(value)
+        if value is None or isinstance(value, str | DType):
+            return value
+        raise ArgumentTypeError(
+            f"{self.name}: an attribute is None, a number, a string, a dtype or a tuple of them, "
+            f"but {name} is a {type(value).__name__}"
+        )
+
+    def _nested(self, function: Callable[..., Any], operands: Sequence[Any], **attrs: Any) -> Any:
+        """Call `function` with the operands nested as the caller had them."""
+        nesting = attrs.pop(_NESTING, None)
+        if nesting is not None and nesting not in self._nestings:
+            raise ExtensionError(f"{self.name}: this process has never called it on {nesting}")
+        return function(
+            *(self._nestings[nesting].build(operands) if nesting else operands), **attrs
+        )
+
+    def _flat(self, function: Callable[..., Any]) -> Callable[..., list[Any]]:
+        """`function` for a backend: from the operands in a row to a list of the results."""
+
+        @functools.wraps(function)
+        def flat(*operands: Any, **attrs: Any) -> list[Any]:
+            result = self._nested(function, operands, **attrs)
+            return flatten(result, Spec, sort_keys=True)[0]
+
+        return flat
+
+    def _flat_rule(self, *operands: Spec, **attrs: Any) -> tuple[Spec, ...]:
+        return self._results(operands, *sorted(attrs.items()))[0]
+
+    def _work_out_results(
+        self, operands: tuple[Spec, ...], *attrs: tuple[str, Any]
+    ) -> tuple[tuple[Spec, ...], Structure]:
+        result = self._nested(self._rule, operands, **dict(attrs))
+        specs, structure = flatten(result, Spec, sort_keys=True)
+        if not specs or not all(isinstance(spec, Spec) for spec in specs):
+            raise ExtensionError(f"{self.name}: its rule must return Specs, not {result!r}")
+        tidy = [Spec(as_integers(self.name, "a shape", s.shape), as_dtype(s.dtype)) for s in specs]
+        return tuple(tidy), structure
+
+    def _check_decomposed(self, results: Sequence[Any], specs: Sequence[Spec]) -> None:
+        given = [(x.shape, x.dtype) if isinstance(x, Tensor) else type(x) for x in results]
+        if given != (wanted := [spec[:2] for spec in specs]):
+            raise ExtensionError(
+                f"{self.name}: its decomposition gives {given}, but its rule says {wanted}"
+            )

@@ -1,0 +1,145 @@
+"""DLPack, both ways."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ingle.backend import capsules
+from ingle.backend.host_memory import array_of, memory_of
+from ingle.backend.records import CUDA, HOST, ROCM, Memory, Place
+from ingle.core.errors import ArgumentError, DeviceError, DLPackError
+from ingle.core.shapes import check_shape
+from ingle.tensor import recording
+from ingle.tensor.device import Device
+from ingle.tensor.host import as_tensor, check_readable, download
+from ingle.tensor.types import tensor_type
+from ingle.tensor.value import make
+
+if TYPE_CHECKING:
+    from ingle.tensor.tensor import Tensor
+
+_PINNED_HOST = (3, 11)
+"""The DLPack device types of host memory that CUDA or ROCm has pinned."""
+
+
+def export(
+    x: Tensor,
+    stream: int | None,
+    max_version: tuple[int, int] | None,
+    dl_device: Place | None,
+    copy: bool | None,
+) -> Any:
+    check_readable(x)
+    own = x.device._backend.place
+    place = own if dl_device is None else _as_place(dl_device)
+    if place not in (own, HOST):
+        raise DLPackError(f"__dlpack__: {x.device} exports to {own} or {HOST}, not to {place}")
+    if place == HOST and stream not in (None, -1):
+        raise ArgumentError(f"__dlpack__: host memory has no streams, got stream={stream}")
+    versioned = max_version is not None and max_version[0] >= 1
+    if place == own and not copy:
+        memory = _exported(x, x._handle, stream)
+        if memory is not None and _any_consumer_reads(memory, versioned):
+            return capsules.to_capsule(memory, versioned, copied=False)
+    if copy is False:
+        raise DLPackError(f"__dlpack__: this tensor on {x.device} needs a copy, but copy=False")
+    return capsules.to_capsule(_copied(x, place, stream), versioned, copied=True)
+
+
+def _exported(x: Tensor, handle: Any, stream: int | None) -> Memory | None:
+    memory = x.device._backend.export_memory(handle, x._type.spec, stream)
+    # While the handle has another holder, no update reuses its bytes.
+    return memory and memory._replace(owner=(memory.owner, handle))
+
+
+def _any_consumer_reads(memory: Memory, versioned: bool) -> bool:
+    """PyTorch aborts on a negative stride, and only DLPack 1 can say that memory is read-only."""
+    return min(memory.strides, default=0) >= 0 and (versioned or not memory.read_only)
+
+
+def _copied(x: Tensor, place: Place, stream: int | None) -> Memory:
+    if place == HOST:
+        return memory_of(np.require(download(x), requirements="CW"))
+    memory = _exported(x, x.device._backend.copy(x._handle, x._type.spec), stream)
+    if memory is None:
+        raise DLPackError(f"__dlpack__: {x.device} can export this only with dl_device={HOST}")
+    return memory
+
+
+def imported(source: Any, device: Device | None, copy: bool | None) -> Tensor:
+    """A tensor with the values of another library's array, on its memory where that can be."""
+    place = _as_place(source.__dlpack_device__())
+    if place == HOST:
+        return _from_host(_request(source)._replace(place=HOST), device, copy)
+    for candidate in _devices_at(place, device):
+        backend = candidate._backend
+        memory = _request(source, stream=backend.import_stream())
+        if (x := _on(memory, candidate)) is not None:
+            return make(x._type, backend.copy(x._handle, memory.spec)) if copy else x
+    if copy is False:
+        raise DLPackError(_needs_a_copy(place, device))
+    if device is None:
+        raise DLPackError(f"from_dlpack: no device here reads memory at {place}; pass device=")
+    memory = _request(source, dl_device=HOST, copy=True)
+    if _as_place(memory.place) != HOST:
+        raise DLPackError(f"from_dlpack: {type(source).__name__} didn't copy itself to the host")
+    return _from_host(memory._replace(place=HOST), device, None)
+
+
+def _from_host(memory: Memory, device: Device | None, copy: bool | None) -> Tensor:
+    for candidate in _devices_at(HOST, device) if not copy else ():
+        if (x := _on(memory, candidate)) is not None:
+            return x
+    if copy is False:
+        raise DLPackError(_needs_a_copy(HOST, device))
+    device = device or next(_devices_at(HOST, None), None) or Device.default()
+    return as_tensor(array_of(memory), None, device)
+
+
+def _needs_a_copy(place: Place, device: Device | None) -> str:
+    where = device or "every device here"
+    return f"from_dlpack: {where} needs a copy of this memory at {place}, but copy=False"
+
+
+def _on(memory: Memory, device: Device) -> Tensor | None:
+    check_shape("from_dlpack", memory.spec.shape)
+    type_ = tensor_type(memory.spec, device)
+    handle = None if recording.current() else device._backend.import_memory(memory)
+    return None if handle is None else make(type_, handle)
+
+
+def _request(source: Any, **options: Any) -> Memory:
+    try:
+        capsule = source.__dlpack__(max_version=capsules.VERSION, **options)
+    except TypeError:  # A producer from before DLPack 1 takes the stream alone.
+        capsule = source.__dlpack__(stream=options.get("stream"))
+    return capsules.from_capsule(capsule)
+
+
+def _as_place(given: Any) -> Place:
+    kind, index = int(given[0]), int(given[1])
+    return HOST if kind in (HOST[0], *_PINNED_HOST) else (kind, index)
+
+
+def _devices_at(place: Place, wanted: Device | None) -> Iterator[Device]:
+    """The devices to try for memory at `place`: the wanted one, or else the default one first."""
+    if wanted is not None:
+        yield from [wanted] if wanted._backend.place == place else []
+        return
+    kind, index = place
+    names = {
+        HOST[0]: ("flex", "cpu", "libtorch", "ndarray"),
+        CUDA: (f"cuda:{index}", f"libtorch:cuda:{index}"),
+        ROCM: (f"rocm:{index}", f"libtorch:cuda:{index}"),
+    }
+    default = Device.default()
+    if default._backend.place == place:
+        yield default
+    for name in names.get(kind, ()):
+        with contextlib.suppress(DeviceError):
+            if (device := Device(name))._backend.place == place:
+                yield device
