@@ -9,7 +9,7 @@ import numpy as np
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import DataError, DTypeError, RangeError, ShapeError
-from ingle.core.promotion import Defaults
+from ingle.core.promotion import Defaults, number_converter
 from ingle.core.shapes import MAX_RANK
 
 _NUMBER_OF_KIND = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
@@ -75,7 +75,9 @@ def _from_python(data: Any, dtype: DType | None, defaults: Defaults) -> Array:
             if not low <= extreme <= high:
                 raise RangeError(f"asarray: {extreme} doesn't fit {dtype}; pass a wider dtype=")
         return array.astype(dtype.numpy)
-    return convert(array.astype(float) if array.dtype.kind == "O" else array, dtype)
+    if array.dtype.kind == "O":
+        array = np.vectorize(number_converter(dtype))(array)
+    return convert(array, dtype)
 
 
 def _first_item(data: Any) -> Any:

@@ -39,7 +39,8 @@ def asarray(
         target, dtype = as_device(obj.device if device is None else device), dtype or obj.dtype
         if copy is False and (dtype is not obj.dtype or target != obj.device):
             raise ArgumentError("asarray: another dtype or device needs a copy, but copy=False")
-        return converted(obj, dtype).to_device(target)
+        moved = converted(obj, dtype).to_device(target)
+        return _in_new_memory(moved) if copy else moved
     if copy is not False:
         return as_tensor(obj, dtype, as_device(device))
     if number_type(obj) or isinstance(obj, list | tuple | range):
@@ -48,6 +49,14 @@ def asarray(
     if dtype and array.dtype != dtype.numpy:
         raise ArgumentError(f"asarray: {array.dtype} to {dtype} needs a copy, but copy=False")
     return shared_tensor(array, as_device(device))
+
+
+def _in_new_memory(x: Tensor) -> Tensor:
+    """A tensor may share an array's memory, and its copy must miss later changes to that."""
+    blank = filled(x.shape, 0, x.dtype, x.device)
+    copied = apply(ops.set_slice, blank, x, starts=(0,) * x.ndim, steps=(1,) * x.ndim)
+    x.device.flush()
+    return copied
 
 
 def astype(
@@ -225,7 +234,8 @@ def eye(
     dtype, device = _placed(dtype, device, float)
     shape = as_integers("eye", "the sizes", (n_rows, n_rows if n_cols is None else n_cols))
     rows, columns = check_shape("eye", shape)
-    return converted(_diagonal_offsets(rows, columns, device) == min(max(k, -rows), columns), dtype)
+    k = min(max(as_integer("eye", "k", k), -rows), columns)
+    return converted(_diagonal_offsets(rows, columns, device) == k, dtype)
 
 
 def _triangle(name: str, x: Tensor, k: int, keep: Any) -> Tensor:

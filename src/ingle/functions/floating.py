@@ -14,7 +14,7 @@ from ingle.functions.logic import equal, isfinite, isinf, isnan, where
 from ingle.functions.statistics import widened
 from ingle.functions.transcendental import exp, log1p, sqrt
 from ingle.ir import ops
-from ingle.ir.checks import FLOAT, check_kind
+from ingle.ir.checks import FLOAT, as_real, check_kind
 from ingle.ir.op import common_inexact
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, filled
@@ -136,7 +136,7 @@ def isclose(
     equal_nan: bool = False,
 ) -> Tensor:
     """Whether `abs(x1 - x2) <= atol + rtol * abs(x2)`. An infinity is close to itself only."""
-    if rtol < 0 or atol < 0:
+    if as_real("isclose", "rtol", rtol) < 0 or as_real("isclose", "atol", atol) < 0:
         raise ArgumentError(f"isclose: tolerances can't be negative, got {rtol} and {atol}")
     same = equal(x1, x2)
     a, b = (widened(x * 1.0) if isinstance(x, Tensor) else x for x in (x1, x2))

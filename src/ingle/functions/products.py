@@ -43,4 +43,4 @@ gradient(ops.matmul, lambda g, y: g @ y.mT, lambda g, x: x.mT @ g)
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, /) -> Tensor:
     """`x @ weight.T + bias`, for a weight of shape `(outputs, inputs)`."""
     product = matmul(x, check_tensor("linear", weight).mT)
-    return product if bias is None else product + bias
+    return product if bias is None else apply(ops.add, product, bias)

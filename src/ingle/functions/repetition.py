@@ -165,7 +165,7 @@ def pad(
         background = filled(shape, constant_values, x.dtype, x.device)
         starts = tuple(pair[0] if size else 0 for size, pair in zip(x.shape, pairs, strict=True))
         return apply(ops.set_slice, background, x, starts=starts, steps=(1,) * x.ndim)
-    if mode not in _SOURCES:
+    if not isinstance(mode, str) or mode not in _SOURCES:
         raise ArgumentError(f"pad: the modes are constant, {', '.join(_SOURCES)}, not {mode!r}")
     result = alias(x)
     for axis, (size, padded) in enumerate(zip(x.shape, shape, strict=True)):

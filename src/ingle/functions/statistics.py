@@ -14,6 +14,7 @@ from ingle.functions.logic import where
 from ingle.functions.manipulation import along, concat, flip
 from ingle.functions.selection import scatter_sum
 from ingle.ir import ops
+from ingle.ir.checks import as_real
 from ingle.ir.op import Call, Op, common_inexact
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, filled
@@ -146,7 +147,7 @@ gradient(_mean, _mean_gradient)
 def _variance(op: str, x: Tensor, axis: Axes, correction: float, keepdims: bool) -> Tensor:
     axes = sorted_axes(op, x, axis)
     deviations = widened(x) - mean(widened(x), axes, keepdims=True)
-    freedom = _count(x, axes) - correction
+    freedom = _count(x, axes) - as_real(op, "correction", correction)
     deviations = abs(deviations) if x.dtype.kind == "complex" else deviations
     squares = sum(deviations * deviations, axes, keepdims=keepdims)
     return squares / (freedom if freedom > 0 else math.nan)

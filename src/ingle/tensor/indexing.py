@@ -192,7 +192,10 @@ def _as_key_item(part: Any) -> Any:
         if part._type.dtype.is_integer or _is_mask(part):
             return part
     elif isinstance(part, bool | np.bool_ | list | tuple | range | np.ndarray):
-        array = np.asarray(part)
+        try:
+            array = np.asarray(part)
+        except ValueError:
+            raise IndexingError(f"the nested lists of an index are ragged: {part!r}") from None
         if array.dtype.kind in "biu":
             return array
         if array.size == 0:

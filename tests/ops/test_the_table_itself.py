@@ -1,0 +1,74 @@
+"""The table must notice a wrong backend, and leave no op out."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import ingle
+from ingle import testing
+from ingle.backend.selector import Selector
+from ingle.backends.ndarray import NdarrayBackend
+from ingle.ir import ops
+from ingle.testing.inputs import tensor
+from ingle.testing.row import call, refuses
+
+REFERENCE = ingle.Device.ndarray()
+EXP = testing.Row("exp", ingle.exp, np.exp, [call(tensor(5))], elementwise=True)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        lambda x: ingle.exp(x) * (1 + 1e-5),
+        lambda x: ingle.exp(x)[None],
+        lambda x: ingle.exp(x).astype(ingle.float64),
+        lambda x: ingle.exp(x) * ingle.nan,
+        lambda x: ingle.exp(x) * ingle.inf,
+    ],
+)
+def test_a_wrong_value_is_noticed(wrong):
+    testing.check_values(EXP, REFERENCE)
+    with pytest.raises(AssertionError):
+        testing.check_values(replace(EXP, function=wrong), REFERENCE)
+
+
+def test_a_wrong_gradient_is_noticed():
+    row = replace(EXP, function=lambda x: ingle.exp(x) + (x - x.detach()) * 0.01)
+    testing.check_values(row, REFERENCE)
+    with pytest.raises(AssertionError):
+        testing.check_gradients(row, REFERENCE)
+
+
+@pytest.mark.parametrize("bad", [refuses(TypeError, "", tensor(2)), refuses(TypeError, "log", 1)])
+def test_a_missing_or_wrong_error_is_noticed(bad):
+    with pytest.raises(AssertionError):
+        testing.check_errors(replace(EXP, bad_calls=[bad]), REFERENCE)
+
+
+class Watched(NdarrayBackend):
+    """Notes the ops that it is asked for, and gets one of them wrong."""
+
+    def __init__(self):
+        super().__init__(Selector("watched"))
+        self.seen = set()
+
+    def prepare(self, call):
+        self.seen.add(call.op)
+        return np.floor if call.op is ops.trunc else super().prepare(call)
+
+
+def test_the_quick_run_reaches_every_primitive_and_names_the_wrong_row():
+    backend = Watched()
+    failures = testing.check_device(ingle.Device._of(backend), exhaustive=False)
+    assert "trunc" in failures
+    assert "add" not in failures
+    assert {getattr(ops, name) for name in ops.__all__} <= backend.seen
+
+
+def test_the_table_imports_no_test_library():
+    script = "import sys, ingle.testing as t; t.rows(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"torch", "scipy", "pytest", "hypothesis"} & set(loaded)
