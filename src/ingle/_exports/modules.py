@@ -69,6 +69,14 @@ from ingle.functions.rectifiers import (
     tanhshrink,
     threshold,
 )
+from ingle.functions.spectrogram import (
+    bartlett_window,
+    blackman_window,
+    hamming_window,
+    hann_window,
+    istft,
+    stft,
+)
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -81,9 +89,11 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "bartlett_window",
     "batch_norm",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
+    "blackman_window",
     "celu",
     "col2im",
     "conv1d",
@@ -101,6 +111,8 @@ __all__ = [
     "glu",
     "grid_sample",
     "group_norm",
+    "hamming_window",
+    "hann_window",
     "hardshrink",
     "hardsigmoid",
     "hardswish",
@@ -109,6 +121,7 @@ __all__ = [
     "im2col",
     "instance_norm",
     "interpolate",
+    "istft",
     "kl_div",
     "l1_loss",
     "leaky_relu",
@@ -133,8 +146,9 @@ __all__ = [
     "softplus",
     "softshrink",
     "softsign",
+    "stft",
     "tanhshrink",
     "threshold",
     "triplet_margin_loss",
 ]
-LAZY: dict[str, str] = {}
+LAZY: dict[str, str] = {"linalg": "ingle.linalg", "fft": "ingle.fft"}

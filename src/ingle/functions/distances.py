@@ -6,6 +6,7 @@ import math
 
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Axes, broadcast, check_broadcasts_to
+from ingle.functions.dtype_info import result_type
 from ingle.functions.logic import where
 from ingle.functions.losses import Reduction, float_operands, reduce_losses
 from ingle.functions.manipulation import broadcast_arrays
@@ -13,7 +14,6 @@ from ingle.functions.statistics import sorted_axes, widened
 from ingle.functions.transcendental import exp, log, sqrt
 from ingle.ir import ops
 from ingle.ir.checks import FLOAT, check_kind
-from ingle.ir.op import common_dtype
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted
@@ -53,7 +53,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, /, axis: int = -1, eps: float = 1e
     """The cosine of the angle between vectors along an axis. The operands broadcast."""
     op = "cosine_similarity"
     broadcast(op, (check_tensor(op, x1).shape, check_tensor(op, x2).shape))
-    dtype = common_dtype((x1.dtype, x2.dtype), x1.device.settings.defaults)[0]
+    dtype = result_type(x1, x2)
     check_kind(op, dtype, FLOAT)
     a, b = (normalize(widened(converted(x, dtype)), 2, axis, eps) for x in broadcast_arrays(x1, x2))
     return converted((a * b).sum(axis), dtype)

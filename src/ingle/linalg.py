@@ -1,0 +1,60 @@
+"""The Array API's linear algebra extension."""
+
+from ingle.backend.host_ops import LinAlgError
+from ingle.functions.contraction import tensordot, vecdot
+from ingle.functions.factorizations import (
+    cholesky,
+    det,
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    inv,
+    matrix_rank,
+    pinv,
+    qr,
+    slogdet,
+    solve,
+    svd,
+    svdvals,
+)
+from ingle.functions.linear_algebra import (
+    cross,
+    diagonal,
+    matrix_norm,
+    matrix_power,
+    outer,
+    trace,
+    vector_norm,
+)
+from ingle.functions.manipulation import matrix_transpose
+from ingle.functions.products import matmul
+
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "inv",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]
