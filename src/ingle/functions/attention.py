@@ -25,7 +25,7 @@ from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply_many, filled
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import broadcasted, converted, reshaped
-from ingle.tensor.rules import GRADIENTS, Rule, joint_gradient
+from ingle.tensor.rules import joint_gradient
 from ingle.tensor.tensor import Tensor
 
 SCORES_PER_BLOCK = 1 << 24
@@ -204,34 +204,32 @@ def _whole(q: Tensor, k: Tensor, v: Tensor, masks: Sequence[Tensor], causal: boo
     return _Block(slice(None), q, k, v, masks, k.shape[-2] - q.shape[-2] if causal else None)
 
 
+def _mask_gradient(block: _Block, g: Tensor, out: Tensor, scale: float) -> Tensor:
+    if _is_empty(block.q, block.k):
+        return zeros_like(block.masks[0])
+    return _score_gradients(block, g, out, _softmax(block.scores(scale))[0])
+
+
 def _attention_gradients(
-    g: Sequence[Tensor],
+    g_first: Tensor,
     operands: Sequence[Tensor],
     out: Sequence[Tensor],
+    wanted: Sequence[bool],
     causal: bool,
     scale: float,
 ) -> list[Tensor | None]:
-    q, k, v, *masks = operands
-    found = apply_many(_attention_backward, g[0], q, k, v, *out, *masks, causal=causal, scale=scale)
-    return [*found, *[None] * len(masks)]
-
-
-def _mask_gradient(
-    g: Sequence[Tensor],
-    operands: Sequence[Tensor],
-    out: Sequence[Tensor],
-    causal: bool,
-    scale: float,
-) -> Tensor:
-    q, k, v, *masks = operands
-    if _is_empty(q, k):
-        return zeros_like(masks[0])
-    block = _whole(q, k, v, masks, causal)
-    return _score_gradients(block, g[0], out[0], _softmax(block.scores(scale))[0])
+    g, (q, k, v, *masks) = g_first, operands
+    found = apply_many(_attention_backward, g, q, k, v, *out, *masks, causal=causal, scale=scale)
+    return [
+        *found,
+        *(
+            _mask_gradient(_whole(q, k, v, masks, causal), g, out[0], scale) if is_wanted else None
+            for is_wanted in wanted[3:]
+        ),
+    ]
 
 
 joint_gradient(_attention, _attention_gradients)
-GRADIENTS[_attention] += (Rule(_mask_gradient, ("g", "operands", "out", "causal", "scale"), 3),)
 
 
 def _with_equal_batches(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -91,9 +91,9 @@ def _ctc_occupancy(
     return exp(where(real, arrivals[:-1] + emissions + departures - total, _NEVER))
 
 
-def _ctc_gradient(g: Sequence[Tensor], operands: Sequence[Tensor], out: Sequence[Tensor]) -> Tensor:
+def _ctc_gradient(g_first: Tensor, operands: Sequence[Tensor], out: Sequence[Tensor]) -> Tensor:
     arrivals = _arrivals(*operands[:2]) if out[0].requires_grad else out[1]
-    return apply(_ctc_occupancy, *operands, arrivals) * g[0]
+    return apply(_ctc_occupancy, *operands, arrivals) * g_first
 
 
 gradient(_ctc, _ctc_gradient)

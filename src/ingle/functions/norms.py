@@ -68,7 +68,7 @@ def _normalization_backward(
 
 
 def _normalization_gradients(
-    g: Sequence[Tensor],
+    g_first: Tensor,
     operands: Sequence[Tensor],
     out: Sequence[Tensor],
     axes: Shape,
@@ -79,7 +79,7 @@ def _normalization_gradients(
     # A higher derivative has to see how the statistics depend on `x`.
     statistics = (_moments(x, axes, eps, centred) if out[0].requires_grad else out)[1:3]
     return apply_many(
-        _normalization_backward, g[0], x, *statistics, *parameters, axes=axes, centred=centred
+        _normalization_backward, g_first, x, *statistics, *parameters, axes=axes, centred=centred
     )
 
 
