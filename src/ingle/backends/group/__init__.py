@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import itertools
 from collections.abc import Sequence
 
@@ -34,10 +33,12 @@ def local_group(members: Sequence[DeviceLike]) -> GroupBackend:
 
 def mpi_group(local: DeviceLike) -> GroupBackend:
     device = _checked("group_mpi", local)
-    if importlib.util.find_spec("mpi4py") is None:
-        raise DeviceError("group_mpi needs an extra: pip install 'ingle[mpi]'")
-    from ingle.backends.group import mpi, nccl, world  # Importing mpi4py starts MPI.
-
+    try:
+        from ingle.backends.group import mpi, nccl, world  # Not sooner: this starts MPI.
+    except (ImportError, RuntimeError) as error:
+        raise DeviceError(
+            f"group_mpi needs an extra and an MPI library: pip install 'ingle[mpi]' mpich ({error})"
+        ) from error
     ranks = world.join()  # First, so that a device that fails to open ends every rank.
     team = Team([device._backend], ranks.rank, ranks.size)
     ranks.agree(f"make a group of {device._selector.name} devices")

@@ -64,15 +64,22 @@ class GroupBackend(Backend):
             return lambda value: Sharded(Filled(value))
         if call.op is reshard:
             return self._resharding(call.output, **call.attrs)
+        return self._by_layouts(call, in_place=False)
 
+    def prepare_in_place(self, call: Call) -> Kernel | None:
+        updates = call.op.elementwise or call.op in (ops.set_slice, ops.scatter)
+        return self._by_layouts(call, in_place=True) if updates else None
+
+    def _by_layouts(self, call: Call, in_place: bool) -> Kernel:
         @functools.lru_cache(maxsize=_MAX_LAYOUTS_PER_CALL)
-        def step(*layouts: Layout) -> Kernel:
+        def kernel(*layouts: Layout) -> Kernel:
             plan = plan_for(call, layouts)
             if isinstance(plan, Graph):
                 return self.prepare_graph(plan)
-            return Step(self._mover, call, layouts, plan)
+            step = Step(self._mover, call, layouts, plan)
+            return step.in_place if in_place else step
 
-        return lambda *operands: step(
+        return lambda *operands: kernel(
             *[x.state.layout if type(x) is Sharded else _layout_of_number(x) for x in operands]
         )(*operands)
 
@@ -115,8 +122,8 @@ class GroupBackend(Backend):
         return DTypeUsage(*map(all, zip(*usages, strict=True)))
 
     def hardware(self) -> Hardware:
-        first, sizes = self._members[0].hardware(), self._team.size
-        return Hardware(f"a group of {sizes}, led by {first.name}", first.kind, None, first.driver)
+        first, size = self._members[0].hardware(), self._team.size
+        return Hardware(f"a group of {size}, led by {first.name}", first.kind, None, first.driver)
 
     def configure(self, settings: Settings) -> None:
         if settings.matmul_precision != self.settings.matmul_precision:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 
 import numpy as np
+from mpi4py import MPI
 
 from ingle.backend.base import Handle
 from ingle.backends.group.collectives import ByRank
 from ingle.backends.group.network import Network
-from ingle.backends.group.world import MPI
 from ingle.core.dtypes import Array
 from ingle.ir.op import Spec
 

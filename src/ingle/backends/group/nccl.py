@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from ingle.backend.base import Handle
 from ingle.backends.group.collectives import ByRank
@@ -82,7 +82,7 @@ class Nccl(Network):
 
     def __init__(self, world: World, member: Member) -> None:
         super().__init__(world, member)
-        self._cuda: Any = member.backend
+        self._cuda = cast(Any, member.backend)
         self._nccl = _library()
         self._cuda.runtime.make_current()
         self._communicator = _communicator(world, member.backend)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +16,7 @@ from ingle.backends.group.team import Member
 from ingle.backends.group.values import Held, Sharded
 from ingle.core import dtypes
 from ingle.core.dtypes import DType, Number
+from ingle.ir import ops
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
 
@@ -24,11 +27,15 @@ _HEAVY_ELEMENTS = 1 << 18
 class Step:
     """One call, for operands in one set of layouts."""
 
-    def __init__(self, mover: Mover, call: Call, layouts: Sequence[Layout], plan: Plan) -> None:
+    def __init__(self, mover: Mover, call: Call, layouts: tuple[Layout, ...], plan: Plan) -> None:
         self._mover, self._call, self._plan = mover, call, plan
         self._needs = list(zip(call.inputs, plan.operands, strict=True))
         self._kernels = [_kernel(member, call, plan) for member in mover.team.members]
+        # Split indices could fail on one member after another had written.
+        could_fail_halfway = call.op is ops.scatter and isinstance(plan.operands[1], Split)
+        self._can_overwrite = layouts[:1] == tuple(plan.operands[:1]) and not could_fail_halfway
         is_whole = all(layout is REPLICATED for layout in (*plan.operands, *plan.results))
+        self._is_whole = is_whole
         self._across = mover.team.alike if is_whole else mover.team.each
         self._gathers = is_whole and any(
             isinstance(layout, Split) and spec.size
@@ -38,7 +45,30 @@ class Step:
         self._heavy = elements >= _HEAVY_ELEMENTS and not call.op.layout
 
     def __call__(self, *operands: Any) -> Sharded | list[Sharded]:
-        mover, kernels = self._mover, self._kernels
+        return self._run(self._kernels, operands)
+
+    def in_place(self, *operands: Any) -> Sharded | list[Sharded]:
+        """For when nothing else holds the first operand, though something may hold its parts."""
+        reusable = self._can_overwrite and self._parts_are_free(operands[0])
+        return self._run(self._overwriting_kernels if reusable else self._kernels, operands)
+
+    @functools.cached_property
+    def _overwriting_kernels(self) -> list[Kernel]:
+        return [_kernel(each, self._call, self._plan, True) for each in self._mover.team.members]
+
+    def _parts_are_free(self, value: Sharded) -> bool:
+        # Each count includes the reference that `getrefcount` is passed.
+        if not isinstance(value.state, Held) or sys.getrefcount(value.state.parts) > 2:
+            return False
+        parts = value.state.parts
+        identities = [*map(id, parts)]
+        return all(
+            sys.getrefcount(parts[slot]) == 1 + (identities.count(each) if self._is_whole else 1)
+            for slot, each in enumerate(identities)
+        )
+
+    def _run(self, kernels: Sequence[Kernel], operands: Sequence[Any]) -> Sharded | list[Sharded]:
+        mover = self._mover
         if self._gathers:
             mover.stats.gathered_ops[self._call.op.name] += 1
         columns = [
@@ -60,7 +90,7 @@ class Step:
         return Sharded(Held(layout, parts))
 
 
-def _kernel(member: Member, call: Call, plan: Plan) -> Kernel:
+def _kernel(member: Member, call: Call, plan: Plan, in_place: bool = False) -> Kernel:
     def parts(specs: Sequence[Spec], layouts: Sequence[Layout]) -> list[Spec]:
         return [part_of(*pair, member.rank) for pair in zip(specs, layouts, strict=True)]
 
@@ -71,7 +101,7 @@ def _kernel(member: Member, call: Call, plan: Plan) -> Kernel:
     if isinstance(work, Graph):
         return member.backend.prepare_graph(work)
     assert list(work.outputs) == share.outputs, (call, plan, share)
-    return member.backend.kernel_for(work)
+    return (in_place and member.backend.prepare_in_place(work)) or member.backend.kernel_for(work)
 
 
 def _has_nothing_to_do(share: Share, plan: Plan) -> bool:

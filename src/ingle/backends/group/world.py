@@ -6,20 +6,14 @@ import atexit
 import functools
 import sys
 import zlib
+from collections.abc import Callable
 from types import TracebackType
 from typing import TypeVar
 
 import numpy as np
+from mpi4py import MPI
 
-from ingle.core.errors import DeviceError
 from ingle.core.group_errors import GroupError
-
-try:
-    from mpi4py import MPI
-except (ImportError, RuntimeError) as error:
-    raise DeviceError(
-        f"group_mpi: mpi4py found no MPI library; load one, or pip install mpich ({error})"
-    ) from error
 
 T = TypeVar("T")
 
@@ -78,11 +72,14 @@ def join() -> World:
 
 
 def _report_and_abort(
-    report: object, kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    report: Callable[..., object],
+    kind: type[BaseException],
+    error: BaseException,
+    trace: TracebackType | None,
 ) -> None:
     try:
         print(f"Rank {MPI.COMM_WORLD.Get_rank()} failed:", file=sys.stderr)
-        report(kind, error, trace)  # type: ignore[operator]
+        report(kind, error, trace)
         sys.stdout.flush()
         sys.stderr.flush()
     finally:

@@ -17,6 +17,9 @@ from ingle.tensor.dispatch import apply
 from ingle.tensor.indexing import reshaped
 from ingle.tensor.tensor import Tensor
 
+_NEGATIVE_ZEROS = {"float": -0.0, "complex": complex(-0.0, -0.0)}
+"""What changes nothing when added. +0.0 would turn -0.0 into +0.0."""
+
 
 def _source_labels(call: Call, shape: Sequence[int]) -> list[Hashable]:
     axis, labels = call.attrs["axis"], broadcasting(call.inputs[0].shape, shape)
@@ -69,8 +72,7 @@ def _gather_own(part: Tensor, indices: Tensor, *, split: Split, rank: int) -> Te
     """The elements that this member holds, and zero in place of the others."""
     is_own, local = _own_indices(indices, split, rank)
     found = apply(ops.gather, part, apply(ops.where, is_own, local, 0), axis=split.axis)
-    nothing = -0.0 if part.dtype.is_inexact else False  # Adding +0.0 would lose a zero's sign.
-    return apply(ops.where, is_own, found, nothing)
+    return apply(ops.where, is_own, found, _NEGATIVE_ZEROS.get(part.dtype.kind, False))
 
 
 def _scatter_own(
