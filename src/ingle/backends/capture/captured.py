@@ -1,0 +1,125 @@
+"""`CapturedGraph`: a recorded program, ready to run, store or export."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Sequence
+from typing import Any
+
+from ingle.backends.capture import dot, files
+from ingle.backends.capture.files import PathLike
+from ingle.core.errors import (
+    ArgumentTypeError,
+    DeviceMismatchError,
+    DTypeError,
+    ShapeError,
+    UnsupportedError,
+)
+from ingle.ir.graph import Constant, Graph
+from ingle.ir.op import Call, Spec
+from ingle.tensor import recording
+from ingle.tensor.device import Device, DeviceLike, as_device
+from ingle.tensor.dispatch import apply_many, create, scalar
+from ingle.tensor.host import as_tensor, check_tensor
+from ingle.tensor.placement import alias
+from ingle.tensor.tensor import Tensor
+
+
+class CapturedGraph:
+    """Ops, both boundaries and the constants. Get one from `scope.complete` or `load`."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._uploaded: dict[tuple[Device, int], Tensor] = {}
+
+    @property
+    def inputs(self) -> tuple[Spec, ...]:
+        """The `shape` and `dtype` of each input."""
+        return self._graph.inputs
+
+    @property
+    def outputs(self) -> tuple[Spec, ...]:
+        """The `shape` and `dtype` of each output."""
+        return tuple(self._graph.specs[number] for number in self._graph.outputs)
+
+    @property
+    def constants(self) -> tuple[Spec, ...]:
+        """The `shape` and `dtype` of each tensor that the graph holds, such as a weight."""
+        return tuple(spec for spec, _ in self._graph.constants if not spec.scalar)
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        """The name of each op, in order."""
+        return tuple(node.call.op.name for node in self._graph.nodes)
+
+    def run(self, *inputs: Tensor, device: DeviceLike | None = None) -> tuple[Tensor, ...]:
+        """The outputs for new inputs, on their device. A graph with no input takes `device`."""
+        place = self._check(inputs, device)
+
+        def apply(call: Call, operands: list[Any]) -> Sequence[Tensor]:
+            if not operands:
+                return [create(call.op, place, **call.attrs)]
+            tensors = [
+                scalar(each, spec.dtype, place) if spec.scalar else each
+                for each, spec in zip(operands, call.inputs, strict=True)
+            ]
+            return apply_many(call.op, *tensors, **call.attrs)
+
+        results = self._graph.evaluate(inputs, lambda each: self._constant(each, place), apply)
+        return tuple(map(alias, results))
+
+    def _check(self, inputs: Sequence[Tensor], device: DeviceLike | None) -> Device:
+        if len(inputs) != len(self.inputs):
+            raise ArgumentTypeError(
+                f"run: the graph takes {len(self.inputs)} inputs, but got {len(inputs)}"
+            )
+        devices = [check_tensor("run", x).device for x in inputs]
+        place = as_device(devices[0] if device is None and devices else device)
+        for position, (x, (shape, dtype, _)) in enumerate(zip(inputs, self.inputs, strict=True)):
+            subject = f"run: input {position}"
+            if x.shape != shape:
+                raise ShapeError(f"{subject} was recorded with shape {shape}, not {x.shape}")
+            if x.dtype is not dtype:
+                raise DTypeError(f"{subject} was recorded as {dtype}, not {x.dtype}; use astype")
+            if x.device != place:
+                raise DeviceMismatchError(
+                    f"{subject} is on {x.device}, but the graph runs on {place}; use to_device"
+                )
+        return place.inner()
+
+    def _constant(self, constant: Constant, device: Device) -> Any:
+        """Each device gets the constants once."""
+        spec, value = constant
+        if spec.scalar:
+            return value
+        if recording.current():  # What `jit` makes while it records has no value afterwards.
+            return as_tensor(value, spec.dtype, device)
+        key = (device, id(value))
+        if key not in self._uploaded:
+            self._uploaded[key] = as_tensor(value, spec.dtype, device)
+        return self._uploaded[key]
+
+    def save(self, path: PathLike) -> None:
+        """Write one file that holds data only. A failure leaves an existing file as it was."""
+        files.save(self._graph, path)
+
+    @classmethod
+    def load(cls, path: PathLike) -> CapturedGraph:
+        """Read what `save` wrote, in this version of Ingle or an earlier one."""
+        return cls(files.load(path))
+
+    def to_onnx(self, path: PathLike) -> None:
+        """Write an ONNX model, with inputs `input_0`, ... and outputs `output_0`, ..."""
+        if importlib.util.find_spec("onnx") is None:
+            raise UnsupportedError("to_onnx needs an extra: pip install 'ingle[onnx]'")
+        from ingle.backends.capture.onnx.export import export
+
+        export(self._graph, path)
+
+    def to_dot(self) -> str:
+        """The graph in Graphviz's DOT language."""
+        return dot.describe(self._graph)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(dot.label, each)) for each in (self.inputs, self.outputs))
+        return f"CapturedGraph(({inputs}) -> ({outputs}), {len(self.ops)} ops)"

@@ -1,0 +1,111 @@
+"""The file of a saved graph. docs/capture.md describes the format."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import secrets
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+import numpy as np
+
+from ingle.core.dtypes import Array
+from ingle.core.errors import DataError, IngleError, UnsupportedError
+from ingle.ir import codec
+from ingle.ir.graph import Graph
+from ingle.ir.lowering import lower
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+VERSION = 1
+_MAGIC = b"\x89INGLE GRAPH\r\n\x1a\n"
+_HEAD = struct.Struct("<16sIIQQ")  # The magic, version, CRC-32, record's size and file's size.
+_ALIGNMENT = 64
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A new file that takes `path`'s place once it is whole."""
+    target = Path(path).expanduser().resolve()
+    draft = target.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        with draft.open("xb") as file:
+            if target.is_file():
+                draft.chmod(target.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def save(graph: Graph, path: PathLike) -> None:
+    # Composite ops change between releases, and primitives don't.
+    record, arrays = codec.encode_graph(lower(graph))
+    record["sizes"] = [array.nbytes for array in arrays]
+    text = json.dumps(record, separators=(",", ":")).encode()
+    with replacing(path) as file:
+        file.write(bytes(_HEAD.size) + text)
+        checksum = zlib.crc32(text)
+        for array in arrays:
+            for part in (bytes(-file.tell() % _ALIGNMENT), codec.to_bytes(array).data):
+                file.write(part)
+                checksum = zlib.crc32(part, checksum)
+        head = _HEAD.pack(_MAGIC, VERSION, checksum, len(text), file.tell())
+        file.seek(0)
+        file.write(head)
+
+
+def load(path: PathLike) -> Graph:
+    with Path(path).expanduser().open("rb") as file:
+        checksum, text_size = _read_head(file, path)
+        file.seek(0)
+        content = np.fromfile(file, np.uint8)
+    if zlib.crc32(content[_HEAD.size :].data) != checksum:
+        raise DataError(f"{path} is damaged: its checksum doesn't match its content")
+    try:
+        return _decode(content, _HEAD.size + text_size)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{path} can't be loaded: {error}") from error
+    except (IngleError, ValueError, LookupError, TypeError, RecursionError) as error:
+        raise DataError(f"{path} is damaged: {error}") from error
+
+
+def _read_head(file: BinaryIO, path: PathLike) -> tuple[int, int]:
+    head, found = file.read(_HEAD.size), os.fstat(file.fileno()).st_size
+    if not _MAGIC.startswith(head[: len(_MAGIC)]):
+        raise DataError(f"{path} is not an Ingle graph: it is a file of some other kind")
+    if len(head) < _HEAD.size:
+        raise DataError(f"{path} is truncated: it has only {found} bytes")
+    _, version, checksum, text_size, size = _HEAD.unpack(head)
+    if version > VERSION:
+        raise DataError(
+            f"{path} is from a newer Ingle: its format version is {version}, and this one reads "
+            f"up to {VERSION}; upgrade Ingle"
+        )
+    if found < size:
+        raise DataError(f"{path} is truncated: it has {found:,} of its {size:,} bytes")
+    if found > size or version < 1:
+        raise DataError(f"{path} is damaged: its header doesn't match its content")
+    return checksum, text_size
+
+
+def _decode(content: Array, end: int) -> Graph:
+    record = json.loads(content[_HEAD.size : end].tobytes())
+    buffers = []
+    for size in record["sizes"]:
+        start = end + -end % _ALIGNMENT
+        end = start + size
+        buffers.append(content[start:end])
+    graph = codec.decode_graph(record, buffers)
+    if any(spec.scalar for spec in graph.inputs):
+        raise DataError("an input is a number, not a tensor")
+    return graph
