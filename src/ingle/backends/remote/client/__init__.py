@@ -1,0 +1,1 @@
+"""The side that runs the program: it queues ops, and waits only to read."""

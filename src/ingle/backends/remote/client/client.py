@@ -1,0 +1,156 @@
+"""What a process keeps for one server: its ids, and the connection that all its devices share."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from ingle.backend.base import Kernel
+from ingle.backends.remote import address, messages
+from ingle.backends.remote.client.connection import Connection
+from ingle.backends.remote.client.sequencer import Event, Program
+from ingle.core.dtypes import Array
+from ingle.core.errors import ArgumentTypeError, UnsupportedError
+from ingle.ir.codec import Plain
+from ingle.ir.op import Spec
+
+BATCH_EVENTS = 512
+"""A batch leaves once it is this long, at the next op that may end one, or else at four times it.
+
+Only some programs may end one, so a loop soon cuts at the same places each time round, and its
+batches repeat.
+"""
+
+
+class RemoteHandle:
+    __slots__ = ("_events", "id")
+
+    def __init__(self, id: int, events: deque[Event]) -> None:
+        self.id = id
+        self._events = events
+
+    def __del__(self) -> None:
+        self._events.append(self.id)
+
+
+class Lease:
+    """Keeps a profile window or an offer on the server."""
+
+    def __init__(self, id: int, events: deque[Event]) -> None:
+        self.id = id
+        self._events = events
+        self._farewell: Event = [messages.Forget(id)]
+
+    def __del__(self) -> None:
+        self._events.append(self._farewell)
+
+
+class Client:
+    def __init__(self, variant: str) -> None:
+        self.url, self._token = address.credentials(variant)
+        # Ids outlast connections, so that a tensor that was lost is never taken for a new one.
+        self._next_tensor = itertools.count(1).__next__
+        self._next_object = itertools.count(1).__next__
+        self._connection: Connection | None = None
+        self._connecting = threading.Lock()
+        self._inherited: list[Connection] = []
+
+    def connection(self) -> Connection:
+        """The live connection: a new one, if the last was lost."""
+        current = self._connection
+        if current is None or current.lost:
+            with self._connecting:
+                current = self._connection
+                if current is None or current.lost:
+                    current = self._connection = Connection(self.url, self._token)
+        return current
+
+    def after_fork(self) -> None:
+        if self._connection:
+            self._inherited.append(self._connection)  # Closing it here would disturb the parent.
+        self._connection, self._connecting = None, threading.Lock()
+
+    def shares(self, op: str) -> bool:
+        """Whether the server has an op by this name that means what it does here."""
+        welcome = self.connection().welcome
+        return op in welcome.ops and welcome.release == sys.modules["ingle"].__version__
+
+    def new_handle(self, connection: Connection) -> RemoteHandle:
+        return RemoteHandle(self._next_tensor(), connection.events)
+
+    def new_lease(self) -> Lease:
+        return Lease(self._next_object(), self.connection().events)
+
+    def program(
+        self,
+        device: int,
+        kind: Literal["call", "in place", "graph"],
+        record: Plain,
+        inputs: Sequence[Spec],
+        constants: Sequence[Array] = (),
+    ) -> Program:
+        encoded = messages.encode(record)
+        if len(encoded) > messages.MAX_MESSAGE_BYTES - 64:
+            raise UnsupportedError(
+                f"remote: this {kind} takes {len(encoded):,} bytes to describe, past the limit of "
+                f"{messages.MAX_MESSAGE_BYTES:,} for one message"
+            )
+        definition = messages.Define(self._next_object(), device, kind, encoded)
+        return Program(definition, list(constants), tuple(spec.scalar for spec in inputs))
+
+    def kernel(self, program: Program, outputs: int) -> Kernel:
+        """A function that queues one use of `program`."""
+        scalars, next_id = program.scalars, self._next_tensor
+        batch = BATCH_EVENTS * (4 if program.definition.id % 4 else 1)
+        if program.definition.kind == "graph":
+            batch = 0  # It is a whole step's work, which the server should start on.
+
+        def run(*operands: Any) -> Any:
+            connection = self.connection()
+            events = connection.events
+            values = [_number(x) if s else x.id for x, s in zip(operands, scalars, strict=True)]
+            if outputs == 1:
+                result: Any = RemoteHandle(next_id(), events)
+                events.append((program, values, (result.id,)))
+            else:
+                result = [RemoteHandle(next_id(), events) for _ in range(outputs)]
+                events.append((program, values, tuple([each.id for each in result])))
+            if len(events) > batch:
+                connection.send()
+            return result
+
+        return run
+
+
+def _number(value: Any) -> Any:
+    """A scalar operand in a form that MessagePack holds."""
+    if type(value) in (float, bool):
+        return value
+    if isinstance(value, int):
+        return int(value) if -(2**63) <= value < 2**64 else float(value)
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, complex):
+        return float(value.real), float(value.imag)
+    raise ArgumentTypeError(f"remote: a scalar operand must be a number, not {value!r}")
+
+
+_clients: dict[str, Client] = {}
+
+
+def client_for(variant: str) -> Client:
+    return _clients.setdefault(variant, Client(variant))
+
+
+def _after_fork() -> None:
+    for client in _clients.values():
+        client.after_fork()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)

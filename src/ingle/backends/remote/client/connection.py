@@ -1,0 +1,132 @@
+"""One connection to a server. Any thread queues events, and only the event loop sends them.
+
+So there is no lock, a drop keeps its place among the ops, and Ctrl-C can't cut a message short.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from concurrent.futures import Future
+from typing import NamedTuple
+
+import msgspec
+from websockets.exceptions import WebSocketException
+
+from ingle.backend.records import Stats
+from ingle.backends.remote import blobs, messages, transport
+from ingle.backends.remote.client.sequencer import Event, Sequencer
+from ingle.backends.remote.messages import Fault, ProtocolError, Reply, Request
+from ingle.core.dtypes import Array
+from ingle.core.errors import DeviceError, OutOfMemoryError
+
+
+class Answer(NamedTuple):
+    reply: Reply
+    buffers: list[Array]
+
+
+class Connection:
+    def __init__(self, url: str, token: str) -> None:
+        self.url = url
+        self.events: deque[Event] = deque()
+        self.lost: str | None = None
+        """Why the connection ended."""
+        self.stats: list[Stats] | None = None
+        """What the last reply gave, if nothing has been sent since."""
+        self._timeout = transport.patience()
+        self._sequencer = Sequencer(self.events.append)
+        self._unanswered: deque[Future[Answer | None]] = deque()
+        self._sending = asyncio.Lock()
+        transport.spawn(self._open(transport.authorization("Bearer", token))).result()
+
+    def send(self) -> None:
+        """Send what is queued. This waits for the network to take it, but not for the server."""
+        self._check_alive()
+        transport.spawn(self._send_queued()).result()
+        self._check_alive()
+
+    def ask(self, request: Request) -> Answer:
+        """Send what is queued and then a request, and wait for the reply."""
+        self._check_alive()
+        waiter: Future[Answer | None] = Future()
+        transport.spawn(self._send_queued((request, waiter)))
+        answer = waiter.result()
+        if answer is None:
+            raise self._loss()
+        if answer.reply.fault:
+            raise answer.reply.fault.error()
+        return answer
+
+    def _check_alive(self) -> None:
+        if self.lost:
+            raise self._loss()
+
+    def _loss(self) -> DeviceError:
+        return DeviceError(f"lost the server at {self.url}, and the tensors on it: {self.lost}")
+
+    async def _open(self, credential: str) -> None:
+        self._socket = await transport.dial(self.url, credential, self._timeout)
+        try:
+            greeting = await transport.receive(self._socket, self._timeout)
+            (self.welcome,) = messages.decode_welcome(greeting)
+        except (OSError, WebSocketException, msgspec.DecodeError, ProtocolError) as error:
+            self._socket.transport.abort()
+            reason = transport.explain(error, self._timeout)
+            raise DeviceError(f"{self.url} didn't accept the connection: {reason}") from None
+        self._task = asyncio.create_task(self._maintain())
+
+    async def _maintain(self) -> None:
+        self._end(await transport.until_first_ends(self._listen(), self._beat()))
+
+    def _end(self, error: BaseException | None) -> None:
+        self.lost = self.lost or transport.explain(error, self._timeout)
+        self._socket.transport.abort()
+        self.events.clear()
+        while self._unanswered:
+            self._unanswered.popleft().set_result(None)
+
+    async def _listen(self) -> None:
+        assembly = blobs.Assembly()
+        while True:
+            for item in messages.decode_answers(
+                await transport.receive(self._socket, self._timeout)
+            ):
+                if isinstance(item, Reply):
+                    self._deliver(item, assembly)
+                else:
+                    assembly.add(item)
+
+    def _deliver(self, reply: Reply, assembly: blobs.Assembly) -> None:
+        try:
+            buffers = assembly.take()
+        except OutOfMemoryError as error:
+            buffers, reply.fault = [], Fault.of(error, "read")
+        self.stats = reply.stats
+        self._unanswered.popleft().set_result(Answer(reply, buffers))
+
+    async def _beat(self) -> None:
+        """Also sends what an idle program has left queued, such as the tensors that it dropped."""
+        while True:
+            queued = len(self.events), id(self.events[-1]) if self.events else None
+            await asyncio.sleep(transport.HEARTBEAT_SECONDS)
+            if self.events and queued == (len(self.events), id(self.events[-1])):
+                await self._send_queued()
+            await self._socket.send(messages.HEARTBEAT)
+
+    async def _send_queued(
+        self, question: tuple[Request, Future[Answer | None]] | None = None
+    ) -> None:
+        async with self._sending:
+            # The list holds the programs until their uses have gone, ahead of any `Forget`.
+            events = [self.events.popleft() for _ in range(len(self.events))]
+            if question:
+                events.append([question[0]])
+                self._unanswered.append(question[1])
+            if not all(isinstance(event, int) for event in events):
+                self.stats = None
+            try:
+                for message in blobs.pack(self._sequencer.translate(events)):
+                    await self._socket.send(message)
+            except Exception as error:  # Whatever it was, the server has missed something.
+                self._end(error)

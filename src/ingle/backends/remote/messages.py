@@ -1,0 +1,219 @@
+"""The protocol. A WebSocket message is a MessagePack list of these; an empty list is a heartbeat.
+
+The client chooses every id. Only a `Request` is answered, and replies keep the requests' order.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+import msgspec
+
+from ingle.backend.records import DTypeUsage, Hardware, Stats
+from ingle.core.errors import DeviceError, IngleError, OutOfMemoryError
+
+VERSION = 1
+VERSION_HEADER = "Ingle-Protocol"
+MAX_MESSAGE_BYTES = 16 * 2**20
+MAX_SEQUENCE_WORDS = 2**20
+"""For all the sequences that a client has defined at one time."""
+
+DROP = 0
+"""In a step, the program that frees its operands."""
+NEXT_ARGUMENT = -1
+"""In a step, an operand that each `Run` supplies: a number, or the id of an older tensor."""
+
+Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
+Step: TypeAlias = tuple[int, tuple[int, ...], tuple[int, ...]]
+"""A program, its operands and its results. Tensors' ids are counted from the `Run`'s first."""
+
+
+class ProtocolError(DeviceError):
+    """A message that no working client or server sends. It ends the connection."""
+
+
+class Message(msgspec.Struct, array_like=True, tag=True):
+    pass
+
+
+class Blob(Message):
+    """The start of an array's bytes. The next message that needs arrays takes all that came."""
+
+    size: Count
+    data: memoryview
+
+
+class Chunk(Message):
+    """More of the last blob."""
+
+    data: memoryview
+
+
+class Upload(Message):
+    id: int
+    device: Count
+    spec: Any
+
+
+class Move(Message):
+    id: int
+    device: Count
+    source: int
+
+
+class Define(Message):
+    """A program: one call, or a graph whose constants came as blobs."""
+
+    id: int
+    device: Count
+    kind: Literal["call", "in place", "graph"]
+    record: bytes
+
+
+class Forget(Message):
+    """Frees a program, a profile window or an offer."""
+
+    id: int
+
+
+class Sequence(Message):
+    """Numbers go up from 0. Starting again at 0 forgets the earlier sequences."""
+
+    number: Count
+    steps: tuple[Step, ...]
+
+
+class Run(Message):
+    sequence: Count
+    first: int
+    arguments: list[bool | int | float | tuple[float, float]]
+
+
+class Control(Message):
+    device: Count
+    action: Literal["flush", "cleanup", "persistent", "transient"]
+
+
+class StartProfile(Message):
+    id: int
+    device: Count
+
+
+class EndProfile(Message):
+    id: int
+
+
+class Request(Message):
+    device: Count
+
+
+class Read(Request):
+    ids: list[int]
+
+
+class Query(Request):
+    subject: Literal["sync", "stats", "memory"]
+
+
+class ReadProfile(Request):
+    id: int
+
+
+class Offer(Request):
+    """Asks for a ticket with which another server can fetch a tensor, once."""
+
+    id: int
+    source: int
+
+
+class Pull(Request):
+    """Asks the server to fetch what a peer offers."""
+
+    id: int
+    spec: Any
+    url: str
+    ticket: str
+
+
+class Fault(msgspec.Struct, array_like=True):
+    """An error as data. It holds no traceback, and so no tensor."""
+
+    classes: list[str]
+    """The name of the error's class, and those of its bases."""
+    text: str
+
+    @classmethod
+    def of(cls, error: Exception, subject: str) -> Fault:
+        if not isinstance(error, IngleError):
+            kind = OutOfMemoryError if isinstance(error, MemoryError) else DeviceError
+            error = kind(f"{subject} failed on the server: {error!r}")
+        return cls([each.__name__ for each in type(error).__mro__], str(error)[:4096])
+
+    def error(self) -> IngleError:
+        known, pending = {}, [IngleError]
+        while pending:
+            each = pending.pop()
+            known[each.__name__] = each
+            pending += each.__subclasses__()
+        return next((known[name] for name in self.classes if name in known), DeviceError)(self.text)
+
+
+class Reply(Message):
+    fault: Fault | None
+    answer: Any
+    stats: list[Stats]
+    """Of each device, so that asking for them seldom needs a round trip of its own."""
+
+
+class Hosted(msgspec.Struct):
+    """One of a server's devices."""
+
+    name: str
+    settings: dict[str, Any]
+    dtypes: dict[str, DTypeUsage]
+    hardware: Hardware
+    timing_method: str
+
+
+class Welcome(Message):
+    release: str
+    """Ingle's version. Composite ops may differ between releases, and primitives don't."""
+    ops: frozenset[str]
+    devices: list[Hosted]
+    peers: list[str]
+
+
+Command: TypeAlias = (
+    Blob
+    | Chunk
+    | Upload
+    | Move
+    | Define
+    | Forget
+    | Sequence
+    | Run
+    | Control
+    | StartProfile
+    | EndProfile
+    | Read
+    | Query
+    | ReadProfile
+    | Offer
+    | Pull
+)
+
+encode = msgspec.msgpack.encode
+decode_commands = msgspec.msgpack.Decoder(list[Command]).decode
+decode_answers = msgspec.msgpack.Decoder(list[Blob | Chunk | Reply]).decode
+decode_welcome = msgspec.msgpack.Decoder(tuple[Welcome]).decode
+HEARTBEAT = encode([])
+
+
+def words(steps: tuple[Step, ...]) -> int:
+    """What a sequence counts towards `MAX_SEQUENCE_WORDS`."""
+    return 1 + sum([1 + len(operands) + len(results) for _, operands, results in steps])
+
+
+def join(encoded: list[bytes]) -> bytes:
+    """One WebSocket message from items that are encoded already."""
+    return encode([msgspec.Raw(item) for item in encoded])

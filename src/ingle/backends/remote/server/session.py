@@ -1,0 +1,252 @@
+"""One client's state, and the commands that change it. It runs on that client's own thread."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from ingle.backend.base import Backend
+from ingle.backends.remote import blobs, transport
+from ingle.backends.remote import messages as wire
+from ingle.backends.remote.messages import DROP, Fault, Message, ProtocolError, Step
+from ingle.backends.remote.server import limits, peers
+from ingle.backends.remote.server.limits import RECORD_BYTES, Charge, Quota
+from ingle.backends.remote.server.programs import Held, Program, SpoiledError, Tensors, check_spec
+from ingle.backends.remote.server.windows import Window
+from ingle.core.dtypes import Array
+from ingle.core.errors import DataError, DeviceError
+from ingle.ir import codec
+from ingle.ir.op import Spec
+
+T = TypeVar("T")
+
+
+class Session:
+    def __init__(
+        self, backends: Sequence[Backend], memory: int, offers: peers.Offers, dials: Sequence[str]
+    ) -> None:
+        self._backends, self._offers, self._dials = backends, offers, dials
+        self._memory = quota = Quota(memory, "tensors")
+        self._definitions = Quota(limits.MAX_DEFINITION_BYTES, "definitions")
+        self._assembly = blobs.Assembly(
+            lambda size: quota.charge(max(size, RECORD_BYTES), "upload")
+        )
+        self._tensors = Tensors()
+        self._objects: dict[int, tuple[Program | Fault | Window | peers.Offered, Charge]] = {}
+        self._sequences: list[tuple[Step, ...]] = []
+        self._words = 0
+        self._persistent: list[contextlib.ExitStack] = []
+        self._unreported: Fault | None = None
+
+    def execute(self, command: wire.Command) -> Iterator[Message]:
+        """Gives the answer, if there is one. Only a `ProtocolError` is raised."""
+        if isinstance(command, wire.Request):
+            yield from self._reply(command)
+            return
+        try:
+            self._obey(command)
+        except Exception as error:  # A device can fail in any way, and the session goes on.
+            fault = self._note(error, type(command).__name__.lower())
+            if isinstance(command, wire.Upload | wire.Move):
+                self._tensors[command.id] = fault
+        if len(self._tensors) > limits.MAX_TENSORS:
+            raise ProtocolError(f"a client may hold at most {limits.MAX_TENSORS:,} tensors")
+
+    def _note(self, error: Exception, subject: str) -> Fault:
+        """Keep a new failure for the next read. A dependent of an old one adds nothing."""
+        fault = _fault(error, subject)
+        if not isinstance(error, SpoiledError):
+            self._unreported = self._unreported or fault
+        return fault
+
+    def _obey(self, command: Message) -> None:
+        match command:
+            case wire.Run():
+                self._run(command)
+            case wire.Blob() | wire.Chunk():
+                self._assembly.add(command)
+            case wire.Upload(id, device, spec):
+                (buffer,) = self._assembly.take()
+                self._upload(id, device, codec.decode_spec(spec), buffer)
+            case wire.Move(id, device, source):
+                self._move(id, self._backend(device), self._tensors.held(source))
+            case wire.Define():
+                self._define(command)
+            case wire.Forget(id):
+                self._forget(id)
+            case wire.Sequence(number, steps):
+                self._remember(number, steps)
+            case wire.Control(device, action):
+                self._control(self._backend(device), action)
+            case wire.StartProfile(id, device):
+                self._keep(id, functools.partial(Window, self._backend(device)))
+            case wire.EndProfile(id):
+                self._object(id, Window).close()
+
+    def _run(self, command: wire.Run) -> None:
+        if command.sequence >= len(self._sequences):
+            raise ProtocolError(f"there is no sequence {command.sequence}")
+        tensors, first, given = self._tensors, command.first, iter(command.arguments)
+        for program, places, offsets in self._sequences[command.sequence]:
+            operands: list[Any] = [first + n if n >= 0 else next(given, None) for n in places]
+            if program == DROP:
+                for id in operands:
+                    tensors.pop(id, None)
+                continue
+            results = [first + offset for offset in offsets]
+            try:
+                self._object(program, Program).run(tensors, operands, results)
+            except Exception as error:
+                fault = self._note(error, "an op")
+                if isinstance(error, SpoiledError) and self._failed_definition(program):
+                    self._unreported = self._unreported or fault
+                tensors.update(dict.fromkeys(results, fault))
+
+    def _failed_definition(self, id: int) -> bool:
+        return isinstance(self._objects[id][0], Fault)
+
+    def _remember(self, number: int, steps: tuple[Step, ...]) -> None:
+        if number == 0:
+            self._sequences, self._words = [], 0
+        self._words += wire.words(steps)
+        if number != len(self._sequences):
+            raise ProtocolError(f"sequence {number} is out of turn")
+        if self._words > wire.MAX_SEQUENCE_WORDS:
+            raise ProtocolError(f"sequences may hold at most {wire.MAX_SEQUENCE_WORDS:,} words")
+        self._sequences.append(steps)
+
+    def _define(self, command: wire.Define) -> None:
+        def build() -> Program | Fault:
+            try:
+                backend = self._backend(command.device)
+                return Program(command, self._assembly.take(), backend, self._memory)
+            except Exception as error:
+                return _fault(error, "preparing an op")
+
+        self._keep(command.id, build, len(command.record))
+
+    def _keep(self, id: int, build: Callable[[], Any], size: int = 0) -> None:
+        self._forget(id)
+        if self._definitions.used + size + RECORD_BYTES > self._definitions.limit:
+            raise ProtocolError(f"definitions may take at most {self._definitions.limit:,} bytes")
+        self._objects[id] = build(), Charge(self._definitions, size + RECORD_BYTES)
+
+    def _object(self, id: int, kind: type[T]) -> T:
+        found = self._objects[id][0] if id in self._objects else None
+        if isinstance(found, kind):
+            return found
+        if isinstance(found, Fault):
+            raise SpoiledError(found)
+        raise DeviceError(f"the server has no {kind.__name__.lower()} {id} for this connection")
+
+    def _forget(self, id: int) -> None:
+        found, _ = self._objects.pop(id, (None, None))
+        if isinstance(found, Window):
+            found.close()
+
+    def _backend(self, index: int) -> Backend:
+        if index >= len(self._backends):
+            raise ProtocolError(f"there is no device {index}")
+        return self._backends[index]
+
+    def _upload(self, id: int, device: int, spec: Spec, buffer: Array) -> None:
+        backend = self._backend(device)
+        check_spec(backend, spec)
+        if spec.scalar:
+            raise DataError("upload: needs a tensor's spec, not a number's")
+        charge = self._memory.charge(spec.nbytes, "upload")
+        handle = backend.upload(codec.from_bytes(buffer, spec))
+        self._tensors[id] = Held(handle, spec, backend, charge)
+
+    def _move(self, id: int, target: Backend, source: Held) -> None:
+        check_spec(target, source.spec)
+        charge = self._memory.charge(source.spec.nbytes, "to_device")
+        handle = source.handle
+        if target is not source.backend:
+            handle = target.receive(source.backend, handle, source.spec)
+        self._tensors[id] = Held(handle, source.spec, target, charge)
+
+    def _control(self, backend: Backend, action: str) -> None:
+        if action == "flush":
+            backend.flush()
+        elif action == "cleanup":
+            backend.memory_cleanup()
+        elif action == "persistent":
+            if len(self._persistent) == limits.MAX_NESTING:
+                raise ProtocolError(f"contexts nest at most {limits.MAX_NESTING} deep")
+            self._persistent.append(contextlib.ExitStack())
+            self._persistent[-1].enter_context(backend.persistent_allocations())
+        elif self._persistent:
+            self._persistent.pop().close()
+
+    def _reply(self, request: wire.Request) -> Iterator[Message]:
+        arrays: list[Array] = []
+        answer = fault = None
+        try:
+            if isinstance(request, wire.Read):
+                arrays = self._read(request.device, request.ids)
+            else:
+                answer = self._answer(request)
+        except Exception as error:
+            fault = _fault(error, type(request).__name__.lower())
+        if isinstance(request, wire.Read) or request == wire.Query(request.device, "sync"):
+            fault, self._unreported = fault or self._unreported, None
+        for array in arrays if fault is None else ():
+            yield from blobs.split(array)
+        yield wire.Reply(fault, answer, [backend.read_stats() for backend in self._backends])
+
+    def _read(self, device: int, ids: list[int]) -> list[Array]:
+        backend, values = self._backend(device), [self._tensors.held(id) for id in ids]
+        if any(each.backend is not backend for each in values):
+            raise DataError(f"read: a tensor isn't on {backend.selector}")
+        size = sum(each.spec.nbytes for each in values)
+        if size > self._memory.limit:
+            raise self._memory.refusal(size, "read")
+        return backend.download_all([(each.handle, each.spec) for each in values])
+
+    def _answer(self, request: wire.Request) -> Any:
+        backend = self._backend(request.device)
+        match request:
+            case wire.Query(subject="sync"):
+                backend.sync()
+            case wire.Query(subject="memory"):
+                return backend.memory_usage()
+            case wire.ReadProfile(id=id):
+                return self._object(id, Window).read()
+            case wire.Offer(device, id, source):
+                return self._offer(id, self._read(device, [source])[0])
+            case wire.Pull():
+                self._pull(request)
+        return None
+
+    def _offer(self, id: int, array: Array) -> str:
+        offered = peers.Offered(array, self._memory.charge(array.nbytes, "to_device"))
+        self._keep(id, lambda: offered)
+        return self._offers.publish(offered)
+
+    def _pull(self, request: wire.Pull) -> None:
+        if request.url not in self._dials:
+            raise DeviceError("to_device: the server dials only the peers that its operator named")
+        spec = codec.decode_spec(request.spec)
+        self._memory.charge(spec.nbytes, "to_device")
+        buffer = transport.spawn(peers.fetch(request.url, request.ticket, spec.nbytes)).result()
+        self._upload(request.id, request.device, spec, buffer)
+
+    def close(self) -> None:
+        """Free all that the client held, and whatever its queued ops did."""
+        self._tensors.clear()
+        for id in list(self._objects):
+            self._forget(id)
+        while self._persistent:
+            self._persistent.pop().close()
+        for backend in self._backends:
+            with contextlib.suppress(Exception):  # Nobody is left to tell.
+                backend.sync()
+
+
+def _fault(error: Exception, subject: str) -> Fault:
+    if isinstance(error, ProtocolError):
+        raise error
+    return error.fault if isinstance(error, SpoiledError) else Fault.of(error, subject)
