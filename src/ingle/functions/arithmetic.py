@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from ingle.core.dtypes import Number
 from ingle.core.promotion import promote
-from ingle.functions.complex_numbers import imag, real, to_complex
+from ingle.functions.complex_numbers import conj, imag, real, to_complex
 from ingle.functions.creation import zeros_like
 from ingle.ir import ops
 from ingle.ir.checks import NUMERIC, check_kind
@@ -58,7 +58,7 @@ gradient(ops.divide, lambda g, y: g / y, lambda g, y, out: -g * out / y)
 
 
 def floor_divide(x1: Operand, x2: Operand, /) -> Tensor:
-    """`x1 // x2`. An integer divided by 0 gives 0."""
+    """`x1 // x2`. An integer divided by 0 gives 0, and beside an infinity it is `x1 / x2`."""
     return apply(ops.floor_divide, x1, x2)
 
 
@@ -123,7 +123,7 @@ def abs(x: Tensor, /) -> Tensor:
     return apply(ops.abs_, x)
 
 
-gradient(ops.abs_, lambda g, x: g * sign(x))
+gradient(ops.abs_, lambda g, x: g * conj(sign(x)))
 
 
 def sign(x: Tensor, /) -> Tensor:

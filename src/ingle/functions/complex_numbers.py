@@ -7,6 +7,7 @@ from ingle.ir import ops
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
 from ingle.tensor.placement import alias
+from ingle.tensor.rules import gradient
 from ingle.tensor.tensor import Tensor
 
 
@@ -37,3 +38,9 @@ def conj(x: Tensor, /) -> Tensor:
 def angle(x: Tensor, /) -> Tensor:
     """The angle from the positive real axis, from -pi to pi."""
     return apply(ops.atan2, imag(check_tensor("angle", x)), real(x))
+
+
+# A loss changes by `real(sum(g * dz))`, so a holomorphic op's rule is the same as for real numbers.
+gradient(ops.real, lambda g: to_complex(g, 0.0))
+gradient(ops.imag, lambda g: to_complex(0.0, -g))
+gradient(ops.to_complex, lambda g: real(g), lambda g: -imag(g))

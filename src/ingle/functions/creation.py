@@ -32,13 +32,15 @@ def asarray(
     """A tensor from a number, nested lists, an array or another tensor.
 
     An array keeps its dtype; Python numbers take the device's defaults. Host memory is copied,
-    unless `copy=False`, which shares it or fails.
+    unless `copy=False`, which shares it or fails. A tensor shares with itself alone.
     """
     dtype = None if dtype is None else as_dtype(dtype)
     if isinstance(obj, Tensor):
         target, dtype = as_device(obj.device if device is None else device), dtype or obj.dtype
         if copy is False and (dtype is not obj.dtype or target != obj.device):
             raise ArgumentError("asarray: another dtype or device needs a copy, but copy=False")
+        if copy is False:
+            return obj
         moved = converted(obj, dtype).to_device(target)
         return _in_new_memory(moved) if copy else moved
     if copy is not False:

@@ -38,12 +38,21 @@ def _float_power(base: Any, exponent: Any) -> Array:
     return np.power(base, exponent)  # type: ignore[no-any-return]
 
 
+def _float_floor_divide(x: Any, y: Any) -> Array:
+    return np.where(np.isinf(x) | np.isinf(y), np.divide(x, y), np.floor_divide(x, y))
+
+
+_BY_KIND: dict[str, dict[str, Function]] = {
+    "signed": {"pow": _integer_power},
+    "float": {"pow": _float_power, "floor_divide": _float_floor_divide},
+    "complex": COMPLEX_FUNCTIONS,
+}
+"""Where NumPy's own function differs from the op."""
+
+
 def _ufunc(call: Call) -> Function:
-    function, dtype = UFUNCS[call.op.name], call.inputs[0].dtype
-    if call.op.name == "pow" and dtype.kind in ("signed", "float"):
-        function = _integer_power if dtype.is_integer else _float_power
-    if dtype.kind == "complex":
-        function = COMPLEX_FUNCTIONS.get(call.op.name, function)
+    name, dtype = call.op.name, call.inputs[0].dtype
+    function = _BY_KIND.get(dtype.kind, {}).get(name, UFUNCS[name])
     if not dtype.is_half:
         return function
     half, result = dtype.numpy, call.output.dtype.numpy

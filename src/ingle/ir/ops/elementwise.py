@@ -89,7 +89,8 @@ add = binary("add", ANY)  # On bools, `or`.
 subtract = binary("subtract", NUMERIC)
 multiply = binary("multiply", ANY)  # On bools, `and`.
 divide = binary("divide", INEXACT)
-floor_divide = binary("floor_divide", REAL)  # An integer divided by 0 gives 0.
+# As in Python, but an integer divided by 0 gives 0, and with an infinite operand it is `x / y`.
+floor_divide = binary("floor_divide", REAL)
 remainder = binary("remainder", REAL)  # Has the divisor's sign; 0 for an integer divisor of 0.
 pow_ = binary("pow", NUMERIC)  # A negative integer power is truncated towards 0.
 atan2 = binary("atan2", FLOAT)

@@ -93,6 +93,12 @@ def _power(base: Any, exponent: Any) -> Array:
     return np.asarray(np.frompyfunc(whole, 2, 1)(base, exponent), np.uint64).astype(dtype)
 
 
+def _floor_divide(x: Any, y: Any) -> Any:
+    """Beside an infinity, the standard prefers `x / y` to Python's result."""
+    is_infinite = np.isinf(x) | np.isinf(y)
+    return np.where(is_infinite, x / y, x // y) if is_infinite.any() else x // y
+
+
 def _erf(x: Array) -> Array:
     return np.asarray(np.vectorize(math.erf, [float])(x))
 
@@ -129,7 +135,7 @@ ROWS = [
     binary("subtract", REAL, **_EXACT),
     binary("divide", FLOATS, 0.5, signed_zeros=True),
     Row("divide of integers", ingle.divide, np.divide, [call(tensor(9), tensor(9))], INTEGERS),
-    binary("floor_divide", REAL, 0.5, signed_zeros=True),
+    binary("floor_divide", REAL, 0.5, reference=_floor_divide, signed_zeros=True),
     binary("remainder", REAL, 0.5, signed_zeros=True),
     binary("pow", REAL, 0.5, reference=_power, signed_zeros=True),
     Row("small powers", ingle.pow, _power, [call(tensor(9), n) for n in (2, 3, 0, 1)], REAL),

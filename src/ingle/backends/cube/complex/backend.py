@@ -9,7 +9,7 @@ import numpy as np
 
 from ingle.backend.base import Backend, Handle, Kernel
 from ingle.backend.records import Memory
-from ingle.backends.cube.complex.lowering import as_graph, has_complex, lower, part_specs
+from ingle.backends.cube.complex.lowering import as_graph, can_lower, has_complex, lower, part_specs
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.ir.graph import Graph
@@ -42,8 +42,6 @@ def _complex_array(real: Array, imag: Array) -> Array:
 
 
 def _on_pairs(graph: Graph, prepare: Callable[[Graph], Kernel]) -> Kernel:
-    if not has_complex(graph.specs):
-        return prepare(graph)
     lowered = lower(graph)
     kernel, outputs = prepare(lowered), [graph.specs[number] for number in graph.outputs]
 
@@ -63,17 +61,23 @@ class ComplexPairs(Backend):
 
     def prepare(self, call: Call) -> Kernel | None:
         if has_complex((*call.inputs, *call.outputs)):
-            return self.prepare_graph(as_graph(call))
+            graph = as_graph(call)
+            return self.prepare_graph(graph) if can_lower(graph) else None
         return super().prepare(call)  # type: ignore[safe-super]
 
     def prepare_in_place(self, call: Call) -> Kernel | None:
         return None if has_complex(call.inputs) else super().prepare_in_place(call)
 
     def prepare_graph(self, graph: Graph) -> Kernel:
-        return _on_pairs(graph, super().prepare_graph)
+        return self._prepare_by(super().prepare_graph, graph)
 
     def prepare_replay(self, graph: Graph) -> Kernel:
-        return _on_pairs(graph, super().prepare_replay)
+        return self._prepare_by(super().prepare_replay, graph)
+
+    def _prepare_by(self, prepare: Callable[[Graph], Kernel], graph: Graph) -> Kernel:
+        if not has_complex(graph.specs):
+            return prepare(graph)
+        return _on_pairs(graph, prepare) if can_lower(graph) else Backend.prepare_graph(self, graph)
 
     def upload(self, array: Array) -> Handle:
         upload = super().upload  # type: ignore[safe-super]

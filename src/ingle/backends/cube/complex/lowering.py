@@ -9,7 +9,7 @@ import numpy as np
 
 from ingle.backend.tracer import TRACER
 from ingle.backends.cube.complex.arithmetic import Parts
-from ingle.backends.cube.complex.rules import rule_for
+from ingle.backends.cube.complex.rules import RULES
 from ingle.core import dtypes
 from ingle.ir import ops
 from ingle.ir.graph import Constant, Graph, Node, Symbol, apply_symbolically, build_graph
@@ -34,6 +34,15 @@ def part_specs(specs: Iterable[Spec]) -> list[Spec]:
         for spec in specs
         for _ in range(2 if spec.dtype.kind == "complex" else 1)
     ]
+
+
+def can_lower(graph: Graph) -> bool:
+    """Library ops such as the FFT have no rule: they take their complex operands whole."""
+    return all(
+        call.op in RULES or (call.op.expand is not None and can_lower(call.op.expand(call)))
+        for call, _ in graph.nodes
+        if has_complex((*call.inputs, *call.outputs))
+    )
 
 
 def as_graph(call: Call) -> Graph:
@@ -72,7 +81,7 @@ def _apply(call: Call, operands: list[Any]) -> Sequence[Tensor | Parts]:
         return [_tensor(each) for each in apply_symbolically(call, _symbols(operands))]
     if call.op.expand is not None:
         return call.op.expand(call).evaluate(operands, _constant, _apply)
-    result = rule_for(call)(*operands, **call.attrs)
+    result = RULES[call.op](*operands, **call.attrs)
     if isinstance(result, Parts):
         return [Parts(*(_whole(part, call.output) for part in result))]
     return [_whole(result, call.output)]

@@ -10,12 +10,11 @@ from ingle.backends.cube.complex import arithmetic, exponential, inverse
 from ingle.backends.cube.complex.arithmetic import Parts, multiply
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
-from ingle.core.errors import UnsupportedError
 from ingle.core.shapes import Shape, reduced_shape
 from ingle.functions.floating import hypot
 from ingle.functions.manipulation import along, concat, moveaxis, reshape
 from ingle.ir import ops
-from ingle.ir.op import Call, Op
+from ingle.ir.op import Op
 from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
@@ -79,7 +78,7 @@ _PART_BY_PART = (
     *(ops.set_slice, ops.gather, ops.scatter),
 )
 
-_RULES: dict[Op, Callable[..., Tensor | Parts]] = {
+RULES: dict[Op, Callable[..., Tensor | Parts]] = {
     **{op: functools.partial(_part_by_part, op) for op in _PART_BY_PART},
     ops.to_complex: Parts,
     ops.real: lambda z: z.real,
@@ -114,9 +113,3 @@ _RULES: dict[Op, Callable[..., Tensor | Parts]] = {
     ops.acosh: inverse.acosh,
     ops.atanh: inverse.atanh,
 }
-
-
-def rule_for(call: Call) -> Callable[..., Tensor | Parts]:
-    if call.op not in _RULES:
-        raise UnsupportedError(f"{call.op}: has no decomposition, which complex operands need here")
-    return _RULES[call.op]
