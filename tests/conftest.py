@@ -10,7 +10,7 @@ import pytest
 
 from ingle import Device, DeviceError
 
-ALL_DEVICES = "ndarray,flex,cpu,cuda"
+ALL_DEVICES = "ndarray,flex,cpu,cuda,libtorch,libtorch:cuda"
 NEED_A_GPU = ("cuda", "rocm", "libtorch:cuda")
 DEVICES = os.environ.get("INGLE_TEST_DEVICES", ALL_DEVICES).split(",")
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from ingle.backend.generator import Generator
 from ingle.backend.host_memory import array_of, host_hardware
+from ingle.backend.host_ops import host_kernel
 from ingle.backend.profiling import KernelLog, KernelRecord, TimingMethod, Window
 from ingle.backend.records import HOST, DTypeUsage, Hardware, Memory, MemoryUsage, Place, Stats
 from ingle.backend.selector import Selector
@@ -134,7 +135,7 @@ class Backend(ABC):
         for family in self.families:
             if (call.op, family) in IMPLEMENTATIONS:
                 return self.prepare_extension(call, IMPLEMENTATIONS[call.op, family])
-        kernel = self.prepare(call)
+        kernel = self.prepare(call) or host_kernel(self, call)
         if kernel is not None:
             return kernel
         if call.op.expand is None:

@@ -75,7 +75,7 @@ def _chosen(positions: Sequence[int], count: int) -> list[int]:
 
 
 def _has_gradient(leaf: Any) -> bool:
-    return isinstance(leaf, Tensor) and leaf.dtype.is_inexact
+    return isinstance(leaf, Tensor) and leaf.dtype.kind == "float"
 
 
 def _context_of(leaves: Sequence[Any]) -> Checkpointing | None:
@@ -106,8 +106,8 @@ def _loss_of(result: Any, has_aux: bool) -> Tensor:
         )
     if loss.size != 1:
         raise ShapeError(f"grad: the function must return one element, not shape {loss.shape}")
-    if not loss.dtype.is_inexact:
-        raise DTypeError(f"grad: the function must return a float, not {loss.dtype}")
+    if loss.dtype.kind != "float":
+        raise DTypeError(f"grad: the function must return a real float, not {loss.dtype}")
     return resolve(loss)
 
 

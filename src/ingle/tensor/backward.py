@@ -180,4 +180,6 @@ def fit(g: Tensor, spec: Spec) -> Tensor:
         if axes:
             g = apply(ops.sum_, g, axes=axes, keepdims=True)
         g = apply(ops.reshape, g, shape=spec.shape)
+    if g.dtype.kind == "complex" and spec.dtype.kind != "complex":
+        g = apply(ops.real, g)
     return g if g.dtype is spec.dtype else apply(ops.cast, g, dtype=spec.dtype)

@@ -205,8 +205,8 @@ class Tensor(Value, Operators, Methods, ShardingMethods, QuantizationMethods):
                 f"require_grad: {self.device!r} doesn't track gradients; "
                 "make the tensor on device.autodiff()"
             )
-        if not self.dtype.is_inexact:
-            raise DTypeError(f"require_grad: only floats have gradients, not {self.dtype}")
+        if self.dtype.kind != "float":
+            raise DTypeError(f"require_grad: only real floats have gradients, not {self.dtype}")
         node = self._node if self.is_leaf else Node(None)
         leaf = placement.in_context(self, self.device._context, node)
         leaf._mark_leaf()
@@ -244,6 +244,10 @@ class Tensor(Value, Operators, Methods, ShardingMethods, QuantizationMethods):
             raise AutodiffError(
                 "backward: this tensor depends on no tracked leaf; make its inputs on "
                 "device.autodiff() and call require_grad() on them"
+            )
+        if self.dtype.kind == "complex":
+            raise AutodiffError(
+                f"backward: needs a real loss, not {self.dtype}; take abs or real first"
             )
         seed = filled(self.shape, 1, self.dtype, self.device.inner())
         return Gradients(backpropagate(root, seed, retain=retain_graph))

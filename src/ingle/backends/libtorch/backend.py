@@ -1,0 +1,225 @@
+"""The backend itself. A handle is a PyTorch tensor that nothing else writes to."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import torch
+
+from ingle.backend.base import Backend, Kernel, checked_results
+from ingle.backend.host_memory import array_of, host_hardware, memory_of
+from ingle.backend.ledger import SMALLEST_COUNTED, Ledger
+from ingle.backend.records import Hardware, Memory, MemoryUsage
+from ingle.backend.selector import Selector
+from ingle.backend.settings import Settings
+from ingle.backends.libtorch import elementwise, layout, reductions, storage
+from ingle.backends.libtorch.fused import fused
+from ingle.backends.libtorch.precision import at_precision
+from ingle.backends.libtorch.storage import Function, Handle
+from ingle.core import dtypes
+from ingle.core.dtypes import Array, DType
+from ingle.core.errors import DeviceError, IngleError, OutOfMemoryError, UnsupportedError
+from ingle.ir.op import Call, Spec
+
+_BUILDERS = elementwise.BUILDERS | layout.BUILDERS | reductions.BUILDERS
+_NO_ROOM = ("out of memory", "can't allocate memory", "not enough memory", "calculation overflowed")
+
+
+class TorchBackend(Backend):
+    def __init__(self, selector: Selector) -> None:
+        super().__init__(selector, Settings(int_dtype=dtypes.int64))
+        self.device = _working_device(selector)
+        self._ledger: Ledger | None = Ledger()
+        """`None` where PyTorch keeps its own accounts."""
+
+    def prepare(self, call: Call) -> Kernel | None:
+        function = _BUILDERS.get(call.op.name, fused)(call, self.device)
+        if function is None:
+            return None
+        tf32 = self.settings.matmul_precision == "tf32"
+        function = at_precision(function, call, self.device, tf32)
+        return self._launcher(self._taking_numbers(function, call), call)
+
+    def _taking_numbers(self, function: Function, call: Call) -> Function:
+        """Numbers become tensors: PyTorch wouldn't round them, and takes shortcuts for some."""
+        if call.op.name == "full" or not any(spec.scalar for spec in call.inputs):
+            return function
+        is_exact = call.op.name in ("add", "subtract", "multiply")
+        if is_exact and call.output.dtype in (dtypes.float32, dtypes.float64):
+            return function
+        fills = [spec.scalar and layout.filler((), spec.dtype, self.device) for spec in call.inputs]
+        return lambda *operands: function(
+            *[fill(x) if fill else x for fill, x in zip(fills, operands, strict=True)]
+        )
+
+    def prepare_in_place(self, call: Call) -> Kernel | None:
+        if call.op.name not in layout.WRITERS:
+            return None
+        overwrite = self._launcher(layout.WRITERS[call.op.name](call), call)
+        copy = self.kernel_for(call)
+
+        def run(x: Handle, *operands: Handle) -> Handle:
+            reusable = _owns_its_memory(x) and all(each is not x for each in operands)
+            return (overwrite if reusable else copy)(x, *operands)
+
+        return run
+
+    def prepare_extension(self, call: Call, implementation: Any) -> Kernel:
+        def describe(x: Handle) -> tuple[Any, str]:
+            if not isinstance(x, torch.Tensor) or x.device != self.device:
+                return (), f"no tensor on {self.device}"
+            return tuple(x.shape), str(x.dtype).removeprefix("torch.")
+
+        def run(*handles: Handle) -> Any:
+            given = zip(handles, call.inputs, strict=True)
+            operands = [x if s.scalar else storage.undisguised(x, s.dtype) for x, s in given]
+            results = implementation(*operands, **call.attrs)
+            checked_results(call, results, describe)
+            held = [
+                x.detach().resolve_conj().resolve_neg().view(storage.stored(spec.dtype))
+                for x, spec in zip(results, call.outputs, strict=True)
+            ]
+            return held[0] if len(held) == 1 else held
+
+        return self._launcher(run, call)
+
+    def _launcher(self, function: Function, call: Call) -> Kernel:
+        """A PyTorch function as a kernel: counted, profiled, and with Ingle's errors."""
+        stats, windows, kind = self.stats, self.kernel_log.windows, self.device.type
+        count, name = int(not call.op.layout), call.op.name
+        if self._ledger and any(spec.nbytes >= SMALLEST_COUNTED for spec in call.outputs):
+            function = self._counting_memory(function, len(call.outputs) == 1)
+
+        def launch(*handles: Any) -> Any:
+            return (
+                self._timed(name, function, *handles) if windows and count else function(*handles)
+            )
+
+        def run(*handles: Any) -> Any:
+            stats.kernels_launched += count
+            try:
+                if torch.is_autocast_enabled(kind):
+                    with torch.autocast(kind, enabled=False):
+                        return launch(*handles)
+                return launch(*handles)
+            except RuntimeError as error:
+                raise self._translated(error, name, call.output) from error.__cause__ or error
+
+        return run
+
+    def _timed(self, name: str, function: Function, *handles: Any) -> Any:
+        def finish(*operands: Any) -> Any:
+            result = function(*operands)
+            self.sync()
+            return result
+
+        return self.kernel_log.timed(name, finish, *handles)
+
+    def _counting_memory(self, function: Function, single: bool) -> Function:
+        if single:
+            return lambda *handles: self._counted(function(*handles))
+        return lambda *handles: [self._counted(each) for each in function(*handles)]
+
+    def _counted(self, x: Handle) -> Handle:
+        memory = x.untyped_storage()
+        if self._ledger and memory.nbytes() >= SMALLEST_COUNTED and memory.resizable():
+            self._ledger.add(memory, memory.nbytes())
+        return x
+
+    def _translated(self, error: RuntimeError, op: str, spec: Spec) -> Exception:
+        if isinstance(error, IngleError):
+            return error
+        if any(words in str(error) for words in _NO_ROOM):
+            return OutOfMemoryError(
+                f"{op}: {self.selector} has no room for {spec.dtype} of shape {spec.shape} "
+                f"({spec.nbytes:,} bytes, with {self.memory_usage().bytes_in_use:,} in use)"
+            )
+        kind = UnsupportedError if isinstance(error, NotImplementedError) else DeviceError
+        return kind(f"{op}: PyTorch failed on {self.selector}: {error}")
+
+    def _moved(self, op: str, x: Handle, device: Any, spec: Spec) -> Handle:
+        try:
+            return x.to(device, copy=True, memory_format=torch.contiguous_format)
+        except RuntimeError as error:
+            raise self._translated(error, op, spec) from error
+
+    def upload(self, array: Array) -> Handle:
+        spec = Spec(array.shape, dtypes.as_dtype(array.dtype))
+        source = _on_host_memory(array)
+        if source is None:
+            source = storage.on_array(array.copy())
+        return self._counted(self._moved("asarray", source, self.device, spec))
+
+    def download(self, handle: Handle, spec: Spec) -> Array:
+        return storage.as_array(self._moved("read", handle, "cpu", spec), spec.dtype)
+
+    def copy(self, handle: Handle, spec: Spec) -> Handle:
+        return self._counted(self._moved("copy", handle, self.device, spec))
+
+    def receive(self, source: Backend, handle: Handle, spec: Spec) -> Handle:
+        if isinstance(source, TorchBackend):
+            return self.copy(handle, spec)
+        return super().receive(source, handle, spec)
+
+    def share(self, array: Array) -> Handle | None:
+        return _on_host_memory(array) if self.device.type == "cpu" else None
+
+    def export_memory(self, handle: Handle, spec: Spec, stream: int | None) -> Memory | None:
+        if self.device.type != "cpu":
+            return None
+        # What isn't resizable was shared with us, perhaps by something read-only.
+        read_only = not handle.untyped_storage().resizable()
+        return Memory(handle.data_ptr(), spec, handle.stride(), self.place, handle, read_only)
+
+    def supports_dtype(self, dtype: DType) -> bool:
+        return self.device.type != "mps" or dtype not in (dtypes.float64, dtypes.complex128)
+
+    def sync(self) -> None:
+        if self.device.type != "cpu":
+            torch.accelerator.synchronize(self.device)
+
+    def hardware(self) -> Hardware:
+        driver = f"PyTorch {torch.__version__}"
+        is_cpu = self.device.type == "cpu"
+        return host_hardware(driver) if is_cpu else Hardware(str(self.device), "gpu", None, driver)
+
+    def memory_usage(self) -> MemoryUsage:
+        return self._ledger.usage() if self._ledger else super().memory_usage()
+
+    def memory_cleanup(self) -> None:
+        if self._ledger:
+            self._ledger.start_new_peak()
+
+    def persistent_allocations(self) -> contextlib.AbstractContextManager[None]:
+        return self._ledger.persistent() if self._ledger else contextlib.nullcontext()
+
+
+def _working_device(selector: Selector) -> Any:
+    kind = selector.variant or "cpu"
+    try:
+        probe = torch.zeros(1, device=torch.device(kind, selector.ordinal))
+        probe.tolist()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).partition("\n")[0]
+        raise DeviceError(
+            f"{selector}: PyTorch {torch.__version__} can't use it: {reason}"
+        ) from error
+    return probe.device
+
+
+def _on_host_memory(array: Array) -> Handle | None:
+    """A tensor on the array's own memory, if PyTorch can describe that."""
+    if not (array.dtype.isnative and array.flags.aligned):
+        return None
+    if any(stride < 0 or stride % array.itemsize for stride in array.strides):
+        return None
+    if not array.flags.writeable:  # PyTorch would warn, but nothing will write to it.
+        array = array_of(memory_of(array)._replace(read_only=False))
+    return storage.on_array(array)
+
+
+def _owns_its_memory(x: Handle) -> bool:
+    memory = x.untyped_storage()
+    alone = torch._C._storage_Use_Count(memory._cdata) == 2  # The tensor's use, and `memory`'s.
+    return bool(alone and memory.resizable() and x.is_contiguous())

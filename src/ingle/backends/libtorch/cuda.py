@@ -1,0 +1,102 @@
+"""What PyTorch offers on CUDA beyond its kernels: events, its allocator, pinned memory, streams."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ingle.backend import capsules
+from ingle.backend.profiling import KernelRecord, TimingMethod
+from ingle.backend.records import CUDA, ROCM, DTypeUsage, Hardware, Memory, MemoryUsage, PoolUsage
+from ingle.backend.selector import Selector
+from ingle.backend.streams import StreamId
+from ingle.backends.libtorch.backend import TorchBackend
+from ingle.backends.libtorch.storage import Function, Handle, held_as
+from ingle.core import dtypes
+from ingle.core.dtypes import Array, DType
+from ingle.ir.op import Spec
+
+_NO_WAIT, _LEGACY_STREAM, _PER_THREAD_STREAM = -1, 1, 2
+
+
+class CudaBackend(TorchBackend):
+    timing_method = TimingMethod.DEVICE
+
+    def __init__(self, selector: Selector) -> None:
+        super().__init__(selector)
+        self.place = (ROCM if torch.version.hip else CUDA, selector.ordinal)
+        self._ledger = None
+
+    def _stream(self) -> Any:
+        return torch.cuda.current_stream(self.device)
+
+    def _timed(self, name: str, function: Function, *handles: Any) -> Any:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record(self._stream())
+        result = function(*handles)
+        end.record(self._stream())
+        self.kernel_log.add((name, start, end, StreamId.current().value))
+        return result
+
+    def read_profile(self, entries: list[Any]) -> Sequence[KernelRecord]:
+        for _, _, end, _ in entries:
+            end.synchronize()
+        return [
+            KernelRecord(
+                name, entries[0][1].elapsed_time(start) / 1e3, start.elapsed_time(end) / 1e3, stream
+            )
+            for name, start, end, stream in entries
+        ]
+
+    def hardware(self) -> Hardware:
+        gpu = torch.cuda.get_device_properties(self.device)
+        return Hardware(gpu.name, "gpu", gpu.total_memory, f"PyTorch {torch.__version__}")
+
+    def dtype_usage(self, dtype: DType) -> DTypeUsage:
+        first_generation = {dtypes.float16: 7, dtypes.bfloat16: 8}.get(dtype)
+        major, _ = torch.cuda.get_device_capability(self.device)
+        return DTypeUsage(True, True, first_generation is not None and major >= first_generation)
+
+    def memory_usage(self) -> MemoryUsage:
+        """PyTorch's allocator, which the application's own PyTorch tensors share."""
+        stats = torch.cuda.memory_stats(self.device)
+
+        def pool(name: str) -> PoolUsage:
+            count, requested, allocated, reserved = (
+                stats[f"{key}.{name}_pool.current"]
+                for key in ("allocation", "requested_bytes", "allocated_bytes", "reserved_bytes")
+            )
+            return PoolUsage(name, count, requested, max(allocated - requested, 0), reserved)
+
+        return MemoryUsage((pool("small"), pool("large")), stats["requested_bytes.all.peak"])
+
+    def memory_cleanup(self) -> None:
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(self.device)
+
+    def staging(self, nbytes: int) -> Array:
+        pinned: Array = torch.empty(
+            nbytes, dtype=torch.uint8, device="cpu", pin_memory=True
+        ).numpy()
+        return pinned
+
+    def export_memory(self, handle: Handle, spec: Spec, stream: int | None) -> Memory:
+        ours = self._stream()
+        if stream is not None and stream > _PER_THREAD_STREAM:
+            torch.cuda.ExternalStream(stream, self.device).wait_stream(ours)
+        elif stream != _NO_WAIT and ours.cuda_stream:
+            ours.synchronize()  # The default streams wait for each other anyway.
+        return Memory(handle.data_ptr(), spec, handle.stride(), self.place, handle)
+
+    def import_stream(self) -> int:
+        default = 0 if torch.version.hip else _LEGACY_STREAM
+        return int(self._stream().cuda_stream) or default
+
+    def import_memory(self, memory: Memory) -> Handle | None:
+        if memory.place != self.place or min(memory.strides, default=0) < 0:
+            return None
+        held = memory._replace(spec=Spec(memory.spec.shape, held_as(memory.spec.dtype)))
+        writable = held._replace(read_only=False)
+        return torch.from_dlpack(capsules.to_capsule(writable, versioned=False, copied=False))

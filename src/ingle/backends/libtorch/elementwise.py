@@ -1,0 +1,105 @@
+"""The elementwise primitives. Each builder gives a function whose operands are all tensors."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+
+from ingle.backends.libtorch import integers
+from ingle.backends.libtorch.storage import (
+    Builder,
+    Function,
+    Handle,
+    in_float32,
+    is_disguised,
+    ordered,
+    stored,
+    undisguised,
+    widened,
+)
+from ingle.core import dtypes
+from ingle.ir.op import Call
+
+_SAME_NAME = """negative abs sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh
+cosh tanh asinh acosh atanh erf floor ceil trunc round add subtract multiply divide floor_divide
+pow atan2 maximum minimum bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift
+not_equal less less_equal greater greater_equal where real imag"""
+_FUNCTIONS: dict[str, Function] = {name: getattr(torch, name) for name in _SAME_NAME.split()}
+_FUNCTIONS |= {
+    "equal": torch.eq,
+    "bitwise_invert": torch.bitwise_not,
+    "to_complex": torch.complex,
+    "remainder": lambda x, y: _remainder(x, y),
+}
+_ON_INTEGERS: dict[str, Function] = {
+    "floor_divide": integers.floor_divide,
+    "remainder": integers.remainder,
+    "pow": integers.power,
+    "bitwise_right_shift": integers.shift_right,
+}
+_ROUGH_IN_HALF = ("erf", "floor_divide", "remainder", "pow")
+_COMPARISONS = ("less", "less_equal", "greater", "greater_equal")
+
+
+def _remainder(x: Handle, y: Handle) -> Handle:
+    """PyTorch's own leaves a zero the dividend's sign."""
+    if x.is_cpu:  # Its vectorised fmod fails where x / y overflows, so take big multiples first.
+        stage = 2.0**700 if x.dtype == torch.float64 else 2.0**100
+        x = x.fmod(y * stage * stage).fmod(y * stage)
+    return torch.remainder(x, y).copysign(y)
+
+
+def _part_by_part(function: Function) -> Function:
+    """PyTorch multiplies an addend by 1 + 0j, which turns an infinite part into NaN."""
+    return lambda *operands: torch.view_as_complex(function(*map(torch.view_as_real, operands)))
+
+
+def _build(call: Call, device: Any) -> Function:
+    name, dtype = call.op.name, call.inputs[-1].dtype
+    function = _FUNCTIONS[name]
+    if dtype.is_integer and name in _ON_INTEGERS:
+        return functools.partial(_ON_INTEGERS[name], dtype=dtype)
+    if is_disguised(dtype) and name in _COMPARISONS:
+        return lambda x, y: function(ordered(x, dtype), ordered(y, dtype))
+    if is_disguised(dtype) and name in ("maximum", "minimum"):
+        return lambda x, y: ordered(function(ordered(x, dtype), ordered(y, dtype)), dtype)
+    if dtype.kind == "unsigned" and name == "abs":
+        return torch.clone  # type: ignore[no-any-return]
+    if dtype.kind == "complex" and name in ("add", "subtract", "negative"):
+        return _part_by_part(function)
+    if dtype.kind == "complex" and name == "pow":
+        return lambda x, y: torch.where(y == 0, 1, function(x, y))
+    return in_float32(function, dtype) if name in _ROUGH_IN_HALF else function
+
+
+def _to_odd_float32(x: Handle) -> Handle:
+    """A float64 narrowed so that rounding it again gives what rounding it once would."""
+    narrow = x.float()
+    bits = narrow.view(torch.int32)
+    truncated = bits - (narrow.abs() > x.abs()).int()
+    return torch.where(narrow == x, bits, truncated | 1).view(torch.float32)
+
+
+def _cast(call: Call, device: Any) -> Function:
+    source, target = call.inputs[0].dtype, call.output.dtype
+    result = stored(target)
+    if source.kind == "float" and target.is_integer:
+        return lambda x: integers.saturated(x, target).to(result)
+    if (source, target) == (dtypes.float64, dtypes.float16):
+        return lambda x: _to_odd_float32(x).to(result)
+    if source is dtypes.uint64 and target.is_inexact:
+        return lambda x: undisguised(x, source).to(result)
+    if is_disguised(source):
+        return lambda x: widened(x, source).to(result)
+    return lambda x: x.to(result)
+
+
+def _bitcast(call: Call, device: Any) -> Function:
+    result = stored(call.output.dtype)
+    return lambda x: x.view(result)
+
+
+BUILDERS: dict[str, Builder] = dict.fromkeys(_FUNCTIONS, _build)
+BUILDERS |= {"cast": _cast, "bitcast": _bitcast}
