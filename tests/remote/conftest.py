@@ -2,8 +2,10 @@ import contextlib
 import os
 import re
 import secrets
+import socket
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import dataclass
 
@@ -13,6 +15,9 @@ from ingle import Device
 
 pytest.importorskip("websockets")
 pytest.importorskip("msgspec")
+
+HEARTBEATS_BYTES = 15
+"""A read as short as this holds heartbeats only."""
 
 
 @dataclass
@@ -83,3 +88,58 @@ def eventually():
             time.sleep(0.02)
 
     return wait
+
+
+class Proxy:
+    """Relays a loopback port, after a delay each way, and counts what passes."""
+
+    def __init__(self, url, delay):
+        self.sent = self.received = self.turns = 0
+        """A turn is the client speaking again after it has been answered."""
+        self.frozen, self._answered = False, True
+        self._delay, self._port = delay, int(url.rpartition(":")[2])
+        self._sockets = [socket.create_server(("127.0.0.1", 0))]
+        self.url = f"ws://127.0.0.1:{self._sockets[0].getsockname()[1]}"
+        self._start(self._accept)
+
+    def _start(self, target, *arguments):
+        def run():
+            with contextlib.suppress(OSError):
+                target(*arguments)
+
+        threading.Thread(target=run, daemon=True).start()
+
+    def _accept(self):
+        while True:
+            client, _ = self._sockets[0].accept()
+            server = socket.create_connection(("127.0.0.1", self._port))
+            self._sockets += client, server
+            self._start(self._relay, client, server, True)
+            self._start(self._relay, server, client, False)
+
+    def _relay(self, source, target, from_client):
+        while (data := source.recv(2**20)) and not self.frozen:
+            if len(data) > HEARTBEATS_BYTES:
+                self.sent += from_client and len(data)
+                self.received += not from_client and len(data)
+                self.turns += from_client and self._answered
+                self._answered = not from_client
+            time.sleep(self._delay)
+            target.sendall(data)
+
+    def close(self):
+        for each in self._sockets:
+            with contextlib.suppress(OSError), each:
+                each.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.fixture
+def proxied():
+    """A function from a server to a `Proxy` in front of it, and the device behind that."""
+    with contextlib.ExitStack() as stack:
+
+        def start(server, delay=0.0):
+            proxy = stack.enter_context(contextlib.closing(Proxy(server.url, delay)))
+            return proxy, Device.remote(proxy.url, token=server.token)
+
+        yield start

@@ -5,12 +5,16 @@ The client chooses every id. Only a `Request` is answered, and replies keep the 
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 
 from ingle.backend.records import DTypeUsage, Hardware, Stats
+from ingle.backend.settings import Settings
 from ingle.core.errors import DeviceError, IngleError, OutOfMemoryError
+from ingle.core.quant_scheme import QuantScheme
+from ingle.ir.codec import decode_value, encode_value
 
 VERSION = 1
 VERSION_HEADER = "Ingle-Protocol"
@@ -170,6 +174,7 @@ class Hosted(msgspec.Struct):
 
     name: str
     settings: dict[str, Any]
+    """As `describe_settings` gives them."""
     dtypes: dict[str, DTypeUsage]
     hardware: Hardware
     timing_method: str
@@ -207,6 +212,18 @@ decode_commands = msgspec.msgpack.Decoder(list[Command]).decode
 decode_answers = msgspec.msgpack.Decoder(list[Blob | Chunk | Reply]).decode
 decode_welcome = msgspec.msgpack.Decoder(tuple[Welcome]).decode
 HEARTBEAT = encode([])
+
+
+def describe_settings(settings: Settings) -> dict[str, Any]:
+    fields = vars(settings) | {"quant_scheme": dataclasses.astuple(settings.quant_scheme)}
+    return {name: encode_value(value) for name, value in fields.items()}
+
+
+def read_settings(described: dict[str, Any]) -> Settings:
+    """A server of another release may have settings that this one lacks."""
+    known = {field.name for field in dataclasses.fields(Settings)}
+    fields = {name: decode_value(value) for name, value in described.items() if name in known}
+    return Settings(**fields | {"quant_scheme": QuantScheme(*fields["quant_scheme"])})
 
 
 def words(steps: tuple[Step, ...]) -> int:

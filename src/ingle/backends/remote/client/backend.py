@@ -42,8 +42,7 @@ class RemoteBackend(Backend):
         self._hosted = hosted[self._index]
         self._kernels: weakref.WeakValueDictionary[Any, Kernel] = weakref.WeakValueDictionary()
         self.timing_method = TimingMethod(self._hosted.timing_method)
-        settings = {name: codec.decode_value(each) for name, each in self._hosted.settings.items()}
-        super().__init__(selector, Settings(**settings))
+        super().__init__(selector, messages.read_settings(self._hosted.settings))
 
     def prepare(self, call: Call) -> Kernel | None:
         return self._kernel(call, "call") if self._sends_whole(call) else None

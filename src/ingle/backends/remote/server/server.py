@@ -19,18 +19,16 @@ from websockets.asyncio import server as websockets_server
 from ingle.backend.base import Backend
 from ingle.backend.streams import StreamId
 from ingle.backends.remote import address, transport
-from ingle.backends.remote.messages import Hosted, Welcome
+from ingle.backends.remote.messages import Hosted, Welcome, describe_settings
 from ingle.backends.remote.server.limits import Limits
 from ingle.backends.remote.server.listener import Listener
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, DeviceError
 from ingle.core.shapes import as_integer
-from ingle.ir.codec import encode_value
 from ingle.ir.op import OPS
 from ingle.tensor.device import Device, DeviceLike, as_device
 
 CLOSE_SECONDS = 10
-_SETTINGS = ("float_dtype", "int_dtype", "bool_store", "matmul_precision")
 
 
 class Server:
@@ -168,7 +166,7 @@ def _describe(backend: Backend) -> Hosted:
     backend.settings_locked = True
     return Hosted(
         str(backend.selector),
-        {name: encode_value(getattr(backend.settings, name)) for name in _SETTINGS},
+        describe_settings(backend.settings),
         {d.name: backend.dtype_usage(d) for d in dtypes.ALL if backend.supports_dtype(d)},
         backend.hardware(),
         backend.timing_method.value,
