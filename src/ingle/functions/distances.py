@@ -157,7 +157,9 @@ def cosine_embedding_loss(
 ) -> Tensor:
     """`1 - cosine` where the target is 1, and the cosine's excess over `margin` where it is -1."""
     op = "cosine_embedding_loss"
-    cosines = cosine_similarity(*float_operands(op, x1, x2))
+    x1, x2 = float_operands(op, x1, x2)
+    first, second = (sqrt((x * x).sum(-1) + 1e-12) for x in (x1, x2))
+    cosines = (x1 * x2).sum(-1) / (first * second)
     if check_tensor(op, targets).shape != cosines.shape:
         raise ShapeError(f"{op}: vectors {x1.shape} need one target each, not {targets.shape}")
     apart = where(targets < 0, (cosines - margin).clip(0), 0)

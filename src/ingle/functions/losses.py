@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape, check_broadcasts_to, wrap_axis
-from ingle.functions.activations import log_softmax, logsumexp
+from ingle.functions.activations import log_softmax
 from ingle.functions.creation import positions
 from ingle.functions.logic import where
 from ingle.functions.manipulation import moveaxis
@@ -58,8 +58,10 @@ def _weighted(op: str, losses: Tensor, weight: Tensor | None) -> Tensor:
 @composite()
 def _class_losses(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """Each target's negative log-probability, and the log of each row's total."""
-    log_total = logsumexp(widened(logits), -1, keepdims=True)
-    return log_total - take_along_axis(logits, targets), log_total
+    peak = widened(logits).max(-1, keepdims=True)
+    excess = log(exp(widened(logits) - peak).sum(-1, keepdims=True))
+    # The peak goes first, so that large logits don't round a small loss away.
+    return (peak - take_along_axis(logits, targets)) + excess, peak + excess
 
 
 @composite()
