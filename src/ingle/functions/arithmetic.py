@@ -131,7 +131,7 @@ def sign(x: Tensor, /) -> Tensor:
     check_kind("sign", check_tensor("sign", x).dtype, NUMERIC)
     if x.dtype.kind == "complex":
         size = apply(ops.where, x != x, math.nan, apply(ops.where, x == 0, 1, abs(x)))
-        return to_complex(real(x) / size, imag(x) / size)
+        return apply(ops.where, x == 0, 0, to_complex(real(x) / size, imag(x) / size))
     if x.dtype.kind == "unsigned":
         return converted(x != 0, x.dtype)
     return apply(ops.where, x > 0, 1, apply(ops.where, x < 0, -1, _without_slope(x)))

@@ -92,7 +92,7 @@ def unfold(x: Tensor, /, size: int, step: int = 1, *, axis: int = -1) -> Tensor:
     """Sliding windows of `size` along `axis`, which then counts them. A new last axis walks one."""
     axis = wrap_axis("unfold", axis, check_tensor("unfold", x).ndim)
     size, step = as_integer("unfold", "size", size), as_integer("unfold", "step", step)
-    return apply(ops.unfold, x, axis=axis, size=size, step=step)
+    return apply(ops.unfold, x, axis=axis, size=size, step=min(step, x.shape[axis]))
 
 
 def _fold(g: Tensor, call: Call, axis: int, size: int, step: int) -> Tensor:

@@ -113,7 +113,12 @@ ROWS = [
     ),
     moving(
         "unfold",
-        [call(tensor(2, 9), 3, 2), call(tensor(7, 2).strided(), 2, axis=0), call(tensor(23), 20)],
+        [
+            call(tensor(2, 9), 3, 2),
+            call(tensor(7, 2).strided(), 2, axis=0),
+            call(tensor(23), 20),
+            call(tensor(3), 2, 2**62).optional(),
+        ],
         refuses(ShapeError, "windows of 4", tensor(3), 4),
         reference=_unfold,
     ),
