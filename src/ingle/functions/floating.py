@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
-
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError
 from ingle.functions.arithmetic import Operand, maximum
 from ingle.functions.complex_numbers import imag, real, to_complex
+from ingle.functions.dtype_info import finfo
 from ingle.functions.logic import equal, isfinite, isinf, isnan, where
 from ingle.functions.statistics import widened
 from ingle.functions.transcendental import exp, log1p, sqrt
@@ -169,7 +168,7 @@ def nan_to_num(
             nan_to_num(part(x), nan=nan, posinf=posinf, neginf=neginf) for part in (real, imag)
         )
         return to_complex(*parts)
-    greatest = float(ml_dtypes.finfo(x.dtype.numpy).max)
+    greatest = finfo(x).max
     finite = where(x == math.inf, greatest if posinf is None else posinf, x)
     finite = where(x == -math.inf, -greatest if neginf is None else neginf, finite)
     return where(isnan(x), nan, finite)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import ml_dtypes
 import numpy as np
 
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.host_data import convert
+from ingle.functions.dtype_info import finfo
 from ingle.testing.inputs import widened
 
 _EPSILONS = {2: 2, 4: 16, 8: 16}
@@ -43,12 +43,12 @@ def assert_close(
 
 
 def _margin(wanted: Array, dtype: DType, slack: float, elementwise: bool) -> Array:
-    limits = ml_dtypes.finfo(dtypes.real_part(dtype).numpy)
+    limits = finfo(dtype)
     parts = np.abs([wanted.real, wanted.imag])
     sizes = np.where(np.isfinite(parts), parts, 0).max(0)
     scale = sizes if elementwise else sizes.max(initial=0) or 1
-    relative = slack * _EPSILONS[limits.bits // 8] * float(limits.eps)
-    return np.asarray(relative * scale + float(limits.tiny))
+    relative = slack * _EPSILONS[limits.bits // 8] * limits.eps
+    return np.asarray(relative * scale + limits.tiny)
 
 
 def _close(a: Array, b: Array, margin: Array | None) -> Array:

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.host_data import convert
+from ingle.functions.dtype_info import finfo
 
 _FLOAT_EDGES = (0.0, 1e-4, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 10.0, 100.0, math.inf)
 _PART_EDGES = (0.0, 0.5, 1.0, 2.0, math.inf)
@@ -115,8 +115,8 @@ def edge_values(dtype: DType) -> Array:
     if dtype.kind == "complex":
         parts = _signed(_PART_EDGES)
         return _stored([complex(a, b) for a in parts for b in parts], dtype)
-    limits = ml_dtypes.finfo(dtype.numpy)
-    return _stored(_signed((*_FLOAT_EDGES, float(limits.tiny), float(limits.max))), dtype)
+    limits = finfo(dtype)
+    return _stored(_signed((*_FLOAT_EDGES, limits.tiny, limits.max)), dtype)
 
 
 def _signed(magnitudes: tuple[float, ...]) -> list[float]:

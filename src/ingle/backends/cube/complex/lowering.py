@@ -80,7 +80,8 @@ def _apply(call: Call, operands: list[Any]) -> Sequence[Tensor | Parts]:
     if not has_complex((*call.inputs, *call.outputs)):
         return [_tensor(each) for each in apply_symbolically(call, _symbols(operands))]
     if call.op.expand is not None:
-        return call.op.expand(call).evaluate(operands, _constant, _apply)
+        decomposition: Graph = call.op.expand(call)
+        return decomposition.evaluate(operands, _constant, _apply)
     result = RULES[call.op](*operands, **call.attrs)
     if isinstance(result, Parts):
         return [Parts(*(_whole(part, call.output) for part in result))]
