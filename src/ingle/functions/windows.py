@@ -122,7 +122,7 @@ def patches(x: Tensor, window: Window, counts: Shape, fill: Number = 0) -> Tenso
     first = x.ndim - window.rank
     x = framed(x, window.padding, window.reach(counts), fill)
     for axis, (span, step) in enumerate(zip(window.spans, window.stride, strict=True), first):
-        x = apply(ops.unfold, x, axis=axis, size=span, step=step)
+        x = apply(ops.unfold, x, axis=axis, size=span, step=min(step, x.shape[axis]))
     if max(window.dilation) > 1:
         x = x[(..., *(slice(None, None, gap) for gap in window.dilation))]
     middle = first + window.rank
