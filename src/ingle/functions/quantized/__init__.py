@@ -1,0 +1,1 @@
+"""Quantized tensors, built from ordinary ops on packed integers so that they run anywhere."""

@@ -1,0 +1,141 @@
+"""What a quantized tensor stores, and the two ops that make it and read it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ingle.core.dtypes import DType, float16, float32, int8
+from ingle.core.quant_scheme import CODE_FORMATS, CodeFormat, QuantScheme
+from ingle.core.shapes import Shape
+from ingle.functions.arithmetic import clip, maximum, minimum
+from ingle.functions.logic import where
+from ingle.functions.quantized import formats, packing
+from ingle.ir.op import Spec
+from ingle.tensor.composite import composite
+from ingle.tensor.dispatch import apply, apply_many, filled
+from ingle.tensor.indexing import converted, permuted, reshaped
+from ingle.tensor.tensor import Tensor
+
+PART_NAMES = ("codes", "scales", "global_scale")
+
+
+class Encoding(NamedTuple):
+    """How to read the parts. The scheme and the shape are in the order of the stored axes."""
+
+    scheme: QuantScheme
+    calibration: str
+    shape: Shape
+    dtype: DType
+    order: tuple[int, ...]
+    """The tensor's axis `i` is the stored axis `order[i]`, so that a transpose moves nothing."""
+
+    @property
+    def block(self) -> Shape:
+        return self.scheme.block_for(self.shape)
+
+    @property
+    def form(self) -> CodeFormat:
+        return CODE_FORMATS[self.scheme.value]
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(tuple(self.shape[axis] for axis in self.order), self.dtype)
+
+    @property
+    def part_specs(self) -> dict[str, Spec]:
+        specs = [
+            Spec(packing.packed_shape(self.shape, self.form), int8),
+            Spec(grid(self.shape, self.block), formats.SCALE_STORAGE[self.scheme.scale_dtype]),
+            *[Spec((), float32)] * self.scheme.global_scale,
+        ]
+        return dict(zip(PART_NAMES, specs, strict=False))
+
+    def op_attributes(self) -> dict[str, Any]:
+        scheme = self.scheme
+        return {"value": scheme.value, "block": self.block, "scale_dtype": scheme.scale_dtype}
+
+
+class Packed(NamedTuple):
+    encoding: Encoding
+    parts: tuple[Tensor, ...]
+    """Plain tensors, in the order of `PART_NAMES`."""
+
+    def floats(self) -> Tensor:
+        encoding = self.encoding
+        attributes = encoding.op_attributes()
+        stored = apply(
+            _dequantize, *self.parts, shape=encoding.shape, dtype=encoding.dtype, **attributes
+        )
+        return permuted(stored, encoding.order)
+
+    def scales(self) -> Tensor:
+        """Each block's whole factor, in float32."""
+        return _factors(self.encoding.scheme.scale_dtype, *self.parts[1:])
+
+
+def packed_from(stored: Tensor, encoding: Encoding) -> Packed:
+    """Quantize a plain tensor whose axes are in the stored order."""
+    options = {"calibration": encoding.calibration, "two_level": encoding.scheme.global_scale}
+    return Packed(encoding, apply_many(_quantize, stored, **options, **encoding.op_attributes()))
+
+
+def grid(shape: Shape, block: Shape) -> Shape:
+    """The number of blocks along each axis."""
+    return tuple(size // extent for size, extent in zip(shape, block, strict=True))
+
+
+def _split(shape: Shape, block: Shape) -> tuple[Shape, Shape]:
+    """The shape with each axis split into blocks and their insides, and the scales' beside it."""
+    axes = []
+    for count, extent in zip(grid(shape, block), block, strict=True):
+        axes += [(count, count)] * (count != 1) + [(extent, 1)] * (extent != 1)
+    return tuple(size for size, _ in axes), tuple(size for _, size in axes)
+
+
+def _factors(scale_dtype: str, scales: Tensor, global_scale: Tensor | None = None) -> Tensor:
+    decoded = formats.decode_scales(scales, scale_dtype)
+    return decoded if global_scale is None else decoded * global_scale
+
+
+def _two_levels(scales: Tensor, scale_dtype: str) -> tuple[Tensor, Tensor]:
+    greatest = formats.GREATEST_RELATIVE_SCALE.get(scale_dtype, 1.0)
+    peak = scales.max() if scales.size else filled((), 1, float32, scales.device)
+    shared = maximum(peak / greatest, formats.LEAST_SCALE)
+    return formats.encode_scales(minimum(scales / shared, greatest), scale_dtype), shared
+
+
+@composite()
+def _quantize(
+    x: Tensor, *, value: str, block: Shape, scale_dtype: str, calibration: str, two_level: bool
+) -> tuple[Tensor, ...]:
+    form, (split, beside) = CODE_FORMATS[value], _split(x.shape, block)
+    blocks = reshaped(converted(x, float32), split)
+    inside = tuple(axis for axis, size in enumerate(split) if size != beside[axis])
+    reach = abs(blocks).max(inside) if calibration == "minmax" else abs(blocks).mean(inside)
+    exact = reshaped(reach / ((form.high - form.low) / 2), grid(x.shape, block))
+    if two_level:
+        scales: tuple[Tensor, ...] = _two_levels(exact, scale_dtype)
+    else:
+        scales = (formats.encode_scales(exact, scale_dtype),)
+    factors = reshaped(_factors(scale_dtype, *scales), beside)
+    codes = formats.encode(where(factors > 0, blocks / factors, 0), form)
+    return packing.pack(reshaped(codes, x.shape), block, form), *scales
+
+
+@composite()
+def _dequantize(
+    codes: Tensor,
+    *scales: Tensor,
+    value: str,
+    block: Shape,
+    scale_dtype: str,
+    shape: Shape,
+    dtype: DType,
+) -> Tensor:
+    form, (split, beside) = CODE_FORMATS[value], _split(shape, block)
+    unscaled = formats.decode(reshaped(packing.unpack(codes, shape, block, form), split), form)
+    factors = reshaped(_factors(scale_dtype, *scales), beside)
+    values = unscaled * factors
+    if dtype is float16:  # Rounding to a code can pass the greatest float16.
+        values = where(abs(values) < 2.0**17, clip(values, -65504.0, 65504.0), values)
+    return reshaped(converted(values, dtype), shape)

@@ -1,0 +1,243 @@
+"""`quantize`, and the kind of tensor that it gives."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ingle.core.dtypes import Array, DType, Number
+from ingle.core.errors import UnsupportedError
+from ingle.core.quant_scheme import CALIBRATIONS, QuantizationError, QuantScheme, as_scheme, choice
+from ingle.functions.logic import isfinite
+from ingle.functions.quantized.layout import RULES
+from ingle.functions.quantized.packed import Encoding, Packed, packed_from
+from ingle.ir import ops
+from ingle.ir.checks import FLOAT, check_kind
+from ingle.ir.op import Op
+from ingle.tensor import recording
+from ingle.tensor.device import Device, DeviceLike
+from ingle.tensor.dispatch import apply
+from ingle.tensor.host import check_tensor
+from ingle.tensor.indexing import inverse_permutation, permuted
+from ingle.tensor.routes import merge_devices
+from ingle.tensor.tensor import Tensor
+from ingle.tensor.types import tensor_type
+from ingle.tensor.value import Value, make
+
+_HANDLE_SLOT: Any = vars(Value)["_handle"]
+_NOT_ARITHMETIC = (ops.cast, ops.bitcast, ops.where)
+
+
+class QuantizedTensor(Tensor):
+    """A float tensor that is stored as codes and scales. Make one with `quantize`.
+
+    It has a plain tensor's slots, so a weight can turn into one where it is. Code that asks for its
+    handle gets that of its floats, and dispatch sends its ops to `_dispatch`.
+    """
+
+    __slots__ = ()
+    _packed: Packed = _HANDLE_SLOT
+
+    @property
+    def _handle(self) -> Any:
+        return self._packed.floats()._handle
+
+    def _dense(self) -> Tensor:
+        return make(self._type, self._handle)
+
+    @property
+    def scheme(self) -> QuantScheme:
+        encoding = self._packed.encoding
+        if encoding.scheme.block is None or list(encoding.order) == sorted(encoding.order):
+            return encoding.scheme
+        block = [encoding.block[axis] for axis in encoding.order]
+        return dataclasses.replace(encoding.scheme, block=tuple(block))
+
+    @property
+    def nbytes(self) -> int:
+        """Of the packed codes and the scales."""
+        return sum(part.nbytes for part in self._packed.parts)
+
+    def _dispatch(self, op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+        rule, others = RULES.get(op), operands[1:]
+        if rule is None or operands[0] is not self:
+            dense = [each._dense() if isinstance(each, Tensor) else each for each in operands]
+            result = apply(op, *dense, **attrs)
+            is_arithmetic = op is ops.matmul or (op.elementwise and op not in _NOT_ARITHMETIC)
+            return self._propagated(result) if is_arithmetic else result
+        types = [self._type, *(check_tensor(op.name, each)._type for each in others)]
+        device = merge_devices(op.name, types)
+        output = op.call(*(each.spec for each in types), **attrs).output
+        if output.size == 0:
+            return self._like(apply(op, self._dense(), *others, **attrs))
+        return from_packed(rule(self._packed, output.shape, *others, **attrs), device)
+
+    def _propagated(self, result: Any) -> Any:
+        if self.device.settings.quant_propagation and isinstance(result, Tensor):
+            is_constant_float = result.dtype.kind == "float" and not result.requires_grad
+            return self._like(result) if is_constant_float else result
+        return result
+
+    def _like(self, x: Tensor) -> Tensor:
+        """`x` in this tensor's scheme, with as much of the block as divides it."""
+        scheme = self.scheme
+        if scheme.block is not None:
+            block = ((1,) * x.ndim + scheme.block)[len(scheme.block) :]
+            scheme = dataclasses.replace(scheme, block=tuple(map(math.gcd, block, x.shape)))
+        encoding = _encoding_of(x, scheme, self._packed.encoding.calibration)
+        return from_packed(packed_from(x.inner(), encoding), x.device)
+
+    def _with_dtype(self, dtype: DType) -> Tensor:
+        encoding, parts = self._packed
+        return from_packed(Packed(encoding._replace(dtype=dtype), parts), self.device)
+
+    def _in_context(self, like: Device) -> Tensor:
+        return from_packed(self._packed, self.device._in_context(like._context))
+
+    def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Tensor:
+        encoding, parts = self._packed
+        moved = tuple(part.to_device(device, stream=stream) for part in parts)
+        target = moved[0].device._in_context(self.device._context)
+        return from_packed(Packed(encoding, moved), target)
+
+    def detach(self) -> Tensor:
+        return from_packed(self._packed, self.device)
+
+    def inner(self) -> Tensor:
+        return from_packed(self._packed, self.device.inner())
+
+    def assign(self, value: Tensor | Array | Number, /) -> None:
+        """Replace the values with `value`, in this tensor's scheme."""
+        encoding, parts = self._packed
+        dense = self._dense().inner()
+        dense.assign(value)
+        if isinstance(value, QuantizedTensor) and value._packed.encoding == encoding:
+            new = value._packed
+        else:
+            new = _checked(permuted(dense, inverse_permutation(encoding.order)), encoding)
+        for part, replacement in zip(parts, new.parts, strict=True):
+            part.assign(replacement)
+
+    def __setitem__(self, key: Any, value: Any, /) -> None:
+        dense = self._dense()
+        dense[key] = value
+        self.assign(dense)
+
+    def __getitem__(self, key: Any, /) -> Tensor:
+        result = super().__getitem__(key)
+        # The one key that runs no op is the one that takes everything.
+        return result if isinstance(result, QuantizedTensor) else self.detach()
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.detach().__getitem__, range(len(self)))
+
+    def __copy__(self) -> Tensor:
+        return self.detach()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self.detach()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_packed, (self._packed, self.device)
+
+    def __repr__(self) -> str:
+        return f"{repr(self._dense())[:-1]}, scheme={self.scheme})"
+
+
+def _on_floats(name: str) -> Callable[[QuantizedTensor, Any], Any]:
+    def method(self: QuantizedTensor, other: Any, /) -> Any:
+        operand = other._dense() if isinstance(other, Tensor) else other
+        return self._propagated(getattr(self._dense(), name)(operand))
+
+    return method
+
+
+def _in_place(name: str) -> Callable[[QuantizedTensor, Any], Any]:
+    def method(self: QuantizedTensor, other: Any, /) -> Any:
+        self.assign(getattr(self._dense(), name)(other))
+        return self
+
+    return method
+
+
+# A plain tensor's operators skip `apply`, and give a tensor of their own class.
+for _name in (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "eq",
+    "ne",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+):
+    setattr(QuantizedTensor, f"__{_name}__", _on_floats(f"__{_name}__"))
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"):
+    setattr(QuantizedTensor, f"__i{_name}__", _in_place(f"__i{_name}__"))
+
+
+def from_packed(packed: Packed, device: Device) -> Tensor:
+    x = object.__new__(QuantizedTensor)
+    x._type, x._node = tensor_type(packed.encoding.spec, device), None
+    # Parts of its own, which an `assign` to another tensor won't reach.
+    _HANDLE_SLOT.__set__(x, Packed(packed.encoding, tuple(part.inner() for part in packed.parts)))
+    return x
+
+
+def become(target: Tensor, source: Tensor) -> Tensor:
+    """Make `target` stand for `source`, whatever their dtypes, devices, histories and storage."""
+    if recording.current():
+        raise UnsupportedError("a jitted function can't move, convert or freeze a module's weights")
+    contents = _HANDLE_SLOT.__get__(source)
+    if isinstance(target, QuantizedTensor) and isinstance(source, QuantizedTensor):
+        # A jitted function holds the parts, so they are the ones to change.
+        pairs = zip(target._packed.parts, source._packed.parts, strict=False)
+        kept = [become(part, replacement) for part, replacement in pairs]
+        contents = Packed(contents.encoding, (*kept, *contents.parts[len(kept) :]))
+    target.__class__ = type(source)
+    target._type, target._node = source._type, source._node
+    _HANDLE_SLOT.__set__(target, contents)
+    return target
+
+
+def _encoding_of(x: Tensor, scheme: QuantScheme, calibration: str) -> Encoding:
+    return Encoding(scheme, calibration, x.shape, x.dtype, tuple(range(x.ndim)))
+
+
+def _checked(stored: Tensor, encoding: Encoding) -> Packed:
+    packed = packed_from(stored, encoding)
+    # A jitted function can't read. There, a bad block dequantizes to values that aren't finite.
+    if recording.current() or isfinite(packed.scales()).all():
+        return packed
+    if count := int((~isfinite(stored)).sum()):
+        raise QuantizationError(
+            f"quantize: values must be finite, but {count} of {stored.size} are infinite or NaN"
+        )
+    raise QuantizationError(
+        f"quantize: values up to {float(abs(stored).max()):g} need a scale that "
+        f"{encoding.scheme.scale_dtype} can't hold; use a wider scale_dtype, or global_scale=True"
+    )
+
+
+def quantize(
+    x: Tensor, /, scheme: QuantScheme | str | None = None, calibration: str = "minmax"
+) -> Tensor:
+    """`x` as packed codes and scales, without history. The scheme defaults to the device's.
+
+    The codes' range covers each block's greatest magnitude ("minmax") or its mean ("absmean").
+    """
+    check_kind("quantize", check_tensor("quantize", x).dtype, FLOAT)
+    scheme = x.device.settings.quant_scheme if scheme is None else scheme
+    encoding = _encoding_of(x, as_scheme(scheme), choice("calibration", calibration, CALIBRATIONS))
+    return from_packed(_checked(x._dense().inner(), encoding), x.device)
+
+
+def dequantize(x: Tensor, /) -> Tensor:
+    """The floats that a quantized tensor stands for. Any other tensor gives its own values."""
+    return check_tensor("dequantize", x)._dense().__copy__()
