@@ -2,67 +2,166 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal
 
-from ingle.functions import activations
-from ingle.functions.transcendental import tanh
+from ingle.core.dtypes import DTypeLike
+from ingle.functions import activations, rectifiers, transcendental
+from ingle.nn.checks import check_sizes
+from ingle.nn.init import new_weight
 from ingle.nn.module import Module
+from ingle.nn.parameters import like_input
+from ingle.tensor.device import DeviceLike
 from ingle.tensor.tensor import Tensor
 
 
-class ReLU(Module):
+class FunctionLayer(Module):
+    """Calls a function, with its settings as keywords. They are attributes, and may be changed."""
+
+    _function: ClassVar[Callable[..., Any]]
+    _settings: tuple[str, ...] = ()
+
+    def _keep(self, **settings: Any) -> None:
+        vars(self).update(settings, _settings=tuple(settings))
+
+    def forward(self, x: Tensor) -> Any:
+        return type(self)._function(x, **{name: getattr(self, name) for name in self._settings})
+
+    def extra_repr(self) -> str:
+        shown = {name: getattr(self, name) for name in self._settings}
+        return ", ".join(f"{k}={v!r}" for k, v in shown.items() if v is not None and v is not False)
+
+
+class ReLU(FunctionLayer):
     """`ingle.relu`."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.relu(x)
+    _function = activations.relu
 
 
-class GELU(Module):
+class GELU(FunctionLayer):
     """`ingle.gelu`."""
 
+    _function = activations.gelu
+
     def __init__(self, approximate: Literal["none", "tanh"] = "none") -> None:
-        self.approximate = approximate
-
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.gelu(x, approximate=self.approximate)
+        self._keep(approximate=approximate)
 
 
-class SiLU(Module):
+class SiLU(FunctionLayer):
     """`ingle.silu`."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.silu(x)
+    _function = activations.silu
 
 
-class Sigmoid(Module):
+class Sigmoid(FunctionLayer):
     """`ingle.sigmoid`."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.sigmoid(x)
+    _function = activations.sigmoid
 
 
-class Tanh(Module):
+class Tanh(FunctionLayer):
     """`ingle.tanh`."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return tanh(x)
+    _function = transcendental.tanh
 
 
-class Softmax(Module):
+class Softmax(FunctionLayer):
     """`ingle.softmax`."""
 
+    _function = activations.softmax
+
     def __init__(self, axis: int = -1) -> None:
-        self.axis = axis
-
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.softmax(x, self.axis)
+        self._keep(axis=axis)
 
 
-class LogSoftmax(Module):
+class LogSoftmax(FunctionLayer):
     """`ingle.log_softmax`."""
 
+    _function = activations.log_softmax
+
     def __init__(self, axis: int = -1) -> None:
-        self.axis = axis
+        self._keep(axis=axis)
+
+
+class LeakyReLU(FunctionLayer):
+    """`ingle.leaky_relu`."""
+
+    _function = rectifiers.leaky_relu
+
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        self._keep(negative_slope=negative_slope)
+
+
+class ReLU6(FunctionLayer):
+    """`ingle.relu6`."""
+
+    _function = rectifiers.relu6
+
+
+class ELU(FunctionLayer):
+    """`ingle.elu`."""
+
+    _function = rectifiers.elu
+
+    def __init__(self, alpha: float = 1.0) -> None:
+        self._keep(alpha=alpha)
+
+
+class SELU(FunctionLayer):
+    """`ingle.selu`."""
+
+    _function = rectifiers.selu
+
+
+class Hardsigmoid(FunctionLayer):
+    """`ingle.hardsigmoid`."""
+
+    _function = rectifiers.hardsigmoid
+
+
+class Hardswish(FunctionLayer):
+    """`ingle.hardswish`."""
+
+    _function = rectifiers.hardswish
+
+
+class Mish(FunctionLayer):
+    """`ingle.mish`."""
+
+    _function = rectifiers.mish
+
+
+class Softplus(FunctionLayer):
+    """`ingle.softplus`."""
+
+    _function = rectifiers.softplus
+
+    def __init__(self, beta: float = 1.0) -> None:
+        self._keep(beta=beta)
+
+
+class GLU(FunctionLayer):
+    """`ingle.glu`."""
+
+    _function = rectifiers.glu
+
+    def __init__(self, axis: int = -1) -> None:
+        self._keep(axis=axis)
+
+
+class PReLU(Module):
+    """`ingle.prelu`, with one learned slope, or one for each channel."""
+
+    def __init__(
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        *,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        check_sizes(self, num_parameters=num_parameters)
+        self.weight = new_weight((num_parameters,), dtype, device, init)
 
     def forward(self, x: Tensor) -> Tensor:
-        return activations.log_softmax(x, self.axis)
+        return rectifiers.prelu(x, like_input(self.weight, x))

@@ -4,18 +4,29 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, ParamSpec, Protocol, Self, TypeVar
 
 from ingle import store
 from ingle.core.dtypes import DTypeLike, as_dtype
 from ingle.core.errors import ArgumentTypeError, DTypeError, UnsupportedError
+from ingle.core.quant_scheme import QuantizationError, QuantScheme
+from ingle.functions.quantized.tensor import become
 from ingle.nn import summary
-from ingle.nn.parameters import become, parameter, tracked
+from ingle.nn.parameters import parameter, tracked
 from ingle.store.files import PathLike
 from ingle.store.restoring import Source, restore, untied
 from ingle.tensor.device import DeviceLike, as_device
 from ingle.tensor.host import check_tensor
 from ingle.tensor.tensor import Tensor
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+
+
+class _Forward(Protocol[P, R]):
+    """Lets a type checker give a module's call the signature of its `forward`."""
+
+    def forward(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
 class Module:
@@ -35,7 +46,7 @@ class Module:
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise UnsupportedError(f"{type(self).__name__} defines no forward method to call")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self: _Forward[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         return self.forward(*args, **kwargs)
 
     def register_buffer(self, name: str, tensor: Tensor, persistent: bool = True) -> None:
@@ -65,6 +76,9 @@ class Module:
 
     def _state(self) -> dict[str, Tensor]:
         return self._tensors(lambda module, name, _: module._buffers.get(name, True))
+
+    def _adopt(self, state: Mapping[str, Any]) -> None:
+        """A module's state is all in its tensors, so filling them was enough."""
 
     def named_children(self) -> list[tuple[str, Module]]:
         return [(name, each) for name, each in self._members() if isinstance(each, Module)]
@@ -135,7 +149,27 @@ class Module:
         if target.kind != "float":
             raise DTypeError(f"astype: a module's weights need a float dtype, not {target}")
         floats = [x for x in self.parameters() + self.buffers() if x.dtype.kind == "float"]
-        return self._convert(floats, functools.partial(_keeping_leaf, lambda x: x.astype(target)))
+        converted = functools.partial(_keeping_leaf, lambda x: x._with_dtype(target))
+        return self._convert(floats, converted)
+
+    def quantize(
+        self,
+        scheme: QuantScheme | str | None = None,
+        calibration: str = "minmax",
+        *,
+        include: Callable[[str, Tensor], bool] = lambda name, weight: weight.ndim == 2,
+    ) -> Self:
+        """Quantize, and so freeze, the parameters that `include` picks: by default, matrices."""
+        chosen = {name: x for name, x in self.named_parameters() if include(name, x)}
+        names = {id(x): name for name, x in chosen.items()}
+
+        def quantized(x: Tensor) -> Tensor:
+            try:
+                return x.quantize(scheme, calibration)
+            except QuantizationError as error:
+                raise QuantizationError(f"{error}, in {names[id(x)]}; nothing changed") from None
+
+        return self._convert(list(chosen.values()), quantized)
 
     def _convert(self, tensors: list[Tensor], function: Callable[[Tensor], Tensor]) -> Self:
         """Change the tensors themselves, so that ties hold, and only if all can be changed."""
@@ -152,8 +186,9 @@ class Module:
     def load_state_dict(self, state: Mapping[str, Source], *, strict: bool = True) -> list[str]:
         """Take the values of tensors, arrays or `store.open`'s entries, one at a time.
 
-        Each keeps this module's dtype and device. If any doesn't fit, one `StateError` lists them
-        all, and nothing changes. Without `strict`, missing and unexpected names are returned.
+        Each keeps this module's dtype and device, and is quantized if its source is. If any doesn't
+        fit, one `StateError` lists them all, and nothing changes. Without `strict`, missing and
+        unexpected names are returned.
         """
         if not isinstance(state, Mapping):
             raise ArgumentTypeError(

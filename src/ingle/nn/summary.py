@@ -37,9 +37,13 @@ def _run_key(child: tuple[str, str]) -> tuple[str, str]:
     return text, key.rstrip("0123456789")
 
 
+def _storage(x: Tensor) -> str:
+    return str(x.dtype) if x.scheme is None else f"{x.dtype} as {x.scheme.value}"
+
+
 def table(parameters: Sequence[tuple[str, Tensor]]) -> str:
     rows = [("parameter", "shape", "dtype", "count", "tracked")] + [
-        (name, str(x.shape), str(x.dtype), f"{x.size:,}", "yes" if x.requires_grad else "no")
+        (name, str(x.shape), _storage(x), f"{x.size:,}", "yes" if x.requires_grad else "no")
         for name, x in parameters
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

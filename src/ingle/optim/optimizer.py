@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from abc import ABC, abstractmethod
@@ -9,11 +10,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ingle.core import dtypes
+from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AutodiffError
 from ingle.functions.creation import zeros_like
 from ingle.ir.op import Op
 from ingle.optim.schedules import Schedule
+from ingle.store.restoring import Source, restore
 from ingle.tensor.backward import Gradients
 from ingle.tensor.dispatch import apply_many
 from ingle.tensor.recording import afresh, resolve
@@ -153,6 +158,47 @@ class Optimizer(ABC):
     def _count_step(self) -> int:
         self.steps += 1
         return self.steps
+
+    def _state(self) -> dict[str, Tensor | Array]:
+        """The state's own tensors, and the counts and numeric settings as host arrays."""
+        slots = [slot for group in self._slots for slot in group]
+        state: dict[str, Tensor | Array] = {
+            "steps": np.array(self.steps, np.int64),
+            "parameter_steps": np.array([slot.steps for slot in slots], np.int64),
+        }
+        for index, slot in enumerate(slots):
+            state |= {f"state.{index}.{name}": tensor for name, tensor in slot.state.items()}
+        for name, group, setting in self._settings():
+            state[name] = np.array(math.nan if callable(group[setting]) else group[setting], float)
+        return state
+
+    def _settings(self) -> list[tuple[str, Group, str]]:
+        return [
+            (f"groups.{index}.{setting}", group, setting)
+            for index, group in enumerate(self.param_groups)
+            for setting in group
+            if setting != "params" and setting not in self._attributes[index]
+        ]
+
+    def _adopt(self, state: Mapping[str, Any]) -> None:
+        """Take the host arrays of `_state`, once they are filled. A schedule is code, and stays."""
+        self.steps = int(state["steps"])
+        slots = (slot for group in self._slots for slot in group)
+        for slot, steps in zip(slots, state["parameter_steps"].tolist(), strict=True):
+            slot.steps = steps
+        for name, group, setting in self._settings():
+            if not callable(group[setting]) and not np.isnan(state[name]).any():
+                value = state[name].tolist()
+                group[setting] = tuple(value) if isinstance(value, list) else value
+
+    def state_dict(self) -> dict[str, Tensor | Array]:
+        """The moments, step counts and numeric settings now, in a form that `store.save` takes."""
+        return {name: copy.copy(value) for name, value in self._state().items()}
+
+    def load_state_dict(self, state: Mapping[str, Source]) -> None:
+        """Take all of `state`, or raise a `StateError` and take none of it."""
+        restore(mine := self._state(), state)
+        self._adopt(mine)
 
     def __repr__(self) -> str:
         count = sum(map(len, self._slots))

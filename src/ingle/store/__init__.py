@@ -1,6 +1,18 @@
 """Tensors and training checkpoints, in safetensors files."""
 
-from ingle.store.files import StoredTensor, load, metadata, open, save
+from ingle.store.checkpoints import load_checkpoint, save_checkpoint
+from ingle.store.entries import StoredTensor
+from ingle.store.files import FileError, load, metadata, open, save
 from ingle.store.restoring import StateError
 
-__all__ = ["StateError", "StoredTensor", "load", "metadata", "open", "save"]
+__all__ = [
+    "FileError",
+    "StateError",
+    "StoredTensor",
+    "load",
+    "load_checkpoint",
+    "metadata",
+    "open",
+    "save",
+    "save_checkpoint",
+]

@@ -9,26 +9,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from ingle.core import dtypes
-from ingle.core.dtypes import Array, DType, DTypeLike, as_dtype
+from ingle.core.dtypes import Array, DTypeLike
 from ingle.core.errors import ArgumentTypeError, DataError, IngleError
-from ingle.core.shapes import Shape
-from ingle.functions.creation import asarray
+from ingle.store.entries import QUANTIZED_KEY, StoredTensor, arrays_of, entries_of
 from ingle.tensor.device import DeviceLike
 from ingle.tensor.tensor import Tensor
 
 PathLike: TypeAlias = str | os.PathLike[str]
-
-_PREFIXES = {"signed": "I", "unsigned": "U", "float": "F", "complex": "C"}
-_DTYPES = {"BOOL": dtypes.bool_, "BF16": dtypes.bfloat16} | {
-    f"{_PREFIXES[dtype.kind]}{dtype.bits}": dtype
-    for dtype in dtypes.ALL
-    if dtype not in (dtypes.bool_, dtypes.bfloat16, dtypes.complex128)
-}
 
 
 class FileError(IngleError, OSError):
@@ -39,35 +29,11 @@ class MissingFileError(FileError, FileNotFoundError):
     """A file or a folder doesn't exist."""
 
 
-class StoredTensor:
-    """A tensor in a file. Its shape and dtype are known, and its values are read on request."""
-
-    def __init__(self, file: Any, name: str) -> None:
-        header = file.get_slice(name)
-        if header.get_dtype() not in _DTYPES:
-            raise DataError(f"{name!r} is stored as {header.get_dtype()}, not as a dtype of Ingle")
-        self.shape: Shape = tuple(header.get_shape())
-        self.dtype: DType = _DTYPES[header.get_dtype()]
-        self._file, self._name = file, name
-
-    def numpy(self) -> Array:
-        """The values, as an array."""
-        return self._file.get_tensor(self._name)  # type: ignore[no-any-return]
-
-    def load(self, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
-        """The values, as a tensor."""
-        return asarray(self.numpy(), dtype=dtype, device=device)
-
-    def __repr__(self) -> str:
-        return f"StoredTensor(shape={self.shape}, dtype={self.dtype})"
-
-
 def open(path: PathLike) -> dict[str, StoredTensor]:
     """The tensors at `path`, unread: a safetensors file, an index of shards, or their folder."""
     found: dict[str, StoredTensor] = {}
     for shard in _shards(Path(path).expanduser()):
-        file = _open_file(shard)
-        entries = {name: StoredTensor(file, name) for name in file.keys()}  # noqa: SIM118
+        entries = entries_of(_open_file(shard))
         if repeated := sorted(found.keys() & entries.keys()):
             raise DataError(f"{path}: more than one shard holds {', '.join(repeated)}")
         found |= entries
@@ -87,7 +53,8 @@ def load(
 def metadata(path: PathLike) -> dict[str, str]:
     """The text that was saved beside the tensors."""
     files = map(_open_file, _shards(Path(path).expanduser()))
-    return {key: text for file in files for key, text in (file.metadata() or {}).items()}
+    found = {key: text for file in files for key, text in (file.metadata() or {}).items()}
+    return {key: text for key, text in found.items() if key != QUANTIZED_KEY}
 
 
 def save(
@@ -104,18 +71,8 @@ def save(
     text = dict(metadata or {})
     if not all(isinstance(each, str) for each in (*tensors, *text, *text.values())):
         raise ArgumentTypeError("save: the tensors' names and the metadata must be strings")
-    arrays = {name: _as_array(name, value) for name, value in tensors.items()}
-    _write_atomically(Path(path).expanduser().resolve(), arrays, text)
-
-
-def _as_array(name: str, value: Tensor | Array) -> Array:
-    if not isinstance(value, Tensor | np.ndarray):
-        raise ArgumentTypeError(f"save: {name!r} is a {type(value).__name__}, not a tensor")
-    if name == "__metadata__":
-        raise DataError("save: safetensors reserves the name '__metadata__'")
-    if as_dtype(value.dtype) not in _DTYPES.values():
-        raise DataError(f"save: {name!r} is {value.dtype}, which safetensors can't hold")
-    return np.asarray(value, order="C")  # The library writes the memory as it lies.
+    arrays, description = arrays_of(tensors)
+    _write_atomically(Path(path).expanduser().resolve(), arrays, text | description)
 
 
 def _write_atomically(path: Path, arrays: dict[str, Array], text: dict[str, str]) -> None:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from ingle.core.dtypes import Array, as_dtype
 from ingle.core.errors import DataError
 from ingle.functions.creation import asarray
-from ingle.store.files import StoredTensor
+from ingle.functions.quantized.tensor import become
+from ingle.store.entries import StoredTensor
 from ingle.tensor.tensor import Tensor
 
 Source: TypeAlias = "Tensor | StoredTensor | Array"
+Target: TypeAlias = "Tensor | Array"
+T = TypeVar("T")
 
 
 class StateError(DataError):
@@ -27,13 +30,13 @@ class StateError(DataError):
         return "\n  ".join(["the state doesn't fit, so nothing was loaded:", *self.problems])
 
 
-def untied(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def untied(tensors: Mapping[str, T]) -> dict[str, T]:
     """Each tensor once, under the first of its names."""
     return {names[0]: tensors[names[0]] for names in _tied_names(tensors)}
 
 
 def restore(
-    targets: Mapping[str, Tensor], sources: Mapping[str, Source], *, strict: bool = True
+    targets: Mapping[str, Target], sources: Mapping[str, Source], *, strict: bool = True
 ) -> list[str]:
     """Check every source, then copy one at a time. Gives what only `strict` would refuse."""
     groups = [(names, [n for n in names if n in sources]) for names in _tied_names(targets)]
@@ -48,7 +51,7 @@ def restore(
     return unmatched
 
 
-def _tied_names(tensors: Mapping[str, Tensor]) -> list[list[str]]:
+def _tied_names(tensors: Mapping[str, object]) -> list[list[str]]:
     names: dict[int, list[str]] = {}
     for name, tensor in tensors.items():
         names.setdefault(id(tensor), []).append(name)
@@ -56,7 +59,7 @@ def _tied_names(tensors: Mapping[str, Tensor]) -> list[list[str]]:
 
 
 def _misfits(
-    names: list[str], targets: Mapping[str, Tensor], sources: Mapping[str, Source]
+    names: list[str], targets: Mapping[str, Target], sources: Mapping[str, Source]
 ) -> Iterator[str]:
     for name in names:
         target, source = targets[name], sources[name]
@@ -84,6 +87,21 @@ def _on_host(x: Source) -> Array:
     return x if isinstance(x, np.ndarray) else x.numpy()
 
 
-def _copy(target: Tensor, source: Source) -> None:
-    value = source.detach() if isinstance(source, Tensor) else _on_host(source)
-    target.assign(asarray(value, dtype=target.dtype, device=target.device))
+def _copy(target: Target, source: Source) -> None:
+    if isinstance(target, np.ndarray):
+        target[...] = _on_host(source)
+        return
+    value = _placed_like(target, source)
+    if value.is_quantized or target.is_quantized:  # A weight takes the form that it was stored in.
+        become(target, value)
+    else:
+        target.assign(value.with_sharding(target.sharding))
+
+
+def _placed_like(target: Tensor, source: Source) -> Tensor:
+    if isinstance(source, StoredTensor):
+        return source.load(dtype=target.dtype, device=target.device)
+    if isinstance(source, np.ndarray):
+        return asarray(source, dtype=target.dtype, device=target.device)
+    moved = source.inner()._with_dtype(target.dtype).to_device(target.device)
+    return moved._in_context(target.device)

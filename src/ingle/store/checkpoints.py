@@ -1,0 +1,103 @@
+"""All that resuming a training run needs, in one file."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any, Protocol, runtime_checkable
+
+from ingle.backend.generator import Generator
+from ingle.core.errors import ArgumentError, ArgumentTypeError, DataError
+from ingle.store import files
+from ingle.store.restoring import Target, restore, untied
+from ingle.tensor.tensor import Tensor
+
+KEY, VERSION = "ingle.checkpoint", 1
+
+
+@runtime_checkable
+class Stateful(Protocol):
+    """A module or an optimizer."""
+
+    def _state(self) -> Mapping[str, Target]: ...
+
+    def _adopt(self, state: Mapping[str, Any]) -> None: ...
+
+
+def save_checkpoint(path: files.PathLike, /, *, info: Any = None, **parts: Stateful) -> None:
+    """Write modules and optimizers by keyword, their devices' random state, and JSON `info`.
+
+    The file that was at `path` stays whole until the new one is.
+    """
+    states = _states("save_checkpoint", parts)
+    random = {
+        name: [(each.seed, each.draws) for each in _generators(state)]
+        for name, state in states.items()
+    }
+    try:
+        record = json.dumps({"version": VERSION, "random": random, "info": info})
+    except (TypeError, ValueError) as error:
+        raise ArgumentTypeError(f"save_checkpoint: info must be JSON data: {error}") from error
+    tensors = _flat({name: untied(state) for name, state in states.items()})
+    files.save(path, tensors, {KEY: record})
+
+
+def load_checkpoint(path: files.PathLike, /, **parts: Stateful) -> Any:
+    """Restore some or all of the saved parts, and their devices' random state. Gives `info`.
+
+    If anything doesn't fit, one `StateError` lists it all, and no part changes.
+    """
+    states = _states("load_checkpoint", parts)
+    random, info = _read_record(path)
+    if unknown := [name for name in parts if name not in random]:
+        raise DataError(f"load_checkpoint: {path} holds {list(random)}, but not {unknown}")
+    stored = {name: each for name, each in files.open(path).items() if name.split(".")[0] in parts}
+    restore(_flat(states), stored)
+    for name, state in states.items():
+        parts[name]._adopt(state)
+        for generator, position in zip(_generators(state), random[name], strict=False):
+            generator.restore(*position)
+    return info
+
+
+def _states(op: str, parts: Mapping[str, Stateful]) -> dict[str, Mapping[str, Target]]:
+    if not parts or not all(name.isidentifier() for name in parts):
+        raise ArgumentError(f"{op}: needs parts by keyword, such as model=model, not {list(parts)}")
+    for name, part in parts.items():
+        if not isinstance(part, Stateful):
+            raise ArgumentTypeError(
+                f"{op}: {name} is a {type(part).__name__}, not a module or an optimizer; "
+                "other data goes in info="
+            )
+    return {name: part._state() for name, part in parts.items()}
+
+
+def _flat(states: Mapping[str, Mapping[str, Target]]) -> dict[str, Target]:
+    return {f"{part}.{name}": x for part, state in states.items() for name, x in state.items()}
+
+
+def _generators(state: Mapping[str, Target]) -> list[Generator]:
+    devices = dict.fromkeys(x.device for x in state.values() if isinstance(x, Tensor))
+    return [device._backend.generator for device in devices]
+
+
+def _read_record(path: files.PathLike) -> tuple[dict[str, list[tuple[int, int]]], Any]:
+    if (text := files.metadata(path).get(KEY)) is None:
+        raise DataError(f"{path} isn't a checkpoint; for weights alone, use model.load(path)")
+    try:
+        record = json.loads(text)
+        if record["version"] != VERSION:
+            raise DataError(f"it is in version {record['version']}, not {VERSION}")
+        random = {
+            name: [_position(*each) for each in positions]
+            for name, positions in record["random"].items()
+        }
+        return random, record["info"]
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise DataError(f"the checkpoint {path} can't be read: {error}") from error
+
+
+def _position(seed: int, draws: int) -> tuple[int, int]:
+    if not all(type(each) is int and 0 <= each < 2**64 for each in (seed, draws)):
+        raise DataError(f"{seed} and {draws} are no random state")
+    return seed, draws
