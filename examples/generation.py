@@ -25,8 +25,9 @@ class Decoder:
             raise ValueError(f"{end} tokens don't fit a cache of {self.slots}")
         positions = ingle.asarray(list(range(self.length, end)), device=device)
         run = self.step if len(tokens) == 1 else self.predict
+        token = run(ingle.asarray([tokens], device=device), positions).item()
         self.length = end
-        return run(ingle.asarray([tokens], device=device), positions).item()
+        return token
 
     def generate(self, prompt, count):
         """Yield `count` tokens after `prompt`. The last of them is drawn but not yet fed."""

@@ -3,16 +3,16 @@
 import json
 from pathlib import Path
 
-FILES = ["config.json", "model*.safetensors", "model*.index.json", "tokenizer*.json"]
+FILES = ["config.json", "model*.safetensors", "model*.index.json", "tokenizer*.json", "*.jinja"]
 
 
-def model_folder(name):
+def model_folder(name, files=FILES):
     """`name` if it is a folder, and otherwise the download of that Hugging Face model."""
     if (folder := Path(name).expanduser()).is_dir():
         return folder
     from huggingface_hub import snapshot_download
 
-    return Path(snapshot_download(name, allow_patterns=FILES))
+    return Path(snapshot_download(name, allow_patterns=files))
 
 
 def read_config(folder):
