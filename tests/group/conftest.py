@@ -53,6 +53,7 @@ def mpiexec():
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        "NCCL_SOCKET_IFNAME": "lo",
         "OPENBLAS_NUM_THREADS": "1",
     }
 

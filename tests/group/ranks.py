@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 
+import mock_nccl
 import numpy as np
 from mpi4py import MPI
 
@@ -20,6 +21,7 @@ def collectives(group):
     for dtype in filter(group.supports_dtype, names.split()):
         for rows in (5, 1):
             whole = ingle.arange(rows * 7, device=group).reshape(rows, 7).astype(dtype)
+            whole = whole * (1 + 2j) if dtype == "complex64" else whole
             x, order = whole.with_sharding(ROWS), list(reversed(range(rows)))
             for moved, expected in [
                 (x.with_sharding(WHOLE), whole),
@@ -64,6 +66,6 @@ def indexes_past_the_end(group):
 
 
 if __name__ == "__main__":
-    group = Device.group_mpi(sys.argv[2])
+    group = mock_nccl.group() if sys.argv[2] == "mock-nccl" else Device.group_mpi(sys.argv[2])
     globals()[sys.argv[1]](group)
-    print("total", ingle.arange(5, device=group).with_sharding(ROWS).sum().item())
+    print(f"total={ingle.arange(5, device=group).with_sharding(ROWS).sum().item()}")

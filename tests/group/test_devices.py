@@ -102,6 +102,15 @@ def test_members_copy_from_each_other_and_not_through_the_host(watched):
     assert not first.uploaded and not second.uploaded
 
 
+def test_a_big_all_reduce_brings_each_member_under_two_terms():
+    members = [Watched(910 + number) for number in range(4)]
+    group = Device.group([Device._of(member) for member in members])
+    terms = np.random.default_rng(0).integers(9, size=(4, 301, 1001), dtype=np.int32)
+    total = ingle.asarray(terms, device=group).with_sharding(Sharding.split(0)).sum(0)
+    np.testing.assert_array_equal(total.numpy(), terms.sum(0))
+    assert all(sum(map(np.prod, member.received)) < 2 * total.size for member in members)
+
+
 def test_members_run_big_ops_side_by_side(watched):
     group, first, second = watched
     x = ingle.ones((1024, 512), device=group).with_sharding(Sharding.split(0))

@@ -38,7 +38,7 @@ def check_example(mpiexec, ranks, member, mode, folder):
 def check_collectives(mpiexec, ranks, member):
     done = mpiexec(ranks, RANKS, "collectives", member)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("10") == ranks
+    assert done.stdout.count("total=10") == ranks
 
 
 @pytest.mark.parametrize("mode", ["data", "tensor", "sharded"])
@@ -49,6 +49,10 @@ def test_two_ranks_give_one_devices_losses(mpiexec, mode, tmp_path):
 @pytest.mark.parametrize(("ranks", "member"), [(2, "flex"), (3, "flex"), (2, "cpu")])
 def test_every_collective(mpiexec, open_device, ranks, member):
     check_collectives(mpiexec, ranks, open_device(member))
+
+
+def test_nccl_calls_pair_up_across_three_ranks(mpiexec):
+    check_collectives(mpiexec, 3, "mock-nccl")
 
 
 def test_every_collective_through_nccl(mpiexec, open_device):

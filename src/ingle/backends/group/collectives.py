@@ -8,8 +8,9 @@ from typing import TypeAlias, TypeVar
 
 from ingle.backend.base import Handle
 from ingle.backends.group import pieces
+from ingle.backends.group.layouts import Split, part_of
 from ingle.backends.group.team import Member, Team
-from ingle.backends.group.values import send
+from ingle.backends.group.values import cut_up, join, send
 from ingle.ir.op import Spec
 
 T = TypeVar("T")
@@ -17,6 +18,9 @@ Local: TypeAlias = Sequence[T]
 """One for each of this process's members."""
 ByRank: TypeAlias = Sequence[T]
 """One for each member of the whole group."""
+
+_WORTH_TWO_ROUNDS = 1 << 20
+"""In bytes. A smaller all-reduce is limited by the number of copies, and not by their size."""
 
 
 class Collectives(ABC):
@@ -48,7 +52,16 @@ class DeviceCopies(Collectives):
         self._team = team
 
     def all_reduce(self, terms: Local[Handle], spec: Spec) -> Local[Handle]:
-        return self._team.alike(lambda member: self._sum(member, terms, spec))
+        team = self._team
+        if len(team.backends) <= 2 or spec.nbytes < _WORTH_TWO_ROUNDS:
+            return team.alike(lambda member: self._sum(member, terms, spec))
+        # Each member sums one stretch, so it receives under two terms in a group of any size.
+        axis = spec.shape.index(max(spec.shape))
+        split = Split.even(axis, spec.shape[axis], team.size)
+        specs = [part_of(spec, split, rank) for rank in range(team.size)]
+        stretches = team.each(lambda member: cut_up(member, terms[member.slot], spec, split))
+        totals = self.all_gather(self.reduce_scatter(stretches, specs), specs)
+        return team.alike(lambda member: join(member, totals[member.slot], specs, split))
 
     def all_gather(self, parts: Local[Handle], specs: ByRank[Spec]) -> Local[ByRank[Handle]]:
         return self._team.alike(lambda member: self._fetch(member, parts, specs))

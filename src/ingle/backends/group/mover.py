@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ingle.backend.base import Handle
 from ingle.backends.group import pieces
-from ingle.backends.group.collectives import ByRank, Collectives, Local, column
+from ingle.backends.group.collectives import Collectives, Local, column
 from ingle.backends.group.layouts import PARTIAL, REPLICATED, ZEROS, Layout, Split, overlap, part_of
 from ingle.backends.group.stats import GroupStats
-from ingle.backends.group.team import Member, Team
-from ingle.backends.group.values import Filled, Held, Sharded, cut
+from ingle.backends.group.team import Team
+from ingle.backends.group.values import Filled, Held, Sharded, cut, cut_up, join
 from ingle.ir.op import Spec
 
 
@@ -77,12 +75,11 @@ class Mover:
         self.stats.all_gathers += 1
         specs = self._specs(spec, held)
         received = self._collectives.all_gather(parts, specs)
-        return self.team.alike(lambda member: _join(member, received[member.slot], specs, held))
+        return self.team.alike(lambda member: join(member, received[member.slot], specs, held))
 
     def _reduce_scatter(self, terms: Local[Handle], spec: Spec, wanted: Split) -> Local[Handle]:
         self.stats.reduce_scatters += 1
-        spans = [wanted.span(rank) for rank in range(self.team.size)]
-        cuts = self.team.each(lambda m: [cut(m, terms[m.slot], spec, wanted, s) for s in spans])
+        cuts = self.team.each(lambda member: cut_up(member, terms[member.slot], spec, wanted))
         return self._collectives.reduce_scatter(cuts, self._specs(spec, wanted))
 
     def _all_to_all(
@@ -92,13 +89,9 @@ class Mover:
         sources = self._specs(spec, held)
         plans = [_outgoing(held, wanted, rank) for rank in range(self.team.size)]
         specs = [self._specs(source, plan) for source, plan in zip(sources, plans, strict=True)]
-
-        def cut_up(member: Member) -> list[Handle]:
-            part, source, plan = parts[member.slot], sources[member.rank], plans[member.rank]
-            return [cut(member, part, source, plan, plan.span(to)) for to in range(len(plans))]
-
-        received = self._collectives.all_to_all(self.team.each(cut_up), specs)
-        return self.team.each(lambda m: _join(m, received[m.slot], column(specs, m.rank), held))
+        cuts = self.team.each(lambda m: cut_up(m, parts[m.slot], sources[m.rank], plans[m.rank]))
+        received = self._collectives.all_to_all(cuts, specs)
+        return self.team.each(lambda m: join(m, received[m.slot], column(specs, m.rank), held))
 
     def _specs(self, spec: Spec, split: Split) -> list[Spec]:
         return [part_of(spec, split, rank) for rank in range(self.team.size)]
@@ -110,7 +103,3 @@ def _outgoing(held: Split, wanted: Split, rank: int) -> Split:
         return wanted
     shared = (overlap(held.span(rank), wanted.span(to)) for to in range(len(held.sizes)))
     return wanted._replace(sizes=tuple(map(len, shared)))
-
-
-def _join(member: Member, parts: ByRank[Handle], specs: Sequence[Spec], split: Split) -> Handle:
-    return member.run(pieces.join, parts, specs, axis=split.axis, blocks=split.blocks)

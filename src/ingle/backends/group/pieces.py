@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 from ingle.backend.tracer import TRACER
 from ingle.core import dtypes
-from ingle.core.dtypes import DType
 from ingle.core.shapes import with_size
 from ingle.functions.manipulation import along, concat, placed
 from ingle.ir import ops
@@ -66,7 +65,3 @@ def fold(*terms: Tensor, combine: str) -> Tensor:
     dtype = terms[0].dtype
     wide = [converted(term, dtypes.accumulator(dtype)) for term in terms]
     return converted(functools.reduce(functools.partial(apply, _COMBINERS[combine]), wide), dtype)
-
-
-def convert(x: Tensor, *, dtype: DType) -> Tensor:
-    return converted(x, dtype)

@@ -100,6 +100,15 @@ def cut(
     return member.run(program, [handle], [spec], axis=split.axis, blocks=split.blocks, span=span)
 
 
+def cut_up(member: Member, handle: Handle, spec: Spec, split: Split) -> list[Handle]:
+    """A piece for each member."""
+    return [cut(member, handle, spec, split, split.span(to)) for to in range(len(split.sizes))]
+
+
+def join(member: Member, parts: Sequence[Handle], specs: Sequence[Spec], split: Split) -> Handle:
+    return member.run(pieces.join, parts, specs, axis=split.axis, blocks=split.blocks)
+
+
 def send(handle: Handle, spec: Spec, source: Backend, member: Member) -> Handle:
     return handle if source is member.backend else member.backend.receive(source, handle, spec)
 
