@@ -16,7 +16,7 @@ from ingle.core.promotion import number_converter
 from ingle.core.shapes import Shape
 from ingle.ir import ops
 from ingle.ir.op import Op, Spec
-from ingle.tensor import recording
+from ingle.tensor import recording, value
 from ingle.tensor.device import Device
 from ingle.tensor.host import as_tensor, number_type
 from ingle.tensor.recording import RECORDERS, ROUTES, resolve
@@ -38,7 +38,7 @@ def apply(op: Op, *operands: Any, **attrs: Any) -> Tensor:
     key: list[Any] = [op]
     handles = []
     for operand in operands:
-        if isinstance(operand, Value):
+        if type(operand) is value.tensor_class:
             key.append(operand._type)
             handles.append(operand._handle)
         else:
@@ -69,14 +69,14 @@ def create(op: Op, device: Device, *numbers: Any, **attrs: Any) -> Tensor:
     return make(route.type, route.run(*numbers))
 
 
-def filled(shape: Shape, value: Any, dtype: DType, device: Device) -> Tensor:
+def filled(shape: Shape, number: Any, dtype: DType, device: Device) -> Tensor:
     """A tensor of one number."""
-    return apply(ops.full, scalar(value, dtype, device), shape=shape)
+    return apply(ops.full, scalar(number, dtype, device), shape=shape)
 
 
-def scalar(value: Any, dtype: DType, device: Device) -> Tensor:
+def scalar(number: Any, dtype: DType, device: Device) -> Tensor:
     """A Python number as an operand of exactly `dtype`. Never hand one to users."""
-    return make(tensor_type(Spec((), dtype, True), device), number_converter(dtype)(value))
+    return make(tensor_type(Spec((), dtype, True), device), number_converter(dtype)(number))
 
 
 def binary_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Tensor]:
@@ -160,6 +160,9 @@ def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any])
     if not tensors:
         given = ", ".join(type(each).__name__ for each in operands)
         raise ArgumentTypeError(f"{op}: needs a tensor, got {given}; make one with asarray")
+    for each in tensors:
+        if type(each) is not value.tensor_class:  # A quantized tensor decides for itself.
+            return each._dispatch(op, operands, attrs)  # type: ignore[attr-defined]
     operands = [_as_operand(op, each, tensors[0]._type.device) for each in operands]
     key = (op, *map(_type_of, operands), *attrs.items())
     route = _find(key) or _new_route(key, op, operands, attrs, None)

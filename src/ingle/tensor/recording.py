@@ -59,7 +59,7 @@ def remember(key: tuple[Any, ...], route: Route) -> None:
 def resolve(tensor: Tensor) -> Tensor:
     """`tensor`, or its stand-in during a recording. Call this before touching a handle."""
     recorder = current()
-    return recorder.stand_in(tensor) if recorder else tensor
+    return recorder.stand_in(tensor._dense()) if recorder else tensor
 
 
 def afresh(source: Callable[[], T]) -> T:

@@ -6,7 +6,7 @@ import threading
 import weakref
 from typing import Any
 
-from ingle.core.errors import AutodiffError, DTypeError
+from ingle.core.errors import DTypeError
 from ingle.ir.op import Spec
 from ingle.tensor.device import Device
 
@@ -41,8 +41,6 @@ def tensor_type(spec: Spec, device: Device, tracked: bool = False) -> TensorType
         backend = device._backend
         if not backend.supports_dtype(spec.dtype):
             raise DTypeError(f"{device} doesn't support {spec.dtype}")
-        if tracked and spec.dtype.kind == "complex":
-            raise AutodiffError(f"gradients don't flow through {spec.dtype}; detach() first")
         backend.settings_locked = True
         with _making:
             found = _types.setdefault(key, TensorType(spec, device, tracked))

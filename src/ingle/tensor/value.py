@@ -11,7 +11,7 @@ from ingle.tensor.types import TensorType
 if TYPE_CHECKING:
     from ingle.tensor.tensor import Tensor
 
-_tensor_class: Any = None
+tensor_class: Any = None
 _new = object.__new__
 
 
@@ -26,12 +26,12 @@ class Value:
     """Only set under balanced checkpointing."""
 
     def __init_subclass__(cls) -> None:
-        global _tensor_class
-        _tensor_class = _tensor_class or cls
+        global tensor_class
+        tensor_class = tensor_class or cls
 
 
 def make(type_: TensorType, handle: Handle, node: Node | None = None) -> Tensor:
-    tensor: Tensor = _new(_tensor_class)
+    tensor: Tensor = _new(tensor_class)
     tensor._type = type_
     tensor._handle = handle
     tensor._node = node

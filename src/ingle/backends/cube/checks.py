@@ -1,0 +1,91 @@
+"""Failures that come to light after the call at fault has returned."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ingle.backends.cube.memory import Storage
+from ingle.backends.cube.runtime import Runtime
+from ingle.core.dtypes import Array
+from ingle.core.errors import DeviceError, IngleError
+from ingle.core.shapes import out_of_range
+
+_FLAGS = 256
+_MOST_UNREPORTED = 16
+
+
+class Check:
+    """Whether one launch went well. Every value that depends on it carries it until it passes."""
+
+    __slots__ = ("error", "passed", "reported", "size")
+
+    def __init__(self, size: int = 0) -> None:
+        self.size = size
+        self.passed = False
+        self.reported = False
+        self.error: IngleError | None = None
+
+
+class Checks:
+    """Kernels report a bad index to a word of device memory, which the next wait brings back."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._flags = Storage(runtime.allocate(4 * _FLAGS), 0, self)
+        self._pending: list[Check] = []
+        self._failed: list[Check] = []
+        self.clear_flags()
+
+    def clear_flags(self) -> None:
+        self._runtime.write(self._flags, np.zeros(_FLAGS, np.int32))
+
+    def begin(self, sizes: Sequence[int]) -> tuple[list[Check], list[Storage]]:
+        """A check and its flag, for each axis size that a launch checks indices against."""
+        if len(self._pending) + len(sizes) > _FLAGS:
+            self.read(())
+        checks, start = [Check(size) for size in sizes], len(self._pending)
+        self._pending += checks
+        return checks, [self._flags.window(4 * (start + i)) for i in range(len(sizes))]
+
+    def read(self, requests: Iterable[tuple[Storage, Array]]) -> None:
+        """Wait for the device, fill the arrays, and settle every check."""
+        if not self._pending:
+            self._runtime.read(list(requests))
+            return
+        flags = np.empty(len(self._pending), np.int32)
+        self._runtime.read([*requests, (self._flags, flags)])
+        for check, index in zip(self._pending, flags.tolist(), strict=True):
+            check.passed = not index
+            if index:
+                beyond = " or beyond" if index in (-(2**31), 2**31 - 1) else ""
+                self.fail(out_of_range(f"{index}{beyond}", check.size), check)
+        self._pending = []
+        if flags.any():
+            self.clear_flags()
+
+    def settle_if_free(self) -> None:
+        if self._pending and self._runtime.is_synchronous:
+            self.read(())
+
+    def fail(self, error: BaseException, check: Check | None = None) -> Check:
+        check = check or Check()
+        if isinstance(error, IngleError):
+            check.error = error.with_traceback(None)  # The frames would hold buffers.
+        else:
+            check.error = DeviceError(f"a kernel failed on {self._runtime.name}: {error!r}")
+            check.error.__cause__ = error
+        self._failed = [*(c for c in self._failed if not c.reported), check][:_MOST_UNREPORTED]
+        return check
+
+    def raise_unreported(self) -> None:
+        failed, self._failed = self._failed, []
+        raise_failure(check for check in failed if not check.reported)
+
+
+def raise_failure(checks: Iterable[Check]) -> None:
+    for check in checks:
+        if check.error is not None:
+            check.reported = True
+            raise type(check.error)(*check.error.args) from check.error.__cause__

@@ -1,0 +1,62 @@
+"""Compiled kernels on disk. The cache only saves time: whatever goes wrong with it is a miss."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import random
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+MAX_BYTES = 512 << 20
+_WRITES_PER_SWEEP = 256
+_DIGEST = 32
+
+
+def _seal(key: str, binary: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + binary).digest()
+
+
+class DiskCache:
+    """A file for each kernel, with a checksum. The oldest go when there are too many bytes."""
+
+    def __init__(self) -> None:
+        chosen = os.environ.get("INGLE_CACHE_DIR", "").strip()
+        root = Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("ingle")
+        self._folder = root / "kernels-1"
+        self._chance = random.Random()
+
+    def _is_private(self) -> bool:
+        """These files are run as code, so nobody else may be able to write them."""
+        status = self._folder.stat()
+        return os.name == "nt" or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
+
+    def get(self, key: str) -> bytes | None:
+        try:
+            stored = (self._folder / key).read_bytes() if self._is_private() else b""
+        except OSError:
+            return None
+        binary = stored[_DIGEST:]
+        return binary if stored[:_DIGEST] == _seal(key, binary) else None
+
+    def put(self, key: str, binary: bytes) -> None:
+        with contextlib.suppress(OSError):
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not self._is_private():
+                return
+            with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
+                file.write(_seal(key, binary) + binary)
+            os.replace(file.name, self._folder / key)
+            if self._chance.randrange(_WRITES_PER_SWEEP) == 0:
+                self.sweep()
+
+    def sweep(self) -> None:
+        files = [(path.stat(), path) for path in self._folder.iterdir()]
+        total = 0
+        for status, path in sorted(files, key=lambda each: -each[0].st_mtime):
+            total += status.st_size
+            if total > MAX_BYTES:
+                path.unlink(missing_ok=True)

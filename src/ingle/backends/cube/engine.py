@@ -1,0 +1,136 @@
+"""Cube's ops: which calls it takes, and how each goes on the queue."""
+
+from __future__ import annotations
+
+import functools
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from ingle.backend.base import IMPLEMENTATIONS, Backend, Kernel
+from ingle.backend.selector import Selector
+from ingle.backends.cube.checks import Checks
+from ingle.backends.cube.compiler import Compiler
+from ingle.backends.cube.fusion.execute import Machine
+from ingle.backends.cube.fusion.planner import make_plan
+from ingle.backends.cube.fusion.queue import Queue, Token, Value
+from ingle.backends.cube.fusion.translate import is_fusible, is_small_update
+from ingle.backends.cube.layout import Layout, view_of
+from ingle.backends.cube.memory import Memory
+from ingle.backends.cube.routines import MergeSort
+from ingle.backends.cube.runtime import Routine, Runtime
+from ingle.core import dtypes
+from ingle.core.shapes import Shape, contiguous_strides
+from ingle.ir import ops
+from ingle.ir.graph import Graph
+from ingle.ir.op import Call, Spec
+
+
+@functools.lru_cache(maxsize=32768)
+def _token(call: Call) -> Token:
+    return Token(lambda translator, inputs: translator.results(call, inputs))
+
+
+@functools.lru_cache(maxsize=256)
+def _write_token(steps: Shape) -> Token:
+    return Token(lambda translator, inputs: [translator.write_slice(*inputs, steps=steps)])
+
+
+class Engine(Backend):
+    def __init__(self, selector: Selector, runtime: Runtime) -> None:
+        super().__init__(selector)
+        runtime.activate()
+        self.runtime = runtime
+        self.families = (runtime.name, "cube")
+        self.memory = Memory(runtime, str(selector))
+        self.checks = Checks(runtime)
+        self.compiler = Compiler(runtime, self.stats)
+        self.machine = Machine(self, runtime, self.memory, self.checks)
+        self.queue = Queue(self.machine, lambda key: make_plan(key, self.compiler, self.routine))
+        self._library = functools.lru_cache(maxsize=4096)(self._find_in_library)
+
+    def routine(self, call: Call) -> Routine | None:
+        if any(spec.size == 0 for spec in call.inputs):
+            return None
+        for family in self.families:
+            if (call.op, family) in IMPLEMENTATIONS:
+                return self.extension_routine(call, IMPLEMENTATIONS[call.op, family])
+        return None if call.op.elementwise or call.op.layout else self._library(call)
+
+    def _find_in_library(self, call: Call) -> Routine | None:
+        found = self.runtime.routine(call, self.settings)
+        return found or (MergeSort(call, self.compiler) if call.op is ops.argsort else None)
+
+    def extension_routine(self, call: Call, implementation: Any) -> Routine:
+        from ingle.backends.cube.extension import ExtensionKernel  # Few programs need it.
+
+        return ExtensionKernel(call, implementation, self.compiler)
+
+    def takes(self, call: Call) -> bool:
+        """Whether a call can go on the queue as one entry."""
+        if not all(spec.dtype in self.runtime.supported for spec in (*call.inputs, *call.outputs)):
+            return False
+        if is_fusible(call) or not any(spec.size for spec in call.outputs) or self.routine(call):
+            return True
+        if call.op.expand is None:
+            return False
+        graph: Graph = call.op.expand(call)
+        return all(c.spec.scalar for c in graph.constants) and self.takes_graph(graph)
+
+    def takes_graph(self, graph: Graph) -> bool:
+        return all(map(self.takes, {node.call for node in graph.nodes}))
+
+    def prepare(self, call: Call) -> Kernel | None:
+        if not self.takes(call):
+            return None
+        record = self.recorder(_token(call), call.inputs, len(call.outputs))
+        if call.op.layout and is_fusible(call):
+            return _viewing(call, record)
+        if call.op is ops.set_slice and is_small_update(call.output.size, call.inputs[1].size):
+            return self._writing(call, record)
+        return record
+
+    def prepare_extension(self, call: Call, implementation: Any) -> Kernel:
+        return self.recorder(_token(call), call.inputs, len(call.outputs))
+
+    def recorder(self, token: Token, inputs: Sequence[Spec], results: int) -> Kernel:
+        record = self.queue.recorder(token, inputs, results)
+        halves = [spec.scalar and spec.dtype is dtypes.float16 for spec in inputs]
+        if not any(halves):
+            return record
+        return lambda *operands: record(
+            *[_to_float16(x) if half else x for x, half in zip(operands, halves, strict=True)]
+        )
+
+    def _writing(self, call: Call, record: Kernel) -> Kernel:
+        """A small update takes its position as a scalar, so that a moving one keeps its plan."""
+        shape, attrs = call.output.shape, call.attrs
+        first = sum(map(math.prod, zip(attrs["starts"], contiguous_strides(shape), strict=True)))
+        position = Spec((), dtypes.index_dtype(call.output.size), scalar=True)
+        write = self.recorder(_write_token(attrs["steps"]), (*call.inputs, position), 1)
+        if call.inputs[1].size == 0:
+            return record
+        return lambda x, values: write(x, values, first) if x.storage else record(x, values)
+
+
+def _viewing(call: Call, record: Kernel) -> Kernel:
+    """A layout op on launched memory needs no queue, and its offset stays out of the plan's key."""
+    name, attrs, shape = call.op.name, call.attrs, call.output.shape
+
+    @functools.lru_cache(maxsize=8)
+    def view(base: Layout) -> tuple[Layout, int] | None:
+        return view_of(base, name, attrs, shape)
+
+    def run(x: Value) -> Any:
+        storage = x.storage
+        if storage is None or (found := view(x.layout)) is None:
+            return record(x)
+        return Value(storage.window(found[1]) if found[1] else storage, found[0], x.doubts)
+
+    return run
+
+
+def _to_float16(number: float) -> Any:
+    """Kernels get scalars as float32, and rounding to that first could round twice."""
+    return struct.unpack("e", struct.pack("e", number))[0] if abs(number) < 65520 else number

@@ -1,0 +1,1 @@
+"""From a queue of ops to a plan of kernel launches."""

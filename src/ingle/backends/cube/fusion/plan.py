@@ -1,0 +1,158 @@
+"""A plan: launches on numbered slots, ready to run again on other buffers and scalars."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ingle.backends.cube.compiler import Compiler, Recipe
+from ingle.backends.cube.fusion.block import describe
+from ingle.backends.cube.fusion.dag import UPDATES, Dag, Node
+from ingle.backends.cube.fusion.groups import Group, partition
+from ingle.backends.cube.fusion.lower import lower
+from ingle.backends.cube.fusion.roots import Roots
+from ingle.backends.cube.fusion.views import View
+from ingle.backends.cube.kernel.fused import fused_kernel
+from ingle.backends.cube.layout import Layout
+from ingle.backends.cube.memory import Storage
+from ingle.backends.cube.runtime import Launch
+
+
+def _picker(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    if len(slots) > 1:
+        return operator.itemgetter(*slots)
+    return operator.itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
+
+
+@dataclass(slots=True)
+class Step:
+    name: str
+    bind: Callable[[], Launch]
+    reads: list[int]
+    writes: list[tuple[int, int]]
+    """The slot and the size in bytes of each buffer to allocate."""
+    scalars: Sequence[int] = ()
+    base: int | None = None
+    """For an update: the slot whose memory the result takes over, or else starts as a copy of."""
+    checked: tuple[int, ...] = ()
+    recipe: Recipe | None = None
+    launch: Launch | None = None
+    finished: list[int] = field(default_factory=list)
+    """The slots that nothing needs afterwards."""
+    sources: int = 0
+    """A bit for each slot that it depends on, directly or not, and for its own first result."""
+    pick_buffers: Callable[[list[Any]], Sequence[Any]] = field(init=False)
+    pick_scalars: Callable[[list[Any]], Sequence[Any]] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.pick_buffers = _picker([*self.reads, *(slot for slot, _ in self.writes)])
+        self.pick_scalars = _picker(self.scalars)
+
+    @property
+    def bit(self) -> int:
+        return 1 << self.writes[0][0]
+
+
+class Output(NamedTuple):
+    slot: int | None
+    """`None` if it has no elements."""
+    offset: int
+    layout: Layout
+    sources: int
+
+
+class Plan(NamedTuple):
+    extra_slots: list[Any]
+    """What follows the given slots: constants, then room for results."""
+    steps: list[Step]
+    outputs: list[Output]
+
+
+def build_plan(dag: Dag, outputs: Sequence[Node], compiler: Compiler) -> Plan:
+    return _Builder(dag, Roots(outputs, compiler.runtime.target), compiler).plan()
+
+
+class _Builder:
+    def __init__(self, dag: Dag, roots: Roots, compiler: Compiler) -> None:
+        self.given, self.extra = dag.given, list[Any](dag.constants)
+        self.roots, self.compiler, self.target = roots, compiler, compiler.runtime.target
+        self.groups = partition(roots, self.target)
+        self.slots = {node: node.attr for node in roots.nodes if node.op == "input"}
+        self.stored = {view.base for view in roots.outputs}
+        for group in self.groups:
+            self.stored.update(root for root, _, _ in group.reads if root not in group.members)
+        self.results: dict[Node, list[Node]] = {}
+        for node in roots.nodes:
+            if node.op == "result":
+                self.results.setdefault(node.inputs[0], []).append(node)
+
+    def plan(self) -> Plan:
+        steps = [self._step(group) for group in self.groups]
+        self.compiler.warm(step.recipe for step in steps if step.recipe)
+        sources = {node.attr: 1 << node.attr for node in self.roots.nodes if node.op == "input"}
+        for step in steps:
+            step.sources = step.bit
+            for slot in step.reads if step.base is None else (*step.reads, step.base):
+                step.sources |= sources[slot]
+            sources |= {slot: step.sources for slot, _ in step.writes}
+        outputs = [self._output(view, sources) for view in self.roots.outputs]
+        needed = {output.slot for output in outputs}
+        for step in reversed(steps):
+            used = {*step.reads, *(slot for slot, _ in step.writes), step.base}
+            step.finished = [slot for slot in used - needed if slot is not None]
+            needed |= used
+        return Plan(self.extra, steps, outputs)
+
+    def _output(self, view: View, sources: dict[int, int]) -> Output:
+        slot = self.slots.get(view.base)
+        return Output(slot, view.offset, view.layout, 0 if slot is None else sources[slot])
+
+    def _new_slot(self) -> int:
+        self.extra.append(None)
+        return self.given + len(self.extra) - 1
+
+    def _step(self, group: Group) -> Step:
+        first = next(iter(group.members))
+        return self._routine(first) if first.op == "routine" else self._kernel(group, first)
+
+    def _kernel(self, group: Group, first: Node) -> Step:
+        block, bindings = describe(group, self.roots.roots, self.stored)
+        program, geometry, numbers, checked = lower(block, self.target)
+        recipe, compiler = (fused_kernel, program), self.compiler
+        self.slots |= {node: self._new_slot() for node in bindings.results}
+        return Step(
+            program.name,
+            lambda: compiler.runtime.launcher(compiler.get(recipe).loaded, geometry, numbers),
+            reads=[self.slots[node] for node in bindings.buffers],
+            writes=[(self.slots[n], n.size * n.dtype.itemsize) for n in bindings.results],
+            scalars=[node.attr for node in bindings.scalars],
+            base=self.slots[self.roots.operands[first][0].base] if first.op in UPDATES else None,
+            checked=checked,
+            recipe=recipe,
+        )
+
+    def _routine(self, node: Node) -> Step:
+        (routine, call), views = node.attr, self.roots.operands[node]
+        sizes = [*(spec.nbytes for spec in call.outputs), *routine.scratch]
+        writes = [(self._new_slot(), size) for size in sizes]
+        self.slots |= {result: writes[result.attr][0] for result in self.results[node]}
+        layouts, offsets = [view.layout for view in views], [view.offset for view in views]
+        reads = [self.slots[view.base] for view in views]
+        scalars = [each.attr for each in node.inputs if each.op == "scalar"]
+        return Step(
+            routine.name, lambda: _moved(routine.bind(layouts), offsets), reads, writes, scalars
+        )
+
+
+def _moved(launch: Launch, offsets: Sequence[int]) -> Launch:
+    """`launch`, with its first buffers starting further on."""
+    if not any(offsets):
+        return launch
+
+    def moved(buffers: Sequence[Storage], scalars: Sequence[Any]) -> None:
+        windows = [buffer.window(offset) for buffer, offset in zip(buffers, offsets, strict=False)]
+        launch([*windows, *buffers[len(offsets) :]], scalars)
+
+    return moved

@@ -1,0 +1,36 @@
+"""A node as strides over another node's memory."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from ingle.backends.cube.fusion.dag import VIEWS, Node
+from ingle.backends.cube.layout import Layout, dense, view_of
+
+
+class View(NamedTuple):
+    base: Node
+    layout: Layout
+    offset: int = 0
+    """In bytes."""
+
+
+def whole(node: Node) -> View:
+    return View(node, node.layout or dense(node.shape, node.dtype))
+
+
+def as_view(node: Node, stored: Container[Node] = ()) -> View:
+    """Through as many layout ops as strides can express. The base would have to be in memory."""
+    chain = []
+    while node.op in VIEWS and node not in stored:
+        chain.append(node)
+        node = node.inputs[0]
+    view = whole(node)
+    for step in reversed(chain):
+        moved = view_of(view.layout, step.op, step.attr, step.shape)
+        if moved is None:
+            view = whole(step)
+        else:
+            view = View(view.base, moved[0], view.offset + moved[1])
+    return view

@@ -1,0 +1,1 @@
+"""A small typed kernel IR, and the kernels that are written once in it."""

@@ -1,0 +1,89 @@
+"""The kernel IR: typed values, and instructions in nested blocks.
+
+A value is one number, or a vector of `lanes` numbers; a single number beside a vector is repeated.
+No value has a half type: those are 16-bit integers in memory and float32 in registers.
+
+| instructions | meaning |
+|---|---|
+| add sub mul neg | wrap around for integers; never contracted for floats |
+| div rem | C's; an integer divisor is never 0, nor -1 under the least integer |
+| and or xor not shl shr | the count is less than the width; `shr` keeps the sign |
+| lt le eq ne select | comparisons are false for NaN, but for `ne` |
+| convert bitcast | a float that is converted to an integer is in its range |
+| pack unpack | float32 to and from the bits of the half type `attr`, to nearest even |
+| fma, math | `a * b + c`, rounded once or twice; the C function `attr` |
+| ramp lanes | the vector 0, 1, 2...; `attr` = (start, count) of a vector's lanes |
+| load store atomic | see `Access` |
+| variable get set | a mutable value |
+| loop when | `body` for a counter from start to stop by step; `body` if a condition holds |
+| place | `attr` is "group", "x" or "y": which group this is, and which thread in it |
+| barrier shuffle | wait for the group; the value of the thread whose x is ours xor a mask |
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ingle.core.dtypes import DType
+
+
+@dataclass(eq=False)
+class Register:
+    number: int
+    dtype: DType
+    lanes: int = 1
+    constant: Any = None
+    """Set for a literal, which no instruction defines."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    number: int
+    dtype: DType
+    writable: bool = False
+    """No other buffer of the launch overlaps a writable one."""
+    shared_size: int = 0
+    """If set, this is a group's own scratch memory and not an argument."""
+
+
+class Access(NamedTuple):
+    """The `attr` of a memory instruction, whose arguments are index, [value], [mask].
+
+    With one index for several lanes, they are consecutive elements, and on a GPU aligned to their
+    joint size. A lane whose mask is false touches no memory, and loads 0.
+    """
+
+    buffer: Buffer
+    masked: bool = False
+    combine: str = ""
+    """For `atomic`: "add" or "max"."""
+
+
+class Instruction(NamedTuple):
+    op: str
+    result: Register | None
+    args: tuple[Register, ...]
+    attr: Any = None
+    body: list[Instruction] | None = None
+
+
+@dataclass(eq=False)
+class Kernel:
+    """Its arguments are the buffers, then the parameters."""
+
+    name: str
+    buffers: list[Buffer] = field(default_factory=list)
+    parameters: list[Register] = field(default_factory=list)
+    shared: list[Buffer] = field(default_factory=list)
+    body: list[Instruction] = field(default_factory=list)
+
+
+class Geometry(NamedTuple):
+    """How a kernel is launched."""
+
+    groups: int
+    x: int = 1
+    y: int = 1
+    work: int = 0
+    """Roughly how many simple operations it does in all, so that small ones stay on one core."""

@@ -1,0 +1,224 @@
+"""How a program's loops are shared out among groups, threads and lanes."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+from ingle.backends.cube.kernel.builder import Operand, Value, Variable
+from ingle.backends.cube.kernel.elementwise import COMBINERS, Join
+from ingle.backends.cube.kernel.evaluator import Evaluator, Span
+from ingle.backends.cube.kernel.ir import Buffer, Geometry
+from ingle.backends.cube.kernel.program import Program
+from ingle.backends.cube.kernel.target import Target
+from ingle.core import dtypes
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def next_power_of_two(n: int) -> int:
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def _rows_and_columns(program: Program, sizes: Sequence[int]) -> tuple[int, int]:
+    rows = math.prod(sizes[: program.kept if program.along_reduced else program.kept - 1])
+    return rows, sizes[program.vector_axis]
+
+
+class Loops(ABC):
+    """Each generator opens blocks in the kernel, and yields an evaluator for each one's body."""
+
+    def __init__(self, outer: Evaluator) -> None:
+        self.outer, self.builder, self.program = outer, outer.builder, outer.program
+        self.sizes = outer.numbers
+        self.columns = self.sizes[self.program.vector_axis]
+        self.group = self.builder.place("group", self.program.index_dtype)
+
+    @staticmethod
+    @abstractmethod
+    def geometry(
+        program: Program, sizes: Sequence[int], target: Target
+    ) -> tuple[Geometry, tuple[int, ...]]:
+        """The launch for these axis sizes, and the arguments that the loops add."""
+
+    @abstractmethod
+    def kept(self) -> Iterator[Evaluator]:
+        """This thread's positions along the kept axes."""
+
+    @abstractmethod
+    def _along_row(self, row: Evaluator) -> Iterator[Evaluator]:
+        """This thread's positions along the last reduced axis, where vectors run along it."""
+
+    def across_threads(self, combine: str, value: Value) -> Value:
+        """The total over the threads that share a row, known to each of them."""
+        return value
+
+    def once_per_row(self) -> Iterator[None]:
+        yield
+
+    def reduced(self, row: Evaluator) -> Iterator[Evaluator]:
+        """This thread's positions along the reduced axes."""
+        program = self.program
+        axes = range(program.kept, program.kept + program.reduced - program.along_reduced)
+        for inner in self._nested(row, axes):
+            yield from self._along_row(inner) if program.along_reduced else (inner,)
+
+    def _nested(self, outer: Evaluator, axes: Sequence[int]) -> Iterator[Evaluator]:
+        if not axes:
+            yield outer
+            return
+        innermost = len(axes) == 1 and not self.program.along_reduced
+        with self.builder.loop(0, self.sizes[axes[0]], unroll=4 if innermost else 1) as position:
+            yield from self._nested(outer.at([(axes[0], position)]), axes[1:])
+
+    def _parameter(self) -> Value:
+        return self.builder.parameter(self.program.index_dtype)
+
+    def _row(self, row: Value) -> Evaluator:
+        """At a row's position along each kept axis that vectors don't run along."""
+        count = self.program.kept - (not self.program.along_reduced)
+        positions = []
+        for axis in range(count - 1, 0, -1):
+            row, position = _divmod(row, self.sizes[axis])
+            positions.append((axis, position))
+        return self.outer.at([*positions, (0, row)] if count else [])
+
+
+def _divmod(a: Value, b: Value) -> tuple[Value, Value]:
+    quotient = (a.unsigned() / b.unsigned()).bitcast(a.dtype)
+    return quotient, a - quotient * b
+
+
+class CpuLoops(Loops):
+    """A group takes a row, or a stretch of one: whole vectors first, then single elements."""
+
+    @staticmethod
+    def geometry(
+        program: Program, sizes: Sequence[int], target: Target
+    ) -> tuple[Geometry, tuple[int, ...]]:
+        rows, columns = _rows_and_columns(program, sizes)
+        work = math.prod(sizes) * len(program.expressions)
+        if program.along_reduced:
+            return Geometry(rows, work=work), ()
+        stretch = max(4096 // math.prod(sizes[program.kept :]) // 64, 1) * 64
+        stretches = ceil_div(columns, stretch)
+        return Geometry(rows * stretches, work=work), (stretch, stretches)
+
+    def kept(self) -> Iterator[Evaluator]:
+        if self.program.along_reduced:
+            yield self._row(self.group)
+            return
+        stretch, stretches = self._parameter(), self._parameter()
+        row, part = _divmod(self.group, stretches)
+        start = part * stretch
+        yield from self._between(self._row(row), start, (start + stretch).at_most(self.columns))
+
+    def _along_row(self, row: Evaluator) -> Iterator[Evaluator]:
+        return self._between(row, self.columns.like(0), self.columns)
+
+    def _between(self, row: Evaluator, start: Value, stop: Value) -> Iterator[Evaluator]:
+        lanes = self.program.lanes
+        whole = stop - ((stop - start) & (lanes - 1))
+        with self.builder.loop(start, whole, lanes) as first:
+            yield row.at(span=Span(first, lanes))
+        with self.builder.loop(whole, stop) as first:
+            yield row.at(span=Span(first))
+
+
+class GpuLoops(Loops):
+    """A group's threads lie along the vector axis in x, and over rows in y."""
+
+    _GROUP = 256
+    _VECTORS_PER_THREAD = 4
+
+    def __init__(self, outer: Evaluator) -> None:
+        super().__init__(outer)
+        self.x, self.y = (self.builder.place(name, self.program.index_dtype) for name in "xy")
+        self.width, self.height, self.rows, self.stretches = (self._parameter() for _ in range(4))
+
+    @staticmethod
+    def geometry(
+        program: Program, sizes: Sequence[int], target: Target
+    ) -> tuple[Geometry, tuple[int, ...]]:
+        rows, columns = _rows_and_columns(program, sizes)
+        vectors, usual = ceil_div(columns, program.lanes), min(GpuLoops._GROUP, target.threads)
+        if program.along_reduced:
+            to_fill = min(ceil_div(target.parallelism, rows), vectors)
+            wanted = max(vectors // GpuLoops._VECTORS_PER_THREAD, to_fill)
+            stretches, x = 1, min(next_power_of_two(wanted), target.threads)
+        else:
+            if program.reduced and rows * vectors < target.parallelism:
+                usual = 64  # Few threads with long loops: spread them over more of the device.
+            stretches = ceil_div(vectors, usual)
+            x = vectors if vectors <= 32 else ceil_div(vectors, 32 * stretches) * 32
+        y = max(usual // x, 1)
+        return Geometry(ceil_div(rows, y) * stretches, x, y), (x, y, rows, stretches)
+
+    def kept(self) -> Iterator[Evaluator]:
+        if self.program.along_reduced:
+            # Spare threads repeat the last row, since every thread must reach each barrier.
+            yield self._row((self.group * self.height + self.y).at_most(self.rows - 1))
+            return
+        band, part = _divmod(self.group, self.stretches)
+        row = band * self.height + self.y
+        first = part * self.width * self.program.lanes + self._own_offset()
+        with self.builder.when((row < self.rows) & (first < self.columns)):
+            yield self._row(row).at(span=self._span(first))
+
+    def _along_row(self, row: Evaluator) -> Iterator[Evaluator]:
+        step = self.width * self.program.lanes
+        with self.builder.loop(self._own_offset(), self.columns, step, unroll=4) as first:
+            yield row.at(span=self._span(first))
+
+    def _own_offset(self) -> Value:
+        return self.x * self.program.lanes if self.program.aligned else self.x
+
+    def _span(self, first: Value) -> Span:
+        """Aligned lanes are one wide access. Otherwise neighbouring threads take neighbours."""
+        lanes = self.program.lanes
+        if self.program.aligned or lanes == 1:
+            return Span(first, lanes)
+        inside = self.builder.ramp(first.dtype, lanes) * self.width + first < self.columns
+        return Span(first, lanes, self.width, inside)
+
+    def once_per_row(self) -> Iterator[None]:
+        with self.builder.when(self.x.eq(0)):
+            yield
+
+    def across_threads(self, combine: str, value: Value) -> Value:
+        builder, subgroup, join = self.builder, self.builder.target.subgroup, COMBINERS[combine]
+        total = builder.variable(value)
+        carrier = dtypes.int32 if value.dtype.itemsize < 4 else value.dtype
+        for distance in (1 << bit for bit in range(subgroup.bit_length() - 1)):
+            with builder.when(self.width > distance):
+                other = builder.emit("shuffle", carrier, total.get().to(carrier), attr=distance)
+                total.set(join(total.get(), other.to(value.dtype)))
+        shared = builder.shared(carrier, builder.target.threads)
+        start = self.y * self.width
+        with builder.when(self.width > subgroup):
+            builder.store(shared, start + self.x, total.get().to(carrier))
+            builder.do("barrier")
+            spacing = self.x.like(subgroup)
+            if subgroup == 1:  # Without shuffles, every 16th thread first totals its neighbours.
+                spacing = self.width.at_most(16)
+                with builder.when((self.x & 15).eq(0)):
+                    self._total_shared(total, join, shared, start + self.x, spacing, 1)
+                    builder.store(shared, start + self.x, total.get().to(carrier))
+                builder.do("barrier")
+            self._total_shared(total, join, shared, start, self.width, spacing)
+        return total.get()
+
+    def _total_shared(
+        self, total: Variable, join: Join, shared: Buffer, start: Value, count: Value, step: Operand
+    ) -> None:
+        dtype = total.get().dtype
+        total.set(self.builder.load(shared, start).to(dtype))
+        with self.builder.loop(step, count, step) as offset:
+            total.set(join(total.get(), self.builder.load(shared, start + offset).to(dtype)))
+
+
+def loops_for(target: Target) -> type[Loops]:
+    return GpuLoops if target.is_gpu else CpuLoops

@@ -1,0 +1,79 @@
+"""What a fused kernel computes, with no sizes in it: one program serves every shape."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ingle.core.dtypes import DType
+
+
+class Expression(NamedTuple):
+    """`args` are the positions of earlier expressions. Besides the elementwise primitives:
+
+    | op | value |
+    |---|---|
+    | axis, scalar, number | loop variable, scalar operand or size argument number `attr` |
+    | affine | a sum of `args`, each times a number; see `Coefficients` |
+    | quotient, modulo | of a non-negative index by a number |
+    | within | whether 0 <= index < number |
+    | load | buffer `attr` at an index, under an optional mask |
+    | checked | an index wrapped to a size; outside it, 0, with a report to buffer `attr` |
+    | reduce, scan | the total or running total over the reduced axes, combined by `attr` |
+    """
+
+    op: str
+    dtype: DType
+    args: tuple[int, ...] = ()
+    attr: Any = None
+
+
+class Coefficients(NamedTuple):
+    """Positions among the numbers; `None` is a factor of 1, or an offset of 0."""
+
+    factors: tuple[int | None, ...]
+    offset: int | None
+
+
+class Store(NamedTuple):
+    buffer: int
+    position: int
+    value: int
+    combine: str = ""
+    """"add" or "max" joins the value to what the buffer holds."""
+
+
+class Program(NamedTuple):
+    """Loops over the kept axes, and within them over the reduced axes.
+
+    The axes are numbered in that order, and the first numbers are their sizes. Vectors run along
+    the last kept axis, or along the last reduced one.
+    """
+
+    expressions: tuple[Expression, ...]
+    stores: tuple[Store, ...]
+    buffers: tuple[DType, ...]
+    scalars: tuple[DType, ...]
+    numbers: int
+    index_dtype: DType
+    kept: int
+    reduced: int
+    along_reduced: bool
+    lanes: int
+    aligned: bool
+    """Every run of `lanes` consecutive elements starts at a multiple of `lanes`."""
+
+    @property
+    def vector_axis(self) -> int:
+        return self.kept + self.reduced - 1 if self.along_reduced else self.kept - 1
+
+    @property
+    def name(self) -> str:
+        """The ops that it fuses, for profiles."""
+        names = (
+            each.attr if each.op in ("reduce", "scan") else each.op for each in self.expressions
+        )
+        shown = [name for name in dict.fromkeys(names) if name not in _PLUMBING]
+        return "_".join(shown[:8]).replace("checked", "index") or "copy"
+
+
+_PLUMBING = ("axis", "scalar", "number", "affine", "quotient", "modulo", "within", "load")

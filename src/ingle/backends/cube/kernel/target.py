@@ -1,0 +1,34 @@
+"""What kernels may assume of the hardware."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ingle.core.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Target:
+    """A kernel runs as many groups of threads, and each thread works on a vector of lanes.
+
+    A CPU has groups of one thread, with wide vectors. A GPU has many threads with short ones.
+    """
+
+    vector_bytes: int
+    threads: int = 1
+    """The most that a group may have."""
+    subgroup: int = 1
+    """How many neighbouring threads can exchange values without shared memory."""
+    parallelism: int = 1
+    """How many threads it takes to keep the device busy."""
+    max_buffers: int = 96
+    native_halves: frozenset[DType] = frozenset()
+    """The half types that the renderer converts itself."""
+    native_math: bool = False
+    """Whether the renderer's own exp, log, tanh and erf beat the ones in the kernel library."""
+    atomics: frozenset[tuple[str, DType]] = frozenset()
+    """The "add" and "max" that threads can apply to memory at once."""
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.threads > 1

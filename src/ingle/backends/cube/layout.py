@@ -1,0 +1,112 @@
+"""How a value's elements lie in memory, and what the layout ops do to that."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from ingle.core.dtypes import DType
+from ingle.core.shapes import Shape, contiguous_strides, with_size
+
+Strides: TypeAlias = tuple[int, ...]
+
+ALIGNMENT = 16
+"""Bytes. Vector accesses on a GPU need their start to be a multiple of their size."""
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Strides are in elements. Get one from `layout_of`: plans compare layouts by identity."""
+
+    shape: Shape
+    strides: Strides
+    dtype: DType
+    aligned: bool
+    is_view: bool
+    """The memory may be another value's too."""
+
+    @functools.cached_property
+    def is_contiguous(self) -> bool:
+        return self.size == 0 or runs(self.shape, self.strides) in ([], [(self.size, 1)])
+
+    @functools.cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+layout_of = functools.lru_cache(maxsize=16384)(Layout)
+
+
+def dense(shape: Shape, dtype: DType) -> Layout:
+    return layout_of(shape, contiguous_strides(shape), dtype, True, False)
+
+
+def runs(shape: Shape, strides: Strides) -> list[tuple[int, int]]:
+    """Sizes and strides, with axes of size 1 dropped, and neighbours merged where they can be."""
+    merged: list[tuple[int, int]] = []
+    for size, stride in zip(shape, strides, strict=True):
+        if size == 1:
+            continue
+        if merged and merged[-1][1] == size * stride:
+            size *= merged.pop()[0]
+        merged.append((size, stride))
+    return merged
+
+
+def _reshaped(shape: Shape, strides: Strides, wanted: Shape) -> Strides | None:
+    if 0 in shape:
+        return contiguous_strides(wanted)
+    remaining = runs(shape, strides)
+    left, stride = 1, 1
+    result = []
+    for size in reversed(wanted):
+        if left == 1 and size > 1:
+            left, stride = remaining.pop()
+        if left % size:
+            return None
+        result.append(stride)
+        left, stride = left // size, stride * size
+    return tuple(reversed(result))
+
+
+def broadcast_strides(shape: Shape, strides: Strides, wanted: Shape) -> Strides:
+    own = (0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True))
+    return (0,) * (len(wanted) - len(shape)) + tuple(own)
+
+
+def restride(
+    op: str, attrs: Mapping[str, Any], shape: Shape, strides: Strides
+) -> tuple[Strides, int] | None:
+    """The strides and the offset after a layout op, or `None` if it needs a copy."""
+    match op:
+        case "reshape":
+            reshaped = _reshaped(shape, strides, attrs["shape"])
+            return None if reshaped is None else (reshaped, 0)
+        case "permute":
+            return tuple(strides[axis] for axis in attrs["axes"]), 0
+        case "broadcast_to":
+            return broadcast_strides(shape, strides, attrs["shape"]), 0
+        case "slice":
+            offset = sum(map(math.prod, zip(strides, attrs["starts"], strict=True)))
+            return tuple(map(math.prod, zip(strides, attrs["steps"], strict=True))), offset
+    stride = strides[attrs["axis"]]
+    return (*with_size(strides, attrs["axis"], stride * attrs["step"]), stride), 0
+
+
+def view_of(
+    base: Layout, op: str, attrs: Mapping[str, Any], shape: Shape
+) -> tuple[Layout, int] | None:
+    """The layout after a layout op whose result has `shape`, and its offset in bytes."""
+    moved = restride(op, attrs, base.shape, base.strides)
+    if moved is None:
+        return None
+    offset = 0 if 0 in shape else moved[1] * base.dtype.itemsize
+    aligned = base.aligned and offset % ALIGNMENT == 0
+    return layout_of(shape, moved[0], base.dtype, aligned, True), offset

@@ -1,0 +1,123 @@
+"""What cube needs from a kind of device."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from ingle.backend.base import Backend
+from ingle.backend.profiling import KernelRecord, TimingMethod
+from ingle.backend.records import HOST, Hardware, Place
+from ingle.backend.settings import Settings
+from ingle.backends.cube.kernel.ir import Geometry, Kernel
+from ingle.backends.cube.kernel.target import Target
+from ingle.backends.cube.layout import Layout
+from ingle.backends.cube.memory import Allocator, Storage
+from ingle.core import dtypes
+from ingle.core.dtypes import Array, DType
+from ingle.ir.op import Call
+
+Launch: TypeAlias = Callable[[Sequence[Storage], Sequence[Any]], None]
+"""Starts prepared work on some buffers and scalars. It needn't wait."""
+
+
+class Routine(ABC):
+    """One call that isn't a fused kernel, such as a vendor library's matmul."""
+
+    name: str
+    scratch: tuple[int, ...] = ()
+    """The sizes in bytes of the temporary buffers that it needs."""
+
+    def accepts(self, position: int, layout: Layout) -> bool:
+        """Whether it can read an operand as it lies. It must accept a dense one."""
+        return layout.is_contiguous
+
+    def output_order(self, position: int) -> tuple[int, ...] | None:
+        """A result's axes from outermost to innermost in memory, if not in their own order."""
+        return None
+
+    @abstractmethod
+    def bind(self, layouts: Sequence[Layout]) -> Launch:
+        """Its buffers are the tensor operands with these layouts, the results, then scratch."""
+
+
+class Runtime(Allocator):
+    """Work runs in the order that it is started. Cube calls a runtime from one thread at a time."""
+
+    name: str
+    target: Target
+    toolchain: str
+    """Everything besides the source that a compiled kernel depends on."""
+    supported: Sequence[DType] = dtypes.REAL
+    accelerated: Sequence[DType] = ()
+    matmul_dtypes: Sequence[DType] = ()
+    """Those that `routine` has a matmul for."""
+    is_synchronous = False
+    """Work has finished when its launch returns."""
+    shares_memory = False
+    """A block's address means something to other libraries."""
+    compiles_in_parallel = False
+    timing_method = TimingMethod.SYSTEM
+    place: Place = HOST
+
+    @abstractmethod
+    def hardware(self) -> Hardware: ...
+
+    @abstractmethod
+    def render(self, kernel: Kernel) -> str: ...
+
+    @abstractmethod
+    def compile(self, source: str) -> bytes:
+        """A binary that can be kept on disk."""
+
+    @abstractmethod
+    def load(self, binary: bytes, kernel: Kernel) -> Any:
+        """Whatever `launcher` needs. It is unloaded when nothing holds it."""
+
+    @abstractmethod
+    def launcher(self, loaded: Any, geometry: Geometry, numbers: Sequence[int]) -> Launch:
+        """The kernel's parameters are each launch's scalars, then `numbers`."""
+
+    @abstractmethod
+    def write(self, storage: Storage, array: Array) -> None:
+        """Copy a contiguous array in. The caller may change it once this returns."""
+
+    @abstractmethod
+    def read(self, requests: Sequence[tuple[Storage, Array]]) -> None:
+        """Wait for all work, and fill each contiguous array."""
+
+    @abstractmethod
+    def copy(self, target: Storage, source: Storage, nbytes: int) -> None: ...
+
+    def activate(self) -> None:
+        """Make the device the calling thread's, ahead of any of the calls above."""
+
+    def routine(self, call: Call, settings: Settings) -> Routine | None:
+        """A library's version of a call, none of whose operands is empty."""
+        return None
+
+    def timed(self, backend: Backend, name: str, launch: Launch, *args: Any) -> None:
+        """Launch, and log the time for an open profile."""
+        backend.kernel_log.timed(name, launch, *args)
+
+    def read_profile(self, entries: list[Any]) -> Sequence[KernelRecord]:
+        return entries
+
+    def staging(self, nbytes: int) -> Array | None:
+        return None
+
+    def record(self, work: Callable[[], None]) -> Callable[[], None] | None:
+        """Run `work` without effect, and return what repeats its launches at once, if anything."""
+        return None
+
+    def foreign_block(self, address: int, owner: Any) -> Any:
+        """A block for another library's memory at `place`, or `None`."""
+        return None
+
+    def consumer_waits(self, stream: int | None) -> None:
+        """Order another library's stream, numbered as in `__dlpack__`, after all work so far."""
+
+    def stream_number(self) -> int | None:
+        """This device's stream, numbered as in `__dlpack__`."""
+        return None

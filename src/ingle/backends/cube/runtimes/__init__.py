@@ -1,0 +1,1 @@
+"""What differs by kind of device: memory, compiling, launching and vendor libraries."""

@@ -1,0 +1,43 @@
+"""LLVM IR to machine code for this processor."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import llvmlite
+from llvmlite import binding as llvm
+
+_next_library = itertools.count().__next__
+
+
+class Jit:
+    def __init__(self) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        self.features = llvm.get_host_cpu_features()
+        self.triple, name = llvm.get_process_triple(), llvm.get_host_cpu_name()
+        flags = self.features.flatten()
+        self._machine = llvm.Target.from_triple(self.triple).create_target_machine(
+            cpu=name, features=flags, opt=2, reloc="pic", codemodel="small"
+        )
+        self._linker = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+        self.toolchain = f"llvmlite {llvmlite.__version__} {self.triple} {name} {flags}"
+
+    def compile(self, source: str) -> bytes:
+        context = llvm.create_context()
+        module = llvm.parse_assembly(source, context)
+        module.triple, module.data_layout = self.triple, str(self._machine.target_data)
+        module.verify()
+        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+        passes = llvm.create_pass_builder(self._machine, options)
+        passes.getModulePassManager().run(module, passes)
+        return bytes(self._machine.emit_object(module))
+
+    def link(self, binary: bytes, *names: str) -> Any:
+        """A mapping from these functions' names to their addresses, which keeps the code loaded."""
+        library = llvm.JITLibraryBuilder().add_object_img(binary).add_current_process()
+        for name in names:
+            library.export_symbol(name)
+        return library.link(self._linker, f"library{_next_library()}")

@@ -1,0 +1,170 @@
+"""Shares a kernel's groups among the cores.
+
+Handing work over through Python would cost a fifth of a millisecond, so the workers wait in
+native code, without the GIL. They take pieces from one counter, as does the launching thread, so
+a launch never depends on a worker being awake. After a quiet spell they go to sleep.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ingle.backends.cube.runtimes.cpu.jit import Jit
+from ingle.core.errors import DeviceError
+
+_YIELDS_BEFORE_SLEEP = 4000
+
+# The job's fields are set before `left`, and stay until `done` has counted every piece.
+_SOURCE = """
+; left, done, kernel, arguments, groups, groups in a piece, pieces, the function that yields
+%Job = type { i64, i64, ptr, ptr, i64, i64, i64, ptr }
+
+define internal i1 @take_piece(ptr %job) nounwind {
+  %left = load atomic i64, ptr %job acquire, align 8
+  %any = icmp sgt i64 %left, 0
+  br i1 %any, label %claim, label %none
+claim:
+  %fewer = sub i64 %left, 1
+  %swap = cmpxchg ptr %job, i64 %left, i64 %fewer acq_rel acquire
+  %won = extractvalue { i64, i1 } %swap, 1
+  br i1 %won, label %work, label %busy
+work:
+  %fields = load %Job, ptr %job
+  %kernel = extractvalue %Job %fields, 2
+  %arguments = extractvalue %Job %fields, 3
+  %groups = extractvalue %Job %fields, 4
+  %size = extractvalue %Job %fields, 5
+  %pieces = extractvalue %Job %fields, 6
+  %piece = sub i64 %pieces, %left
+  %first = mul i64 %piece, %size
+  %next = add i64 %first, %size
+  %end = call i64 @llvm.smin.i64(i64 %next, i64 %groups)
+  call void %kernel(ptr %arguments, i64 %first, i64 %end)
+  %done = getelementptr %Job, ptr %job, i32 0, i32 1
+  %before = atomicrmw add ptr %done, i64 1 release
+  br label %busy
+busy:
+  ret i1 true
+none:
+  %at = getelementptr %Job, ptr %job, i32 0, i32 7
+  %yield = load ptr, ptr %at
+  call void %yield()
+  ret i1 false
+}
+
+define void @serve(ptr %job, i64 %patience) nounwind {
+start:
+  br label %poll
+poll:
+  %idle = phi i64 [ 0, %start ], [ %count, %poll ]
+  %worked = call i1 @take_piece(ptr %job)
+  %longer = add i64 %idle, 1
+  %count = select i1 %worked, i64 0, i64 %longer
+  %stay = icmp slt i64 %count, %patience
+  br i1 %stay, label %poll, label %rest
+rest:
+  ret void
+}
+
+define void @share(ptr %job, ptr %kernel, ptr %arguments, ptr %shape) nounwind {
+  %counts = load [3 x i64], ptr %shape, align 1
+  %pieces = extractvalue [3 x i64] %counts, 2
+  %done = getelementptr %Job, ptr %job, i32 0, i32 1
+  %kernel.at = getelementptr %Job, ptr %job, i32 0, i32 2
+  %arguments.at = getelementptr %Job, ptr %job, i32 0, i32 3
+  %counts.at = getelementptr %Job, ptr %job, i32 0, i32 4
+  store i64 0, ptr %done
+  store ptr %kernel, ptr %kernel.at
+  store ptr %arguments, ptr %arguments.at
+  store [3 x i64] %counts, ptr %counts.at
+  store atomic i64 %pieces, ptr %job release, align 8
+  br label %check
+check:
+  %finished = load atomic i64, ptr %done acquire, align 8
+  %all = icmp eq i64 %finished, %pieces
+  br i1 %all, label %end, label %help
+help:
+  %worked = call i1 @take_piece(ptr %job)
+  br label %check
+end:
+  ret void
+}
+
+declare i64 @llvm.smin.i64(i64, i64)
+"""
+
+_POINTER = ctypes.c_void_p
+_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
+_SHARE = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, ctypes.c_char_p, _POINTER)
+_SERVE = ctypes.CFUNCTYPE(None, _POINTER, ctypes.c_int64)
+
+
+def thread_count() -> int:
+    """`INGLE_NUM_THREADS`, or else the cores that this process may use."""
+    text = os.environ.get("INGLE_NUM_THREADS", "").strip()
+    if not text:
+        usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+        return len(usable) or os.cpu_count() or 1
+    if not text.isdecimal() or not 1 <= int(text) <= 4096:
+        raise DeviceError(f"INGLE_NUM_THREADS must be a number from 1 to 4096, not {text!r}")
+    return int(text)
+
+
+def _yield_function() -> Any:
+    if sys.platform == "win32":
+        return ctypes.windll.kernel32.SwitchToThread
+    return ctypes.CDLL(None).sched_yield
+
+
+class Workers:
+    def __init__(self, jit: Jit) -> None:
+        self.count = thread_count()
+        self._code = jit.link(jit.compile(_SOURCE), "serve", "share")
+        self._share, self._serve = _SHARE(self._code["share"]), _SERVE(self._code["serve"])
+        self._job = (ctypes.c_int64 * 8)()
+        self._job[7] = ctypes.cast(_yield_function(), _POINTER).value or 0
+        self._asleep: list[threading.Lock] = []
+        self._started = False
+        # A worker may still be in this code while the interpreter shuts down.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._code, self._job, jit)))
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_threads)
+
+    def _forget_threads(self) -> None:
+        self._asleep, self._started = [], False
+
+    def runner(self, address: int, groups: int, pieces: int) -> Callable[[bytes], None]:
+        """What runs all of a kernel's groups on packed arguments, in about so many pieces."""
+        if min(pieces, groups, self.count) <= 1:
+            kernel = _KERNEL(address)
+            return lambda arguments: kernel(arguments, 0, groups)
+        size = -(-groups // pieces)
+        shape = (ctypes.c_int64 * 3)(groups, size, -(-groups // size))
+
+        def run(arguments: bytes) -> None:
+            if self._asleep or not self._started:
+                self._wake()
+            self._share(self._job, address, arguments, shape)
+
+        return run
+
+    def _wake(self) -> None:
+        while self._asleep:
+            self._asleep.pop().release()
+        if not self._started:
+            self._started = True
+            for _ in range(self.count - 1):
+                threading.Thread(target=self._work, name="ingle-cpu", daemon=True).start()
+
+    def _work(self) -> None:
+        alarm = threading.Lock()
+        alarm.acquire()
+        while True:
+            self._serve(self._job, _YIELDS_BEFORE_SLEEP)
+            self._asleep.append(alarm)
+            alarm.acquire()
