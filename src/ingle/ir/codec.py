@@ -27,6 +27,7 @@ Plain: TypeAlias = Any
 """`None`, a bool, an integer, a string, or a list or dict of plain data."""
 
 _NUMBERS = (bool, int, float, complex)
+_NUMBERS_TAKEN = {"float": 3, "complex": 4}
 _INTEGERS = range(-(2**63), 2**64)
 
 
@@ -142,7 +143,7 @@ def _fits(value: Any, hint: Any) -> bool:
 
 def check_number(value: Any, dtype: DType) -> Number:
     """A scalar operand, as a number of `dtype`'s kind."""
-    if type(value) not in _NUMBERS or (type(value) is complex and dtype.kind != "complex"):
+    if type(value) not in _NUMBERS[: _NUMBERS_TAKEN.get(dtype.kind, 2)]:
         raise _malformed(f"a number for {dtype}", value)
     return number_converter(dtype)(value)
 
@@ -197,8 +198,21 @@ def _check_edges(graph: Graph) -> None:
             if found != wanted and not (found.scalar and wanted.scalar):
                 raise DataError(f"{call.op}: an operand is {found}, but the op needs {wanted}")
         known += len(call.outputs)
+    for number, uses in scalar_uses(graph).items():
+        for dtype in uses if number >= len(graph.inputs) else ():
+            check_number(graph.constants[number - len(graph.inputs)].value, dtype)
     if any(graph.specs[_index(number, known)].scalar for number in graph.outputs):
         raise DataError("graph: an output is a number, not a tensor")
+
+
+def scalar_uses(graph: Graph) -> dict[int, set[DType]]:
+    """For each value that is a number, the dtypes that the graph's ops round it to."""
+    uses: dict[int, set[DType]] = {}
+    for call, operands in graph.nodes:
+        for number, spec in zip(operands, call.inputs, strict=True):
+            if spec.scalar:
+                uses.setdefault(number, set()).add(spec.dtype)
+    return uses
 
 
 def to_bytes(array: Array) -> Array:

@@ -186,6 +186,7 @@ class Welcome(Message):
     ops: frozenset[str]
     devices: list[Hosted]
     peers: list[str]
+    client_memory: int
 
 
 Command: TypeAlias = (

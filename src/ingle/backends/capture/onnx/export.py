@@ -30,8 +30,8 @@ _MAPPINGS = elementwise.MAPPINGS | structure.MAPPINGS | structure.COMPOSITES
 
 
 def export(graph: Graph, path: PathLike) -> None:
-    graph = lower(graph, keep=_has_own_op)
     _check_expressible(graph)
+    graph = lower(graph, keep=_has_own_op)
     builder = Builder()
     inputs = [f"input_{number}" for number in range(len(graph.inputs))]
     outputs = [f"output_{number}" for number in range(len(graph.outputs))]
@@ -54,12 +54,19 @@ def _has_own_op(call: Call) -> bool:
 
 
 def _check_expressible(graph: Graph) -> None:
-    missing = {_obstacle(node.call) for node in graph.nodes} - {""}
+    missing = _obstacles(graph)
     if missing:
         raise UnsupportedError(f"to_onnx: ONNX can't express {', '.join(sorted(missing))}")
 
 
+def _obstacles(graph: Graph) -> set[str]:
+    return set(map(_obstacle, {node.call for node in graph.nodes})) - {""}
+
+
 def _obstacle(call: Call) -> str:
+    if call.op.expand is not None:
+        within = _obstacles(call.op.expand(call))
+        return f"{call.op} (which needs {min(within)})" if within else ""
     used = [spec.dtype for spec in (*call.inputs, *call.outputs)]
     if call.op.name not in _MAPPINGS and call.op is not ops.iota:
         return call.op.name

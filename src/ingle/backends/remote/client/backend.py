@@ -16,11 +16,17 @@ from ingle.backend.records import DTypeUsage, Hardware, MemoryUsage, Stats
 from ingle.backend.selector import Selector
 from ingle.backend.settings import Settings
 from ingle.backends.remote import address, blobs, messages
-from ingle.backends.remote.client.client import Client, Lease, RemoteHandle, client_for
+from ingle.backends.remote.client.client import (
+    MAX_BATCH_EVENTS,
+    Client,
+    Lease,
+    RemoteHandle,
+    client_for,
+)
 from ingle.backends.remote.client.connection import Answer
 from ingle.backends.remote.messages import Control, Query, Request
 from ingle.core.dtypes import Array, DType, as_dtype
-from ingle.core.errors import DeviceError
+from ingle.core.errors import DeviceError, OutOfMemoryError
 from ingle.ir import codec
 from ingle.ir.graph import Graph
 from ingle.ir.lowering import lower
@@ -67,12 +73,17 @@ class RemoteBackend(Backend):
 
     def upload(self, array: Array) -> RemoteHandle:
         connection = self._client.connection()
+        if array.nbytes > (limit := connection.welcome.client_memory):
+            raise OutOfMemoryError(
+                f"upload: {array.nbytes:,} bytes would pass the server's limit of {limit:,} bytes "
+                "of tensors for each client"
+            )
         is_small = array.nbytes <= MAX_QUEUED_UPLOAD_BYTES
         handle = self._client.new_handle(connection)
         spec = codec.encode_spec(Spec(array.shape, as_dtype(array.dtype)))
         pieces = blobs.split(array.copy() if is_small else array)
         connection.events.append([*pieces, messages.Upload(handle.id, self._index, spec)])
-        if not is_small:
+        if not is_small or len(connection.events) > MAX_BATCH_EVENTS:
             connection.send()
         return handle
 

@@ -19,8 +19,8 @@ from ingle.core.errors import ArgumentTypeError, UnsupportedError
 from ingle.ir.codec import Plain
 from ingle.ir.op import Spec
 
-BATCH_EVENTS = 512
-"""A batch leaves once it is this long, at the next op that may end one, or else at four times it.
+MIN_BATCH_EVENTS, MAX_BATCH_EVENTS = 512, 2048
+"""A batch leaves between these lengths, at the first op that may end one.
 
 Only some programs may end one, so a loop soon cuts at the same places each time round, and its
 batches repeat.
@@ -106,7 +106,7 @@ class Client:
     def kernel(self, program: Program, outputs: int) -> Kernel:
         """A function that queues one use of `program`."""
         scalars, next_id = program.scalars, self._next_tensor
-        batch = BATCH_EVENTS * (4 if program.definition.id % 4 else 1)
+        batch = MAX_BATCH_EVENTS if program.definition.id % 4 else MIN_BATCH_EVENTS
         if program.definition.kind == "graph":
             batch = 0  # It is a whole step's work, which the server should start on.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ import msgspec
 from ingle.backend.base import Backend, Handle
 from ingle.backends.remote.messages import Define, Fault
 from ingle.backends.remote.server.limits import Charge, Quota
-from ingle.core.dtypes import Array
+from ingle.core.dtypes import Array, DType
 from ingle.core.errors import DataError, DeviceError, DTypeError
 from ingle.ir import codec, ops
 from ingle.ir.graph import Graph
@@ -71,7 +71,7 @@ class Program:
     def _prepare_call(self, call: Call) -> None:
         self.name, self._inputs, self._outputs = call.op.name, call.inputs, call.outputs
         self._is_view = call.op.layout and call.op is not ops.reshape  # That one may copy.
-        self._converts = True
+        self._number_dtypes: list[Collection[DType]] = [[spec.dtype] for spec in call.inputs]
         self._admit(_specs_within(call))
         self._kernel = self._backend.kernel_for(call)
         self._in_place = self._backend.prepare_in_place(call) if self._consumes else None
@@ -79,7 +79,8 @@ class Program:
     def _prepare_graph(self, graph: Graph) -> None:
         self.name, self._inputs = "jit", graph.inputs
         self._outputs = tuple(graph.specs[number] for number in graph.outputs)
-        self._is_view = self._converts = False  # A graph's numbers take each op's own dtype.
+        self._is_view, uses = False, codec.scalar_uses(graph)
+        self._number_dtypes = [uses.get(number, ()) for number in range(len(graph.inputs))]
         self._admit(iter(graph.specs))
         for call in {node.call for node in graph.nodes}:
             self._admit(_specs_within(call))
@@ -99,8 +100,8 @@ class Program:
         if len(arguments) != len(self._inputs) or len(results) != len(self._outputs):
             raise DataError(f"{self.name}: the count of operands or results isn't the program's")
         operands = [
-            self._number(each, spec) if spec.scalar else self._handle(tensors.held(each), spec)
-            for each, spec in zip(arguments, self._inputs, strict=True)
+            _number(each, uses) if spec.scalar else self._handle(tensors.held(each), spec)
+            for each, spec, uses in zip(arguments, self._inputs, self._number_dtypes, strict=True)
         ]
         kernel = self._kernel
         if self._in_place:
@@ -124,9 +125,12 @@ class Program:
             )
         return held.handle
 
-    def _number(self, value: Any, spec: Spec) -> Any:
-        number = complex(*value) if isinstance(value, tuple) else value
-        return codec.check_number(number, spec.dtype) if self._converts else number
+
+def _number(value: Any, uses: Collection[DType]) -> Any:
+    """A graph may use one number in several dtypes, and it must fit them all."""
+    number = complex(*value) if isinstance(value, tuple) else value
+    converted = [codec.check_number(number, dtype) for dtype in uses]
+    return converted[0] if len(converted) == 1 else number
 
 
 def _specs_within(call: Call) -> Iterator[Spec]:

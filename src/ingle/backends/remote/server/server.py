@@ -62,14 +62,14 @@ class Server:
                 "cross the network in the clear; give a TLS certificate (--certificate), or "
                 "accept that with --insecure"
             )
-        limits = Limits(max_clients, client_memory, client_timeout)
+        self._limits = Limits(max_clients, client_memory, client_timeout)
         self.peers = [address.parse_url(url)[0] for url in _several(peers)]
         self.token = address.given_token(token) or secrets.token_urlsafe(24)
         self.devices = _local_devices(devices)
         backends = [device._backend for device in self.devices]
         self._hosted = [_describe(backend) for backend in backends]
         StreamId.current()  # Stream 0 also means "unknown" in a profile, so no client may get it.
-        self._listener = Listener(backends, self._welcome, self.token, limits)
+        self._listener = Listener(backends, self._welcome, self.token, self._limits)
         self._closed = threading.Event()
         listening = _listen(host, as_integer("serve", "the port", port))
         self.host, self.port = host, listening.getsockname()[1]
@@ -78,7 +78,8 @@ class Server:
         self._server = transport.spawn(self._start(listening, tls)).result()
 
     def _welcome(self) -> Welcome:
-        return Welcome(sys.modules["ingle"].__version__, frozenset(OPS), self._hosted, self.peers)
+        release, memory = sys.modules["ingle"].__version__, int(self._limits.client_memory)
+        return Welcome(release, frozenset(OPS), self._hosted, self.peers, memory)
 
     async def _start(
         self, listening: socket.socket, tls: ssl.SSLContext | None
