@@ -79,6 +79,6 @@ def test_the_error_names_each_op_that_onnx_lacks(capture, flex, tmp_path):
         return x
 
     graph = capture(lambda x: [ingle.signbit(opaque(x))], ingle.zeros(2, device=flex))
-    with pytest.raises(ingle.UnsupportedError, match=r"express bitcast from .*, custom_opaque"):
+    with pytest.raises(ingle.UnsupportedError, match=r"express custom_opaque, signbit .*bitcast"):
         graph.to_onnx(tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())

@@ -72,7 +72,8 @@ def _divmod(call: Call, x: Value, y: Value) -> tuple[Value, Value]:
         rest = x.op("Mod", y, fmod=1)
         wraps = ~rest.equals(0) & ((rest < 0) ^ (y < 0))
         quotient = ((x - rest) / y).op("Round") - wraps.cast(x.dtype)
-        return quotient.unless(y.equals(0), x / y), rest.unless(wraps, rest + y)
+        is_special = y.equals(0) | x.op("IsInf") | y.op("IsInf")
+        return quotient.unless(is_special, x / y), rest.unless(wraps, rest + y)
     by_zero = y.equals(0)
     if dtype is dtypes.uint64:
         top, bottom = x.cast(dtype), y.unless(by_zero, 1).cast(dtype)
