@@ -4,7 +4,11 @@
 the reason; in CI, that is a failure unless the device needs a GPU.
 """
 
+import itertools
 import os
+import subprocess
+import sys
+import textwrap
 
 import pytest
 
@@ -42,3 +46,27 @@ def device(request):
 def cube(request):
     """Each device that fuses."""
     return _open_device(request.param)
+
+
+_ordinals = itertools.count(1000)
+
+
+@pytest.fixture
+def fresh_flex():
+    """A flex device that has made no tensor: each index has its own settings and counters."""
+    return Device(f"flex:{next(_ordinals)}")
+
+
+@pytest.fixture(scope="session")
+def run_python():
+    """A function from a program to what it prints in a new process, where no device is chosen."""
+
+    def run(program, **variables):
+        chosen = ("INGLE_DEVICE", "INGLE_BACKENDS")
+        environment = {k: v for k, v in os.environ.items() if k not in chosen} | variables
+        command = [sys.executable, "-c", textwrap.dedent(program)]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    return run

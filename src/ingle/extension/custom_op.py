@@ -14,6 +14,7 @@ from ingle.core.dtypes import DType, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, ExtensionError
 from ingle.core.shapes import as_integers
 from ingle.core.trees import Structure, flatten
+from ingle.extension import nesting
 from ingle.functions.custom_gradient import custom_gradient
 from ingle.ir.graph import Graph, Symbol, build_graph
 from ingle.ir.op import OPS, Call, Op, Spec, keep_dtypes
@@ -50,18 +51,18 @@ class CustomOp:
             raise ArgumentError(f"an op's rule is a function with an ASCII name, not {rule!r}")
         functools.update_wrapper(self, rule)
         self._rule, self._signature = rule, inspect.signature(rule)
-        self._nestings: dict[str, Structure] = {}
         self._results = functools.lru_cache(maxsize=1024)(self._work_out_results)
         self._run: Callable[..., Any] = self._apply
-        OPS.pop(f"custom_{self.name}", None)  # A notebook's cell may run twice.
-        self._op = Op(f"custom_{self.name}", self._flat_rule, takes_scalars=True)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        try:
-            bound = self._signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise ArgumentTypeError(f"{self.name}: {error}") from None
-        bound.apply_defaults()
+        @functools.wraps(rule)  # The codec checks attributes against the rule's annotations.
+        def flat_rule(*operands: Spec, **attrs: Any) -> tuple[Spec, ...]:
+            return self._results(operands, *sorted(attrs.items()))[0]
+
+        OPS.pop(f"custom_{self.name}", None)  # A notebook's cell may run twice.
+        self._op = Op(f"custom_{self.name}", flat_rule, takes_scalars=True)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        bound = self._bind(args, kwargs)
         return self._run(*bound.args, **bound.kwargs)
 
     def __repr__(self) -> str:
@@ -115,15 +116,27 @@ class CustomOp:
         self._run = custom_gradient(rule)(forward)
         return rule
 
+    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> inspect.BoundArguments:
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise ArgumentTypeError(f"{self.name}: {error}") from None
+        bound.apply_defaults()
+        return bound
+
+    def _checked_rule(self, /, *args: Any, **attrs: Any) -> Any:
+        """A call may also come from a file or a client."""
+        self._bind(args, attrs)
+        return self._rule(*args, **attrs)
+
     def _apply(self, *args: Any, **given: Any) -> Any:
         leaves, structure = flatten(args)
         operands = self._operands(leaves)
         attrs = {name: self._attribute(name, value) for name, value in given.items()}
         if any(child.container for child in structure.children):
-            attrs[_NESTING] = str(structure)
-            self._nestings[attrs[_NESTING]] = structure
-        _, nesting = self._results(tuple(x._type.spec for x in operands), *sorted(attrs.items()))
-        return nesting.build(apply_many(self._op, *operands, **attrs))
+            attrs[_NESTING] = nesting.encode(structure)
+        _, results = self._results(tuple(x._type.spec for x in operands), *sorted(attrs.items()))
+        return results.build(apply_many(self._op, *operands, **attrs))
 
     def _operands(self, leaves: Sequence[Any]) -> list[Tensor]:
         """A number becomes a kernel argument, so that a new value prepares nothing."""
@@ -153,32 +166,20 @@ class CustomOp:
             f"but {name} is a {type(value).__name__}"
         )
 
-    def _nested(self, function: Callable[..., Any], operands: Sequence[Any], **attrs: Any) -> Any:
-        """Call `function` with the operands nested as the caller had them."""
-        nesting = attrs.pop(_NESTING, None)
-        if nesting is not None and nesting not in self._nestings:
-            raise ExtensionError(f"{self.name}: this process has never called it on {nesting}")
-        return function(
-            *(self._nestings[nesting].build(operands) if nesting else operands), **attrs
-        )
-
     def _flat(self, function: Callable[..., Any]) -> Callable[..., list[Any]]:
         """`function` for a backend: from the operands in a row to a list of the results."""
 
         @functools.wraps(function)
         def flat(*operands: Any, **attrs: Any) -> list[Any]:
-            result = self._nested(function, operands, **attrs)
+            result = _call_nested(function, operands, attrs)
             return flatten(result, Spec, sort_keys=True)[0]
 
         return flat
 
-    def _flat_rule(self, *operands: Spec, **attrs: Any) -> tuple[Spec, ...]:
-        return self._results(operands, *sorted(attrs.items()))[0]
-
     def _work_out_results(
         self, operands: tuple[Spec, ...], *attrs: tuple[str, Any]
     ) -> tuple[tuple[Spec, ...], Structure]:
-        result = self._nested(self._rule, operands, **dict(attrs))
+        result = _call_nested(self._checked_rule, operands, dict(attrs))
         specs, structure = flatten(result, Spec, sort_keys=True)
         if not specs or not all(isinstance(spec, Spec) for spec in specs):
             raise ExtensionError(f"{self.name}: its rule must return Specs, not {result!r}")
@@ -191,3 +192,11 @@ class CustomOp:
             raise ExtensionError(
                 f"{self.name}: its decomposition gives {given}, but its rule says {wanted}"
             )
+
+
+def _call_nested(
+    function: Callable[..., Any], operands: tuple[Any, ...], attrs: dict[str, Any]
+) -> Any:
+    """Call `function` with the operands nested as the caller had them."""
+    how = attrs.pop(_NESTING, None)
+    return function(*(operands if how is None else nesting.build(how, operands)), **attrs)

@@ -22,8 +22,22 @@ from ingle.backends.libtorch.storage import (
 from ingle.core import dtypes
 from ingle.ir.op import Call
 
+
+def _remainder(x: Handle, y: Handle) -> Handle:
+    """PyTorch's own leaves a zero the dividend's sign."""
+    if x.is_cpu:  # Its vectorised fmod fails where x / y overflows, so take big multiples first.
+        stage = 2.0**700 if x.dtype == torch.float64 else 2.0**100
+        x = x.fmod(y * stage * stage).fmod(y * stage)
+    return torch.remainder(x, y).copysign(y)
+
+
+def _floor_divide(x: Handle, y: Handle) -> Handle:
+    quotient = x / y
+    return torch.where(quotient.isinf() | x.isinf() | y.isinf(), quotient, x // y)
+
+
 _SAME_NAME = """negative abs sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh
-cosh tanh asinh acosh atanh erf floor ceil trunc round add subtract multiply divide floor_divide
+cosh tanh asinh acosh atanh erf floor ceil trunc round add subtract multiply divide
 pow atan2 maximum minimum bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift
 not_equal less less_equal greater greater_equal where real imag"""
 _FUNCTIONS: dict[str, Function] = {name: getattr(torch, name) for name in _SAME_NAME.split()}
@@ -31,7 +45,8 @@ _FUNCTIONS |= {
     "equal": torch.eq,
     "bitwise_invert": torch.bitwise_not,
     "to_complex": torch.complex,
-    "remainder": lambda x, y: _remainder(x, y),
+    "remainder": _remainder,
+    "floor_divide": _floor_divide,
 }
 _ON_INTEGERS: dict[str, Function] = {
     "floor_divide": integers.floor_divide,
@@ -41,14 +56,6 @@ _ON_INTEGERS: dict[str, Function] = {
 }
 _ROUGH_IN_HALF = ("erf", "floor_divide", "remainder", "pow")
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal")
-
-
-def _remainder(x: Handle, y: Handle) -> Handle:
-    """PyTorch's own leaves a zero the dividend's sign."""
-    if x.is_cpu:  # Its vectorised fmod fails where x / y overflows, so take big multiples first.
-        stage = 2.0**700 if x.dtype == torch.float64 else 2.0**100
-        x = x.fmod(y * stage * stage).fmod(y * stage)
-    return torch.remainder(x, y).copysign(y)
 
 
 def _part_by_part(function: Function) -> Function:
