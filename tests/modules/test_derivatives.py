@@ -8,6 +8,8 @@ import ingle
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
 
+ACTIVATIONS = """relu relu6 leaky_relu hardtanh hardsigmoid hardswish elu celu selu sigmoid silu
+    gelu mish logsigmoid softplus softsign hardshrink softshrink"""
 KINKS = np.array([-200, -6, -3, -1, -0.5, 0, 0.5, 1, 3, 6, 200], np.float32)
 
 
@@ -21,11 +23,7 @@ def their_slope(function, array):
     return torch.autograd.grad(function(x).sum(), x)[0]
 
 
-@pytest.mark.parametrize(
-    "name",
-    "relu relu6 leaky_relu hardtanh hardsigmoid hardswish elu celu selu sigmoid silu gelu mish "
-    "logsigmoid softplus softsign hardshrink softshrink".split(),
-)
+@pytest.mark.parametrize("name", ACTIVATIONS.split())
 def test_activations_at_kinks_and_far_out(device, name):
     found = slope(getattr(ingle, name), KINKS, device)
     np.testing.assert_allclose(found, their_slope(getattr(F, name), KINKS), atol=1e-6)
