@@ -37,6 +37,22 @@ def test_gpt2(flex, run_in_onnxruntime, pretrained):
     assert_same(run_in_onnxruntime(graph, tokens.numpy())[0], expected)
 
 
+@pytest.mark.parametrize("pretrained", [False, pytest.param(True, marks=pytest.mark.weights)])
+def test_resnet(flex, run_in_onnxruntime, pretrained):
+    from classify import MODEL, load_resnet
+    from hub import model_folder
+    from resnet import ResNet
+
+    flex.seed(0)
+    model = (
+        load_resnet(model_folder(MODEL), flex) if pretrained else ResNet("resnet50", device=flex)
+    )
+    side = 224 if pretrained else 40
+    images = ingle.random.normal((2, 3, side, side), device=flex)
+    graph, expected = recorded(model.eval(), images)
+    assert_same(run_in_onnxruntime(graph, images.numpy())[0], expected)
+
+
 def test_a_loaded_graph_is_exported_too(capture, flex, run_in_onnxruntime, tmp_path):
     flex.seed(0)
     x, weight = (ingle.random.normal(shape, device=flex) for shape in [(2, 4, 9, 9), (6, 2, 3, 3)])

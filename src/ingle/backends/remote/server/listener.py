@@ -19,6 +19,7 @@ from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
 from ingle.backend.base import Backend
+from ingle.backend.tenancy import TENANT
 from ingle.backends.remote import blobs, messages, transport
 from ingle.backends.remote.messages import ProtocolError, Reply, Welcome
 from ingle.backends.remote.server import peers
@@ -132,6 +133,7 @@ class _Worker:
         self._inbox.put(None)
 
     def _main(self, session: Session) -> None:
+        TENANT.set(object())
         complaint = None  # Text, because an error's traceback would keep tensors alive.
         try:
             while self._serve_one(session):
