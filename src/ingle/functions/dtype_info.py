@@ -59,7 +59,7 @@ def finfo(type: Tensor | DTypeLike, /) -> FloatInfo:
     """The limits of a float dtype, or of a complex dtype's parts."""
     dtype = dtypes.real_part(_dtype_of(type))
     checks.check_kind("finfo", dtype, checks.INEXACT, "dtypes")
-    found = ml_dtypes.finfo(dtype.numpy)
+    found = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
     eps, greatest, smallest = float(found.eps), float(found.max), float(found.tiny)
     return FloatInfo(dtype.bits, eps, greatest, -greatest, smallest, dtype)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError
@@ -125,6 +126,10 @@ gradient(
 )
 
 
+def _inexact(x: Any) -> Any:
+    return widened(x * 1.0) if isinstance(x, Tensor) else x
+
+
 def isclose(
     x1: Operand,
     x2: Operand,
@@ -138,10 +143,10 @@ def isclose(
     if as_real("isclose", "rtol", rtol) < 0 or as_real("isclose", "atol", atol) < 0:
         raise ArgumentError(f"isclose: tolerances can't be negative, got {rtol} and {atol}")
     same = equal(x1, x2)
-    a, b = (widened(x * 1.0) if isinstance(x, Tensor) else x for x in (x1, x2))
+    a, b = _inexact(x1), _inexact(x2)
     distance = abs(apply(ops.subtract, a, b))
-    close = same | (isfinite(distance) & (distance <= atol + rtol * abs(b)))
-    return close | ((a != a) & (b != b)) if equal_nan else close
+    close: Tensor = same | (isfinite(distance) & (distance <= atol + rtol * abs(b)))
+    return apply(ops.bitwise_or, close, (a != a) & (b != b)) if equal_nan else close
 
 
 def allclose(

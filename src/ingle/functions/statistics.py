@@ -72,7 +72,7 @@ def _prod_gradient(g: Tensor, x: Tensor, axes: tuple[int, ...], call: Call) -> T
     # The product of the others, with zeros set apart, so that nothing divides by one.
     is_zero = x == 0
     nonzero = where(is_zero, 1, x)
-    other_zeros = sum(is_zero, axes, keepdims=True) - converted(is_zero, dtypes.int8)
+    other_zeros = sum(is_zero, axes, keepdims=True) - is_zero
     others = prod(nonzero, axes, keepdims=True) / nonzero
     return _aligned(g, call) * where(other_zeros > 0, 0, others)
 

@@ -35,11 +35,14 @@ class Case:
     def __str__(self) -> str:
         return f"{self.row.name}({self.sample}) in {self.dtype}"
 
-    @cached_property
-    def inputs(self) -> list[Input]:
+    def _given(self, kind: type[T]) -> list[T]:
         found: list[Any] = []
         map_nested(found.append, (self.sample.args, self.sample.kwargs))
-        return [each for each in found if isinstance(each, Input)]
+        return [each for each in found if isinstance(each, kind)]
+
+    @cached_property
+    def inputs(self) -> list[Input]:
+        return self._given(Input)
 
     @cached_property
     def arrays(self) -> list[Array]:
@@ -70,7 +73,8 @@ class Case:
             return [np.asarray(each) for each in _as_tuple(self.row.reference(*args, **kwargs))]
 
     def runs_on(self, device: Device) -> bool:
-        return all(map(device.supports_dtype, [self.dtype, *(each.dtype for each in self.arrays)]))
+        used = [self.dtype, *self._given(DType), *(each.dtype for each in self.arrays)]
+        return all(map(device.supports_dtype, used))
 
 
 def _as_tuple(result: Any) -> tuple[Any, ...]:

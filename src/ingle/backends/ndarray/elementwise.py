@@ -31,14 +31,14 @@ def _integer_power(base: Any, exponent: Any) -> Any:
     return np.where(exponent < 0, fraction.astype(whole.dtype), whole)
 
 
-def _float_power(base: Any, exponent: Any) -> Array:
+def _float_power(base: Any, exponent: Any) -> Any:
     # With a scalar exponent, NumPy takes shortcuts such as sqrt, which differ at -inf.
     if np.ndim(exponent) == 0 and exponent == 0.5:
         return np.where(base == -np.inf, -base, np.sqrt(base) + 0)
-    return np.power(base, exponent)  # type: ignore[no-any-return]
+    return np.power(base, exponent)
 
 
-def _float_floor_divide(x: Any, y: Any) -> Array:
+def _float_floor_divide(x: Any, y: Any) -> Any:
     return np.where(np.isinf(x) | np.isinf(y), np.divide(x, y), np.floor_divide(x, y))
 
 
