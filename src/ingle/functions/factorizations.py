@@ -19,7 +19,7 @@ from ingle.ir import library_ops as library
 from ingle.ir.checks import NUMERIC, check_kind
 from ingle.ir.library_ops import check_matrices
 from ingle.ir.op import Op
-from ingle.tensor.dispatch import apply, apply_many
+from ingle.tensor.dispatch import apply, apply_many, filled
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import broadcasted, converted, reshaped
 from ingle.tensor.tensor import Tensor
@@ -147,12 +147,14 @@ def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
     return _rounded(apply(library.solve, a, b), dtype)
 
 
-def _tolerance(op: str, x: Tensor, rtol: float | Tensor | None) -> float | Tensor:
+def _tolerance(op: str, x: Tensor, rtol: float | Tensor | None) -> Tensor:
     """Shaped to broadcast against the singular values."""
+    dtype = dtypes.real_part(x.dtype)
     if not isinstance(rtol, Tensor):
-        return max(x.shape[-2:]) * finfo(x).eps if rtol is None else float(rtol)
+        default = max(x.shape[-2:]) * finfo(dtype).eps
+        return filled((), default if rtol is None else float(rtol), dtype, x.device)
     check_broadcasts_to(f"{op}'s rtol", rtol.shape, x.shape[:-2])
-    return reshaped(converted(rtol.detach(), dtypes.real_part(x.dtype)), (*rtol.shape, 1))
+    return reshaped(converted(rtol.detach(), dtype), (*rtol.shape, 1))
 
 
 def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape, as_integer, check_broadcasts_to
+from ingle.functions.creation import ones_like
 from ingle.functions.statistics import widened
 from ingle.functions.transcendental import sqrt
 from ingle.ir.checks import FLOAT, check_kind
@@ -86,6 +87,12 @@ def _normalization_gradients(
 joint_gradient(_normalization, _normalization_gradients)
 
 
+def _parameters(weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor, ...]:
+    if bias is None:
+        return () if weight is None else (weight,)
+    return ones_like(bias) if weight is None else weight, bias
+
+
 def _normalized(
     op: str,
     x: Tensor,
@@ -98,10 +105,7 @@ def _normalized(
     check_kind(op, x.dtype, FLOAT)
     if not eps >= 0:
         raise ArgumentError(f"{op}: eps can't be negative, got {eps}")
-    if weight is None and bias is not None:
-        result, *statistics = _normalized(op, widened(x), None, None, axes, eps)
-        return converted(result + bias, x.dtype), *statistics
-    parameters = [each for each in (weight, bias) if each is not None]
+    parameters = _parameters(weight, bias)
     return apply_many(
         _normalization, x, *parameters, axes=tuple(axes), eps=float(eps), centred=centred
     )
@@ -173,7 +177,7 @@ def group_norm(
 
 @composite()
 def _rescale(x: Tensor, mean: Tensor, variance: Tensor, *parameters: Tensor, eps: float) -> Tensor:
-    """Each channel normalised by given statistics. The parameters are a weight and a bias."""
+    """Each channel normalised by given statistics. The parameters are as for `normalization`."""
     check_kind("batch_norm", x.dtype, FLOAT)
     shape = (x.shape[1],) + (1,) * (x.ndim - 2)
     scale = _affine(1 / sqrt(widened(variance) + eps), *parameters[:1])
@@ -203,8 +207,7 @@ def _channel_norm(
     if not measure:
         if mean is None or variance is None:
             raise ArgumentError(f"{op}: without the input's statistics, it needs running ones")
-        factor = 1 if weight is None else weight
-        parameters = (factor,) if bias is None else (factor, bias)
+        parameters = _parameters(weight, bias)
         return apply(_rescale, x, mean, variance, *parameters, eps=float(eps))
     axes = (0,) * (op == "batch_norm") + tuple(range(2, x.ndim))
     count = math.prod(x.shape[axis] for axis in axes)
