@@ -83,6 +83,7 @@ SECOND_ORDER = {
     "svdvals": ((4, 3), ingle.linalg.svdvals),
     "qr": ((4, 3), lambda x: ingle.linalg.qr(x).Q),
     "pinv": ((4, 3), ingle.linalg.pinv),
+    "spectrum": ((6,), lambda x: ingle.fft.irfft(ingle.fft.rfft(x) ** 2) + abs(ingle.fft.fft(x))),
 }
 
 
