@@ -16,6 +16,7 @@ from ingle.backends.cube.layout import Layout
 from ingle.backends.cube.memory import Allocator, Storage
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
+from ingle.core.errors import UnsupportedError
 from ingle.ir.op import Call
 
 Launch: TypeAlias = Callable[[Sequence[Storage], Sequence[Any]], None]
@@ -57,6 +58,7 @@ class Runtime(Allocator):
     """Work has finished when its launch returns."""
     shares_memory = False
     """A block's address means something to other libraries."""
+    can_record = False
     compiles_in_parallel = False
     timing_method = TimingMethod.SYSTEM
     place: Place = HOST
@@ -107,9 +109,9 @@ class Runtime(Allocator):
     def staging(self, nbytes: int) -> Array | None:
         return None
 
-    def record(self, work: Callable[[], None]) -> Callable[[], None] | None:
-        """Run `work` without effect, and return what repeats its launches at once, if anything."""
-        return None
+    def record(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Run `work` without effect, and return what repeats its launches in one call."""
+        raise UnsupportedError(f"{self.name} can't record launches")
 
     def foreign_block(self, address: int, owner: Any) -> Any:
         """A block for another library's memory at `place`, or `None`."""

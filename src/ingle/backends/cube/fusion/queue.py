@@ -62,7 +62,7 @@ class Segment:
 
     def __init__(self, first: Token, pool: Any) -> None:
         self.log: list[Any] = []
-        """For each slot, its entry, then its storage, its number or a weak reference to its value."""
+        """Each slot's entry, then its storage, its number or a weak reference to its value."""
         self.doubts: dict[Doubts, int] = {}
         self.first, self.pool = first, pool
         self.execution: Execution | None = None

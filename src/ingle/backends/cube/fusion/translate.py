@@ -44,6 +44,8 @@ class Translator:
         name, dag, (shape, dtype, _) = call.op.name, self.dag, call.output
         if all(spec.size == 0 for spec in call.outputs):
             return [dag.node("empty", (), spec.shape, spec.dtype) for spec in call.outputs]
+        # A scalar has its own dtype, and takes that of each op that uses it.
+        inputs = [dag.cast(x, spec.dtype) for x, spec in zip(inputs, call.inputs, strict=True)]
         if name in _TRANSLATIONS:
             return [_TRANSLATIONS[name](self, call.output, *inputs, **call.attrs)]
         if routine := self.routine(call):

@@ -29,8 +29,5 @@ def as_view(node: Node, stored: Container[Node] = ()) -> View:
     view = whole(node)
     for step in reversed(chain):
         moved = view_of(view.layout, step.op, step.attr, step.shape)
-        if moved is None:
-            view = whole(step)
-        else:
-            view = View(view.base, moved[0], view.offset + moved[1])
+        view = View(view.base, moved[0], view.offset + moved[1]) if moved else whole(step)
     return view

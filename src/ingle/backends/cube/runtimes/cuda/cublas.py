@@ -1,0 +1,155 @@
+"""Matrix products by cuBLASLt.
+
+It is column-major, so a row-major `x @ y` is asked for as `y.mT @ x.mT`, on the same memory.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from nvmath.bindings import cublasLt as lt  # noqa: N813
+
+from ingle.backends.cube.layout import Layout, dense, runs
+from ingle.backends.cube.memory import Storage
+from ingle.backends.cube.runtime import Launch, Routine
+from ingle.backends.cube.runtimes.matrices import matrix_form
+from ingle.backends.cube.runtimes.streamed import StreamedRuntime
+from ingle.core import dtypes
+from ingle.core.errors import DeviceError, OutOfMemoryError
+from ingle.ir.op import Call
+
+_DATA_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 14}
+_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
+_WORKSPACE_BYTES = 32 << 20
+_ALIGNMENT = 16
+
+
+def _set(setter: Callable[..., Any], target: int, attribute: int, value: Any) -> None:
+    setter(target, attribute, ctypes.addressof(value), ctypes.sizeof(value))
+
+
+def _batch_stride(layout: Layout) -> int | None:
+    merged = runs(layout.shape[:-2], layout.strides[:-2]) or [(1, 0)]
+    return merged[0][1] if len(merged) == 1 and merged[0][1] >= 0 else None
+
+
+class Cublas:
+    def __init__(self, runtime: StreamedRuntime) -> None:
+        self.runtime = runtime
+        self.handle = lt.create()
+        workspace = runtime.allocate(_WORKSPACE_BYTES)
+        if workspace is None:
+            raise OutOfMemoryError(f"cuda has no room for cuBLAS's {_WORKSPACE_BYTES:,} bytes")
+        self.workspace = workspace.address
+
+
+class Matmul(Routine):
+    name = "matmul"
+
+    def __init__(self, library: Callable[[], Cublas], call: Call, allow_tf32: bool) -> None:
+        self._library, self._result = library, dense(call.output.shape, call.output.dtype)
+        dtype = call.output.dtype
+        self._compute = _COMPUTE_64F if dtype is dtypes.float64 else _COMPUTE_32F
+        if allow_tf32 and dtype is dtypes.float32:
+            self._compute = _COMPUTE_TF32
+
+    def accepts(self, position: int, layout: Layout) -> bool:
+        form = matrix_form(layout)
+        return form is not None and _batch_stride(layout) is not None
+
+    def bind(self, layouts: Sequence[Layout]) -> Launch:
+        library, (x, y) = self._library(), layouts
+        hold, wide = library.runtime.hold, dtypes.accumulator(x.dtype)
+        held = [
+            hold(lt.matmul_desc_create(self._compute, _DATA_TYPES[wide]), lt.matmul_desc_destroy),
+            *(hold(_describe(each), lt.matrix_layout_destroy) for each in (y, x, self._result)),
+        ]
+        operation, a, b, c = (each.resource for each in held)
+        for attribute, layout in (
+            (lt.MatmulDescAttribute.TRANSA, y),
+            (lt.MatmulDescAttribute.TRANSB, x),
+        ):
+            form = matrix_form(layout)
+            assert form is not None
+            _set(
+                lt.matmul_desc_set_attribute,
+                operation,
+                attribute,
+                ctypes.c_int32(form.is_transposed),
+            )
+        choice = _choose(library.handle, (operation, a, b, c, c), y, x)
+        factors = ((ctypes.c_double if wide is dtypes.float64 else ctypes.c_float) * 2)(1, 0)
+        one, zero = ctypes.addressof(factors), ctypes.addressof(factors) + wide.itemsize
+        handle, rest = (
+            library.handle,
+            (choice.ptr, library.workspace, _WORKSPACE_BYTES, library.runtime.stream),
+        )
+
+        def launch(
+            buffers: Sequence[Storage], scalars: Sequence[Any], _: Any = (held, choice, factors)
+        ) -> None:
+            left, right, result = buffers
+            out = result.address
+            lt.matmul(
+                handle,
+                operation,
+                one,
+                right.address,
+                a,
+                left.address,
+                b,
+                zero,
+                out,
+                c,
+                out,
+                c,
+                *rest,
+            )
+
+        return launch
+
+
+def _describe(layout: Layout) -> int:
+    form = matrix_form(layout)
+    assert form is not None
+    lines, length = layout.shape[-2:][:: -1 if form.is_transposed else 1]
+    described: int = lt.matrix_layout_create(_DATA_TYPES[layout.dtype], length, lines, form.leading)
+    if (count := math.prod(layout.shape[:-2])) > 1:
+        setter, names = lt.matrix_layout_set_attribute, lt.MatrixLayoutAttribute
+        _set(setter, described, names.BATCH_COUNT, ctypes.c_int32(count))
+        _set(
+            setter,
+            described,
+            names.STRIDED_BATCH_OFFSET,
+            ctypes.c_int64(_batch_stride(layout) or 0),
+        )
+    return described
+
+
+def _choose(handle: int, descriptors: Sequence[int], a: Layout, b: Layout) -> Any:
+    """The algorithm that cuBLAS expects to be fastest. It is the first field of the result."""
+    preference, names = lt.matmul_preference_create(), lt.MatmulPreferenceAttribute
+    wishes: dict[int, Any] = {
+        names.MAX_WORKSPACE_BYTES: ctypes.c_uint64(_WORKSPACE_BYTES),
+        # Partial sums of half types must stay in float32.
+        names.REDUCTION_SCHEME_MASK: ctypes.c_uint32(lt.ReductionScheme.COMPUTE_TYPE),
+    }
+    for name, layout in ((names.MIN_ALIGNMENT_A_BYTES, a), (names.MIN_ALIGNMENT_B_BYTES, b)):
+        step = (_batch_stride(layout) or 0) * layout.dtype.itemsize
+        alignment = math.gcd(_ALIGNMENT, step) if layout.aligned else layout.dtype.itemsize
+        wishes[name] = ctypes.c_uint32(alignment)
+    choice, found = lt.MatmulHeuristicResult(1), ctypes.c_int32()
+    try:
+        for name, value in wishes.items():
+            _set(lt.matmul_preference_set_attribute, preference, name, value)
+        lt.matmul_algo_get_heuristic(
+            handle, *descriptors, preference, 1, choice.ptr, ctypes.addressof(found)
+        )
+    finally:
+        lt.matmul_preference_destroy(preference)
+    if not found.value:
+        raise DeviceError(f"cuBLASLt has no matmul for {b.dtype} of shapes {b.shape} and {a.shape}")
+    return choice

@@ -1,0 +1,55 @@
+"""The runtime itself."""
+
+from __future__ import annotations
+
+import functools
+
+from ingle.backend.records import CUDA, Hardware
+from ingle.backend.settings import Settings
+from ingle.backends.cube.kernel.ir import Kernel
+from ingle.backends.cube.render import cuda
+from ingle.backends.cube.runtime import Routine
+from ingle.backends.cube.runtimes.cuda.driver import CudaDriver
+from ingle.backends.cube.runtimes.cuda.nvrtc import Nvrtc, target_for
+from ingle.backends.cube.runtimes.streamed import StreamedRuntime
+from ingle.core import dtypes
+from ingle.ir import ops
+from ingle.ir.op import Call
+
+
+class CudaRuntime(StreamedRuntime):
+    name = "cuda"
+    driver: CudaDriver
+
+    def __init__(self, driver: CudaDriver) -> None:
+        from ingle.backends.cube.runtimes.cuda import cublas  # Only needed once there is a GPU.
+
+        super().__init__(driver)
+        major, minor = (
+            driver.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")
+        )
+        self.capability = 10 * major + minor
+        self._nvrtc = Nvrtc(self.capability)
+        self.toolchain = self._nvrtc.toolchain
+        self.target = target_for(self.capability, driver.attribute("MULTIPROCESSOR_COUNT"))
+        self.place = (CUDA, driver.ordinal)
+        self.accelerated = tuple(self.target.native_halves)
+        self.matmul_dtypes = (*self.accelerated, dtypes.float32, dtypes.float64)
+        self._matmul = functools.partial(
+            cublas.Matmul, functools.cache(lambda: cublas.Cublas(self))
+        )
+
+    def hardware(self) -> Hardware:
+        name, memory, version = self.driver.description()
+        return Hardware(name, "gpu", memory, version)
+
+    def render(self, kernel: Kernel) -> str:
+        return cuda.render(kernel, self.target)
+
+    def compile(self, source: str) -> bytes:
+        return self._nvrtc.compile(source)
+
+    def routine(self, call: Call, settings: Settings) -> Routine | None:
+        if call.op is ops.matmul:
+            return self._matmul(call, settings.matmul_precision == "tf32")
+        return None

@@ -1,0 +1,158 @@
+"""What the CUDA and ROCm runtimes share: everything but the driver, the compiler and libraries."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ingle.backend.base import Backend
+from ingle.backend.profiling import KernelRecord, TimingMethod
+from ingle.backend.streams import StreamId
+from ingle.backends.cube.kernel.ir import Geometry, Kernel
+from ingle.backends.cube.memory import Storage
+from ingle.backends.cube.render.arguments import argument_codes, packer
+from ingle.backends.cube.runtime import Launch, Runtime
+from ingle.backends.cube.runtimes.driver import Driver
+from ingle.core.dtypes import Array
+
+_SMALL_TRANSFER = 1 << 16
+_INBOX_BYTES = 1 << 20
+_MOST_RELEASES = 1024
+
+
+class Block(NamedTuple):
+    address: int
+    keeper: Any = None
+
+
+class _Held:
+    """A resource of the device's, which is given back after the next wait once nothing holds it."""
+
+    def __init__(
+        self, runtime: StreamedRuntime, resource: Any, release: Callable[[Any], Any]
+    ) -> None:
+        self.resource = resource
+        later = functools.partial(release, resource)
+        weakref.finalize(self, runtime.releases.append, later).atexit = False
+
+
+class StreamedRuntime(Runtime):
+    timing_method = TimingMethod.DEVICE
+    shares_memory = True
+    compiles_in_parallel = True
+    can_record = True
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self.stream = int(driver.stream)
+        self.releases: list[Callable[[], Any]] = []
+        self._inbox = driver.allocate_pinned(_INBOX_BYTES)
+
+    def hold(self, resource: Any, release: Callable[[Any], Any]) -> _Held:
+        return _Held(self, resource, release)
+
+    def activate(self) -> None:
+        self.driver.make_current()
+        if len(self.releases) > _MOST_RELEASES:
+            self._wait()
+
+    def _wait(self) -> None:
+        self.driver.synchronize()
+        while self.releases:
+            self.releases.pop()()
+
+    def allocate(self, nbytes: int) -> Block | None:
+        address = self.driver.allocate(nbytes)
+        return None if address is None else Block(address)
+
+    def free(self, block: Block) -> None:
+        self._wait()
+        self.driver.free(block.address)
+
+    def foreign_block(self, address: int, owner: Any) -> Block:
+        return Block(address, self.hold(owner, lambda owner: None))
+
+    def staging(self, nbytes: int) -> Array:
+        address = self.driver.allocate_pinned(max(nbytes, 1))
+        memory: Any = (ctypes.c_uint8 * nbytes).from_address(address)
+        memory.keeper = self.hold(address, self.driver.free_pinned)
+        return np.frombuffer(memory, np.uint8)
+
+    def write(self, storage: Storage, array: Array) -> None:
+        # The driver takes ordinary memory at once, but reads pinned memory later.
+        if array.nbytes <= _SMALL_TRANSFER:
+            own = ctypes.create_string_buffer(array.tobytes(), array.nbytes)
+            self.driver.copy(storage.address, ctypes.addressof(own), array.nbytes)
+        else:
+            self.driver.copy(storage.address, array.ctypes.data, array.nbytes)
+            self._wait()
+
+    def read(self, requests: Sequence[tuple[Storage, Array]]) -> None:
+        """Small values come through pinned memory, since each copy to other memory would wait."""
+        arrived, end = [], self._inbox
+        for storage, array in requests:
+            if end + array.nbytes <= self._inbox + _INBOX_BYTES:
+                self.driver.copy(end, storage.address, array.nbytes)
+                arrived.append((array.ctypes.data, end, array.nbytes))
+                end += array.nbytes
+            else:
+                self.driver.copy(array.ctypes.data, storage.address, array.nbytes)
+        self._wait()
+        for move in arrived:
+            ctypes.memmove(*move)
+
+    def copy(self, target: Storage, source: Storage, nbytes: int) -> None:
+        self.driver.copy(target.address, source.address, nbytes)
+
+    def load(self, binary: bytes, kernel: Kernel) -> Any:
+        module, function = self.driver.load(binary)
+        return self.hold(module, self.driver.unload), function, packer(argument_codes(kernel))
+
+    def launcher(self, loaded: Any, geometry: Geometry, numbers: Sequence[int]) -> Launch:
+        _, function, layout = loaded
+        arguments, pack = ctypes.create_string_buffer(layout.size), layout.pack_into
+        pointer = ctypes.c_void_p(ctypes.addressof(arguments))
+        start = self.driver.launcher(function, geometry, ctypes.addressof(pointer))
+
+        def launch(
+            buffers: Sequence[Storage], scalars: Sequence[Any], _: Any = (loaded, pointer)
+        ) -> None:
+            pack(arguments, 0, *[buffer.address for buffer in buffers], *scalars, *numbers)
+            start()
+
+        return launch
+
+    def record(self, work: Callable[[], None]) -> Callable[[], None]:
+        graph = self.hold(self.driver.capture(work), self.driver.destroy_graph)
+        return lambda: self.driver.launch_graph(graph.resource)
+
+    def _event(self) -> _Held:
+        return self.hold(self.driver.record_event(), self.driver.destroy_event)
+
+    def timed(self, backend: Backend, name: str, launch: Launch, *args: Any) -> None:
+        start = self._event()
+        launch(*args)
+        backend.kernel_log.add((name, start, self._event(), StreamId.current().value))
+
+    def read_profile(self, entries: list[Any]) -> Sequence[KernelRecord]:
+        def between(start: _Held, end: _Held) -> float:
+            return self.driver.seconds_between(start.resource, end.resource)
+
+        return [
+            KernelRecord(name, between(entries[0][1], start), between(start, end), stream)
+            for name, start, end, stream in entries
+        ]
+
+    def consumer_waits(self, stream: int | None) -> None:
+        if stream is None:
+            self._wait()
+        elif stream not in (-1, self.stream):
+            self.driver.make_wait(stream, self._event().resource)
+
+    def stream_number(self) -> int:
+        return self.stream
