@@ -134,11 +134,7 @@ def sign(x: Tensor, /) -> Tensor:
         return apply(ops.where, x == 0, 0, to_complex(real(x) / size, imag(x) / size))
     if x.dtype.kind == "unsigned":
         return converted(x != 0, x.dtype)
-    return apply(ops.where, x > 0, 1, apply(ops.where, x < 0, -1, _without_slope(x)))
-
-
-def _without_slope(x: Tensor) -> Tensor:
-    return apply(ops.trunc, x) if x.requires_grad else x
+    return apply(ops.where, x > 0, 1, apply(ops.where, x < 0, -1, abs(x)))
 
 
 def _rounded(op: Op, x: Tensor) -> Tensor:

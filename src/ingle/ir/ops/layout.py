@@ -71,7 +71,7 @@ def slice_(x: Spec, *, starts: Shape, sizes: Shape, steps: Shape) -> Spec:
 def unfold(x: Spec, *, axis: int, size: int, step: int) -> Spec:
     """Windows of `size` along `axis`, which then counts windows. A new last axis walks one."""
     check_axes("unfold", (axis,), x.ndim)
-    if step < 1 or not 1 <= size <= x.shape[axis]:
+    if not 1 <= step <= x.shape[axis] or not 1 <= size <= x.shape[axis]:
         raise ShapeError(
             f"unfold: windows of {size} every {step} don't fit axis {axis} of shape {x.shape}"
         )

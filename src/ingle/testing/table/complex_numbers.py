@@ -11,6 +11,7 @@ import ingle
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.errors import DTypeError
+from ingle.tensor.tensor import Tensor
 from ingle.testing.inputs import edges, given, mask, tensor
 from ingle.testing.row import COMPLEX, NUMERIC, Row, Sample, call, refuses
 
@@ -43,7 +44,7 @@ def _log1p(z: Array) -> Array:
 
 _ORDINARY = [call(_FINITE), call(tensor(37))]
 _PAIRS = [call(tensor(3, 7), tensor(7)), call(tensor(5), 2 - 1j), call(0.5, tensor(5)).optional()]
-_WIDE_RANGE = "abs sign sqrt log log2 log10 asin acos atan asinh acosh atanh"
+_WIDE_RANGE = "abs sqrt log log2 log10 asin acos atan asinh acosh atanh"
 
 ROWS = [
     *(
@@ -63,7 +64,7 @@ ROWS = [
     *(_row(name, [call(edges())], exact=True) for name in ("real", "imag", "negative", "round")),
     *(_row(name, [call(edges())]) for name in ("isnan", "isinf", "isfinite", "angle")),
     *(_row(name, _ORDINARY) for name in ("exp", "sin", "cos", "tan", "sinh", "cosh", "tanh")),
-    *(_row(name, [*_ORDINARY, call(_HUGE)]) for name in _WIDE_RANGE.split() if name != "sign"),
+    *(_row(name, [*_ORDINARY, call(_HUGE)]) for name in _WIDE_RANGE.split()),
     *(_row(name, _ORDINARY[1:]) for name in ("sign", "square", "reciprocal")),
     _row("expm1", [*_ORDINARY, call(_NEAR_ZERO)]),
     _row("log1p", [*_ORDINARY, call(_NEAR_ZERO)], _log1p),
@@ -73,3 +74,22 @@ ROWS = [
     _row("where", [call(mask(3, 1), tensor(5), 1j)], exact=True),
     Row("complex var", ingle.var, np.var, [call(tensor(3, 7), axis=1)], COMPLEX),
 ]
+
+
+def _of_real_parts(name: str) -> Row:
+    """A complex function between real inputs and outputs, so that its gradient can be checked."""
+
+    def function(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        result = getattr(ingle, name)(ingle.to_complex(a, b))
+        return ingle.real(result), ingle.imag(result + 0j)
+
+    def reference(a: Array, b: Array) -> tuple[Array, Array]:
+        result = getattr(np, name)(a + 1j * b)
+        return result.real, result.imag
+
+    parts = (dtypes.float32, dtypes.float64)
+    return Row(f"parts of {name}", function, reference, [call(tensor(9), tensor(9))], parts)
+
+
+_DIFFERENTIATED = "abs conj angle sign sqrt exp log tanh asin acosh asinh prod cumulative_prod var"
+ROWS += map(_of_real_parts, _DIFFERENTIATED.split())

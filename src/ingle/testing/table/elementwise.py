@@ -123,7 +123,7 @@ ROWS = [
     binary("hypot", FLOATS),
     binary("logaddexp", FLOATS, 0.1),
     *(unary(name, REAL, **_EXACT) for name in ("floor", "ceil", "trunc", "round")),
-    unary("sign", REAL, exact=True, every_dtype=False),
+    unary("sign", REAL, **_EXACT, every_dtype=False),
     unary("reciprocal", FLOATS, 0.5, every_dtype=False),
     *(_curve(name) for name in _WHOLE_LINE.split()),
     *(_curve(name, 0.1) for name in ("sqrt", "log", "log1p", "log2", "log10")),
