@@ -70,8 +70,15 @@ def test_it_passes_the_op_suite(installed):
 
 
 def test_the_suite_finds_a_fault(installed):
-    program = "from ingle import testing; print('negative' in testing.check_device('wrong'))"
-    assert installed(program) == "True"
+    program = """
+        from ingle import Device, testing
+        (row,) = [row for row in testing.rows() if row.name == "negative"]
+        try:
+            testing.check_values(row, Device("wrong"))
+        except AssertionError as error:
+            print(error)
+    """
+    assert "elements are wrong" in installed(program)
 
 
 def test_the_defaults_give_it_the_rest_of_the_api(installed):

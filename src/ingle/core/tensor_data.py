@@ -74,7 +74,7 @@ class TensorData:
 
     @property
     def shape(self) -> Shape:
-        return self._array.shape
+        return tuple(self._array.shape)
 
     @property
     def dtype(self) -> DType:

@@ -128,18 +128,18 @@ class _Step(CustomStep):
 
     def results(self, node: Node, outputs: Sequence[Any]) -> Any:
         """The function's result, with `node` as its history."""
+        nodes = [Node(i, (node,)) if type_ else None for i, type_ in enumerate(self.outputs.types)]
         return self.outputs.structure.build(
-            in_context(x, self.context, type_ and Node(i, (node,))) if isinstance(x, Tensor) else x
-            for i, (x, type_) in enumerate(zip(outputs, self.outputs.types, strict=True))
+            in_context(x, self.context, own) if isinstance(x, Tensor) else x
+            for x, own in zip(outputs, nodes, strict=True)
         )
 
     def shares(self, node: Node, g: dict[int, Tensor], differentiable: bool) -> list[Any]:
+        # The rule may update what it is given, and other nodes may hold the same gradient.
         by_output = [
-            type_ and (g[i] if i in g else zeros_of(type_))
+            None if type_ is None else _own(g[i]) if i in g else zeros_of(type_)
             for i, type_ in enumerate(self.outputs.types)
         ]
-        # The rule may update what it is given, and other nodes may hold the same gradient.
-        by_output = [None if x is None else _own(x) for x in by_output]
         known = self._known(node, differentiable) if self.rule.wanted else {}
         answer = self.rule.function(self.outputs.structure.build(by_output), **known)
         shares = zip(self._per_input(answer), self.inputs.types, node.parents, strict=True)

@@ -152,7 +152,8 @@ def _dependence(roots: Sequence[Node], targets: set[Node]) -> tuple[set[Node], s
         fresh = set(filter(None, node.parents)) - seen if node.serial >= oldest else set()
         seen |= fresh
         pending += fresh
-    inner, outer = set(targets), set()
+    inner = set(targets)
+    outer: set[Node] = set()
     for node in sorted(seen, key=lambda node: node.serial):
         if not inner.isdisjoint(node.parents):
             inner.add(node)

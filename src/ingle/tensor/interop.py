@@ -63,7 +63,7 @@ def _any_consumer_reads(memory: Memory, versioned: bool) -> bool:
 
 def _copied(x: Tensor, place: Place, stream: int | None) -> Memory:
     if place == HOST:
-        return memory_of(np.require(download(x), requirements="CW"))
+        return memory_of(np.require(download(x), requirements=["C", "W"]))
     memory = _exported(x, x.device._backend.copy(x._handle, x._type.spec), stream)
     if memory is None:
         raise DLPackError(f"__dlpack__: {x.device} can export this only with dl_device={HOST}")
