@@ -117,3 +117,14 @@ def test_the_command_stops_cleanly(serving):
         server.device().sync()
         server.popen.send_signal(signal.SIGTERM)
         assert server.popen.wait() == 0
+
+
+def test_a_failure_on_a_shared_fusing_device_reaches_only_its_client(cube, host):
+    server, remote = host(cube)
+    other = Device.remote(server.url.replace("127.0.0.1", "localhost"), token=server.token)
+    bad = ingle.arange(3, device=remote)[ingle.asarray([3], device=remote)]
+    remote.stats()  # The server has queued the op, and the other client's sync launches it.
+    other.sync()
+    cube.sync()
+    with pytest.raises(IndexError):
+        bad.device.sync()

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from ingle.backend.tenancy import TENANT
 from ingle.backends.cube.memory import Storage
 from ingle.backends.cube.runtime import Runtime
 from ingle.core.dtypes import Array
@@ -19,9 +20,10 @@ _MOST_UNREPORTED = 16
 class Check:
     """Whether one launch went well. Every value that depends on it carries it until it passes."""
 
-    __slots__ = ("error", "passed", "reported", "size")
+    __slots__ = ("error", "passed", "reported", "size", "tenant")
 
-    def __init__(self, size: int = 0) -> None:
+    def __init__(self, tenant: object, size: int = 0) -> None:
+        self.tenant = tenant
         self.size = size
         self.passed = False
         self.reported = False
@@ -32,10 +34,12 @@ class Checks:
     """Kernels report a bad index to a word of device memory, which the next wait brings back."""
 
     def __init__(self, runtime: Runtime) -> None:
+        self.tenant: object = None
+        """Whose ops are being launched."""
         self._runtime = runtime
         self._flags = Storage(runtime.allocate(4 * _FLAGS), 0, self)
         self._pending: list[Check] = []
-        self._failed: list[Check] = []
+        self._failed: dict[object, list[Check]] = {}
         self.clear_flags()
 
     def clear_flags(self) -> None:
@@ -45,7 +49,7 @@ class Checks:
         """A check and its flag, for each axis size that a launch checks indices against."""
         if len(self._pending) + len(sizes) > _FLAGS:
             self.read(())
-        checks, start = [Check(size) for size in sizes], len(self._pending)
+        checks, start = [Check(self.tenant, size) for size in sizes], len(self._pending)
         self._pending += checks
         return checks, [self._flags.window(4 * (start + i)) for i in range(len(sizes))]
 
@@ -70,17 +74,18 @@ class Checks:
             self.read(())
 
     def fail(self, error: BaseException, check: Check | None = None) -> Check:
-        check = check or Check()
+        check = check or Check(self.tenant)
         if isinstance(error, IngleError):
             check.error = error.with_traceback(None)  # The frames would hold buffers.
         else:
             check.error = DeviceError(f"a kernel failed on {self._runtime.name}: {error!r}")
             check.error.__cause__ = error
-        self._failed = [*(c for c in self._failed if not c.reported), check][:_MOST_UNREPORTED]
+        earlier = [c for c in self._failed.get(check.tenant, ()) if not c.reported]
+        self._failed[check.tenant] = [*earlier, check][:_MOST_UNREPORTED]
         return check
 
     def raise_unreported(self) -> None:
-        failed, self._failed = self._failed, []
+        failed = self._failed.pop(TENANT.get(), [])
         raise_failure(check for check in failed if not check.reported)
 
 

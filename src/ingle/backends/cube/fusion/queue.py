@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from ingle.backend.base import Kernel
+from ingle.backend.tenancy import TENANT
 from ingle.backends.cube.fusion.dag import Node
 from ingle.backends.cube.fusion.execute import Doubts, Execution, Machine
 from ingle.backends.cube.fusion.plan import Plan
@@ -58,13 +59,13 @@ class _SpoiledError(Exception):
 class Segment:
     """The ops that one thread has queued since its last flush."""
 
-    __slots__ = ("__weakref__", "doubts", "execution", "first", "held", "log", "pool")
+    __slots__ = ("__weakref__", "doubts", "execution", "first", "held", "log", "pool", "tenant")
 
     def __init__(self, first: Token, pool: Any) -> None:
         self.log: list[Any] = []
         """Each slot's entry, then its storage, its number or a weak reference to its value."""
         self.doubts: dict[Doubts, int] = {}
-        self.first, self.pool = first, pool
+        self.first, self.pool, self.tenant = first, pool, TENANT.get()
         self.execution: Execution | None = None
         self.held: list[Value] = []
 
@@ -164,6 +165,7 @@ class Queue:
         return plan
 
     def finish(self, segment: Segment) -> None:
+        self.machine.checks.tenant = segment.tenant
         if segment.execution is None:
             self._begin(segment)
         execution = segment.execution
