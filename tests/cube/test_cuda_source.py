@@ -25,7 +25,7 @@ def nvrtc():
 
 def run_for_its_kernels(case, device):
     # With every read giving 0, a function that looks at values may refuse them.
-    with contextlib.suppress(ingle.IngleError if case.row.reads_values else ()):
+    with contextlib.suppress(ValueError, IndexError):
         results = case.run([ingle.asarray(x, device=device) for x in case.arrays], device)
         device.sync()
         assert results

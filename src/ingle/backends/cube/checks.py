@@ -90,7 +90,11 @@ class Checks:
 
 
 def raise_failure(checks: Iterable[Check]) -> None:
+    """Raise the first failure, which stands for them all."""
+    errors = []
     for check in checks:
         if check.error is not None:
             check.reported = True
-            raise type(check.error)(*check.error.args) from check.error.__cause__
+            errors.append(check.error)
+    if errors:
+        raise type(errors[0])(*errors[0].args) from errors[0].__cause__
