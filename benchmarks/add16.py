@@ -2,7 +2,8 @@
 
 python benchmarks/add16.py [--device flex] [--rounds 31] [--json]
 
-The contenders take turns, and each figure is a median. The targets are flex's.
+The contenders take turns, and each figure is a median: of processor time for the ops.
+The targets are flex's.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 import timeit
 
 import numpy as np
@@ -50,6 +52,7 @@ def contenders(device):
         # What `a + b` does short of the operator protocol and the new tensor.
         "dispatch": ("find((add, a._type, b._type)).run(a._handle, b._handle)", inner),
         "Tensor": pair((a, b)),
+        "ingle.add": ("add(a, b)", {"add": ingle.add, "a": a, "b": b}),
         "Tensor, tracked": pair(tracked),
         "PyTorch": pair(map(torch.tensor, arrays)),
         "PyTorch, tracked": pair(torch.tensor(array, requires_grad=True) for array in arrays),
@@ -69,7 +72,7 @@ def medians(measures, rounds):
 
 def op_seconds(device, rounds):
     def measure(statement, variables):
-        timer = timeit.Timer(statement, globals=variables)
+        timer = timeit.Timer(statement, timer=time.process_time, globals=variables)
         return lambda: timer.timeit(CALLS_PER_ROUND) / CALLS_PER_ROUND
 
     return medians({name: measure(*each) for name, each in contenders(device).items()}, rounds)
@@ -104,8 +107,10 @@ def main():
         print(json.dumps({"device": str(device), "seconds": seconds, "ratios": ratios}, indent=2))
         return
     print(f"{device} on {device.hardware().name}; PyTorch {torch.__version__}\n")
-    for name, time in seconds.items():
-        print(f"{name:<36}" + (f"{time * 1e3:8.1f} ms" if time > 1e-3 else f"{time * 1e9:8.0f} ns"))
+    for name, value in seconds.items():
+        print(
+            f"{name:<36}" + (f"{value * 1e3:8.1f} ms" if value > 1e-3 else f"{value * 1e9:8.0f} ns")
+        )
     print()
     for name, ratio, target in ratios:
         print(

@@ -30,7 +30,7 @@ def _values(x: Tensor) -> str:
     options = np.get_printoptions()
     summarised = x.size > options["threshold"]
     array = _corners(x.inner(), options["edgeitems"]) if summarised else download(x)
-    if array.dtype == dtypes.bfloat16.numpy:
+    if x.dtype is dtypes.bfloat16:
         array = array.astype(np.float32)
     threshold = 0 if summarised else None
     return np.array2string(array, separator=", ", prefix="Tensor(", threshold=threshold)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from ingle.backend.base import Backend
@@ -60,6 +58,8 @@ class Profile:
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write a trace that Perfetto and chrome://tracing open, with a row for each stream."""
+        import json  # Kept out of `import ingle`.
+
         events: list[dict[str, Any]] = [_label("process_name", 0, self._device)]
         for stream in sorted({kernel.stream for kernel in self.kernels}):
             events.append(_label("thread_name", stream, f"stream {stream}"))
@@ -68,7 +68,8 @@ class Profile:
             events.append(
                 {"name": name, "cat": "kernel", "ph": "X", "pid": 0, "tid": stream} | times
             )
-        Path(path).expanduser().write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+        with open(os.path.expanduser(path), "w", encoding="utf-8") as file:
+            json.dump({"traceEvents": events}, file)
 
     def __str__(self) -> str:
         if self.duration is None:
