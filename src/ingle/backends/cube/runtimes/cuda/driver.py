@@ -42,7 +42,7 @@ class CudaDriver(Driver):
         self.stream = _checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
 
     def attribute(self, name: str) -> int:
-        attribute = cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(_checked(cu.cuDeviceGetAttribute(attribute, self._device)))
 
     def description(self) -> tuple[str, int, str]:
