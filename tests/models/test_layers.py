@@ -206,7 +206,7 @@ def test_a_position_past_the_cache_is_an_error(device):
     )
     with pytest.raises(IndexError):
         cache.write(new, new, ingle.asarray([2], device=device))
-        cache.keys.numpy()
+        device.sync()
 
 
 @pytest.mark.parametrize(
