@@ -5,6 +5,7 @@ python benchmarks/remote.py --device cpu
 
 import argparse
 import contextlib
+import functools
 import os
 import re
 import secrets
@@ -48,7 +49,7 @@ def timed(function):
 
 
 def trainer(device, config, shape, wrap):
-    """A function that uploads a batch, takes one step and reads the loss."""
+    """A function that takes some steps, each on a new batch, and reads the last loss."""
     device = device.autodiff()
     device.seed(0)
     model, rng = GPT(config, device), np.random.default_rng(0)
@@ -60,10 +61,11 @@ def trainer(device, config, shape, wrap):
         optimizer.step(loss.backward())
         return loss.detach()
 
-    def run():
-        tokens = rng.integers(0, config.vocabulary, (shape[0], shape[1] + 1), np.int32)
-        loss = step(ingle.asarray(tokens, device=device))
-        device.flush()
+    def run(steps):
+        for _ in range(steps):
+            tokens = rng.integers(0, config.vocabulary, (shape[0], shape[1] + 1), np.int32)
+            loss = step(ingle.asarray(tokens, device=device))
+            device.flush()
         return loss.item()
 
     return run
@@ -73,17 +75,21 @@ def gpt_train(local, remote, label, wrap, rounds):
     workload = LARGE if str(local).startswith(("cuda", "rocm")) else SMALL
     runs = [trainer(device, *workload, wrap) for device in (local, remote)]
     for _ in range(3):
-        np.testing.assert_allclose(*(run() for run in runs), rtol=1e-2)
-    times = [[], []]
-    for _ in range(rounds):
-        for run, mine in zip(runs, times, strict=True):
-            time.sleep(0.2)  # So that the other side's BLAS threads have stopped spinning.
-            mine += [timed(run)[1] for _ in range(4)][1:]
-    here, there = map(statistics.median, times)
-    print(
-        f"gpt-train, {label}: local {here * 1e3:.1f} ms, remote {there * 1e3:.1f} ms, "
-        f"{there / here:.3f}x (target: at most 1.15x)"
-    )
+        np.testing.assert_allclose(*(run(1) for run in runs), rtol=1e-2)
+    for steps in (10, 1):
+        times = [[], []]
+        for _ in range(rounds):
+            for run, mine in zip(runs, times, strict=True):
+                run(2)  # Meanwhile the other side's BLAS threads stop spinning.
+                mine.append(timed(functools.partial(run, steps))[1] / steps)
+        here, there = map(statistics.median, times)
+        print(
+            f"gpt-train, {label}, a read every {steps}: local {here * 1e3:.1f} ms, "
+            f"remote {there * 1e3:.1f} ms, {there / here:.3f}x (target: at most 1.15x)"
+        )
+    del runs, run
+    for device in (local, remote):
+        device.memory_cleanup()
 
 
 def latency(remote):
@@ -128,7 +134,7 @@ def transfer(server, remote):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     with served(options.device) as (server, remote):
         if sys.platform == "linux":

@@ -37,19 +37,19 @@ def ask(socket, commands):
             data += fields[-1] if kind in ("Blob", "Chunk") else b""
 
 
-def one_op(record, arguments=(1,), spec=PAIR, kind="call"):
+def one_op(record, tensors=(1,), numbers=(), spec=PAIR, kind="call"):
     """Upload tensor 1, make tensor 2 by an op, and read that."""
     return [
         wire.Blob(len(ONES), ONES),
         wire.Upload(1, 0, spec),
         wire.Define(1, 0, kind, wire.encode(record)),
-        wire.Sequence(0, ((1, (-1,) * len(arguments), (0,)),)),
-        wire.Run(0, 2, list(arguments)),
+        wire.Sequence(0, [(1, len(tensors), len(numbers), 1)], [-1] * len(tensors) + [0]),
+        wire.Run(0, 2, list(tensors), list(numbers)),
         wire.Read(0, [2]),
     ]
 
 
-GOOD = one_op(["add", [PAIR, ["float32", None]], {}], [1, 2.0])
+GOOD = one_op(["add", [PAIR, ["float32", None]], {}], [1], [2.0])
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ GOOD = one_op(["add", [PAIR, ["float32", None]], {}], [1, 2.0])
         (one_op(["scan", [PAIR], {"axis": 0, "combine": "text"}]), "can't combine"),
         (one_op(["cast", [PAIR], {"dtype": "text"}]), "dtype can't be"),
         (one_op(["softmax", [PAIR], {"axis": "text"}]), "axis can't be"),
-        (one_op(["full", [["int8", None]], {"shape": [1]}], [300]), "doesn't fit int8"),
+        (one_op(["full", [["int8", None]], {"shape": [1]}], [], [300]), "doesn't fit int8"),
         (one_op(["text", [PAIR], {}]), "no op named"),
         (one_op({"nodes": []}, kind="graph"), "malformed"),
     ],
@@ -83,7 +83,10 @@ def test_clients_cant_see_each_others_tensors(process):
     with dial(process) as owner, dial(process) as other:
         ask(owner, GOOD)
         assert "doesn't have this tensor" in ask(other, [wire.Read(0, [2])])[1].fault.text
-        ask(other, [wire.Sequence(0, ((0, (0,), ()),)), wire.Run(0, 2, []), wire.Query(0, "sync")])
+        ask(
+            other,
+            [wire.Sequence(0, [(0, 1, 0, 0)], [0]), wire.Run(0, 2, [], []), wire.Query(0, "sync")],
+        )
         assert ask(owner, [wire.Read(0, [2])])[1].fault is None
 
 
@@ -93,7 +96,7 @@ def test_clients_cant_see_each_others_tensors(process):
         ("text", "binary"),
         (b"\xc1", "malformed"),
         (wire.encode([wire.Chunk(b"x")]), "doesn't fit its array"),
-        (wire.encode([wire.Run(5, 0, [])]), "no sequence 5"),
+        (wire.encode([wire.Run(5, 0, [], [])]), "no sequence 5"),
         (wire.encode([wire.Query(9, "sync")]), "no device 9"),
         (wire.MAX_MESSAGE_BYTES + 1, None),
     ],
@@ -150,12 +153,12 @@ def send_malformed(server, seed):
     rng = random.Random(seed)
     for _ in range(60):
         record = rng.choice(TEMPLATES)
-        arguments = [1, 2.0][: len(record[1])]
-        valid = wire.encode(one_op(record, arguments))
+        numbers = [2.0] * (len(record[1]) - 1)
+        valid = wire.encode(one_op(record, [1], numbers))
         position = rng.randrange(len(valid))
         message = rng.choice(
             [
-                wire.encode(one_op(mutated(record, rng), arguments)),
+                wire.encode(one_op(mutated(record, rng), [1], numbers)),
                 wire.encode(mutated(msgspec.msgpack.decode(valid), rng)),
                 valid[:position] + rng.randbytes(1) + valid[position + 1 :],
             ]

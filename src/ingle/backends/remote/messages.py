@@ -23,13 +23,13 @@ MAX_SEQUENCE_WORDS = 2**20
 """For all the sequences that a client has defined at one time."""
 
 DROP = 0
-"""In a step, the program that frees its operands."""
-NEXT_ARGUMENT = -1
-"""In a step, an operand that each `Run` supplies: a number, or the id of an older tensor."""
+"""In a step, the program that frees its operand."""
+OLDER = -1
+"""In a step, a tensor whose id each `Run` supplies. Other places count from the `Run`'s first."""
 
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
-Step: TypeAlias = tuple[int, tuple[int, ...], tuple[int, ...]]
-"""A program, its operands and its results. Tensors' ids are counted from the `Run`'s first."""
+Step: TypeAlias = tuple[int, Count, Count, Count]
+"""A program, how many tensors and numbers it takes, and how many tensors it makes."""
 
 
 class ProtocolError(DeviceError):
@@ -84,13 +84,21 @@ class Sequence(Message):
     """Numbers go up from 0. Starting again at 0 forgets the earlier sequences."""
 
     number: Count
-    steps: tuple[Step, ...]
+    steps: list[Step]
+    places: list[int]
+    """Of each step's operands and then its results."""
+
+    @property
+    def words(self) -> int:
+        """What it counts towards `MAX_SEQUENCE_WORDS`."""
+        return 1 + len(self.steps) + len(self.places)
 
 
 class Run(Message):
     sequence: Count
     first: int
-    arguments: list[bool | int | float | tuple[float, float]]
+    older: list[int]
+    numbers: list[bool | int | float | tuple[float, float]]
 
 
 class Control(Message):
@@ -225,11 +233,6 @@ def read_settings(described: dict[str, Any]) -> Settings:
     known = {field.name for field in dataclasses.fields(Settings)}
     fields = {name: decode_value(value) for name, value in described.items() if name in known}
     return Settings(**fields | {"quant_scheme": QuantScheme(*fields["quant_scheme"])})
-
-
-def words(steps: tuple[Step, ...]) -> int:
-    """What a sequence counts towards `MAX_SEQUENCE_WORDS`."""
-    return 1 + sum([1 + len(operands) + len(results) for _, operands, results in steps])
 
 
 def join(encoded: list[bytes]) -> bytes:

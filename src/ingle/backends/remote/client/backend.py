@@ -24,6 +24,7 @@ from ingle.backends.remote.client.client import (
     client_for,
 )
 from ingle.backends.remote.client.connection import Answer
+from ingle.backends.remote.client.sequencer import only_drops
 from ingle.backends.remote.messages import Control, Query, Request
 from ingle.core.dtypes import Array, DType, as_dtype
 from ingle.core.errors import DeviceError, OutOfMemoryError
@@ -62,14 +63,15 @@ class RemoteBackend(Backend):
     def _kernel(self, call: Call, kind: Literal["call", "in place"]) -> Kernel:
         kernel = self._kernels.get((call, kind))
         if kernel is None:
-            program = self._client.program(self._index, kind, codec.encode_call(call), call.inputs)
-            kernel = self._kernels[call, kind] = self._client.kernel(program, len(call.outputs))
+            definition = self._client.define(self._index, kind, codec.encode_call(call))
+            kernel = self._client.kernel(definition, call.inputs, len(call.outputs))
+            self._kernels[call, kind] = kernel
         return kernel
 
     def prepare_replay(self, graph: Graph) -> Kernel:
         record, constants = codec.encode_graph(lower(graph, keep=self._sends_whole))
-        program = self._client.program(self._index, "graph", record, graph.inputs, constants)
-        return self._client.kernel(program, len(graph.outputs))
+        definition = self._client.define(self._index, "graph", record)
+        return self._client.kernel(definition, graph.inputs, len(graph.outputs), constants)
 
     def upload(self, array: Array) -> RemoteHandle:
         connection = self._client.connection()
@@ -142,7 +144,7 @@ class RemoteBackend(Backend):
     def read_stats(self) -> Stats:
         connection = self._client.connection()
         stats = connection.stats
-        if stats is None or not all(isinstance(each, int) for each in connection.events.copy()):
+        if stats is None or not only_drops(connection.events.copy()):
             stats = self._ask(Query(self._index, "stats")).reply.stats
         return dataclasses.replace(stats[self._index], round_trips=self.stats.round_trips)
 

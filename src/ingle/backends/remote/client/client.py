@@ -13,7 +13,7 @@ from typing import Any, Literal
 from ingle.backend.base import Kernel
 from ingle.backends.remote import address, messages
 from ingle.backends.remote.client.connection import Connection
-from ingle.backends.remote.client.sequencer import Event, Program
+from ingle.backends.remote.client.sequencer import DROP, Event, Program
 from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentTypeError, UnsupportedError
 from ingle.ir.codec import Plain
@@ -28,14 +28,15 @@ batches repeat.
 
 
 class RemoteHandle:
-    __slots__ = ("_events", "id")
+    __slots__ = ("_events", "_farewell", "id")
 
     def __init__(self, id: int, events: deque[Event]) -> None:
         self.id = id
         self._events = events
+        self._farewell: Event = DROP, (id,), ()  # Globals may be gone by the time of `__del__`.
 
     def __del__(self) -> None:
-        self._events.append(self.id)
+        self._events.append(self._farewell)
 
 
 class Lease:
@@ -86,40 +87,49 @@ class Client:
     def new_lease(self) -> Lease:
         return Lease(self._next_object(), self.connection().events)
 
-    def program(
-        self,
-        device: int,
-        kind: Literal["call", "in place", "graph"],
-        record: Plain,
-        inputs: Sequence[Spec],
-        constants: Sequence[Array] = (),
-    ) -> Program:
+    def define(
+        self, device: int, kind: Literal["call", "in place", "graph"], record: Plain
+    ) -> messages.Define:
         encoded = messages.encode(record)
         if len(encoded) > messages.MAX_MESSAGE_BYTES - 64:
             raise UnsupportedError(
                 f"remote: this {kind} takes {len(encoded):,} bytes to describe, past the limit of "
                 f"{messages.MAX_MESSAGE_BYTES:,} for one message"
             )
-        definition = messages.Define(self._next_object(), device, kind, encoded)
-        return Program(definition, list(constants), tuple(spec.scalar for spec in inputs))
+        return messages.Define(self._next_object(), device, kind, encoded)
 
-    def kernel(self, program: Program, outputs: int) -> Kernel:
-        """A function that queues one use of `program`."""
-        scalars, next_id = program.scalars, self._next_tensor
-        batch = MAX_BATCH_EVENTS if program.definition.id % 4 else MIN_BATCH_EVENTS
-        if program.definition.kind == "graph":
+    def kernel(
+        self,
+        definition: messages.Define,
+        inputs: Sequence[Spec],
+        outputs: int,
+        constants: Sequence[Array] = (),
+    ) -> Kernel:
+        """A function that queues one use of a program."""
+        tensors = [position for position, spec in enumerate(inputs) if not spec.scalar]
+        scalars = [position for position, spec in enumerate(inputs) if spec.scalar]
+        step = definition.id, len(tensors), len(scalars), outputs
+        program, next_id = Program(step, definition, constants), self._next_tensor
+        batch = MAX_BATCH_EVENTS if definition.id % 4 else MIN_BATCH_EVENTS
+        if definition.kind == "graph":
             batch = 0  # It is a whole step's work, which the server should start on.
 
         def run(*operands: Any) -> Any:
-            connection = self.connection()
-            events = connection.events
-            values = [_number(x) if s else x.id for x, s in zip(operands, scalars, strict=True)]
+            connection = self._connection
+            if connection is None or connection.lost:
+                connection = self.connection()
+            events, ids, numbers = connection.events, [], []
+            for position in tensors:
+                ids.append(operands[position].id)
+            for position in scalars:
+                numbers.append(_number(operands[position]))
             if outputs == 1:
                 result: Any = RemoteHandle(next_id(), events)
-                events.append((program, values, (result.id,)))
+                ids.append(result.id)
             else:
                 result = [RemoteHandle(next_id(), events) for _ in range(outputs)]
-                events.append((program, values, tuple([each.id for each in result])))
+                ids += [each.id for each in result]
+            events.append((program, ids, numbers))
             if len(events) > batch:
                 connection.send()
             return result
@@ -129,7 +139,7 @@ class Client:
 
 def _number(value: Any) -> Any:
     """A scalar operand in a form that MessagePack holds."""
-    if type(value) in (float, bool):
+    if type(value) is float or type(value) is bool:
         return value
     if isinstance(value, int):
         return int(value) if -(2**63) <= value < 2**64 else float(value)

@@ -15,7 +15,7 @@ from websockets.exceptions import WebSocketException
 
 from ingle.backend.records import Stats
 from ingle.backends.remote import blobs, messages, transport
-from ingle.backends.remote.client.sequencer import Event, Sequencer
+from ingle.backends.remote.client.sequencer import Event, Sequencer, only_drops
 from ingle.backends.remote.messages import Fault, ProtocolError, Reply, Request
 from ingle.core.dtypes import Array
 from ingle.core.errors import DeviceError, OutOfMemoryError
@@ -123,7 +123,7 @@ class Connection:
             if question:
                 events.append([question[0]])
                 self._unanswered.append(question[1])
-            if not all(isinstance(event, int) for event in events):
+            if not only_drops(events):
                 self.stats = None
             try:
                 for message in blobs.pack(self._sequencer.translate(events)):

@@ -2,101 +2,83 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ingle.backends.remote import blobs, messages
-from ingle.backends.remote.messages import DROP, NEXT_ARGUMENT, Define, Forget, Message, Step
+from ingle.backends.remote.messages import OLDER, Define, Forget, Message, Step
 from ingle.core.dtypes import Array
 
 MAX_STEPS = 4096
+_NO_ID = 2**63 - 1
 
 
 @dataclass(eq=False)
 class Program:
     """A call or a graph. The server gets its definition before its first use."""
 
-    definition: Define
-    constants: list[Array]
-    scalars: tuple[bool, ...]
-    """Which operands are numbers."""
+    step: Step
+    definition: Define | None = None
+    constants: Sequence[Array] = ()
 
 
-Use: TypeAlias = tuple[Program, list[Any], tuple[int, ...]]
-"""A program, with an id or a number for each operand, and an id for each result."""
+DROP = Program((messages.DROP, 1, 0, 0))
 
-Event: TypeAlias = Use | int | list[Message]
-"""An op, the id of a tensor that was dropped, or messages that must stay together."""
+Use: TypeAlias = tuple[Program, Sequence[int], Sequence[Any]]
+"""A program, the ids of its operands and then of its results, and its numbers."""
+
+Event: TypeAlias = Use | list[Message]
+"""A list holds messages that must stay together."""
+
+
+def only_drops(events: Iterable[Event]) -> bool:
+    return all(event[0] is DROP for event in events)
 
 
 class Sequencer:
     def __init__(self, post: Callable[[Event], None]) -> None:
         self._post = post
         self._defined: weakref.WeakSet[Program] = weakref.WeakSet()
-        self._numbers: dict[tuple[Step, ...], int] = {}
+        self._numbers: dict[tuple[tuple[Step, ...], tuple[int, ...]], int] = {}
         self._words = 0
 
-    def translate(self, events: Iterable[Event]) -> Iterator[Message]:
-        run: list[Use | int] = []
-        for event in events:
-            if isinstance(event, list):
-                yield from self._finish(run)
-                yield from event
-                continue
-            if isinstance(event, tuple) and event[0] not in self._defined:
-                yield from self._define(event[0])
-            run.append(event)
-            if len(run) == MAX_STEPS:
-                yield from self._finish(run)
-        yield from self._finish(run)
+    def translate(self, events: Iterable[Any]) -> Iterator[Message]:
+        for kind, group in itertools.groupby(events, type):
+            if kind is list:
+                yield from itertools.chain.from_iterable(group)
+            else:
+                while uses := list(itertools.islice(group, MAX_STEPS)):
+                    yield from self._run(uses)
+
+    def _run(self, uses: list[Use]) -> Iterator[Message]:
+        """This is paid for every op, so it works on whole columns."""
+        programs, id_lists, number_lists = zip(*uses, strict=True)
+        first = next((ids[each.step[1]] for each, ids, _ in uses if each.step[3]), _NO_ID)
+        ids = list(itertools.chain.from_iterable(id_lists))
+        steps = tuple(map(operator.attrgetter("step"), programs))
+        key = steps, tuple([id - first if id >= first else OLDER for id in ids])
+        number = self._numbers.get(key)
+        if number is None:
+            for program in dict.fromkeys(programs):
+                yield from self._define(program)
+            sequence = messages.Sequence(len(self._numbers), list(steps), list(key[1]))
+            if self._words + sequence.words > messages.MAX_SEQUENCE_WORDS:
+                self._numbers, self._words, sequence.number = {}, 0, 0
+            number = self._numbers[key] = sequence.number
+            self._words += sequence.words
+            yield sequence
+        numbers = list(itertools.chain.from_iterable(number_lists))
+        yield messages.Run(number, first, [id for id in ids if id < first], numbers)
 
     def _define(self, program: Program) -> Iterator[Message]:
+        if program.definition is None or program in self._defined:
+            return
         self._defined.add(program)
         weakref.finalize(program, self._post, [Forget(program.definition.id)])
         for array in program.constants:
             yield from blobs.split(array)
         yield program.definition
-
-    def _finish(self, run: list[Use | int]) -> Iterator[Message]:
-        if not run:
-            return
-        first = next((event[2][0] for event in run if isinstance(event, tuple) and event[2]), 0)
-        steps, arguments = _relative(run, first)
-        run.clear()
-        number = self._numbers.get(steps)
-        if number is None:
-            words = messages.words(steps)
-            if self._words + words > messages.MAX_SEQUENCE_WORDS:
-                self._numbers, self._words = {}, 0
-            number = self._numbers[steps] = len(self._numbers)
-            self._words += words
-            yield messages.Sequence(number, steps)
-        yield messages.Run(number, first, arguments)
-
-
-def _relative(run: list[Use | int], first: int) -> tuple[tuple[Step, ...], list[Any]]:
-    """The part of a run that is the same each time, and the part that varies."""
-    steps: list[Step] = []
-    arguments: list[Any] = []
-    made: set[int] = set()
-    for event in run:
-        if isinstance(event, int):
-            if event in made and event >= first:
-                steps.append((DROP, (event - first,), ()))
-            else:
-                steps.append((DROP, (NEXT_ARGUMENT,), ()))
-                arguments.append(event)
-            continue
-        program, operands, results = event
-        places = []
-        for operand, scalar in zip(operands, program.scalars, strict=True):
-            if not scalar and operand in made and operand >= first:
-                places.append(operand - first)
-            else:
-                places.append(NEXT_ARGUMENT)
-                arguments.append(operand)
-        made.update(results)
-        steps.append((program.definition.id, tuple(places), tuple([n - first for n in results])))
-    return tuple(steps), arguments

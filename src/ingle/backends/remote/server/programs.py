@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,7 @@ class Held:
 
 
 class SpoiledError(Exception):
-    """An operand, or the program itself, failed earlier."""
+    """An operand failed earlier."""
 
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
@@ -67,6 +67,13 @@ class Program:
             self._prepare_graph(codec.decode_graph(record, buffers))
         else:
             self._prepare_call(codec.decode_call(record))
+        self._tensors = [spec for spec in self._inputs if not spec.scalar]
+        self._scalars = [
+            (position, _converter(self._number_dtypes[position]))
+            for position, spec in enumerate(self._inputs)
+            if spec.scalar
+        ]
+        self._counts = len(self._tensors), len(self._scalars), len(self._outputs)
 
     def _prepare_call(self, call: Call) -> None:
         self.name, self._inputs, self._outputs = call.op.name, call.inputs, call.outputs
@@ -96,41 +103,53 @@ class Program:
             if spec.nbytes > self._memory.limit:
                 raise self._memory.refusal(spec.nbytes, self.name)
 
-    def run(self, tensors: Tensors, arguments: list[Any], results: list[int]) -> None:
-        if len(arguments) != len(self._inputs) or len(results) != len(self._outputs):
+    def run(self, tensors: Tensors, ids: list[int], numbers: list[Any], results: list[int]) -> None:
+        if (len(ids), len(numbers), len(results)) != self._counts:
             raise DataError(f"{self.name}: the count of operands or results isn't the program's")
-        operands = [
-            _number(each, uses) if spec.scalar else self._handle(tensors.held(each), spec)
-            for each, spec, uses in zip(arguments, self._inputs, self._number_dtypes, strict=True)
-        ]
-        kernel = self._kernel
+        operands, kernel = self._operands(tensors, ids, numbers), self._kernel
         if self._in_place:
-            del tensors[arguments[0]]
+            del tensors[ids[0]]
             if sys.getrefcount(operands[0]) == 2:  # The list's reference, and the argument's.
                 kernel = self._in_place
-        if self._is_view and not self._in_place:
-            charges = [tensors.held(arguments[0]).charge]
-        else:
+        if len(results) != 1:
             charges = [self._memory.charge(size, self.name) for size in self._sizes]
-        made = kernel(*operands)
-        handles = (made,) if len(results) == 1 else made
-        for id, handle, spec, charge in zip(results, handles, self._outputs, charges, strict=True):
-            tensors[id] = Held(handle, spec, self._backend, charge)
+            made = zip(results, kernel(*operands), self._outputs, charges, strict=True)
+            for id, handle, spec, charge in made:
+                tensors[id] = Held(handle, spec, self._backend, charge)
+            return
+        if self._is_view:
+            charge = tensors.held(ids[0]).charge
+        else:
+            charge = self._memory.charge(self._sizes[0], self.name)
+        tensors[results[0]] = Held(kernel(*operands), self._outputs[0], self._backend, charge)
 
-    def _handle(self, held: Held, wanted: Spec) -> Handle:
-        if held.spec != wanted or held.backend is not self._backend:
-            raise DataError(
-                f"{self.name}: needs {wanted} on {self._backend.selector}, but the operand is "
-                f"{held.spec} on {held.backend.selector}"
-            )
-        return held.handle
+    def _operands(self, tensors: Tensors, ids: list[int], numbers: list[Any]) -> list[Any]:
+        operands = []
+        for index, wanted in enumerate(self._tensors):
+            held = tensors.held(ids[index])
+            if held.spec != wanted or held.backend is not self._backend:
+                raise DataError(
+                    f"{self.name}: needs {wanted} on {self._backend.selector}, but the operand is "
+                    f"{held.spec} on {held.backend.selector}"
+                )
+            operands.append(held.handle)
+        for index, (position, convert) in enumerate(self._scalars):
+            operands.insert(position, convert(numbers[index]))
+        return operands
 
 
-def _number(value: Any, uses: Collection[DType]) -> Any:
+def _converter(uses: Collection[DType]) -> Callable[[Any], Any]:
     """A graph may use one number in several dtypes, and it must fit them all."""
-    number = complex(*value) if isinstance(value, tuple) else value
-    converted = [codec.check_number(number, dtype) for dtype in uses]
-    return converted[0] if len(converted) == 1 else number
+    all_floats = all(dtype.kind == "float" for dtype in uses)
+
+    def convert(value: Any) -> Any:
+        if all_floats and type(value) is not tuple:
+            return float(value)
+        number = complex(*value) if type(value) is tuple else value
+        converted = [codec.check_number(number, dtype) for dtype in uses]
+        return converted[0] if len(converted) == 1 else number
+
+    return convert
 
 
 def _specs_within(call: Call) -> Iterator[Spec]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ingle.backend.base import Backend
 from ingle.backends.remote import blobs, transport
 from ingle.backends.remote import messages as wire
-from ingle.backends.remote.messages import DROP, Fault, Message, ProtocolError, Step
+from ingle.backends.remote.messages import DROP, Fault, Message, ProtocolError
 from ingle.backends.remote.server import limits, peers
 from ingle.backends.remote.server.limits import RECORD_BYTES, Charge, Quota
 from ingle.backends.remote.server.programs import Held, Program, SpoiledError, Tensors, check_spec
@@ -35,7 +35,7 @@ class Session:
         )
         self._tensors = Tensors()
         self._objects: dict[int, tuple[Program | Fault | Window | peers.Offered, Charge]] = {}
-        self._sequences: list[tuple[Step, ...]] = []
+        self._sequences: list[wire.Sequence] = []
         self._words = 0
         self._persistent: list[contextlib.ExitStack] = []
         self._unreported: Fault | None = None
@@ -76,8 +76,8 @@ class Session:
                 self._define(command)
             case wire.Forget(id):
                 self._forget(id)
-            case wire.Sequence(number, steps):
-                self._remember(number, steps)
+            case wire.Sequence():
+                self._remember(command)
             case wire.Control(device, action):
                 self._control(self._backend(device), action)
             case wire.StartProfile(id, device):
@@ -88,34 +88,37 @@ class Session:
     def _run(self, command: wire.Run) -> None:
         if command.sequence >= len(self._sequences):
             raise ProtocolError(f"there is no sequence {command.sequence}")
-        tensors, first, given = self._tensors, command.first, iter(command.arguments)
-        for program, places, offsets in self._sequences[command.sequence]:
-            operands: list[Any] = [first + n if n >= 0 else next(given, None) for n in places]
-            if program == DROP:
-                for id in operands:
-                    tensors.pop(id, None)
+        sequence, first, older = (
+            self._sequences[command.sequence],
+            command.first,
+            iter(command.older),
+        )
+        ids = [first + place if place >= 0 else next(older, 0) for place in sequence.places]
+        tensors, numbers, end, given = self._tensors, command.numbers, 0, 0
+        for id, takes, scalars, makes in sequence.steps:
+            start, end = end, end + takes + makes
+            if id == DROP:
+                tensors.pop(ids[start], None)
                 continue
-            results = [first + offset for offset in offsets]
+            operands, results = ids[start : start + takes], ids[start + takes : end]
+            given += scalars
             try:
-                self._object(program, Program).run(tensors, operands, results)
+                program = self._object(id, Program)
+                program.run(tensors, operands, numbers[given - scalars : given], results)
             except Exception as error:
-                fault = self._note(error, "an op")
-                if isinstance(error, SpoiledError) and self._failed_definition(program):
-                    self._unreported = self._unreported or fault
-                tensors.update(dict.fromkeys(results, fault))
+                tensors.update(dict.fromkeys(results, self._note(error, "an op")))
 
-    def _failed_definition(self, id: int) -> bool:
-        return isinstance(self._objects[id][0], Fault)
-
-    def _remember(self, number: int, steps: tuple[Step, ...]) -> None:
-        if number == 0:
+    def _remember(self, sequence: wire.Sequence) -> None:
+        if sequence.number == 0:
             self._sequences, self._words = [], 0
-        self._words += wire.words(steps)
-        if number != len(self._sequences):
-            raise ProtocolError(f"sequence {number} is out of turn")
+        self._words += sequence.words
+        if sequence.number != len(self._sequences):
+            raise ProtocolError(f"sequence {sequence.number} is out of turn")
         if self._words > wire.MAX_SEQUENCE_WORDS:
             raise ProtocolError(f"sequences may hold at most {wire.MAX_SEQUENCE_WORDS:,} words")
-        self._sequences.append(steps)
+        if sum(takes + makes for _, takes, _, makes in sequence.steps) != len(sequence.places):
+            raise ProtocolError("a sequence's places don't match its steps")
+        self._sequences.append(sequence)
 
     def _define(self, command: wire.Define) -> None:
         def build() -> Program | Fault:
@@ -138,7 +141,7 @@ class Session:
         if isinstance(found, kind):
             return found
         if isinstance(found, Fault):
-            raise SpoiledError(found)
+            raise found.error()
         raise DeviceError(f"the server has no {kind.__name__.lower()} {id} for this connection")
 
     def _forget(self, id: int) -> None:
