@@ -111,3 +111,10 @@ def test_stats_are_a_snapshot(device, x):
     assert after.host_fallbacks == before.host_fallbacks
     assert after.collectives == after.round_trips == 0
     assert held.numpy().max() == 2
+
+
+def test_a_profile_shows_what_was_fused_and_its_source(cube):
+    x = ingle.asarray([1.0, 2.0], device=cube)
+    (kernel,) = cube.profile(lambda: ingle.sqrt(x * x + 1), flush=True)[1].kernels
+    assert "sqrt" in kernel.name
+    assert "sqrt" in kernel.source

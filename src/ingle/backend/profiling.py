@@ -25,6 +25,8 @@ class KernelRecord(NamedTuple):
     duration: float
     stream: int = 0
     """The `value` of the stream that launched it."""
+    source: str = ""
+    """The code that was generated for it, if it is no library's."""
 
 
 class Window:
@@ -51,7 +53,9 @@ class KernelLog:
         for window in tuple(self.windows):
             window.entries.append(entry)
 
-    def timed(self, name: str, launch: Callable[..., Any], *arguments: Any) -> Any:
+    def timed(
+        self, name: str, launch: Callable[..., Any], *arguments: Any, source: str = ""
+    ) -> Any:
         """Run and log a kernel that has finished when it returns. Those it calls are part of it."""
         stream = StreamId.current().value
         if stream in self._timing:
@@ -60,7 +64,7 @@ class KernelLog:
         try:
             start = time.perf_counter()
             result = launch(*arguments)
-            self.add(KernelRecord(name, start, time.perf_counter() - start, stream))
+            self.add(KernelRecord(name, start, time.perf_counter() - start, stream, source))
             return result
         finally:
             self._timing.remove(stream)

@@ -15,6 +15,7 @@ from ingle.backend.base import Backend, Kernel
 from ingle.backend.records import DTypeUsage, Hardware, Memory, MemoryUsage, PoolUsage
 from ingle.backend.selector import Selector
 from ingle.backend.settings import Settings
+from ingle.extension import kernel
 from ingle.extension.custom_op import CustomOp, op
 from ingle.ir.op import Call, Spec
 
@@ -31,5 +32,6 @@ __all__ = [
     "Selector",
     "Settings",
     "Spec",
+    "kernel",
     "op",
 ]

@@ -63,7 +63,7 @@ class Profile:
         events: list[dict[str, Any]] = [_label("process_name", 0, self._device)]
         for stream in sorted({kernel.stream for kernel in self.kernels}):
             events.append(_label("thread_name", stream, f"stream {stream}"))
-        for name, start, duration, stream in self.kernels:
+        for name, start, duration, stream, _ in self.kernels:
             times = {"ts": start * 1e6, "dur": duration * 1e6}
             events.append(
                 {"name": name, "cat": "kernel", "ph": "X", "pid": 0, "tid": stream} | times
