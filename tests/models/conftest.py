@@ -8,6 +8,14 @@ import pytest
 EXAMPLES = Path(__file__).parents[2] / "examples"
 sys.path.insert(0, str(EXAMPLES))
 
+WANTED = os.environ.get("INGLE_TEST_DEVICES", "flex,cpu,cuda").split(",")
+
+
+@pytest.fixture(params=WANTED)
+def example_device(request, open_device):
+    """For whole programs, which are slow: flex, cpu and cuda, unless other devices are named."""
+    return open_device(request.param)
+
 
 @pytest.fixture
 def run_example():

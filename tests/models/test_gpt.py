@@ -79,18 +79,18 @@ def first_losses(device):
     return list(itertools.islice(train_text.train(model, list(TEXT.encode()), 800), 20))
 
 
-def test_the_first_20_losses_agree_with_flex(device):
-    losses = first_losses(device)
+def test_the_first_20_losses_agree_with_flex(example_device):
+    losses = first_losses(example_device)
     np.testing.assert_allclose(losses, first_losses(Device.flex()), atol=1e-3, rtol=0)
     assert losses[-1] < losses[0] / 2
 
 
-def test_train_text_runs(run_example, device, tmp_path):
+def test_train_text_runs(run_example, example_device, tmp_path):
     (tmp_path / "text").write_text(TEXT + "[/naïve]\r\n", encoding="utf-8-sig")
     printed = run_example(
-        "train_text.py", device, "--text", tmp_path / "text", "--steps", 2, "--sample", 40
+        "train_text.py", example_device, "--text", tmp_path / "text", "--steps", 2, "--sample", 40
     )
-    assert f"on {device}" in printed
+    assert f"on {example_device}" in printed
     assert TEXT[:32] in printed
 
 
@@ -101,9 +101,9 @@ def test_train_text_refuses_a_short_or_missing_text(run_example, tmp_path):
     assert "more than 64 characters" in run_example(*arguments, status=2)
 
 
-def test_gpt2_runs_from_a_folder(run_example, folder, byte_tokenizer, device):
+def test_gpt2_runs_from_a_folder(run_example, folder, byte_tokenizer, example_device):
     byte_tokenizer.save(str(folder / "tokenizer.json"))
-    printed = run_example("gpt2.py", device, "Hello", "--model", folder, "--tokens", 8)
+    printed = run_example("gpt2.py", example_device, "Hello", "--model", folder, "--tokens", 8)
     model = gpt2.load_gpt2(folder, device="flex")
     tokens = Decoder(model, 13).generate(byte_tokenizer.encode("Hello").ids, 8)
     expected = "".join(gpt2.stream_text(byte_tokenizer, tokens))
@@ -121,8 +121,8 @@ def published_tokens():
 
 
 @pytest.mark.weights
-def test_32_greedy_tokens_equal_those_of_transformers(device):
+def test_32_greedy_tokens_equal_those_of_transformers(example_device):
     folder, prompt, expected = published_tokens()
-    decoder = Decoder(gpt2.load_gpt2(folder, device=device), len(prompt) + 32)
+    decoder = Decoder(gpt2.load_gpt2(folder, device=example_device), len(prompt) + 32)
     assert list(decoder.generate(prompt, 32)) == expected
     assert len(expected) == 32

@@ -82,18 +82,18 @@ def test_a_conversation_reuses_its_cache_and_forgets_when_full(small_llama):
     assert len(ongoing.messages) == 10
 
 
-def test_chat_runs(run_example, small_llama, device):
+def test_chat_runs(run_example, small_llama, example_device):
     pytest.importorskip("jinja2")
     arguments = "--model", small_llama, "--tokens", 8, "--context", 64, "--quantize"
-    printed = run_example("chat.py", device, *arguments, stdin="hi\r\n")
+    printed = run_example("chat.py", example_device, *arguments, stdin="hi\r\n")
     assert printed.strip() and printed == run_example("chat.py", "flex", "hi", *arguments)
 
 
 @pytest.mark.weights
-def test_smollm2_has_the_logits_of_transformers(device):
+def test_smollm2_has_the_logits_of_transformers(example_device):
     folder = model_folder(SMOL)
     tokens = read_tokenizer(folder).encode(python_manual()[:1000]).ids[:24]
-    found = logits_of(load_llama(folder, device=device), tokens)
+    found = logits_of(load_llama(folder, device=example_device), tokens)
     np.testing.assert_allclose(found, transformers_logits(folder, tuple(tokens)), atol=1e-3, rtol=0)
 
 
@@ -131,7 +131,7 @@ def photo(tmp_path_factory):
     return path
 
 
-def test_classify_runs_from_a_folder(run_example, device, tmp_path):
+def test_classify_runs_from_a_folder(run_example, example_device, tmp_path):
     pytest.importorskip("PIL.Image").new("LA", (40, 50)).save(tmp_path / "grey.png")
     with nn.init.skipped():
         model = ResNet("resnet18", 2, device="flex")
@@ -143,7 +143,7 @@ def test_classify_runs_from_a_folder(run_example, device, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(settings))
     (tmp_path / "labels").write_bytes(b"cat\r\n dog \r\n\r\n")
     arguments = "--model", tmp_path, "--labels", tmp_path / "labels"
-    printed = run_example("classify.py", device, tmp_path / "grey.png", *arguments)
+    printed = run_example("classify.py", example_device, tmp_path / "grey.png", *arguments)
     assert printed.split() == ["75.0%", "dog", "25.0%", "cat"]
 
 
