@@ -1,5 +1,6 @@
 """Whatever works on a local device works on a remote one."""
 
+import asyncio
 import os
 import pickle
 import subprocess
@@ -24,6 +25,14 @@ def remote_cube_root(x):
 @remote_cube_root.implementation("numpy")
 def _(x):
     return np.cbrt(x)
+
+@extension.op
+def remote_spread(pair, *, scale: float):
+    return {"gap": pair["high"], "middle": pair["low"]}
+
+@remote_spread.implementation("numpy")
+def _(pair, *, scale):
+    return {"gap": (pair["high"] - pair["low"]) * scale, "middle": (pair["high"] + pair["low"]) / 2}
 """
 
 
@@ -203,6 +212,9 @@ def test_an_extension_runs_where_it_is_registered(serving, remote, tmp_path):
     path = os.pathsep.join([str(tmp_path), *sys.path])
     with serving("--device", "flex", "--import", "roots", PYTHONPATH=path) as server:
         assert root(ingle.asarray([8.0], device=server.device())).tolist() == [2]
+        low, high = ingle.asarray([1.0, 5.0], device=server.device())
+        spread = module["remote_spread"]({"low": low, "high": high}, scale=2.0)
+        assert (spread["gap"].item(), spread["middle"].item()) == (8, 3)
     x = ingle.asarray([27.0], device=remote)
     with pytest.raises(ingle.UnsupportedError, match="no op named 'custom_remote_cube_root'"):
         root(x).tolist()
@@ -221,3 +233,10 @@ def test_another_release_gets_primitives(host, monkeypatch):
     assert ingle.softmax(x).tolist() == [0.25] * 4
     assert "exp" in names
     assert "softmax" not in names
+
+
+def test_other_ways_to_read_and_store(remote):
+    x = ingle.asarray([[127.0, 1.0], [-64.0, 2.0]], device=remote)
+    (awaited,) = asyncio.run(ingle.read_async(x))
+    assert awaited.tolist() == np.from_dlpack(x).tolist() == x.tolist()
+    assert x.quantize("q8s").dequantize().tolist() == x.tolist()

@@ -50,12 +50,13 @@ class Assembly:
         if isinstance(piece, Blob):
             self._check_whole()
             self._begin(piece.size)
-        if not (piece.data or isinstance(piece, Blob)) or len(piece.data) > self._missing:
+        data = np.frombuffer(piece.data, np.uint8)
+        if data.size > self._missing:
             raise ProtocolError("a chunk doesn't fit its array")
-        if self._fault is None:
-            start = self._buffers[-1].size - self._missing
-            self._buffers[-1].data[start : start + len(piece.data)] = piece.data
-        self._missing -= len(piece.data)
+        if data.size and self._fault is None:
+            buffer = self._buffers[-1]
+            buffer[buffer.size - self._missing :][: data.size] = data
+        self._missing -= data.size
 
     def _begin(self, size: int) -> None:
         self._missing = size

@@ -232,7 +232,8 @@ def read_settings(described: dict[str, Any]) -> Settings:
     """A server of another release may have settings that this one lacks."""
     known = {field.name for field in dataclasses.fields(Settings)}
     fields = {name: decode_value(value) for name, value in described.items() if name in known}
-    return Settings(**fields | {"quant_scheme": QuantScheme(*fields["quant_scheme"])})
+    fields["quant_scheme"] = QuantScheme(*fields["quant_scheme"])
+    return Settings(**fields)
 
 
 def join(encoded: list[bytes]) -> bytes:
