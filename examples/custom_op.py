@@ -35,13 +35,13 @@ def echo_element(x, taps):
     def add_tap(total, k):
         return total + kernel.where(k <= t, taps[k] * x[t - k], 0)
 
-    return kernel.fold(taps.shape[0] - 1, lambda total, k: add_tap(total, k + 1), taps[0] * x[t])
+    return kernel.fold(taps.shape[0], add_tap, kernel.constant(0, x.dtype))
 
 
 def delayed(x, count):
     """Row `t` holds `x[t]`, `x[t - 1]` and so on."""
     padded = ingle.concat([ingle.zeros(count - 1, dtype=x.dtype, device=x.device), x])
-    return ingle.unfold(padded, 0, count, 1)[:, ::-1]
+    return ingle.unfold(padded, count)[:, ::-1]
 
 
 @echo.decomposition

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from ingle.backends.cube import elements
 from ingle.backends.cube.elements import Element as Element
 from ingle.backends.cube.elements import Operand as Operand
+from ingle.core.dtypes import DTypeLike, as_dtype
 from ingle.ir import ops
 from ingle.ir.op import Op
 
@@ -21,6 +22,11 @@ State = TypeVar("State")
 def position() -> tuple[Element, ...]:
     """Where the element is in the result: an index for each axis."""
     return elements.writing().position
+
+
+def constant(number: float, dtype: DTypeLike) -> Element:
+    """A number in a dtype of your choice. Alone, a float is float32 and an integer is int32."""
+    return Element(elements.register(number, as_dtype(dtype)), as_dtype(dtype))
 
 
 def fold(count: Element | int, step: Callable[[State, Element], State], initial: State) -> State:

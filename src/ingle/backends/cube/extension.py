@@ -59,8 +59,8 @@ class _Description(NamedTuple):
 class ExtensionKernel(Routine):
     def __init__(self, call: Call, implementation: Any, compiler: Compiler) -> None:
         self.name, self._call, self._compiler = call.op.name, call, compiler
-        self.recipe = (_write, _describe(call, implementation))
-        _write(self.recipe[1], compiler.runtime.target)  # So that a mistake shows at the call.
+        self._recipe = (_write, _describe(call, implementation))
+        _write(self._recipe[1], compiler.runtime.target)  # So that a mistake shows at the call.
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
         runtime, result = self._compiler.runtime, self._call.output
@@ -72,7 +72,8 @@ class ExtensionKernel(Routine):
             work = max(spec.size for spec in (result, *self._call.inputs)) * _WORK_PER_ELEMENT
             geometry = Geometry(groups, work=work)
         sizes = [size for spec in (result, *self._call.inputs) for size in spec.shape]
-        return runtime.launcher(self._compiler.get(self.recipe).loaded, geometry, sizes)
+        loaded, self.source = self._compiler.get(self._recipe)
+        return runtime.launcher(loaded, geometry, sizes)
 
 
 def _describe(call: Call, implementation: Any) -> _Description:
