@@ -5,6 +5,7 @@ import pytest
 
 import ingle
 from ingle import Device
+from ingle.backends.remote.server import peers
 
 DATA = np.arange(2**20, dtype=np.float32)
 
@@ -45,3 +46,15 @@ def test_a_large_tensor_takes_no_extra_copy_in_the_client(remote):
         tracemalloc.stop()
     assert np.array_equal(back, array)
     assert peak < 1.5 * array.nbytes
+
+
+def test_a_peer_that_refuses_is_an_error_and_nothing_is_lost(host, monkeypatch):
+    server, source = host()
+    _, target = host(peers=server.url)
+    x = ingle.ones(2, device=source)
+    with monkeypatch.context() as patch:
+        patch.setattr(peers.Offers, "publish", lambda self, offered: "expired")
+        with pytest.raises(ingle.DeviceError, match="401"):
+            x.to_device(target)
+    assert x.to_device(target).tolist() == [1, 1]
+    assert x[:0].to_device(target).tolist() == []

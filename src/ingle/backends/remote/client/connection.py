@@ -123,6 +123,9 @@ class Connection:
             if question:
                 events.append([question[0]])
                 self._unanswered.append(question[1])
+            if self.lost:  # Since the caller looked. Nothing else would wake it now.
+                self._end(None)
+                return
             if not only_drops(events):
                 self.stats = None
             try:
