@@ -21,6 +21,7 @@ from ingle.backends.cube.memory import Memory
 from ingle.backends.cube.routines import MergeSort
 from ingle.backends.cube.runtime import Routine, Runtime
 from ingle.core import dtypes
+from ingle.core.errors import UnsupportedError
 from ingle.core.shapes import Shape, contiguous_strides
 from ingle.ir import ops
 from ingle.ir.graph import Graph
@@ -28,7 +29,8 @@ from ingle.ir.op import Call, Spec
 
 
 @functools.lru_cache(maxsize=32768)
-def _token(call: Call) -> Token:
+def _token(call: Call, implementation: Any = None) -> Token:
+    """Plans are kept by token, so an extension's new implementation needs a new one."""
     return Token(lambda translator, inputs: translator.results(call, inputs))
 
 
@@ -92,7 +94,12 @@ class Engine(Backend):
         return record
 
     def prepare_extension(self, call: Call, implementation: Any) -> Kernel:
-        return self.recorder(_token(call), call.inputs, len(call.outputs))
+        # Building the routine now shows a mistake in the kernel at the call.
+        if self.routine(call) is None and not self.takes(call):
+            if call.op.expand is None:
+                raise UnsupportedError(f"{call.op}: a kernel can't read an empty operand")
+            return self.prepare_graph(call.op.expand(call))
+        return self.recorder(_token(call, implementation), call.inputs, len(call.outputs))
 
     def recorder(self, token: Token, inputs: Sequence[Spec], results: int) -> Kernel:
         record = self.queue.recorder(token, inputs, results)

@@ -29,6 +29,8 @@ class Routine(ABC):
     name: str
     scratch: tuple[int, ...] = ()
     """The sizes in bytes of the temporary buffers that it needs."""
+    source = ""
+    """For profiles: its generated code, once it is bound."""
 
     def accepts(self, position: int, layout: Layout) -> bool:
         """Whether it can read an operand as it lies. It must accept a dense one."""
@@ -99,9 +101,9 @@ class Runtime(Allocator):
         """A library's version of a call, none of whose operands is empty."""
         return None
 
-    def timed(self, backend: Backend, name: str, launch: Launch, *args: Any) -> None:
+    def timed(self, backend: Backend, name: str, source: str, launch: Launch, *args: Any) -> None:
         """Launch, and log the time for an open profile."""
-        backend.kernel_log.timed(name, launch, *args)
+        backend.kernel_log.timed(name, launch, *args, source=source)
 
     def read_profile(self, entries: list[Any]) -> Sequence[KernelRecord]:
         return entries

@@ -70,7 +70,7 @@ class Execution:
                     buffers = [*buffers, *self._begin_checks(step)]
                 if is_timed:
                     self.machine.runtime.timed(
-                        backend, step.name, launch, buffers, step.pick_scalars(slots)
+                        backend, step.name, step.source(), launch, buffers, step.pick_scalars(slots)
                     )
                 else:
                     launch(buffers, step.pick_scalars(slots))

@@ -38,6 +38,7 @@ class Step:
     """For an update: the slot whose memory the result takes over, or else starts as a copy of."""
     checked: tuple[int, ...] = ()
     recipe: Recipe | None = None
+    source: Callable[[], str] = str
     launch: Launch | None = None
     finished: list[int] = field(default_factory=list)
     """The slots that nothing needs afterwards."""
@@ -131,6 +132,7 @@ class _Builder:
             base=self.slots[self.roots.operands[first][0].base] if first.op in UPDATES else None,
             checked=checked,
             recipe=recipe,
+            source=lambda: compiler.get(recipe).source,
         )
 
     def _routine(self, node: Node) -> Step:
@@ -142,7 +144,12 @@ class _Builder:
         reads = [self.slots[view.base] for view in views]
         scalars = [each.attr for each in node.inputs if each.op == "scalar"]
         return Step(
-            routine.name, lambda: _moved(routine.bind(layouts), offsets), reads, writes, scalars
+            routine.name,
+            lambda: _moved(routine.bind(layouts), offsets),
+            reads,
+            writes,
+            scalars,
+            source=lambda: routine.source,
         )
 
 

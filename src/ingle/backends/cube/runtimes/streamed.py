@@ -134,18 +134,18 @@ class StreamedRuntime(Runtime):
     def _event(self) -> _Held:
         return self.hold(self.driver.record_event(), self.driver.destroy_event)
 
-    def timed(self, backend: Backend, name: str, launch: Launch, *args: Any) -> None:
+    def timed(self, backend: Backend, name: str, source: str, launch: Launch, *args: Any) -> None:
         start = self._event()
         launch(*args)
-        backend.kernel_log.add((name, start, self._event(), StreamId.current().value))
+        backend.kernel_log.add((name, start, self._event(), StreamId.current().value, source))
 
     def read_profile(self, entries: list[Any]) -> Sequence[KernelRecord]:
         def between(start: _Held, end: _Held) -> float:
             return self.driver.seconds_between(start.resource, end.resource)
 
         return [
-            KernelRecord(name, between(entries[0][1], start), between(start, end), stream)
-            for name, start, end, stream in entries
+            KernelRecord(name, between(entries[0][1], start), between(start, end), *rest)
+            for name, start, end, *rest in entries
         ]
 
     def consumer_waits(self, stream: int | None) -> None:
