@@ -15,7 +15,7 @@ from ingle.core.host_data import convert
 from ingle.functions.dtype_info import finfo
 
 _FLOAT_EDGES = (0.0, 1e-4, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 10.0, 100.0, math.inf)
-_PART_EDGES = (0.0, 0.5, 1.0, 2.0, math.inf)
+_PART_EDGES = (0.0, 0.5, 1.0, 2.0, 1e5, math.inf)
 
 
 @dataclass(frozen=True)

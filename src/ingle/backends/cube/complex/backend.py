@@ -95,6 +95,12 @@ class ComplexPairs(Backend):
         parts = list(zip(_split(handles, specs), part_specs(specs), strict=True))
         return _joined(super().download_all(parts), specs, _complex_array)
 
+    def copy(self, handle: Handle, spec: Spec) -> Handle:
+        copy = super().copy
+        if type(handle) is Pair:
+            return Pair(*map(copy, handle, part_specs([spec])))
+        return copy(handle, spec)
+
     def receive(self, source: Backend, handle: Handle, spec: Spec) -> Handle:
         if spec.dtype.kind == "complex":
             return self.upload(source.download(handle, spec))

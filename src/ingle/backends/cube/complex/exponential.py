@@ -53,25 +53,23 @@ def power(base: Parts, exponent: Parts) -> Parts:
 
 
 def _times_wave(growth: Tensor, wave: Tensor) -> Tensor:
-    """A hyperbolic factor times a circular one. A zero or an infinity outlasts a NaN."""
-    lasting = (growth == 0) | isinf(growth)
-    product = where(lasting & isnan(wave), growth, growth * wave)
+    """A hyperbolic factor times a circular one. A zero outlasts an infinity and a NaN."""
+    product = where((growth == 0) & isnan(wave), growth, growth * wave)
     return where(wave == 0, wave * copysign(1, growth), product)
 
 
-def _imaginary_wave(growth: Tensor, b: Tensor) -> Tensor:
-    """Like `_times_wave` with the sine of `b`, but an infinity has no sign to keep."""
-    return where(isinf(growth) & ~isfinite(b), math.nan, _times_wave(growth, real.sin(b)))
+def _hyperbolic(z: Parts, real_growth: Tensor, imag_growth: Tensor) -> Parts:
+    a, b = z
+    cosine = where(isinf(a) & ~isfinite(b), 1, real.cos(b))
+    return Parts(_times_wave(real_growth, cosine), _times_wave(imag_growth, real.sin(b)))
 
 
 def sinh(z: Parts) -> Parts:
-    a, b = z
-    return Parts(_times_wave(real.sinh(a), real.cos(b)), _imaginary_wave(real.cosh(a), b))
+    return _hyperbolic(z, real.sinh(z.real), real.cosh(z.real))
 
 
 def cosh(z: Parts) -> Parts:
-    a, b = z
-    return Parts(_times_wave(real.cosh(a), real.cos(b)), _imaginary_wave(real.sinh(a), b))
+    return _hyperbolic(z, real.cosh(z.real), real.sinh(z.real))
 
 
 def tanh(z: Parts) -> Parts:
