@@ -148,6 +148,7 @@ def test_enumeration_lists_what_works(device):
 
 def test_enumeration_by_name():
     assert Device.enumerate("ndarray", "flex", "flex") == [Device.ndarray(), Device.flex()]
+    assert Device.enumerate("Flex:0") == [Device.flex()]
     assert Device.enumerate("capture") == []
     with pytest.raises(ingle.DeviceError, match="no device named 'tpu'"):
         Device.enumerate("tpu")

@@ -236,6 +236,7 @@ def test_a_copy_is_updated_alone(device, duplicate):
     y += 1
     x[0] = 5.0
     assert (x.tolist(), y.tolist()) == ([5, 0], [1, 1])
+    assert duplicate(y * 1j).tolist() == [1j, 1j]
 
 
 def test_a_deep_copy_of_a_leaf_is_another_leaf(device):

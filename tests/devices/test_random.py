@@ -82,6 +82,9 @@ def test_uniform_never_reaches_its_upper_bound(fresh_flex):
     ("call", "message"),
     [
         (lambda: random.uniform(2, 1, 0), "low <= high"),
+        (lambda: random.uniform(2, 0, 1e5, dtype="float16", device="flex"), "can't hold"),
+        (lambda: random.uniform(2, "0"), "low must be a real number"),
+        (lambda: random.bernoulli(2, ingle.ones((3, 2))), "doesn't broadcast"),
         (lambda: random.normal(2, std=-1), "std can't be negative"),
         (lambda: random.bernoulli(2, 1.5), "probability"),
         (lambda: random.randint(2, 3, 3), "low < high"),
@@ -95,3 +98,9 @@ def test_uniform_never_reaches_its_upper_bound(fresh_flex):
 def test_bad_requests(call, message):
     with pytest.raises(ingle.IngleError, match=message):
         call()
+
+
+def test_uniform_over_a_dtypes_whole_range(fresh_flex):
+    fresh_flex.seed(0)
+    values = random.uniform(COUNT, -3e38, 3e38, device=fresh_flex).numpy() / 3e38
+    assert (values.mean(), values.std()) == pytest.approx((0, 3**-0.5), abs=0.02)

@@ -23,6 +23,13 @@ def local_names() -> Iterator[str]:
     yield from registry.plugged_in()
 
 
+def expanded(name: str) -> list[str]:
+    """The name "cube" stands for each of its runtimes, and any other name for itself."""
+    return (
+        list(filter(registry.runtime_of, _BEST_FIRST)) if name.strip().lower() == "cube" else [name]
+    )
+
+
 def open_default(wanted: str) -> Backend:
     """The device that `wanted` names, or if that is blank, the best one that works."""
     if wanted.strip():
@@ -76,9 +83,11 @@ def _named(name: str) -> list[Selector]:
         return list(registry.attribute("remote", "enumerate_devices")(name.strip()))
     name = name.strip().lower()
     if name == "cube":
-        return _all_that_work([each for each in _BEST_FIRST if registry.provider(each).runtime])
+        return _all_that_work(expanded(name))
     if name == "remote":
         raise DeviceError("enumerate: pass the server's URL, such as 'ws://localhost:3000'")
+    if ":" in name:
+        return _one(registry.parse(name))
     return [] if name in registry.MADE_ON_DEMAND else _present(name)
 
 
@@ -92,10 +101,17 @@ def _all_that_work(names: Sequence[str]) -> list[Selector]:
 
 def _present(name: str) -> list[Selector]:
     """A missing extra is an error, and missing hardware is an empty list."""
-    lists_its_own = hasattr(registry.module(name), "enumerate_devices")
+    if not hasattr(registry.module(name), "enumerate_devices"):
+        return _one(Selector(name))
     try:
-        if lists_its_own:
-            return list(registry.ask(name, "enumerate_devices", name))
-        return [registry.open_backend(Selector(name)).selector]
+        return list(registry.ask(name, "enumerate_devices", name))
+    except DeviceError:
+        return []
+
+
+def _one(selector: Selector) -> list[Selector]:
+    registry.check_available(selector.name)
+    try:
+        return [registry.open_backend(selector).selector]
     except DeviceError:
         return []

@@ -59,6 +59,8 @@ def id_of(selector: Selector) -> DeviceId:
         return DeviceId(_WGPU + kind, GRAPHICS_APIS.index(name) << INDEX_BITS | index)
     if (name, variant) in _TYPE_IDS and index < 2**16:
         return DeviceId(_TYPE_IDS[name, variant], index)
+    if (name, variant) in _TYPE_IDS and name not in registry.MADE_ON_DEMAND:
+        raise DeviceError(f"{selector} has no id: its index needs more than 16 bits")
     type_id = _OTHER_TYPE_IDS.get(name, _PLUGGED_IN)
     with _numbering:
         met = _numbered.setdefault(type_id, [])

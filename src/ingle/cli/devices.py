@@ -41,14 +41,15 @@ def _report(names: list[str], measure: bool) -> dict[str, Any]:
         report["default"] = str(default)
     except DeviceError as error:
         default, report["default_error"] = None, str(error)
-    wanted = names or list(discovery.local_names())
+    wanted = [each for name in names for each in discovery.expanded(name)]
+    wanted = wanted or list(discovery.local_names())
     return report | {"backends": [_backend(name, default, measure) for name in wanted]}
 
 
 def _backend(name: str, default: Device | None, measure: bool) -> dict[str, Any]:
     is_url = "://" in name
     name = name.strip() if is_url else name.strip().lower()
-    extra = registry.provider("remote" if is_url else name).extra
+    extra = registry.provider("remote" if is_url else name.partition(":")[0]).extra
     entry: dict[str, Any] = {"name": name, "available": False, "reason": None, "devices": []}
     entry["install"] = f"pip install 'ingle[{extra}]'" if extra else None
     try:

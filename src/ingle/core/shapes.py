@@ -25,6 +25,12 @@ def as_integer(op: str, name: str, value: Any) -> int:
     return operator.index(value)
 
 
+def check_reals(op: str, **values: Any) -> None:
+    for name, value in values.items():
+        if not hasattr(value, "__float__"):
+            raise ArgumentTypeError(f"{op}: {name} must be a real number, not {value!r}")
+
+
 def as_integers(op: str, name: str, value: Any) -> tuple[int, ...]:
     """One integer or a sequence of them, as a tuple."""
     if isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) == 1:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType, DTypeLike, as_dtype
-from ingle.core.errors import DataError, MismatchError
+from ingle.core.errors import ArgumentTypeError, DataError, MismatchError
 from ingle.core.host_data import convert, to_array
 from ingle.core.promotion import Defaults
 from ingle.core.shapes import Shape, ShapeLike, as_integers, check_shape
@@ -108,7 +108,10 @@ class TensorData:
 
     def assert_approx_eq(self, other: Any, tolerance: Tolerance | None = None) -> None:
         """Raise unless the shapes are equal and the values agree within `tolerance`."""
-        mine, theirs, tolerance = self._array, self._like(other)._array, tolerance or Tolerance()
+        tolerance = Tolerance() if tolerance is None else tolerance
+        if not isinstance(tolerance, Tolerance):
+            raise ArgumentTypeError(f"assert_approx_eq: needs a Tolerance, not {tolerance!r}")
+        mine, theirs = self._array, self._like(other)._array
         if mine.shape != theirs.shape:
             raise MismatchError(f"the shapes differ: {mine.shape} and {theirs.shape}")
         places = np.argwhere(~tolerance.accepts(mine, theirs))

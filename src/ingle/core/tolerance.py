@@ -9,6 +9,7 @@ import numpy as np
 
 from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentError
+from ingle.core.shapes import check_reals
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Tolerance:
     abs: float = 1e-5
 
     def __post_init__(self) -> None:
+        check_reals("Tolerance", rel=self.rel, abs=self.abs)
         if not (0 <= self.rel <= 1 and self.abs >= 0):
             raise ArgumentError(
                 f"Tolerance: needs 0 <= rel <= 1 and abs >= 0, not {self.rel} and {self.abs}"

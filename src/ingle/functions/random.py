@@ -10,9 +10,17 @@ import numpy as np
 from ingle.core import dtypes
 from ingle.core.distribution import Distribution
 from ingle.core.dtypes import DType, DTypeLike, as_dtype
-from ingle.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from ingle.core.errors import ArgumentError, ArgumentTypeError, RangeError, ShapeError
 from ingle.core.promotion import number_converter
-from ingle.core.shapes import Shape, ShapeLike, as_integer, as_integers, check_shape, wrap_axis
+from ingle.core.shapes import (
+    Shape,
+    ShapeLike,
+    as_integer,
+    as_integers,
+    check_broadcasts_to,
+    check_shape,
+    wrap_axis,
+)
 from ingle.functions.sorting import argmax
 from ingle.functions.statistics import widened
 from ingle.functions.transcendental import cos, log, sqrt
@@ -30,6 +38,12 @@ from ingle.tensor.tensor import Tensor
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _ROUNDS = 13
 _MANTISSA_BITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24}
+_GREATEST = {
+    dtypes.float16: 65504.0,
+    dtypes.bfloat16: (2 - 2.0**-7) * 2.0**127,
+    dtypes.float32: (2 - 2.0**-23) * 2.0**127,
+    dtypes.float64: math.inf,
+}
 
 
 @composite(promotion=common_dtype, elementwise=True)
@@ -86,7 +100,14 @@ def uniform(
     """Values spread evenly from `low` up to, but without, `high`."""
     shape, dtype, device = _float_request("uniform", shape, dtype, device)
     Distribution.uniform(low, high)
-    values = converted(_unit(shape, dtype, device) * (high - low) + low, dtype)
+    limit = _GREATEST[dtype]
+    if max(-low, high) > limit:
+        raise RangeError(f"uniform: {dtype} can't hold the bounds {low} and {high}")
+    unit = _unit(shape, dtype, device)
+    if high - low > limit:  # Each bound fits, but not their distance.
+        values = converted(unit * high + (1 - unit) * low, dtype)
+    else:
+        values = converted(unit * (high - low) + low, dtype)
     greatest = np.nextafter(dtype.numpy.type(high), dtype.numpy.type(low))
     return apply(ops.minimum, values, float(greatest))  # Rounding could reach `high`.
 
@@ -115,10 +136,13 @@ def bernoulli(
     device: DeviceLike | None = None,
 ) -> Tensor:
     """1 with probability `p`, and otherwise 0."""
-    if not isinstance(p, Tensor):
+    shape = as_integers("bernoulli", "shape", shape)
+    if isinstance(p, Tensor):
+        check_broadcasts_to("bernoulli's p", p.shape, shape)
+    else:
         Distribution.bernoulli(p)
     device = as_device(device or (p.device if isinstance(p, Tensor) else None))
-    drawn = _unit(as_integers("bernoulli", "shape", shape), dtypes.float32, device) < p
+    drawn = _unit(shape, dtypes.float32, device) < p
     return converted(drawn, device.settings.float_dtype if dtype is None else as_dtype(dtype))
 
 

@@ -147,6 +147,8 @@ class Device(DeviceControls):
     @classmethod
     def libtorch(cls, name: str = "cpu") -> Device:
         """PyTorch, on the device that it calls `name`, such as "cuda:1" or "mps"."""
+        if isinstance(name, int):
+            raise ArgumentTypeError(f"libtorch: needs a name such as 'cuda:{name}', not {name}")
         return cls(f"libtorch:{name}")
 
     @classmethod
