@@ -110,6 +110,8 @@ FREE_OF_COLLECTIVES = {
     "images": (ingle.conv2d, [((3, 2, 5, 5), split(0)), ((4, 2, 3, 3), WHOLE)], split(0)),
     "filters": (ingle.conv2d, [((1, 2, 5, 5), WHOLE), ((3, 2, 3, 3), split(0))], split(1)),
     "channels": (ingle.conv2d, [((1, 3, 5, 5), split(1)), ((2, 3, 3, 3), split(1))], PARTIAL),
+    "determinants": (ingle.linalg.det, [((3, 2, 2), split(0))], split(0)),
+    "transforms": (ingle.fft.rfft, [((3, 4), split(0))], split(0)),
     "pooling": (lambda x: ingle.max_pool2d(x, 2), [((1, 3, 4, 4), split(1))], split(1)),
 }
 

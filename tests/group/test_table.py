@@ -1,12 +1,14 @@
 """The op table on groups: a result never depends on how its inputs were split."""
 
 import itertools
+import os
 
 import pytest
 
 import ingle
 from ingle import Device, Sharding, testing
 
+EXHAUSTIVE = os.environ.get("INGLE_TEST_EXHAUSTIVE") == "1"
 ROWS = testing.rows()
 GROUPS = {size: Device.group([Device.flex()] * size) for size in (2, 3)}
 
@@ -54,14 +56,17 @@ def most_axes(row):
 @pytest.mark.parametrize("size", GROUPS)
 def test_inputs_split_along_each_axis(row, size):
     for axis in range(max(most_axes(row), 1)):
-        check(row, GROUPS[size], split_along(axis))
+        # Finite differences are slow, so the two sizes take turns at the gradients.
+        is_its_turn = EXHAUSTIVE or (axis + size) % 2
+        (check if is_its_turn else testing.check_values)(row, GROUPS[size], split_along(axis))
 
 
 @pytest.mark.parametrize("row", ROWS, ids=str)
 def test_inputs_split_differently_or_partial(row):
-    check(row, GROUPS[3], split_differently())
+    run = check if EXHAUSTIVE else testing.check_values
+    run(row, GROUPS[3], split_differently())
     if not row.signed_zeros:  # Terms that cancel give +0, whichever sign the total would have had.
-        check(row, GROUPS[2], testing.Harness(place=as_partial_sum))
+        run(row, GROUPS[2], testing.Harness(place=as_partial_sum))
 
 
 @pytest.mark.parametrize("name", ["add", "sum", "max", "matmul", "reshape", "take", "softmax"])

@@ -1,4 +1,4 @@
-"""Rules for elementwise ops, reductions, ops along an axis, and matrix products."""
+"""Rules for elementwise ops, reductions, ops along an axis, and matrices."""
 
 from __future__ import annotations
 
@@ -92,8 +92,15 @@ def _matmul(call: Call, layouts: Sequence[Layout]) -> Plan | None:
     return divide(call, layouts, Labelling(operands, [[*leading, "columns"]], preferred=leading))
 
 
+def _per_matrix(call: Call, layouts: Sequence[Layout]) -> Plan | None:
+    batch = broadcast(call.op.name, [spec.shape[:-2] for spec in call.inputs])
+    operands = [[*broadcasting(spec.shape[:-2], batch), None, None] for spec in call.inputs]
+    return divide(call, layouts, Labelling(operands, [range(len(batch))] * len(call.outputs)))
+
+
+_PER_MATRIX = "cholesky solve det slogdet qr svd svdvals eig eigvals eigh eigvalsh"
 _ALONG_AXES = """
-    scan argsort concat softmax softmax_backward log_softmax logsumexp
+    scan argsort top_positions concat fft rfft irfft softmax softmax_backward log_softmax logsumexp
     normalization normalization_backward class_losses class_losses_backward
 """
 
@@ -102,5 +109,6 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("mean", "argmax", "argmin"), _summary),
     **dict.fromkeys(_ALONG_AXES.split(), _along_axes),
     **dict.fromkeys(("sgd_update", "adam_update", "rmsprop_update"), _update),
+    **dict.fromkeys(_PER_MATRIX.split(), _per_matrix),
     "matmul": _matmul,
 }
