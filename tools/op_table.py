@@ -11,6 +11,7 @@ import ingle
 from ingle import testing
 from ingle.backend.host_ops import HOST_OPS
 from ingle.backend.selector import Selector
+from ingle.backends.cube.engine import Engine
 from ingle.backends.ndarray import NdarrayBackend
 from ingle.core import dtypes
 from ingle.ir import ops
@@ -60,7 +61,11 @@ class Collector(NdarrayBackend):
 def how(device, op, calls):
     real = [c for c in calls if all(spec.dtype.kind != "complex" for spec in c.inputs)] or calls
     usable = [c for c in real if all(device.supports_dtype(s.dtype) for s in c.inputs + c.outputs)]
-    if any(device._backend.prepare(call) is not None for call in usable):
+    # A fusing backend takes any decomposition whole; only its library routines are its own.
+    own = (
+        device._backend.routine if isinstance(device._backend, Engine) else device._backend.prepare
+    )
+    if any(own(call) is not None for call in usable):
         return "own"
     return "host" if op in HOST_OPS else "composed"
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any, Literal, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from ingle.core.errors import DTypeError
@@ -27,11 +27,12 @@ class DType:
         "numpy",
     )
 
-    def __init__(self, name: str, kind: Kind, scalar_type: type) -> None:
+    def __init__(self, name: str, kind: Kind, itemsize: int) -> None:
         self.name = name
         self.kind = kind
-        self.numpy: np.dtype[Any] = np.dtype(scalar_type)
-        self.itemsize = self.numpy.itemsize
+        self.itemsize = itemsize
+        if name != "bfloat16":
+            self.numpy: np.dtype[Any] = np.dtype(name)
         self.is_integer = kind in ("signed", "unsigned")
         self.is_inexact = kind in ("float", "complex")
         self.is_half = kind == "float" and self.itemsize == 2
@@ -50,21 +51,33 @@ class DType:
         return as_dtype, (self.name,)
 
 
-bool_ = DType("bool", "bool", np.bool_)
-int8 = DType("int8", "signed", np.int8)
-int16 = DType("int16", "signed", np.int16)
-int32 = DType("int32", "signed", np.int32)
-int64 = DType("int64", "signed", np.int64)
-uint8 = DType("uint8", "unsigned", np.uint8)
-uint16 = DType("uint16", "unsigned", np.uint16)
-uint32 = DType("uint32", "unsigned", np.uint32)
-uint64 = DType("uint64", "unsigned", np.uint64)
-float16 = DType("float16", "float", np.float16)
-bfloat16 = DType("bfloat16", "float", ml_dtypes.bfloat16)
-float32 = DType("float32", "float", np.float32)
-float64 = DType("float64", "float", np.float64)
-complex64 = DType("complex64", "complex", np.complex64)
-complex128 = DType("complex128", "complex", np.complex128)
+class _BFloat16(DType):
+    """NumPy gets this dtype from ml_dtypes, which is slow to import, so it waits for first use."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "numpy":
+            raise AttributeError(f"a dtype has no attribute {name!r}")
+        self.numpy = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+        return self.numpy
+
+
+bool_ = DType("bool", "bool", 1)
+int8 = DType("int8", "signed", 1)
+int16 = DType("int16", "signed", 2)
+int32 = DType("int32", "signed", 4)
+int64 = DType("int64", "signed", 8)
+uint8 = DType("uint8", "unsigned", 1)
+uint16 = DType("uint16", "unsigned", 2)
+uint32 = DType("uint32", "unsigned", 4)
+uint64 = DType("uint64", "unsigned", 8)
+float16 = DType("float16", "float", 2)
+bfloat16 = _BFloat16("bfloat16", "float", 2)
+float32 = DType("float32", "float", 4)
+float64 = DType("float64", "float", 8)
+complex64 = DType("complex64", "complex", 8)
+complex128 = DType("complex128", "complex", 16)
 
 SIGNED = (int8, int16, int32, int64)
 UNSIGNED = (uint8, uint16, uint32, uint64)
@@ -76,7 +89,7 @@ ALL = (*REAL, *COMPLEX)
 DTypeLike: TypeAlias = DType | str | np.dtype[Any] | type[np.generic]
 
 _BY_NAME = {dtype.name: dtype for dtype in ALL}
-_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL if dtype is not bfloat16}
 
 
 def as_dtype(value: object) -> DType:
@@ -87,7 +100,7 @@ def as_dtype(value: object) -> DType:
     if isinstance(value, str):
         found = _BY_NAME.get(value.strip().lower())
     elif isinstance(value, np.dtype):
-        found = _BY_NUMPY.get(value if value.isnative else value.newbyteorder("="))
+        found = _BY_NUMPY.get(value) or _BY_NAME.get(value.name)
     elif isinstance(value, type) and issubclass(value, np.generic):
         found = _BY_NAME.get(value.__name__)
     if found is None:

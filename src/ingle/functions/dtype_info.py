@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import ml_dtypes
+import numpy as np
 
 from ingle.core import dtypes
 from ingle.core.dtypes import DType, DTypeLike, Kind, Number, as_dtype
@@ -59,7 +60,8 @@ def finfo(type: Tensor | DTypeLike, /) -> FloatInfo:
     """The limits of a float dtype, or of a complex dtype's parts."""
     dtype = dtypes.real_part(_dtype_of(type))
     checks.check_kind("finfo", dtype, checks.INEXACT, "dtypes")
-    found = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
+    library = importlib.import_module("ml_dtypes") if dtype is dtypes.bfloat16 else np
+    found = library.finfo(dtype.numpy)
     eps, greatest, smallest = float(found.eps), float(found.max), float(found.tiny)
     return FloatInfo(dtype.bits, eps, greatest, -greatest, smallest, dtype)
 
