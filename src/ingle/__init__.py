@@ -169,6 +169,7 @@ from ingle.functions.transcendental import (
     tan,
     tanh,
 )
+from ingle.jit import jit
 from ingle.tensor.backward import Gradients
 from ingle.tensor.device import Checkpointing, Device
 from ingle.tensor.tensor import ChainedAssignmentWarning, Tensor
@@ -269,6 +270,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jit",
     "layer_norm",
     "less",
     "less_equal",

@@ -76,7 +76,10 @@ def filled(shape: Shape, number: Any, dtype: DType, device: Device) -> Tensor:
 
 def scalar(number: Any, dtype: DType, device: Device) -> Tensor:
     """A Python number as an operand of exactly `dtype`. Never hand one to users."""
-    return make(tensor_type(Spec((), dtype, True), device), number_converter(dtype)(number))
+    type_, recorder = tensor_type(Spec((), dtype, True), device), recording.current()
+    if recorder and recorder.is_varying(number):
+        return recorder.scalar(number, type_)
+    return make(type_, number_converter(dtype)(number))
 
 
 def binary_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Tensor]:
@@ -143,6 +146,11 @@ def rebind(target: Tensor, source: Tensor) -> None:
     target._recipe = getattr(source, "_recipe", None)
 
 
+def _is_varying(number: Any) -> bool:
+    recorder = recording.current()
+    return recorder is not None and recorder.is_varying(number)
+
+
 def _known(operand: Any) -> bool:
     return bool(number_type(operand)) or isinstance(operand, Value | np.ndarray | list | tuple)
 
@@ -163,9 +171,17 @@ def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any])
     for each in tensors:
         if type(each) is not value.tensor_class:  # A quantized tensor decides for itself.
             return each._dispatch(op, operands, attrs)  # type: ignore[attr-defined]
-    operands = [_as_operand(op, each, tensors[0]._type.device) for each in operands]
+    given, operands = (
+        operands,
+        [_as_operand(op, each, tensors[0]._type.device) for each in operands],
+    )
     key = (op, *map(_type_of, operands), *attrs.items())
     route = _find(key) or _new_route(key, op, operands, attrs, None)
+    if recorder := recording.current():
+        operands = [
+            recorder.scalar(number, type_) if recorder.is_varying(number) else operand
+            for number, operand, type_ in zip(given, operands, route.operand_types, strict=True)
+        ]
     return _follow(route, operands, [_handle_of(each) for each in operands])
 
 
@@ -173,7 +189,7 @@ def _as_operand(op: Op, operand: Any, device: Device) -> Any:
     if isinstance(operand, Value):
         return resolve(operand)  # type: ignore[arg-type]
     if kind := number_type(operand):
-        return kind(operand)
+        return kind() if _is_varying(operand) else kind(operand)  # Only its type matters yet.
     if not _known(operand):
         raise ArgumentTypeError(f"{op}: operands are tensors or numbers, not {operand!r}")
     return as_tensor(operand, None, device.inner())

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from ingle.tensor.routes import Route
+from ingle.tensor.types import TensorType
 
 if TYPE_CHECKING:
     from ingle.tensor.tensor import Tensor
@@ -25,6 +26,15 @@ class Recorder(Protocol):
 
     def afresh(self, source: Callable[[], Any]) -> Any:
         """A symbolic number, or tuple of them, that each replay gets from `source`."""
+
+    def observed(self, source: Callable[[], Any]) -> Any:
+        """What `source` gives. A replay is only right while it gives the same."""
+
+    def is_varying(self, number: Any) -> bool:
+        """Whether it is a symbolic number."""
+
+    def scalar(self, number: Any, type_: TensorType) -> Tensor:
+        """A symbolic number as an operand."""
 
 
 RECORDERS: dict[int, Recorder] = {}
@@ -66,4 +76,11 @@ def afresh(source: Callable[[], T]) -> T:
     """Host state that changes between calls, such as a step count: a replay asks for it again."""
     recorder = current()
     result: T = recorder.afresh(source) if recorder else source()
+    return result
+
+
+def observed(source: Callable[[], T]) -> T:
+    """Host state that decides which ops run, such as a flag: if it changes, `jit` records again."""
+    recorder = current()
+    result: T = recorder.observed(source) if recorder else source()
     return result

@@ -16,28 +16,29 @@ from ingle.backend.selector import Selector
 from ingle.backends.cube.checks import raise_failure
 from ingle.backends.cube.complex import ComplexPairs
 from ingle.backends.cube.engine import Engine
-from ingle.backends.cube.fusion.queue import Token, Value
+from ingle.backends.cube.fusion.queue import Value
 from ingle.backends.cube.layout import ALIGNMENT, dense, layout_of
 from ingle.backends.cube.memory import Storage
-from ingle.backends.cube.replay import replayer
+from ingle.backends.cube.replay import Queued, Recorded
 from ingle.backends.cube.runtime import Runtime
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
-from ingle.core.errors import OutOfMemoryError
+from ingle.core.errors import OutOfMemoryError, UnsupportedError
 from ingle.ir.graph import Graph
 from ingle.ir.op import Spec
 
 _MOST_QUEUED_UPLOAD = 256 << 20
 """The queue holds its inputs, so uploads that nothing else holds would pile up."""
 
-_COPY = Token(lambda translator, inputs: [translator.dag.copy(inputs[0])])
+
+class _ReadOnly:
+    """Marks another library's memory, and each window on it, as not to be written."""
 
 
 class _RealCube(Engine):
     def __init__(self, selector: Selector, runtime: Runtime) -> None:
         super().__init__(selector, runtime)
         self.timing_method, self.place = runtime.timing_method, runtime.place
-        self._copy = self.recorder(_COPY, [Spec((), dtypes.bool_)], 1)
         self._uploaded = 0
 
     @contextlib.contextmanager
@@ -62,20 +63,10 @@ class _RealCube(Engine):
                 self.runtime.write(_storage(value), array)
         return value
 
-    def _contiguous(self, values: Sequence[Value]) -> list[Value]:
-        """The values, launched and in row-major order. The caller holds the lock."""
-        for value in values:
-            self.queue.launch(value)
-        copies = [v if not v.storage or v.layout.is_contiguous else self._copy(v) for v in values]
-        for value in copies:
-            self.queue.launch(value)
-            raise_failure(value.doubts)
-        return copies
-
     def device_pointer(self, handle: Value) -> int:
         """The address of a value in row-major order. It is valid while the handle is held."""
         with self._device():
-            (value,) = self._contiguous([handle])
+            (value,) = self.contiguous([handle])
             handle.segment, handle.layout, handle.storage = None, value.layout, value.storage
             return int(_storage(value).address)
 
@@ -85,7 +76,7 @@ class _RealCube(Engine):
     def download_all(self, values: Sequence[tuple[Value, Spec]]) -> list[Array]:
         with self.queue.lock:
             self.runtime.activate()
-            ready = self._contiguous([value for value, _ in values])
+            ready = self.contiguous([value for value, _ in values])
             try:
                 arrays = [np.empty(spec.shape, spec.dtype.numpy) for _, spec in values]
             except MemoryError as error:
@@ -98,7 +89,7 @@ class _RealCube(Engine):
 
     def copy(self, handle: Value, spec: Spec) -> Value:
         with self._device():
-            return self._contiguous([self._copy(handle)])[0]
+            return self.contiguous([self._copy(handle)])[0]
 
     def share(self, array: Array) -> Value | None:
         is_plain = array.dtype.isnative and array.flags.aligned
@@ -110,7 +101,8 @@ class _RealCube(Engine):
             return None
         block = self.runtime.foreign_block(memory.address, memory.owner)
         layout = layout_of(shape, memory.strides, dtype, memory.address % ALIGNMENT == 0, True)
-        return None if block is None else Value(Storage(block, 0, None), layout)
+        owner = _ReadOnly() if memory.read_only else None
+        return None if block is None else Value(Storage(block, 0, owner), layout)
 
     def export_memory(self, handle: Value, spec: Spec, stream: int | None) -> records.Memory | None:
         with self._device():
@@ -122,13 +114,25 @@ class _RealCube(Engine):
                 return None
             self.runtime.consumer_waits(stream)
             storage = _storage(handle)
-            return records.Memory(storage.address, spec, handle.layout.strides, self.place, storage)
+            return records.Memory(
+                storage.address,
+                spec,
+                handle.layout.strides,
+                self.place,
+                storage,
+                isinstance(storage.owner, _ReadOnly),
+            )
 
     def import_stream(self) -> int | None:
         return self.runtime.stream_number()
 
     def prepare_replay(self, graph: Graph) -> Kernel:
-        return replayer(self, graph) if self.takes_graph(graph) else super().prepare_replay(graph)
+        return Queued(self, graph) if self.takes_graph(graph) else super().prepare_replay(graph)
+
+    def record_replay(self, replay: Kernel, updated: Sequence[int]) -> Kernel:
+        if self.runtime.can_record and isinstance(replay, Queued):
+            return Recorded(replay, updated)
+        raise UnsupportedError(f"{self.selector} can't record this graph's launches")
 
     def flush(self) -> None:
         self._uploaded = 0

@@ -10,11 +10,12 @@ from typing import Any
 
 from ingle.backend.base import IMPLEMENTATIONS, Backend, Kernel
 from ingle.backend.selector import Selector
-from ingle.backends.cube.checks import Checks
+from ingle.backends.cube.checks import Checks, raise_failure
 from ingle.backends.cube.compiler import Compiler
 from ingle.backends.cube.fusion.execute import Machine
+from ingle.backends.cube.fusion.plan import Plan
 from ingle.backends.cube.fusion.planner import make_plan
-from ingle.backends.cube.fusion.queue import Queue, Token, Value
+from ingle.backends.cube.fusion.queue import Key, Queue, Token, Value
 from ingle.backends.cube.fusion.translate import is_fusible, is_small_update
 from ingle.backends.cube.layout import Layout, view_of
 from ingle.backends.cube.memory import Memory
@@ -26,6 +27,8 @@ from ingle.core.shapes import Shape, contiguous_strides
 from ingle.ir import ops
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
+
+_COPY = Token(lambda translator, inputs: [translator.dag.copy(inputs[0])])
 
 
 @functools.lru_cache(maxsize=32768)
@@ -49,8 +52,22 @@ class Engine(Backend):
         self.checks = Checks(runtime)
         self.compiler = Compiler(runtime, self.stats)
         self.machine = Machine(self, runtime, self.memory, self.checks)
-        self.queue = Queue(self.machine, lambda key: make_plan(key, self.compiler, self.routine))
+        self.queue = Queue(self.machine, self.make_plan)
+        self._copy = self.recorder(_COPY, [Spec((), dtypes.bool_)], 1)
         self._library = functools.lru_cache(maxsize=4096)(self._find_in_library)
+
+    def make_plan(self, key: Key) -> Plan:
+        return make_plan(key, self.compiler, self.routine)
+
+    def contiguous(self, values: Sequence[Value]) -> list[Value]:
+        """The values, launched and in row-major order. The caller holds the lock."""
+        for value in values:
+            self.queue.launch(value)
+        copies = [v if not v.storage or v.layout.is_contiguous else self._copy(v) for v in values]
+        for value in copies:
+            self.queue.launch(value)
+            raise_failure(value.doubts)
+        return copies
 
     def routine(self, call: Call) -> Routine | None:
         if any(spec.size == 0 for spec in call.inputs):

@@ -1,34 +1,99 @@
-"""A jitted function's graph on cube: one entry in the queue, so one plan for the whole step."""
+"""A jitted function's graph on cube: one plan for the whole step, and on a GPU one launch."""
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
-from ingle.backend.base import Kernel
 from ingle.backends.cube.engine import Engine
+from ingle.backends.cube.frozen import FrozenPlan
 from ingle.backends.cube.fusion.dag import Node
-from ingle.backends.cube.fusion.queue import Token
+from ingle.backends.cube.fusion.queue import Token, Value
 from ingle.backends.cube.fusion.translate import Translator
+from ingle.core.errors import OutOfMemoryError
 from ingle.ir.graph import Graph
 
+_FEWEST_LAUNCHES = 4
+"""With fewer, copying the arguments and results costs more than launching does."""
+_FREEZING_COST = 32
+"""In calls. A caller who keeps breaking the frozen plan pays for a new one only so often."""
 
-def replayer(engine: Engine, graph: Graph) -> Kernel:
-    arrays = [constant for constant in graph.constants if not constant.spec.scalar]
-    uploaded = [engine.upload(constant.value) for constant in arrays]  # type: ignore[arg-type]
 
-    def translate(translator: Translator, nodes: list[Node]) -> list[Node]:
-        given, rest = nodes[: len(graph.inputs)], iter(nodes[len(graph.inputs) :])
-        return graph.evaluate(
-            given,
-            lambda constant: translator.constant(constant) if constant.spec.scalar else next(rest),
-            translator.results,
-        )
+class Queued:
+    """The graph as one entry of the queue."""
 
-    inputs = [*graph.inputs, *(constant.spec for constant in arrays)]
-    record = engine.recorder(Token(translate), inputs, len(graph.outputs))
+    def __init__(self, engine: Engine, graph: Graph) -> None:
+        self.engine, self.graph = engine, graph
+        arrays = [constant for constant in graph.constants if not constant.spec.scalar]
+        self.constants = [engine.upload(constant.value) for constant in arrays]  # type: ignore[arg-type]
+        self.inputs = [*graph.inputs, *(constant.spec for constant in arrays)]
 
-    def run(*handles: Any) -> Any:
-        engine.flush()
-        return record(*handles, *uploaded)
+        def translate(translator: Translator, nodes: list[Node]) -> list[Node]:
+            given, rest = nodes[: len(graph.inputs)], iter(nodes[len(graph.inputs) :])
+            return graph.evaluate(
+                given,
+                lambda each: translator.constant(each) if each.spec.scalar else next(rest),
+                translator.results,
+            )
 
-    return run
+        self.token = Token(translate)
+        self._record = engine.recorder(self.token, self.inputs, len(graph.outputs))
+
+    def __call__(self, *handles: Any) -> Any:
+        self.engine.flush()
+        return self._record(*handles, *self.constants)
+
+
+class Recorded:
+    """Runs from the queue until it has seen which inputs stay the same, then freezes the plan."""
+
+    def __init__(self, queued: Queued, updated: Sequence[int]) -> None:
+        self._queued, self._engine, self._updated = queued, queued.engine, updated
+        tensors = [i for i, spec in enumerate(queued.inputs) if not spec.scalar]
+        self._steady = [position for position in tensors if position not in set(updated)]
+        self._seen: dict[int, weakref.ref[Value]] = {}
+        self._frozen: FrozenPlan | None = None
+        self._is_worth_it = True
+        self._credit = 4 * _FREEZING_COST
+
+    def __call__(self, *handles: Any) -> Any:
+        engine, inputs = self._engine, [*handles, *self._queued.constants]
+        with engine.queue.lock:
+            engine.flush()
+            if self._is_worth_it and not engine.kernel_log.windows and self._is_ready(inputs):
+                assert self._frozen
+                outputs = self._frozen.run(inputs)
+                return outputs[0] if len(outputs) == 1 else outputs
+        return self._queued(*handles)
+
+    def _is_ready(self, inputs: list[Any]) -> bool:
+        self._credit = min(self._credit + 1, 4 * _FREEZING_COST)
+        if self._frozen and self._frozen.fits(inputs):
+            return True
+        self._frozen = None
+        values = [each for each in inputs if type(each) is Value]
+        if not all(value.storage for value in values):
+            return False  # An input has failed, and the queue knows what that spoils.
+        is_first_call = not self._seen
+        self._steady = [i for i in self._steady if is_first_call or self._seen[i]() is inputs[i]]
+        self._seen = {i: weakref.ref(each) for i, each in enumerate(inputs) if type(each) is Value}
+        if (is_first_call and self._seen) or self._credit < _FREEZING_COST:
+            return False
+        self._credit -= _FREEZING_COST
+        try:
+            frozen = FrozenPlan(
+                self._engine,
+                self._queued.token,
+                self._queued.graph,
+                inputs,
+                self._steady,
+                self._updated,
+            )
+            self._is_worth_it = len(frozen.plan.steps) >= _FEWEST_LAUNCHES
+            if self._is_worth_it:
+                frozen.freeze(inputs)
+                self._frozen = frozen
+        except OutOfMemoryError:
+            self._is_worth_it = False
+        return self._is_worth_it

@@ -36,6 +36,14 @@ class Routine(ABC):
         """Whether it can read an operand as it lies. It must accept a dense one."""
         return layout.is_contiguous
 
+    def input_order(self, position: int) -> tuple[int, ...] | None:
+        """The order in memory, from the outermost axis, to copy an operand that it refuses in."""
+        return None
+
+    def scratch_for(self, layouts: Sequence[Layout]) -> tuple[int, ...]:
+        """`scratch`, for a routine whose needs depend on how its operands lie."""
+        return self.scratch
+
     def output_order(self, position: int) -> tuple[int, ...] | None:
         """A result's axes from outermost to innermost in memory, if not in their own order."""
         return None
@@ -111,8 +119,8 @@ class Runtime(Allocator):
     def staging(self, nbytes: int) -> Array | None:
         return None
 
-    def record(self, work: Callable[[], None]) -> Callable[[], None]:
-        """Run `work` without effect, and return what repeats its launches in one call."""
+    def record(self, work: Sequence[Callable[[], None]]) -> Callable[[], None]:
+        """Run each of `work` without effect, and return what repeats its launches in one call."""
         raise UnsupportedError(f"{self.name} can't record launches")
 
     def foreign_block(self, address: int, owner: Any) -> Any:

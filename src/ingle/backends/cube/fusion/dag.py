@@ -126,6 +126,9 @@ class Dag:
         if list(axes) == sorted(axes):
             return x
         shape = tuple(x.shape[axis] for axis in axes)
+        moved = [axis for axis in axes if x.shape[axis] > 1]
+        if moved == sorted(moved):
+            return self.reshape(x, shape)
         return self.node("permute", [x], shape, x.dtype, {"axes": tuple(axes)})
 
     def transpose(self, x: Node) -> Node:

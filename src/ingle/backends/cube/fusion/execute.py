@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ingle.backend.base import Backend
 from ingle.backends.cube.checks import Check, Checks
-from ingle.backends.cube.fusion.plan import Plan, Step
+from ingle.backends.cube.fusion.plan import Output, Plan, Step
 from ingle.backends.cube.layout import Layout
 from ingle.backends.cube.memory import Allocation, Memory, Storage
 from ingle.backends.cube.runtime import Runtime
@@ -103,24 +105,31 @@ class Execution:
 
     def results(self) -> Iterator[tuple[Storage | None, Layout, Doubts]]:
         """Each output. One that failed has no storage."""
-        unsettled = [
-            (remaining, mask)
-            for checks, mask in self.doubts.items()
-            if (remaining := [check for check in checks if not check.passed])
-        ]
-        shared: dict[tuple[bool, ...], Doubts] = {}
-        doubts: Doubts = ()
-        for slot, offset, layout, sources in self.plan.outputs:
-            if unsettled:
-                hits = tuple([bool(mask & sources) for _, mask in unsettled])
-                if hits not in shared:
-                    found = (
-                        checks for (checks, _), hit in zip(unsettled, hits, strict=True) if hit
-                    )
-                    shared[hits] = tuple(dict.fromkeys(c for checks in found for c in checks))
-                doubts = shared[hits]
+        outputs = self.plan.outputs
+        for (slot, offset, layout, sources), doubts in zip(
+            outputs, doubts_of(outputs, self.doubts), strict=True
+        ):
             if sources & self._failed:
                 yield None, layout, doubts
             else:
                 storage = self.machine.memory.pool.allocate(0) if slot is None else self.slots[slot]
                 yield storage.window(offset) if offset else storage, layout, doubts
+
+
+def doubts_of(outputs: Sequence[Output], doubts: dict[Doubts, int]) -> list[Doubts]:
+    """The unsettled checks that each output depends on. Equal ones are one tuple."""
+    unsettled = [
+        (remaining, mask)
+        for checks, mask in doubts.items()
+        if (remaining := [check for check in checks if not check.passed])
+    ]
+    if not unsettled:
+        return [()] * len(outputs)
+
+    @functools.cache
+    def joined(hits: tuple[bool, ...]) -> Doubts:
+        found = itertools.compress((checks for checks, _ in unsettled), hits)
+        return tuple(dict.fromkeys(itertools.chain.from_iterable(found)))
+
+    masks = [mask for _, mask in unsettled]
+    return [joined(tuple([bool(mask & out.sources) for mask in masks])) for out in outputs]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ingle.backends.cube.fusion.indices import Indices, Linear
 from ingle.backends.cube.fusion.totals import LONGEST_SEQUENCE
 from ingle.backends.cube.kernel.ir import Geometry
-from ingle.backends.cube.kernel.loops import loops_for
+from ingle.backends.cube.kernel.loops import RESIDENT_ELEMENTS, loops_for
 from ingle.backends.cube.kernel.program import Coefficients, Expression, Program, Store
 from ingle.backends.cube.kernel.target import Target
 from ingle.core.dtypes import DType
@@ -64,10 +64,24 @@ def generalise(draft: Draft, target: Target) -> Lowered:
         along_reduced,
         lanes,
         aligned,
+        along_reduced and lanes > 1 and _is_resident(reduced, target),
+        _fixed_sizes(kept, reduced),
     )
     sizes = [loop.size for loop in (*kept, *reduced)]
     geometry, extra = loops_for(target).geometry(program, sizes, target)
     return Lowered(program, geometry, (*writer.numbers, *extra), draft.checked)
+
+
+def _fixed_sizes(kept: list[_Loop], reduced: list[_Loop]) -> tuple[tuple[int, int], ...]:
+    """A short loop inside another reduced one, such as a block of codes, costs more to count than
+    to run. Only a few sizes qualify, so that few kernels are compiled."""
+    inner = list(enumerate(reduced, len(kept)))[1:]
+    return tuple((axis, loop.size) for axis, loop in inner if loop.size in (2, 4, 8, 16, 32, 64))
+
+
+def _is_resident(reduced: list[_Loop], target: Target) -> bool:
+    fits = len(reduced) == 1 and reduced[0].size <= RESIDENT_ELEMENTS * target.threads
+    return target.is_gpu and fits
 
 
 def _live(draft: Draft) -> list[int]:

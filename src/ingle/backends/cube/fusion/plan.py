@@ -39,6 +39,8 @@ class Step:
     checked: tuple[int, ...] = ()
     recipe: Recipe | None = None
     source: Callable[[], str] = str
+    overwritable: dict[int, list[int]] = field(default_factory=dict)
+    """For a result's slot, the inputs that it may lie over: each element needs its own old one."""
     launch: Launch | None = None
     finished: list[int] = field(default_factory=list)
     """The slots that nothing needs afterwards."""
@@ -133,11 +135,25 @@ class _Builder:
             checked=checked,
             recipe=recipe,
             source=lambda: compiler.get(recipe).source,
+            overwritable={self.slots[n]: self._overwritable(group, n) for n in bindings.results},
         )
+
+    def _overwritable(self, group: Group, result: Node) -> list[int]:
+        if group.pattern or group.is_closed:
+            return []
+        elsewhere = {root for root, how, _ in group.reads if how is not None}
+        return [
+            root.attr
+            for root, _ in self.roots.statements[result].reads
+            if root.op == "input" and root not in elsewhere
+        ]
 
     def _routine(self, node: Node) -> Step:
         (routine, call), views = node.attr, self.roots.operands[node]
-        sizes = [*(spec.nbytes for spec in call.outputs), *routine.scratch]
+        sizes = [
+            *(spec.nbytes for spec in call.outputs),
+            *routine.scratch_for([view.layout for view in views]),
+        ]
         writes = [(self._new_slot(), size) for size in sizes]
         self.slots |= {result: writes[result.attr][0] for result in self.results[node]}
         layouts, offsets = [view.layout for view in views], [view.offset for view in views]

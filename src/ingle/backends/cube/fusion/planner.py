@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from ingle.backends.cube.compiler import Compiler
 from ingle.backends.cube.fusion.dag import Dag, Node
+from ingle.backends.cube.fusion.orders import input_node
 from ingle.backends.cube.fusion.plan import Plan, build_plan
 from ingle.backends.cube.fusion.queue import Key
 from ingle.backends.cube.fusion.translate import Translator
@@ -22,7 +23,7 @@ def make_plan(key: Key, compiler: Compiler, routine: Callable[[Call], Routine | 
     nodes: list[Node] = []
     for slot, entry in enumerate(entries):
         if isinstance(entry, Layout):
-            nodes.append(dag.input(slot, entry))
+            nodes.append(input_node(dag, slot, entry))
         elif isinstance(entry, DType):
             nodes.append(dag.scalar(slot, entry))
         elif entry is not None:

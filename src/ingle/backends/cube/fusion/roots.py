@@ -80,7 +80,7 @@ class Roots:
         for position, operand in enumerate(node.inputs):
             if operand.op == "scalar":
                 continue
-            choices = [as_view(operand, self.roots)]
+            choices = [as_view(operand, self.roots), as_view(operand)]
             if is_transpose(operand):  # A transposing copy is slow, and libraries need none.
                 choices.append(as_view(operand, operand.inputs))
             accepted = (view for view in choices if node.attr[0].accepts(position, view.layout))

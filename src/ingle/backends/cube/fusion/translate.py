@@ -7,10 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ingle.backends.cube.fusion import totals
+from ingle.backends.cube.fusion import orders, totals
 from ingle.backends.cube.fusion.dag import VIEWS, Dag, Node, is_transpose, needed_by
 from ingle.backends.cube.fusion.views import as_view
-from ingle.backends.cube.layout import layout_of
 from ingle.backends.cube.runtime import Routine, Runtime
 from ingle.core.dtypes import accumulator, index_dtype
 from ingle.core.shapes import contiguous_strides, with_size
@@ -21,13 +20,12 @@ from ingle.ir.op import Call, Spec
 _MOST_OVERLAYS = 8
 _FEW_INDICES = 32
 _FEW_ROWS = 8
+_PRIMITIVES = frozenset(getattr(ops, name) for name in ops.__all__)
 
 
 def is_fusible(call: Call) -> bool:
     """Whether a call is a primitive that `Translator` knows."""
-    name = call.op.name
-    known = call.op.elementwise and getattr(ops, name, getattr(ops, f"{name}_", None)) is call.op
-    return known or name in VIEWS or name in _TRANSLATIONS
+    return call.op in _PRIMITIVES
 
 
 def is_small_update(base_size: int, region_size: int) -> bool:
@@ -46,6 +44,9 @@ class Translator:
             return [dag.node("empty", (), spec.shape, spec.dtype) for spec in call.outputs]
         # A scalar has its own dtype, and takes that of each op that uses it.
         inputs = [dag.cast(x, spec.dtype) for x, spec in zip(inputs, call.inputs, strict=True)]
+        if is_fusible(call) and (order := orders.shared_order(call, inputs)):
+            (lying,) = self.results(*orders.reordered(dag, call, inputs, order))
+            return [dag.reshape(dag.permute(lying, orders.inverse(order)), shape)]
         if name in _TRANSLATIONS:
             return [_TRANSLATIONS[name](self, call.output, *inputs, **call.attrs)]
         if routine := self.routine(call):
@@ -59,14 +60,19 @@ class Translator:
         return self.dag.constant(constant.value, constant.spec.dtype)  # type: ignore[arg-type]
 
     def _call_routine(self, routine: Routine, call: Call, inputs: Sequence[Node]) -> list[Node]:
-        node = self.dag.node("routine", inputs, (), call.output.dtype, (routine, call))
+        dag, operands = self.dag, list(inputs)
+        for position, x in enumerate(inputs):
+            order = routine.input_order(position)
+            if order and not routine.accepts(position, as_view(x).layout):
+                operands[position] = dag.permute(
+                    dag.copy(dag.permute(x, order)), orders.inverse(order)
+                )
+        node = dag.node("routine", operands, (), call.output.dtype, (routine, call))
         results = []
         for position, (shape, dtype, _) in enumerate(call.outputs):
-            results.append(self.dag.node("result", [node], shape, dtype, position))
-            if order := routine.output_order(position):
-                strides = contiguous_strides(tuple(shape[axis] for axis in order))
-                own = tuple(strides[order.index(axis)] for axis in range(len(shape)))
-                results[-1].layout = layout_of(shape, own, dtype, True, False)
+            order = routine.output_order(position) or tuple(range(len(shape)))
+            lying = dag.node("result", [node], orders.arranged(shape, order), dtype, position)
+            results.append(dag.permute(lying, orders.inverse(order)))
         return results
 
     def _library(self, op: Any, *inputs: Node, **attrs: Any) -> Node:
@@ -157,6 +163,14 @@ class Translator:
         terms = dag.elementwise("multiply", *(dag.cast(v, accumulator(out.dtype)) for v in (x, y)))
         total = self._reduce("sum", out, terms, [len(terms.shape) - (1 if inner_last else 2)])
         return dag.cast(total, out.dtype)
+
+    def separately(self, results: Sequence[Node]) -> list[Node]:
+        """The results, with a copy for each that wouldn't be dense memory of its own."""
+        separate: dict[Node, None] = {}
+        for node in results:
+            is_shared = node in separate or node.op in ("input", *VIEWS)
+            separate[self.dag.copy(node) if is_shared else node] = None
+        return list(separate)
 
     def transpose_products(self, outputs: Sequence[Node]) -> None:
         """Compute `(a @ b).mT` as `b.mT @ a.mT`, so that what follows reads it in order."""

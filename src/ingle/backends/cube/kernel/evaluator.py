@@ -49,6 +49,8 @@ class Evaluator:
         ]
         self.scalars = [builder.parameter(dtypes.accumulator(dtype)) for dtype in program.scalars]
         self.numbers = [builder.parameter(program.index_dtype) for _ in range(program.numbers)]
+        for axis, size in program.fixed:
+            self.numbers[axis] = builder.constant(size, program.index_dtype)
         self.known: dict[int, Value | Run] = {}
         self._axes: dict[int, Value | Run] = {}
         self.lanes = 1

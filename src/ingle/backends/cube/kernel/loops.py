@@ -14,6 +14,9 @@ from ingle.backends.cube.kernel.program import Program
 from ingle.backends.cube.kernel.target import Target
 from ingle.core import dtypes
 
+RESIDENT_ELEMENTS = 16
+"""How many elements of a row one GPU thread takes, if the row is short enough."""
+
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
@@ -132,12 +135,12 @@ class GpuLoops(Loops):
     """A group's threads lie along the vector axis in x, and over rows in y."""
 
     _GROUP = 256
-    _VECTORS_PER_THREAD = 4
 
     def __init__(self, outer: Evaluator) -> None:
         super().__init__(outer)
         self.x, self.y = (self.builder.place(name, self.program.index_dtype) for name in "xy")
         self.width, self.height, self.rows, self.stretches = (self._parameter() for _ in range(4))
+        self._points: list[Evaluator] = []
 
     @staticmethod
     def geometry(
@@ -147,7 +150,7 @@ class GpuLoops(Loops):
         vectors, usual = ceil_div(columns, program.lanes), min(GpuLoops._GROUP, target.threads)
         if program.along_reduced:
             to_fill = min(ceil_div(target.parallelism, rows), vectors)
-            wanted = max(vectors // GpuLoops._VECTORS_PER_THREAD, to_fill)
+            wanted = max(ceil_div(columns, RESIDENT_ELEMENTS), to_fill)
             stretches, x = 1, min(next_power_of_two(wanted), target.threads)
         else:
             if program.reduced and rows * vectors < target.parallelism:
@@ -170,8 +173,25 @@ class GpuLoops(Loops):
 
     def _along_row(self, row: Evaluator) -> Iterator[Evaluator]:
         step = self.width * self.program.lanes
+        if self.program.resident:
+            self._points = self._points or [
+                row.at(span=span) for span in self._resident_spans(step)
+            ]
+            for point in self._points:
+                point.known |= row.known
+                yield point
+            return
         with self.builder.loop(self._own_offset(), self.columns, step, unroll=4) as first:
             yield row.at(span=self._span(first))
+
+    def _resident_spans(self, step: Value) -> Iterator[Span]:
+        lanes = self.program.lanes
+        for part in range(RESIDENT_ELEMENTS // lanes):
+            first = self._own_offset() + step * part
+            if self.program.aligned:  # Past the end, the last run is read again, and ignored.
+                yield Span(first.at_most(self.columns - lanes), lanes, None, first < self.columns)
+            else:
+                yield self._span(first)
 
     def _own_offset(self) -> Value:
         return self.x * self.program.lanes if self.program.aligned else self.x

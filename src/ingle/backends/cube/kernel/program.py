@@ -61,6 +61,10 @@ class Program(NamedTuple):
     lanes: int
     aligned: bool
     """Every run of `lanes` consecutive elements starts at a multiple of `lanes`."""
+    resident: bool = False
+    """A row is short enough to stay in its threads' registers from one pass to the next."""
+    fixed: tuple[tuple[int, int], ...] = ()
+    """Axes whose size is compiled in, with that size."""
 
     @property
     def vector_axis(self) -> int:

@@ -177,10 +177,11 @@ def _load_run(instruction: Instruction, result: Register) -> list[str]:
 def _write(instruction: Instruction) -> list[str]:
     op, _, (index, value, *masks), access, _ = instruction
     lanes = range(value.lanes)
-    if op == "store" and value.lanes > index.lanes and not masks:
+    if op == "store" and value.lanes > index.lanes and all(m.lanes == 1 for m in masks):
         run = f"Run<{_type(value.dtype)}, {value.lanes}>"
         values = ", ".join(_name(value, lane) for lane in lanes)
-        return [f"*({run}*)&{_element(instruction, 0)} = {run}{{{{{values}}}}};"]
+        guard = "".join(f"if ({_name(mask)}) " for mask in masks)
+        return [f"{guard}*({run}*)&{_element(instruction, 0)} = {run}{{{{{values}}}}};"]
     form = f"atomic{access.combine.title()}(&{{}}, {{}});" if op == "atomic" else "{} = {};"
     return [
         "".join(f"if ({_name(mask, lane)}) " for mask in masks)

@@ -127,8 +127,12 @@ class StreamedRuntime(Runtime):
 
         return launch
 
-    def record(self, work: Callable[[], None]) -> Callable[[], None]:
-        graph = self.hold(self.driver.capture(work), self.driver.destroy_graph)
+    def record(self, work: Sequence[Callable[[], None]]) -> Callable[[], None]:
+        def start_all() -> None:
+            for start in work:
+                start()
+
+        graph = self.hold(self.driver.capture(start_all), self.driver.destroy_graph)
         return lambda: self.driver.launch_graph(graph.resource)
 
     def _event(self) -> _Held:

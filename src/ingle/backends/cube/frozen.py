@@ -1,0 +1,243 @@
+"""A plan with every address fixed, so that a GPU can run all of it from one call.
+
+- A steady input, such as a weight, is read where it lies.
+- Any other input has a home that it is copied to. An updated one's new value ends up there too,
+  so the next run finds it in place.
+- Scalars are read from memory, where one copy puts them all.
+- Everything else shares one arena, from which results are copied out.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ingle.backends.cube.arena import Lifetime, lay_out
+from ingle.backends.cube.engine import Engine
+from ingle.backends.cube.fusion.execute import Doubts, doubts_of
+from ingle.backends.cube.fusion.plan import Plan, Step
+from ingle.backends.cube.fusion.queue import Token, Value
+from ingle.backends.cube.layout import dense
+from ingle.backends.cube.memory import Allocation, Storage
+from ingle.ir.graph import Graph
+
+_SCALAR_SPACING = 16
+
+
+def _dense_results(token: Token) -> Token:
+    """Each result in row-major memory of its own."""
+    return Token(
+        lambda translator, nodes: translator.separately(token.translate(translator, nodes))
+    )
+
+
+class FrozenPlan:
+    def __init__(
+        self,
+        engine: Engine,
+        token: Token,
+        graph: Graph,
+        inputs: Sequence[Any],
+        steady: Sequence[int],
+        updated: Sequence[int],
+    ) -> None:
+        self._engine, self._graph, self._steady, self._updated = engine, graph, steady, updated
+        self._steady_values = [inputs[position] for position in steady]
+        self._scalars = [i for i, spec in enumerate(graph.inputs) if spec.scalar]
+        others = set(range(len(inputs))) - {*steady, *self._scalars}
+        self._moving = sorted(others)
+        self._layouts = [
+            dense((), graph.inputs[i].dtype) if i in self._scalars else inputs[i].layout
+            for i in range(len(inputs))
+        ]
+        for position in self._moving:
+            self._layouts[position] = dense(*graph.inputs[position][:2])
+        count, results = len(inputs), len(graph.outputs)
+        entries = (*self._layouts, (_dense_results(token), *range(count)), *[None] * (results - 1))
+        self.plan: Plan = engine.make_plan((entries, tuple(range(count, count + results))))
+        self._slots: list[Any] = [None] * len(entries) + self.plan.extra_slots
+
+    def freeze(self, inputs: Sequence[Any]) -> None:
+        engine, slots = self._engine, self._slots
+        engine.runtime.activate()
+        engine.memory.release_spare()
+        allocate = engine.memory.persistent.allocate
+        for position in self._steady:
+            slots[position] = inputs[position].storage
+        for position in self._moving:
+            is_own = position in self._updated and _holds_alone(inputs[position])
+            nbytes = self._layouts[position].nbytes
+            slots[position] = inputs[position].storage if is_own else allocate(nbytes)
+        self._numbers = np.zeros(len(self._scalars) * _SCALAR_SPACING, np.uint8)
+        self._numbers_home = allocate(self._numbers.nbytes)
+        self._number_views = []
+        for i, position in enumerate(self._scalars):
+            slots[position] = self._numbers_home.window(i * _SCALAR_SPACING)
+            view = self._numbers[i * _SCALAR_SPACING :][:8].view(
+                self._layouts[position].dtype.numpy
+            )
+            self._number_views.append((view, position))
+        self._checked = [step for step in self.plan.steps if step.checked]
+        self._sizes = [size for step in self._checked for size in step.checked]
+        self._flags, self._zeros = (allocate(4 * len(self._sizes)) for _ in range(2))
+        if self._sizes:
+            engine.runtime.write(self._zeros, np.zeros(len(self._sizes), np.int32))
+        work = self._work(self._place())
+        self._launches = len(work)
+        self._replay = engine.runtime.record(work)
+
+    def _place(self) -> dict[int, int]:
+        """Give each result memory. Returns, for a slot in another's memory, that other slot."""
+        steps, outputs = self.plan.steps, self.plan.outputs
+        homes = {out.slot: position for out, position in zip(outputs, self._updated, strict=False)}
+        last_use = {slot: i for i, step in enumerate(steps) for slot in step.finished}
+        read = {slot for step in steps for slot in (*step.reads, step.base)}
+        last_use |= {position: -1 for position in self._updated if position not in read}
+        shares: dict[int, int] = {}
+        lifetimes: dict[int, Lifetime] = {}
+        taken: set[int] = set()
+        for now, step in enumerate(steps):
+            for slot, nbytes in step.writes:
+                end, base, home = last_use.get(slot, len(steps)), step.base, homes.get(slot)
+                owner = shares.get(base, base) if base is not None else None
+                takes_over = base in step.finished and base not in step.reads
+                if takes_over and (owner in lifetimes or owner in self._updated):
+                    assert owner is not None
+                    shares[slot] = owner
+                    taken.add(owner)
+                    if owner in lifetimes:
+                        lifetimes[owner] = lifetimes[owner]._replace(end=end)
+                elif (
+                    home is not None
+                    and home not in taken
+                    and _is_free(home, slot, step, now - last_use.get(home, len(steps)))
+                ):
+                    shares[slot] = home
+                    taken.add(home)
+                else:
+                    lifetimes[slot] = Lifetime(now, end, nbytes)
+        offsets, size = lay_out(lifetimes)
+        arena = self._engine.memory.persistent.allocate(size)
+        for slot, offset in offsets.items():
+            self._slots[slot] = arena.window(offset)
+        for slot, owner in shares.items():
+            self._slots[slot] = _address_only(self._slots[owner])
+        self._arena = arena
+        return shares
+
+    def _work(self, shares: dict[int, int]) -> list[Callable[[], None]]:
+        copy, slots, flag = self._engine.runtime.copy, list(map(_address_only, self._slots)), 0
+        work = [functools.partial(copy, self._flags, self._zeros, 4 * len(self._sizes))] * bool(
+            self._sizes
+        )
+        for step in self.plan.steps:
+            (first, nbytes), buffers = step.writes[0], list(step.pick_buffers(slots))
+            if step.base is not None and slots[first].address != slots[step.base].address:
+                work.append(functools.partial(copy, slots[first], slots[step.base], nbytes))
+            buffers += [self._flags.window(4 * (flag + i)) for i in range(len(step.checked))]
+            flag += len(step.checked)
+            step.launch = step.bind()
+            work.append(functools.partial(step.launch, buffers, step.pick_scalars(slots)))
+        return [*work, *self._homecomings(shares)]
+
+    def _homecomings(self, shares: dict[int, int]) -> list[Callable[[], None]]:
+        """Copies of the new values that couldn't be written at home, by way of spare memory if
+        they lie in another's."""
+        engine, slots = self._engine, self._slots
+        aside: list[Callable[[], None]] = []
+        home: list[Callable[[], None]] = []
+        self._spares = []
+        for index, (slot, _, layout, _) in enumerate(self.plan.outputs):
+            target = self._updated[index] if index < len(self._updated) else None
+            if slot is None or (target is not None and shares.get(slot) == target):
+                continue
+            if shares.get(slot) in self._updated:
+                self._spares.append(engine.memory.persistent.allocate(layout.nbytes))
+                aside.append(
+                    functools.partial(
+                        engine.runtime.copy, self._spares[-1], slots[slot], layout.nbytes
+                    )
+                )
+                slots[slot] = self._spares[-1]
+            if target is not None:
+                home.append(
+                    functools.partial(
+                        engine.runtime.copy,
+                        _address_only(slots[target]),
+                        slots[slot],
+                        layout.nbytes,
+                    )
+                )
+        return [*aside, *home]
+
+    def fits(self, inputs: Sequence[Any]) -> bool:
+        if [inputs[position] for position in self._steady] != self._steady_values:
+            return False
+        for position in self._moving:
+            if inputs[position].storage is None:
+                return False
+        slots, count = self._slots, sys.getrefcount
+        # A home is held by its slot and by the argument here, and by the value that lives there.
+        return all([count(slots[i]) == 2 + (inputs[i].storage is slots[i]) for i in self._updated])  # noqa: C419
+
+    def run(self, inputs: list[Any]) -> list[Value]:
+        engine, runtime, slots = self._engine, self._engine.runtime, self._slots
+        runtime.activate()
+        for position in self._moving:
+            if inputs[position].storage is not slots[position] and self._layouts[position].size:
+                (value,) = engine.contiguous([inputs[position]])
+                runtime.copy(slots[position], value.storage, value.layout.nbytes)  # type: ignore[arg-type]
+        if self._scalars:
+            with np.errstate(over="ignore"):
+                for view, position in self._number_views:
+                    view[0] = inputs[position]
+            runtime.write(self._numbers_home, self._numbers)
+        self._replay()
+        engine.stats.kernels_launched += self._launches
+        results = zip(
+            self.plan.outputs, doubts_of(self.plan.outputs, self._doubts(inputs)), strict=True
+        )
+        values = []
+        for index, ((slot, _, layout, _), doubts) in enumerate(results):
+            if index < len(self._updated):
+                storage = slots[self._updated[index]]
+            else:
+                storage = engine.memory.pool.allocate(layout.nbytes)
+                if slot is not None:
+                    runtime.copy(storage, slots[slot], layout.nbytes)
+            values.append(Value(storage, layout, doubts))
+        return values
+
+    def _doubts(self, inputs: Sequence[Any]) -> dict[Doubts, int]:
+        doubts: dict[Doubts, int] = {}
+        for position in (*self._moving, *self._steady):
+            if found := inputs[position].doubts:
+                doubts[found] = doubts.get(found, 0) | 1 << position
+        if self._sizes:
+            checks, flags = self._engine.checks.begin(self._sizes)
+            self._engine.runtime.copy(flags[0], self._flags, 4 * len(checks))
+            rest = iter(checks)
+            doubts |= {
+                tuple([next(rest) for _ in step.checked]): step.bit for step in self._checked
+            }
+        return doubts
+
+
+def _address_only(slot: Any) -> Any:
+    """Storage that doesn't hold its memory, so that a home's holders can be counted."""
+    return Storage(slot.block, slot.offset, None) if isinstance(slot, Storage) else slot
+
+
+def _holds_alone(value: Value) -> bool:
+    is_own = type(value.storage) is Allocation and value.layout.is_contiguous
+    return is_own and sys.getrefcount(value.storage) == 2
+
+
+def _is_free(home: int, slot: int, step: Step, steps_since_last_use: int) -> bool:
+    if steps_since_last_use == 0:
+        return home in step.overwritable.get(slot, ())
+    return steps_since_last_use > 0

@@ -1,0 +1,124 @@
+"""Python numbers that differ from call to call, and the host arithmetic done on them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ingle.core.errors import UnsupportedError
+
+
+class _Step(NamedTuple):
+    function: Callable[..., Any]
+    operands: tuple[Callable[[list[Any]], Any], ...]
+    """Each gives its operand from the values so far."""
+    expected: Any
+    """The result's type, or else the very result that the recording went on from."""
+
+
+class Arithmetic:
+    """What a recording did with its number arguments, to be done again on others."""
+
+    def __init__(self, arguments: Sequence[int | float]) -> None:
+        self._steps: list[_Step] = []
+        self.arguments = [
+            Varying(self, value, operator.itemgetter(i)) for i, value in enumerate(arguments)
+        ]
+
+    def compute(self, function: Callable[..., Any], operands: Sequence[Any], decides: bool) -> Any:
+        """If the result `decides` what Python does next, it is plain, and must stay the same."""
+        if not all(type(each) is Varying or isinstance(each, int | float) for each in operands):
+            return NotImplemented
+        result = function(*[each.value if type(each) is Varying else each for each in operands])
+        decides = decides or type(result) not in (int, float)
+        position = len(self.arguments) + len(self._steps)
+        self._steps.append(
+            _Step(function, tuple(map(reader, operands)), result if decides else type(result))
+        )
+        return result if decides else Varying(self, result, operator.itemgetter(position))
+
+    def replay(self, arguments: Sequence[int | float]) -> list[Any] | None:
+        """Every value for these arguments, or `None` if Python would have gone another way."""
+        values = list(arguments)
+        for function, operands, expected in self._steps:
+            try:
+                values.append(function(*[operand(values) for operand in operands]))
+            except (ArithmeticError, ValueError):
+                return None  # Recording again raises it from the user's own line.
+            if type(values[-1]) is not expected and repr(values[-1]) != repr(expected):
+                return None
+        return values
+
+
+def reader(number: Any) -> Callable[[list[Any]], Any]:
+    """What gives a number's value in a replay."""
+    return number.read if type(number) is Varying else lambda values: number
+
+
+def _method(function: Callable[..., Any], decides: bool = False, swapped: bool = False) -> Any:
+    def method(self: Varying, *others: Any) -> Any:
+        if self.arithmetic is None:
+            raise UnsupportedError("jit: a number that is read afresh can only be an op's operand")
+        operands = (*others, self) if swapped else (self, *others)
+        return self.arithmetic.compute(function, operands, decides)
+
+    return method
+
+
+def _both_ways(function: Callable[..., Any]) -> tuple[Any, Any]:
+    return _method(function), _method(function, swapped=True)
+
+
+class Varying:
+    """Acts as an `int` or a `float`. It isn't one, since C code would read that unseen."""
+
+    __slots__ = ("arithmetic", "read", "value")
+
+    def __init__(
+        self, arithmetic: Arithmetic | None, value: Any, read: Callable[[list[Any]], Any]
+    ) -> None:
+        self.arithmetic, self.value, self.read = arithmetic, value, read
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` goes by."""
+        return type(self.value)
+
+    __add__, __radd__ = _both_ways(operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub)
+    __mul__, __rmul__ = _both_ways(operator.mul)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
+    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
+    __mod__, __rmod__ = _both_ways(operator.mod)
+    __pow__, __rpow__ = _both_ways(operator.pow)
+    __and__, __rand__ = _both_ways(operator.and_)
+    __or__, __ror__ = _both_ways(operator.or_)
+    __xor__, __rxor__ = _both_ways(operator.xor)
+    __lshift__, __rlshift__ = _both_ways(operator.lshift)
+    __rshift__, __rrshift__ = _both_ways(operator.rshift)
+    __divmod__, __rdivmod__ = _both_ways(divmod)
+    __neg__, __pos__, __invert__ = map(_method, (operator.neg, operator.pos, operator.invert))
+    __abs__, __round__ = _method(abs), _method(round)
+    __lt__, __le__, __gt__, __ge__ = map(
+        _method, (operator.lt, operator.le, operator.gt, operator.ge)
+    )
+    __eq__, __ne__ = _method(operator.eq), _method(operator.ne)
+    __bool__, __complex__, __str__, __repr__ = map(_method, (bool, complex, str, repr))
+    __int__, __float__ = _method(int, decides=True), _method(float, decides=True)
+    __index__, __hash__ = _method(operator.index, decides=True), _method(hash, decides=True)
+
+    def _plain(self) -> Any:
+        return self.__index__() if type(self.value) is int else self.__float__()
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(self._plain(), dtype)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._plain(), spec)
+
+    def __getattr__(self, name: str) -> Any:
+        getattr(self.value, name)
+        return getattr(self._plain(), name)

@@ -1,0 +1,235 @@
+import math
+
+import numpy as np
+import pytest
+
+import ingle
+from ingle import nn, optim, testing
+
+CALLS = 5
+
+
+def staged(x):
+    """Enough launches that a GPU records them."""
+    for _ in range(3):
+        x = ingle.cumulative_sum(x, -1)
+        x = x - ingle.flip(x, axis=-1) * 0.5
+    return x
+
+
+def counted(function):
+    def wrapper(*args, **kwargs):
+        wrapper.runs += 1
+        return function(*args, **kwargs)
+
+    wrapper.runs = 0
+    return wrapper
+
+
+def test_python_runs_once_for_each_signature(target):
+    body = counted(staged)
+    fast = ingle.jit(body)
+    for size in (4, 6) * CALLS:
+        x = ingle.random.uniform(size, device=target)
+        np.testing.assert_allclose(fast(x).numpy(), staged(x).numpy(), 1e-5, 1e-5)
+    assert body.runs == 2
+
+
+def test_a_later_call_leaves_earlier_results_alone(target):
+    fast = ingle.jit(staged)
+    inputs = [ingle.full(4, float(i), device=target) for i in range(CALLS)]
+    results = [fast(x) for x in inputs]
+    assert [y.tolist() for y in results] == [staged(x).tolist() for x in inputs]
+
+
+def test_a_number_is_never_frozen(target):
+    w = ingle.asarray(8.0, device=target)
+
+    def descend(rate):
+        nonlocal w
+        w -= rate
+
+    body = counted(descend)
+    fast = ingle.jit(body)
+    for rate in (1.0, 0.5, 0.25):
+        fast(rate)
+    assert (w.item(), body.runs) == (6.25, 1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: staged(x * (1 - 2 * n) + n**2),
+        lambda x, n: staged(x) * math.sqrt(n),
+        lambda x, n: staged(x) if n % 2 else -x,
+        lambda x, n: x[:n].sum() + x[n],
+        lambda x, n: ingle.full(6, n, device=x.device) + staged(x),
+        lambda x, n: staged(x.astype("float16") * n).astype("int32") + n,
+        lambda x, n: x * np.float32(n) * np.sqrt(n),
+    ],
+)
+def test_whatever_python_does_with_a_number(target, function):
+    x, fast = ingle.arange(6.0, device=target), ingle.jit(function)
+    for n in (1, 2, 3, 4, 1, 3, 2):
+        assert fast(x, n).tolist() == function(x, n).tolist()
+
+
+def test_a_number_that_doesnt_fit_is_refused(target):
+    fast, x = ingle.jit(lambda x, n: x + n), ingle.ones(2, dtype="uint8", device=target)
+    assert fast(x, 1).tolist() == [2, 2]
+    with pytest.raises(OverflowError, match="300"):
+        fast(x, 300)
+
+
+def test_captured_tensors_are_read_afresh(target):
+    w = ingle.ones(4, device=target)
+    fast = ingle.jit(lambda x: staged(x * w))
+    x = ingle.arange(4.0, device=target)
+    for call in range(3 * CALLS):
+        if call == CALLS:
+            w += 1
+        if call == 2 * CALLS:
+            w = w * 3
+        assert fast(x).tolist() == staged(x * w).tolist()
+
+
+def test_copies_and_views_of_state_keep_their_values(target):
+    state = ingle.zeros(4, device=target)
+    fast = ingle.jit(lambda: state.assign(state + 1 + staged(state) * 0))
+    kept = {}
+    for call in range(4 * CALLS):
+        fast()
+        if call % CALLS == 3:
+            kept[call + 1] = state[1:] if call % 2 else state.detach()
+    assert state.tolist() == [4 * CALLS] * 4
+    assert all(set(x.tolist()) == {count} for count, x in kept.items())
+
+
+def test_state_can_trade_places(target):
+    a, b = ingle.zeros(4, device=target), ingle.ones(4, device=target)
+
+    @ingle.jit
+    def fibonacci():
+        old = a.detach()
+        a.assign(b)
+        b.assign(old + b + staged(old) * 0)
+        return old
+
+    assert [fibonacci()[0].item() for _ in range(8)] == [0, 1, 1, 2, 3, 5, 8, 13]
+
+
+def test_an_argument_updated_in_place(target):
+    @ingle.jit
+    def write(cache, position, value):
+        cache[position] = staged(value)[0]
+        return cache.sum()
+
+    cache, value = ingle.zeros(40, device=target), ingle.ones(1, device=target)
+    sums = [write(cache, ingle.asarray(i, device=target), value).item() for i in range(CALLS)]
+    assert sums == [0.125 * (i + 1) for i in range(CALLS)]
+    assert cache[: CALLS + 1].tolist() == [0.125] * CALLS + [0]
+
+
+def test_an_argument_that_is_also_captured(target):
+    w, other = ingle.ones(2, device=target), ingle.full(2, 10.0, device=target)
+    fast = ingle.jit(lambda x: x + w)
+    assert [fast(x)[0].item() for x in (w, other, w)] == [2, 11, 2]
+
+
+def test_random_ops_draw_as_they_would_unrecorded(target):
+    def draw():
+        return staged(ingle.random.uniform(8, device=target))
+
+    fast, runs = ingle.jit(draw), []
+    for function in (draw, fast):
+        target.seed(3)
+        runs.append([function().numpy() for _ in range(CALLS)])
+    np.testing.assert_allclose(*runs, 1e-5, 1e-5)
+    assert not np.allclose(runs[1][-1], runs[1][-2])
+
+
+def train(device, wrap):
+    device = device.autodiff()
+    device.seed(0)
+    model = nn.Sequential(
+        nn.Embedding(9, 16, device=device), nn.Dropout(0.1), nn.Linear(16, 9, device=device)
+    )
+    optimizer = optim.AdamW(model.parameters(), lr=lambda step: 0.1 / (1 + step))
+
+    def step(tokens):
+        loss = ingle.cross_entropy(model(tokens), tokens)
+        optimizer.step(loss.backward())
+        return loss
+
+    step = wrap(step)
+    return [step(ingle.random.randint(12, 0, 9, device=device)).item() for _ in range(8)]
+
+
+def test_a_whole_training_step(target):
+    np.testing.assert_allclose(train(target, ingle.jit), train(target, lambda f: f), 1e-4)
+
+
+def test_a_training_step_is_recorded_once(recording_cpu):
+    runtime = recording_cpu._backend.runtime
+    before = runtime.recordings
+    train(recording_cpu, ingle.jit)
+    assert runtime.recordings == before + 1
+
+
+def test_results_can_be_differentiated(target):
+    x = ingle.asarray([1.0, 2.0], device=target.autodiff()).require_grad()
+    fast = ingle.jit(lambda x: x * x.detach())
+    for _ in range(2):
+        assert x.grad(fast(x).sum().backward()).tolist() == [1, 2]
+
+
+def test_tensors_kept_in_python_state(target):
+    w, history = ingle.zeros(2, device=target), []
+
+    @ingle.jit
+    def step():
+        nonlocal w
+        w = w + 1
+        history.append(w * 2)
+
+    for _ in range(CALLS):
+        step()
+    assert [x[0].item() for x in (*history, w)] == [2, 4, 6, 8, 10, 5]
+
+
+def test_a_bad_index_spoils_only_its_call(target):
+    table = ingle.arange(4.0, device=target)
+    fast = ingle.jit(lambda index: staged(table[index]))
+    good, bad = (ingle.asarray([i], device=target) for i in (2, 7))
+    for _ in range(CALLS):
+        assert fast(good + 0).tolist() == [0.25]
+    with pytest.raises(IndexError, match="7"):
+        fast(bad).tolist()
+    assert fast(good).tolist() == [0.25]
+
+
+def test_nested_arguments_results_and_functions(target):
+    inner = ingle.jit(lambda x: x + 1)
+    fast = ingle.jit(lambda d, *, how: {"y": [inner(d["x"]) * d["k"]], "k": d["k"] + 1, "how": how})
+    for k in (2, 3):
+        result = fast({"x": ingle.ones(1, device=target), "k": k}, how="fast")
+        assert (result["y"][0].item(), result["k"], result["how"]) == (2 * k, k + 1, "fast")
+
+
+def test_clear_errors(device):
+    x = ingle.ones(2, device=device)
+    with pytest.raises(ingle.IngleError, match="can't be read inside a jitted function"):
+        ingle.jit(lambda x: x * x.sum().item())(x)
+    with pytest.raises(TypeError, match="ndarray"):
+        ingle.jit(lambda x: x)(np.ones(2))
+    assert (x + 1).tolist() == [2, 2]
+
+
+def test_the_op_table():
+    harness = testing.Harness(run=lambda function, tensors: ingle.jit(function)(*tensors))
+    for row in testing.rows():
+        if not row.reads_values:
+            for case in testing.cases(row)[:1]:
+                testing.check_value(case, ingle.Device.flex(), harness)
+            for case in testing.gradient_cases(row)[:1]:
+                testing.check_gradient(case, ingle.Device.flex(), harness)
