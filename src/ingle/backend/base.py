@@ -122,6 +122,14 @@ class Backend(ABC):
         """Like `prepare_graph`, for a graph that `jit` will run many times."""
         return self.prepare_graph(graph)
 
+    def record_replay(self, replay: Kernel, updated: Sequence[int]) -> Kernel:
+        """A faster form of a `prepare_replay` kernel, such as a CUDA graph.
+
+        The graph's first outputs replace the inputs at `updated`, whose handles have no other
+        holder, so their memory may be reused.
+        """
+        raise UnsupportedError(f"{self.selector} can't record launches")
+
     def prepare_extension(self, call: Call, implementation: Any) -> Kernel:
         """A kernel from an extension's function of the operands and attributes.
 
