@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
+from typing import TYPE_CHECKING
 
 from ingle.backend.records import CUDA, Hardware
 from ingle.backend.settings import Settings
 from ingle.backends.cube.kernel.ir import Kernel
 from ingle.backends.cube.render import cuda
 from ingle.backends.cube.runtime import Routine
+from ingle.backends.cube.runtimes.cuda import cudnn
 from ingle.backends.cube.runtimes.cuda.driver import CudaDriver
 from ingle.backends.cube.runtimes.cuda.nvrtc import Nvrtc, target_for
 from ingle.backends.cube.runtimes.streamed import StreamedRuntime
 from ingle.core import dtypes
 from ingle.ir import ops
 from ingle.ir.op import Call
+
+if TYPE_CHECKING:
+    from ingle.backends.cube.runtimes.cuda.cudnn.library import Cudnn
 
 
 class CudaRuntime(StreamedRuntime):
@@ -52,4 +58,16 @@ class CudaRuntime(StreamedRuntime):
     def routine(self, call: Call, settings: Settings) -> Routine | None:
         if call.op is ops.matmul:
             return self._matmul(call, settings.matmul_precision == "tf32")
+        if (kind := cudnn.ROUTINES.get(call.op)) and kind.suits(call) and self._cudnn:
+            routine = kind(self._cudnn, call, settings)
+            return routine if routine.is_supported() else None
         return None
+
+    @functools.cached_property
+    def _cudnn(self) -> Cudnn | None:
+        """`None` without the `cudnn` extra. Loading it takes a while, so that waits for a use."""
+        if importlib.util.find_spec("cudnn") is None:
+            return None
+        from ingle.backends.cube.runtimes.cuda.cudnn.library import Cudnn
+
+        return Cudnn(self)
