@@ -64,7 +64,7 @@ def library():
 class HostMember(FlexBackend):
     def __init__(self):
         super().__init__(Selector("cuda", 900))
-        self.runtime, self.contiguous = mock.Mock(stream=0), []
+        self.runtime, self.queue, self.contiguous = mock.Mock(stream=0), mock.MagicMock(), []
 
     def allocate(self, spec):
         return np.empty(spec.shape, spec.dtype.numpy)

@@ -84,7 +84,7 @@ class Nccl(Network):
         super().__init__(world, member)
         self._cuda = cast(Any, member.backend)
         self._nccl = _library()
-        self._cuda.runtime.make_current()
+        self._cuda.runtime.activate()
         self._communicator = _communicator(world, member.backend)
 
     def sum(self, term: Handle, spec: Spec) -> Handle:
@@ -133,12 +133,13 @@ class Nccl(Network):
 
     @contextlib.contextmanager
     def _batch(self) -> Iterator[tuple[ctypes.c_void_p, int]]:
-        self._cuda.runtime.make_current()
-        self._nccl.ncclGroupStart()
-        try:
-            yield self._communicator, int(self._cuda.runtime.stream)
-        finally:
-            self._nccl.ncclGroupEnd()
+        with self._cuda.queue.lock:
+            self._cuda.runtime.activate()
+            self._nccl.ncclGroupStart()
+            try:
+                yield self._communicator, self._cuda.runtime.stream
+            finally:
+                self._nccl.ncclGroupEnd()
 
 
 def _numbers(spec: Spec) -> tuple[int, int]:

@@ -5,21 +5,44 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ingle.backends.group.layouts import PARTIAL, Layout, Split
+from ingle.backends.group.pieces import traced
 from ingle.backends.group.rules import arithmetic, layers, layout, linear, selection
 from ingle.backends.group.rules.plan import Plan, whole
+from ingle.functions.statistics import widened
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call
+from ingle.tensor.dispatch import apply
+from ingle.tensor.indexing import converted
+from ingle.tensor.tensor import Tensor
 
 _RULES = arithmetic.RULES | layout.RULES | selection.RULES | layers.RULES
+_PRODUCTS = ("matmul", "convolution", "convolution_input_gradient", "convolution_weight_gradient")
 
 
-def plan_for(call: Call, layouts: Sequence[Layout]) -> Plan | Graph:
-    """An op's own rule, or else its decomposition's, or else the whole op on every member."""
+def plan_for(call: Call, layouts: Sequence[Layout], accelerated: bool) -> Plan | Graph:
+    """An op's own rule, or else its decomposition's, or else the whole op on every member.
+
+    `accelerated` says that the members have matrix units for the result's dtype.
+    """
     if any(spec.size == 0 for spec in (*call.inputs, *call.outputs)):
         return whole(call)
     if not any(isinstance(each, Split) for each in layouts):
         return (PARTIAL in layouts and linear.pass_through(call, layouts)) or whole(call)
     rule = _RULES.get(call.op.name, arithmetic.elementwise if call.op.elementwise else None)
     if plan := rule and rule(call, layouts):
-        return plan
+        return _in_float32(call) if _needs_wider_terms(call, plan, accelerated) else plan
     return call.op.expand(call) if call.op.expand and not call.op.elementwise else whole(call)
+
+
+def _needs_wider_terms(call: Call, plan: Plan, accelerated: bool) -> bool:
+    """Half types accumulate in float32, across members too, unless that forgoes matrix units."""
+    name = call.op.name
+    accumulates = name in ("sum", "prod") or (name in _PRODUCTS and not accelerated)
+    return accumulates and call.output.dtype.is_half and PARTIAL in plan.results
+
+
+def _in_float32(call: Call) -> Graph:
+    def program(*operands: Tensor) -> Tensor:
+        return converted(apply(call.op, *map(widened, operands), **call.attrs), call.output.dtype)
+
+    return traced(program, *call.inputs)

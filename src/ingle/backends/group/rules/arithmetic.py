@@ -5,16 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from ingle.backends.group.layouts import REPLICATED, Layout, Split
-from ingle.backends.group.pieces import traced
 from ingle.backends.group.rules.labels import Labelling, broadcasting, divide
-from ingle.backends.group.rules.plan import Plan, Rule, same_op, split_along, whole
+from ingle.backends.group.rules.plan import Plan, Rule, same_op, whole
 from ingle.core.shapes import broadcast
-from ingle.functions.statistics import widened
-from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
-from ingle.tensor.dispatch import apply
-from ingle.tensor.indexing import converted
-from ingle.tensor.tensor import Tensor
 
 
 def _shape(call: Call) -> tuple[int, ...]:
@@ -37,14 +31,8 @@ def _update(call: Call, layouts: Sequence[Layout]) -> Plan:
     return Plan(operands, [parameter] * len(call.outputs), same_op(call))
 
 
-def _reduction(call: Call, layouts: Sequence[Layout]) -> Plan | Graph | None:
+def _reduction(call: Call, layouts: Sequence[Layout]) -> Plan | None:
     (x,), axes = call.inputs, call.attrs["axes"]
-    if x.dtype.is_half and call.op.name in ("sum", "prod") and split_along(layouts[0], *axes):
-
-        def in_float32(x: Tensor) -> Tensor:
-            return converted(apply(call.op, widened(x), **call.attrs), x.dtype)
-
-        return traced(in_float32, x)
     result = _remaining(call.output, x.ndim, axes)
     return divide(call, layouts, Labelling([range(x.ndim)], [result], combine=call.op.name))
 

@@ -29,8 +29,8 @@ class Plan(NamedTuple):
     """How the terms of a partial result combine. Only a sum is left for later."""
 
 
-Rule: TypeAlias = Callable[[Call, Sequence[Layout]], Plan | Graph | None]
-"""Given that an operand is split: a plan, or other ops for the group to run, or no answer."""
+Rule: TypeAlias = Callable[[Call, Sequence[Layout]], Plan | None]
+"""Asked only if an operand is split. `None` means that the op can't be divided that way."""
 
 
 def same_op(call: Call, changes: Callable[[Share], dict[str, Any]] = lambda share: {}) -> Work:
