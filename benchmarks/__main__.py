@@ -1,0 +1,125 @@
+"""Runs the workloads beside their peers: `python -m benchmarks [--device NAME] [WORKLOAD ...]`."""
+
+import argparse
+import functools
+import gc
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+PEERS = ("torch", "torch.compile", "jax.jit", "numpy")
+
+
+def as_it_is(function):
+    return function
+
+
+def ingle_contender(step, device):
+    def launched():
+        result = step()
+        device.flush()
+        return result
+
+    def memory():
+        peak = device.memory_usage().bytes_peak
+        device.memory_cleanup()
+        return peak
+
+    def read(x):
+        return (x.astype("float32") if x.dtype.is_half else x).numpy()
+
+    device.sync()
+    return Contender(launched, lambda result: device.sync(), read, memory)
+
+
+def torch_contender(step, is_gpu):
+    def memory():
+        peak = torch.cuda.max_memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        return peak
+
+    def read(x):
+        return (x.float() if x.is_floating_point() else x).detach().cpu().numpy()
+
+    wait = (lambda result: torch.cuda.synchronize()) if is_gpu else as_it_is
+    return Contender(step, wait, read, memory if is_gpu else None)
+
+
+def contenders(workload, place, peers):
+    found = {"torch": torch_contender(workload.torch(as_it_is), place.is_gpu)}
+    if "torch.compile" in peers:
+        torch.compiler.reset()
+        wrap = functools.partial(torch.compile, mode=workload.torch_mode if place.is_gpu else None)
+        found["torch.compile"] = torch_contender(workload.torch(wrap), place.is_gpu)
+    if "jax.jit" in peers and workload.jax:
+        found["jax.jit"] = Contender(workload.jax(), lambda x: x.block_until_ready(), np.asarray)
+    if "numpy" in peers and workload.numpy:
+        found["numpy"] = Contender(workload.numpy(), as_it_is, as_it_is)
+    found["ingle"] = ingle_contender(workload.ingle(as_it_is), place.device)
+    if not workload.numpy:  # A decorator adds nothing to one kernel.
+        found["ingle.jit"] = ingle_contender(workload.ingle(ingle.jit), place.device)
+    return found
+
+
+def report(name, results):
+    for contender, result in results.items():
+        memory = "" if result.extra_memory is None else f"{result.extra_memory / 2**20:9.1f} MiB"
+        print(
+            f"{name:<10}{contender:<14}{result.median * 1e3:10.3f} ms"
+            f"{result.median / results['torch'].median:8.3f}x torch"
+            f"   first call {result.first_call:6.2f} s{memory}",
+            flush=True,
+        )
+
+
+def main(options):
+    device = ingle.Device(options.device) if options.device else ingle.Device.default()
+    hardware = device._backend.hardware()
+    place = Place(device, "cuda" if hardware.kind == "gpu" else "cpu")
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+    print(f"{device} on {hardware.name}; PyTorch {torch.__version__}")
+    measured = {}
+    for name in options.workloads or WORKLOADS:
+        workload = WORKLOADS[name](place)
+        entrants = contenders(workload, place, options.peers)
+        results = compare(entrants, workload.tolerance, not place.is_gpu)
+        report(name, results)
+        if options.profile:
+            print(device.profile(entrants["ingle"].step)[1])
+        measured[name] = {
+            key: vars(each) | {"median": each.median} for key, each in results.items()
+        }
+        if options.json:
+            options.json.write_text(json.dumps({"hardware": hardware.name, "results": measured}))
+        del workload, entrants
+        gc.collect()
+        device.memory_cleanup()
+        torch.cuda.empty_cache()
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("workloads", nargs="*", help="by default, all")
+parser.add_argument("--device", help="by default, Ingle's default device")
+parser.add_argument(
+    "--peers", type=lambda text: text.split(","), default=PEERS[:3], help=", ".join(PEERS)
+)
+parser.add_argument("--profile", action="store_true", help="print Ingle's kernels for one step")
+parser.add_argument("--json", type=Path, help="where to save the figures")
+arguments = parser.parse_args()
+
+with tempfile.TemporaryDirectory() as empty:
+    # First calls are timed with empty caches, and the libraries read these when imported.
+    for variable in ("INGLE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
+        os.environ[variable] = os.path.join(empty, variable.lower())
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    import torch
+
+    import ingle
+    from benchmarks.harness import Contender, compare
+    from benchmarks.workloads import WORKLOADS
+    from benchmarks.workloads.base import Place
+
+    main(arguments)
