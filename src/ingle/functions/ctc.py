@@ -25,6 +25,7 @@ from ingle.functions.statistics import widened
 from ingle.functions.transcendental import exp
 from ingle.functions.windows import framed
 from ingle.ir.checks import FLOAT, INTEGER, check_kind
+from ingle.ir.op import Op
 from ingle.tensor.composite import composite
 from ingle.tensor.device import Device
 from ingle.tensor.dispatch import apply, apply_many, filled
@@ -91,9 +92,17 @@ def _ctc_occupancy(
     return exp(where(real, arrivals[:-1] + emissions + departures - total, _NEVER))
 
 
+def _apply_alone(op: Op, *operands: Tensor) -> Tensor:
+    """A lazy backend would plan the long loop again whenever the ops around it changed shape."""
+    operands[0].device.flush()
+    result = apply_many(op, *operands)[0]
+    result.device.flush()
+    return result
+
+
 def _ctc_gradient(g_first: Tensor, operands: Sequence[Tensor], out: Sequence[Tensor]) -> Tensor:
     arrivals = _arrivals(*operands[:2]) if out[0].requires_grad else out[1]
-    return apply(_ctc_occupancy, *operands, arrivals) * g_first
+    return _apply_alone(_ctc_occupancy, *operands, arrivals) * g_first
 
 
 gradient(_ctc, _ctc_gradient)
@@ -121,12 +130,20 @@ def _rows_of(targets: Tensor, lengths: Tensor) -> Tensor:
     return take(targets, where(offsets < lengths, starts + offsets, 0))
 
 
+def _rounded_up(size: int) -> int:
+    """Each new size means a new trace of the loop over time, so there are four to a doubling."""
+    step = 1 << max(size.bit_length() - 3, 0)
+    return -(-size // step) * step
+
+
 def _with_blanks(targets: Tensor, lengths: Tensor, blank: int, classes: int) -> Tensor:
     batch, longest = targets.shape
     targets = converted(targets, dtypes.int32)
     targets = where(targets < 0, targets - classes, targets)  # Out of range, not from the end.
-    labels = filled((batch, 2 * longest + 1), blank, dtypes.int32, targets.device)
-    labels[:, 1::2] = where(positions(longest, targets.device) < lengths, targets, blank)
+    labels = filled((batch, _rounded_up(2 * longest + 1)), blank, dtypes.int32, targets.device)
+    labels[:, 1 : 2 * longest : 2] = where(
+        positions(longest, targets.device) < lengths, targets, blank
+    )
     return labels
 
 
@@ -172,7 +189,8 @@ def ctc_loss(
     labels = _with_blanks(rows, lengths, blank, classes)
     emissions = widened(take_along_axis(log_probs, labels[None])).clip(_NEVER)
     emissions = where(positions(time, device, 2) < frames, emissions, 0)
-    likelihoods = apply_many(_ctc, emissions, labels, frames, 2 * lengths)[0]
+    emissions = framed(emissions, (0, 0, 0), (_rounded_up(time), *labels.shape))
+    likelihoods = _apply_alone(_ctc, emissions, labels, frames, 2 * lengths)
     losses = where(likelihoods < _NEVER / 2, 0 if zero_infinity else math.inf, -likelihoods)
     if reduction == "mean":
         losses = losses / converted(lengths.clip(1), losses.dtype)
