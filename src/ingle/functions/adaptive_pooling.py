@@ -37,7 +37,7 @@ def _counts(op: str, x: Tensor, output_size: OutputSize, rank: int) -> Shape:
 
 def _windows(extent: int, count: int, device: Device) -> tuple[Tensor, Tensor]:
     """Each window's positions, as rows of one length, and the last that belongs to each."""
-    longest = max(-(-(i + 1) * extent // count) - i * extent // count for i in range(count))
+    longest = 1 - (math.gcd(extent, count) - extent) // count
     scaled = converted(positions(count, device, 1), dtypes.index_dtype(extent * (count + 1)))
     scaled = scaled * extent
     return scaled // count + positions(longest, device), (scaled + (extent - 1)) // count

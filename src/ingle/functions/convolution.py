@@ -32,7 +32,8 @@ def with_bias(op: str, x: Tensor, bias: Tensor | None, rank: int) -> Tensor:
         return x
     if check_tensor(op, bias).shape != (channels := x.shape[-rank - 1],):
         raise ShapeError(f"{op}: {channels} output channels need one bias each, not {bias.shape}")
-    return converted(x + reshaped(bias, (channels,) + (1,) * rank), x.dtype)
+    total = x + reshaped(bias, (channels,) + (1,) * rank)
+    return converted(total, x.dtype) if total.dtype.kind == x.dtype.kind else total
 
 
 def _as_batch(x: Tensor, rank: int) -> Tensor:
