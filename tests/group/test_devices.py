@@ -25,6 +25,9 @@ class Watched(FlexBackend):
         self.uploaded.append(array.shape)
         return super().upload(array)
 
+    def copy(self, handle, spec):
+        return handle.copy()
+
     def receive(self, source, handle, spec):
         self.received.append(spec.shape)
         return handle.copy()

@@ -74,4 +74,4 @@ def test_a_row_of_each_family_on_cube_members(name, cube):
     (row,) = (row for row in ROWS if row.name == name)
     group = Device.group([cube] * 3)
     for axis in (0, -1):
-        check(row, group, split_along(axis))
+        (check if EXHAUSTIVE else testing.check_values)(row, group, split_along(axis))

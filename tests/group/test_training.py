@@ -108,6 +108,26 @@ def test_a_shard_lets_go_of_the_whole_that_it_was_cut_from(pair):
     assert bytes_by_member([x]).tolist() == [128, 128]
 
 
+def test_a_shard_on_a_cube_member_has_memory_of_its_own(cube):
+    group = Device.group([cube] * 4)
+    cube.sync()
+    before = cube.memory_usage().bytes_in_use
+    x = (ingle.arange(1 << 16, device=group) + 1).with_sharding(Sharding.split(0))
+    x = x._handle.state.parts[0]
+    cube.sync()
+    assert cube.memory_usage().bytes_in_use - before <= (1 << 16) * 4 / 4
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_jitted_step_gives_the_same_losses_and_stays_split(pair, mode):
+    model, _, losses = train(pair, mode, steps=5, wrap=ingle.jit)
+    np.testing.assert_allclose(losses, one_devices_losses()[:5], rtol=0, atol=1e-4)
+    assert model.wte.weight.sharding.axis == (None if mode == "data" else 0)
+    eager = Device.group([Device.flex()] * 2)
+    train(eager, mode, steps=5)
+    assert pair.stats().collectives == eager.stats().collectives
+
+
 def test_the_optimizer_keeps_a_replicated_parameter_replicated(pair):
     w = ingle.ones(4, device=pair.autodiff()).require_grad()
     x = ingle.arange(4.0, device=pair).with_sharding(Sharding.split(0))

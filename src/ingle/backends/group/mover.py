@@ -8,7 +8,7 @@ from ingle.backends.group.collectives import Collectives, Local, column
 from ingle.backends.group.layouts import PARTIAL, REPLICATED, ZEROS, Layout, Split, overlap, part_of
 from ingle.backends.group.stats import GroupStats
 from ingle.backends.group.team import Team
-from ingle.backends.group.values import Filled, Held, Sharded, cut, cut_up, join
+from ingle.backends.group.values import Filled, Held, Sharded, copy_own, cut, cut_up, join
 from ingle.ir.op import Spec
 
 
@@ -43,9 +43,9 @@ class Mover:
             if held.axis != wanted.axis or held.blocks == wanted.blocks:
                 return self._all_to_all(state.parts, spec, held, wanted)
         whole = self._replicated(value, spec)
-        return self.team.each(
-            lambda m: cut(m, whole[m.slot], spec, wanted, wanted.span(m.rank), copy)
-        )
+        if copy:
+            return self.team.each(lambda m: copy_own(m, whole[m.slot], spec, wanted))
+        return self.team.each(lambda m: cut(m, whole[m.slot], spec, wanted, m.rank))
 
     def combined(self, terms: Local[Handle], spec: Spec, combine: str) -> Local[Handle]:
         """An all-reduce by "prod", "max" or "min". MPI and NCCL promise nothing about NaN."""

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from ingle.backend.tracer import TRACER
 from ingle.core import dtypes
 from ingle.core.shapes import with_size
-from ingle.functions.manipulation import along, concat, placed
+from ingle.functions.manipulation import along, concat
 from ingle.ir import ops
 from ingle.ir.graph import Graph, Symbol, build_graph
 from ingle.ir.op import Spec
@@ -44,12 +44,6 @@ def cut(x: Tensor, *, axis: int, blocks: int, span: range) -> Tensor:
         return x[along(axis, wanted)]
     taken = _by_block(x, axis, blocks)[along(axis + 1, wanted)]
     return reshaped(taken, with_size(x.shape, axis, blocks * len(span)))
-
-
-def cut_copy(x: Tensor, *, axis: int, blocks: int, span: range) -> Tensor:
-    """`cut`, in memory of its own, so that it doesn't keep the rest of `x` alive."""
-    piece = cut(x, axis=axis, blocks=blocks, span=span)
-    return placed(piece, piece.shape, (0,) * x.ndim, (1,) * x.ndim)
 
 
 def join(*pieces: Tensor, axis: int, blocks: int) -> Tensor:

@@ -63,8 +63,7 @@ class OnOneMember(NamedTuple):
     def part(self, member: Member, spec: Spec, split: Split | None) -> Handle:
         piece = self.handle
         if split is not None:
-            cutter = member._replace(backend=self.source)
-            piece = cut(cutter, piece, spec, split, split.span(member.rank), copy=True)
+            piece = copy_own(member._replace(backend=self.source), piece, spec, split)
         return send(piece, part_of(spec, split or REPLICATED, member.rank), self.source, member)
 
 
@@ -92,17 +91,21 @@ class Sharded:
         return Sharding.partial_sum() if layout is PARTIAL else Sharding.replicated()
 
 
-def cut(
-    member: Member, handle: Handle, spec: Spec, split: Split, span: range, copy: bool = False
-) -> Handle:
-    """The positions `span` of each block of the axis that `split` names."""
-    program = pieces.cut_copy if copy else pieces.cut
-    return member.run(program, [handle], [spec], axis=split.axis, blocks=split.blocks, span=span)
+def cut(member: Member, handle: Handle, spec: Spec, split: Split, rank: int) -> Handle:
+    """The piece of a whole value that is meant for `rank`. It may be a view."""
+    attrs = {"axis": split.axis, "blocks": split.blocks, "span": split.span(rank)}
+    return member.run(pieces.cut, [handle], [spec], **attrs)
+
+
+def copy_own(member: Member, handle: Handle, spec: Spec, split: Split) -> Handle:
+    """A member's own piece, in memory that doesn't keep the rest of the value alive."""
+    piece = cut(member, handle, spec, split, member.rank)
+    return member.backend.copy(piece, part_of(spec, split, member.rank))
 
 
 def cut_up(member: Member, handle: Handle, spec: Spec, split: Split) -> list[Handle]:
     """A piece for each member."""
-    return [cut(member, handle, spec, split, split.span(to)) for to in range(len(split.sizes))]
+    return [cut(member, handle, spec, split, to) for to in range(len(split.sizes))]
 
 
 def join(member: Member, parts: Sequence[Handle], specs: Sequence[Spec], split: Split) -> Handle:
