@@ -56,7 +56,7 @@ class Roots:
         self.operands: dict[Node, list[View]] = {}
         """The memory that each routine reads, and that each update starts from."""
         self.statements: dict[Node, Inlined] = {}
-        self._most_reads = max(target.max_buffers // 3 - 1, 1)
+        self._most_reads = max((target.max_buffers - 2) // 3, 1)  # Besides a result and flags.
         for node in self.nodes:
             if node.op == "routine":
                 self.operands[node] = self._routine_operands(node)

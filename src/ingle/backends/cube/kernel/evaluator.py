@@ -42,11 +42,13 @@ class Evaluator:
     def __init__(self, builder: Builder, program: Program) -> None:
         self.builder, self.program = builder, program
         written = {store.buffer for store in program.stores}
-        written |= {each.attr for each in program.expressions if each.op == "checked"}
+        flags = {each.attr for each in program.expressions if each.op == "checked"}
         self.buffers = [
-            builder.buffer(memory_dtype(dtype), number in written)
+            builder.buffer(memory_dtype(dtype), number in written or number in flags)
             for number, dtype in enumerate(program.buffers)
         ]
+        for number in flags:
+            self.buffers[number].is_flag = True
         self.scalars = [builder.parameter(dtypes.accumulator(dtype)) for dtype in program.scalars]
         self.numbers = [builder.parameter(program.index_dtype) for _ in range(program.numbers)]
         for axis, size in program.fixed:

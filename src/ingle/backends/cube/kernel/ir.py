@@ -45,6 +45,8 @@ class Buffer:
     """No other buffer of the launch overlaps a writable one."""
     shared_size: int = 0
     """If set, this is a group's own scratch memory and not an argument."""
+    is_flag: bool = False
+    """A launch's flags are windows of one block, so they can share a binding."""
 
 
 class Access(NamedTuple):

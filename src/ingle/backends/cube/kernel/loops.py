@@ -216,9 +216,13 @@ class GpuLoops(Loops):
             with builder.when(self.width > distance):
                 other = builder.emit("shuffle", carrier, total.get().to(carrier), attr=distance)
                 total.set(join(total.get(), other.to(value.dtype)))
-        shared = builder.shared(carrier, builder.target.threads)
+        # Totals take turns with shared memory, since a kernel may have any number of them.
+        used = [each for each in builder.kernel.shared if each.dtype is carrier]
+        shared = used[0] if used else builder.shared(carrier, builder.target.threads)
         start = self.y * self.width
         with builder.when(self.width > subgroup):
+            if used:
+                builder.do("barrier")
             builder.store(shared, start + self.x, total.get().to(carrier))
             builder.do("barrier")
             spacing = self.x.like(subgroup)
