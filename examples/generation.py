@@ -4,13 +4,13 @@ import ingle
 
 
 class Decoder:
-    """One sequence of up to `slots` tokens. Every single-token step has the same shapes."""
+    """One sequence of up to `slots` tokens. Single-token steps replay one recording."""
 
     def __init__(self, model, slots, temperature=0.0):
         self.model, self.slots, self.temperature = model, slots, temperature
         self.cache = model.new_cache(slots)
         self.length = 0
-        self.step = self.predict
+        self.step = ingle.jit(self.predict)
 
     def predict(self, tokens, positions):
         logits = self.model.next_logits(tokens, self.cache, positions)

@@ -44,6 +44,7 @@ def train(model, tokens, steps):
     ]
     optimizer = optim.AdamW(groups, optim.schedules.warmup(rate, 50), betas=(0.9, 0.99))
 
+    @ingle.jit
     def step():
         starts = ingle.random.randint((BATCH, 1), 0, len(tokens) - CONTEXT, device=device)
         batch = data[starts + window]

@@ -15,8 +15,10 @@ from ingle.nn import summary
 from ingle.nn.parameters import parameter, tracked
 from ingle.store.files import PathLike
 from ingle.store.restoring import Source, restore, untied
+from ingle.tensor import revision
 from ingle.tensor.device import DeviceLike, as_device
 from ingle.tensor.host import check_tensor
+from ingle.tensor.recording import RECORDERS, observed
 from ingle.tensor.tensor import Tensor
 
 P = ParamSpec("P")
@@ -37,9 +39,9 @@ class Module:
     tensor in both places.
     """
 
-    training: bool = True
-    """Whether layers such as dropout and batch norm act as in training. See `train` and `eval`."""
-
+    _training = True
+    _recorded = False
+    """Whether a jitted function has called this module, and so has its settings built in."""
     _buffers: Mapping[str, bool] = {}
     """Whether each buffer is saved."""
 
@@ -47,7 +49,26 @@ class Module:
         raise UnsupportedError(f"{type(self).__name__} defines no forward method to call")
 
     def __call__(self: _Forward[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        if RECORDERS:
+            vars(self)["_recorded"] = True
+            revision.watch()
         return self.forward(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name, value)
+        is_edit = self._recorded or _holds_members(old) or _holds_members(value)
+        if old is not value and is_edit:
+            revision.advance()
+        super().__setattr__(name, value)
+
+    @property
+    def training(self) -> bool:
+        """Whether layers such as dropout and batch norm act as in training. See `train`."""
+        return observed(lambda: self._training)
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        vars(self)["_training"] = mode
 
     def register_buffer(self, name: str, tensor: Tensor, persistent: bool = True) -> None:
         """Set an attribute that moves with the module but isn't trained; saved if `persistent`."""
@@ -227,6 +248,10 @@ def _keeping_leaf(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 def _joined(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
+
+
+def _holds_members(value: Any) -> bool:
+    return next(_found_in("", value), None) is not None
 
 
 def _found_in(name: str, value: Any) -> Iterator[tuple[str, Module | Tensor]]:

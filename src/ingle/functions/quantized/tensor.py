@@ -16,7 +16,7 @@ from ingle.functions.quantized.packed import Encoding, Packed, packed_from
 from ingle.ir import ops
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.ir.op import Op
-from ingle.tensor import recording
+from ingle.tensor import recording, revision
 from ingle.tensor.device import Device, DeviceLike
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
@@ -38,7 +38,11 @@ class QuantizedTensor(Tensor):
     """
 
     __slots__ = ()
-    _packed: Packed = _HANDLE_SLOT
+
+    @property
+    def _packed(self) -> Packed:
+        revision.watch()  # A recording holds the parts, and wouldn't see `become` replace them.
+        return _HANDLE_SLOT.__get__(self)  # type: ignore[no-any-return]
 
     @property
     def _handle(self) -> Any:
@@ -190,20 +194,15 @@ def from_packed(packed: Packed, device: Device) -> Tensor:
     return x
 
 
-def become(target: Tensor, source: Tensor) -> Tensor:
+def become(target: Tensor, source: Tensor) -> None:
     """Make `target` stand for `source`, whatever their dtypes, devices, histories and storage."""
     if recording.current():
         raise UnsupportedError("a jitted function can't move, convert or freeze a module's weights")
-    contents = _HANDLE_SLOT.__get__(source)
-    if isinstance(target, QuantizedTensor) and isinstance(source, QuantizedTensor):
-        # A jitted function holds the parts, so they are the ones to change.
-        pairs = zip(target._packed.parts, source._packed.parts, strict=False)
-        kept = [become(part, replacement) for part, replacement in pairs]
-        contents = Packed(contents.encoding, (*kept, *contents.parts[len(kept) :]))
+    if isinstance(target, QuantizedTensor) or isinstance(source, QuantizedTensor):
+        revision.advance()
     target.__class__ = type(source)
     target._type, target._node = source._type, source._node
-    _HANDLE_SLOT.__set__(target, contents)
-    return target
+    _HANDLE_SLOT.__set__(target, _HANDLE_SLOT.__get__(source))
 
 
 def _encoding_of(x: Tensor, scheme: QuantScheme, calibration: str) -> Encoding:
