@@ -82,7 +82,8 @@ def test_models_are_defined_and_captured_with_no_backend(run_python):
 def test_importing_loads_no_backend(run_python):
     program = """
         import sys, ingle
-        heavy = ("ingle.backends.", "torch", "llvmlite", "wgpu", "cuda", "rich", "asyncio")
+        heavy = ("ingle.backends.", "torch", "llvmlite", "wgpu", "cuda", "rich", "ml_dtypes")
+        heavy += ("asyncio",)
         print([name for name in sys.modules if name.startswith(heavy)])
     """
     assert run_python(program) == "[]"
