@@ -8,6 +8,8 @@ import pytest
 
 import ingle
 from ingle import Device
+from ingle.backend.host_memory import array_of
+from ingle.tensor import interop
 
 HOST = (1, 0)
 DTYPES = [
@@ -82,6 +84,15 @@ def test_pytorch_both_ways(sharing, theirs, torch, name):
     assert exported.tolist() == [1, 0, 1]
     back = ingle.from_dlpack(exported, device=sharing)
     assert (back.dtype.name, back.tolist()) == (name, [1, 0, 1])
+
+
+@pytest.mark.parametrize("shape", [(), (2, 3)])
+def test_a_gpus_complex_export_interleaves_the_parts(on_host, shape):
+    array = (np.arange(1, np.prod(shape) + 1).reshape(shape) * (1 + 2j)).astype(np.complex64)
+    x = ingle.permute_dims(ingle.asarray(array, device=on_host), tuple(range(len(shape)))[::-1])
+    np.testing.assert_array_equal(
+        array_of(interop._copied_on_device(x, None)), array.T, strict=True
+    )
 
 
 def test_nothing_is_copied(sharing, theirs, torch):

@@ -39,6 +39,9 @@ class BoxedBackend(extension.Backend):
     def download(self, handle, spec):
         return handle.array.copy()
 
+    def supports_dtype(self, dtype):
+        return True
+
 
 class WrongBackend(BoxedBackend):
     def prepare(self, call):

@@ -12,10 +12,11 @@ from ingle.backend import capsules
 from ingle.backend.host_memory import array_of, memory_of
 from ingle.backend.records import CUDA, HOST, ROCM, Memory, Place
 from ingle.core.errors import ArgumentError, DeviceError, DLPackError
-from ingle.core.shapes import check_shape
+from ingle.core.shapes import check_shape, contiguous_strides
 from ingle.tensor import recording
 from ingle.tensor.device import Device
 from ingle.tensor.host import as_tensor, check_readable, download
+from ingle.tensor.methods import namespace
 from ingle.tensor.types import tensor_type
 from ingle.tensor.value import make
 
@@ -64,10 +65,18 @@ def _any_consumer_reads(memory: Memory, versioned: bool) -> bool:
 def _copied(x: Tensor, place: Place, stream: int | None) -> Memory:
     if place == HOST:
         return memory_of(np.require(download(x), requirements=["C", "W"]))
-    memory = _exported(x, x.device._backend.copy(x._handle, x._type.spec), stream)
-    if memory is None:
+    return _copied_on_device(x.inner(), stream)
+
+
+def _copied_on_device(x: Tensor, stream: int | None) -> Memory:
+    if x.dtype.kind == "complex":  # A backend may hold the parts apart; DLPack interleaves them.
+        pairs = namespace.stack([namespace.real(x), namespace.imag(x)], axis=-1)
+        memory = _copied_on_device(pairs, stream)
+        return memory._replace(spec=x._type.spec, strides=contiguous_strides(x.shape))
+    found = _exported(x, x.device._backend.copy(x._handle, x._type.spec), stream)
+    if found is None:
         raise DLPackError(f"__dlpack__: {x.device} can export this only with dl_device={HOST}")
-    return memory
+    return found
 
 
 def imported(source: Any, device: Device | None, copy: bool | None) -> Tensor:
