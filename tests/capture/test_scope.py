@@ -172,3 +172,11 @@ def test_a_run_checks_its_inputs(capture, flex):
     ]:
         with pytest.raises(error, match=message):
             graph.run(*inputs)
+
+
+def test_jit_works_inside_a_scope_and_around_a_run(capture, device):
+    x = ingle.asarray([1.0, 2.0], device=device)
+    graph = capture(ingle.jit(lambda x: [x * np.float32([2, 3]) + 1]), x)
+    replayed = ingle.jit(graph.run)
+    assert [replayed(x * n)[0].tolist() for n in (1, 2)] == [[3, 7], [5, 13]]
+    assert graph.run(x)[0].tolist() == [3, 7]

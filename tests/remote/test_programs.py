@@ -1,6 +1,7 @@
 """Whatever works on a local device works on a remote one."""
 
 import asyncio
+import gc
 import os
 import pickle
 import subprocess
@@ -240,3 +241,22 @@ def test_other_ways_to_read_and_store(remote):
     (awaited,) = asyncio.run(ingle.read_async(x))
     assert awaited.tolist() == np.from_dlpack(x).tolist() == x.tolist()
     assert x.quantize("q8s").dequantize().tolist() == x.tolist()
+
+
+def test_a_jitted_step_matches_the_local_run(device, host):
+    _, remote = host(device)
+    np.testing.assert_allclose(train(remote, ingle.jit), train(device), 1e-5)
+
+
+def test_a_jitted_function_is_sent_once_and_freed_with_its_constants(host, proxied):
+    table = np.arange(2**17, dtype=np.float32)
+    proxy, remote = proxied(host(client_memory=4 * table.nbytes)[0])
+    x = ingle.ones(1, device=remote)
+    for _ in range(6):
+        scaled = ingle.jit(lambda x, factor: (x * table).max() * factor)
+        assert scaled(x, 1.0).item() == table[-1]
+        before = proxy.sent
+        assert [scaled(x, factor).item() for factor in (2.0, 0.5)] == [2 * table[-1], table[-1] / 2]
+        assert proxy.sent - before < 400
+        del scaled
+        gc.collect()
