@@ -161,6 +161,23 @@ def test_an_update_reaches_no_other_tensor(device, host):
     assert [each.sum().item() for each in earlier] == [1, 2, 3, 4]
 
 
+def test_a_jitted_update_reaches_no_earlier_result(device, host):
+    _, remote = host(device)
+    state = ingle.zeros((4, 4), device=remote)
+
+    @ingle.jit
+    def advance():
+        for _ in range(4):
+            state.assign(state @ ingle.eye(4, device=remote) + 0.25)
+
+    earlier = []
+    for count in range(1, 13):
+        advance()
+        if count % 4 == 0:
+            earlier.append(state.T)
+    assert [each.max().item() for each in earlier] == [4, 8, 12]
+
+
 def test_threads_share_a_device(remote):
     def count(step):
         x = ingle.zeros(2, device=remote)

@@ -79,6 +79,15 @@ def test_each_op_is_checked_again(process, commands, message):
         assert np.frombuffer(ask(socket, GOOD)[0], np.float32).tolist() == [3, 3]
 
 
+@pytest.mark.parametrize("consumed", [[0], [1], [0, 0], []])
+def test_an_update_must_fit_what_it_replaces(process, consumed):
+    commands = one_op(["sum", [PAIR], {"axes": [0], "keepdims": True}])
+    commands.insert(3, wire.DefineUpdate(2, 1, consumed))
+    commands[4].steps = [(2, 1, 0, 1)]
+    with dial(process) as socket:
+        assert "can't replace" in ask(socket, commands)[1].fault.text
+
+
 def test_clients_cant_see_each_others_tensors(process):
     with dial(process) as owner, dial(process) as other:
         ask(owner, GOOD)

@@ -70,8 +70,19 @@ class Define(Message):
 
     id: int
     device: Count
-    kind: Literal["call", "in place", "graph"]
+    kind: Literal["call", "graph"]
     record: bytes
+
+
+class DefineUpdate(Message):
+    """Another program, but for this: its first results replace the operands at `consumed`.
+
+    Those are freed, so the device may reuse their memory.
+    """
+
+    id: int
+    program: int
+    consumed: list[Count]
 
 
 class Forget(Message):
@@ -203,6 +214,7 @@ Command: TypeAlias = (
     | Upload
     | Move
     | Define
+    | DefineUpdate
     | Forget
     | Sequence
     | Run

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 
 import msgspec
 
@@ -24,19 +23,17 @@ from ingle.backends.remote.client.client import (
     client_for,
 )
 from ingle.backends.remote.client.connection import Answer
-from ingle.backends.remote.client.sequencer import only_drops
+from ingle.backends.remote.client.sequencer import Program, only_drops
 from ingle.backends.remote.messages import Control, Query, Request
 from ingle.core.dtypes import Array, DType, as_dtype
 from ingle.core.errors import DeviceError, OutOfMemoryError
-from ingle.ir import codec
+from ingle.ir import codec, ops
 from ingle.ir.graph import Graph
 from ingle.ir.lowering import lower
 from ingle.ir.op import Call, Spec
 
 MAX_QUEUED_UPLOAD_BYTES = 2**14
 """A larger array is sent at once, from the caller's memory, and a smaller one is copied."""
-
-_UPDATES = ("set_slice", "scatter")
 
 
 class RemoteBackend(Backend):
@@ -47,31 +44,42 @@ class RemoteBackend(Backend):
             raise DeviceError(f"{client.url} has no device {selector.ordinal}: {listed}")
         self._client, self._index = client, selector.ordinal
         self._hosted = hosted[self._index]
-        self._kernels: weakref.WeakValueDictionary[Any, Kernel] = weakref.WeakValueDictionary()
+        self._programs: MutableMapping[Call, Program] = weakref.WeakValueDictionary()
+        self._replays: MutableMapping[Kernel, tuple[Program, Sequence[Spec]]]
+        self._replays = weakref.WeakKeyDictionary()
         self.timing_method = TimingMethod(self._hosted.timing_method)
         super().__init__(selector, messages.read_settings(self._hosted.settings))
 
     def prepare(self, call: Call) -> Kernel | None:
-        return self._kernel(call, "call") if self._sends_whole(call) else None
+        if not self._sends_whole(call):
+            return None
+        return self._client.kernel(self._program(call), call.inputs)
 
     def prepare_in_place(self, call: Call) -> Kernel | None:
-        return self._kernel(call, "in place") if call.op.name in _UPDATES else None
+        if call.op not in (ops.set_slice, ops.scatter):
+            return None
+        return self._client.kernel(self._client.update(self._program(call), [0]), call.inputs)
 
     def _sends_whole(self, call: Call) -> bool:
         return call.op.expand is None or self._client.shares(call.op.name)
 
-    def _kernel(self, call: Call, kind: Literal["call", "in place"]) -> Kernel:
-        kernel = self._kernels.get((call, kind))
-        if kernel is None:
-            definition = self._client.define(self._index, kind, codec.encode_call(call))
-            kernel = self._client.kernel(definition, call.inputs, len(call.outputs))
-            self._kernels[call, kind] = kernel
-        return kernel
+    def _program(self, call: Call) -> Program:
+        program = self._programs.get(call)
+        if program is None:
+            record = codec.encode_call(call)
+            program = self._programs[call] = self._client.program(self._index, call, record)
+        return program
 
     def prepare_replay(self, graph: Graph) -> Kernel:
         record, constants = codec.encode_graph(lower(graph, keep=self._sends_whole))
-        definition = self._client.define(self._index, "graph", record)
-        return self._client.kernel(definition, graph.inputs, len(graph.outputs), constants)
+        program = self._client.program(self._index, graph, record, constants)
+        kernel = self._client.kernel(program, graph.inputs)
+        self._replays[kernel] = program, graph.inputs
+        return kernel
+
+    def record_replay(self, replay: Kernel, updated: Sequence[int]) -> Kernel:
+        program, inputs = self._replays[replay]
+        return self._client.kernel(self._client.update(program, updated), inputs)
 
     def upload(self, array: Array) -> RemoteHandle:
         connection = self._client.connection()

@@ -17,7 +17,8 @@ from ingle.backends.remote.client.sequencer import DROP, Event, Program
 from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentTypeError, UnsupportedError
 from ingle.ir.codec import Plain
-from ingle.ir.op import Spec
+from ingle.ir.graph import Graph
+from ingle.ir.op import Call, Spec
 
 MIN_BATCH_EVENTS, MAX_BATCH_EVENTS = 512, 2048
 """A batch leaves between these lengths, at the first op that may end one.
@@ -87,32 +88,31 @@ class Client:
     def new_lease(self) -> Lease:
         return Lease(self._next_object(), self.connection().events)
 
-    def define(
-        self, device: int, kind: Literal["call", "in place", "graph"], record: Plain
-    ) -> messages.Define:
+    def program(
+        self, device: int, subject: Call | Graph, record: Plain, constants: Sequence[Array] = ()
+    ) -> Program:
+        kind: Literal["call", "graph"] = "call" if isinstance(subject, Call) else "graph"
         encoded = messages.encode(record)
         if len(encoded) > messages.MAX_MESSAGE_BYTES - 64:
             raise UnsupportedError(
                 f"remote: this {kind} takes {len(encoded):,} bytes to describe, past the limit of "
                 f"{messages.MAX_MESSAGE_BYTES:,} for one message"
             )
-        return messages.Define(self._next_object(), device, kind, encoded)
+        definition = messages.Define(self._next_object(), device, kind, encoded)
+        scalars = sum(spec.scalar for spec in subject.inputs)
+        step = definition.id, len(subject.inputs) - scalars, scalars, len(subject.outputs)
+        return Program(step, definition, constants)
 
-    def kernel(
-        self,
-        definition: messages.Define,
-        inputs: Sequence[Spec],
-        outputs: int,
-        constants: Sequence[Array] = (),
-    ) -> Kernel:
+    def update(self, base: Program, consumed: Sequence[int]) -> Program:
+        definition = messages.DefineUpdate(self._next_object(), base.step[0], list(consumed))
+        return Program((definition.id, *base.step[1:]), definition, base=base)
+
+    def kernel(self, program: Program, inputs: Sequence[Spec]) -> Kernel:
         """A function that queues one use of a program."""
         tensors = [position for position, spec in enumerate(inputs) if not spec.scalar]
         scalars = [position for position, spec in enumerate(inputs) if spec.scalar]
-        step = definition.id, len(tensors), len(scalars), outputs
-        program, next_id = Program(step, definition, constants), self._next_tensor
-        batch = MAX_BATCH_EVENTS if definition.id % 4 else MIN_BATCH_EVENTS
-        if definition.kind == "graph":
-            batch = 0  # It is a whole step's work, which the server should start on.
+        (id, _, _, outputs), next_id = program.step, self._next_tensor
+        batch = MAX_BATCH_EVENTS if id % 4 else MIN_BATCH_EVENTS
 
         def run(*operands: Any) -> Any:
             connection = self._connection

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ingle.backends.remote import blobs, messages
-from ingle.backends.remote.messages import OLDER, Define, Forget, Message, Step
+from ingle.backends.remote.messages import OLDER, Define, DefineUpdate, Forget, Message, Step
 from ingle.core.dtypes import Array
 
 MAX_STEPS = 4096
@@ -22,8 +22,10 @@ class Program:
     """A call or a graph. The server gets its definition before its first use."""
 
     step: Step
-    definition: Define | None = None
+    definition: Define | DefineUpdate | None = None
     constants: Sequence[Array] = ()
+    base: Program | None = None
+    """The program that a `DefineUpdate` names."""
 
 
 DROP = Program((messages.DROP, 1, 0, 0))
@@ -77,6 +79,8 @@ class Sequencer:
     def _define(self, program: Program) -> Iterator[Message]:
         if program.definition is None or program in self._defined:
             return
+        if program.base:
+            yield from self._define(program.base)
         self._defined.add(program)
         weakref.finalize(program, self._post, [Forget(program.definition.id)])
         for array in program.constants:

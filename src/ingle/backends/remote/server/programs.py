@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import itertools
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,11 +12,11 @@ from typing import Any
 
 import msgspec
 
-from ingle.backend.base import Backend, Handle
+from ingle.backend.base import Backend, Handle, Kernel
 from ingle.backends.remote.messages import Define, Fault
 from ingle.backends.remote.server.limits import Charge, Quota
 from ingle.core.dtypes import Array, DType
-from ingle.core.errors import DataError, DeviceError, DTypeError
+from ingle.core.errors import DataError, DeviceError, DTypeError, UnsupportedError
 from ingle.ir import codec, ops
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
@@ -61,7 +64,9 @@ class Program:
         self, definition: Define, buffers: Sequence[Array], backend: Backend, memory: Quota
     ) -> None:
         self._backend, self._memory = backend, memory
-        self._consumes = definition.kind == "in place"
+        self._call: Call | None = None
+        self._in_place: Kernel | None = None
+        self._consumed: Sequence[int] = ()
         record = msgspec.msgpack.decode(definition.record)
         if definition.kind == "graph":
             self._prepare_graph(codec.decode_graph(record, buffers))
@@ -81,7 +86,7 @@ class Program:
         self._number_dtypes: list[Collection[DType]] = [[spec.dtype] for spec in call.inputs]
         self._admit(_specs_within(call))
         self._kernel = self._backend.kernel_for(call)
-        self._in_place = self._backend.prepare_in_place(call) if self._consumes else None
+        self._call = call
 
     def _prepare_graph(self, graph: Graph) -> None:
         self.name, self._inputs = "jit", graph.inputs
@@ -93,7 +98,7 @@ class Program:
             self._admit(_specs_within(call))
         size = sum(spec.nbytes for spec, _ in graph.constants)
         self._constants = self._memory.charge(size, self.name)
-        self._kernel, self._in_place = self._backend.prepare_replay(graph), None
+        self._kernel = self._backend.prepare_replay(graph)
 
     def _admit(self, specs: Iterator[Spec]) -> None:
         """No value may pass the limit by itself, even one that is never held."""
@@ -103,14 +108,36 @@ class Program:
             if spec.nbytes > self._memory.limit:
                 raise self._memory.refusal(spec.nbytes, self.name)
 
+    def as_update(self, consumed: list[int]) -> Program:
+        """This program, with its first results replacing the operands at `consumed`."""
+        leading = list(itertools.takewhile(lambda spec: not spec.scalar, self._inputs))
+        replaced = tuple(leading[position] for position in consumed if position < len(leading))
+        fits = len(set(consumed)) == len(replaced) == len(consumed) and not self._is_view
+        if (
+            not fits
+            or replaced != self._outputs[: len(consumed)]
+            or (self._call and consumed != [0])
+        ):
+            raise DataError(f"{self.name}: its results can't replace the operands {consumed}")
+        update = copy.copy(self)
+        update._consumed, update._in_place = consumed, None
+        if self._call:
+            update._in_place = self._backend.prepare_in_place(self._call)
+        else:
+            with contextlib.suppress(UnsupportedError):
+                update._in_place = self._backend.record_replay(self._kernel, consumed)
+        return update
+
     def run(self, tensors: Tensors, ids: list[int], numbers: list[Any], results: list[int]) -> None:
         if (len(ids), len(numbers), len(results)) != self._counts:
             raise DataError(f"{self.name}: the count of operands or results isn't the program's")
         operands, kernel = self._operands(tensors, ids, numbers), self._kernel
-        if self._in_place:
-            del tensors[ids[0]]
-            if sys.getrefcount(operands[0]) == 2:  # The list's reference, and the argument's.
-                kernel = self._in_place
+        if self._consumed:
+            for position in self._consumed:
+                tensors.pop(ids[position], None)
+        # The list's reference, and the argument's.
+        if self._in_place and all(sys.getrefcount(operands[i]) == 2 for i in self._consumed):
+            kernel = self._in_place
         if len(results) != 1:
             charges = [self._memory.charge(size, self.name) for size in self._sizes]
             made = zip(results, kernel(*operands), self._outputs, charges, strict=True)

@@ -72,7 +72,7 @@ class Session:
                 self._upload(id, device, codec.decode_spec(spec), buffer)
             case wire.Move(id, device, source):
                 self._move(id, self._backend(device), self._tensors.held(source))
-            case wire.Define():
+            case wire.Define() | wire.DefineUpdate():
                 self._define(command)
             case wire.Forget(id):
                 self._forget(id)
@@ -120,15 +120,17 @@ class Session:
             raise ProtocolError("a sequence's places don't match its steps")
         self._sequences.append(sequence)
 
-    def _define(self, command: wire.Define) -> None:
+    def _define(self, command: wire.Define | wire.DefineUpdate) -> None:
         def build() -> Program | Fault:
             try:
+                if isinstance(command, wire.DefineUpdate):
+                    return self._object(command.program, Program).as_update(command.consumed)
                 backend = self._backend(command.device)
                 return Program(command, self._assembly.take(), backend, self._memory)
             except Exception as error:
                 return _fault(error, "preparing an op")
 
-        self._keep(command.id, build, len(command.record))
+        self._keep(command.id, build, len(wire.encode(command)))
 
     def _keep(self, id: int, build: Callable[[], Any], size: int = 0) -> None:
         self._forget(id)
