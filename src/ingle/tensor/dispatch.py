@@ -35,23 +35,29 @@ _find = ROUTES.get
 
 def apply(op: Op, *operands: Any, **attrs: Any) -> Tensor:
     """Run an op on tensors and Python numbers."""
-    key: list[Any] = [op]
-    handles = []
-    for operand in operands:
-        if type(operand) is value.tensor_class:
-            key.append(operand._type)
-            handles.append(operand._handle)
-        else:
-            key.append(type(operand))
-            handles.append(operand)
-    if attrs:
-        key += attrs.items()
-    route = _find(tuple(key))
+    cls = value.tensor_class
+    if len(operands) == 1 and type(x := operands[0]) is cls:
+        route, handles = _find((op, x._type, *attrs.items())), [x._handle]
+    else:
+        key: list[Any] = [op]
+        handles = []
+        for operand in operands:
+            if type(operand) is cls:
+                key.append(operand._type)
+                handles.append(operand._handle)
+            else:
+                key.append(type(operand))
+                handles.append(operand)
+        route = _find((*key, *attrs.items()))
     if route is None:
         return _apply_first_time(op, operands, attrs)  # type: ignore[no-any-return]
-    if route.ordinary:
-        return make(route.type, route.run(*handles))
-    return _follow(route, operands, handles)  # type: ignore[no-any-return]
+    if not route.ordinary:
+        return _follow(route, operands, handles)  # type: ignore[no-any-return]
+    out: Tensor = _new(cls)
+    out._handle = route.run(*handles)
+    out._type = route.type
+    out._node = None
+    return out
 
 
 def apply_many(op: Op, *operands: Any, **attrs: Any) -> tuple[Tensor, ...]:

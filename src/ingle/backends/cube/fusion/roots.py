@@ -56,6 +56,7 @@ class Roots:
         self.operands: dict[Node, list[View]] = {}
         """The memory that each routine reads, and that each update starts from."""
         self.statements: dict[Node, Inlined] = {}
+        self._rearranged: set[Node] = set()
         self._most_reads = max((target.max_buffers - 2) // 3, 1)  # Besides a result and flags.
         for node in self.nodes:
             if node.op == "routine":
@@ -139,6 +140,8 @@ class Roots:
                 repeats = not whole_input and user.size > node.size
                 if repeats or (passes_on and user in broadcast):
                     broadcast.add(node)
+                if passes_on and (user.op != "reshape" or user in self._rearranged):
+                    self._rearranged.add(node)
         return demand, broadcast
 
     def _is_worth_storing(
@@ -148,6 +151,8 @@ class Roots:
             return True
         if own.is_uniform or node.op in VIEWS:
             return False
+        if node in self._rearranged and any(r.op == "reduce" and not how for r, how in own.reads):
+            return True  # It costs nothing in the reduction's kernel, and may need its own later.
         if node in broadcast:
             return own.cost > _MOST_BROADCAST or len(own.reads) > 1
         if demand[node] <= node.size:

@@ -32,7 +32,7 @@ def _parts(pattern: Pattern, target: Target) -> int:
         if not idle and length <= LONGEST_SEQUENCE * width:
             return 1
         return ceil_div(length, 8192)
-    if length <= 64 or (length <= 1024 and length * outputs <= 1 << 17):
+    if length <= 64 or (length <= 1024 and length * outputs <= 1 << (19 if target.is_gpu else 17)):
         return 1
     if not target.is_gpu:  # A few rows at a time are what the processor's prefetcher can follow.
         return ceil_div(length, 32)

@@ -30,7 +30,7 @@ class Jit:
         module.triple, module.data_layout = self.triple, str(self._machine.target_data)
         module.verify()
         options = llvm.create_pipeline_tuning_options(speed_level=1)
-        options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+        options.loop_vectorization = options.slp_vectorization = False
         passes = llvm.create_pass_builder(self._machine, options)
         passes.getModulePassManager().run(module, passes)
         return bytes(self._machine.emit_object(module))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from ingle.backends.cube.memory import Storage
 from ingle.backends.cube.render import llvm
 from ingle.backends.cube.render.arguments import argument_codes, packer
 from ingle.backends.cube.runtime import Launch, Routine, Runtime
+from ingle.backends.cube.runtimes.cpu.blas import OpenBlas, SharedMatmul
 from ingle.backends.cube.runtimes.cpu.blocks import Block
 from ingle.backends.cube.runtimes.cpu.jit import Jit
 from ingle.backends.cube.runtimes.cpu.routines import Argsort, Matmul
@@ -49,6 +51,10 @@ class CpuRuntime(Runtime):
             parallelism=8 * self._workers.count,
             native_halves=frozenset([dtypes.float16] if converts_halves else []),
         )
+
+    @functools.cached_property
+    def _blas(self) -> OpenBlas | None:
+        return OpenBlas.find(self._jit, self._workers)
 
     def hardware(self) -> Hardware:
         return host_hardware(f"llvmlite {llvmlite.__version__}")
@@ -96,5 +102,5 @@ class CpuRuntime(Runtime):
 
     def routine(self, call: Call, settings: Settings) -> Routine | None:
         if call.op is ops.matmul:
-            return Matmul(call)
+            return SharedMatmul(call, self._blas) if self._blas else Matmul(call)
         return Argsort(call) if call.op is ops.argsort else None

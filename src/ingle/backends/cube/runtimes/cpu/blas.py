@@ -1,0 +1,138 @@
+"""Matrix products by NumPy's OpenBLAS, on our own workers.
+
+Left alone, OpenBLAS has threads of its own that spin on the same cores as ours. So it is held to
+one thread for the length of a product, and the workers each call it on a tile.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import threadpoolctl
+
+from ingle.backends.cube.kernel.loops import ceil_div
+from ingle.backends.cube.layout import Layout
+from ingle.backends.cube.memory import Storage
+from ingle.backends.cube.runtime import Launch
+from ingle.backends.cube.runtimes.cpu.jit import Jit
+from ingle.backends.cube.runtimes.cpu.routines import Matmul
+from ingle.backends.cube.runtimes.cpu.workers import Workers
+from ingle.backends.cube.runtimes.matrices import MatrixForm, matrix_form
+from ingle.core.dtypes import Array, float32
+from ingle.ir.op import Call
+
+_NO_TRANSPOSE = 111
+_PRODUCTS_IN_A_PIECE = 1 << 19
+_TILE_MULTIPLE = 16
+
+_TILES = """
+define void @tiles_REAL(ptr %arguments, i64 %first, i64 %end) nounwind {
+start:
+  ; a, b, c, the tiles, gemm, whether a and b are transposed, k, and the three leading strides
+  %all = load { ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, i64, i64 }, ptr %arguments, align 1
+  FIELDS
+  br label %tile
+tile:
+  %i = phi i64 [ %first, %start ], [ %next, %tile ]
+  %at = getelementptr [5 x i64], ptr %f3, i64 %i
+  ; offsets in a, b and c, then rows and columns
+  %entry = load [5 x i64], ptr %at
+  ENTRY
+  %a = getelementptr REAL, ptr %f0, i64 %e0
+  %b = getelementptr REAL, ptr %f1, i64 %e1
+  %c = getelementptr REAL, ptr %f2, i64 %e2
+  call void %f4(i64 101, i64 %f5, i64 %f6, i64 %e3, i64 %e4, i64 %f7, REAL 1.0,
+                ptr %a, i64 %f8, ptr %b, i64 %f9, REAL 0.0, ptr %c, i64 %f10)
+  %next = add i64 %i, 1
+  %more = icmp slt i64 %next, %end
+  br i1 %more, label %tile, label %done
+done:
+  ret void
+}
+"""
+_FIELDS = "{ ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, i64, i64 }"
+_PACK = struct.Struct("11Q").pack
+
+
+def _source() -> str:
+    fields = "\n".join(f"%f{i} = extractvalue {_FIELDS} %all, {i}" for i in range(11))
+    entry = "\n".join(f"%e{i} = extractvalue [5 x i64] %entry, {i}" for i in range(5))
+    template = _TILES.replace("FIELDS", fields).replace("ENTRY", entry)
+    return "".join(template.replace("REAL", real) for real in ("float", "double"))
+
+
+class OpenBlas:
+    def __init__(self, library: Any, jit: Jit, workers: Workers) -> None:
+        self.library, self.workers = library, workers
+        self.code = jit.link(jit.compile(_source()), "tiles_float", "tiles_double")
+
+    @classmethod
+    def find(cls, jit: Jit, workers: Workers) -> OpenBlas | None:
+        """The build in NumPy's wheels, which has 64-bit integers. NumPy itself calls any other."""
+        for found in threadpoolctl.ThreadpoolController().lib_controllers:
+            if hasattr(found.dynlib, "scipy_cblas_sgemm64_"):
+                return cls(found.dynlib, jit, workers)
+        return None
+
+
+def _form(layout: Layout) -> MatrixForm:
+    form = matrix_form(layout)
+    assert form is not None
+    return form
+
+
+def _tiles(x: Layout, y: Layout, wanted: int) -> Array:
+    """Every matrix of the batch, cut along its longer side until there are enough to share."""
+    *batch, rows, _ = x.shape
+    columns = y.shape[-1]
+    places = np.indices(batch, np.int64).reshape(len(batch), int(np.prod(batch))).T
+    starts = [places @ np.array(each.strides[:-2], np.int64) for each in (x, y)]
+    starts.append(np.arange(len(places)) * rows * columns)
+    length = max(rows, columns)
+    cuts = ceil_div(wanted, len(places)) if len(places) < 2 * wanted and len(places) % wanted else 1
+    step = ceil_div(length, cuts * _TILE_MULTIPLE) * _TILE_MULTIPLE
+    parts = [
+        (at * x.strides[-2], 0, at * columns, min(step, length - at), columns)
+        if rows >= columns
+        else (0, at * y.strides[-1], at, rows, min(step, length - at))
+        for at in range(0, length, step)
+    ]
+    matrices = np.stack([*starts, *[np.zeros_like(starts[0])] * 2], axis=1)
+    return (matrices[:, None] + np.array(parts, np.int64)).reshape(-1, 5)
+
+
+class SharedMatmul(Matmul):
+    def __init__(self, call: Call, blas: OpenBlas) -> None:
+        super().__init__(call)
+        self._blas, self._products = blas, call.output.size * call.inputs[0].shape[-1]
+
+    def bind(self, layouts: Sequence[Layout]) -> Launch:
+        (x, y), library, workers = layouts, self._blas.library, self._blas.workers
+        pieces = max(self._products // _PRODUCTS_IN_A_PIECE, 1)
+        tiles = _tiles(x, y, min(pieces, workers.count))
+        letter, real = ("s", "float") if x.dtype is float32 else ("d", "double")
+        gemm = ctypes.cast(library[f"scipy_cblas_{letter}gemm64_"], ctypes.c_void_p).value
+        a, b = _form(x), _form(y)
+        fixed = (tiles.ctypes.data, gemm, *(_NO_TRANSPOSE + f.is_transposed for f in (a, b)))
+        fixed += (x.shape[-1], a.leading, b.leading, y.shape[-1])
+        run = workers.runner(
+            self._blas.code[f"tiles_{real}"], len(tiles), min(pieces, 8 * workers.count)
+        )
+        threads, set_threads = (
+            library.scipy_openblas_get_num_threads64_,
+            library.scipy_openblas_set_num_threads64_,
+        )
+
+        def launch(buffers: Sequence[Storage], scalars: Sequence[Any], _: Array = tiles) -> None:
+            before = threads()
+            try:
+                set_threads(1)
+                run(_PACK(*[buffer.address for buffer in buffers], *fixed))
+            finally:
+                set_threads(before)
+
+        return launch
