@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Literal
 
-from ingle.core.errors import ArgumentError
 from ingle.core.shapes import Axes, reduced_shape, wrap_axis
 from ingle.functions.logic import where
+from ingle.functions.options import as_choice
 from ingle.functions.statistics import sorted_axes, widened
 from ingle.functions.transcendental import erf, exp, log, tanh
 from ingle.ir import ops
@@ -70,12 +70,14 @@ _GELU_SCALE = math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715
 
 
+def _is_approximate(approximate: str) -> bool:
+    return as_choice("gelu", "approximate", approximate, "none", "tanh") == "tanh"
+
+
 def _gelu_gate(x: Tensor, approximate: str) -> Tensor:
     """From -1 to 1: the normal distribution's CDF, doubled and less 1."""
-    if approximate == "tanh":
+    if _is_approximate(approximate):
         return tanh(x * (x * x * (_GELU_SCALE * _GELU_CUBIC) + _GELU_SCALE))
-    if approximate != "none":
-        raise ArgumentError(f"gelu: approximate is 'none' or 'tanh', not {approximate!r}")
     return erf(x * math.sqrt(0.5))
 
 
@@ -94,7 +96,7 @@ def gelu(x: Tensor, /, *, approximate: Literal["none", "tanh"] = "none") -> Tens
 def _gelu_backward(g: Tensor, x: Tensor, *, approximate: str) -> Tensor:
     wide = widened(x)
     gate = _gelu_gate(wide, approximate)
-    if approximate == "tanh":
+    if _is_approximate(approximate):
         slope = (1 - gate * gate) * (wide * wide * (3 * _GELU_SCALE * _GELU_CUBIC) + _GELU_SCALE)
     else:
         slope = exp(wide * wide * -0.5) * _GELU_SCALE

@@ -17,6 +17,7 @@ from ingle.functions.creation import positions, zeros_like
 from ingle.functions.layers import dropout
 from ingle.functions.logic import where
 from ingle.functions.manipulation import concat
+from ingle.functions.options import as_real
 from ingle.functions.statistics import widened
 from ingle.functions.transcendental import exp, log
 from ingle.functions.windows import framed
@@ -265,9 +266,9 @@ def attention(
     Memory grows linearly with the length, except with `dropout_p` or a tracked mask.
     """
     q, k, v = _with_equal_batches(*(check_tensor("attention", x) for x in (q, k, v)))
-    scale = max(q.shape[-1], 1) ** -0.5 if scale is None else float(scale)
+    scale = max(q.shape[-1], 1) ** -0.5 if scale is None else as_real("attention", "scale", scale)
     masks = () if mask is None else (check_tensor("attention", mask),)
-    if dropout_p == 0 or _is_empty(q, k):
+    if as_real("attention", "dropout_p", dropout_p, 0, 1) == 0 or _is_empty(q, k):
         return apply_many(_attention, q, k, v, *masks, causal=bool(causal), scale=scale)[0]
     _check(q, k, v, masks)
     probabilities, _ = _softmax(_whole(q, k, v, masks, causal).scores(scale))

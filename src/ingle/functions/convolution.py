@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape, ShapeLike, as_integer
 from ingle.functions.convolution_ops import convolution, convolution_input_gradient, result_shape
+from ingle.functions.options import as_choice
 from ingle.functions.windows import Window, as_window, framed, per_axis, spatial_shape
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
@@ -41,10 +42,8 @@ def _as_batch(x: Tensor, rank: int) -> Tensor:
 
 
 def _padded_by_name(op: str, x: Tensor, window: Window, name: str) -> tuple[Tensor, Window]:
-    if name.strip().lower() == "valid":
+    if as_choice(op, "padding, unless a number,", name, "valid", "same") == "valid":
         return x, window
-    if name.strip().lower() != "same":
-        raise ArgumentError(f"{op}: padding is 'valid', 'same' or integers, not {name!r}")
     if max(window.stride) > 1:
         raise ArgumentError(f"{op}: padding='same' needs a stride of 1, not {window.stride}")
     # A window of even length needs one more zero after than before.

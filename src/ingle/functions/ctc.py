@@ -20,6 +20,7 @@ from ingle.functions.creation import asarray, positions
 from ingle.functions.logic import where
 from ingle.functions.losses import Reduction, reduce_losses
 from ingle.functions.manipulation import stack
+from ingle.functions.options import as_choice
 from ingle.functions.selection import take, take_along_axis, unfold
 from ingle.functions.statistics import widened
 from ingle.functions.transcendental import exp
@@ -192,6 +193,6 @@ def ctc_loss(
     emissions = framed(emissions, (0, 0, 0), (_rounded_up(time), *labels.shape))
     likelihoods = _apply_alone(_ctc, emissions, labels, frames, 2 * lengths)
     losses = where(likelihoods < _NEVER / 2, 0 if zero_infinity else math.inf, -likelihoods)
-    if reduction == "mean":
+    if as_choice(op, "reduction", reduction, "mean", "sum", "none") == "mean":
         losses = losses / converted(lengths.clip(1), losses.dtype)
     return reduce_losses(op, losses[:, 0], reduction)

@@ -10,6 +10,7 @@ from ingle.functions.dtype_info import result_type
 from ingle.functions.logic import where
 from ingle.functions.losses import Reduction, float_operands, reduce_losses
 from ingle.functions.manipulation import broadcast_arrays
+from ingle.functions.options import as_operand, as_real
 from ingle.functions.statistics import sorted_axes, widened
 from ingle.functions.transcendental import exp, log, sqrt
 from ingle.ir import ops
@@ -46,6 +47,7 @@ def normalize(x: Tensor, /, p: float = 2.0, axis: Axes = -1, eps: float = 1e-12)
     """`x` over its norm of order `p` along some axes, or over `eps` if that is greater."""
     axes = sorted_axes("normalize", x, axis)
     check_kind("normalize", x.dtype, FLOAT)
+    p, eps = as_real("normalize", "p", p), as_operand("normalize", "eps", eps, 0)
     return converted(widened(x) / p_norm(x, p, axes, True).clip(eps), x.dtype)
 
 
@@ -83,7 +85,7 @@ def huber_loss(
     x: Tensor, targets: Tensor, /, *, reduction: Reduction = "mean", delta: float = 1.0
 ) -> Tensor:
     """Half the squared difference up to `delta`, and a straight line from there."""
-    if not delta > 0:
+    if as_real("huber_loss", "delta", delta) <= 0:
         raise ArgumentError(f"huber_loss: delta must be positive, got {delta}")
     return reduce_losses("huber_loss", _huber(_errors("huber_loss", x, targets), delta), reduction)
 
@@ -93,8 +95,7 @@ def smooth_l1_loss(
 ) -> Tensor:
     """`huber_loss` with a delta of `beta`, over `beta`. At 0, it is `l1_loss`."""
     op = "smooth_l1_loss"
-    if not beta >= 0:
-        raise ArgumentError(f"{op}: beta can't be negative, got {beta}")
+    beta = as_real(op, "beta", beta, 0)
     errors = _errors(op, x, targets)
     return reduce_losses(op, _huber(errors, beta) / beta if beta else abs(errors), reduction)
 
@@ -198,6 +199,7 @@ def triplet_margin_loss(
     """
     op = "triplet_margin_loss"
     anchor, positive, negative = float_operands(op, anchor, positive, negative)
+    p, margin = as_real(op, "p", p), as_operand(op, "margin", margin, 0)
 
     def distance(a: Tensor, b: Tensor) -> Tensor:
         return p_norm(a - b + eps, p, sorted_axes(op, a, -1), False)

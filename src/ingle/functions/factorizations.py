@@ -9,12 +9,13 @@ from typing import Literal, NamedTuple
 
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
-from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.errors import ShapeError
 from ingle.core.promotion import promote
 from ingle.core.shapes import broadcast, check_broadcasts_to
 from ingle.functions.dtype_info import finfo
 from ingle.functions.factorization_gradients import inverse, pseudo_inverse
 from ingle.functions.manipulation import moveaxis
+from ingle.functions.options import as_choice, as_real
 from ingle.ir import library_ops as library
 from ingle.ir.checks import NUMERIC, check_kind
 from ingle.ir.library_ops import check_matrices
@@ -110,8 +111,7 @@ def eigvalsh(x: Tensor, /) -> Tensor:
 
 def qr(x: Tensor, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
     """Orthonormal columns `Q` and an upper triangle `R`. A "complete" `Q` is square."""
-    if (name := str(mode).strip().lower()) not in ("reduced", "complete"):
-        raise ArgumentError(f"qr: the mode is 'reduced' or 'complete', not {mode!r}")
+    name = as_choice("qr", "the mode", mode, "reduced", "complete")
     return QRResult(*_factor(library.qr, x, square=False, complete=name == "complete"))
 
 
@@ -152,7 +152,7 @@ def _tolerance(op: str, x: Tensor, rtol: float | Tensor | None) -> Tensor:
     dtype = dtypes.real_part(x.dtype)
     if not isinstance(rtol, Tensor):
         default = max(x.shape[-2:]) * finfo(dtype).eps
-        return filled((), default if rtol is None else float(rtol), dtype, x.device)
+        return filled((), default if rtol is None else as_real(op, "rtol", rtol), dtype, x.device)
     check_broadcasts_to(f"{op}'s rtol", rtol.shape, x.shape[:-2])
     return reshaped(converted(rtol.detach(), dtype), (*rtol.shape, 1))
 

@@ -7,7 +7,7 @@ is divided by the length; "ortho" divides both by its root. Half types compute i
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -21,6 +21,7 @@ from ingle.functions.complex_numbers import conj, imag, real, to_complex
 from ingle.functions.creation import asarray, positions
 from ingle.functions.factorizations import inexact_dtype
 from ingle.functions.logic import where
+from ingle.functions.options import as_choice, as_real, host_tables
 from ingle.functions.repetition import roll
 from ingle.functions.windows import framed
 from ingle.ir import library_ops as library
@@ -79,9 +80,7 @@ def _fitted(op: str, x: Tensor, shape: Shape, as_complex: bool) -> Tensor:
 
 def _scaled(op: str, x: Tensor, shape: Shape, axes: Shape, norm: str, inverse: bool) -> Tensor:
     exponents = {"backward": inverse, "ortho": 0.5, "forward": not inverse}
-    exponent = exponents.get("backward" if norm is None else str(norm).strip().lower())
-    if exponent is None:
-        raise ArgumentError(f"{op}: norm is 'backward', 'ortho' or 'forward', not {norm!r}")
+    exponent = exponents[as_choice(op, "norm", norm or "backward", *exponents)]
     if not exponent:
         return x
     factor = math.prod(shape[axis] for axis in axes) ** -exponent
@@ -113,38 +112,40 @@ def _to_real(op: str, x: Tensor, s: Sizes, axes: Sizes, norm: str, inverse: bool
     return _scaled(op, result, shape, axes, norm, inverse)
 
 
-def _one(n: int | None) -> Sizes:
+def _one(op: str, n: int | None) -> Sizes:
+    if n == -1:  # Only in `s` does that mean the whole axis.
+        raise ArgumentError(f"{op}: n must be at least 1, not -1")
     return None if n is None else (n,)
 
 
 def fft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The transform along an axis."""
-    return _complex("fft", x, _one(n), (axis,), norm, inverse=False)
+    return _complex("fft", x, _one("fft", n), (axis,), norm, inverse=False)
 
 
 def ifft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The inverse of `fft`."""
-    return _complex("ifft", x, _one(n), (axis,), norm, inverse=True)
+    return _complex("ifft", x, _one("ifft", n), (axis,), norm, inverse=True)
 
 
 def rfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The transform of a real signal: its `n // 2 + 1` frequencies from 0 up."""
-    return _from_real("rfft", x, _one(n), (axis,), norm, inverse=False)
+    return _from_real("rfft", x, _one("rfft", n), (axis,), norm, inverse=False)
 
 
 def irfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The inverse of `rfft`. `n` is the result's length, and even by default."""
-    return _to_real("irfft", x, _one(n), (axis,), norm, inverse=True)
+    return _to_real("irfft", x, _one("irfft", n), (axis,), norm, inverse=True)
 
 
 def hfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The real transform of a Hermitian signal, given its first half. `n` is as for `irfft`."""
-    return _to_real("hfft", x, _one(n), (axis,), norm, inverse=False)
+    return _to_real("hfft", x, _one("hfft", n), (axis,), norm, inverse=False)
 
 
 def ihfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The inverse of `hfft`."""
-    return _from_real("ihfft", x, _one(n), (axis,), norm, inverse=True)
+    return _from_real("ihfft", x, _one("ihfft", n), (axis,), norm, inverse=True)
 
 
 def fftn(x: Tensor, /, *, s: Sizes = None, axes: Sizes = None, norm: Norm = "backward") -> Tensor:
@@ -168,17 +169,18 @@ def irfftn(x: Tensor, /, *, s: Sizes = None, axes: Sizes = None, norm: Norm = "b
 
 
 def float_table(
-    op: str, values: Array, dtype: DTypeLike | None, device: DeviceLike | None
+    op: str, make: Callable[[], Array], dtype: DTypeLike | None, device: DeviceLike | None
 ) -> Tensor:
-    """Numbers that were worked out on the host, in a float dtype."""
+    """Numbers that are worked out on the host, in a float dtype."""
     target = as_device(device)
     dtype = target.settings.float_dtype if dtype is None else as_dtype(dtype)
     check_kind(op, dtype, FLOAT, "results")
-    return asarray(values, dtype=dtype, device=target)
+    with host_tables(op):
+        return asarray(make(), dtype=dtype, device=target)
 
 
 def _length(op: str, n: int, d: float) -> int:
-    if as_integer(op, "n", n) < 1 or d == 0:
+    if as_integer(op, "n", n) < 1 or as_real(op, "d", d) == 0:
         raise ArgumentError(f"{op}: needs n of at least 1 and d other than 0, got {n} and {d}")
     return int(n)
 
@@ -187,14 +189,18 @@ def fftfreq(
     n: int, /, *, d: float = 1.0, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Tensor:
     """The frequency of each element of `fft`, for `n` samples that are `d` apart."""
-    return float_table("fftfreq", np.fft.fftfreq(_length("fftfreq", n, d), d), dtype, device)
+    return float_table(
+        "fftfreq", lambda: np.fft.fftfreq(_length("fftfreq", n, d), d), dtype, device
+    )
 
 
 def rfftfreq(
     n: int, /, *, d: float = 1.0, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Tensor:
     """The frequency of each element of `rfft`, for `n` samples that are `d` apart."""
-    return float_table("rfftfreq", np.fft.rfftfreq(_length("rfftfreq", n, d), d), dtype, device)
+    return float_table(
+        "rfftfreq", lambda: np.fft.rfftfreq(_length("rfftfreq", n, d), d), dtype, device
+    )
 
 
 def _shifted(op: str, x: Tensor, axes: Axes, direction: int) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
-from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.errors import ShapeError
 from ingle.core.shapes import Shape, ShapeLike, as_integers
 from ingle.functions.arithmetic import floor, round
 from ingle.functions.convolution import weight_window, with_bias
@@ -17,6 +17,7 @@ from ingle.functions.convolution_ops import result_shape
 from ingle.functions.creation import positions
 from ingle.functions.interpolation import cubic_weights
 from ingle.functions.logic import where
+from ingle.functions.options import as_choice
 from ingle.functions.rectifiers import hardtanh
 from ingle.functions.selection import take_along_axis
 from ingle.functions.statistics import widened
@@ -32,7 +33,7 @@ from ingle.tensor.tensor import Tensor
 class _Tap(NamedTuple):
     """One of the neighbours, along one axis, of each point."""
 
-    index: Tensor
+    position: Tensor
     inside: Tensor
     weight: Any
 
@@ -77,10 +78,10 @@ def _sample(
         _taps(place, extent, mode, index_dtype, padding_mode, align_corners)
         for place, extent in zip(places, extents, strict=True)
     ]
-    terms = []
+    terms: list[Tensor] = []
     for (index, inside, weight), *others in itertools.product(*by_axis):
         for tap, extent in zip(others, extents[1:], strict=True):
-            index, inside = index * extent + tap.index, inside & tap.inside
+            index, inside = index * extent + tap.position, inside & tap.inside
             weight = weight * tap.weight
         terms.append(where(inside, take_along_axis(flat, index), 0) * weight)
     return sum(terms[1:], terms[0])
@@ -108,12 +109,6 @@ def _grid_sample(
     return converted(reshaped(sampled, x.shape[:2] + grid.shape[1:-1]), x.dtype)
 
 
-def _choice(name: str, value: str, *choices: str) -> str:
-    if (choice := str(value).strip().lower()) not in choices:
-        raise ArgumentError(f"grid_sample: {name} is one of {choices}, not {value!r}")
-    return choice
-
-
 def grid_sample(
     x: Tensor,
     /,
@@ -131,8 +126,10 @@ def grid_sample(
         _grid_sample,
         check_tensor("grid_sample", x),
         check_tensor("grid_sample", grid),
-        mode=_choice("mode", mode, "bilinear", "nearest", "bicubic"),
-        padding_mode=_choice("padding_mode", padding_mode, "zeros", "border", "reflection"),
+        mode=as_choice("grid_sample", "mode", mode, "bilinear", "nearest", "bicubic"),
+        padding_mode=as_choice(
+            "grid_sample", "padding_mode", padding_mode, "zeros", "border", "reflection"
+        ),
         align_corners=bool(align_corners),
     )
 

@@ -14,6 +14,7 @@ from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape, ShapeLike
 from ingle.functions.adaptive_pooling import adaptive_avg_pool
 from ingle.functions.creation import asarray
+from ingle.functions.options import as_choice, as_real, host_tables
 from ingle.functions.selection import take
 from ingle.functions.statistics import widened
 from ingle.functions.windows import per_axis
@@ -110,9 +111,7 @@ def _interpolate(
 
 
 def _checked_mode(x: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> str:
-    name = str(mode).strip().lower()
-    if name not in _MODES:
-        raise ArgumentError(f"interpolate: the mode is one of {_MODES}, not {mode!r}")
+    name = as_choice("interpolate", "the mode", mode, *_MODES)
     rank = check_tensor("interpolate", x).ndim - 2
     if rank < 1 or rank != _RANKS.get(name, rank) or 0 in x.shape[2:]:
         raise ShapeError(
@@ -129,14 +128,15 @@ def _checked_mode(x: Tensor, mode: str, align_corners: bool | None, antialias: b
 
 
 def _factors(given: float | Sequence[float], extents: Shape) -> list[float]:
-    factors = list(given) if isinstance(given, Sequence) else [given] * len(extents)
+    listed: Any = given if isinstance(given, list | tuple | np.ndarray) else [given] * len(extents)
+    factors = [as_real("interpolate", "scale_factor", each) for each in listed]
     pairs = zip(factors, extents, strict=False)
     if len(factors) != len(extents) or not all(1 <= n * factor < math.inf for factor, n in pairs):
         raise ArgumentError(
             f"interpolate: scale_factor is a number, or one for each of the sizes {extents}, "
             f"that leaves at least one element; got {given!r}"
         )
-    return [float(factor) for factor in factors]
+    return factors
 
 
 def interpolate(
@@ -174,4 +174,5 @@ def interpolate(
     else:
         steps = [1 / factor for factor in factors]
     flags = {"align_corners": bool(align_corners), "antialias": bool(antialias)}
-    return apply(_interpolate, x, sizes=sizes, steps=tuple(steps), mode=name, **flags)
+    with host_tables("interpolate"):
+        return apply(_interpolate, x, sizes=sizes, steps=tuple(steps), mode=name, **flags)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.errors import ShapeError
 from ingle.functions import random
 from ingle.functions.logic import where
+from ingle.functions.options import as_real
 from ingle.functions.selection import take
 from ingle.tensor.host import check_tensor
 from ingle.tensor.placement import alias
@@ -20,8 +21,7 @@ def embedding(indices: Tensor, weight: Tensor, /) -> Tensor:
 
 def dropout(x: Tensor, /, p: float = 0.5, *, training: bool = True) -> Tensor:
     """Each element zeroed with probability `p`, and the rest scaled to keep the mean."""
-    if not 0 <= p <= 1:
-        raise ArgumentError(f"dropout: p is a probability from 0 to 1, not {p}")
+    p = as_real("dropout", "p", p, 0, 1)
     if not training or p == 0:
         return alias(check_tensor("dropout", x))
     kept = random.bernoulli(check_tensor("dropout", x).shape, 1 - p, dtype="bool", device=x.device)

@@ -102,7 +102,7 @@ def matrix_norm(
         norm = vector_norm(wide, axis=(-2, -1))
     elif order == "nuc":
         norm = svdvals(wide).sum(-1)
-    elif isinstance(order, int | float) and abs(order) in (1, 2, math.inf):
+    elif not isinstance(order, str) and number_type(order) and abs(order) in (1, 2, math.inf):
         sizes = svdvals(wide) if abs(order) == 2 else abs(wide).sum(-2 if abs(order) == 1 else -1)
         norm = vector_norm(sizes, axis=-1, ord=math.copysign(math.inf, order))
     else:

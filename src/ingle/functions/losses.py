@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Literal, TypeAlias
 
 from ingle.core import dtypes
-from ingle.core.errors import ArgumentError, ShapeError
-from ingle.core.shapes import Shape, check_broadcasts_to, wrap_axis
+from ingle.core.errors import ShapeError
+from ingle.core.shapes import Shape, as_integer, check_broadcasts_to, wrap_axis
 from ingle.functions.activations import log_softmax
 from ingle.functions.creation import positions
 from ingle.functions.logic import where
 from ingle.functions.manipulation import moveaxis
+from ingle.functions.options import as_choice, as_real
 from ingle.functions.rectifiers import logsigmoid
 from ingle.functions.selection import take, take_along_axis
 from ingle.functions.statistics import widened
@@ -27,12 +28,11 @@ Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
 
 def reduce_losses(op: str, losses: Tensor, reduction: str, count: Tensor | None = None) -> Tensor:
+    reduction = as_choice(op, "reduction", reduction, "mean", "sum", "none")
     if reduction == "none":
         return losses
     if reduction == "sum":
         return losses.sum()
-    if reduction != "mean":
-        raise ArgumentError(f"{op}: reduction is 'mean', 'sum' or 'none', not {reduction!r}")
     return losses.mean() if count is None else losses.sum() / count
 
 
@@ -83,6 +83,8 @@ gradient(
 def _classes_last(op: str, x: Tensor, axis: int, weight: Tensor | None) -> Tensor:
     check_kind(op, check_tensor(op, x).dtype, FLOAT, "logits")
     axis = wrap_axis(op, axis, x.ndim)
+    if not x.shape[axis]:
+        raise ShapeError(f"{op}: shape {x.shape} has no classes along axis {axis}")
     if weight is not None and check_tensor(op, weight).shape != (x.shape[axis],):
         raise ShapeError(f"{op}: {x.shape[axis]} classes need one weight each, not {weight.shape}")
     return x if axis == x.ndim - 1 else moveaxis(x, axis, -1)
@@ -97,7 +99,7 @@ def _counted(op: str, targets: Tensor, shape: Shape, ignore_index: int) -> tuple
             "pass axis=1 for (batch, classes, ...)"
         )
     targets = converted(targets, dtypes.sized("signed", max(targets.dtype.itemsize, 4)))
-    counted = targets != ignore_index
+    counted = targets != as_integer(op, "ignore_index", ignore_index)
     # A negative class is a mistake, not a count from the end: push it out of range.
     return where(counted, where(targets < 0, targets - shape[-1], targets), 0), counted
 
@@ -130,12 +132,11 @@ def cross_entropy(
     class's probability. `weight` has a factor for each class.
     """
     op = "cross_entropy"
-    if not 0 <= label_smoothing <= 1:
-        raise ArgumentError(f"{op}: label_smoothing is from 0 to 1, not {label_smoothing}")
+    label_smoothing = as_real(op, "label_smoothing", label_smoothing, 0, 1)
     given, logits = logits, _classes_last(op, logits, axis, weight)
     if check_tensor(op, targets).dtype.kind == "float" and targets.shape == given.shape:
         logits, wanted = float_operands(op, logits, moveaxis(targets, axis, -1))
-        wanted = wanted * (1 - label_smoothing) + label_smoothing / max(logits.shape[-1], 1)
+        wanted = wanted * (1 - label_smoothing) + label_smoothing / logits.shape[-1]
         terms = _weighted(op, -log_softmax(logits) * wanted, weight)
         return reduce_losses(op, terms.sum(-1), reduction)
     classes, counted = _counted(op, targets, logits.shape, ignore_index)
@@ -235,6 +236,9 @@ def kl_div(
     probs = exp(targets) if log_target else targets
     logs = targets if log_target else log(where(probs == 0, 1, probs))
     losses = probs * where(probs == 0, 0, logs - log_probs)
-    if reduction == "batchmean":
+    if (
+        as_choice("kl_div", "reduction", reduction, "batchmean", "mean", "sum", "none")
+        == "batchmean"
+    ):
         return losses.sum() / (losses.shape or (1,))[0]
     return reduce_losses("kl_div", losses, reduction)

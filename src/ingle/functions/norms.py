@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape, as_integer, check_broadcasts_to
 from ingle.functions.creation import ones_like
+from ingle.functions.options import as_operand, as_real
 from ingle.functions.statistics import widened
 from ingle.functions.transcendental import sqrt
 from ingle.ir.checks import FLOAT, check_kind
@@ -103,11 +104,14 @@ def _normalized(
     centred: bool = True,
 ) -> tuple[Tensor, ...]:
     check_kind(op, x.dtype, FLOAT)
-    if not eps >= 0:
-        raise ArgumentError(f"{op}: eps can't be negative, got {eps}")
     parameters = _parameters(weight, bias)
     return apply_many(
-        _normalization, x, *parameters, axes=tuple(axes), eps=float(eps), centred=centred
+        _normalization,
+        x,
+        *parameters,
+        axes=tuple(axes),
+        eps=as_real(op, "eps", eps, 0),
+        centred=centred,
     )
 
 
@@ -208,14 +212,15 @@ def _channel_norm(
         if mean is None or variance is None:
             raise ArgumentError(f"{op}: without the input's statistics, it needs running ones")
         parameters = _parameters(weight, bias)
-        return apply(_rescale, x, mean, variance, *parameters, eps=float(eps))
+        return apply(_rescale, x, mean, variance, *parameters, eps=as_real(op, "eps", eps, 0))
     axes = (0,) * (op == "batch_norm") + tuple(range(2, x.ndim))
     count = math.prod(x.shape[axis] for axis in axes)
     if count == 1:
         raise ShapeError(f"{op}: statistics need several values per channel, got shape {x.shape}")
     weight, bias = _shaped((channels,) + (1,) * (x.ndim - 2), weight, bias)
     result, _, seen_mean, seen_variance = _normalized(op, x, weight, bias, axes, eps)
-    if x.size:
+    if x.size and (mean is not None or variance is not None):
+        momentum = as_operand(op, "momentum", momentum, 0, 1)
         _move_towards(mean, seen_mean, momentum)
         _move_towards(variance, seen_variance.detach() * (count / (count - 1)), momentum)
     return result

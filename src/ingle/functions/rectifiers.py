@@ -9,6 +9,7 @@ from ingle.core.shapes import wrap_axis
 from ingle.functions.activations import sigmoid, softmax
 from ingle.functions.logic import where
 from ingle.functions.manipulation import split
+from ingle.functions.options import as_operand, as_real
 from ingle.functions.statistics import widened
 from ingle.functions.transcendental import exp, expm1, log1p, tanh
 from ingle.ir.checks import REAL, check_kind
@@ -33,7 +34,8 @@ def _rounded_once(op: str, x: Tensor, function: Callable[[Tensor], Tensor]) -> T
 
 def leaky_relu(x: Tensor, /, negative_slope: float = 0.01) -> Tensor:
     """`x`, with its negative values scaled."""
-    return _rounded_once("leaky_relu", x, lambda x: where(x > 0, x, x * negative_slope))
+    slope = as_operand("leaky_relu", "negative_slope", negative_slope)
+    return _rounded_once("leaky_relu", x, lambda x: where(x > 0, x, x * slope))
 
 
 def prelu(x: Tensor, /, weight: Tensor) -> Tensor:
@@ -47,7 +49,7 @@ def prelu(x: Tensor, /, weight: Tensor) -> Tensor:
 
 def hardtanh(x: Tensor, /, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
     """`clip`, with a gradient of 0 at the bounds."""
-    if min_val > max_val:
+    if as_real("hardtanh", "min_val", min_val) > as_real("hardtanh", "max_val", max_val):
         raise ArgumentError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
     return _rounded_once(
         "hardtanh", x, lambda x: where(x <= min_val, min_val, where(x >= max_val, max_val, x))
@@ -77,12 +79,13 @@ def _exponential(x: Tensor, alpha: float, width: float = 1) -> Tensor:
 
 def elu(x: Tensor, /, alpha: float = 1.0) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    alpha = as_operand("elu", "alpha", alpha)
     return _rounded_once("elu", x, lambda x: _exponential(x, alpha))
 
 
 def celu(x: Tensor, /, alpha: float = 1.0) -> Tensor:
     """`alpha * elu(x / alpha)`, whose slope is continuous."""
-    if alpha == 0:
+    if as_real("celu", "alpha", alpha) == 0:
         raise ArgumentError("celu: alpha can't be 0")
     return _rounded_once("celu", x, lambda x: _exponential(x, alpha, alpha))
 
@@ -107,6 +110,8 @@ gradient(_logsigmoid, lambda g, x: g * sigmoid(-widened(x)))
 
 def softplus(x: Tensor, /, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` passes `threshold`."""
+    beta = as_operand("softplus", "beta", beta)
+    threshold = as_operand("softplus", "threshold", threshold)
     return _rounded_once(
         "softplus", x, lambda x: where(x * beta > threshold, x, logsigmoid(x * -beta) / -beta)
     )
@@ -129,18 +134,19 @@ def tanhshrink(x: Tensor, /) -> Tensor:
 
 def hardshrink(x: Tensor, /, lambd: float = 0.5) -> Tensor:
     """`x`, with zeros for magnitudes up to `lambd`."""
+    lambd = as_operand("hardshrink", "lambd", lambd)
     return _rounded_once("hardshrink", x, lambda x: where(abs(x) <= lambd, 0, x))
 
 
 def softshrink(x: Tensor, /, lambd: float = 0.5) -> Tensor:
     """`x` moved by `lambd` towards 0, and no further."""
-    if lambd < 0:
-        raise ArgumentError(f"softshrink: lambd can't be negative, got {lambd}")
+    lambd = as_operand("softshrink", "lambd", lambd, 0)
     return _rounded_once("softshrink", x, lambda x: x - x.clip(-lambd, lambd))
 
 
 def threshold(x: Tensor, /, threshold: float, value: float) -> Tensor:
     """`x` where it is above `threshold`, and `value` elsewhere."""
+    threshold = as_operand("threshold", "threshold", threshold)
     return _rounded_once("threshold", x, lambda x: where(x <= threshold, value, x))
 
 

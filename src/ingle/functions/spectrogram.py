@@ -15,6 +15,7 @@ from ingle.core.shapes import as_integer
 from ingle.functions.factorizations import inexact_dtype
 from ingle.functions.fourier import Norm, fft, float_table, ifft, irfft, rfft
 from ingle.functions.logic import where
+from ingle.functions.options import as_choice
 from ingle.functions.repetition import pad
 from ingle.functions.selection import unfold
 from ingle.functions.windows import Window, framed, overlap_add
@@ -73,9 +74,8 @@ def stft(
     they are centred there. A real signal keeps its frequencies from 0 up, unless `onesided=False`.
     """
     size, hop, window = _framing("stft", x, n_fft, hop_length, win_length, window)
-    mode, margin = _PAD_MODES.get(str(pad_mode).strip().lower()), size // 2 * bool(center)
-    if mode is None:
-        raise ArgumentError(f"stft: pad_mode is one of {tuple(_PAD_MODES)}, not {pad_mode!r}")
+    mode = _PAD_MODES[as_choice("stft", "pad_mode", pad_mode, *_PAD_MODES)]
+    margin = size // 2 * bool(center)
     if not x.ndim or x.shape[-1] < max(size - 2 * margin, 1):
         raise ShapeError(f"stft: a signal of shape {x.shape} holds no frame of {size}")
     if onesided and x.dtype.kind == "complex":
@@ -141,7 +141,8 @@ def _window(
 ) -> Tensor:
     if (length := as_integer(op, "the length", length)) < 0:
         raise ArgumentError(f"{op}: the length can't be negative, got {length}")
-    return float_table(op, shape(length + (periodic and length > 1))[:length], dtype, device)
+    symmetric = length + (periodic and length > 1)
+    return float_table(op, lambda: shape(symmetric)[:length], dtype, device)
 
 
 def hann_window(

@@ -10,7 +10,14 @@ import numpy as np
 
 import ingle
 from ingle.core import dtypes
-from ingle.core.errors import ArgumentError, AxisError, DTypeError, IndexingError, ShapeError
+from ingle.core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    AxisError,
+    DTypeError,
+    IndexingError,
+    ShapeError,
+)
 from ingle.testing.inputs import given, indices, mask, tensor
 from ingle.testing.row import BadCall, Row, Sample, by_torch, call, refuses
 
@@ -93,7 +100,9 @@ ROWS = [
     _pointwise(
         "gelu", refuses(ArgumentError, "'fast'", _WIDE, approximate="fast"), approximate="tanh"
     ),
-    _pointwise("leaky_relu", negative_slope=0.2),
+    _pointwise(
+        "leaky_relu", refuses(ArgumentTypeError, "negative_slope", _WIDE, "0.2"), negative_slope=0.2
+    ),
     _pointwise("elu", refuses(DTypeError, "elu.*bool", mask(2)), alpha=0.5),
     _pointwise("celu", refuses(ArgumentError, "alpha", _WIDE, 0), alpha=0.5),
     _pointwise("softplus", beta=2, threshold=5),
@@ -168,6 +177,8 @@ ROWS = [
             call(tensor(3, 4), _CHANNELS, _POSITIVE, None, _CHANNELS, eps=0.1).optional(),
         ],
         refuses(ArgumentError, "running", _CUBE, None, None),
+        refuses(ArgumentError, "eps", _CUBE, _CHANNELS, _POSITIVE, eps=-1),
+        refuses(ArgumentTypeError, "momentum", _CUBE, _CHANNELS, _POSITIVE, None, None, True, None),
         refuses(ShapeError, "running_var", _CUBE, _CHANNELS, _FEATURES),
         refuses(ShapeError, "several values", tensor(1, 4), None, None, training=True),
     ),

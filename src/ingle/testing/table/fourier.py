@@ -91,6 +91,7 @@ ROWS = [
         _ALONG_ONE,
         refuses(ArgumentError, "'unit'", _SIGNAL, norm="unit"),
         refuses(ArgumentError, "no elements", _SIGNAL, n=0),
+        refuses(ArgumentError, "not -1", _SIGNAL, n=-1),
         refuses(AxisError, "axis 3", _SIGNAL, axis=3),
     ),
     *_transform("ifft", _ALONG_ONE),
