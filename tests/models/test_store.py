@@ -44,6 +44,12 @@ def test_pytorch_reads_and_writes_the_same_bfloat16(path):
     assert (-theirs.load_file(path)["x"]).tolist() == before
 
 
+def test_a_new_process_reads_bfloat16(path):
+    store.save(path, {"x": ingle.ones(1, dtype="bfloat16", device=FLEX)})
+    program = "import sys, ingle; assert ingle.store.open(sys.argv[1])['x'].numpy()[0] == 1"
+    subprocess.run([sys.executable, "-c", program, path], check=True)
+
+
 def test_shards_load_a_tensor_at_a_time(tmp_path):
     with nn.init.skipped():
         model = nn.Sequential(*(nn.Linear(256, 256, False, device=FLEX) for _ in range(16)))

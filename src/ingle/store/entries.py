@@ -7,6 +7,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import ml_dtypes  # noqa: F401  (safetensors asks NumPy for "bfloat16" by name)
 import numpy as np
 
 from ingle.core import dtypes
