@@ -11,7 +11,7 @@ from ingle.backend.base import Backend, Handle, Kernel
 from ingle.backend.host_ops import LinAlgError
 from ingle.backends.cube.backend import CubeBackend
 from ingle.backends.cube.nvidia_math import cufft, factorizations
-from ingle.backends.cube.nvidia_math.jobs import Deferred, vendor_call
+from ingle.backends.cube.nvidia_math.jobs import Deferred, private, vendor_call
 from ingle.backends.cube.runtime import Routine
 from ingle.ir import library_ops as library
 from ingle.ir.op import Call, Op
@@ -42,6 +42,7 @@ _LARGE_SIDE = 128
 _MOST_ROUTINES = 256
 
 
+@private
 @composite()
 def _vendor_program(*operands: Tensor, program: Callable[..., Any], options: Any) -> Any:
     return program(*operands, **dict(options))

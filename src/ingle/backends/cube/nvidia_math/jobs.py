@@ -11,7 +11,7 @@ from ingle.backends.cube.runtime import Launch, Routine, Runtime
 from ingle.core import dtypes
 from ingle.functions.complex_numbers import imag, real, to_complex
 from ingle.functions.manipulation import stack
-from ingle.ir.op import Call, Spec, primitive
+from ingle.ir.op import OPS, Call, Op, Spec, primitive
 from ingle.tensor.dispatch import apply_many
 from ingle.tensor.tensor import Tensor
 
@@ -59,6 +59,12 @@ def _is_complex(x: Spec | Tensor) -> bool:
     return x.dtype.kind == "complex"
 
 
+def private(op: Op) -> Op:
+    """Its attributes hold code, so no stored graph or remote client may name it."""
+    return OPS.pop(op.name)
+
+
+@private
 @primitive()
 def vendor_call(*operands: Spec, job: Job) -> tuple[Spec, ...]:
     return tuple(map(_as_real, job.results))

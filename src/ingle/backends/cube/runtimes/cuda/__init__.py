@@ -1,13 +1,13 @@
-"""NVIDIA GPUs: NVRTC and the driver API through cuda-bindings, and cuBLASLt."""
+"""NVIDIA GPUs: NVRTC and the driver API through cuda-bindings, and NVIDIA's libraries."""
 
 from ingle.backend.selector import Selector
-from ingle.backends.cube.backend import CubeBackend
+from ingle.backends.cube.nvidia_math import NvidiaBackend
 from ingle.backends.cube.runtimes.cuda.driver import CudaDriver, device_count
 from ingle.backends.cube.runtimes.cuda.runtime import CudaRuntime
 
 
-def open_device(selector: Selector) -> CubeBackend:
-    return CubeBackend(selector, CudaRuntime(CudaDriver(selector.ordinal)))
+def open_device(selector: Selector) -> NvidiaBackend:
+    return NvidiaBackend(selector, CudaRuntime(CudaDriver(selector.ordinal)))
 
 
 def enumerate_devices(name: str) -> list[Selector]:
