@@ -1,8 +1,10 @@
 PYTHON ?= python3
 DEMO := .venv-demo
 TEST := .venv
+DEVICE ?= cpu
+PROGRAMS ?= 2000
 
-.PHONY: demo test test-weights lint bench conformance
+.PHONY: demo test test-weights lint bench fuzz conformance
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/train_text.py
@@ -11,6 +13,7 @@ test: $(TEST)/.ready
 	$(TEST)/bin/pytest -n auto -m "not weights"
 
 test-weights: $(TEST)/.ready
+	$(TEST)/bin/pip install --quiet --no-deps timm
 	$(TEST)/bin/pytest -m weights
 
 lint: $(TEST)/.ready
@@ -22,6 +25,9 @@ lint: $(TEST)/.ready
 bench: $(TEST)/.ready
 	$(TEST)/bin/pip install --quiet jax
 	$(TEST)/bin/python -m benchmarks $(ARGS)
+
+fuzz: $(TEST)/.ready
+	$(TEST)/bin/python -m tests.fuzz --device $(DEVICE) --programs $(PROGRAMS) $(ARGS)
 
 conformance: $(TEST)/.ready
 	$(TEST)/bin/python tools/conformance.py $(SUITE) $(ARGS)

@@ -17,25 +17,27 @@ def as_it_is(function):
     return function
 
 
-def ingle_contender(step, device):
-    def launched():
-        result = step()
-        device.flush()
-        return result
+def ingle_entrant(make_step, device):
+    def make():
+        step = make_step()
+        device.sync()
+
+        def launched():
+            result = step()
+            device.flush()
+            return result
+
+        return Contender(launched, lambda result: device.sync(), lambda x: x.numpy())
 
     def memory():
         peak = device.memory_usage().bytes_peak
         device.memory_cleanup()
         return peak
 
-    def read(x):
-        return (x.astype("float32") if x.dtype.is_half else x).numpy()
-
-    device.sync()
-    return Contender(launched, lambda result: device.sync(), read, memory)
+    return Entrant(make, memory)
 
 
-def torch_contender(step, is_gpu):
+def torch_entrant(make_step, is_gpu):
     def memory():
         peak = torch.cuda.max_memory_allocated()
         torch.cuda.reset_peak_memory_stats()
@@ -45,34 +47,42 @@ def torch_contender(step, is_gpu):
         return (x.float() if x.is_floating_point() else x).detach().cpu().numpy()
 
     wait = (lambda result: torch.cuda.synchronize()) if is_gpu else as_it_is
-    return Contender(step, wait, read, memory if is_gpu else None)
+    return Entrant(lambda: Contender(make_step(), wait, read), memory if is_gpu else None)
 
 
-def contenders(workload, place, peers):
-    found = {"torch": torch_contender(workload.torch(as_it_is), place.is_gpu)}
+def entrants(workload, place, peers):
+    found = {"torch": torch_entrant(lambda: workload.torch(as_it_is), place.is_gpu)}
     if "torch.compile" in peers:
         torch.compiler.reset()
         wrap = functools.partial(torch.compile, mode=workload.torch_mode if place.is_gpu else None)
-        found["torch.compile"] = torch_contender(workload.torch(wrap), place.is_gpu)
+        found["torch.compile"] = torch_entrant(lambda: workload.torch(wrap), place.is_gpu)
     if "jax.jit" in peers and workload.jax:
-        found["jax.jit"] = Contender(workload.jax(), lambda x: x.block_until_ready(), np.asarray)
+        found["jax.jit"] = Entrant(
+            lambda: Contender(workload.jax(), lambda x: x.block_until_ready(), np.asarray)
+        )
     if "numpy" in peers and workload.numpy:
-        found["numpy"] = Contender(workload.numpy(), as_it_is, as_it_is)
-    found["ingle"] = ingle_contender(workload.ingle(as_it_is), place.device)
-    if not workload.numpy:  # A decorator adds nothing to one kernel.
-        found["ingle.jit"] = ingle_contender(workload.ingle(ingle.jit), place.device)
+        found["numpy"] = Entrant(lambda: Contender(workload.numpy(), as_it_is, as_it_is))
+    found["ingle"] = ingle_entrant(lambda: workload.ingle(as_it_is), place.device)
+    if not workload.numpy:  # A decorator adds nothing to an array program of a few kernels.
+        found["ingle.jit"] = ingle_entrant(lambda: workload.ingle(ingle.jit), place.device)
     return found
 
 
 def report(name, results):
     for contender, result in results.items():
-        memory = "" if result.extra_memory is None else f"{result.extra_memory / 2**20:9.1f} MiB"
+        memory = "" if result.peak_memory is None else f"{result.peak_memory / 2**20:9.1f} MiB"
         print(
             f"{name:<10}{contender:<14}{result.median * 1e3:10.3f} ms"
             f"{result.median / results['torch'].median:8.3f}x torch"
             f"   first call {result.first_call:6.2f} s{memory}",
             flush=True,
         )
+
+
+def print_profile(step, device):
+    for _ in range(3):
+        profile = device.profile(step, flush=True)[1]
+    print(profile)
 
 
 def main(options):
@@ -84,17 +94,18 @@ def main(options):
     measured = {}
     for name in options.workloads or WORKLOADS:
         workload = WORKLOADS[name](place)
-        entrants = contenders(workload, place, options.peers)
-        results = compare(entrants, workload.tolerance, not place.is_gpu)
+        results = compare(
+            entrants(workload, place, options.peers), workload.tolerance, not place.is_gpu
+        )
         report(name, results)
         if options.profile:
-            print(device.profile(entrants["ingle"].step)[1])
+            print_profile(workload.ingle(as_it_is), device)
         measured[name] = {
             key: vars(each) | {"median": each.median} for key, each in results.items()
         }
         if options.json:
             options.json.write_text(json.dumps({"hardware": hardware.name, "results": measured}))
-        del workload, entrants
+        del workload
         gc.collect()
         device.memory_cleanup()
         torch.cuda.empty_cache()
@@ -118,7 +129,7 @@ with tempfile.TemporaryDirectory() as empty:
     import torch
 
     import ingle
-    from benchmarks.harness import Contender, compare
+    from benchmarks.harness import Contender, Entrant, compare
     from benchmarks.workloads import WORKLOADS
     from benchmarks.workloads.base import Place
 

@@ -4,11 +4,11 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-ROUNDS = 9
+ROUNDS = 7
 SECONDS_PER_ROUND = 0.06
 WARM_UPS = 4
 REST = 0.15
@@ -21,16 +21,20 @@ class Contender:
     """Starts one iteration, and returns its result."""
     wait: Callable[[Any], None]
     read: Callable[[Any], np.ndarray]
+
+
+class Entrant(NamedTuple):
+    make: Callable[[], Contender]
     memory: Callable[[], int] | None = None
-    """The most bytes in use since it was last called."""
+    """The most bytes that its library has had in use since this was last called."""
 
 
 @dataclass
 class Result:
     first_call: float
     times: list[float] = field(default_factory=list)
-    extra_memory: int | None = None
-    """What a step takes at its peak, over what is held between steps."""
+    peak_memory: int | None = None
+    """Inputs, weights and state included."""
 
     @property
     def median(self) -> float:
@@ -55,21 +59,22 @@ def _check(name: str, got: np.ndarray, wanted: np.ndarray, tolerance: float) -> 
         raise AssertionError(f"{name} differs from the first contender by {error:.2g}")
 
 
-def compare(contenders: dict[str, Contender], tolerance: float, on_cpu: bool) -> dict[str, Result]:
-    """The first contender is the reference. Its third result is compared, to cover updates."""
-    results, counts, reference = {}, {}, None
-    for name, contender in contenders.items():
+def compare(entrants: dict[str, Entrant], tolerance: float, on_cpu: bool) -> dict[str, Result]:
+    """The first entrant is the reference. Its third result is compared, to cover updates."""
+    contenders, results, counts, reference = {}, {}, {}, None
+    for name, (make, memory) in entrants.items():
+        others = memory and min(memory(), memory())
+        contender = contenders[name] = make()
         results[name] = Result(_timed(contender, 1)[0])
         values = contender.read(_timed(contender, 2)[1])
         reference = values if reference is None else reference
         _check(name, values, reference, tolerance)
-        if contender.memory:
-            contender.memory()
-            held = contender.memory()
-            _timed(contender, 1)
-            results[name].extra_memory = contender.memory() - held
+        if memory:
+            memory()  # Tuning and compiling are over, and don't count.
+            _timed(contender, 2)
+            results[name].peak_memory = memory() - others
         _timed(contender, WARM_UPS)
-        counts[name] = max(int(SECONDS_PER_ROUND / _timed(contender, 2)[0]), 2)
+        counts[name] = max(int(SECONDS_PER_ROUND / _timed(contender, 2)[0]), 2 if on_cpu else 8)
     for _ in range(ROUNDS):
         for name, contender in contenders.items():
             if on_cpu:

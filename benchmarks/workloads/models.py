@@ -112,7 +112,9 @@ def _inference_dtype(place):
 def decode(place):
     """Each step uploads a token, and reads the next one back. Its result is the logits."""
     config = Config(dtype=_inference_dtype(place))
-    model = _seeded(lambda device: GPT(config, device), place.device)
+
+    def make():
+        return _seeded(lambda device: GPT(config, device), place.device)
 
     def stepper(predict, upload):
         count = 0
@@ -127,6 +129,7 @@ def decode(place):
         return step
 
     def on_ingle(wrap):
+        model = make()
         cache = model.new_cache(SLOTS)
 
         def predict(tokens, positions):
@@ -136,7 +139,7 @@ def decode(place):
         return stepper(wrap(predict), lambda data: ingle.asarray(data, device=place.device))
 
     def on_torch(wrap):
-        weights = peers.weights_of(model, place.torch_device)
+        weights = peers.weights_of(make(), place.torch_device)
         shape = (1, config.heads, SLOTS, config.width // config.heads)
         cache = [
             [weights["wte.weight"].new_zeros(shape) for _ in "kv"] for _ in range(config.layers)
@@ -159,15 +162,17 @@ def decode(place):
 
 def resnet(place):
     dtype = _inference_dtype(place)
-    model = _seeded(
-        lambda device: ResNet("resnet50", dtype=dtype, device=device), place.device
-    ).eval()
     images = np.random.default_rng(0).standard_normal(
         (128 if place.is_gpu else 4, 3, 224, 224), np.float32
     )
 
+    def make():
+        return _seeded(
+            lambda device: ResNet("resnet50", dtype=dtype, device=device), place.device
+        ).eval()
+
     def on_ingle(wrap):
-        x, classify = ingle.asarray(images, dtype=dtype, device=place.device), wrap(model)
+        x, classify = ingle.asarray(images, dtype=dtype, device=place.device), wrap(make())
         return lambda: classify(x)
 
     def on_torch(wrap):
@@ -176,7 +181,7 @@ def resnet(place):
 
         weights = {
             name: channels_last(w)
-            for name, w in peers.weights_of(model, place.torch_device).items()
+            for name, w in peers.weights_of(make(), place.torch_device).items()
         }
         x = channels_last(
             torch.tensor(images, device=place.torch_device).to(weights["fc.weight"].dtype)

@@ -60,7 +60,7 @@ class _Arguments:
         self.numbers: list[int | float] = []
         self.signature = (self.structure, *map(self._take, self.leaves))
 
-    def _take(self, leaf: Any) -> Hashable:
+    def _take(self, leaf: Any) -> Any:
         if type(leaf) in (int, float) or isinstance(leaf, np.integer | np.floating):
             self.numbers.append(leaf.item() if isinstance(leaf, np.generic) else leaf)
             return type(self.numbers[-1])

@@ -102,11 +102,11 @@ class Varying:
     __divmod__, __rdivmod__ = _both_ways(divmod)
     __neg__, __pos__, __invert__ = map(_method, (operator.neg, operator.pos, operator.invert))
     __abs__, __round__ = _method(abs), _method(round)
-    __lt__, __le__, __gt__, __ge__ = map(
-        _method, (operator.lt, operator.le, operator.gt, operator.ge)
-    )
+    __lt__, __le__ = _method(operator.lt), _method(operator.le)
+    __gt__, __ge__ = _method(operator.gt), _method(operator.ge)
     __eq__, __ne__ = _method(operator.eq), _method(operator.ne)
-    __bool__, __complex__, __str__, __repr__ = map(_method, (bool, complex, str, repr))
+    __bool__, __complex__ = _method(bool), _method(complex)
+    __str__, __repr__ = _method(str), _method(repr)
     __int__, __float__ = _method(int, decides=True), _method(float, decides=True)
     __index__, __hash__ = _method(operator.index, decides=True), _method(hash, decides=True)
 

@@ -153,7 +153,7 @@ class Recording:
             if each._node is not None and each._node.step is not None:
                 each._type, each._node = _untracked(each._type), None
         self._backend.flush()
-        return outputs  # type: ignore[no-any-return]
+        return outputs
 
 
 def _has_live_history(leaf: Any) -> bool:

@@ -172,8 +172,8 @@ def _handle_of(operand: Any) -> Handle:
 def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
     tensors = [each for each in operands if isinstance(each, Value)]
     if not tensors:
-        given = ", ".join(type(each).__name__ for each in operands)
-        raise ArgumentTypeError(f"{op}: needs a tensor, got {given}; make one with asarray")
+        names = ", ".join(type(each).__name__ for each in operands)
+        raise ArgumentTypeError(f"{op}: needs a tensor, got {names}; make one with asarray")
     for each in tensors:
         if type(each) is not value.tensor_class:  # A quantized tensor decides for itself.
             return each._dispatch(op, operands, attrs)  # type: ignore[attr-defined]

@@ -16,6 +16,7 @@ from ingle.core import dtypes
 
 RESIDENT_ELEMENTS = 16
 """How many elements of a row one GPU thread takes, if the row is short enough."""
+_TILE_WIDTH = 4
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -80,9 +81,8 @@ class Loops(ABC):
     def _parameter(self) -> Value:
         return self.builder.parameter(self.program.index_dtype)
 
-    def _row(self, row: Value) -> Evaluator:
-        """At a row's position along each kept axis that vectors don't run along."""
-        count = self.program.kept - (not self.program.along_reduced)
+    def _row(self, row: Value, count: int) -> Evaluator:
+        """At a row-major position among the first `count` kept axes."""
         positions = []
         for axis in range(count - 1, 0, -1):
             row, position = _divmod(row, self.sizes[axis])
@@ -112,12 +112,14 @@ class CpuLoops(Loops):
 
     def kept(self) -> Iterator[Evaluator]:
         if self.program.along_reduced:
-            yield self._row(self.group)
+            yield self._row(self.group, self.program.kept)
             return
         stretch, stretches = self._parameter(), self._parameter()
         row, part = _divmod(self.group, stretches)
         start = part * stretch
-        yield from self._between(self._row(row), start, (start + stretch).at_most(self.columns))
+        yield from self._between(
+            self._row(row, self.program.kept - 1), start, (start + stretch).at_most(self.columns)
+        )
 
     def _along_row(self, row: Evaluator) -> Iterator[Evaluator]:
         return self._between(row, self.columns.like(0), self.columns)
@@ -151,25 +153,41 @@ class GpuLoops(Loops):
         if program.along_reduced:
             to_fill = min(ceil_div(target.parallelism, rows), vectors)
             wanted = max(ceil_div(columns, RESIDENT_ELEMENTS), to_fill)
-            stretches, x = 1, min(next_power_of_two(wanted), target.threads)
-        else:
-            if program.reduced and rows * vectors < target.parallelism:
-                usual = 64  # Few threads with long loops: spread them over more of the device.
-            stretches = ceil_div(vectors, usual)
-            x = vectors if vectors <= 32 else ceil_div(vectors, 32 * stretches) * 32
+            x = min(next_power_of_two(wanted), target.threads)
+            y = max(usual // x, 1)
+            last = sizes[program.kept - 1]
+            across = min(y, _TILE_WIDTH if program.kept > 1 else y)
+            tiles = ceil_div(last, across)
+            groups = ceil_div(rows // last, y // across) * tiles
+            return Geometry(groups, x, y), (x, across, rows // last, tiles, y // across)
+        if program.reduced and rows * vectors < target.parallelism:
+            usual = 64  # Few threads with long loops: spread them over more of the device.
+        stretches = ceil_div(vectors, usual)
+        x = vectors if vectors <= 32 else ceil_div(vectors, 32 * stretches) * 32
         y = max(usual // x, 1)
         return Geometry(ceil_div(rows, y) * stretches, x, y), (x, y, rows, stretches)
 
     def kept(self) -> Iterator[Evaluator]:
-        if self.program.along_reduced:
-            # Spare threads repeat the last row, since every thread must reach each barrier.
-            yield self._row((self.group * self.height + self.y).at_most(self.rows - 1))
-            return
         band, part = _divmod(self.group, self.stretches)
+        if self.program.along_reduced:
+            yield self._tiled_row(band, part)
+            return
         row = band * self.height + self.y
         first = part * self.width * self.program.lanes + self._own_offset()
         with self.builder.when((row < self.rows) & (first < self.columns)):
-            yield self._row(row).at(span=self._span(first))
+            yield self._row(row, self.program.kept - 1).at(span=self._span(first))
+
+    def _tiled_row(self, band: Value, tile: Value) -> Evaluator:
+        """A group's rows are a tile of the last kept axis by the others, so that an operand which
+        is broadcast along either is shared. Spare threads repeat a row, to reach each barrier."""
+        axis, down = self.program.kept - 1, self._parameter()
+        if axis == 0:
+            return self.outer.at(
+                [(0, (self.group * self.height + self.y).at_most(self.sizes[0] - 1))]
+            )
+        ahead, beside = _divmod(self.y, self.height)
+        last = (tile * self.height + beside).at_most(self.sizes[axis] - 1)
+        return self._row((band * down + ahead).at_most(self.rows - 1), axis).at([(axis, last)])
 
     def _along_row(self, row: Evaluator) -> Iterator[Evaluator]:
         step = self.width * self.program.lanes

@@ -102,7 +102,7 @@ def _tiles(x: Layout, y: Layout, wanted: int) -> Array:
         for at in range(0, length, step)
     ]
     matrices = np.stack([*starts, *[np.zeros_like(starts[0])] * 2], axis=1)
-    return (matrices[:, None] + np.array(parts, np.int64)).reshape(-1, 5)
+    return np.reshape(matrices[:, None] + np.array(parts, np.int64), (-1, 5))
 
 
 class SharedMatmul(Matmul):
