@@ -138,7 +138,9 @@ def _fits(value: Any, hint: Any) -> bool:
         return len(value) == len(arguments) and all(map(_fits, value, arguments))
     if hint is float:
         return type(value) in (int, float)
-    return type(value) is hint or hint not in (bool, int, str, DType, types.NoneType)
+    if hint is DType:
+        return isinstance(value, DType)
+    return type(value) is hint or hint not in (bool, int, str, types.NoneType)
 
 
 def check_number(value: Any, dtype: DType) -> Number:
