@@ -1,0 +1,56 @@
+"""Cube on a wgpu device: its own matmul, submission on a flush, and buffers that are shared."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ingle.backend.selector import Selector
+from ingle.backends.cube.backend import CubeBackend
+from ingle.backends.cube.checks import raise_failure
+from ingle.backends.cube.fusion.queue import Value
+from ingle.backends.cube.layout import ALIGNMENT, layout_of
+from ingle.backends.cube.memory import Storage
+from ingle.backends.cube.runtime import Routine
+from ingle.backends.cube.runtimes.wgpu.matmul import Matmul
+from ingle.backends.cube.runtimes.wgpu.runtime import WgpuRuntime
+from ingle.core.shapes import contiguous_strides
+from ingle.ir import ops
+from ingle.ir.op import Call, Spec
+
+
+class WgpuBackend(CubeBackend):
+    runtime: WgpuRuntime
+
+    def __init__(self, selector: Selector, runtime: WgpuRuntime, exclusive_pages: bool) -> None:
+        super().__init__(selector, runtime)
+        self.memory.dynamic.exact = exclusive_pages
+
+    def _find_in_library(self, call: Call) -> Routine | None:
+        if call.op is ops.matmul:
+            return Matmul(call, self.compiler, self.runtime.capabilities.shared_bytes)
+        return super()._find_in_library(call)
+
+    def flush(self) -> None:
+        with self._device():
+            super().flush()
+            self.runtime.batch.submit()
+
+    def export_storage(self, handle: Value, spec: Spec) -> Storage:
+        """A value in row-major order where a shader can bind it, with its work submitted."""
+        alignment = self.runtime.device.limits["min-storage-buffer-offset-alignment"]
+        with self._device():
+            (value,) = self._contiguous([handle])
+            if value.storage and value.storage.offset % alignment:
+                value = self.copy(value, spec)
+            if not all(check.passed for check in value.doubts):
+                self.checks.read(())
+            raise_failure(value.doubts)
+            self.flush()  # The application may write to buffers that queued ops still read.
+            handle.segment, handle.layout, handle.storage = None, value.layout, value.storage
+        assert value.storage is not None
+        return value.storage
+
+    def import_buffer(self, buffer: Any, offset: int, spec: Spec) -> Value:
+        shape, dtype, _ = spec
+        layout = layout_of(shape, contiguous_strides(shape), dtype, offset % ALIGNMENT == 0, True)
+        return Value(Storage(self.runtime.adopt(buffer), offset, None), layout)

@@ -1,0 +1,83 @@
+"""Gathers dispatches into submissions, since submitting costs far more than a dispatch."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import wgpu
+
+from ingle.core.errors import DeviceError
+
+_ARGUMENT_BYTES = 1 << 18
+
+
+class Batch:
+    """The commands that aren't submitted yet, and their kernels' arguments."""
+
+    def __init__(self, device: Any, tasks_max: int) -> None:
+        self._device, self.tasks_max = device, tasks_max
+        self.submissions = 0
+        usage = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST
+        self.arguments = device.create_buffer(size=_ARGUMENT_BYTES, usage=usage)
+        self._staged = bytearray(_ARGUMENT_BYTES)
+        self._alignment = max(device.limits["min-uniform-buffer-offset-alignment"], 16)
+        self._failure: str | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self._encoder: Any = None
+        self._pass: Any = None
+        self._pipeline: Any = None
+        self._tasks = self._used = 0
+
+    def encoder(self) -> Any:
+        """For a command that is not a dispatch."""
+        if self._encoder is None:
+            self._encoder = self._device.create_command_encoder()
+        if self._pass is not None:
+            finished, self._pass, self._pipeline = self._pass, None, None
+            finished.end()
+        return self._encoder
+
+    def dispatch(
+        self,
+        pipeline: Any,
+        bind_group: Any,
+        grid: tuple[int, int],
+        layout: struct.Struct,
+        arguments: Sequence[Any],
+    ) -> None:
+        if self._used + layout.size + self._alignment > _ARGUMENT_BYTES:
+            self.submit()
+        offset = self._used
+        layout.pack_into(self._staged, offset, *arguments)
+        self._used += -(-layout.size // self._alignment) * self._alignment
+        if self._pass is None:
+            self._pass = self.encoder().begin_compute_pass()
+        if pipeline is not self._pipeline:
+            self._pass.set_pipeline(pipeline)
+            self._pipeline = pipeline
+        self._pass.set_bind_group(0, bind_group, (offset,))
+        self._pass.dispatch_workgroups(*grid)
+        self._tasks += 1
+        if self._tasks >= self.tasks_max:
+            self.submit()
+
+    def submit(self) -> None:
+        """A refused batch leaves memory unwritten, and nobody knows whose: all later use fails."""
+        if self._encoder is not None and self._failure is None:
+            try:
+                commands = self.encoder().finish()
+                if self._used:
+                    self._device.queue.write_buffer(self.arguments, 0, self._staged, 0, self._used)
+                self._device.queue.submit([commands])
+                self.submissions += 1
+            except BaseException as error:
+                self._failure = str(error) or repr(error)
+                if not isinstance(error, Exception):
+                    raise
+        self._reset()
+        if self._failure is not None:
+            raise DeviceError(f"wgpu has lost work, so this device is unusable: {self._failure}")

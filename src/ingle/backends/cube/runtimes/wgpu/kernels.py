@@ -1,0 +1,102 @@
+"""Compiled kernels, and the bind groups that their launches reuse."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import wgpu
+
+from ingle.backends.cube.kernel.ir import Geometry, Kernel
+from ingle.backends.cube.kernel.loops import ceil_div
+from ingle.backends.cube.memory import Storage
+from ingle.backends.cube.render.wgsl import interface
+from ingle.backends.cube.runtime import Launch
+from ingle.backends.cube.runtimes.wgpu.batch import Batch
+from ingle.core.errors import DeviceError, UnsupportedError
+
+_MOST_BIND_GROUPS = 1 << 14
+_USUAL_WORKGROUP = 256
+
+
+class Shader:
+    """A kernel's module, with a pipeline for each workgroup size that it has been launched with."""
+
+    def __init__(self, device: Any, source: str, kernel: Kernel) -> None:
+        self._device, self.name = device, kernel.name
+        self.packer = interface.arguments_packer(kernel)
+        self.argument_bytes = ceil_div(self.packer.size, 16) * 16
+        self.itemsizes = [buffer.dtype.itemsize for buffer in kernel.buffers]
+        bound = interface.bound_buffers(kernel)
+        self.bound = [kernel.buffers.index(buffer) for buffer in bound]
+        self._has_barrier = interface.has_barrier(kernel)
+        self._pipelines: dict[int, Any] = {}
+        kinds = [{"type": "storage" if each.writable else "read-only-storage"} for each in bound]
+        entries = [
+            {"binding": binding, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": kind}
+            for binding, kind in enumerate([{"type": "uniform", "has_dynamic_offset": True}, *kinds])
+        ]
+        try:
+            self._module = device.create_shader_module(label=kernel.name, code=source)
+            self.layout = device.create_bind_group_layout(entries=entries)
+        except wgpu.GPUError as error:
+            raise self._refusal(error) from error
+
+    def _refusal(self, error: Exception) -> DeviceError:
+        return DeviceError(f"wgpu can't compile the kernel {self.name}: {error}")
+
+    def pipeline(self, threads: int) -> Any:
+        size = threads if self._has_barrier else _USUAL_WORKGROUP
+        if size not in self._pipelines:
+            stage = {"module": self._module, "constants": {"workgroup_size": size}}
+            try:
+                layout = self._device.create_pipeline_layout(bind_group_layouts=[self.layout])
+                made = self._device.create_compute_pipeline(layout=layout, compute=stage)
+            except wgpu.GPUError as error:
+                raise self._refusal(error) from error
+            self._pipelines[size] = made
+        return self._pipelines[size]
+
+
+class Launchers:
+    def __init__(self, device: Any, batch: Batch) -> None:
+        self._device, self._batch = device, batch
+        self._most_groups = device.limits["max-compute-workgroups-per-dimension"]
+        self.bind_groups: dict[tuple[Any, ...], Any] = {}
+        """By shader and blocks. The pool hands out the same blocks at each step of a loop."""
+
+    def _grid(self, shader: Shader, groups: int) -> tuple[int, int]:
+        height = max(ceil_div(groups, self._most_groups), 1)
+        if height > self._most_groups:
+            raise UnsupportedError(
+                f"{shader.name}: needs {groups:,} workgroups, "
+                f"and wgpu launches {self._most_groups**2:,} at most"
+            )
+        return ceil_div(groups, height), height
+
+    def _bind_group(self, shader: Shader, key: tuple[Any, ...], buffers: Sequence[Storage]) -> Any:
+        resources = [{"buffer": self._batch.arguments, "size": shader.argument_bytes}]
+        resources += [buffers[position].block.binding for position in shader.bound]
+        entries = [{"binding": i, "resource": each} for i, each in enumerate(resources)]
+        try:
+            made = self._device.create_bind_group(layout=shader.layout, entries=entries)
+        except wgpu.GPUError as error:
+            raise DeviceError(f"wgpu can't bind the buffers of {shader.name}: {error}") from error
+        if len(self.bind_groups) >= _MOST_BIND_GROUPS:
+            self.bind_groups.clear()
+        self.bind_groups[key] = made
+        return made
+
+    def make(self, shader: Shader, geometry: Geometry, numbers: Sequence[int]) -> Launch:
+        grid, header = self._grid(shader, geometry.groups), interface.header(geometry)
+        pipeline, dispatch = shader.pipeline(geometry.x * geometry.y), self._batch.dispatch
+        known, itemsizes = self.bind_groups, shader.itemsizes
+
+        def launch(buffers: Sequence[Storage], scalars: Sequence[Any]) -> None:
+            key = (shader, *[buffer.block.address for buffer in buffers])
+            bind_group = known.get(key) or self._bind_group(shader, key, buffers)
+            starts = [each.offset // size for each, size in zip(buffers, itemsizes, strict=True)]
+            arguments = (*header, *starts, *scalars, *numbers)
+            dispatch(pipeline, bind_group, grid, shader.packer, arguments)
+
+        return launch

@@ -1,0 +1,155 @@
+"""The runtime itself."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import wgpu
+
+from ingle.backend.base import Backend
+from ingle.backend.profiling import KernelRecord, TimingMethod
+from ingle.backend.records import Hardware
+from ingle.backend.streams import StreamId
+from ingle.backends.cube.kernel.builder import Builder
+from ingle.backends.cube.kernel.ir import Geometry, Kernel
+from ingle.backends.cube.kernel.loops import ceil_div
+from ingle.backends.cube.memory import Storage
+from ingle.backends.cube.render import wgsl
+from ingle.backends.cube.runtime import Launch, Runtime
+from ingle.backends.cube.runtimes.wgpu.adapters import kind_name
+from ingle.backends.cube.runtimes.wgpu.batch import Batch
+from ingle.backends.cube.runtimes.wgpu.capabilities import Capabilities
+from ingle.backends.cube.runtimes.wgpu.kernels import Launchers, Shader
+from ingle.backends.cube.runtimes.wgpu.timestamps import Timestamps
+from ingle.backends.cube.runtimes.wgpu.transfers import Transfers, whole_words
+from ingle.core import dtypes
+from ingle.core.dtypes import Array
+from ingle.core.errors import DeviceError, OutOfMemoryError
+
+_USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
+_SHARED_USAGE = wgpu.BufferUsage.VERTEX | wgpu.BufferUsage.INDEX
+"""So that an application can draw from a tensor."""
+_COPY_GROUP = 256
+
+
+class Block:
+    """A buffer. WebGPU has no addresses, so each gets a range of its own as a name."""
+
+    _addresses = itertools.count(1 << 32, 1 << 32)
+
+    def __init__(self, buffer: Any) -> None:
+        self.buffer, self.address = buffer, next(self._addresses)
+        self.binding = {"buffer": buffer, "size": buffer.size & ~3}
+
+
+class WgpuRuntime(Runtime):
+    name = "wgpu"
+    toolchain = "WGSL"
+
+    def __init__(self, device: Any, capabilities: Capabilities, tasks_max: int) -> None:
+        self.device, self.capabilities, self._process = device, capabilities, os.getpid()
+        self.target, self.supported = capabilities.target, capabilities.supported
+        self.matmul_dtypes = [d for d in (dtypes.float32, dtypes.float64) if d in self.supported]
+        self.batch = Batch(device, tasks_max)
+        self._launchers = Launchers(device, self.batch)
+        self._transfers = Transfers(device, self.batch)
+        if "timestamp-query" in device.features:
+            self.timing_method = TimingMethod.DEVICE
+
+    def hardware(self) -> Hardware:
+        adapter = self.device.adapter
+        driver = f"{adapter.info['backend_type']} {adapter.info['description']}".strip()
+        kind: Any = "cpu" if kind_name(adapter) == "cpu" else "gpu"
+        return Hardware(adapter.info["device"], kind, None, f"{driver}, wgpu {wgpu.__version__}")
+
+    def activate(self) -> None:
+        if os.getpid() != self._process:
+            raise DeviceError(
+                "wgpu can't be used after a fork; use multiprocessing's 'spawn' method"
+            )
+
+    def allocate(self, nbytes: int) -> Block | None:
+        if nbytes > (limit := self.capabilities.largest_buffer):
+            raise OutOfMemoryError(
+                f"wgpu has no room for a buffer of {nbytes:,} bytes: "
+                f"this device's limit for one tensor is {limit:,} bytes"
+            )
+        try:
+            return Block(self.device.create_buffer(size=nbytes, usage=_USAGE | _SHARED_USAGE))
+        except wgpu.GPUOutOfMemoryError:
+            self.read(())  # Freed buffers go back only once the work that used them is done.
+            return None
+
+    def free(self, block: Block) -> None:
+        self.batch.submit()
+        block.buffer.destroy()
+
+    def adopt(self, buffer: Any) -> Block:
+        """A block for the application's buffer, which no bind group holds once the block is gone."""
+        block = Block(buffer)
+        weakref.finalize(block, self._launchers.bind_groups.clear).atexit = False
+        return block
+
+    def write(self, storage: Storage, array: Array) -> None:
+        self._transfers.write(storage, array)
+
+    def read(self, requests: Sequence[tuple[Storage, Array]]) -> None:
+        self._transfers.read(requests)
+
+    def copy(self, target: Storage, source: Storage, nbytes: int) -> None:
+        if source.offset % 4:  # WebGPU's own copy starts on a word.
+            geometry = Geometry(ceil_div(nbytes, _COPY_GROUP), _COPY_GROUP)
+            self.launcher(self._byte_copy, geometry, [nbytes])([source, target], ())
+        else:
+            ends = source.block.buffer, source.offset, target.block.buffer, target.offset
+            self.batch.encoder().copy_buffer_to_buffer(*ends, whole_words(nbytes))
+
+    @functools.cached_property
+    def _byte_copy(self) -> Shader:
+        builder, index = Builder("copy", self.target), dtypes.uint32
+        source, target = builder.buffer(dtypes.uint8), builder.buffer(dtypes.uint8, True)
+        position = builder.place("group", index) * _COPY_GROUP + builder.place("x", index)
+        with builder.when(position < builder.parameter(index)):
+            builder.store(target, position, builder.load(source, position))
+        return Shader(self.device, self.render(builder.kernel), builder.kernel)
+
+    def render(self, kernel: Kernel) -> str:
+        return wgsl.render(kernel, self.capabilities.dialect)
+
+    def compile(self, source: str) -> bytes:
+        """wgpu hands out no binaries. Drivers keep their own on disk."""
+        return source.encode()
+
+    def load(self, binary: bytes, kernel: Kernel) -> Shader:
+        return Shader(self.device, binary.decode(), kernel)
+
+    def launcher(self, loaded: Shader, geometry: Geometry, numbers: Sequence[int]) -> Launch:
+        return self._launchers.make(loaded, geometry, numbers)
+
+    @functools.cached_property
+    def _timestamps(self) -> Timestamps:
+        return Timestamps(self.device, self.batch)
+
+    def timed(self, backend: Backend, name: str, launch: Launch, *args: Any) -> None:
+        if self.timing_method is TimingMethod.DEVICE:
+            span = self._timestamps.around(lambda: launch(*args))
+            backend.kernel_log.add((name, span, StreamId.current().value))
+            return
+
+        def launch_and_wait() -> None:
+            launch(*args)
+            self.read(())
+
+        self.read(())
+        backend.kernel_log.timed(name, launch_and_wait)
+
+    def read_profile(self, entries: list[Any]) -> Sequence[KernelRecord]:
+        if self.timing_method is not TimingMethod.DEVICE:
+            return entries
+        seconds = self._timestamps.seconds
+        return [KernelRecord(name, *seconds(span), stream) for name, span, stream in entries]
