@@ -1,4 +1,8 @@
 """Public names."""
 
 __all__: list[str] = []
-LAZY: dict[str, str] = {}
+LAZY: dict[str, str] = {
+    "wgpu": "ingle.wgpu",
+    "WgpuSetup": "ingle.wgpu:WgpuSetup",
+    "WgpuInitError": "ingle.backend.wgpu_errors:WgpuInitError",
+}

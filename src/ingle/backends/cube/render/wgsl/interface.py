@@ -13,6 +13,7 @@ from ingle.core import dtypes
 _HEADER = ("zero", "groups", "threads", "width", "reciprocal")
 _CODES = {"i32": "i", "u32": "I", "f32": "f", "i64": "q", "u64": "Q", "f64": "d"}
 RECIPROCAL_BITS = 20
+USUAL_WORKGROUP = 256
 
 
 def instructions(body: list[Instruction]) -> Iterator[Instruction]:
@@ -24,6 +25,11 @@ def instructions(body: list[Instruction]) -> Iterator[Instruction]:
 def has_barrier(kernel: Kernel) -> bool:
     """If so, a workgroup must be exactly the geometry's size. Otherwise it may be bigger."""
     return any(instruction.op == "barrier" for instruction in instructions(kernel.body))
+
+
+def resized(source: str, threads: int) -> str:
+    """An `override` would do, but wgpu then folds constants again, and fails on 64-bit ones."""
+    return source.replace(f"@workgroup_size({USUAL_WORKGROUP})", f"@workgroup_size({threads})")
 
 
 def bound_buffers(kernel: Kernel) -> list[Buffer]:

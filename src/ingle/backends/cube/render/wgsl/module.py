@@ -33,8 +33,7 @@ _BUILT_IN = {"fabs": "abs", "native_rint": "round", "native_sqrt": "sqrt"}
 _BUILT_IN |= {f"native_{name}": name for name in ("floor", "ceil", "trunc")}
 
 _ENTRY = """\
-override workgroup_size: u32 = 256;
-@compute @workgroup_size(workgroup_size)
+@compute @workgroup_size(%d)
 fn main(
   @builtin(workgroup_id) cell: vec3<u32>,
   @builtin(num_workgroups) grid: vec3<u32>,
@@ -67,7 +66,7 @@ def render(kernel: Kernel, dialect: Dialect) -> str:
             *(arrays[b].declaration(i) for i, b in enumerate(interface.bound_buffers(kernel), 1)),
             *(arrays[buffer].declaration(None) for buffer in kernel.shared),
             *writer.definitions,
-            _ENTRY % (spare, interface.RECIPROCAL_BITS),
+            _ENTRY % (interface.USUAL_WORKGROUP, spare, interface.RECIPROCAL_BITS),
             *_indented(body),
             "}\n",
         ]

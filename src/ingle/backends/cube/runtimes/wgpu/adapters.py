@@ -9,8 +9,8 @@ from typing import Any
 import wgpu
 
 from ingle.backend.selector import Selector
+from ingle.backend.wgpu_errors import WgpuInitError
 from ingle.backend.wgpu_selection import DeviceKind, kind_of, wgpu_selector
-from ingle.backends.cube.runtimes.wgpu.errors import WgpuInitError
 
 _APIS = {"Metal": "metal", "Vulkan": "vulkan", "D3D12": "dx12", "WebGPU": "webgpu", "OpenGL": "gl"}
 """By wgpu's names, best first."""

@@ -39,7 +39,7 @@ class WgpuBackend(CubeBackend):
         """A value in row-major order where a shader can bind it, with its work submitted."""
         alignment = self.runtime.device.limits["min-storage-buffer-offset-alignment"]
         with self._device():
-            (value,) = self._contiguous([handle])
+            (value,) = self.contiguous([handle])
             if value.storage and value.storage.offset % alignment:
                 value = self.copy(value, spec)
             if not all(check.passed for check in value.doubts):

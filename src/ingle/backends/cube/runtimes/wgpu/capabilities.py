@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from ingle.backend.wgpu_errors import WgpuInitError
 from ingle.backends.cube.kernel.target import Target
 from ingle.backends.cube.render.wgsl import Dialect
 from ingle.backends.cube.runtimes.wgpu.adapters import kind_name
-from ingle.backends.cube.runtimes.wgpu.errors import WgpuInitError
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 

@@ -13,11 +13,11 @@ import wgpu
 
 from ingle.backend import registry
 from ingle.backend.selector import Selector
+from ingle.backend.wgpu_errors import WgpuInitError
 from ingle.backend.wgpu_selection import GRAPHICS_APIS, DeviceKind, wgpu_selector
 from ingle.backends.cube.runtimes.wgpu.adapters import find_adapter
 from ingle.backends.cube.runtimes.wgpu.backend import WgpuBackend
 from ingle.backends.cube.runtimes.wgpu.capabilities import capabilities_of, wanted_features
-from ingle.backends.cube.runtimes.wgpu.errors import WgpuInitError
 from ingle.backends.cube.runtimes.wgpu.runtime import WgpuRuntime
 from ingle.core.errors import ArgumentError, ArgumentTypeError, IngleError
 from ingle.tensor.device import Device
@@ -86,7 +86,9 @@ class WgpuOptions:
         """Adopt the application's handles, in place of acquiring a GPU."""
         kinds = (wgpu.GPUAdapter, wgpu.GPUDevice, wgpu.GPUQueue)
         if not isinstance(setup, WgpuSetup) or not all(map(isinstance, setup, kinds)):
-            raise ArgumentTypeError(f"setup: needs WgpuSetup(adapter, device, queue), not {setup!r}")
+            raise ArgumentTypeError(
+                f"setup: needs WgpuSetup(adapter, device, queue), not {setup!r}"
+            )
         return dataclasses.replace(self, _setup=setup)
 
     def init(self) -> Device:
@@ -146,7 +148,9 @@ class WgpuOptions:
             raise WgpuInitError("a setup's adapter and queue must be its device's own")
         with _adopting:
             selectors = (wgpu_selector("wgpu", DeviceKind.existing(i)) for i in itertools.count())
-            return self._register(next(s for s in selectors if not registry.is_open(s)), setup, tasks)
+            return self._register(
+                next(s for s in selectors if not registry.is_open(s)), setup, tasks
+            )
 
     def _backend(self, selector: Selector, setup: WgpuSetup, tasks: int) -> WgpuBackend:
         runtime = WgpuRuntime(setup.device, capabilities_of(setup.device), tasks)

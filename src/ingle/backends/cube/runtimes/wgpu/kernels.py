@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,14 +17,13 @@ from ingle.backends.cube.runtimes.wgpu.batch import Batch
 from ingle.core.errors import DeviceError, UnsupportedError
 
 _MOST_BIND_GROUPS = 1 << 14
-_USUAL_WORKGROUP = 256
 
 
 class Shader:
-    """A kernel's module, with a pipeline for each workgroup size that it has been launched with."""
+    """A kernel, with a pipeline for each workgroup size that it has been launched with."""
 
     def __init__(self, device: Any, source: str, kernel: Kernel) -> None:
-        self._device, self.name = device, kernel.name
+        self._device, self._source, self.name = device, source, kernel.name
         self.packer = interface.arguments_packer(kernel)
         self.argument_bytes = ceil_div(self.packer.size, 16) * 16
         self.itemsizes = [buffer.dtype.itemsize for buffer in kernel.buffers]
@@ -32,30 +32,31 @@ class Shader:
         self._has_barrier = interface.has_barrier(kernel)
         self._pipelines: dict[int, Any] = {}
         kinds = [{"type": "storage" if each.writable else "read-only-storage"} for each in bound]
-        entries = [
+        self._entries = [
             {"binding": binding, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": kind}
-            for binding, kind in enumerate([{"type": "uniform", "has_dynamic_offset": True}, *kinds])
+            for binding, kind in enumerate(
+                [{"type": "uniform", "has_dynamic_offset": True}, *kinds]
+            )
         ]
-        try:
-            self._module = device.create_shader_module(label=kernel.name, code=source)
-            self.layout = device.create_bind_group_layout(entries=entries)
-        except wgpu.GPUError as error:
-            raise self._refusal(error) from error
 
-    def _refusal(self, error: Exception) -> DeviceError:
-        return DeviceError(f"wgpu can't compile the kernel {self.name}: {error}")
+    @functools.cached_property
+    def layout(self) -> Any:
+        return self._device.create_bind_group_layout(entries=self._entries)
 
     def pipeline(self, threads: int) -> Any:
-        size = threads if self._has_barrier else _USUAL_WORKGROUP
+        size = threads if self._has_barrier else interface.USUAL_WORKGROUP
         if size not in self._pipelines:
-            stage = {"module": self._module, "constants": {"workgroup_size": size}}
-            try:
-                layout = self._device.create_pipeline_layout(bind_group_layouts=[self.layout])
-                made = self._device.create_compute_pipeline(layout=layout, compute=stage)
-            except wgpu.GPUError as error:
-                raise self._refusal(error) from error
-            self._pipelines[size] = made
+            self._pipelines[size] = self._compile(interface.resized(self._source, size))
         return self._pipelines[size]
+
+    def _compile(self, source: str) -> Any:
+        device = self._device
+        try:
+            module = device.create_shader_module(label=self.name, code=source)
+            layout = device.create_pipeline_layout(bind_group_layouts=[self.layout])
+            return device.create_compute_pipeline(layout=layout, compute={"module": module})
+        except wgpu.GPUError as error:
+            raise DeviceError(f"wgpu can't compile the kernel {self.name}: {error}") from error
 
 
 class Launchers:

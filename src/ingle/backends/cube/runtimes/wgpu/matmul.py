@@ -75,7 +75,8 @@ class Matmul(Routine):
         return len(runs(layout.shape[:-2], layout.strides[:-2])) <= 2
 
     def _launcher(self, recipe: Recipe, groups: int, numbers: Sequence[int]) -> Launch:
-        loaded = self._compiler.get(recipe).loaded
+        loaded, source = self._compiler.get(recipe)
+        self.source = self.source or source
         return self._compiler.runtime.launcher(loaded, Geometry(groups, GROUP), numbers)
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:

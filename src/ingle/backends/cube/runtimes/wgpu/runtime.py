@@ -135,10 +135,10 @@ class WgpuRuntime(Runtime):
     def _timestamps(self) -> Timestamps:
         return Timestamps(self.device, self.batch)
 
-    def timed(self, backend: Backend, name: str, launch: Launch, *args: Any) -> None:
+    def timed(self, backend: Backend, name: str, source: str, launch: Launch, *args: Any) -> None:
         if self.timing_method is TimingMethod.DEVICE:
             span = self._timestamps.around(lambda: launch(*args))
-            backend.kernel_log.add((name, span, StreamId.current().value))
+            backend.kernel_log.add((name, span, StreamId.current().value, source))
             return
 
         def launch_and_wait() -> None:
@@ -146,10 +146,10 @@ class WgpuRuntime(Runtime):
             self.read(())
 
         self.read(())
-        backend.kernel_log.timed(name, launch_and_wait)
+        backend.kernel_log.timed(name, launch_and_wait, source=source)
 
     def read_profile(self, entries: list[Any]) -> Sequence[KernelRecord]:
         if self.timing_method is not TimingMethod.DEVICE:
             return entries
         seconds = self._timestamps.seconds
-        return [KernelRecord(name, *seconds(span), stream) for name, span, stream in entries]
+        return [KernelRecord(name, *seconds(span), *rest) for name, span, *rest in entries]
