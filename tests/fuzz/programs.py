@@ -1,0 +1,174 @@
+"""A program as lines of Python, and what running it on a device shows."""
+
+import functools
+import textwrap
+from dataclasses import dataclass
+
+import numpy as np
+
+import ingle
+from ingle import Device, Sharding
+from ingle.backend.selector import Selector
+
+from .reference import InexactError, reference
+
+SECTIONS = ("once", "each", "step")
+
+
+@dataclass(frozen=True)
+class Program:
+    """`once` makes the state. For each call, `each` makes the arguments and `step` uses both.
+
+    A step reads by `read(...)`, and what it passes to `keep(...)` is read after the last call.
+    """
+
+    once: str = ""
+    each: str = ""
+    step: str = ""
+    calls: int = 1
+    jit: bool = False
+    members: int = 0
+    may_round: bool = True
+
+    def lines(self, section):
+        return textwrap.dedent(getattr(self, section)).strip().splitlines()
+
+    def script(self, device_name):
+        sections = [
+            f'    {name}="""\n{textwrap.indent(chr(10).join(self.lines(name)), " " * 8)}\n    """,'
+            for name in SECTIONS
+            if self.lines(name)
+        ]
+        settings = ("calls", "jit", "members", "may_round")
+        return "\n".join(
+            [
+                "from tests.fuzz import Program, check\n\nprogram = Program(",
+                *sections,
+                "    " + " ".join(f"{name}={getattr(self, name)}," for name in settings),
+                f")\ncheck(program, {device_name!r})",
+            ]
+        )
+
+
+class Run:
+    """The names that a program's lines can use, and the arrays that they have read."""
+
+    def __init__(self, device):
+        self.device, self.call, self.seen, self.kept = device, 0, [], []
+        self.names = {"ingle": ingle, "Sharding": Sharding, "inf": np.inf, "nan": np.nan}
+        self.names |= {"device": device.autodiff(), "data": self.data, "indices": self.indices}
+        self.names |= {"read": self.read, "keep": self.keep, "flush": device.flush, "k": 2}
+
+    def data(self, seed, shape, dtype, limit=4, special=False):
+        """Small whole numbers, which are new in each call."""
+        rng, dtype = np.random.default_rng([seed, self.call]), getattr(ingle, dtype)
+        low = -limit if dtype.kind in ("float", "signed") else 0
+        array = np.array(rng.integers(low, 2 if dtype is ingle.bool else limit + 1, shape), float)
+        if special and array.size:
+            array.flat[rng.integers(array.size, size=2)] = rng.choice([np.nan, np.inf, -np.inf], 2)
+        return ingle.asarray(array.astype(dtype.numpy), device=self.names["device"])
+
+    def indices(self, seed, shape, size):
+        array = np.random.default_rng([seed, self.call]).integers(-size, size, shape, np.int32)
+        return ingle.asarray(array, device=self.names["device"])
+
+    def read(self, *tensors):
+        self.seen += [np.array(tensor.numpy()) for tensor in tensors]
+
+    def keep(self, *tensors):
+        self.kept += [tensor.detach() for tensor in tensors]
+
+    def whole(self, program):
+        _execute(program.lines("once"), self.names)
+
+        def step(arguments):
+            results = []
+            names = self.names | arguments
+            names["keep"] = lambda *tensors: results.extend(x.detach() for x in tensors)
+            if program.jit:
+                names |= {"read": names["keep"], "flush": lambda: None}
+            _execute(program.lines("step"), names)
+            names.clear()
+            return results
+
+        is_jitted = program.jit and self.device != reference(program.may_round)
+        function = ingle.jit(step) if is_jitted else step
+        for self.call in range(program.calls):
+            self.keep(*function(self._arguments(program)))
+        self.read(*self.kept, *(x for x in self.names.values() if isinstance(x, ingle.Tensor)))
+        self.device.sync()
+        return self.seen
+
+    def _arguments(self, program):
+        names = dict(self.names)
+        _execute(program.lines("each"), names)
+        new = {name: x for name, x in names.items() if name not in self.names}
+        return {"k": 2 - self.call} | {n: x for n, x in new.items() if isinstance(x, ingle.Tensor)}
+
+
+def _execute(lines, names):
+    exec("\n".join(lines), names)
+
+
+def expected(program):
+    """What the program reads. An `InexactError` says that devices may differ on it."""
+    return Run(reference(program.may_round)).whole(program)
+
+
+@functools.cache
+def _freezing_cpu():
+    """A cpu device that freezes a jitted plan as a GPU does."""
+    from ingle.backends.cube.backend import CubeBackend
+    from ingle.backends.cube.runtimes.cpu.runtime import CpuRuntime
+
+    class Freezing(CpuRuntime):
+        can_record = True
+
+        def record(self, work):
+            return lambda: [start() for start in work]
+
+    return Device._of(CubeBackend(Selector("cpu", 0, "freezing"), Freezing()))
+
+
+@functools.cache
+def _device(name, members, jit):
+    if members:
+        return Device.group([Device(name)] * members)
+    return _freezing_cpu() if jit and name == "cpu" else Device(name)
+
+
+def _mismatch(wanted, found):
+    for position, (right, given) in enumerate(zip(wanted, found, strict=True)):
+        kinds = [
+            (x.shape, x.dtype.kind if x.dtype.kind in "iu" else x.dtype) for x in (right, given)
+        ]
+        if kinds[0] != kinds[1]:  # Default integers differ between backends.
+            return f"read {position} is {kinds[1]}, and not {kinds[0]}"
+        with np.errstate(invalid="ignore"):
+            wrong = (right != given) & ((right == right) | (given == given))
+        if wrong.any():
+            at = tuple(np.argwhere(wrong)[0].tolist())
+            count = f"{wrong.sum()} of {right.shape} are wrong"
+            return f"read {position} has {given[at]} at {at}, and not {right[at]}; {count}"
+    return None
+
+
+def check(program, device_name, wanted=None):
+    """Raise an `AssertionError` if the device reads anything but what the reference does."""
+    wanted = expected(program) if wanted is None else wanted
+    found = Run(_device(device_name, program.members, program.jit)).whole(program)
+    mismatch = _mismatch(wanted, found)
+    assert mismatch is None, mismatch
+
+
+def failure(program, device_name):
+    """What goes wrong on the device, if the program is a valid one."""
+    try:
+        wanted = expected(program)
+    except (InexactError, ingle.IngleError, NameError, AttributeError, TypeError):
+        return None
+    try:
+        check(program, device_name, wanted)
+    except Exception as error:
+        return error
+    return None

@@ -1,0 +1,36 @@
+import pytest
+
+from . import Program, programs
+from .generator import generate
+from .reducer import report
+from .reference import InexactError
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_random_program_agrees_with_ndarray(device, seed):
+    found = report(generate(seed, device), str(device))
+    assert found is None, found
+
+
+@pytest.mark.parametrize("text", ["(v0 / 3).sum()", "v0 / (v0 * 0)", "(v0 * 2.0**23).sum()"])
+def test_the_reference_refuses_what_devices_may_round_differently(text):
+    with pytest.raises(InexactError):
+        programs.expected(Program(once="v0 = data(0, (9,), 'float32')", step=f"keep({text})"))
+
+
+def test_a_wrong_result_is_reduced_to_the_lines_that_matter():
+    program = Program(
+        once="v0 = data(0, (3,), 'float32')\nv1 = data(1, (3,), 'float32')",
+        step="""
+            v2 = v0 * v1
+            v3 = v0 + ('flex' in str(device))
+            v4 = -v3
+            keep(v2, v4)
+        """,
+        calls=2,
+    )
+    script = report(program, "flex")
+    assert "v3 = v0 + " in script
+    assert not any(name in script for name in ("v1", "v2", "v4"))
+    with pytest.raises(AssertionError, match="are wrong"):
+        exec(script.replace("tests.fuzz", __package__), {})
