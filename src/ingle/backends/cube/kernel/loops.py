@@ -96,7 +96,12 @@ def _divmod(a: Value, b: Value) -> tuple[Value, Value]:
 
 
 class CpuLoops(Loops):
-    """A group takes a row, or a stretch of one: whole vectors first, then single elements."""
+    """A group takes a band of short rows, or a stretch of a long one.
+
+    Along a row it takes whole vectors first, then single elements.
+    """
+
+    _ELEMENTS = 4096
 
     @staticmethod
     def geometry(
@@ -104,22 +109,41 @@ class CpuLoops(Loops):
     ) -> tuple[Geometry, tuple[int, ...]]:
         rows, columns = _rows_and_columns(program, sizes)
         work = math.prod(sizes) * len(program.expressions)
+        last = (1, *sizes)[program.kept - (not program.along_reduced)]
+        band = max(CpuLoops._ELEMENTS * rows // math.prod(sizes), 1)
+        bands = ceil_div(last, band)
         if program.along_reduced:
-            return Geometry(rows, work=work), ()
-        stretch = max(4096 // math.prod(sizes[program.kept :]) // 64, 1) * 64
+            return Geometry(rows // last * bands, work=work), (band, bands)
+        stretch = max(CpuLoops._ELEMENTS // math.prod(sizes[program.kept :]) // 64, 1) * 64
         stretches = ceil_div(columns, stretch)
-        return Geometry(rows * stretches, work=work), (stretch, stretches)
+        return Geometry(rows // last * bands * stretches, work=work), (
+            band,
+            bands,
+            stretch,
+            stretches,
+        )
 
     def kept(self) -> Iterator[Evaluator]:
+        band, bands = self._parameter(), self._parameter()
         if self.program.along_reduced:
-            yield self._row(self.group, self.program.kept)
+            yield from self._band(self.group, self.program.kept - 1, band, bands)
             return
         stretch, stretches = self._parameter(), self._parameter()
-        row, part = _divmod(self.group, stretches)
+        rest, part = _divmod(self.group, stretches)
         start = part * stretch
-        yield from self._between(
-            self._row(row, self.program.kept - 1), start, (start + stretch).at_most(self.columns)
-        )
+        stop = (start + stretch).at_most(self.columns)
+        for row in self._band(rest, self.program.kept - 2, band, bands):
+            yield from self._between(row, start, stop)
+
+    def _band(self, number: Value, axis: int, band: Value, bands: Value) -> Iterator[Evaluator]:
+        """Neighbouring rows along `axis`, which share one round of divisions."""
+        if axis < 0:
+            yield self.outer
+            return
+        rest, part = _divmod(number, bands)
+        outer, first = self._row(rest, axis), part * band
+        with self.builder.loop(first, (first + band).at_most(self.sizes[axis])) as position:
+            yield outer.at([(axis, position)])
 
     def _along_row(self, row: Evaluator) -> Iterator[Evaluator]:
         return self._between(row, self.columns.like(0), self.columns)

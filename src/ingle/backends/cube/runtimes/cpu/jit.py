@@ -22,14 +22,14 @@ class Jit:
             cpu=name, features=flags, opt=2, reloc="pic", codemodel="small"
         )
         self._linker = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-        self.toolchain = f"llvmlite {llvmlite.__version__} {self.triple} {name} {flags}"
+        self.toolchain = f"llvmlite {llvmlite.__version__} O2 {self.triple} {name} {flags}"
 
     def compile(self, source: str) -> bytes:
         context = llvm.create_context()
         module = llvm.parse_assembly(source, context)
         module.triple, module.data_layout = self.triple, str(self._machine.target_data)
         module.verify()
-        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = options.slp_vectorization = False
         passes = llvm.create_pass_builder(self._machine, options)
         passes.getModulePassManager().run(module, passes)
