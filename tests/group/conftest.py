@@ -12,6 +12,7 @@ from ingle import Device
 EXAMPLES = Path(__file__).parents[2] / "examples"
 sys.path.insert(0, str(EXAMPLES))
 
+WANTED = os.environ.get("INGLE_TEST_DEVICES", "flex,cpu,cuda")
 COLLECTIVES = ("all_reduces", "all_gathers", "reduce_scatters", "all_to_alls")
 
 
@@ -24,6 +25,12 @@ def pair():
 @pytest.fixture
 def trio():
     return Device.group([Device.flex()] * 3)
+
+
+@pytest.fixture(params=[name for name in ("flex", "cpu", "cuda") if name in WANTED.split(",")])
+def member(request, open_device):
+    """The main kinds of member, for tests that are too slow to run on every device."""
+    return open_device(request.param)
 
 
 @pytest.fixture

@@ -70,8 +70,8 @@ def test_inputs_split_differently_or_partial(row):
 
 
 @pytest.mark.parametrize("name", ["add", "sum", "max", "matmul", "reshape", "take", "softmax"])
-def test_a_row_of_each_family_on_cube_members(name, cube):
+def test_a_row_of_each_family_on_each_kind_of_member(name, member):
     (row,) = (row for row in ROWS if row.name == name)
-    group = Device.group([cube] * 3)
+    group = Device.group([member] * 3)
     for axis in (0, -1):
         (check if EXHAUSTIVE else testing.check_values)(row, group, split_along(axis))

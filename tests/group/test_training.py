@@ -72,8 +72,8 @@ def test_a_transformer_block_costs_two_collectives_each_way(traffic, members, he
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_losses_equal_one_devices(device, mode):
-    group = Device.group([device] * 2)
+def test_losses_equal_one_devices(member, mode):
+    group = Device.group([member] * 2)
     np.testing.assert_allclose(train(group, mode)[2], one_devices_losses(), rtol=0, atol=1e-4)
     assert not group.stats().gathered_ops
     assert mode == "sharded" or group.stats().collectives == group.stats().all_reduces

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 import sys
+import time
 import zlib
 from collections.abc import Callable
 from types import TracebackType
@@ -16,6 +17,9 @@ from mpi4py import MPI
 from ingle.core.group_errors import GroupError
 
 T = TypeVar("T")
+
+_SECONDS_TO_FORWARD_OUTPUT = 2
+"""An abort makes the launcher drop whatever output it hasn't yet passed on."""
 
 
 class World:
@@ -82,5 +86,6 @@ def _report_and_abort(
         report(kind, error, trace)
         sys.stdout.flush()
         sys.stderr.flush()
+        time.sleep(_SECONDS_TO_FORWARD_OUTPUT)
     finally:
         MPI.COMM_WORLD.Abort(1)
