@@ -118,6 +118,7 @@ def test_masked_attention_is_decomposed(cuda):
     ("name", "x", "weight", "options"),
     [
         ("conv2d", (2, 3, 20, 18), (16, 3, 7, 7), {"stride": 2, "padding": 3}),
+        ("conv2d", (2, 4, 21, 30), (5, 4, 2, 9), {"stride": (1, 3), "dilation": (3, 2)}),
         ("conv2d", (2, 32, 9, 9), (64, 32, 3, 3), {"padding": 1}),
         ("conv2d", (2, 64, 8, 8), (32, 64, 1, 1), {"stride": 2}),
         ("conv2d", (1, 6, 11, 12), (9, 2, 2, 3), {"dilation": (3, 2), "groups": 3}),
@@ -152,6 +153,24 @@ def test_a_nan_stays_within_its_windows(cuda):
     x[0, 0, 10, 10] = np.nan
     result = ingle.conv2d(*(ingle.asarray(each, device=cuda) for each in (x, weight)), padding=1)
     assert np.isnan(result.numpy()).sum() == 64 * 3 * 3
+
+
+def test_a_nan_stays_within_the_windows_of_an_image(cuda):
+    x, weight = normal(bfloat16, (2, 3, 32, 32), (8, 3, 7, 7))
+    x[0, 0, 10, 10] = np.nan
+    operands = (ingle.asarray(each, device=cuda) for each in (x, weight))
+    assert ingle.isnan(ingle.conv2d(*operands, stride=2, padding=3)).sum().item() == 8 * 3 * 3
+
+
+def test_tf32_is_used_on_request(cuda, run_python):
+    program = """
+        import ingle
+
+        ingle.Device.default().configure(matmul_precision="tf32")
+        x = ingle.full((8, 64, 32, 32), 4097.0)
+        print(ingle.conv2d(x, ingle.eye(64)[:, :, None, None]).max().item())
+    """
+    assert run_python(program, INGLE_DEVICE="cuda") == "4096.0"
 
 
 def test_plans_serve_a_second_process_and_torch_is_never_imported(cuda, run_python, tmp_path):

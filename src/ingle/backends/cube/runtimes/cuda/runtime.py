@@ -12,11 +12,13 @@ from ingle.backends.cube.kernel.ir import Kernel
 from ingle.backends.cube.render import cuda
 from ingle.backends.cube.runtime import Routine
 from ingle.backends.cube.runtimes.cuda import cudnn
+from ingle.backends.cube.runtimes.cuda.cudnn import few_channels
 from ingle.backends.cube.runtimes.cuda.driver import CudaDriver
 from ingle.backends.cube.runtimes.cuda.nvrtc import Nvrtc, target_for
 from ingle.backends.cube.runtimes.streamed import StreamedRuntime
 from ingle.core import dtypes
 from ingle.ir import ops
+from ingle.ir.graph import Graph
 from ingle.ir.op import Call
 
 if TYPE_CHECKING:
@@ -62,6 +64,10 @@ class CudaRuntime(StreamedRuntime):
             routine = kind(self._cudnn, call, settings)
             return routine if routine.is_supported() else None
         return None
+
+    def rewrite(self, call: Call) -> Graph | None:
+        graph = few_channels.rewritten(call)
+        return graph if graph and self._cudnn else None
 
     @functools.cached_property
     def _cudnn(self) -> Cudnn | None:
