@@ -17,6 +17,7 @@ from ingle.backends.cube.memory import Allocator, Storage
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import UnsupportedError
+from ingle.ir.graph import Graph
 from ingle.ir.op import Call
 
 Launch: TypeAlias = Callable[[Sequence[Storage], Sequence[Any]], None]
@@ -107,6 +108,10 @@ class Runtime(Allocator):
 
     def routine(self, call: Call, settings: Settings) -> Routine | None:
         """A library's version of a call, none of whose operands is empty."""
+        return None
+
+    def rewrite(self, call: Call) -> Graph | None:
+        """Other calls with the same results, which its libraries run faster."""
         return None
 
     def timed(self, backend: Backend, name: str, source: str, launch: Launch, *args: Any) -> None:

@@ -179,11 +179,14 @@ class GpuLoops(Loops):
             wanted = max(ceil_div(columns, RESIDENT_ELEMENTS), to_fill)
             x = min(next_power_of_two(wanted), target.threads)
             y = max(usual // x, 1)
-            last = sizes[program.kept - 1]
-            across = min(y, _TILE_WIDTH if program.kept > 1 else y)
-            tiles = ceil_div(last, across)
-            groups = ceil_div(rows // last, y // across) * tiles
-            return Geometry(groups, x, y), (x, across, rows // last, tiles, y // across)
+            if program.kept == 1:
+                return Geometry(ceil_div(rows, y), x, y), (x, y, rows, 1)
+            last, across = sizes[program.kept - 1], min(y, _TILE_WIDTH)
+            bands, tiles = ceil_div(rows // last, y // across), ceil_div(last, across)
+            turns = min(max(bands * tiles * x * y // (8 * target.parallelism), 1), tiles)
+            stretches = ceil_div(tiles, turns)
+            numbers = (x, across, rows // last, stretches, y // across, turns * across)
+            return Geometry(bands * stretches, x, y), numbers
         if program.reduced and rows * vectors < target.parallelism:
             usual = 64  # Few threads with long loops: spread them over more of the device.
         stretches = ceil_div(vectors, usual)
@@ -194,24 +197,27 @@ class GpuLoops(Loops):
     def kept(self) -> Iterator[Evaluator]:
         band, part = _divmod(self.group, self.stretches)
         if self.program.along_reduced:
-            yield self._tiled_row(band, part)
+            yield from self._tiled_rows(band, part)
             return
         row = band * self.height + self.y
         first = part * self.width * self.program.lanes + self._own_offset()
         with self.builder.when((row < self.rows) & (first < self.columns)):
             yield self._row(row, self.program.kept - 1).at(span=self._span(first))
 
-    def _tiled_row(self, band: Value, tile: Value) -> Evaluator:
-        """A group's rows are a tile of the last kept axis by the others, so that an operand which
-        is broadcast along either is shared. Spare threads repeat a row, to reach each barrier."""
-        axis, down = self.program.kept - 1, self._parameter()
+    def _tiled_rows(self, band: Value, part: Value) -> Iterator[Evaluator]:
+        """A group's rows are a tile of the last kept axis by the others, which moves along the
+        last, so that a broadcast operand is shared. Spare threads repeat a row, since every thread
+        must reach each barrier."""
+        axis = self.program.kept - 1
+        size = self.sizes[axis]
         if axis == 0:
-            return self.outer.at(
-                [(0, (self.group * self.height + self.y).at_most(self.sizes[0] - 1))]
-            )
+            yield self.outer.at([(0, (band * self.height + self.y).at_most(size - 1))])
+            return
+        down, stretch = self._parameter(), self._parameter()
         ahead, beside = _divmod(self.y, self.height)
-        last = (tile * self.height + beside).at_most(self.sizes[axis] - 1)
-        return self._row((band * down + ahead).at_most(self.rows - 1), axis).at([(axis, last)])
+        outer, start = self._row((band * down + ahead).at_most(self.rows - 1), axis), part * stretch
+        with self.builder.loop(start, (start + stretch).at_most(size), self.height) as first:
+            yield outer.at([(axis, (first + beside).at_most(size - 1))])
 
     def _along_row(self, row: Evaluator) -> Iterator[Evaluator]:
         step = self.width * self.program.lanes
@@ -263,7 +269,7 @@ class GpuLoops(Loops):
         shared = used[0] if used else builder.shared(carrier, builder.target.threads)
         start = self.y * self.width
         with builder.when(self.width > subgroup):
-            if used:
+            if used or self.program.kept > 1:  # Then it is in a loop over tiles.
                 builder.do("barrier")
             builder.store(shared, start + self.x, total.get().to(carrier))
             builder.do("barrier")
