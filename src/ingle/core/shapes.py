@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -114,6 +115,7 @@ def check_broadcasts_to(op: str, shape: Shape, target: Shape) -> None:
         raise ShapeError(f"{op}: shape {shape} doesn't broadcast to {target}")
 
 
+@functools.lru_cache(maxsize=1024)
 def matmul_shape(a: Shape, b: Shape) -> Shape:
     """The shape of `a @ b`, with NumPy's rules for vectors and batches."""
     if not a or not b:

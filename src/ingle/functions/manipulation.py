@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -22,22 +23,29 @@ from ingle.core.shapes import (
 from ingle.ir import ops
 from ingle.ir.op import Call, common_dtype
 from ingle.tensor.composite import composite
-from ingle.tensor.dispatch import apply, filled
+from ingle.tensor.dispatch import apply, apply_many, filled
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import inverse_permutation
 from ingle.tensor.rules import gradient, joint_gradient
 from ingle.tensor.tensor import Tensor
+
+_FEW_PARTS = 8
 
 
 def reshape(x: Tensor, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
     """The same elements in row-major order, in another shape. One size may be -1."""
     sizes = as_integers("reshape", "shape", shape)
     if -1 in sizes:
-        known = -math.prod(sizes)
-        if sizes.count(-1) > 1 or known <= 0 or check_tensor("reshape", x).size % known:
-            raise ShapeError(f"reshape: no size for the -1 makes {sizes} hold shape {x.shape}")
-        sizes = with_size(sizes, sizes.index(-1), x.size // known)
+        sizes = _completed(sizes, check_tensor("reshape", x).shape)
     return apply(ops.reshape, x, shape=sizes)
+
+
+@functools.lru_cache(maxsize=1024)
+def _completed(sizes: Shape, shape: Shape) -> Shape:
+    known, total = -math.prod(sizes), math.prod(shape)
+    if sizes.count(-1) > 1 or known <= 0 or total % known:
+        raise ShapeError(f"reshape: no size for the -1 makes {sizes} hold shape {shape}")
+    return with_size(sizes, sizes.index(-1), total // known)
 
 
 gradient(ops.reshape, lambda g, call: apply(ops.reshape, g, shape=call.inputs[0].shape))
@@ -69,8 +77,13 @@ def squeeze(x: Tensor, /, axis: Axes = None) -> Tensor:
 
 def permute_dims(x: Tensor, /, axes: ShapeLike) -> Tensor:
     """The axes in another order: the result's axis `i` is `axes[i]`."""
-    order = wrap_axes("permute_dims", axes, check_tensor("permute_dims", x).ndim)
-    return apply(ops.permute, x, axes=order)
+    ndim = check_tensor("permute_dims", x).ndim
+    return apply(ops.permute, x, axes=_order(as_integers("permute_dims", "axes", axes), ndim))
+
+
+@functools.lru_cache(maxsize=1024)
+def _order(axes: Shape, ndim: int) -> Shape:
+    return wrap_axes("permute_dims", axes, ndim)
 
 
 gradient(ops.permute, lambda g, axes: apply(ops.permute, g, axes=inverse_permutation(axes)))
@@ -78,10 +91,16 @@ gradient(ops.permute, lambda g, axes: apply(ops.permute, g, axes=inverse_permuta
 
 def swapaxes(x: Tensor, axis1: int, axis2: int, /) -> Tensor:
     """Two axes exchanged."""
-    order = list(range(check_tensor("swapaxes", x).ndim))
-    first, second = wrap_axis("swapaxes", axis1, x.ndim), wrap_axis("swapaxes", axis2, x.ndim)
+    axes = as_integer("swapaxes", "axis", axis1), as_integer("swapaxes", "axis", axis2)
+    return apply(ops.permute, x, axes=_swapped(axes, check_tensor("swapaxes", x).ndim))
+
+
+@functools.lru_cache(maxsize=1024)
+def _swapped(axes: Shape, ndim: int) -> Shape:
+    order = list(range(ndim))
+    first, second = (wrap_axis("swapaxes", axis, ndim) for axis in axes)
     order[first], order[second] = second, first
-    return apply(ops.permute, x, axes=tuple(order))
+    return tuple(order)
 
 
 def matrix_transpose(x: Tensor, /) -> Tensor:
@@ -211,18 +230,48 @@ def stack(arrays: Sequence[Tensor], /, *, axis: int = 0) -> Tensor:
     return concat([expand_dims(part, axis) for part in parts], axis=axis)
 
 
+@composite()
+def _unstack(x: Tensor, *, axis: int) -> tuple[Tensor, ...]:
+    return tuple(x[along(axis, i)] for i in range(x.shape[wrap_axis("unstack", axis, x.ndim)]))
+
+
+gradient(_unstack, lambda g, axis: stack(g, axis=axis))
+
+
+def _is_one_op(x: Tensor, parts: int) -> bool:
+    """A few parts cost less as one op. Those of a quantized tensor must stay quantized."""
+    return 2 <= parts <= _FEW_PARTS and type(x) is Tensor
+
+
 def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """The tensors that `stack` would join into `x`."""
     axis = wrap_axis("unstack", axis, check_tensor("unstack", x).ndim)
+    if _is_one_op(x, x.shape[axis]):
+        return apply_many(_unstack, x, axis=axis)
     return tuple(x[along(axis, index)] for index in range(x.shape[axis]))
+
+
+@composite()
+def _split(x: Tensor, *, sections: int, axis: int) -> tuple[Tensor, ...]:
+    return tuple(_equal_parts(x, sections, wrap_axis("split", axis, x.ndim)))
+
+
+gradient(_split, lambda g, axis: concat(g, axis=axis))
+
+
+def _equal_parts(x: Tensor, sections: int, axis: int) -> list[Tensor]:
+    size = x.shape[axis]
+    if sections < 1 or size % sections:
+        raise ShapeError(f"split: axis {axis} of shape {x.shape} has no {sections} equal parts")
+    return _cut(x, [size // sections * part for part in range(sections + 1)], axis)
 
 
 def split(x: Tensor, sections: int | Sequence[int], /, *, axis: int = 0) -> list[Tensor]:
     """`x` cut into `sections` equal parts, or at each of a sequence of positions."""
     axis = wrap_axis("split", axis, check_tensor("split", x).ndim)
-    size = x.shape[axis]
     if isinstance(sections, Sequence):
-        return _cut(x, [0, *as_integers("split", "positions", sections), size], axis)
-    if as_integer("split", "sections", sections) < 1 or size % sections:
-        raise ShapeError(f"split: axis {axis} of shape {x.shape} has no {sections} equal parts")
-    return _cut(x, [size // sections * part for part in range(sections + 1)], axis)
+        return _cut(x, [0, *as_integers("split", "positions", sections), x.shape[axis]], axis)
+    sections = as_integer("split", "sections", sections)
+    if _is_one_op(x, sections):
+        return list(apply_many(_split, x, sections=sections, axis=axis))
+    return _equal_parts(x, sections, axis)

@@ -8,6 +8,7 @@ from typing import Any
 from ingle.core.shapes import matmul_shape
 from ingle.functions.creation import asarray
 from ingle.ir import ops
+from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import reshaped
@@ -40,7 +41,43 @@ def _beside(operand: Any, other: Any) -> Tensor:
 gradient(ops.matmul, lambda g, y: g @ y.mT, lambda g, x: x.mT @ g)
 
 
+@composite()
+def _linear(x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
+    product = matmul(x, weight.mT)
+    return product + bias[0] if bias else product
+
+
+@composite()
+def _linear_weight_gradient(g: Tensor, x: Tensor) -> Tensor:
+    rows = math.prod(x.shape[:-1])
+    return reshaped(g, (rows, g.shape[-1])).mT @ reshaped(x, (rows, x.shape[-1]))
+
+
+@composite()
+def _linear_input_gradient(g: Tensor, weight: Tensor) -> Tensor:
+    return g @ weight
+
+
+gradient(
+    _linear,
+    lambda g, weight: apply(_linear_input_gradient, g, weight),
+    lambda g, x: apply(_linear_weight_gradient, g, x),
+    lambda g: g,
+)
+
+
+def _is_plain_layer(x: Any, weight: Any, bias: Any) -> bool:
+    """Unquantized tensors of one dtype, with a matrix for a weight and at most a vector to add."""
+    if not type(x) is type(weight) is Tensor or x.dtype is not weight.dtype or weight.ndim != 2:
+        return False
+    return bias is None or (
+        type(bias) is Tensor and bias.dtype is x.dtype and bias.shape == weight.shape[:1]
+    )
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, /) -> Tensor:
     """`x @ weight.T + bias`, for a weight of shape `(outputs, inputs)`."""
+    if _is_plain_layer(x, weight, bias):
+        return apply(_linear, x, weight) if bias is None else apply(_linear, x, weight, bias)
     product = matmul(x, check_tensor("linear", weight).mT)
     return product if bias is None else apply(ops.add, product, bias)

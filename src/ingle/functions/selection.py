@@ -12,7 +12,7 @@ from ingle.ir import ops
 from ingle.ir.op import Call
 from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.host import check_tensor
-from ingle.tensor.indexing import broadcasted, reshaped
+from ingle.tensor.indexing import broadcasted, reshaped, slices_at
 from ingle.tensor.rules import gradient, joint_gradient
 from ingle.tensor.tensor import Tensor
 
@@ -24,9 +24,7 @@ def take(x: Tensor, indices: Tensor, /, *, axis: int | None = None) -> Tensor:
     if axis is None and check_tensor("take", x).ndim != 1:
         raise ArgumentError(f"take: needs an axis for a tensor of shape {x.shape}")
     axis = wrap_axis("take", axis or 0, check_tensor("take", x).ndim)
-    flat = reshaped(check_tensor("take", indices), with_size((1,) * x.ndim, axis, indices.size))
-    taken = apply(ops.gather, x, flat, axis=axis)
-    return reshaped(taken, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+    return slices_at(x, check_tensor("take", indices), axis)
 
 
 def take_along_axis(x: Tensor, indices: Tensor, /, *, axis: int = -1) -> Tensor:

@@ -47,7 +47,32 @@ def inverse_permutation(axes: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(range(len(axes)), key=axes.__getitem__))
 
 
+def _lone_index(x: Tensor, key: Any) -> tuple[Tensor, int] | None:
+    """The index and its axis, if the key is whole slices and then one integer tensor."""
+    index = key[-1] if type(key) is tuple and key else key
+    if not isinstance(index, Value) or not index._type.dtype.is_integer:
+        return None
+    before = () if index is key else key[:-1]
+    for part in before:
+        if type(part) is not slice or not part.start is part.stop is part.step is None:
+            return None
+    return (index, len(before)) if len(before) < x.ndim else None  # type: ignore[return-value]
+
+
+def _as_line(index: Tensor, axis: int, ndim: int) -> Tensor:
+    return reshaped(index, (1,) * axis + (index.size,) + (1,) * (ndim - axis - 1))
+
+
+def slices_at(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    """The slices of `x` along an axis, which the axes of `index` replace."""
+    shape = x.shape
+    taken = apply(ops.gather, x, _as_line(index, axis, len(shape)), axis=axis)
+    return reshaped(taken, shape[:axis] + index.shape + shape[axis + 1 :])
+
+
 def get_item(x: Tensor, key: Any) -> Tensor:
+    if lone := _lone_index(x, key):
+        return slices_at(x, *lone)
     source, selection, arrays = _read_key(x, key)
     result = _sliced(source, selection)
     if arrays:
@@ -59,6 +84,11 @@ def get_item(x: Tensor, key: Any) -> Tensor:
 
 def set_item(x: Tensor, key: Any, value: Any) -> None:
     value = _as_value(x, value)
+    if (lone := _lone_index(x, key)) and lone[0].ndim == 1:
+        index, axis = lone
+        value = _fitted(value, with_size(x.shape, axis, index.size))
+        update(x, ops.scatter, _as_line(index, axis, x.ndim), value, axis=axis, mode="set")
+        return
     if _is_mask(key) and key.shape == x.shape[: key.ndim] and value.size == 1:
         # The common `x[mask] = number` needs no count of the mask, and so no read.
         mask = reshaped(key, key.shape + (1,) * (x.ndim - key.ndim))
@@ -89,6 +119,8 @@ def _sliced(x: Tensor, selection: Selection) -> Tensor:
 
 def _as_value(x: Tensor, value: Any) -> Tensor:
     """What is assigned takes the tensor's dtype, unless that would change its kind."""
+    if isinstance(value, Value) and value._type.dtype is x.dtype:
+        return value  # type: ignore[return-value]
     number = number_type(value)
     if number is None and not isinstance(value, Value):
         exact = x.dtype.is_inexact and isinstance(value, list | tuple)
@@ -107,6 +139,8 @@ def check_assignable(op: str, x: Tensor, value: Any) -> None:
 
 
 def _fitted(value: Tensor, shape: Shape) -> Tensor:
+    if value.shape == shape:
+        return value
     extra = value.ndim - len(shape)
     if extra > 0 and math.prod(value.shape[:extra]) == 1:
         value = reshaped(value, value.shape[extra:])

@@ -43,11 +43,19 @@ class Harness:
 DIRECT = Harness()
 
 
+def _lacks_complex(error: Exception, device: Device) -> bool:
+    """A function of real tensors may pass through complex ones, which a backend needn't have."""
+    missing = [dtype for dtype in dtypes.COMPLEX if not device.supports_dtype(dtype)]
+    return any(f"doesn't support {dtype}" in str(error) for dtype in missing)
+
+
 @contextlib.contextmanager
-def _naming(subject: object) -> Iterator[None]:
+def _checking(subject: object, device: Device) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if _lacks_complex(error, device):
+            return
         error.add_note(f"while checking {subject}")
         raise
 
@@ -82,7 +90,7 @@ def _result_dtypes(case: Case, expected: Sequence[Array], settings: Settings) ->
 def check_value(case: Case, device: Device, harness: Harness = DIRECT) -> None:
     """Check one case's shapes, dtypes and values."""
     row = case.row
-    with _naming(case):
+    with _checking(case, device):
         expected = case.expected()
         wanted = _result_dtypes(case, expected, device.settings)
         if not all(map(device.supports_dtype, wanted)):
@@ -121,7 +129,7 @@ def check_gradient(case: Case, device: Device, harness: Harness = DIRECT) -> Non
         found = [(leaves[i].grad(grads), tensors[i]) for i in tracked]
         return tuple(x.inner() * 0 if g is None else g for g, x in found)
 
-    with _naming(f"the gradient of {case}"):
+    with _checking(f"the gradient of {case}", device):
         found = harness.run(gradients, _placed(case, device, harness))
         tolerance = _GRADIENT_TOLERANCE[case.dtype] * case.row.slack * harness.slack
         for position, g in zip(tracked, found, strict=True):
@@ -141,7 +149,7 @@ def check_bad_call(row: Row, bad: BadCall, device: Device, harness: Harness = DI
     case = Case(row, bad.sample, main_dtype(row))
     if not case.runs_on(device):
         return
-    with _naming(f"the refusal of {case}"):
+    with _checking(f"the refusal of {case}", device):
         tensors = _placed(case, device, harness)
         try:
             for result in harness.run(lambda *xs: case.run(xs, device), tensors):

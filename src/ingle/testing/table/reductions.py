@@ -142,6 +142,11 @@ ROWS = [
         "linear",
         ingle.linear,
         lambda x, weight, bias=0: x @ weight.T + bias,
-        [call(tensor(2, 3, 7), tensor(5, 7), tensor(5)), call(tensor(7), tensor(1, 7))],
+        [
+            call(tensor(2, 3, 7), tensor(5, 7), tensor(5)),
+            call(tensor(7), tensor(1, 7)),
+            call(tensor(3, 7), tensor(5, 7), tensor(3, 1)),
+            call(tensor(0, 7), tensor(5, 7), tensor(5)).optional(),
+        ],
     ),
 ]

@@ -63,6 +63,7 @@ ROWS = [
         [
             call(_CUBE, indices(2, 3, size=3, negative=True)),
             call(_CUBE, (indices(6, size=3), _at[1:], indices(2, 1, size=5, negative=True))),
+            call(_CUBE, (_at[:], _at[:], indices(size=5))),
             call(_CUBE.strided(), (..., [0, 2], [4, -1])),
         ],
         ANY,
