@@ -55,6 +55,7 @@ _ON_INTEGERS: dict[str, Function] = {
     "bitwise_right_shift": integers.shift_right,
 }
 _ROUGH_IN_HALF = ("erf", "floor_divide", "remainder", "pow")
+_ROUGH_IN_COMPLEX64 = ("sqrt", "log", "log2", "log10", "atan", "atanh")
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal")
 
 
@@ -78,6 +79,8 @@ def _build(call: Call, device: Any) -> Function:
         return _part_by_part(function)
     if dtype.kind == "complex" and name == "pow":
         return lambda x, y: torch.where(y == 0, 1, function(x, y))
+    if dtype is dtypes.complex64 and name in _ROUGH_IN_COMPLEX64 and device.type == "cuda":
+        return lambda x: function(x.to(torch.complex128)).to(torch.complex64)  # Else it overflows.
     return in_float32(function, dtype) if name in _ROUGH_IN_HALF else function
 
 
