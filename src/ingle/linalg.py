@@ -1,6 +1,10 @@
 """The Array API's linear algebra extension."""
 
+import functools
+from typing import TYPE_CHECKING
+
 from ingle.backend.host_ops import LinAlgError
+from ingle.core import spellings
 from ingle.functions.contraction import tensordot, vecdot
 from ingle.functions.factorizations import (
     cholesky,
@@ -58,3 +62,6 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = functools.partial(spellings.refuse, __name__)

@@ -1,5 +1,9 @@
 """Random tensors. `device.seed(n)` gives the same bits on every device."""
 
+import functools
+from typing import TYPE_CHECKING
+
+from ingle.core import spellings
 from ingle.functions.random import (
     bernoulli,
     categorical,
@@ -11,3 +15,6 @@ from ingle.functions.random import (
 )
 
 __all__ = ["bernoulli", "categorical", "normal", "permutation", "randint", "sample", "uniform"]
+
+if not TYPE_CHECKING:
+    __getattr__ = functools.partial(spellings.refuse, __name__)

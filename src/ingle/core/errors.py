@@ -71,3 +71,7 @@ class NotDLPackError(ArgumentTypeError, AttributeError):
 
 class ExtensionError(IngleError, RuntimeError):
     """The parts of a custom op don't agree with each other."""
+
+
+class UnknownNameError(IngleError, AttributeError):
+    """A module or a tensor has no such name."""

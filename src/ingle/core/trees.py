@@ -6,6 +6,10 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from ingle.core.errors import ArgumentError
+
+MAX_DEPTH = 100
+
 
 class Structure(NamedTuple):
     """A tree without its leaves."""
@@ -84,14 +88,21 @@ def flatten(
     With `sort_keys`, equal dicts give their leaves in the same order.
     """
     leaves: list[Any] = []
-    return leaves, _flatten(tree, leaf_type, sort_keys, leaves)
+    return leaves, _flatten(tree, leaf_type, sort_keys, leaves, 0)
 
 
-def _flatten(tree: Any, leaf_type: Any, sort_keys: bool, leaves: list[Any]) -> Structure:
+def _flatten(
+    tree: Any, leaf_type: Any, sort_keys: bool, leaves: list[Any], depth: int
+) -> Structure:
     branches = None if isinstance(tree, leaf_type) else _branches(tree)
     if branches is None:
         leaves.append(tree)
         return LEAF
+    if depth == MAX_DEPTH:
+        raise ArgumentError(
+            f"containers are nested deeper than the limit of {MAX_DEPTH}; "
+            f"a {type(tree).__name__} may hold itself"
+        )
     keys = sorted(branches, key=repr) if sort_keys and isinstance(tree, dict) else branches
-    children = [_flatten(branches[key], leaf_type, sort_keys, leaves) for key in keys]
+    children = [_flatten(branches[key], leaf_type, sort_keys, leaves, depth + 1) for key in keys]
     return Structure(type(tree), tuple(keys), tuple(children))

@@ -10,11 +10,46 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ingle.backends.cube import elements
-from ingle.backends.cube.elements import Element as Element
-from ingle.backends.cube.elements import Operand as Operand
+from ingle.backends.cube.elements import Element, Operand
 from ingle.core.dtypes import DTypeLike, as_dtype
 from ingle.ir import ops
 from ingle.ir.op import Op
+
+__all__ = [
+    "Element",
+    "Operand",
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "ceil",
+    "constant",
+    "cos",
+    "cosh",
+    "erf",
+    "exp",
+    "expm1",
+    "floor",
+    "fold",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "maximum",
+    "minimum",
+    "position",
+    "round",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tan",
+    "tanh",
+    "trunc",
+    "where",
+]
 
 State = TypeVar("State")
 

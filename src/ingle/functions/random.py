@@ -80,6 +80,12 @@ def _unit(shape: Shape, dtype: DType, device: Device) -> Tensor:
     return converted(whole, dtypes.float32) * 2.0**-count
 
 
+def _check_order(op: str, last: Any) -> None:
+    """NumPy has the shape last."""
+    if isinstance(last, tuple | list):
+        raise ArgumentTypeError(f"{op}: the shape comes first, as in {op}({last}, 0, 1)")
+
+
 def _float_request(
     op: str, shape: ShapeLike, dtype: DTypeLike | None, device: DeviceLike | None
 ) -> tuple[Shape, DType, Device]:
@@ -98,6 +104,7 @@ def uniform(
     device: DeviceLike | None = None,
 ) -> Tensor:
     """Values spread evenly from `low` up to, but without, `high`."""
+    _check_order("uniform", high)
     shape, dtype, device = _float_request("uniform", shape, dtype, device)
     Distribution.uniform(low, high)
     limit = _GREATEST[dtype]
@@ -121,6 +128,7 @@ def normal(
     device: DeviceLike | None = None,
 ) -> Tensor:
     """Values from the normal distribution."""
+    _check_order("normal", std)
     shape, dtype, device = _float_request("normal", shape, dtype, device)
     Distribution.normal(mean, std)
     wide = dtypes.accumulator(dtype)
@@ -155,6 +163,7 @@ def randint(
     device: DeviceLike | None = None,
 ) -> Tensor:
     """Integers spread evenly from `low` up to, but without, `high`."""
+    _check_order("randint", high)
     device = as_device(device)
     dtype = device.settings.int_dtype if dtype is None else as_dtype(dtype)
     check_kind("randint", dtype, INTEGER, "results")

@@ -24,6 +24,7 @@ from ingle.tensor import indexing, interop, placement
 from ingle.tensor.backward import Gradients, backpropagate
 from ingle.tensor.device import Device, DeviceLike, as_device
 from ingle.tensor.dispatch import filled, rebind
+from ingle.tensor.habits import Habits
 from ingle.tensor.host import as_tensor, download
 from ingle.tensor.methods import Methods, namespace
 from ingle.tensor.operators import Operators
@@ -43,7 +44,7 @@ class ChainedAssignmentWarning(UserWarning):
     """`a[i][j] = v` changes the temporary `a[i]`, and never `a`."""
 
 
-class Tensor(Value, Operators, Methods, ShardingMethods, QuantizationMethods):
+class Tensor(Value, Operators, Methods, Habits, ShardingMethods, QuantizationMethods):
     """An array on a device. Make one with `asarray`, `zeros` and the like.
 
     Tensors are values: `x[i] = v` and `x += y` change `x`, and never another tensor.

@@ -1,0 +1,65 @@
+"""What Ingle calls the things that NumPy and PyTorch call otherwise, for error messages."""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+from ingle.core.errors import UnknownNameError
+
+_INSTEAD = {
+    "ingle": {
+        "array as_tensor from_numpy": "ingle.asarray(data)",
+        "cat concatenate hstack vstack": "ingle.concat(tensors, axis=...)",
+        "transpose permute": "ingle.permute_dims(x, axes) or ingle.swapaxes(x, a, b)",
+        "dot mm bmm": "a @ b",
+        "cumsum": "ingle.cumulative_sum",
+        "cumprod": "ingle.cumulative_prod",
+        "power": "ingle.pow",
+        "clamp": "ingle.clip",
+        "unsqueeze": "ingle.expand_dims",
+        "gather": "ingle.take_along_axis",
+        "unique": "ingle.unique_values or ingle.unique_counts",
+        "arctan2": "ingle.atan2",
+        "norm": "ingle.linalg.vector_norm or ingle.linalg.matrix_norm",
+        "outer": "ingle.linalg.outer",
+        "trace": "ingle.linalg.trace",
+        "diag diagonal": "ingle.linalg.diagonal(matrix), or ingle.eye(n) * vector",
+        "rand randn": "ingle.random.uniform(shape) or ingle.random.normal(shape)",
+        "seed manual_seed": "device.seed(n)",
+        "no_grad": "x.detach(), model.freeze() or a device without autodiff",
+        "save load": "ingle.store.save and ingle.store.load",
+    },
+    "ingle.linalg": {
+        "norm": "vector_norm or matrix_norm",
+        "lstsq": "pinv(a) @ b",
+    },
+    "ingle.random": {
+        "seed default_rng": "device.seed(n)",
+        "rand random": "uniform(shape)",
+        "randn standard_normal": "normal(shape)",
+        "integers": "randint(shape, low, high)",
+        "choice shuffle": "x[permutation(len(x))], or categorical(logits) for weighted draws",
+    },
+    "Tensor": {
+        "clone": "x.copy()",
+        "to cpu cuda": "x.to_device(device) or x.astype(dtype)",
+        "view": "x.reshape(shape)",
+        "ravel": "x.flatten()",
+        "transpose permute": "x.permute_dims(axes), x.swapaxes(a, b) or x.T",
+        "unsqueeze": "x.expand_dims(axis) or x[None]",
+        "cumsum": "x.cumulative_sum(axis)",
+        "clamp": "x.clip(min, max)",
+        "dot": "x @ y",
+        "requires_grad_": "x = x.require_grad()",
+    },
+}
+
+
+def foreign_names(owner: str) -> dict[str, str]:
+    """For a module or a class, each name that it lacks and what to write."""
+    return {name: ours for names, ours in _INSTEAD[owner].items() for name in names.split()}
+
+
+def refuse(owner: str, name: str) -> NoReturn:
+    ours = foreign_names(owner).get(name)
+    raise UnknownNameError(f"{owner} has no attribute {name!r}" + (f"; use {ours}" if ours else ""))
