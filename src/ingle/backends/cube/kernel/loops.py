@@ -75,8 +75,13 @@ class Loops(ABC):
             yield outer
             return
         innermost = len(axes) == 1 and not self.program.along_reduced
-        with self.builder.loop(0, self.sizes[axes[0]], unroll=4 if innermost else 1) as position:
+        start, step = self._share(axes[0])
+        with self.builder.loop(start, self.sizes[axes[0]], step, 4 if innermost else 1) as position:
             yield from self._nested(outer.at([(axes[0], position)]), axes[1:])
+
+    def _share(self, axis: int) -> tuple[Operand, Operand]:
+        """This thread's start and step along a reduced axis that vectors don't run along."""
+        return 0, 1
 
     def _parameter(self) -> Value:
         return self.builder.parameter(self.program.index_dtype)
@@ -167,6 +172,11 @@ class GpuLoops(Loops):
         self.x, self.y = (self.builder.place(name, self.program.index_dtype) for name in "xy")
         self.width, self.height, self.rows, self.stretches = (self._parameter() for _ in range(4))
         self._points: list[Evaluator] = []
+        # A short last axis can't keep a row's threads busy, so they also share out the first.
+        self._layer, self._column, self._abreast = self.x.like(0), self.x, self.width
+        if self.program.along_reduced and self.program.reduced > 1:
+            self._abreast = self._parameter()
+            self._layer, self._column = _divmod(self.x, self._abreast)
 
     @staticmethod
     def geometry(
@@ -178,14 +188,19 @@ class GpuLoops(Loops):
             to_fill = min(ceil_div(target.parallelism, rows), vectors)
             wanted = max(ceil_div(columns, RESIDENT_ELEMENTS), to_fill)
             x = min(next_power_of_two(wanted), target.threads)
+            abreast: tuple[int, ...] = ()
+            if program.reduced > 1:
+                abreast = (min(next_power_of_two(vectors), target.threads, max(x, 32)),)
+                layers = min(sizes[program.kept], max(target.parallelism // (rows * x), 32 // x, 1))
+                x = min(abreast[0] * next_power_of_two(layers), target.threads)
             y = max(usual // x, 1)
             if program.kept == 1:
-                return Geometry(ceil_div(rows, y), x, y), (x, y, rows, 1)
+                return Geometry(ceil_div(rows, y), x, y), (x, y, rows, 1, *abreast)
             last, across = sizes[program.kept - 1], min(y, _TILE_WIDTH)
             bands, tiles = ceil_div(rows // last, y // across), ceil_div(last, across)
             turns = min(max(bands * tiles * x * y // (8 * target.parallelism), 1), tiles)
             stretches = ceil_div(tiles, turns)
-            numbers = (x, across, rows // last, stretches, y // across, turns * across)
+            numbers = (x, across, rows // last, stretches, *abreast, y // across, turns * across)
             return Geometry(bands * stretches, x, y), numbers
         if program.reduced and rows * vectors < target.parallelism:
             usual = 64  # Few threads with long loops: spread them over more of the device.
@@ -220,7 +235,7 @@ class GpuLoops(Loops):
             yield outer.at([(axis, (first + beside).at_most(size - 1))])
 
     def _along_row(self, row: Evaluator) -> Iterator[Evaluator]:
-        step = self.width * self.program.lanes
+        step = self._abreast * self.program.lanes
         if self.program.resident:
             self._points = self._points or [
                 row.at(span=span) for span in self._resident_spans(step)
@@ -241,16 +256,21 @@ class GpuLoops(Loops):
             else:
                 yield self._span(first)
 
+    def _share(self, axis: int) -> tuple[Operand, Operand]:
+        if self.program.along_reduced and axis == self.program.kept:
+            return self._layer, self.width / self._abreast
+        return 0, 1
+
     def _own_offset(self) -> Value:
-        return self.x * self.program.lanes if self.program.aligned else self.x
+        return self._column * self.program.lanes if self.program.aligned else self._column
 
     def _span(self, first: Value) -> Span:
         """Aligned lanes are one wide access. Otherwise neighbouring threads take neighbours."""
         lanes = self.program.lanes
         if self.program.aligned or lanes == 1:
             return Span(first, lanes)
-        inside = self.builder.ramp(first.dtype, lanes) * self.width + first < self.columns
-        return Span(first, lanes, self.width, inside)
+        inside = self.builder.ramp(first.dtype, lanes) * self._abreast + first < self.columns
+        return Span(first, lanes, self._abreast, inside)
 
     def once_per_row(self) -> Iterator[None]:
         with self.builder.when(self.x.eq(0)):
