@@ -14,9 +14,12 @@ import pytest
 
 from ingle import Device, DeviceError
 
-ALL_DEVICES = "ndarray,flex,cpu,cuda,libtorch,libtorch:cuda"
+ALL_DEVICES = "ndarray,flex,cpu,cuda,rocm,wgpu,libtorch,libtorch:cuda"
 NEED_A_GPU = ("cuda", "rocm", "libtorch:cuda")
 DEVICES = os.environ.get("INGLE_TEST_DEVICES", ALL_DEVICES).split(",")
+
+# On the tests' small data, optimising a kernel costs Mesa's software driver more than it saves.
+os.environ.setdefault("GALLIVM_PERF", "nopt")
 
 
 def _open_device(name):

@@ -52,11 +52,12 @@ def weakest(new_setup):
 
 @pytest.fixture(scope="session")
 def as_a_gpu(wgpu_device, new_setup):
-    """The kernels that a discrete GPU gets, with vectors and refined division, on any adapter."""
+    """A discrete GPU's kernels, on any adapter: vectors, shuffles, refined division."""
     real = wgpu_device._backend.runtime.device
     device = Device.wgpu_options().setup(new_setup(real.features, real.limits)).init()
     runtime = device._backend.runtime
-    runtime.target = dataclasses.replace(runtime.target, vector_bytes=16)
+    subgroup = max(runtime.target.subgroup, 4 if "subgroup" in real.features else 1)
+    runtime.target = dataclasses.replace(runtime.target, vector_bytes=16, subgroup=subgroup)
     dialect = runtime.capabilities.dialect._replace(rounds_exactly=False)
     runtime.capabilities = runtime.capabilities._replace(dialect=dialect)
     return device

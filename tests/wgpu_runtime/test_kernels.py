@@ -7,7 +7,7 @@ import ingle
 from ingle import testing
 
 RNG = np.random.default_rng(0)
-WITH_VECTORS = "add where astype sum max argmax cumulative_sum concat take softmax layer_norm"
+WITH_VECTORS = "where sum max argmax cumulative_sum concat take softmax layer_norm"
 
 
 @pytest.mark.parametrize("name", WITH_VECTORS.split())

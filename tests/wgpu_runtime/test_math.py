@@ -61,6 +61,8 @@ def test_functions_of_one_number(name, dtype, as_a_gpu):
 @pytest.mark.parametrize("name", BINARY)
 def test_functions_of_two(name, dtype, as_a_gpu):
     x, y = samples(dtype, 1), samples(dtype, 2)
+    if name == "remainder":  # A subnormal on the way would be flushed.
+        y = np.copysign(np.maximum(np.abs(y), 2.0**-100), y)
     pairs = np.concatenate([x, x]), np.concatenate([y, np.random.default_rng(3).permutation(y)])
     check(name, pairs, BINARY[name], as_a_gpu)
 

@@ -100,7 +100,7 @@ def _element(builder: Builder) -> Value:
 
 
 def direct_kernel(dtype: DType, target: Target) -> Kernel:
-    """A thread for each element, for matrices much smaller than a tile. It also takes their count."""
+    """A thread for each element of small matrices. A last parameter counts the elements."""
     builder = Builder("matmul", target)
     product = _Product(builder, dtype)
     element, sizes = _element(builder), product.sizes

@@ -20,10 +20,12 @@ from ingle.backends.cube.kernel.libm.floats import (
     is_finite,
     is_infinite,
     kept,
+    nearest_whole,
     or_nan,
     polynomial,
     power_of_two,
     scaled,
+    size_up_to,
 )
 from ingle.core.dtypes import int32
 
@@ -47,16 +49,15 @@ def _exponent_limit(x: Value) -> float:
 def _reduced(x: Value, tail: Value | None = None) -> tuple[Value, Value]:
     """`n` and `m` such that exp(x + tail) = 2**n * (1 + m)."""
     high, low = _split(_LOG_2, x)
-    n = ((x + tail if tail else x) * float(1 / _LOG_2)).math("native_rint")
+    n, whole = nearest_whole(x + tail if tail else x, float(1 / _LOG_2))
     head = kept(n.fma(-high, x))
     rest = head + kept(n.fma(-low, tail)) if tail else n.fma(-low, head)
     series = [1 / math.factorial(k) for k in range(2, by_precision(x, 8, 14))]
-    return n.to(int32), kept((rest * rest).fma(polynomial(rest, series), rest))
+    return whole, (rest * rest).fma(polynomial(rest, series), rest)
 
 
 def _exp(x: Value) -> Value:
-    limit = _exponent_limit(x)
-    n, m = _reduced(x.at_most(limit).at_least(-limit))
+    n, m = _reduced(size_up_to(x, _exponent_limit(x)).math("copysign", x))
     return or_nan(scaled(kept(m + 1), n), x)
 
 
@@ -68,15 +69,16 @@ def _small_expm1(x: Value) -> Value:
 
 def _expm1(x: Value) -> Value:
     limit = 2 * _SATURATED
-    small = _small_expm1(x.at_most(limit).at_least(-limit))
+    small = _small_expm1(size_up_to(x, limit).math("copysign", x))
     return x.eq(0).select(x, (x < limit).select(small, x.math("exp")))
 
 
 def _tanh(x: Value) -> Value:
-    grown = kept(_small_expm1(x.math("fabs").at_most(_SATURATED) * 2))
+    grown = _small_expm1(size_up_to(x, _SATURATED) * 2)
     # Each form is accurate where it is used, even with a rough division.
     ratio = 1 / (grown + 2)
-    return or_nan((grown > 2).select(ratio.fma(-2, 1), grown * ratio).math("copysign", x), x)
+    is_large = bits_of(grown) > bits_of(x.like(2))
+    return or_nan(is_large.select(ratio.fma(-2, 1), grown * ratio).math("copysign", x), x)
 
 
 def _half_exp(size: Value) -> Value:
@@ -182,7 +184,7 @@ def _positive_power(x: Value, y: Value) -> Value:
     n, m = _reduced(kept(y_high * high), kept(kept(y - y_high).fma(high, y * low)))
     is_inside = (y * high).math("fabs") < _exponent_limit(x)
     extreme = ((x > 1) ^ (y < 0)).select(math.inf, x.like(0))
-    return (is_inside & (x > 0) & is_finite(x)).select(scaled(kept(m + 1), n), extreme)
+    return (is_inside & (x > 0) & (x < math.inf)).select(scaled(kept(m + 1), n), extreme)
 
 
 def _pow(x: Value, y: Value) -> Value:
@@ -213,7 +215,7 @@ def _erfc_fit(degree: int) -> list[float]:
 
 
 def _erf(x: Value) -> Value:
-    size = x.math("fabs").at_most(_ERF_ENDS)
+    size = size_up_to(x, _ERF_ENDS)
     square = size * size
     terms = range(by_precision(x, 11, 19))
     series = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in terms]

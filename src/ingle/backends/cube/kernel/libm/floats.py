@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from ingle.backends.cube.kernel.builder import Value
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
@@ -40,9 +42,28 @@ def bits_of(x: Value) -> Value:
     return x.bitcast(format_of(x).signed)
 
 
+def _size_bits(x: Value) -> Value:
+    return bits_of(x) & dtypes.integer_range(format_of(x).signed)[1]
+
+
+def _bits_of_number(number: float, like: Value) -> int:
+    return int(np.array(number, like.dtype.numpy).view(format_of(like).signed.numpy))
+
+
+def nearest_whole(x: Value, factor: float) -> tuple[Value, Value]:
+    """x * factor rounded, as a float and an int32. The sum below leaves it in the low bits."""
+    rounder = 1.5 * 2 ** format_of(x).fraction_bits
+    shifted = kept(x.fma(factor, rounder))
+    return shifted - rounder, (bits_of(shifted) - _bits_of_number(rounder, x)).to(dtypes.int32)
+
+
 def is_finite(x: Value) -> Value:
-    fraction_bits, bias, _ = format_of(x)
-    return ((bits_of(x) >> fraction_bits) & (2 * bias + 1)).ne(2 * bias + 1)
+    return _size_bits(x) < _bits_of_number(math.inf, x)
+
+
+def size_up_to(x: Value, limit: float) -> Value:
+    """The lesser of |x| and `limit`. NaN gives the limit."""
+    return _size_bits(x).at_most(_bits_of_number(limit, x)).bitcast(x.dtype)
 
 
 def is_infinite(x: Value) -> Value:
@@ -57,8 +78,7 @@ def or_nan(result: Value, *operands: Value) -> Value:
 
 def significand(x: Value) -> tuple[Value, Value]:
     """Integers `m`, unsigned, and `e` such that |x| = m * 2**e."""
-    fraction_bits, bias, signed = format_of(x)
-    size = bits_of(x) & dtypes.integer_range(signed)[1]
+    (fraction_bits, bias, _), size = format_of(x), _size_bits(x)
     field = (size >> fraction_bits).at_least(1)
     whole = size - ((field - 1) << fraction_bits)
     return whole.unsigned(), field.to(dtypes.int32) - (bias + fraction_bits)

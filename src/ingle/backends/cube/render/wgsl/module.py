@@ -13,7 +13,14 @@ from ingle.backends.cube.kernel.ir import Buffer, Instruction, Kernel, Register
 from ingle.backends.cube.kernel.target import Target
 from ingle.backends.cube.render.wgsl import interface
 from ingle.backends.cube.render.wgsl.arrays import Array
-from ingle.backends.cube.render.wgsl.values import literal, name_of, opaque, operation, type_of
+from ingle.backends.cube.render.wgsl.values import (
+    literal,
+    name_of,
+    opaque,
+    operation,
+    shuffle,
+    type_of,
+)
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.errors import UnsupportedError
@@ -161,6 +168,8 @@ class _Writer:
                 return name_of(args[0], attr[0] + lane)
             case "place":
                 return f"{type_of(dtype)}({attr})"
+            case "shuffle":
+                return shuffle(names[0], dtype, attr)
             case "math":
                 return self._call(attr, dtype, names)
             case "div" if dtype.kind == "float" and not self._is_library:

@@ -95,6 +95,14 @@ def _convert(name: str, source: DType, dtype: DType) -> str:
     return f"{type_of(dtype)}({name})"
 
 
+def shuffle(name: str, dtype: DType, mask: int) -> str:
+    if dtype.bits < 64:
+        return f"subgroupShuffleXor({name}, {mask}u)"
+    bits = _bits(name, dtype)  # Shuffling 64 bits at once is a further feature.
+    high, low = (f"u64(subgroupShuffleXor(u32({bits} >> {by}u), {mask}u))" for by in (32, 0))
+    return f"bitcast<{type_of(dtype)}>(({high} << 32u) | {low})"
+
+
 def operation(op: str, dtype: DType, args: Sequence[Register], names: Sequence[str]) -> str:
     """An instruction on one lane of its arguments."""
     first, last, is_float = names[0], names[-1], args[0].dtype.kind == "float"

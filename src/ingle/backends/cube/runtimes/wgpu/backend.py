@@ -12,7 +12,7 @@ from ingle.backends.cube.layout import ALIGNMENT, layout_of
 from ingle.backends.cube.memory import Storage
 from ingle.backends.cube.runtime import Routine
 from ingle.backends.cube.runtimes.wgpu.matmul import Matmul
-from ingle.backends.cube.runtimes.wgpu.runtime import WgpuRuntime
+from ingle.backends.cube.runtimes.wgpu.runtime import Block, WgpuRuntime
 from ingle.core.shapes import contiguous_strides
 from ingle.ir import ops
 from ingle.ir.op import Call, Spec
@@ -53,4 +53,4 @@ class WgpuBackend(CubeBackend):
     def import_buffer(self, buffer: Any, offset: int, spec: Spec) -> Value:
         shape, dtype, _ = spec
         layout = layout_of(shape, contiguous_strides(shape), dtype, offset % ALIGNMENT == 0, True)
-        return Value(Storage(self.runtime.adopt(buffer), offset, None), layout)
+        return Value(Storage(Block(buffer, is_foreign=True), offset, None), layout)

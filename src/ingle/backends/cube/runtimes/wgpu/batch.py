@@ -22,6 +22,7 @@ class Batch:
         usage = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST
         self.arguments = device.create_buffer(size=_ARGUMENT_BYTES, usage=usage)
         self._staged = bytearray(_ARGUMENT_BYTES)
+        self._sent = bytearray()
         self._alignment = max(device.limits["min-uniform-buffer-offset-alignment"], 16)
         self._failure: str | None = None
         self._reset()
@@ -65,13 +66,19 @@ class Batch:
         if self._tasks >= self.tasks_max:
             self.submit()
 
+    def _send_arguments(self) -> None:
+        """A write is costly, and the steps of a loop often have the same arguments."""
+        staged = self._staged[: self._used]
+        if not self._sent.startswith(staged):
+            self._device.queue.write_buffer(self.arguments, 0, staged)
+            self._sent = staged
+
     def submit(self) -> None:
         """A refused batch leaves memory unwritten, and nobody knows whose: all later use fails."""
         if self._encoder is not None and self._failure is None:
             try:
                 commands = self.encoder().finish()
-                if self._used:
-                    self._device.queue.write_buffer(self.arguments, 0, self._staged, 0, self._used)
+                self._send_arguments()
                 self._device.queue.submit([commands])
                 self.submissions += 1
             except BaseException as error:

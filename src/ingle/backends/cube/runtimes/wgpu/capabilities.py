@@ -16,6 +16,7 @@ _USEFUL_FEATURES = {
     "shader-f64",
     "shader-float32-atomic",
     "shader-int64-atomic-all-ops",
+    "subgroup",
     "timestamp-query",
 }
 _THREADS = 256
@@ -30,6 +31,8 @@ _MOST_BUFFERS = 28
 """Metal has 31 slots, for uniforms and wgpu's own buffer too."""
 _PARALLELISM = {"discrete": 1 << 16, "integrated": 1 << 13, "virtual": 1 << 13, "cpu": 1 << 10}
 """WebGPU doesn't say how many threads a GPU runs at once."""
+_SUBGROUPS = {0x10DE: 32}
+"""By vendor. wgpu-py doesn't report the size, and only NVIDIA's is the same for every kernel."""
 
 
 class Capabilities(NamedTuple):
@@ -55,10 +58,12 @@ def capabilities_of(device: Any) -> Capabilities:
     supported = tuple(d for d in dtypes.REAL if d.itemsize < 8 or has_wide.get(d.kind, has_int64))
     widest_atomic = 8 if "shader-int64-atomic-all-ops" in features else 4
     atomic = [d for d in supported if d.itemsize <= widest_atomic and d.kind != "bool"]
+    vendor = device.adapter.info["vendor_id"]
     target = Target(
         # A software adapter already runs threads as vectors, and compiles each access slowly.
         vector_bytes=4 if kind == "cpu" else 16,
         threads=_THREADS,
+        subgroup=_SUBGROUPS.get(vendor, 1) if "subgroup" in features else 1,
         parallelism=_PARALLELISM[kind],
         max_buffers=min(limits["max-storage-buffers-per-shader-stage"], _MOST_BUFFERS),
         native_math=True,

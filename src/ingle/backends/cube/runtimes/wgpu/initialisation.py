@@ -72,7 +72,7 @@ class WgpuOptions:
         return dataclasses.replace(self, _api=api)
 
     def memory_config(self, config: str) -> WgpuOptions:
-        """Whether buffers serve tensors of nearby sizes ("adaptive"), or one ("exclusive_pages")."""
+        """A buffer serves nearby sizes of tensor ("adaptive"), or one ("exclusive_pages")."""
         memory = _choice("memory_config", config, ("adaptive", "exclusive_pages"))
         return dataclasses.replace(self, _memory=memory)
 

@@ -85,7 +85,9 @@ class Launchers:
             raise DeviceError(f"wgpu can't bind the buffers of {shader.name}: {error}") from error
         if len(self.bind_groups) >= _MOST_BIND_GROUPS:
             self.bind_groups.clear()
-        self.bind_groups[key] = made
+        # The application may destroy its own buffer, and wgpu aborts on a stale bind group.
+        if not any(buffer.block.is_foreign for buffer in buffers):
+            self.bind_groups[key] = made
         return made
 
     def make(self, shader: Shader, geometry: Geometry, numbers: Sequence[int]) -> Launch:

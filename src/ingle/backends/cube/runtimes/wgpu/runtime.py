@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,8 +41,8 @@ class Block:
 
     _addresses = itertools.count(1 << 32, 1 << 32)
 
-    def __init__(self, buffer: Any) -> None:
-        self.buffer, self.address = buffer, next(self._addresses)
+    def __init__(self, buffer: Any, is_foreign: bool = False) -> None:
+        self.buffer, self.is_foreign, self.address = buffer, is_foreign, next(self._addresses)
         self.binding = {"buffer": buffer, "size": buffer.size & ~3}
 
 
@@ -88,12 +87,6 @@ class WgpuRuntime(Runtime):
     def free(self, block: Block) -> None:
         self.batch.submit()
         block.buffer.destroy()
-
-    def adopt(self, buffer: Any) -> Block:
-        """A block for the application's buffer, which no bind group holds once the block is gone."""
-        block = Block(buffer)
-        weakref.finalize(block, self._launchers.bind_groups.clear).atexit = False
-        return block
 
     def write(self, storage: Storage, array: Array) -> None:
         self._transfers.write(storage, array)
