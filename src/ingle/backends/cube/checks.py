@@ -13,7 +13,8 @@ from ingle.core.dtypes import Array
 from ingle.core.errors import DeviceError, IngleError
 from ingle.core.shapes import out_of_range
 
-_FLAGS = 256
+MOST_FLAGS = 512
+"""More than one kernel can have."""
 _MOST_UNREPORTED = 16
 
 
@@ -37,17 +38,17 @@ class Checks:
         self.tenant: object = None
         """Whose ops are being launched."""
         self._runtime = runtime
-        self._flags = Storage(runtime.allocate(4 * _FLAGS), 0, self)
+        self._flags = Storage(runtime.allocate(4 * MOST_FLAGS), 0, self)
         self._pending: list[Check] = []
         self._failed: dict[object, list[Check]] = {}
         self.clear_flags()
 
     def clear_flags(self) -> None:
-        self._runtime.write(self._flags, np.zeros(_FLAGS, np.int32))
+        self._runtime.write(self._flags, np.zeros(MOST_FLAGS, np.int32))
 
     def begin(self, sizes: Sequence[int]) -> tuple[list[Check], list[Storage]]:
         """A check and its flag, for each axis size that a launch checks indices against."""
-        if len(self._pending) + len(sizes) > _FLAGS:
+        if len(self._pending) + len(sizes) > MOST_FLAGS:
             self.read(())
         checks, start = [Check(self.tenant, size) for size in sizes], len(self._pending)
         self._pending += checks

@@ -47,9 +47,13 @@ class DiskCache:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not self._is_private():
                 return
-            with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
-                file.write(_seal(key, binary) + binary)
-            os.replace(file.name, self._folder / key)
+            descriptor, draft = tempfile.mkstemp(dir=self._folder)
+            try:
+                with open(descriptor, "wb") as file:
+                    file.write(_seal(key, binary) + binary)
+                os.replace(draft, self._folder / key)
+            finally:
+                Path(draft).unlink(missing_ok=True)
             if self._chance.randrange(_WRITES_PER_SWEEP) == 0:
                 self.sweep()
 

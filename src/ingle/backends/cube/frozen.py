@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ingle.backends.cube.arena import Lifetime, lay_out
+from ingle.backends.cube.checks import MOST_FLAGS
 from ingle.backends.cube.engine import Engine
 from ingle.backends.cube.fusion.execute import Doubts, doubts_of
 from ingle.backends.cube.fusion.plan import Plan, Step
@@ -81,8 +82,8 @@ class FrozenPlan:
                 self._layouts[position].dtype.numpy
             )
             self._number_views.append((view, position))
-        self._checked = [step for step in self.plan.steps if step.checked]
-        self._sizes = [size for step in self._checked for size in step.checked]
+        self._sizes = [size for step in self.plan.steps for size in step.checked]
+        self._check_bits = [bit for step in self.plan.steps for bit in step.check_bits]
         self._flags, self._zeros = (allocate(4 * len(self._sizes)) for _ in range(2))
         if self._sizes:
             engine.runtime.write(self._zeros, np.zeros(len(self._sizes), np.int32))
@@ -217,13 +218,10 @@ class FrozenPlan:
         for position in (*self._moving, *self._steady):
             if found := inputs[position].doubts:
                 doubts[found] = doubts.get(found, 0) | 1 << position
-        if self._sizes:
-            checks, flags = self._engine.checks.begin(self._sizes)
-            self._engine.runtime.copy(flags[0], self._flags, 4 * len(checks))
-            rest = iter(checks)
-            doubts |= {
-                tuple([next(rest) for _ in step.checked]): step.bit for step in self._checked
-            }
+        for first in range(0, len(self._sizes), MOST_FLAGS):
+            checks, flags = self._engine.checks.begin(self._sizes[first : first + MOST_FLAGS])
+            self._engine.runtime.copy(flags[0], self._flags.window(4 * first), 4 * len(checks))
+            doubts |= zip(zip(checks), self._check_bits[first:], strict=False)
         return doubts
 
 

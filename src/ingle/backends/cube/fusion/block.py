@@ -39,11 +39,12 @@ class Block(NamedTuple):
 
 
 class Bindings(NamedTuple):
-    """The nodes behind a block's buffers, scalars and stored members, each in order."""
+    """The nodes behind a block's buffers, scalars, stored members and entries, each in order."""
 
     buffers: list[Node]
     scalars: list[Node]
     results: list[Node]
+    entries: list[Node]
 
 
 def describe(
@@ -51,7 +52,7 @@ def describe(
 ) -> tuple[Block, Bindings]:
     entries: list[Entry] = []
     positions: dict[Node, int] = {}
-    bindings = Bindings([], [], [])
+    bindings = Bindings([], [], [], [])
 
     def visit(node: Node) -> int:
         if node in positions:
@@ -71,6 +72,7 @@ def describe(
         entry = Entry(op, tuple([visit(each) for each in inputs]), node.shape, node.dtype, attr)
         positions[node] = len(entries)
         entries.append(entry)
+        bindings.entries.append(node)
         return positions[node]
 
     nodes = sorted(group.members, key=lambda node: node.order)

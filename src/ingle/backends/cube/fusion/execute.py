@@ -40,33 +40,37 @@ class Execution:
         self.slots += plan.extra_slots
         self._position = 0
         self._failed = 0
+        self._half_done = -1
+        """The position of the last step that began to accumulate in place."""
 
     def run(self, allocate: Allocate) -> None:
         self.machine.runtime.activate()
         while self._position < len(self.plan.steps):
             try:
+                if self._half_done == self._position and not self._failed & self._step.bit:
+                    raise DeviceError("an update in place was interrupted")
                 self._run_steps(allocate)
             except Exception as error:
                 self._fail(error)
-            except BaseException:
-                if self.plan.steps[self._position].base is not None:  # It may be half done.
-                    self._fail(DeviceError("an update in place was interrupted"))
-                raise
         self.machine.checks.settle_if_free()
+
+    @property
+    def _step(self) -> Step:
+        return self.plan.steps[self._position]
 
     def _run_steps(self, allocate: Allocate) -> None:
         backend, slots, failed = self.machine.backend, self.slots, self._failed
         is_timed, stats = bool(backend.kernel_log.windows), backend.stats
         for step in self.plan.steps[self._position :]:
-            if not (failed and step.sources & failed):
+            if not failed or self._is_still_needed(step, allocate):
+                launch = step.launch
+                if launch is None:
+                    launch = step.launch = step.bind()
                 if step.base is None:
                     for slot, nbytes in step.writes:
                         slots[slot] = allocate(nbytes)
                 else:
                     self._claim(step, step.base, allocate)
-                launch = step.launch
-                if launch is None:
-                    launch = step.launch = step.bind()
                 buffers = step.pick_buffers(slots)
                 if step.checked:
                     buffers = [*buffers, *self._begin_checks(step)]
@@ -82,12 +86,24 @@ class Execution:
             for slot in step.finished:
                 slots[slot] = None
 
+    def _is_still_needed(self, step: Step, allocate: Allocate) -> bool:
+        """Whether any result is unspoiled. If so, what was never computed gets stand-in memory."""
+        if all(sources & self._failed for sources in step.sources):
+            return False
+        if missing := {slot for slot in step.reads if self.slots[slot] is None}:
+            for slot, nbytes in (write for each in self.plan.steps for write in each.writes):
+                if slot in missing:
+                    self.slots[slot] = allocate(nbytes)
+        return True
+
     def _claim(self, step: Step, base: int, allocate: Allocate) -> None:
         """Give an update its base's memory if nothing else can see that, or else a copy."""
         ((slot, nbytes),), slots = step.writes, self.slots
         is_last_use = base in step.finished and base not in step.reads
         if is_last_use and type(slots[base]) is Allocation and sys.getrefcount(slots[base]) == 2:
             slots[slot] = slots[base]
+            if step.accumulates:
+                self._half_done = self._position
         else:
             slots[slot] = allocate(nbytes)
             self.machine.runtime.copy(slots[slot], slots[base], nbytes)
@@ -95,13 +111,12 @@ class Execution:
 
     def _begin_checks(self, step: Step) -> list[Storage]:
         checks, flags = self.machine.checks.begin(step.checked)
-        self.doubts[tuple(checks)] = step.bit
+        self.doubts |= zip(zip(checks), step.check_bits, strict=True)
         return flags
 
     def _fail(self, error: Exception) -> None:
-        step = self.plan.steps[self._position]
-        self.doubts[(self.machine.checks.fail(error),)] = step.bit
-        self._failed |= step.bit
+        self.doubts[(self.machine.checks.fail(error),)] = self._step.bit
+        self._failed |= self._step.bit
 
     def results(self) -> Iterator[tuple[Storage | None, Layout, Doubts]]:
         """Each output. One that failed has no storage."""

@@ -31,7 +31,7 @@ class Lowered(NamedTuple):
     geometry: Geometry
     numbers: tuple[int, ...]
     checked: tuple[int, ...]
-    """The axis size behind each flag, which are the last buffers."""
+    """The gather or scatter entry behind each flag. The flags are the last buffers."""
 
 
 class _Loop(NamedTuple):

@@ -63,7 +63,8 @@ class Indices:
 
     def bounded(self, expression: int, size: int) -> Linear:
         """An expression that is known to be at least 0 and less than `size`."""
-        self._limits[expression] = size - 1
+        # A mask may give it a tighter bound, which its other users can't rely on.
+        self._limits[expression] = max(size - 1, self._limits.get(expression, 0))
         return Linear(((expression, 1),) if size > 1 else ())
 
     def assume_inside(self, index: Linear, size: int) -> Linear:

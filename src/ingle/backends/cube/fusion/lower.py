@@ -48,7 +48,7 @@ class _Lowering:
         self.scalars = [i for i, entry in enumerate(self.entries) if entry.op == "scalar"]
         self.stored = [member.entry for member in block.members if member.is_stored]
         self.checked: list[int] = []
-        """The axis sizes that indices are checked against."""
+        """The entries whose indices are checked."""
         self.members: dict[int, int] = {}
         self.known: dict[tuple[int, Linear, Mask], int] = {}
 
@@ -57,7 +57,7 @@ class _Lowering:
         for number, per_row, is_stored in self.block.members:
             entry, position = self.entries[number], self.indices.position(per_row)
             if entry.op in UPDATES:
-                stores.append(self._update(entry, position))
+                stores.append(self._update(number, entry, position))
                 continue
             self.members[number] = self.value(number, position, ())
             if is_stored:
@@ -103,7 +103,7 @@ class _Lowering:
                 return indices.add(op, dtype, (terms,), attr[0])
             case "gather":
                 source = self.entries[inputs[0]].shape
-                place = self._indexed(source, inputs[1], shape, attr, position, mask)
+                place = self._indexed(number, source, shape, attr, position, mask)
                 return self.value(inputs[0], place, mask)
             case "overlay":
                 return self._overlay(entry, position, mask)
@@ -121,14 +121,15 @@ class _Lowering:
         return self.value(number, position, mask)
 
     def _indexed(
-        self, source: Shape, index_entry: int, shape: Shape, axis: int, position: Linear, mask: Mask
+        self, number: int, source: Shape, shape: Shape, axis: int, position: Linear, mask: Mask
     ) -> Linear:
         """The position in `source` that an element of a gather or a scatter stands for."""
         indices, size, strides = self.indices, source[axis], contiguous_strides(source)
-        if size not in self.checked:
-            self.checked.append(size)
-        flag = len(self.inputs) + len(self.stored) + self.checked.index(size)
-        given = self._operand(index_entry, shape, position, mask)
+        if number not in self.checked:
+            self.checked.append(number)
+        flag = len(self.inputs) + len(self.stored) + self.checked.index(number)
+        entry = self.entries[number]
+        given = self._operand(entry.inputs[entry.op == "gather"], shape, position, mask)
         index = indices.add("checked", indices.dtype, (given, *mask), (flag, size))
         others = list(broadcast_strides(source, strides, shape))
         others[axis] = 0
@@ -185,12 +186,12 @@ class _Lowering:
             lambda a, b: self.indices.add("bitwise_and", dtypes.bool_, (a, b)), tests
         )
 
-    def _update(self, entry: Entry, position: Linear) -> Store:
+    def _update(self, number: int, entry: Entry, position: Linear) -> Store:
         indices, buffer = self.indices, len(self.inputs)
         if entry.op == "scatter":
-            (index, values), (axis, combine, _) = entry.inputs, entry.attr
+            (_, values), (axis, combine, _) = entry.inputs, entry.attr
             shape = self.entries[values].shape
-            place = self._indexed(entry.shape, index, shape, axis, position, ())
+            place = self._indexed(number, entry.shape, shape, axis, position, ())
             return Store(
                 buffer, indices.expression(place), self.value(values, position, ()), combine
             )

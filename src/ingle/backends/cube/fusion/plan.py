@@ -36,7 +36,11 @@ class Step:
     scalars: Sequence[int] = ()
     base: int | None = None
     """For an update: the slot whose memory the result takes over, or else starts as a copy of."""
+    accumulates: bool = False
+    """It is an update that can't be run twice."""
     checked: tuple[int, ...] = ()
+    """The axis size that each gather or scatter checks its indices against."""
+    check_bits: tuple[int, ...] = ()
     recipe: Recipe | None = None
     source: Callable[[], str] = str
     overwritable: dict[int, list[int]] = field(default_factory=dict)
@@ -44,8 +48,8 @@ class Step:
     launch: Launch | None = None
     finished: list[int] = field(default_factory=list)
     """The slots that nothing needs afterwards."""
-    sources: int = 0
-    """A bit for each slot that it depends on, directly or not, and for its own first result."""
+    sources: list[int] = field(default_factory=list)
+    """For each result, as in `Output`."""
     pick_buffers: Callable[[list[Any]], Sequence[Any]] = field(init=False)
     pick_scalars: Callable[[list[Any]], Sequence[Any]] = field(init=False)
 
@@ -64,6 +68,7 @@ class Output(NamedTuple):
     offset: int
     layout: Layout
     sources: int
+    """A bit for each input, step and index check that it depends on, directly or not."""
 
 
 class Plan(NamedTuple):
@@ -86,6 +91,7 @@ class _Builder:
         self.stored = {view.base for view in roots.outputs}
         for group in self.groups:
             self.stored.update(root for root, _, _ in group.reads if root not in group.members)
+        self.check_bits: dict[Node, int] = {}
         self.results: dict[Node, list[Node]] = {}
         for node in roots.nodes:
             if node.op == "result":
@@ -94,12 +100,11 @@ class _Builder:
     def plan(self) -> Plan:
         steps = [self._step(group) for group in self.groups]
         self.compiler.warm(step.recipe for step in steps if step.recipe)
-        sources = {node.attr: 1 << node.attr for node in self.roots.nodes if node.op == "input"}
-        for step in steps:
-            step.sources = step.bit
-            for slot in step.reads if step.base is None else (*step.reads, step.base):
-                step.sources |= sources[slot]
-            sources |= {slot: step.sources for slot, _ in step.writes}
+        sources = self._sources(steps)
+        for step, group in zip(steps, self.groups, strict=True):
+            step.sources = [
+                sources[n] for n in group.members if n in self.stored or n in self.results
+            ]
         outputs = [self._output(view, sources) for view in self.roots.outputs]
         needed = {output.slot for output in outputs}
         for step in reversed(steps):
@@ -108,9 +113,19 @@ class _Builder:
             needed |= used
         return Plan(self.extra, steps, outputs)
 
-    def _output(self, view: View, sources: dict[int, int]) -> Output:
-        slot = self.slots.get(view.base)
-        return Output(slot, view.offset, view.layout, 0 if slot is None else sources[slot])
+    def _sources(self, steps: Sequence[Step]) -> dict[Node, int]:
+        """By node, since sharing a kernel with a spoiled value must not spoil another."""
+        sources = {node: 1 << node.attr if node.op == "input" else 0 for node in self.roots.nodes}
+        for step, group in zip(steps, self.groups, strict=True):
+            sources |= dict.fromkeys(group.members, step.bit)
+        for node in self.roots.nodes:
+            sources[node] |= self.check_bits.get(node, 0)
+            for operand in node.inputs:
+                sources[node] |= sources[operand]
+        return sources
+
+    def _output(self, view: View, sources: dict[Node, int]) -> Output:
+        return Output(self.slots.get(view.base), view.offset, view.layout, sources[view.base])
 
     def _new_slot(self) -> int:
         self.extra.append(None)
@@ -125,6 +140,7 @@ class _Builder:
         program, geometry, numbers, checked = lower(block, self.target)
         recipe, compiler = (fused_kernel, program), self.compiler
         self.slots |= {node: self._new_slot() for node in bindings.results}
+        indexers = [bindings.entries[entry] for entry in checked]
         return Step(
             program.name,
             lambda: compiler.runtime.launcher(compiler.get(recipe).loaded, geometry, numbers),
@@ -132,11 +148,18 @@ class _Builder:
             writes=[(self.slots[n], n.size * n.dtype.itemsize) for n in bindings.results],
             scalars=[node.attr for node in bindings.scalars],
             base=self.slots[self.roots.operands[first][0].base] if first.op in UPDATES else None,
-            checked=checked,
+            accumulates=any(store.combine for store in program.stores),
+            checked=tuple(map(_indexed_size, indexers)),
+            check_bits=tuple(map(self._check_bit, indexers)),
             recipe=recipe,
             source=lambda: compiler.get(recipe).source,
             overwritable={self.slots[n]: self._overwritable(group, n) for n in bindings.results},
         )
+
+    def _check_bit(self, indexer: Node) -> int:
+        if indexer not in self.check_bits:
+            self.check_bits[indexer] = 1 << self._new_slot()
+        return self.check_bits[indexer]
 
     def _overwritable(self, group: Group, result: Node) -> list[int]:
         if group.pattern or group.is_closed:
@@ -167,6 +190,11 @@ class _Builder:
             scalars,
             source=lambda: routine.source,
         )
+
+
+def _indexed_size(node: Node) -> int:
+    axis: int = node.attr if node.op == "gather" else node.attr[0]
+    return node.inputs[0].shape[axis]
 
 
 def _moved(launch: Launch, offsets: Sequence[int]) -> Launch:

@@ -187,8 +187,12 @@ class Queue:
             plan, doubts = Plan([], [], []), (self.machine.checks.fail(error),)
             while held:
                 held.pop().doubts = doubts
-        segment.held, segment.log = held, []
-        segment.execution = Execution(self.machine, plan, slots, segment.doubts)
+        execution = Execution(self.machine, plan, slots, segment.doubts)
+        segment.held, segment.log, segment.execution = (
+            held,
+            [],
+            execution,
+        )  # All or none, on Ctrl-C.
 
 
 def _log_results(segment: Segment, entry: tuple[Any, ...], first: Value, count: int) -> list[Value]:

@@ -10,6 +10,7 @@ from typing import Any
 from ingle.backends.cube.fusion import orders, totals
 from ingle.backends.cube.fusion.dag import VIEWS, Dag, Node, is_transpose, needed_by
 from ingle.backends.cube.fusion.views import as_view
+from ingle.backends.cube.kernel.halves import nearest
 from ingle.backends.cube.runtime import Routine, Runtime
 from ingle.core.dtypes import accumulator, index_dtype
 from ingle.core.shapes import contiguous_strides, with_size
@@ -57,7 +58,9 @@ class Translator:
         return results
 
     def constant(self, constant: Constant) -> Node:
-        return self.dag.constant(constant.value, constant.spec.dtype)  # type: ignore[arg-type]
+        value: Any = constant.value
+        dtype = constant.spec.dtype
+        return self.dag.constant(nearest(value, dtype) if dtype.is_half else value, dtype)
 
     def _call_routine(self, routine: Routine, call: Call, inputs: Sequence[Node]) -> list[Node]:
         dag, operands = self.dag, list(inputs)

@@ -137,7 +137,7 @@ def compute(op: str, args: Sequence[Value], source: DType, dtype: DType) -> Valu
 def _cast(x: Value, dtype: DType) -> Value:
     if x.dtype.kind == "float" and dtype.is_integer:
         return _saturate(x, dtype)
-    if x.dtype is float64 and dtype is dtypes.float16:
+    if x.dtype is float64 and dtype.is_half:
         return rounded(_narrow_to_odd(x), dtype)
     return rounded(x.to(dtypes.accumulator(dtype)), dtype)
 

@@ -11,6 +11,12 @@ def memory_dtype(dtype: DType) -> DType:
     return uint16 if dtype.is_half else dtypes.uint8 if dtype is dtypes.bool_ else dtype
 
 
+def nearest(number: float, half: DType) -> float:
+    """Kernels get scalars as float32, and rounding to that first could round twice."""
+    overflows = half is dtypes.float16 and abs(number) >= 65520  # NumPy would warn.
+    return number if overflows else float(half.numpy.type(float(number)))
+
+
 def from_memory(raw: Value, dtype: DType) -> Value:
     if not dtype.is_half:
         return raw.to(dtype)
