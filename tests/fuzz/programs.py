@@ -116,7 +116,7 @@ def expected(program):
 
 
 @functools.cache
-def _freezing_cpu():
+def freezing_cpu():
     """A cpu device that freezes a jitted plan as a GPU does."""
     from ingle.backends.cube.backend import CubeBackend
     from ingle.backends.cube.runtimes.cpu.runtime import CpuRuntime
@@ -134,7 +134,7 @@ def _freezing_cpu():
 def _device(name, members, jit):
     if members:
         return Device.group([Device(name)] * members)
-    return _freezing_cpu() if jit and name == "cpu" else Device(name)
+    return freezing_cpu() if jit and name == "cpu" else Device(name)
 
 
 def _mismatch(wanted, found):

@@ -1,0 +1,120 @@
+"""What programs allocate, and when an update is in place."""
+
+import gc
+
+import numpy as np
+import pytest
+
+import ingle
+
+MEGABYTE = 1 << 20
+
+
+def megabyte(device):
+    return ingle.asarray(np.zeros((1024, 256), np.float32), device=device)
+
+
+def extra_peak(device, function):
+    """The most bytes in use while `function` and its kernels run, above those in use before."""
+    gc.collect()
+    device.memory_cleanup()
+    before = device.memory_usage().bytes_in_use
+    result = function()
+    device.sync()
+    del result
+    return device.memory_usage().bytes_peak - before
+
+
+def by_slice(cache, position, row):
+    cache[position] = row
+
+
+def by_index(cache, position, row):
+    cache[ingle.asarray([position], device=cache.device)] = row
+
+
+def by_adding(cache, position, row):
+    cache[position] += row
+
+
+def from_itself(cache, position, row):
+    cache[position] = cache[0] + row
+
+
+UPDATES = [by_slice, by_index, by_adding, from_itself]
+
+
+@pytest.mark.parametrize("update", UPDATES)
+def test_a_cache_update_costs_the_slice(cube, update):
+    cache, row = megabyte(cube), ingle.ones(256, device=cube)
+
+    def fill():
+        for position in range(1, 6):
+            update(cache, position, row * position)
+            cube.flush()
+
+    assert extra_peak(cube, fill) < MEGABYTE // 100
+    assert cache[:7, 9].tolist() == [0, 1, 2, 3, 4, 5, 0]
+
+
+def test_a_jitted_cache_update_costs_the_slice(cube):
+    cache = megabyte(cube)
+
+    @ingle.jit
+    def write(position, value):
+        cache[position] = ingle.ones(256, device=cube) * value
+        return cache[:8, 0].sum()
+
+    def fill(positions):
+        return [write(ingle.asarray([i], device=cube), float(i)).item() for i in positions]
+
+    assert fill([1, 2, 3]) == [1, 3, 6]
+    assert extra_peak(cube, lambda: fill([4, 5, 6])) < MEGABYTE // 100
+    assert cache[:8, 9].tolist() == [0, 1, 2, 3, 4, 5, 6, 0]
+
+
+@pytest.mark.parametrize("update", UPDATES)
+@pytest.mark.parametrize("hold", [ingle.Tensor.detach, lambda x: x[2:].T, lambda x: x * 2])
+def test_an_update_is_not_seen_by_another_holder(cube, update, hold):
+    cache = megabyte(cube)
+    earlier = hold(cache)
+    update(cache, 3, ingle.ones(256, device=cube))
+    assert cache.numpy().sum() == 256
+    assert not earlier.numpy().any()
+
+
+def test_a_fused_chain_stores_only_its_result(cube):
+    x = megabyte(cube)
+    assert extra_peak(cube, lambda: ingle.tanh(x * 2 + 1) * x - 3) == MEGABYTE
+
+
+def test_a_reduced_broadcast_is_never_stored(cube):
+    x = megabyte(cube)
+    assert extra_peak(cube, lambda: ((x[:, None] - x[None, :16]) ** 2).sum(axis=-1)) < MEGABYTE
+
+
+def test_intermediates_are_freed_within_a_flush(cube):
+    x = megabyte(cube)
+
+    def chain():
+        y = x
+        for _ in range(10):
+            y = ingle.cumulative_max(y, axis=0)
+        return y
+
+    assert extra_peak(cube, chain) <= 3 * MEGABYTE
+
+
+def test_many_sizes_keep_little_spare_memory(cube):
+    gc.collect()
+    cube.memory_cleanup()
+    before = cube.memory_usage()
+    for batch in range(1, 201):
+        held = ingle.ones((batch, 1 << 14), device=cube)
+        cube.flush()
+    del held
+    after = cube.memory_usage()
+    assert after.bytes_in_use == before.bytes_in_use
+    assert after.bytes_reserved - before.bytes_reserved < 96 * MEGABYTE + before.bytes_in_use
+    cube.memory_cleanup()
+    assert cube.memory_usage().bytes_reserved <= before.bytes_reserved
