@@ -17,6 +17,7 @@ from ingle.core import dtypes
 RESIDENT_ELEMENTS = 16
 """How many elements of a row one GPU thread takes, if the row is short enough."""
 _TILE_WIDTH = 4
+_SERVED_AT_ONCE = 8
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -200,7 +201,18 @@ class GpuLoops(Loops):
             bands, tiles = ceil_div(rows // last, y // across), ceil_div(last, across)
             turns = min(max(bands * tiles * x * y // (8 * target.parallelism), 1), tiles)
             stretches = ceil_div(tiles, turns)
-            numbers = (x, across, rows // last, stretches, *abreast, y // across, turns * across)
+            # The threads that the cache serves at once share their place along the last axis.
+            together = min(max(_SERVED_AT_ONCE // x, 1), y // across)
+            numbers = (
+                x,
+                across,
+                rows // last,
+                stretches,
+                *abreast,
+                y // across,
+                turns * across,
+                together,
+            )
             return Geometry(bands * stretches, x, y), numbers
         if program.reduced and rows * vectors < target.parallelism:
             usual = 64  # Few threads with long loops: spread them over more of the device.
@@ -228,27 +240,37 @@ class GpuLoops(Loops):
         if axis == 0:
             yield self.outer.at([(0, (band * self.height + self.y).at_most(size - 1))])
             return
-        down, stretch = self._parameter(), self._parameter()
-        ahead, beside = _divmod(self.y, self.height)
+        down, stretch, together = (self._parameter() for _ in range(3))
+        rest, nearest = _divmod(self.y, together)
+        further, beside = _divmod(rest, self.height)
+        ahead = further * together + nearest
         outer, start = self._row((band * down + ahead).at_most(self.rows - 1), axis), part * stretch
+        held = self._resident_points(outer)
+        for point in held:  # Compilers don't move a load across the loop's barriers.
+            point.prepare(_loads_without(self.program, axis))
         with self.builder.loop(start, (start + stretch).at_most(size), self.height) as first:
-            yield outer.at([(axis, (first + beside).at_most(size - 1))])
+            position = [(axis, (first + beside).at_most(size - 1))]
+            self._points = [point.at(position) for point in held]
+            yield outer.at(position)
 
     def _along_row(self, row: Evaluator) -> Iterator[Evaluator]:
-        step = self._abreast * self.program.lanes
         if self.program.resident:
-            self._points = self._points or [
-                row.at(span=span) for span in self._resident_spans(step)
-            ]
+            self._points = self._points or self._resident_points(row)
             for point in self._points:
                 point.known |= row.known
                 yield point
             return
+        step = self._abreast * self.program.lanes
         with self.builder.loop(self._own_offset(), self.columns, step, unroll=4) as first:
             yield row.at(span=self._span(first))
 
-    def _resident_spans(self, step: Value) -> Iterator[Span]:
+    def _resident_points(self, row: Evaluator) -> list[Evaluator]:
+        spans = self._resident_spans() if self.program.resident else ()
+        return [row.at(span=span) for span in spans]
+
+    def _resident_spans(self) -> Iterator[Span]:
         lanes = self.program.lanes
+        step = self._abreast * lanes
         for part in range(RESIDENT_ELEMENTS // lanes):
             first = self._own_offset() + step * part
             if self.program.aligned:  # Past the end, the last run is read again, and ignored.
@@ -310,6 +332,15 @@ class GpuLoops(Loops):
         total.set(self.builder.load(shared, start).to(dtype))
         with self.builder.loop(step, count, step) as offset:
             total.set(join(total.get(), self.builder.load(shared, start + offset).to(dtype)))
+
+
+def _loads_without(program: Program, axis: int) -> list[int]:
+    """The loads that depend neither on an axis nor on a total."""
+    free: list[bool] = []
+    for op, _, args, attr in program.expressions:
+        is_bound = op == "reduce" or (op == "axis" and attr == axis)
+        free.append(not is_bound and all(free[arg] for arg in args))
+    return [i for i, each in enumerate(program.expressions) if each.op == "load" and free[i]]
 
 
 def loops_for(target: Target) -> type[Loops]:
