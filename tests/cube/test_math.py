@@ -106,3 +106,9 @@ def test_a_devices_own_conversions_of_every_half(cube, half):
     if str(cube).startswith("wgpu"):
         pytest.skip("WGSL may flush subnormal numbers, and needn't keep NaN")
     assert_converts(cube, half, np.float32)
+
+
+@pytest.mark.parametrize(("half", "step"), [(ingle.float16, 2**-10), (ingle.bfloat16, 2**-7)])
+def test_a_scalar_is_rounded_to_a_half_once(cube, half, step):
+    one = ingle.ones(1, dtype=half, device=cube)
+    assert (one * (1 + step / 2 + 2**-40)).tolist() == [1 + step]

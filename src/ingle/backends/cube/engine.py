@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from ingle.backends.cube.fusion.plan import Plan
 from ingle.backends.cube.fusion.planner import make_plan
 from ingle.backends.cube.fusion.queue import Key, Queue, Token, Value
 from ingle.backends.cube.fusion.translate import is_fusible, is_small_update
+from ingle.backends.cube.kernel.halves import nearest
 from ingle.backends.cube.layout import Layout, view_of
 from ingle.backends.cube.memory import Memory
 from ingle.backends.cube.routines import MergeSort
@@ -120,11 +120,11 @@ class Engine(Backend):
 
     def recorder(self, token: Token, inputs: Sequence[Spec], results: int) -> Kernel:
         record = self.queue.recorder(token, inputs, results)
-        halves = [spec.scalar and spec.dtype is dtypes.float16 for spec in inputs]
+        halves = [spec.dtype if spec.scalar and spec.dtype.is_half else None for spec in inputs]
         if not any(halves):
             return record
         return lambda *operands: record(
-            *[_to_float16(x) if half else x for x, half in zip(operands, halves, strict=True)]
+            *[nearest(x, half) if half else x for x, half in zip(operands, halves, strict=True)]
         )
 
     def _writing(self, call: Call, record: Kernel) -> Kernel:
@@ -153,8 +153,3 @@ def _viewing(call: Call, record: Kernel) -> Kernel:
         return Value(storage.window(found[1]) if found[1] else storage, found[0], x.doubts)
 
     return run
-
-
-def _to_float16(number: float) -> Any:
-    """Kernels get scalars as float32, and rounding to that first could round twice."""
-    return struct.unpack("e", struct.pack("e", number))[0] if abs(number) < 65520 else number
