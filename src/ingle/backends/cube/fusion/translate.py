@@ -50,6 +50,8 @@ class Translator:
             return [dag.reshape(dag.permute(lying, orders.inverse(order)), shape)]
         if name in _TRANSLATIONS:
             return [_TRANSLATIONS[name](self, call.output, *inputs, **call.attrs)]
+        if graph := self.runtime.rewrite(call):
+            return graph.evaluate(inputs, self.constant, self.results)
         if routine := self.routine(call):
             return self._call_routine(routine, call, inputs)
         if call.op.expand is None:
