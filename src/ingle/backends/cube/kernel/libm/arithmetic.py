@@ -26,6 +26,12 @@ def _rounding(name: str) -> Callable[[Value], Value]:
     return lambda x: is_finite(x).select(_copysign(x.math(f"native_{name}"), x), x)
 
 
+def _rint(x: Value) -> Value:
+    """A sum that leaves no room for a fraction. Mesa's own rounding of float64 is wrong."""
+    size, limit = x.math("fabs"), 2.0 ** format_of(x).fraction_bits
+    return (size < limit).select(_copysign(kept(size + limit) - limit, x), x)
+
+
 def _divide(x: Value, y: Value) -> Value:
     """GPUs multiply by a rough reciprocal. One Newton step, with a fused `fma`, rounds it right."""
     reach = (format_of(x).bias + 1) // 2
@@ -67,5 +73,6 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "div": _divide,
     "sqrt": _sqrt,
     "fmod": _fmod,
-    **{name: _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
+    "rint": _rint,
+    **{name: _rounding(name) for name in ("floor", "ceil", "trunc")},
 }

@@ -36,8 +36,7 @@ class Dialect(NamedTuple):
     """Its own division and square root are IEEE's."""
 
 
-_BUILT_IN = {"fabs": "abs", "native_rint": "round", "native_sqrt": "sqrt"}
-_BUILT_IN |= {f"native_{name}": name for name in ("floor", "ceil", "trunc")}
+_BUILT_IN = {"fabs": "abs"} | {f"native_{f}": f for f in ("floor", "ceil", "trunc", "sqrt")}
 
 _ENTRY = """\
 @compute @workgroup_size(%d)
