@@ -58,7 +58,7 @@ class _Arguments:
         self.positions: dict[int, int] = {}
         self.tensors: list[Tensor] = []
         self.numbers: list[int | float] = []
-        self.signature = (self.structure, *map(self._take, self.leaves))
+        self.signature: tuple[Any, ...] = (self.structure, *map(self._take, self.leaves))
 
     def _take(self, leaf: Any) -> Any:
         if type(leaf) in (int, float) or isinstance(leaf, np.integer | np.floating):

@@ -16,6 +16,7 @@ import numpy as np
 
 from ingle.core.dtypes import Array
 from ingle.core.errors import DataError, IngleError, UnsupportedError
+from ingle.functions import load_every_chapter
 from ingle.ir import codec
 from ingle.ir.graph import Graph
 from ingle.ir.lowering import lower
@@ -71,6 +72,7 @@ def load(path: PathLike) -> Graph:
         content = np.fromfile(file, np.uint8)
     if zlib.crc32(content[_HEAD.size :].data) != checksum:
         raise DataError(f"{path} is damaged: its checksum doesn't match its content")
+    load_every_chapter()
     try:
         return _decode(content, _HEAD.size + text_size)
     except UnsupportedError as error:

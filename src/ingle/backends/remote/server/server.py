@@ -25,6 +25,7 @@ from ingle.backends.remote.server.listener import Listener
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, DeviceError
 from ingle.core.shapes import as_integer
+from ingle.functions import load_every_chapter
 from ingle.ir.op import OPS
 from ingle.tensor.device import Device, DeviceLike, as_device
 
@@ -75,6 +76,7 @@ class Server:
         self.host, self.port = host, listening.getsockname()[1]
         named = socket.gethostname() if host in ("", "0.0.0.0", "::") else host
         self.url = address.join_url("wss" if tls else "ws", named, self.port)
+        load_every_chapter()
         self._server = transport.spawn(self._start(listening, tls)).result()
 
     def _welcome(self) -> Welcome:

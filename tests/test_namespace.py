@@ -1,0 +1,25 @@
+import ast
+from pathlib import Path
+
+import ingle
+
+
+def test_the_stub_and_the_package_list_the_same_names():
+    stub = ast.parse(Path(ingle.__file__).with_suffix(".pyi").read_text())
+    (listed,) = [each.value for each in stub.body if isinstance(each, ast.Assign)]
+    assert sorted(ast.literal_eval(listed)) == sorted(ingle.__all__)
+    assert all(hasattr(ingle, name) for name in ingle.__all__)
+
+
+def test_importing_gives_every_primitive_its_gradient(run_python):
+    program = """
+        import ingle
+        from ingle.functions import load_every_chapter
+        from ingle.ir import ops
+        from ingle.tensor.rules import GRADIENTS
+
+        at_first = set(GRADIENTS)
+        load_every_chapter()
+        print([name for name in ops.__all__ if getattr(ops, name) in set(GRADIENTS) - at_first])
+    """
+    assert run_python(program) == "[]"
