@@ -1,7 +1,5 @@
 """What people try because it works elsewhere either works, or says what to write."""
 
-import operator
-
 import numpy as np
 import pytest
 
@@ -57,11 +55,22 @@ def test_numpy_reads_no_values_for_a_shape(x):
 def test_numpy_cannot_write_to_a_tensor(x):
     with pytest.raises(ValueError, match="read-only"):
         np.fill_diagonal(x, 1)
+    assert np.reshape(x, 6).flags.writeable
 
 
-@pytest.mark.parametrize("owner", ["ingle.linalg", "ingle.random", "Tensor"])
-def test_other_libraries_names_say_what_to_write(x, owner):
-    found = x if owner == "Tensor" else operator.attrgetter(owner[6:])(ingle)
+OWNERS = {
+    "ingle.linalg": ingle.linalg,
+    "ingle.random": ingle.random,
+    "ingle.nn": ingle.nn,
+    "Tensor": ingle.Tensor,
+    "Module": ingle.nn.ReLU(),
+    "Optimizer": ingle.optim.SGD,
+}
+
+
+@pytest.mark.parametrize("owner", OWNERS)
+def test_other_libraries_names_say_what_to_write(owner):
+    found = OWNERS[owner]
     for name in spellings.foreign_names(owner):
         assert not hasattr(found, name)
         with pytest.raises(ingle.IngleError, match=f"'{name}'; use "):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from ingle.core.errors import UnknownNameError
+
+C = TypeVar("C", bound=type)
 
 _INSTEAD = {
     "ingle": {
@@ -40,6 +42,21 @@ _INSTEAD = {
         "integers": "randint(shape, low, high)",
         "choice shuffle": "x[permutation(len(x))], or categorical(logits) for weighted draws",
     },
+    "ingle.nn": {
+        "Parameter": "nn.parameter(tensor)",
+        "functional": "the functions in ingle itself, such as ingle.relu",
+        "CrossEntropyLoss": "the function ingle.cross_entropy",
+        "MSELoss": "the function ingle.mse_loss",
+        "L1Loss": "the function ingle.l1_loss",
+        "NLLLoss": "the function ingle.nll_loss",
+        "BCELoss": "the function ingle.binary_cross_entropy",
+        "BCEWithLogitsLoss": "the function ingle.binary_cross_entropy_with_logits",
+    },
+    "Module": {
+        "to cpu cuda": "model.to_device(device) or model.astype(dtype)",
+        "requires_grad_": "model.freeze() or model.unfreeze()",
+    },
+    "Optimizer": {"zero_grad": "optimizer.step(loss.backward()) alone: there is nothing to zero"},
     "Tensor": {
         "clone": "x.copy()",
         "to cpu cuda": "x.to_device(device) or x.astype(dtype)",
@@ -63,3 +80,20 @@ def foreign_names(owner: str) -> dict[str, str]:
 def refuse(owner: str, name: str) -> NoReturn:
     ours = foreign_names(owner).get(name)
     raise UnknownNameError(f"{owner} has no attribute {name!r}" + (f"; use {ours}" if ours else ""))
+
+
+class _Foreign:
+    """Stands where a name would be. A `__getattr__` would slow every attribute of the class."""
+
+    def __init__(self, owner: str, name: str) -> None:
+        self._owner, self._name = owner, name
+
+    def __get__(self, instance: object, cls: type) -> NoReturn:
+        refuse(self._owner, self._name)
+
+
+def explaining(cls: C) -> C:
+    """The class, saying what to write when it is asked for another library's name."""
+    for name in foreign_names(cls.__name__):
+        setattr(cls, name, _Foreign(cls.__name__, name))
+    return cls

@@ -1,5 +1,9 @@
 """Layers to build models from. Names and weight layouts are PyTorch's."""
 
+import functools
+from typing import TYPE_CHECKING
+
+from ingle.core import spellings
 from ingle.nn import init
 from ingle.nn.activations import (
     ELU,
@@ -142,3 +146,6 @@ __all__ = [
     "init",
     "parameter",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = functools.partial(spellings.refuse, __name__)

@@ -10,6 +10,7 @@ from ingle import store
 from ingle.core.dtypes import DTypeLike, as_dtype
 from ingle.core.errors import ArgumentTypeError, DTypeError, UnsupportedError
 from ingle.core.quant_scheme import QuantizationError, QuantScheme
+from ingle.core.spellings import explaining
 from ingle.functions.quantized.tensor import become
 from ingle.nn import summary
 from ingle.nn.parameters import parameter, tracked
@@ -31,6 +32,7 @@ class _Forward(Protocol[P, R]):
     def forward(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
+@explaining
 class Module:
     """The base of layers and models. A subclass sets attributes and defines `forward`.
 

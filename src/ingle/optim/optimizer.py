@@ -15,6 +15,7 @@ import numpy as np
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AutodiffError
+from ingle.core.spellings import explaining
 from ingle.functions.creation import zeros_like
 from ingle.ir.op import Op
 from ingle.optim.schedules import Schedule
@@ -37,6 +38,7 @@ class Slot:
     steps: int = 0
 
 
+@explaining
 class Optimizer(ABC):
     """Updates parameters from their gradients.
 

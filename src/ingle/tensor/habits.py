@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ingle.core import spellings, trees
+from ingle.core import trees
 from ingle.tensor.host import download
 from ingle.tensor.methods import namespace
 from ingle.tensor.placement import alias
@@ -56,18 +56,6 @@ class Habits:
         if not any(isinstance(each, Value) for each in leaves):
             return NotImplemented
         args, kwargs = structure.build(on_host(x) if isinstance(x, Value) else x for x in leaves)
-        return function(*args, **kwargs)
-
-
-class _Foreign:
-    """Says what to write instead. A `__getattr__` would slow every attribute of a tensor."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __get__(self, instance: Any, owner: type) -> NoReturn:
-        spellings.refuse("Tensor", self._name)
-
-
-for _name in spellings.foreign_names("Tensor"):
-    setattr(Habits, _name, _Foreign(_name))
+        result = function(*args, **kwargs)
+        is_locked = isinstance(result, np.ndarray) and not result.flags.writeable
+        return result.copy() if is_locked and all(result.strides) else result

@@ -19,6 +19,7 @@ from ingle.core.errors import (
     ShapeError,
 )
 from ingle.core.shapes import Shape
+from ingle.core.spellings import explaining
 from ingle.core.tensor_data import TensorData
 from ingle.tensor import indexing, interop, placement
 from ingle.tensor.backward import Gradients, backpropagate
@@ -44,6 +45,7 @@ class ChainedAssignmentWarning(UserWarning):
     """`a[i][j] = v` changes the temporary `a[i]`, and never `a`."""
 
 
+@explaining
 class Tensor(Value, Operators, Methods, Habits, ShardingMethods, QuantizationMethods):
     """An array on a device. Make one with `asarray`, `zeros` and the like.
 
