@@ -24,6 +24,8 @@ from ingle.ir.lowering import lower
 PathLike: TypeAlias = str | os.PathLike[str]
 
 VERSION = 1
+MAX_RECORD_BYTES = 2**28
+"""Of the ops' JSON, which takes many times its size once parsed. Constants aren't counted."""
 _MAGIC = b"\x89INGLE GRAPH\r\n\x1a\n"
 _HEAD = struct.Struct("<16sIIQQ")  # The magic, version, CRC-32, record's size and file's size.
 _ALIGNMENT = 64
@@ -53,6 +55,7 @@ def save(graph: Graph, path: PathLike) -> None:
     record, arrays = codec.encode_graph(lower(graph))
     record["sizes"] = [array.nbytes for array in arrays]
     text = json.dumps(record, separators=(",", ":")).encode()
+    _check_record_size(len(text), path)
     with replacing(path) as file:
         file.write(bytes(_HEAD.size) + text)
         checksum = zlib.crc32(text)
@@ -95,9 +98,17 @@ def _read_head(file: BinaryIO, path: PathLike) -> tuple[int, int]:
         )
     if found < size:
         raise DataError(f"{path} is truncated: it has {found:,} of its {size:,} bytes")
-    if found > size or version < 1:
+    if found > size or text_size > size or version < 1:
         raise DataError(f"{path} is damaged: its header doesn't match its content")
+    _check_record_size(text_size, path)
     return checksum, text_size
+
+
+def _check_record_size(size: int, path: PathLike) -> None:
+    if size > MAX_RECORD_BYTES:
+        raise DataError(
+            f"{path}: the graph's ops take {size:,} bytes, past the limit of {MAX_RECORD_BYTES:,}"
+        )
 
 
 def _decode(content: Array, end: int) -> Graph:
