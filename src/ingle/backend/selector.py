@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Selector(NamedTuple):
+    """Which device a backend is opened for."""
+
     name: str
     """A name in the registry, such as "flex" or "cuda"."""
     ordinal: int = 0

@@ -72,23 +72,28 @@ def _drawn(x: Tensor, draw: Callable[..., Tensor], *arguments: float) -> Tensor:
 
 
 def constant_(x: Tensor, value: float) -> Tensor:
+    """`value` everywhere."""
     check_tensor("constant_", x).assign(creation.full_like(x, value))
     return x
 
 
 def zeros_(x: Tensor) -> Tensor:
+    """Zeros."""
     return constant_(x, 0)
 
 
 def ones_(x: Tensor) -> Tensor:
+    """Ones."""
     return constant_(x, 1)
 
 
 def uniform_(x: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
+    """Values spread evenly from `a` up to `b`."""
     return _drawn(x, random.uniform, a, b)
 
 
 def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    """Values from the normal distribution."""
     return _drawn(x, random.normal, mean, std)
 
 
@@ -157,22 +162,26 @@ def _uniform_with_std(x: Tensor, std: float) -> Tensor:
 
 
 def xavier_uniform_(x: Tensor, gain: float = 1.0) -> Tensor:
+    """Uniform values whose variance is `gain**2 * 2 / (fan_in + fan_out)`."""
     return _uniform_with_std(x, _xavier_std(x, gain))
 
 
 def xavier_normal_(x: Tensor, gain: float = 1.0) -> Tensor:
+    """Normal values whose variance is `gain**2 * 2 / (fan_in + fan_out)`."""
     return normal_(x, 0.0, _xavier_std(x, gain))
 
 
 def kaiming_uniform_(
     x: Tensor, a: float = 0.0, mode: Fan = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> Tensor:
+    """Uniform values whose variance is `calculate_gain(nonlinearity, a)**2` over the fan."""
     return _uniform_with_std(x, _kaiming_std(x, a, mode, nonlinearity))
 
 
 def kaiming_normal_(
     x: Tensor, a: float = 0.0, mode: Fan = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> Tensor:
+    """Normal values whose variance is `calculate_gain(nonlinearity, a)**2` over the fan."""
     return normal_(x, 0.0, _kaiming_std(x, a, mode, nonlinearity))
 
 
