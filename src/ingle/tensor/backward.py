@@ -83,7 +83,9 @@ def backpropagate(
 def _add(total: Any, share: Any) -> Any:
     if not isinstance(total, dict):
         return total + share
-    return total | {key: total[key] + g if key in total else g for key, g in share.items()}
+    for position, g in share.items():  # In place: an op may have thousands of results.
+        total[position] = total[position] + g if position in total else g
+    return total
 
 
 def _shares(
