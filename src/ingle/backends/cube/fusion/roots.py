@@ -5,6 +5,7 @@ Every other node is computed again inside each statement that needs it.
 
 from __future__ import annotations
 
+import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
@@ -58,7 +59,7 @@ class Roots:
         self.statements: dict[Node, Inlined] = {}
         self._rearranged: set[Node] = set()
         self._most_reads = max((target.max_buffers - 2) // 3, 1)  # Besides a result and flags.
-        for node in self.nodes:
+        for node in list(self.nodes):
             if node.op == "routine":
                 self.operands[node] = self._routine_operands(node)
             elif node.op in UPDATES:
@@ -91,11 +92,14 @@ class Roots:
     def _dense(self, user: Node, position: int) -> View:
         """An operand in memory of its own, in row-major order."""
         operand = user.inputs[position]
-        if operand.layout is not None:
-            operand = Node("copy", [operand], operand.shape, operand.dtype, None, user.order - 0.25)
-            user.inputs = (*user.inputs[:position], operand, *user.inputs[position + 1 :])
-            self.nodes = sorted([*self.nodes, operand], key=lambda node: node.order)
-        return whole(operand)
+        return whole(operand if operand.layout is None else self._copy_operand(user, position))
+
+    def _copy_operand(self, user: Node, position: int) -> Node:
+        operand = user.inputs[position]
+        copy = Node("copy", [operand], operand.shape, operand.dtype, None, user.order - 0.25)
+        user.inputs = (*user.inputs[:position], copy, *user.inputs[position + 1 :])
+        bisect.insort(self.nodes, copy, key=lambda node: node.order)
+        return copy
 
     def _update_base(self, node: Node) -> View:
         view = as_view(node.inputs[0], self.roots)
@@ -105,7 +109,7 @@ class Roots:
     def _inline_the_rest(self) -> None:
         demand, broadcast = self._demand()
         inlined: dict[Node, Inlined] = {}
-        for node in self.nodes:
+        for node in list(self.nodes):
             if node.op not in ("input", "empty", "routine", "result"):
                 if node.op in UPDATES:
                     self._unalias(node, inlined)
@@ -118,14 +122,15 @@ class Roots:
 
     def _unalias(self, update: Node, inlined: dict[Node, Inlined]) -> None:
         """Values that may come from the updated memory are stored first, so that it is free."""
-        base = self.operands[update][0].base
-        values = update.inputs[1 if update.op == "write_slice" else 2]
+        base, position = self.operands[update][0].base, 1 if update.op == "write_slice" else 2
+        values = update.inputs[position]
         if values not in self.roots and any(
             root is base or (root.layout and root.layout.is_view and root.dtype is base.dtype)
             for root, _ in inlined[values].reads
         ):
-            self.roots.add(values)
-            self.statements[values], inlined[values] = inlined[values], _read_of(values)
+            copy = self._copy_operand(update, position)  # Earlier users have inlined the values.
+            self.roots.add(copy)
+            self.statements[copy], inlined[copy] = self._combine(copy, inlined), _read_of(copy)
 
     def _demand(self) -> tuple[dict[Node, int], set[Node]]:
         """How many elements each node's users ask of it, and which nodes they broadcast."""
