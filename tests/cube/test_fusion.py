@@ -91,6 +91,17 @@ def test_an_adamw_update_is_a_kernel_for_each_parameter(cube):
         assert launches(cube, optimizer.step, grads)[1] == len(parameters)
 
 
+def test_an_update_may_take_values_that_an_earlier_kernel_has_inlined(cube):
+    def program(x):
+        row = x[0, ::-1] * 1
+        earlier = row[::-1] + 1
+        x[1] = row
+        return earlier, x
+
+    results = program(ingle.asarray(np.arange(24, dtype=np.float32).reshape(8, 3), device=cube))
+    assert (results[0].tolist(), results[1][1].tolist()) == ([1, 2, 3], [2, 1, 0])
+
+
 def test_a_bad_index_spoils_nothing_else_in_its_kernel(cube):
     x = ingle.asarray([1.0, 2.0, 3.0], device=cube)
     good, bad = (ingle.asarray([0, 1, last], device=cube) for last in (0, 3))
@@ -131,6 +142,25 @@ def test_a_bad_index_in_a_replay_spoils_only_that_call(replaying):
                 gathered.tolist()
         else:
             assert gathered.tolist() == [2, 4, 4]
+    replaying.sync()
+
+
+@pytest.mark.parametrize("wrap", [ingle.jit, lambda step: step], ids=["jit", "eager"])
+def test_an_unread_bad_index_follows_only_its_own_state(replaying, wrap):
+    table = ingle.asarray([1.0, 2.0, 3.0], device=replaying)
+    totals = [ingle.zeros(1, device=replaying) for _ in range(4)]
+
+    @wrap
+    def step(indices):
+        for number, total in enumerate(totals):
+            total += ingle.cumulative_sum(table[indices[number]])[-1]
+
+    for call in range(600):
+        step(ingle.asarray([[0, 1], [0, 9 * (call == 5)], [2, 2], [1, 1]], device=replaying))
+        replaying.flush()
+    assert [totals[number].item() for number in (0, 2, 3)] == [1800, 3600, 2400]
+    with pytest.raises(IndexError, match="9"):
+        totals[1].item()
     replaying.sync()
 
 

@@ -117,12 +117,12 @@ def expected(program):
 
 @functools.cache
 def freezing_cpu():
-    """A cpu device that freezes a jitted plan as a GPU does."""
+    """A cpu device that freezes a jitted plan, and learns of a bad index late, as a GPU does."""
     from ingle.backends.cube.backend import CubeBackend
     from ingle.backends.cube.runtimes.cpu.runtime import CpuRuntime
 
     class Freezing(CpuRuntime):
-        can_record = True
+        can_record, is_synchronous = True, False
 
         def record(self, work):
             return lambda: [start() for start in work]

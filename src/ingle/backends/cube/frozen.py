@@ -17,9 +17,8 @@ from typing import Any
 import numpy as np
 
 from ingle.backends.cube.arena import Lifetime, lay_out
-from ingle.backends.cube.checks import MOST_FLAGS
+from ingle.backends.cube.checks import MOST_FLAGS, Doubts
 from ingle.backends.cube.engine import Engine
-from ingle.backends.cube.fusion.execute import Doubts, doubts_of
 from ingle.backends.cube.fusion.plan import Plan, Step
 from ingle.backends.cube.fusion.queue import Token, Value
 from ingle.backends.cube.layout import dense
@@ -84,6 +83,7 @@ class FrozenPlan:
             self._number_views.append((view, position))
         self._sizes = [size for step in self.plan.steps for size in step.checked]
         self._check_bits = [bit for step in self.plan.steps for bit in step.check_bits]
+        self._sources = [output.sources for output in self.plan.outputs]
         self._flags, self._zeros = (allocate(4 * len(self._sizes)) for _ in range(2))
         if self._sizes:
             engine.runtime.write(self._zeros, np.zeros(len(self._sizes), np.int32))
@@ -199,9 +199,7 @@ class FrozenPlan:
             runtime.write(self._numbers_home, self._numbers)
         self._replay()
         engine.stats.kernels_launched += self._launches
-        results = zip(
-            self.plan.outputs, doubts_of(self.plan.outputs, self._doubts(inputs)), strict=True
-        )
+        results = zip(self.plan.outputs, self._doubts(inputs), strict=True)
         values = []
         for index, ((slot, _, layout, _), doubts) in enumerate(results):
             if index < len(self._updated):
@@ -213,7 +211,8 @@ class FrozenPlan:
             values.append(Value(storage, layout, doubts))
         return values
 
-    def _doubts(self, inputs: Sequence[Any]) -> dict[Doubts, int]:
+    def _doubts(self, inputs: Sequence[Any]) -> list[Doubts]:
+        self._engine.checks.settle_if_due()
         doubts: dict[Doubts, int] = {}
         for position in (*self._moving, *self._steady):
             if found := inputs[position].doubts:
@@ -222,7 +221,7 @@ class FrozenPlan:
             checks, flags = self._engine.checks.begin(self._sizes[first : first + MOST_FLAGS])
             self._engine.runtime.copy(flags[0], self._flags.window(4 * first), 4 * len(checks))
             doubts |= zip(zip(checks), self._check_bits[first:], strict=False)
-        return doubts
+        return self._engine.checks.inherited(doubts, self._sources)
 
 
 def _address_only(slot: Any) -> Any:

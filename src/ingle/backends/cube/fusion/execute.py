@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from ingle.backend.base import Backend
-from ingle.backends.cube.checks import Check, Checks
-from ingle.backends.cube.fusion.plan import Output, Plan, Step
+from ingle.backends.cube.checks import Checks, Doubts
+from ingle.backends.cube.fusion.plan import Plan, Step
 from ingle.backends.cube.layout import Layout
 from ingle.backends.cube.memory import Allocation, Memory, Storage
 from ingle.backends.cube.runtime import Runtime
 from ingle.core.errors import DeviceError
 
-Doubts: TypeAlias = tuple[Check, ...]
 Allocate: TypeAlias = Callable[[int], Storage]
 
 
@@ -52,7 +49,7 @@ class Execution:
                 self._run_steps(allocate)
             except Exception as error:
                 self._fail(error)
-        self.machine.checks.settle_if_free()
+        self.machine.checks.settle_if_due()
 
     @property
     def _step(self) -> Step:
@@ -121,30 +118,10 @@ class Execution:
     def results(self) -> Iterator[tuple[Storage | None, Layout, Doubts]]:
         """Each output. One that failed has no storage."""
         outputs = self.plan.outputs
-        for (slot, offset, layout, sources), doubts in zip(
-            outputs, doubts_of(outputs, self.doubts), strict=True
-        ):
+        inherited = self.machine.checks.inherited(self.doubts, [out.sources for out in outputs])
+        for (slot, offset, layout, sources), doubts in zip(outputs, inherited, strict=True):
             if sources & self._failed:
                 yield None, layout, doubts
             else:
                 storage = self.machine.memory.pool.allocate(0) if slot is None else self.slots[slot]
                 yield storage.window(offset) if offset else storage, layout, doubts
-
-
-def doubts_of(outputs: Sequence[Output], doubts: dict[Doubts, int]) -> list[Doubts]:
-    """The unsettled checks that each output depends on. Equal ones are one tuple."""
-    unsettled = [
-        (remaining, mask)
-        for checks, mask in doubts.items()
-        if (remaining := [check for check in checks if not check.passed])
-    ]
-    if not unsettled:
-        return [()] * len(outputs)
-
-    @functools.cache
-    def joined(hits: tuple[bool, ...]) -> Doubts:
-        found = itertools.compress((checks for checks, _ in unsettled), hits)
-        return tuple(dict.fromkeys(itertools.chain.from_iterable(found)))
-
-    masks = [mask for _, mask in unsettled]
-    return [joined(tuple([bool(mask & out.sources) for mask in masks])) for out in outputs]

@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 
 from ingle.backend.base import Kernel
 from ingle.backend.tenancy import TENANT
+from ingle.backends.cube.checks import Doubts
 from ingle.backends.cube.fusion.dag import Node
-from ingle.backends.cube.fusion.execute import Doubts, Execution, Machine
+from ingle.backends.cube.fusion.execute import Execution, Machine
 from ingle.backends.cube.fusion.plan import Plan
 from ingle.backends.cube.fusion.translate import Translator
 from ingle.backends.cube.layout import Layout
