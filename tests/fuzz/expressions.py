@@ -240,3 +240,31 @@ def product(g, x):
 def created(g, x):
     counting = f"ingle.arange({x.size}, dtype=ingle.int32, device=device).reshape({x.shape})"
     return g.choice([f"ingle.full_like({x}, 1)", f"ingle.zeros_like({x})", f"{counting} % 7"])
+
+
+@rule(3)
+def picked(g, x):
+    axis = axis_of(g, x)
+    first, last = (g.indices(g.choice([(3,), (2, 1)]), x.shape[each]) for each in (0, -1))
+    return g.choice(
+        [
+            f"{x}[{first}, ..., {last}]",
+            f"ingle.topk({x}, {g.randint(1, 3)}, axis={axis})[0]",
+            f"ingle.unstack({x}, axis={axis})[-1]" if x.shape[axis] < 50 else f"{x}[0]",
+        ]
+    )
+
+
+@rule(3)
+def windowed(g, x):
+    """Images, whose channels may lie last in memory."""
+    shape = ((1, 1, 1, *x.shape))[-4:]
+    image = f"{x}.reshape({shape})"
+    if g.chance(0.5):
+        image, shape = f"{image}.permute_dims((0, 3, 1, 2))", (shape[0], shape[3], *shape[1:3])
+    size = g.randint(1, 3)
+    options = f"stride={g.randint(1, 2)}, padding={g.randint(0, size // 2)}"
+    if g.chance(0.4) or not g.convolves_exactly or shape[1] > 64:
+        return f"ingle.max_pool2d({image}, {size}, {options})"
+    weight = g.shaped((g.choice([1, 4, 5]), shape[1], size, size), x)
+    return f"ingle.conv2d({image}, {weight}, {options})"

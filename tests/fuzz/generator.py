@@ -51,8 +51,11 @@ class Generator(random.Random):
         self.specials = self.chance(0.25) and _follows_ieee(device)
         self.dtypes = [name for name in _DTYPES if device.supports_dtype(getattr(ingle, name))]
         self.usual_dtype = self.choice(self.dtypes) if self.chance(0.3) else "float32"
+        self.recency, self.novelty = self.choice([0.3, 0.7, 0.9]), self.choice([0.03, 0.25])
+        self.convolves_exactly = "cuda" not in str(device)  # cuDNN may transform its operands.
         # Leaving some rules out makes long chains of the others likely.
-        self.weights = [weight * self.choice([0, 1, 1, 3]) + 0.01 for weight in RULES.values()]
+        factors = self.choice([[0, 1, 1, 3], [0, 0, 0, 1]])
+        self.weights = [weight * self.choice(factors) + 0.01 for weight in RULES.values()]
 
     def chance(self, probability):
         return self.random() < probability
@@ -93,7 +96,7 @@ class Generator(random.Random):
         return self.data(tuple(shape), self.usual_dtype if self.chance(0.8) else self.dtype())
 
     def operand(self):
-        is_recent = self.chance(0.7)
+        is_recent = self.chance(self.recency)
         return self.use(self.choice(self.variables[-2:] if is_recent else self.variables))
 
     def use(self, x):
@@ -107,7 +110,7 @@ class Generator(random.Random):
             raise InexactError
         enough = [x for x in self.variables if x.size >= size]
         exact = [x for x in enough if x.shape == shape]
-        if not enough or self.chance(0.25):
+        if not enough or self.chance(self.novelty):
             if self.chance(0.3) and len(shape) > 1:
                 return f"{self.data((*shape[:-2], shape[-1], shape[-2]), like.dtype.name)}.mT"
             return str(self.data(shape, like.dtype.name))

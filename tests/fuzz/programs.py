@@ -110,6 +110,7 @@ def _execute(lines, names):
     exec("\n".join(lines), names)
 
 
+@functools.lru_cache(maxsize=1)
 def expected(program):
     """What the program reads. An `InexactError` says that devices may differ on it."""
     return Run(reference(program.may_round)).whole(program)
@@ -153,9 +154,9 @@ def _mismatch(wanted, found):
     return None
 
 
-def check(program, device_name, wanted=None):
+def check(program, device_name):
     """Raise an `AssertionError` if the device reads anything but what the reference does."""
-    wanted = expected(program) if wanted is None else wanted
+    wanted = expected(program)
     found = Run(_device(device_name, program.members, program.jit)).whole(program)
     mismatch = _mismatch(wanted, found)
     assert mismatch is None, mismatch
@@ -164,11 +165,11 @@ def check(program, device_name, wanted=None):
 def failure(program, device_name):
     """What goes wrong on the device, if the program is a valid one."""
     try:
-        wanted = expected(program)
+        expected(program)
     except (InexactError, ingle.IngleError, NameError, AttributeError, TypeError):
         return None
     try:
-        check(program, device_name, wanted)
+        check(program, device_name)
     except Exception as error:
         return error
     return None
