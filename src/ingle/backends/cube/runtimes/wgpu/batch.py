@@ -50,7 +50,8 @@ class Batch:
         layout: struct.Struct,
         arguments: Sequence[Any],
     ) -> None:
-        if self._used + layout.size + self._alignment > _ARGUMENT_BYTES:
+        is_full = self._used + layout.size + self._alignment > _ARGUMENT_BYTES
+        if is_full or self._tasks >= self.tasks_max:
             self.submit()
         offset = self._used
         layout.pack_into(self._staged, offset, *arguments)
@@ -63,7 +64,10 @@ class Batch:
         self._pass.set_bind_group(0, bind_group, (offset,))
         self._pass.dispatch_workgroups(*grid)
         self._tasks += 1
-        if self._tasks >= self.tasks_max:
+
+    def make_room(self, tasks: int) -> None:
+        """Keep this many further dispatches in one submission, as far as `tasks_max` allows."""
+        if self._tasks + tasks > self.tasks_max:
             self.submit()
 
     def _send_arguments(self) -> None:

@@ -12,6 +12,8 @@ from wgpu.backends.wgpu_native import lib
 from ingle.backends.cube.runtimes.wgpu.batch import Batch
 
 _PER_SET = 1024
+_MOST_PASSES = 32
+"""Of one launch: a sort takes a pass for each bit of its length."""
 
 
 class _Queries:
@@ -38,6 +40,7 @@ class Timestamps:
             self._queries = _Queries(self._device)
         span = Span(self._queries, self._queries.used)
         self._queries.used += 2
+        self._batch.make_room(_MOST_PASSES)  # The wait between submissions is no kernel's time.
         self._mark(span.first)
         try:
             work()
