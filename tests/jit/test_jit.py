@@ -183,6 +183,30 @@ def test_results_can_be_differentiated(target):
         assert x.grad(fast(x).sum().backward()).tolist() == [1, 2]
 
 
+def test_results_can_be_differentiated_beside_state_and_a_table_made_once(target):
+    x = ingle.asarray([1.0, 2.0], device=target.autodiff()).require_grad()
+    calls, tables = ingle.zeros((), device=target), {}
+
+    @ingle.jit
+    def forward(x):
+        calls.assign(calls + 1)
+        if not tables:
+            tables["scale"] = ingle.arange(2.0, device=target) + 3
+        return x * tables["scale"]
+
+    for _ in range(3):
+        assert x.grad((forward(x) + x).sum().backward()).tolist() == [4, 5]
+    assert calls.item() == 3
+
+
+def test_an_item_of_a_captured_list_is_replaced(target):
+    weights = [ingle.ones(2, device=target)]
+    fast = ingle.jit(lambda: weights[0] * 2)
+    for expected in (2, 4, 6):
+        assert fast()[0].item() == expected
+        weights[0] = weights[0] + 1
+
+
 def test_tensors_kept_in_python_state(target):
     w, history = ingle.zeros(2, device=target), []
 

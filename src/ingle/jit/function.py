@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import dis
 import functools
-import inspect
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ParamSpec, TypeVar
@@ -15,6 +12,7 @@ import numpy as np
 from ingle.core.errors import ArgumentTypeError
 from ingle.core.trees import Structure, flatten
 from ingle.jit.recording import Recording
+from ingle.jit.variables import watching
 from ingle.tensor import recording
 from ingle.tensor.tensor import Tensor
 
@@ -94,7 +92,6 @@ class _Arguments:
 class _Recordings:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._variables = _outer_variables(function)
         self._by_signature: dict[Hashable, list[Recording]] = {}
         self._escapes: dict[Hashable, int] = {}
         self._lock = threading.RLock()
@@ -102,25 +99,28 @@ class _Recordings:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = _Arguments(args, kwargs)
         with self._lock:
-            for candidate in self._by_signature.get(arguments.signature, ()):
-                values = candidate.values_for(arguments.numbers)
-                if values is not None and not candidate.is_aliased_otherwise(arguments.tensors):
-                    if candidate.is_tracked:
-                        break
-                    return candidate.replay(arguments.tensors, values)
-            else:
-                # Once may be a table made on first use. Twice is how the function works.
-                if self._escapes.get(arguments.signature, 0) < 2:
-                    made = self._record(arguments)
-                    if not made.is_tracked:
-                        return made.replay(arguments.tensors, made.first_values(arguments.numbers))
+            chosen, values = self._find(arguments)
+            # One escape may be a table made on first use. Two are how the function works.
+            if chosen is None and self._escapes.get(arguments.signature, 0) < 2:
+                chosen = self._record(arguments)
+                values = chosen.first_values(arguments.numbers)
+            if chosen and not chosen.is_tracked:
+                return chosen.replay(arguments.tensors, values)
+            if chosen and chosen.has_escapes:
+                chosen.replay(arguments.tensors, values)  # The tensors that escaped need values.
         return self._function(*args, **kwargs)
+
+    def _find(self, arguments: _Arguments) -> tuple[Recording | None, list[Any]]:
+        for candidate in self._by_signature.get(arguments.signature, ()):
+            values = candidate.values_for(arguments.numbers)
+            if values is not None and not candidate.is_aliased_otherwise(arguments.tensors):
+                return candidate, values
+        return None, []
 
     def _record(self, arguments: _Arguments) -> Recording:
         def call(tensors: list[Tensor], numbers: list[Any]) -> Any:
-            for variable in self._variables:
-                recording.observed(variable)
-            return arguments.call(self._function, tensors, numbers)
+            with watching(self._function):
+                return arguments.call(self._function, tensors, numbers)
 
         with _one_at_a_time:
             made = Recording(call, arguments.tensors, arguments.numbers)
@@ -140,42 +140,3 @@ def _keep_recent(table: dict[Hashable, Any], key: Hashable, value: Any) -> None:
     table[key] = value
     if len(table) > MAX_SIGNATURES:
         del table[next(iter(table))]
-
-
-class _Same:
-    """A variable's value. Numbers and strings compare by value, and the rest by identity."""
-
-    __slots__ = ("value",)
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __ne__(self, other: Any) -> bool:
-        mine, theirs = self.value, other.value
-        is_plain = type(mine) is type(theirs) and type(mine) in (int, float, str)
-        return mine is not theirs and not (is_plain and mine == theirs)
-
-
-def _outer_variables(function: Any) -> list[Callable[[], _Same]]:
-    """The function's own closure cells and globals. If one is rebound, it is recorded again."""
-    function = getattr(function, "__func__", function)
-    if not inspect.isfunction(function):
-        return []
-
-    def cell(which: Any) -> _Same:
-        with contextlib.suppress(ValueError):  # It is still empty.
-            return _Same(which.cell_contents)
-        return _Same(None)
-
-    def named(name: str) -> _Same:
-        return _Same(function.__globals__.get(name))
-
-    return [
-        *(functools.partial(cell, each) for each in function.__closure__ or ()),
-        *(functools.partial(named, name) for name in _global_names(function.__code__)),
-    ]
-
-
-def _global_names(code: Any) -> set[str]:
-    own = {each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"}
-    return own.union(*(_global_names(each) for each in code.co_consts if inspect.iscode(each)))

@@ -51,10 +51,12 @@ class Recording:
         inputs = list(recorder.inputs.values())
         self._pinned = [(i, inputs[i].real) for i in range(len(tensors)) if inputs[i].is_captured]
         """The arguments that the function also reached by another way, and so must be the same."""
-        self._updated = [position for position, each in enumerate(inputs) if each.is_updated]
+        updated = [position for position, each in enumerate(inputs) if each.is_updated]
+        is_a_step = any(inputs[position].node for position in updated)
+        self.is_tracked = not is_a_step and any(map(_has_live_history, leaves))
+        """Whether a caller could go on to differentiate the results, so it must run unrecorded."""
+        self._updated = [] if self.is_tracked else updated
         self._outputs: list[Symbol] = [inputs[i].stand_in._handle for i in self._updated]
-        self.is_tracked = not self._updated and any(map(_has_live_history, leaves))
-        """Whether a caller could go on to differentiate the results."""
         self._leaves = [self._note(leaf) for leaf in leaves]
         self._captured = [each.real for each in inputs[len(tensors) :]]
         self._captured_ids = set(map(id, self._captured))
@@ -89,7 +91,7 @@ class Recording:
             raise UnsupportedError(f"jit: a function stays on one device, but this uses {names}")
         self._run: Kernel | None = None
         self._run_in_place: Kernel | None = None
-        if graph.outputs and not self.is_tracked:
+        if graph.outputs and (self.has_escapes or not self.is_tracked):
             self._backend = devices.pop()._backend
             self._run = self._backend.prepare_replay(graph)
             with contextlib.suppress(UnsupportedError):
