@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from ingle.backend import registry
+from ingle.backend.wgpu_setup import WgpuSetup
 
 registry.check_available("wgpu")
 
 import wgpu  # noqa: E402
 
 from ingle.backends.cube.runtimes.wgpu.backend import WgpuBackend  # noqa: E402
-from ingle.backends.cube.runtimes.wgpu.initialisation import WgpuOptions, WgpuSetup  # noqa: E402
+from ingle.backends.cube.runtimes.wgpu.initialisation import WgpuOptions  # noqa: E402
 from ingle.core import dtypes, errors, shapes  # noqa: E402
 from ingle.ir.op import Spec  # noqa: E402
 from ingle.tensor import host, recording, types, value  # noqa: E402

@@ -7,7 +7,7 @@ import itertools
 import numbers
 import os
 import threading
-from typing import Any, NamedTuple
+from typing import Any
 
 import wgpu
 
@@ -15,6 +15,7 @@ from ingle.backend import registry
 from ingle.backend.selector import Selector
 from ingle.backend.wgpu_errors import WgpuInitError
 from ingle.backend.wgpu_selection import GRAPHICS_APIS, DeviceKind, wgpu_selector
+from ingle.backend.wgpu_setup import WgpuSetup
 from ingle.backends.cube.runtimes.wgpu.adapters import find_adapter
 from ingle.backends.cube.runtimes.wgpu.backend import WgpuBackend
 from ingle.backends.cube.runtimes.wgpu.capabilities import capabilities_of, wanted_features
@@ -25,14 +26,6 @@ from ingle.tensor.device import Device
 _TASKS_VARIABLE = "INGLE_WGPU_MAX_TASKS"
 _USUAL_TASKS = 64
 _adopting = threading.Lock()
-
-
-class WgpuSetup(NamedTuple):
-    """The wgpu-py handles behind a device."""
-
-    adapter: Any
-    device: Any
-    queue: Any
 
 
 def _choice(what: str, given: Any, choices: tuple[str, ...]) -> str:
