@@ -60,13 +60,13 @@ class Execution:
         is_timed, stats = bool(backend.kernel_log.windows), backend.stats
         for step in self.plan.steps[self._position :]:
             if not failed or self._is_still_needed(step, allocate):
-                launch = step.launch
-                if launch is None:
-                    launch = step.launch = step.bind()
                 if step.base is None:
                     for slot, nbytes in step.writes:
                         slots[slot] = allocate(nbytes)
-                else:
+                launch = step.launch
+                if launch is None:
+                    launch = step.launch = step.bind()
+                if step.base is not None:  # After compiling, so that Ctrl-C then spoils nothing.
                     self._claim(step, step.base, allocate)
                 buffers = step.pick_buffers(slots)
                 if step.checked:
