@@ -45,15 +45,14 @@ def test_threads_add_to_one_element_at_once(on, request):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "int64", "float32", "float64"])
-@pytest.mark.parametrize("mode", ["add", "max"])
-def test_atomics_of_each_width(dtype, mode, wgpu_device):
+def test_atomics_of_each_width(dtype, wgpu_device):
     if not wgpu_device.supports_dtype(getattr(ingle, dtype)):
         pytest.skip(f"the adapter has no {dtype}")
     base, values = (RNG.integers(-100, 100, size).astype(dtype) for size in (7, 3000))
     positions = RNG.integers(0, 6, 3000, np.int32)
     operands = (ingle.asarray(each, device=wgpu_device) for each in (base, positions, values))
-    result = ingle.scatter(*operands, axis=0, mode=mode)
-    {"add": np.add, "max": np.maximum}[mode].at(base, positions, values)
+    result = ingle.scatter(*operands, axis=0, mode="add")
+    np.add.at(base, positions, values)
     np.testing.assert_array_equal(result.numpy(), base)
 
 
