@@ -1,6 +1,7 @@
 """Options, adapters and setups. A selector initialises once, so some tests take a process."""
 
 import asyncio
+import gc
 import sys
 
 import pytest
@@ -161,3 +162,16 @@ def test_with_no_adapter(wgpu_device, run_python):
     drivers = ("VK_ICD_FILENAMES", "VK_DRIVER_FILES", "__EGL_VENDOR_LIBRARY_FILENAMES")
     printed = run_python(program, INGLE_BACKENDS="wgpu,flex", **dict.fromkeys(drivers, "/none"))
     assert printed == "flex []\nwgpu found no adapter: check that a GPU driver is installed"
+
+
+def test_a_tensor_in_a_reference_cycle_leaves_its_buffer_usable(options, new_setup):
+    device = options.setup(new_setup()).init()
+    cycle = [ingle.asarray([1.0], device=device)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    (block,) = (
+        block for each in device._backend.memory.dynamic.classes.values() for block in each.spare
+    )
+    assert block.buffer._internal is not None  # Using a released buffer would abort the process.
+    assert (ingle.asarray([2.0], device=device) + 1).tolist() == [3]
