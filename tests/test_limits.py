@@ -180,3 +180,11 @@ def test_a_recent_cache_keeps_what_was_used_last():
     cache.get("a")
     cache.put("c", 3)
     assert [cache.get(key) for key in "abc"] == [1, None, 3]
+
+
+def test_the_gradient_of_many_rows_is_assembled_once(device):
+    x = ingle.ones((40, 64), device=device.autodiff()).require_grad()
+    rows = ingle.unstack(x)
+    assert len({row._node.parents[0] for row in rows} - {x._node}) == 1
+    gradient = x.grad((rows[3] * 2 + rows[39]).backward())
+    assert gradient[:, 0].tolist() == [0, 0, 0, 2, *[0] * 35, 1]

@@ -239,8 +239,11 @@ gradient(_unstack, lambda g, axis: stack(g, axis=axis))
 
 
 def _is_one_op(x: Tensor, parts: int) -> bool:
-    """A few parts cost less as one op. Those of a quantized tensor must stay quantized."""
-    return 2 <= parts <= _FEW_PARTS and type(x) is Tensor
+    """A few parts cost less as one op. Those of a quantized tensor must stay quantized.
+
+    Apart, each part of a tracked tensor would have a gradient the size of the whole.
+    """
+    return parts >= 2 and type(x) is Tensor and (parts <= _FEW_PARTS or x.requires_grad)
 
 
 def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
