@@ -86,14 +86,15 @@ COMPLEX = (complex64, complex128)
 REAL = (bool_, *SIGNED, *UNSIGNED, *FLOATS)
 ALL = (*REAL, *COMPLEX)
 
-DTypeLike: TypeAlias = DType | str | np.dtype[Any] | type[np.generic]
+DTypeLike: TypeAlias = DType | str | np.dtype[Any] | type[np.generic] | type[complex]
 
 _BY_NAME = {dtype.name: dtype for dtype in ALL}
 _BY_NUMPY = {dtype.numpy: dtype for dtype in ALL if dtype is not bfloat16}
+_BY_PYTHON_TYPE = {bool: bool_, int: int64, float: float64, complex: complex128}
 
 
 def as_dtype(value: object) -> DType:
-    """The dtype that a `DType`, a name or a NumPy dtype stands for."""
+    """The dtype that a `DType`, a name, a NumPy dtype or a Python type stands for."""
     if isinstance(value, DType):
         return value
     found = None
@@ -103,6 +104,8 @@ def as_dtype(value: object) -> DType:
         found = _BY_NUMPY.get(value) or _BY_NAME.get(value.name)
     elif isinstance(value, type) and issubclass(value, np.generic):
         found = _BY_NAME.get(value.__name__)
+    elif isinstance(value, type):
+        found = _BY_PYTHON_TYPE.get(value)
     if found is None:
         raise DTypeError(f"{value!r} is not one of Ingle's dtypes: {', '.join(_BY_NAME)}")
     return found

@@ -56,7 +56,7 @@ def to_array(data: Any, dtype: DType | None, defaults: Defaults) -> Array:
 
 
 def _from_python(data: Any, dtype: DType | None, defaults: Defaults) -> Array:
-    first = _first_item(data)
+    first, _ = _first_item(data)
     try:
         array = np.array(data)
     except ValueError as error:
@@ -80,10 +80,15 @@ def _from_python(data: Any, dtype: DType | None, defaults: Defaults) -> Array:
     return convert(array, dtype)
 
 
-def _first_item(data: Any) -> Any:
-    for _ in range(MAX_RANK + 1):
+def nesting_depth(data: Any) -> int:
+    """How many lists enclose the first item."""
+    return _first_item(data)[1]
+
+
+def _first_item(data: Any) -> tuple[Any, int]:
+    for depth in range(MAX_RANK + 1):
         if not isinstance(data, list | tuple) or not data:
-            return data
+            return data, depth
         data = data[0]
     raise ShapeError(f"asarray: lists are nested deeper than the limit of {MAX_RANK} axes")
 

@@ -12,12 +12,13 @@ from ingle.core.dtypes import DType, DTypeLike, Number, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
 from ingle.core.promotion import number_converter, promote
 from ingle.core.shapes import ShapeLike, as_integer, as_integers, check_shape
+from ingle.functions.nested import assembled, items_beside_tensors
 from ingle.ir import ops
 from ingle.tensor.device import Device, DeviceLike, as_device
 from ingle.tensor.dispatch import apply, create, filled
 from ingle.tensor.host import as_tensor, check_tensor, number_type, shared_tensor
 from ingle.tensor.indexing import converted, reshaped
-from ingle.tensor.placement import alias
+from ingle.tensor.placement import alias, in_context
 from ingle.tensor.tensor import Tensor
 
 
@@ -32,7 +33,8 @@ def asarray(
     """A tensor from a number, nested lists, an array or another tensor.
 
     An array keeps its dtype; Python numbers take the device's defaults. Host memory is copied,
-    unless `copy=False`, which shares it or fails. A tensor shares with itself alone.
+    unless `copy=False`, which shares it or fails. A tensor shares with itself alone. Lists
+    may hold tensors, which keep their history. A plain tensor takes `device`'s autodiff context.
     """
     dtype = None if dtype is None else as_dtype(dtype)
     if isinstance(obj, Tensor):
@@ -41,8 +43,12 @@ def asarray(
             raise ArgumentError("asarray: another dtype or device needs a copy, but copy=False")
         if copy is False:
             return obj
-        moved = converted(obj, dtype).to_device(target)
+        moved = _adopted(converted(obj, dtype).to_device(target), target)
         return _in_new_memory(moved) if copy else moved
+    if copy is not False and (items := items_beside_tensors(obj)):
+        chosen = None if device is None else as_device(device)
+        joined = assembled(obj, items, dtype, chosen)
+        return _adopted(joined, chosen or joined.device)
     if copy is not False:
         return as_tensor(obj, dtype, as_device(device))
     if number_type(obj) or isinstance(obj, list | tuple | range):
@@ -51,6 +57,12 @@ def asarray(
     if dtype and array.dtype != dtype.numpy:
         raise ArgumentError(f"asarray: {array.dtype} to {dtype} needs a copy, but copy=False")
     return shared_tensor(array, as_device(device))
+
+
+def _adopted(x: Tensor, target: Device) -> Tensor:
+    """A plain tensor that is asked onto an autodiff device can then be made a leaf."""
+    is_entering = target.is_autodiff and not x.device.is_autodiff
+    return in_context(x, target._context, None) if is_entering else x
 
 
 def _in_new_memory(x: Tensor) -> Tensor:

@@ -206,7 +206,7 @@ class Tensor(Value, Operators, Methods, Habits, ShardingMethods, QuantizationMet
         if not self.device.is_autodiff:
             raise AutodiffError(
                 f"require_grad: {self.device!r} doesn't track gradients; "
-                "make the tensor on device.autodiff()"
+                "make the tensor on device.autodiff(), or use asarray(x, device=device.autodiff())"
             )
         if self.dtype.kind != "float":
             raise DTypeError(f"require_grad: only real floats have gradients, not {self.dtype}")

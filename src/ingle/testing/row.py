@@ -69,6 +69,8 @@ def refuses(error: type[Exception], message: str, /, *args: Any, **kwargs: Any) 
 
 @dataclass(frozen=True, eq=False)
 class Row:
+    """One function of the op table, with its reference and its samples."""
+
     name: str
     function: Callable[..., Any]
     reference: Callable[..., Any]
