@@ -64,7 +64,8 @@ def run(folder: Path, *command: object, **variables: str) -> str:
 def url_of(source: str, folder: Path, python: Path) -> str:
     if source == "git":
         commit = run(folder, "git", "-C", ROOT, "rev-parse", "HEAD")
-        return f"git+{ROOT.as_uri()}@{commit}"
+        # The pip that comes with Python 3.11 refuses a URL with no host.
+        return f"git+{ROOT.as_uri().replace('///', '//localhost/', 1)}@{commit}"
     run(folder, python, "-m", "pip", "wheel", "--no-deps", ROOT)
     return next(folder.glob("ingle-*.whl")).as_uri()
 
