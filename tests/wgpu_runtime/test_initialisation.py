@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import signal
 import sys
 
 import pytest
@@ -175,3 +176,22 @@ def test_a_tensor_in_a_reference_cycle_leaves_its_buffer_usable(options, new_set
     )
     assert block.buffer._internal is not None  # Using a released buffer would abort the process.
     assert (ingle.asarray([2.0], device=device) + 1).tolist() == [3]
+
+
+def test_ctrl_c_waits_for_a_submission(options, new_setup, monkeypatch):
+    setup = new_setup()
+    device, submit = options.setup(setup).init(), setup.queue.submit
+    x = ingle.asarray([1.0], device=device) + 1
+
+    def interrupted(commands):
+        signal.raise_signal(signal.SIGINT)
+        submit(commands)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(setup.queue, "submit", interrupted)
+            device.flush()
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert x.tolist() == [2]

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import signal
 import struct
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import wgpu
@@ -11,6 +14,23 @@ import wgpu
 from ingle.core.errors import DeviceError
 
 _ARGUMENT_BYTES = 1 << 18
+
+
+@contextlib.contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    """A submission that was broken off may or may not have run, so it can't be tried again."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    arrived: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *details: arrived.append(details))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if arrived:
+            handler(*arrived[0])
 
 
 class Batch:
@@ -77,18 +97,24 @@ class Batch:
             self._device.queue.write_buffer(self.arguments, 0, staged)
             self._sent = staged
 
+    def _send(self) -> None:
+        if self._failure is None:
+            commands = self.encoder().finish()
+            self._send_arguments()
+            self._device.queue.submit([commands])
+            self.submissions += 1
+
     def submit(self) -> None:
         """A refused batch leaves memory unwritten, and nobody knows whose: all later use fails."""
-        if self._encoder is not None and self._failure is None:
-            try:
-                commands = self.encoder().finish()
-                self._send_arguments()
-                self._device.queue.submit([commands])
-                self.submissions += 1
-            except BaseException as error:
-                self._failure = str(error) or repr(error)
-                if not isinstance(error, Exception):
-                    raise
-        self._reset()
+        if self._encoder is not None:
+            with _ctrl_c_deferred():
+                try:
+                    self._send()
+                except BaseException as error:
+                    self._failure = self._failure or str(error) or repr(error)
+                    if not isinstance(error, Exception):
+                        raise
+                finally:
+                    self._reset()
         if self._failure is not None:
             raise DeviceError(f"wgpu has lost work, so this device is unusable: {self._failure}")

@@ -66,14 +66,16 @@ class Launchers:
         self.bind_groups: dict[tuple[Any, ...], Any] = {}
         """By shader and blocks. The pool hands out the same blocks at each step of a loop."""
 
-    def _grid(self, shader: Shader, groups: int) -> tuple[int, int]:
-        height = max(ceil_div(groups, self._most_groups), 1)
-        if height > self._most_groups:
+    def _refusal(self, shader: Shader, groups: int) -> Launch:
+        """It waits for the launch, so that a result too big for memory is reported as that."""
+
+        def refuse(buffers: Sequence[Storage], scalars: Sequence[Any]) -> None:
             raise UnsupportedError(
                 f"{shader.name}: needs {groups:,} workgroups, "
                 f"and wgpu launches {self._most_groups**2:,} at most"
             )
-        return ceil_div(groups, height), height
+
+        return refuse
 
     def _bind_group(self, shader: Shader, key: tuple[Any, ...], buffers: Sequence[Storage]) -> Any:
         resources = [{"buffer": self._batch.arguments, "size": shader.argument_bytes}]
@@ -91,7 +93,10 @@ class Launchers:
         return made
 
     def make(self, shader: Shader, geometry: Geometry, numbers: Sequence[int]) -> Launch:
-        grid, header = self._grid(shader, geometry.groups), interface.header(geometry)
+        height = max(ceil_div(geometry.groups, self._most_groups), 1)
+        if height > self._most_groups:
+            return self._refusal(shader, geometry.groups)
+        grid, header = (ceil_div(geometry.groups, height), height), interface.header(geometry)
         pipeline, dispatch = shader.pipeline(geometry.x * geometry.y), self._batch.dispatch
         known, itemsizes = self.bind_groups, shader.itemsizes
 
