@@ -59,3 +59,12 @@ def test_numbers_at_the_edge_of_float32(device):
     one, greatest = ingle.ones(1, device=device), float(np.finfo(np.float32).max)
     scaled = [(one * each).item() for each in (greatest * (1 + 2**-26), -1e39, 10**39)]
     assert scaled == [greatest, -math.inf, math.inf]
+
+
+def test_a_list_as_an_operand_or_an_assigned_value(device):
+    def function(w):
+        table = ingle.zeros((2, 2), device=device)
+        table[0] = [w[0], 2 * w[1]]
+        return (table + [w[1], 1]).sum()  # noqa: RUF005
+
+    assert ingle.grad(function)(ingle.ones(2, device=device)).tolist() == [1, 4]

@@ -12,11 +12,17 @@ from ingle.core.dtypes import DType, DTypeLike, Number, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
 from ingle.core.promotion import number_converter, promote
 from ingle.core.shapes import ShapeLike, as_integer, as_integers, check_shape
-from ingle.functions.nested import assembled, items_beside_tensors
+from ingle.functions.nested import assembled
 from ingle.ir import ops
 from ingle.tensor.device import Device, DeviceLike, as_device
 from ingle.tensor.dispatch import apply, create, filled
-from ingle.tensor.host import as_tensor, check_tensor, number_type, shared_tensor
+from ingle.tensor.host import (
+    check_tensor,
+    items_beside_tensors,
+    number_type,
+    shared_tensor,
+    uploaded,
+)
 from ingle.tensor.indexing import converted, reshaped
 from ingle.tensor.placement import alias, in_context
 from ingle.tensor.tensor import Tensor
@@ -50,7 +56,7 @@ def asarray(
         joined = assembled(obj, items, dtype, chosen)
         return _adopted(joined, chosen or joined.device)
     if copy is not False:
-        return as_tensor(obj, dtype, as_device(device))
+        return uploaded(obj, dtype, as_device(device))
     if number_type(obj) or isinstance(obj, list | tuple | range):
         raise ArgumentError(f"asarray: a {type(obj).__name__} needs a copy, but copy=False")
     array = np.asarray(obj)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,12 +13,13 @@ from ingle.backend.base import Backend
 from ingle.backend.tracer import TRACER
 from ingle.core.dtypes import Array, DType, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
-from ingle.core.host_data import to_array
+from ingle.core.host_data import nesting_depth, to_array
 from ingle.core.shapes import check_shape
 from ingle.ir.graph import Symbol
 from ingle.ir.op import Spec
 from ingle.tensor import recording
 from ingle.tensor.device import Device
+from ingle.tensor.methods import namespace
 from ingle.tensor.types import TensorType, tensor_type
 from ingle.tensor.value import Value, make
 
@@ -47,7 +49,30 @@ def _type_of(array: Array, device: Device) -> TensorType:
     return tensor_type(Spec(check_shape("asarray", array.shape), as_dtype(array.dtype)), device)
 
 
+def items_beside_tensors(data: Any) -> list[Any]:
+    """All that nested lists hold, or nothing if there is no tensor among it."""
+    if not isinstance(data, list | tuple):
+        return []
+    rows, items, has_tensors = [data], [], False
+    for _ in range(nesting_depth(data)):
+        kinds = set(map(type, itertools.chain.from_iterable(rows)))
+        has_tensors |= any(issubclass(kind, Value) for kind in kinds)
+        if not has_tensors and not any(issubclass(kind, list | tuple) for kind in kinds):
+            return []
+        level = list(itertools.chain.from_iterable(rows))
+        rows = [each for each in level if isinstance(each, list | tuple)]
+        items += [each for each in level if not isinstance(each, list | tuple)]
+    return items + rows if has_tensors else []
+
+
 def as_tensor(data: Any, dtype: DType | None, device: Device) -> Tensor:
+    """Host data on a device. Tensors in its lists keep their history."""
+    if items_beside_tensors(data):
+        return namespace.asarray(data, dtype=dtype, device=device)
+    return uploaded(data, dtype, device)
+
+
+def uploaded(data: Any, dtype: DType | None, device: Device) -> Tensor:
     """A copy of host data on a device."""
     array = to_array(data, dtype, device.settings.defaults)
     backend = TRACER if recording.current() else device._backend
