@@ -4,7 +4,7 @@ TEST := .venv
 DEVICE ?= cpu
 PROGRAMS ?= 2000
 
-.PHONY: demo test test-weights lint check-install bench fuzz conformance
+.PHONY: demo test test-weights lint check-install bench fuzz conformance check-install reference
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/train_text.py
@@ -34,6 +34,12 @@ fuzz: $(TEST)/.ready
 
 conformance: $(TEST)/.ready
 	$(TEST)/bin/python tools/conformance.py $(SUITE) $(ARGS)
+
+check-install:
+	$(PYTHON) tools/check_install.py $(ARGS)
+
+reference: $(TEST)/.ready
+	$(TEST)/bin/python tools/reference.py
 
 $(DEMO)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(DEMO)

@@ -5,6 +5,7 @@
 
 import lazy_loader as _lazy_loader
 
+from ingle.core.spellings import refuse as _refuse
 from ingle.functions import load_primitive_rules as _load_primitive_rules
 from ingle.jit import jit  # noqa: F401  The function takes the name of its package.
 
@@ -19,6 +20,8 @@ __all__ = [name for name in _names if name not in ("remote", "wgpu")]
 
 
 def __getattr__(name: str) -> object:
+    if name not in _names:
+        _refuse(__name__, name)
     globals()[name] = _load(name)  # So that only the first use pays for the look-up.
     return globals()[name]
 

@@ -8,6 +8,7 @@ from .backend.profiling import TimingMethod
 from .backend.streams import StreamId
 from .backend.wgpu_errors import WgpuInitError
 from .backend.wgpu_selection import DeviceKind
+from .backend.wgpu_setup import WgpuSetup
 from .backends.capture import CapturedGraph, CaptureError, CaptureScope
 from .core.constants import bool, e, inf, nan, newaxis, pi
 from .core.distribution import Distribution
@@ -283,7 +284,6 @@ from .tensor.device import Checkpointing, Device
 from .tensor.profile import Profile
 from .tensor.sharding import Sharding
 from .tensor.tensor import ChainedAssignmentWarning, Tensor
-from .wgpu import WgpuSetup
 
 __version__: str
 __array_api_version__: str

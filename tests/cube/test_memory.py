@@ -118,3 +118,11 @@ def test_many_sizes_keep_little_spare_memory(cube):
     assert after.bytes_reserved - before.bytes_reserved < 96 * MEGABYTE + before.bytes_in_use
     cube.memory_cleanup()
     assert cube.memory_usage().bytes_reserved <= before.bytes_reserved
+
+
+def test_memory_from_a_reference_cycle_can_be_used_again(cube):
+    cycle = [megabyte(cube)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert megabyte(cube).sum().item() == 0

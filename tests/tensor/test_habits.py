@@ -59,6 +59,7 @@ def test_numpy_cannot_write_to_a_tensor(x):
 
 
 OWNERS = {
+    "ingle": ingle,
     "ingle.linalg": ingle.linalg,
     "ingle.random": ingle.random,
     "ingle.nn": ingle.nn,

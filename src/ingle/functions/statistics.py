@@ -74,7 +74,10 @@ def _prod_gradient(g: Tensor, x: Tensor, axes: tuple[int, ...], call: Call) -> T
     nonzero = where(is_zero, 1, x)
     other_zeros = sum(is_zero, axes, keepdims=True) - is_zero
     others = prod(nonzero, axes, keepdims=True) / nonzero
-    return _aligned(g, call) * where(other_zeros > 0, 0, others)
+    # A lone other zero stays a factor, since the second derivative needs its slope.
+    zeros = where(is_zero, x, 0)
+    beside_a_zero = where(other_zeros == 1, others, 0) * (sum(zeros, axes, keepdims=True) - zeros)
+    return _aligned(g, call) * where(other_zeros > 0, beside_a_zero, others)
 
 
 gradient(ops.prod, _prod_gradient)

@@ -45,7 +45,8 @@ class _SizeClass:
     def __init__(self, pool: Pool, size: int) -> None:
         self.pool, self.size = pool, size
         self.spare: list[Any] = []
-        self.reserved = 0
+        self.reserved: dict[int, Any] = {}
+        """Every block, by `id`. The cycle collector would finalise one that only garbage held."""
         self.used_at = 0
 
 
@@ -100,7 +101,7 @@ class Pool:
         self._clock += 1
         self.trim(max(self.memory.peak, _SPARE_ALLOWANCE))
         block = self.memory.allocate_block(size_class.size, nbytes)
-        size_class.reserved += 1
+        size_class.reserved[id(block)] = block
         return block
 
     def trim(self, allowance: int) -> None:
@@ -110,19 +111,18 @@ class Pool:
             return
         for size_class in sorted(self.classes.values(), key=lambda each: each.used_at):
             while size_class.spare and spare > allowance:
-                self.memory.allocator.free(size_class.spare.pop())
-                size_class.reserved -= 1
+                self.memory.allocator.free(size_class.reserved.pop(id(size_class.spare.pop())))
                 spare -= size_class.size
 
     def usage(self) -> PoolUsage:
         classes = self.classes.values()
-        taken = [(each.reserved - len(each.spare), each.size) for each in classes]
+        taken = [(len(each.reserved) - len(each.spare), each.size) for each in classes]
         return PoolUsage(
             self.name,
             number_allocs=sum(count for count, _ in taken),
             bytes_in_use=self.in_use,
             bytes_padding=sum(count * size for count, size in taken) - self.in_use,
-            bytes_reserved=sum(each.reserved * each.size for each in classes),
+            bytes_reserved=sum(len(each.reserved) * each.size for each in classes),
         )
 
 

@@ -93,7 +93,7 @@ class Evaluator:
             case "axis":
                 return self._axes[attr]
             case "number":
-                return self.numbers[attr]
+                return self.numbers[int(attr)]
             case "scalar":
                 return rounded(self.scalars[attr], dtype)
             case "affine":
@@ -125,7 +125,7 @@ class Evaluator:
             else:
                 terms.append(term)
         terms.sort(key=lambda term: term.lanes)
-        total = functools.reduce(operator.add, terms or [self.numbers[0].like(0)])
+        total: Value = functools.reduce(operator.add, terms or [self.numbers[0].like(0)])
         if not is_run:
             return total
         return Run(total) if total.lanes == 1 else self._expanded(Run(total))
