@@ -21,7 +21,7 @@ import torch
 
 import ingle
 from ingle.ir import ops
-from ingle.tensor.recording import ROUTES
+from ingle.tensor.recording import OPERATOR_ROUTES
 
 CALLS_PER_ROUND = 5000
 TARGETS = [
@@ -40,7 +40,7 @@ def contenders(device):
     tracked = [ingle.asarray(array, device=device.autodiff()).require_grad() for array in arrays]
     backend, spec = device._backend, a._type.spec
     a + b  # Dispatch keeps the route from here on.
-    inner = {"a": a, "b": b, "x": a._handle, "y": b._handle, "add": ops.add, "find": ROUTES.get}
+    inner = {"a": a, "b": b, "x": a._handle, "y": b._handle, "routes": OPERATOR_ROUTES[ops.add]}
     inner["kernel"] = backend.kernel_for(ops.add.call(spec, spec))
 
     def pair(operands):
@@ -50,7 +50,7 @@ def contenders(device):
         "NumPy": pair(arrays),
         "backend call": ("kernel(x, y)", inner),
         # What `a + b` does short of the operator protocol and the new tensor.
-        "dispatch": ("find((add, a._type, b._type)).run(a._handle, b._handle)", inner),
+        "dispatch": ("routes[a._type][b._type].run(a._handle, b._handle)", inner),
         "Tensor": pair((a, b)),
         "ingle.add": ("add(a, b)", {"add": ingle.add, "a": a, "b": b}),
         "Tensor, tracked": pair(tracked),

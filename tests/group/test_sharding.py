@@ -183,8 +183,7 @@ def test_reductions_weigh_uneven_and_empty_parts_rightly(device):
 def test_halves_are_summed_in_float32(device):
     x = spread([6e4, 6e4, -6e4, -6e4 + 32], Device.group([device] * 2), split(0), np.float16)
     assert x.sum().item() == 32
-    if not x.device.dtype_usage(x.dtype).accelerated:
-        assert (x @ ingle.ones_like(x)).item() == 32
+    assert (x @ ingle.ones_like(x)).item() == 32
 
 
 def test_an_index_past_every_part_is_refused(device):

@@ -21,7 +21,7 @@ from ingle.ir.op import OPS, Call, Op, Spec, keep_dtypes
 from ingle.tensor.device import Device
 from ingle.tensor.dispatch import apply_many, scalar
 from ingle.tensor.host import number_type
-from ingle.tensor.recording import ROUTES
+from ingle.tensor.recording import forget_routes
 from ingle.tensor.rules import DECOMPOSITIONS
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.types import tensor_type
@@ -82,7 +82,7 @@ class CustomOp:
 
         def register(function: F) -> F:
             IMPLEMENTATIONS.update({(self._op, name): self._flat(function) for name in names})
-            ROUTES.clear()
+            forget_routes()
             return function
 
         return register
@@ -103,7 +103,7 @@ class CustomOp:
             return build_graph(symbols, [x._handle for x in in_tensors(*operands, **call.attrs)])
 
         self._op.expand, DECOMPOSITIONS[self._op] = expand, in_tensors
-        ROUTES.clear()
+        forget_routes()
         return function
 
     def gradient(self, rule: F) -> F:

@@ -1,11 +1,10 @@
-"""The wrapper that picks, or makes, the recording for each call."""
+"""Picks, or makes, the recording for each call."""
 
 from __future__ import annotations
 
-import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,36 +12,12 @@ from ingle.core.errors import ArgumentTypeError
 from ingle.core.trees import Structure, flatten
 from ingle.jit.recording import Recording
 from ingle.jit.variables import watching
-from ingle.tensor import recording
 from ingle.tensor.tensor import Tensor
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 MAX_SIGNATURES = 64
 MAX_RECORDINGS_PER_SIGNATURE = 8
 
 _one_at_a_time = threading.RLock()
-
-
-def jit(function: Callable[P, R], /) -> Callable[P, R]:
-    """`function`, recorded once for each signature and then replayed without its Python.
-
-    On cuda a replay is one CUDA graph. It may be a whole training step: tensors that the function
-    reads or updates through a closure, a module or an optimizer are read and updated afresh,
-    random ops draw anew, and number arguments are never frozen. Reading a value inside it is an
-    error.
-    """
-    if not callable(function):
-        raise ArgumentTypeError(f"jit: needs a function, not {type(function).__name__}")
-    cache = _Recordings(function)
-
-    @functools.wraps(function, updated=())
-    def replayed(*args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = function(*args, **kwargs) if recording.current() else cache.call(args, kwargs)
-        return result
-
-    return replayed
 
 
 class _Arguments:
@@ -89,7 +64,7 @@ class _Arguments:
         return function(*args, **kwargs)
 
 
-class _Recordings:
+class Recordings:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._by_signature: dict[Hashable, list[Recording]] = {}

@@ -19,7 +19,7 @@ from ingle.ir.op import Op, Spec
 from ingle.tensor import recording, value
 from ingle.tensor.device import Device
 from ingle.tensor.host import as_tensor, number_type
-from ingle.tensor.recording import RECORDERS, ROUTES, resolve
+from ingle.tensor.recording import OPERATOR_ROUTES, RECORDERS, ROUTES, resolve
 from ingle.tensor.routes import Route
 from ingle.tensor.rules import DECOMPOSITIONS
 from ingle.tensor.tape import MAX_RECIPE_DEPTH, Node, Recipe
@@ -91,14 +91,17 @@ def scalar(number: Any, dtype: DType, device: Device) -> Tensor:
 def binary_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Tensor]:
     """`apply` for an operator: the hottest path, so it is written out."""
 
+    routes = OPERATOR_ROUTES.setdefault(op, {})
+
     def method(self: Any, other: Any, /) -> Any:
         cls = type(self)
-        if type(other) is cls:
-            route = _find((op, self._type, other._type))
-            handle = other._handle
-        else:
-            route = _find((op, self._type, type(other)))
-            handle = other
+        try:
+            if type(other) is cls:
+                route, handle = routes[self._type][other._type], other._handle
+            else:
+                route, handle = routes[self._type][type(other)], other
+        except KeyError:
+            route = None
         if route is None:
             return _apply_first_time(op, (self, other), {}) if _known(other) else NotImplemented
         out = _new(cls)

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from ingle.ir.op import Op
 from ingle.tensor.routes import Route
 from ingle.tensor.types import TensorType
 
@@ -18,6 +19,15 @@ T = TypeVar("T")
 MAX_ROUTES = 16384
 ROUTES: dict[tuple[Any, ...], Route] = {}
 """Dispatch's cache. It stays empty during a recording, so that every op takes the slow path."""
+
+OPERATOR_ROUTES: dict[Op, dict[Any, dict[Any, Route]]] = {}
+"""The operators' part of it again, by each operand's type in turn, to save building a key."""
+
+
+def forget_routes() -> None:
+    ROUTES.clear()
+    for table in OPERATOR_ROUTES.values():
+        table.clear()
 
 
 class Recorder(Protocol):
@@ -52,7 +62,7 @@ def recording(recorder: Recorder) -> Iterator[None]:
     try:
         with _lock:
             RECORDERS[threading.get_ident()] = recorder
-            ROUTES.clear()
+            forget_routes()
         yield
     finally:
         RECORDERS.pop(threading.get_ident(), None)
@@ -61,9 +71,11 @@ def recording(recorder: Recorder) -> Iterator[None]:
 def remember(key: tuple[Any, ...], route: Route) -> None:
     with _lock:
         if len(ROUTES) >= MAX_ROUTES:
-            ROUTES.clear()
+            forget_routes()
         if not RECORDERS:
             ROUTES[key] = route
+            if key[0] in OPERATOR_ROUTES and len(key) == 3:
+                OPERATOR_ROUTES[key[0]].setdefault(key[1], {})[key[2]] = route
 
 
 def resolve(tensor: Tensor) -> Tensor:

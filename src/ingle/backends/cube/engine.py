@@ -78,7 +78,9 @@ class Engine(Backend):
         return None if call.op.elementwise or call.op.layout else self._library(call)
 
     def _find_in_library(self, call: Call) -> Routine | None:
-        found = self.runtime.routine(call, self.settings)
+        with self.queue.lock:
+            self.runtime.activate()
+            found = self.runtime.routine(call, self.settings)
         return found or (MergeSort(call, self.compiler) if call.op is ops.argsort else None)
 
     def extension_routine(self, call: Call, implementation: Any) -> Routine:

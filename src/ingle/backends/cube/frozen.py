@@ -63,7 +63,6 @@ class FrozenPlan:
 
     def freeze(self, inputs: Sequence[Any]) -> None:
         engine, slots = self._engine, self._slots
-        engine.runtime.activate()
         engine.memory.release_spare()
         allocate = engine.memory.persistent.allocate
         for position in self._steady:
@@ -187,7 +186,6 @@ class FrozenPlan:
 
     def run(self, inputs: list[Any]) -> list[Value]:
         engine, runtime, slots = self._engine, self._engine.runtime, self._slots
-        runtime.activate()
         for position in self._moving:
             if inputs[position].storage is not slots[position] and self._layouts[position].size:
                 (value,) = engine.contiguous([inputs[position]])

@@ -61,6 +61,7 @@ class Recorded:
         engine, inputs = self._engine, [*handles, *self._queued.constants]
         with engine.queue.lock:
             engine.flush()
+            engine.runtime.activate()
             if self._is_worth_it and not engine.kernel_log.windows and self._is_ready(inputs):
                 assert self._frozen
                 outputs = self._frozen.run(inputs)

@@ -73,7 +73,7 @@ class GroupBackend(Backend):
     def _by_layouts(self, call: Call, in_place: bool) -> Kernel:
         @functools.lru_cache(maxsize=_MAX_LAYOUTS_PER_CALL)
         def kernel(*layouts: Layout) -> Kernel:
-            plan = plan_for(call, layouts, self.dtype_usage(call.output.dtype).accelerated)
+            plan = plan_for(call, layouts)
             if isinstance(plan, Graph):
                 return self.prepare_graph(plan)
             step = Step(self._mover, call, layouts, plan)

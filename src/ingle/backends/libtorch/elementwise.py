@@ -80,8 +80,19 @@ def _build(call: Call, device: Any) -> Function:
     if dtype.kind == "complex" and name == "pow":
         return lambda x, y: torch.where(y == 0, 1, function(x, y))
     if dtype is dtypes.complex64 and name in _ROUGH_IN_COMPLEX64 and device.type == "cuda":
-        return lambda x: function(x.to(torch.complex128)).to(torch.complex64)  # Else it overflows.
+        return _in_complex128(function, name)
     return in_float32(function, dtype) if name in _ROUGH_IN_HALF else function
+
+
+def _in_complex128(function: Function, name: str) -> Function:
+    """PyTorch's CUDA kernels overflow in complex64, and lose part of a tiny arctangent."""
+
+    def wide(x: Handle) -> Handle:
+        return function(x.to(torch.complex128)).to(torch.complex64)
+
+    if name in ("atan", "atanh"):  # Near 0, both round to their argument.
+        return lambda x: torch.where(x.abs() < 1e-4, x, wide(x))
+    return wide
 
 
 def _to_odd_float32(x: Handle) -> Handle:

@@ -41,7 +41,6 @@ class Execution:
         """The position of the last step that began to accumulate in place."""
 
     def run(self, allocate: Allocate) -> None:
-        self.machine.runtime.activate()
         while self._position < len(self.plan.steps):
             try:
                 if self._half_done == self._position and not self._failed & self._step.bit:

@@ -65,17 +65,23 @@ def generalise(draft: Draft, target: Target) -> Lowered:
         lanes,
         aligned,
         along_reduced and lanes > 1 and _is_resident(reduced, target),
-        _fixed_sizes(kept, reduced),
+        _fixed_sizes(kept, reduced, target),
     )
     sizes = [loop.size for loop in (*kept, *reduced)]
     geometry, extra = loops_for(target).geometry(program, sizes, target)
     return Lowered(program, geometry, (*writer.numbers, *extra), draft.checked)
 
 
-def _fixed_sizes(kept: list[_Loop], reduced: list[_Loop]) -> tuple[tuple[int, int], ...]:
+def _fixed_sizes(
+    kept: list[_Loop], reduced: list[_Loop], target: Target
+) -> tuple[tuple[int, int], ...]:
     """A short loop inside another reduced one, such as a block of codes, costs more to count than
     to run. Only a few sizes qualify, so that few kernels are compiled."""
-    inner = list(enumerate(reduced, len(kept)))[1:]
+    # So does a short row for each pair of two broadcast operands, as in a table of distances.
+    is_pairwise = (
+        len(kept) > 1 and len(reduced) == 1 and reduced[0].size <= 32 and not target.is_gpu
+    )
+    inner = list(enumerate(reduced, len(kept)))[0 if is_pairwise else 1 :]
     return tuple((axis, loop.size) for axis, loop in inner if loop.size in (2, 4, 8, 16, 32, 64))
 
 

@@ -167,6 +167,7 @@ class Queue:
 
     def finish(self, segment: Segment) -> None:
         self.machine.checks.tenant = segment.tenant
+        self.machine.runtime.activate()  # Planning loads kernels, so it needs the device too.
         if segment.execution is None:
             self._begin(segment)
         execution = segment.execution

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from ingle.backends.cube.kernel.builder import Value
 from ingle.core import dtypes
 from ingle.core.dtypes import DType, bfloat16, float32, uint16, uint32
@@ -13,8 +15,11 @@ def memory_dtype(dtype: DType) -> DType:
 
 def nearest(number: float, half: DType) -> float:
     """Kernels get scalars as float32, and rounding to that first could round twice."""
-    overflows = half is dtypes.float16 and abs(number) >= 65520  # NumPy would warn.
-    return number if overflows else float(half.numpy.type(float(number)))
+    if not 0 < abs(number) < 2.0**128:
+        return number
+    digits, least_exponent = (11, -13) if half is dtypes.float16 else (8, -125)
+    spacing = 2.0 ** (max(math.frexp(number)[1], least_exponent) - digits)
+    return math.copysign(round(number / spacing) * spacing, number)
 
 
 def from_memory(raw: Value, dtype: DType) -> Value:

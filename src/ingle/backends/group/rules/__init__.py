@@ -19,25 +19,21 @@ _RULES = arithmetic.RULES | layout.RULES | selection.RULES | layers.RULES
 _PRODUCTS = ("matmul", "convolution", "convolution_input_gradient", "convolution_weight_gradient")
 
 
-def plan_for(call: Call, layouts: Sequence[Layout], accelerated: bool) -> Plan | Graph:
-    """An op's own rule, or else its decomposition's, or else the whole op on every member.
-
-    `accelerated` says that the members have matrix units for the result's dtype.
-    """
+def plan_for(call: Call, layouts: Sequence[Layout]) -> Plan | Graph:
+    """An op's own rule, or else its decomposition's, or else the whole op on every member."""
     if any(spec.size == 0 for spec in (*call.inputs, *call.outputs)):
         return whole(call)
     if not any(isinstance(each, Split) for each in layouts):
         return (PARTIAL in layouts and linear.pass_through(call, layouts)) or whole(call)
     rule = _RULES.get(call.op.name, arithmetic.elementwise if call.op.elementwise else None)
     if plan := rule and rule(call, layouts):
-        return _in_float32(call) if _needs_wider_terms(call, plan, accelerated) else plan
+        return _in_float32(call) if _needs_wider_terms(call, plan) else plan
     return call.op.expand(call) if call.op.expand and not call.op.elementwise else whole(call)
 
 
-def _needs_wider_terms(call: Call, plan: Plan, accelerated: bool) -> bool:
-    """Half types accumulate in float32, across members too, unless that forgoes matrix units."""
-    name = call.op.name
-    accumulates = name in ("sum", "prod") or (name in _PRODUCTS and not accelerated)
+def _needs_wider_terms(call: Call, plan: Plan) -> bool:
+    """Half types accumulate in float32, across members too."""
+    accumulates = call.op.name in ("sum", "prod", *_PRODUCTS)
     return accumulates and call.output.dtype.is_half and PARTIAL in plan.results
 
 

@@ -17,7 +17,8 @@ from typing import Any
 from ingle.backends.cube.runtimes.cpu.jit import Jit
 from ingle.core.errors import DeviceError
 
-_YIELDS_BEFORE_SLEEP = 4000
+_YIELDS_BEFORE_SLEEP = 16000
+"""A few milliseconds, which spans the Python between two steps of a small model."""
 
 # The job's fields are set before `left`, and stay until `done` has counted every piece.
 _SOURCE = """
