@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from ingle.backends.cube.fusion.indices import Indices, Linear
 from ingle.backends.cube.fusion.totals import LONGEST_SEQUENCE
+from ingle.backends.cube.kernel.fused import loops_for
+from ingle.backends.cube.kernel.gpu_loops import RESIDENT_ELEMENTS
 from ingle.backends.cube.kernel.ir import Geometry
-from ingle.backends.cube.kernel.loops import RESIDENT_ELEMENTS, loops_for
 from ingle.backends.cube.kernel.program import Coefficients, Expression, Program, Store
 from ingle.backends.cube.kernel.target import Target
 from ingle.core.dtypes import DType

@@ -9,13 +9,19 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ingle.backends.cube.kernel.builder import Builder, Value, Variable
+from ingle.backends.cube.kernel.cpu_loops import CpuLoops
 from ingle.backends.cube.kernel.elementwise import COMBINERS, Join, start_of
 from ingle.backends.cube.kernel.evaluator import Evaluator
+from ingle.backends.cube.kernel.gpu_loops import GpuLoops
 from ingle.backends.cube.kernel.halves import rounded
 from ingle.backends.cube.kernel.ir import Kernel
-from ingle.backends.cube.kernel.loops import Loops, loops_for
+from ingle.backends.cube.kernel.loops import Loops
 from ingle.backends.cube.kernel.program import Program, Store
 from ingle.backends.cube.kernel.target import Target
+
+
+def loops_for(target: Target) -> type[Loops]:
+    return GpuLoops if target.is_gpu else CpuLoops
 
 
 def fused_kernel(program: Program, target: Target) -> Kernel:
