@@ -1,3 +1,4 @@
+import gc
 import math
 
 import numpy as np
@@ -240,6 +241,14 @@ def test_nested_arguments_results_and_functions(target):
         assert (result["y"][0].item(), result["k"], result["how"]) == (2 * k, k + 1, "fast")
 
 
+def test_a_capture_in_progress_is_left_alone():
+    capture, x = ingle.Device.capture(), ingle.ones(2, device="flex")
+    with capture.capture_scope() as scope:
+        y = ingle.ones(2, device=capture) * 3
+        assert ingle.jit(lambda x: x + 1)(x).tolist() == [2, 2]
+        assert scope.complete(inputs=[], outputs=[y]) is not None
+
+
 def test_clear_errors(device):
     x = ingle.ones(2, device=device)
     with pytest.raises(ingle.IngleError, match="can't be read inside a jitted function"):
@@ -251,9 +260,14 @@ def test_clear_errors(device):
 
 def test_the_op_table():
     harness = testing.Harness(run=lambda function, tensors: ingle.jit(function)(*tensors))
-    for row in testing.rows():
-        if not row.reads_values:
+    device = ingle.Device.flex()
+    # A recording looks through the heap, so leave out what other tests have put there.
+    gc.freeze()
+    try:
+        for row in (row for row in testing.rows() if not row.reads_values):
             for case in testing.cases(row)[:1]:
-                testing.check_value(case, ingle.Device.flex(), harness)
+                testing.check_value(case, device, harness)
             for case in testing.gradient_cases(row)[:1]:
-                testing.check_gradient(case, ingle.Device.flex(), harness)
+                testing.check_gradient(case, device, harness)
+    finally:
+        gc.unfreeze()

@@ -44,6 +44,9 @@ class Recorder:
         self.drawn: list[Any] = []
         """What the sources gave. A replay keeps such a list as the last of its numbers."""
         self.observations: list[tuple[Callable[[], Any], Any]] = []
+        self._strangers: dict[int, Tensor] = {}
+        self._strangers = {id(each): each for each in self._symbolic()}
+        """Symbolic tensors from before, such as a capture device's."""
         self._scalar_of: dict[tuple[int, Any], tuple[Varying, Symbol]] = {}
 
     def stand_in(self, tensor: Tensor) -> Tensor:
@@ -94,9 +97,10 @@ class Recorder:
     def _symbolic(self) -> list[Tensor]:
         return [
             each
-            for each in gc.get_objects()
+            for each in gc.get_referrers(Tensor)  # Every instance refers to its class.
             if type(each) is Tensor
             and isinstance(getattr(each, "_handle", None), Symbol)
+            and id(each) not in self._strangers
             and each.device._backend is not TRACER
             and not each._type.spec.scalar
         ]
