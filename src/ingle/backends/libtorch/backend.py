@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from typing import Any
 
 import torch
@@ -24,6 +25,10 @@ from ingle.ir.op import Call, Spec
 
 _BUILDERS = elementwise.BUILDERS | layout.BUILDERS | reductions.BUILDERS
 _NO_ROOM = ("out of memory", "can't allocate memory", "not enough memory", "calculation overflowed")
+
+if hasattr(os, "register_at_fork"):
+    # A forked child has none of OpenMP's threads, and would wait for them for ever.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 class TorchBackend(Backend):
