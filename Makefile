@@ -10,7 +10,7 @@ demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/train_text.py
 
 test: $(TEST)/.ready
-	$(TEST)/bin/pytest -n auto -m "not weights"
+	$(TEST)/bin/pytest -n auto --dist worksteal -m "not weights"
 
 test-weights: $(TEST)/.ready
 	$(TEST)/bin/pip install --quiet --no-deps timm

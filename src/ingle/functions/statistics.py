@@ -228,9 +228,13 @@ def _scan_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int, combine: str) -
         return sum_of_later(g)
     if combine == "prod":
         is_zero = x == 0
-        first_zero = is_zero & (cumulative_sum(is_zero, axis) == 1)
-        at_zero = sum_of_later(g * running("prod", where(first_zero, 1, x), axis))
-        return where(first_zero, at_zero, sum_of_later(g * out) / where(is_zero, 1, x))
+        zeros_so_far = cumulative_sum(is_zero, axis)
+        result = sum_of_later(g * out) / where(is_zero, 1, x)
+        for count in (1, 2):  # The second zero's gradient is 0, but its slope isn't.
+            at_zero = is_zero & (zeros_so_far == count)
+            others = running("prod", where(at_zero, 1, x), axis)
+            result = where(at_zero, sum_of_later(g * others), result)
+        return result
     index = positions(x.shape[axis], g.device, x.ndim - axis - 1)
     return scatter_sum(g, running("max", where(x == out, index, 0), axis), axis, x.shape[axis])
 
