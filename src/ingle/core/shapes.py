@@ -139,6 +139,10 @@ def with_size(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
+def inverse_permutation(axes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
 def contiguous_strides(shape: Shape) -> tuple[int, ...]:
     """Row-major strides, in elements."""
     strides = [1] * len(shape)

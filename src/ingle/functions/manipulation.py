@@ -16,6 +16,7 @@ from ingle.core.shapes import (
     as_integers,
     broadcast,
     check_shape,
+    inverse_permutation,
     with_size,
     wrap_axes,
     wrap_axis,
@@ -25,7 +26,6 @@ from ingle.ir.op import Call, common_dtype
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many, filled
 from ingle.tensor.host import check_tensor
-from ingle.tensor.indexing import inverse_permutation
 from ingle.tensor.rules import gradient, joint_gradient
 from ingle.tensor.tensor import Tensor
 

@@ -12,7 +12,14 @@ import numpy as np
 from ingle.core import dtypes
 from ingle.core.errors import DTypeError, IndexingError, ShapeError
 from ingle.core.promotion import promote
-from ingle.core.shapes import Shape, broadcast, check_broadcasts_to, with_size, wrap_index
+from ingle.core.shapes import (
+    Shape,
+    broadcast,
+    check_broadcasts_to,
+    inverse_permutation,
+    with_size,
+    wrap_index,
+)
 from ingle.ir import ops
 from ingle.tensor.dispatch import apply, create, filled, rebind, update
 from ingle.tensor.host import as_tensor, check_tensor, number_type
@@ -41,10 +48,6 @@ def permuted(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def converted(x: Tensor, dtype: dtypes.DType) -> Tensor:
     return x if x.dtype is dtype else apply(ops.cast, x, dtype=dtype)
-
-
-def inverse_permutation(axes: Sequence[int]) -> tuple[int, ...]:
-    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
 
 
 def _lone_index(x: Tensor, key: Any) -> tuple[Tensor, int] | None:

@@ -45,7 +45,7 @@ class FrozenPlan:
         steady: Sequence[int],
         updated: Sequence[int],
     ) -> None:
-        self._engine, self._graph, self._steady, self._updated = engine, graph, steady, updated
+        self._engine, self._steady, self._updated = engine, steady, updated
         self._steady_values = [inputs[position] for position in steady]
         self._scalars = [i for i, spec in enumerate(graph.inputs) if spec.scalar]
         others = set(range(len(inputs))) - {*steady, *self._scalars}

@@ -10,13 +10,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ingle.core.shapes import Shape, with_size
+from ingle.core.shapes import Shape, inverse_permutation, with_size
 from ingle.functions.quantized import packing
 from ingle.functions.quantized.packed import Packed, grid
 from ingle.ir import ops
 from ingle.ir.op import Op
 from ingle.tensor.dispatch import apply
-from ingle.tensor.indexing import broadcasted, inverse_permutation, permuted, reshaped
+from ingle.tensor.indexing import broadcasted, permuted, reshaped
 from ingle.tensor.tensor import Tensor
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from ingle.core.dtypes import Array, DType, Number
 from ingle.core.errors import UnsupportedError
 from ingle.core.quant_scheme import CALIBRATIONS, QuantizationError, QuantScheme, as_scheme, choice
+from ingle.core.shapes import inverse_permutation
 from ingle.functions.logic import isfinite
 from ingle.functions.quantized.layout import RULES
 from ingle.functions.quantized.packed import Encoding, Packed, packed_from
@@ -20,7 +21,7 @@ from ingle.tensor import recording, revision
 from ingle.tensor.device import Device, DeviceLike
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
-from ingle.tensor.indexing import inverse_permutation, permuted
+from ingle.tensor.indexing import permuted
 from ingle.tensor.routes import merge_devices
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.types import tensor_type

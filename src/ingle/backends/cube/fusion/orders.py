@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from ingle.backends.cube.fusion.dag import Dag, Node
 from ingle.backends.cube.layout import Layout, layout_of
+from ingle.core.shapes import inverse_permutation
 from ingle.ir import ops
 from ingle.ir.op import Call, Spec
 
@@ -19,10 +20,6 @@ Order: TypeAlias = tuple[int, ...]
 """Axes, from the outermost in memory to the innermost."""
 
 _REDUCTIONS = (ops.sum_, ops.prod, ops.max_, ops.min_)
-
-
-def inverse(order: Sequence[int]) -> Order:
-    return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
 def arranged(items: Sequence[T], order: Order) -> tuple[T, ...]:
@@ -41,7 +38,7 @@ def input_node(dag: Dag, slot: int, layout: Layout) -> Node:
         shape, strides = arranged(layout.shape, order), arranged(layout.strides, order)
         lying = layout_of(shape, strides, layout.dtype, layout.aligned, layout.is_view)
         if lying.is_contiguous:
-            return dag.permute(dag.input(slot, lying), inverse(order))
+            return dag.permute(dag.input(slot, lying), inverse_permutation(order))
     return dag.input(slot, layout)
 
 
@@ -51,7 +48,7 @@ def _order_of(node: Node) -> Order | None:
     source = node.inputs[0]
     if source.op == "result" and source.inputs[0].attr[1].op is ops.matmul:
         return None  # The product itself will be transposed.
-    order = inverse(node.attr["axes"])
+    order = inverse_permutation(node.attr["axes"])
     return order if _moves_the_innermost(node.shape, order) else None
 
 

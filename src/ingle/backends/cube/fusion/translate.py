@@ -13,7 +13,7 @@ from ingle.backends.cube.fusion.views import as_view
 from ingle.backends.cube.kernel.halves import nearest
 from ingle.backends.cube.runtime import Routine, Runtime
 from ingle.core.dtypes import accumulator, index_dtype
-from ingle.core.shapes import contiguous_strides, with_size
+from ingle.core.shapes import contiguous_strides, inverse_permutation, with_size
 from ingle.ir import ops
 from ingle.ir.graph import Constant
 from ingle.ir.op import Call, Spec
@@ -47,7 +47,7 @@ class Translator:
         inputs = [dag.cast(x, spec.dtype) for x, spec in zip(inputs, call.inputs, strict=True)]
         if is_fusible(call) and (order := orders.shared_order(call, inputs)):
             (lying,) = self.results(*orders.reordered(dag, call, inputs, order))
-            return [dag.reshape(dag.permute(lying, orders.inverse(order)), shape)]
+            return [dag.reshape(dag.permute(lying, inverse_permutation(order)), shape)]
         if name in _TRANSLATIONS:
             return [_TRANSLATIONS[name](self, call.output, *inputs, **call.attrs)]
         if graph := self.runtime.rewrite(call):
@@ -70,14 +70,14 @@ class Translator:
             order = routine.input_order(position)
             if order and not routine.accepts(position, as_view(x).layout):
                 operands[position] = dag.permute(
-                    dag.copy(dag.permute(x, order)), orders.inverse(order)
+                    dag.copy(dag.permute(x, order)), inverse_permutation(order)
                 )
         node = dag.node("routine", operands, (), call.output.dtype, (routine, call))
         results = []
         for position, (shape, dtype, _) in enumerate(call.outputs):
             order = routine.output_order(position) or tuple(range(len(shape)))
             lying = dag.node("result", [node], orders.arranged(shape, order), dtype, position)
-            results.append(dag.permute(lying, orders.inverse(order)))
+            results.append(dag.permute(lying, inverse_permutation(order)))
         return results
 
     def _library(self, op: Any, *inputs: Node, **attrs: Any) -> Node:
