@@ -33,7 +33,7 @@ def matmul(xp, a, b):
     return a @ b
 
 
-# The next three were written after the tuning, to show how it carries over.
+# No kernel was tuned for the next three, so they show how the tuning carries over.
 
 
 def cosine(xp, a, b):
