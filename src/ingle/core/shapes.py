@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, TypeAlias
 
 from ingle.core.errors import ArgumentTypeError, AxisError, IndexingError, ShapeError
 
@@ -21,7 +21,7 @@ MAX_ELEMENTS = 2**56
 def as_integer(op: str, name: str, value: Any) -> int:
     if type(value) is int:
         return value
-    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise ArgumentTypeError(f"{op}: {name} must be an integer, not {value!r}")
     return operator.index(value)
 

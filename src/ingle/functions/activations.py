@@ -32,7 +32,12 @@ def relu(x: Tensor, /) -> Tensor:
     return apply(_relu, x)
 
 
-gradient(_relu, lambda g, out: where(out > 0, g, 0))
+@composite(elementwise=True)
+def _relu_backward(g: Tensor, out: Tensor) -> Tensor:
+    return where(out > 0, g, 0)
+
+
+gradient(_relu, lambda g, out: apply(_relu_backward, g, out))
 
 
 @_pointwise

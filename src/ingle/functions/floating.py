@@ -11,10 +11,11 @@ from ingle.functions.arithmetic import Operand, maximum
 from ingle.functions.complex_numbers import imag, real, to_complex
 from ingle.functions.dtype_info import finfo
 from ingle.functions.logic import equal, isfinite, isinf, isnan, where
+from ingle.functions.options import as_real
 from ingle.functions.statistics import widened
 from ingle.functions.transcendental import exp, log1p, sqrt
 from ingle.ir import ops
-from ingle.ir.checks import FLOAT, as_real, check_kind
+from ingle.ir.checks import FLOAT, check_kind
 from ingle.ir.op import common_inexact
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, filled

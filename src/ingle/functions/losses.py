@@ -8,7 +8,7 @@ from ingle.core import dtypes
 from ingle.core.errors import ShapeError
 from ingle.core.shapes import Shape, as_integer, check_broadcasts_to, wrap_axis
 from ingle.functions.activations import log_softmax
-from ingle.functions.creation import positions
+from ingle.functions.creation import positions, zeros_like
 from ingle.functions.logic import where
 from ingle.functions.manipulation import moveaxis
 from ingle.functions.options import as_choice, as_real
@@ -115,6 +115,42 @@ def _reduce_counted(
     return reduce_losses(op, where(counted, losses, 0), reduction, count.sum())
 
 
+@composite()
+def _cross_entropy(
+    logits: Tensor, targets: Tensor, *, reduction: str, ignored: int
+) -> tuple[Tensor, Tensor]:
+    """The usual case as one op. The log of each row's total follows, and carries no gradient."""
+    classes, counted = _counted("cross_entropy", targets, logits.shape, ignored)
+    losses, log_total = apply_many(_class_losses, logits, classes[..., None])
+    return _reduce_counted("cross_entropy", losses[..., 0], counted, None, reduction), log_total
+
+
+@composite()
+def _cross_entropy_backward(
+    g: Tensor, logits: Tensor, targets: Tensor, log_total: Tensor, *, reduction: str, ignored: int
+) -> Tensor:
+    classes, counted = _counted("cross_entropy", targets, logits.shape, ignored)
+    if logits.requires_grad:  # A higher derivative needs the total's history.
+        log_total = apply_many(_class_losses, logits, classes[..., None])[1]
+    g_losses = where(counted, g / counted.sum() if reduction == "mean" else g, 0)[..., None]
+    return apply(
+        _class_losses_backward,
+        g_losses,
+        zeros_like(g_losses),
+        logits,
+        classes[..., None],
+        log_total,
+    )
+
+
+gradient(
+    _cross_entropy,
+    lambda g_first, logits, targets, out, call: apply(
+        _cross_entropy_backward, g_first, logits, targets, out[1], **call.attrs
+    ),
+)
+
+
 def cross_entropy(
     logits: Tensor,
     targets: Tensor,
@@ -139,7 +175,11 @@ def cross_entropy(
         wanted = wanted * (1 - label_smoothing) + label_smoothing / logits.shape[-1]
         terms = _weighted(op, -log_softmax(logits) * wanted, weight)
         return reduce_losses(op, terms.sum(-1), reduction)
-    classes, counted = _counted(op, targets, logits.shape, ignore_index)
+    ignored = as_integer(op, "ignore_index", ignore_index)
+    if weight is None and not label_smoothing:
+        reduction = as_choice(op, "reduction", reduction, "mean", "sum", "none")
+        return apply_many(_cross_entropy, logits, targets, reduction=reduction, ignored=ignored)[0]
+    classes, counted = _counted(op, targets, logits.shape, ignored)
     shares = _class_weights(weight, classes)
     losses, log_total = apply_many(_class_losses, logits, classes[..., None])
     losses = _weighted(op, losses[..., 0], shares)

@@ -8,14 +8,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from ingle.core.errors import ArgumentError, OutOfMemoryError
-from ingle.ir import checks
+from ingle.core.shapes import check_reals
 from ingle.tensor.tensor import Tensor
 
 
 def as_real(
     op: str, name: str, value: Any, low: float = -math.inf, high: float = math.inf
 ) -> float:
-    if not low <= (number := checks.as_real(op, name, value)) <= high:
+    if type(value) is not float:
+        check_reals(op, **{name: value})
+    if not low <= (number := float(value)) <= high:
         raise ArgumentError(f"{op}: {name} is from {low} to {high}, not {value}")
     return number
 

@@ -68,11 +68,11 @@ gradient(
 
 def _is_plain_layer(x: Any, weight: Any, bias: Any) -> bool:
     """Unquantized tensors of one dtype, with a matrix for a weight and at most a vector to add."""
-    if not type(x) is type(weight) is Tensor or x.dtype is not weight.dtype or weight.ndim != 2:
+    if not type(x) is type(weight) is Tensor:
         return False
-    return bias is None or (
-        type(bias) is Tensor and bias.dtype is x.dtype and bias.shape == weight.shape[:1]
-    )
+    shape, dtype, _ = weight._type.spec
+    fits = bias is None or (type(bias) is Tensor and bias._type.spec == (shape[:1], dtype, False))
+    return fits and x._type.dtype is dtype and len(shape) == 2
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, /) -> Tensor:

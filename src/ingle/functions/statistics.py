@@ -12,9 +12,9 @@ from ingle.core.shapes import Axes, as_integer, reduced_shape, with_size, wrap_a
 from ingle.functions.creation import positions
 from ingle.functions.logic import where
 from ingle.functions.manipulation import along, concat, flip
+from ingle.functions.options import as_real
 from ingle.functions.selection import scatter_sum
 from ingle.ir import ops
-from ingle.ir.checks import as_real
 from ingle.ir.op import Call, Op, common_inexact
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, filled

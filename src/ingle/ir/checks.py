@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import SupportsFloat
 
 from ingle.core.dtypes import DType, Kind
-from ingle.core.errors import ArgumentTypeError, AxisError, DTypeError
+from ingle.core.errors import AxisError, DTypeError
 from ingle.ir.op import Spec
 
 INTEGER: tuple[Kind, ...] = ("signed", "unsigned")
@@ -41,9 +40,3 @@ def check_axes(op: str, axes: Sequence[int], ndim: int) -> None:
         type(axis) is not int or not 0 <= axis < ndim for axis in axes
     ):
         raise AxisError(f"{op}: axes {tuple(axes)} don't fit a tensor with {ndim} axes")
-
-
-def as_real(op: str, name: str, value: object) -> float:
-    if not isinstance(value, SupportsFloat):
-        raise ArgumentTypeError(f"{op}: {name} must be a real number, not {value!r}")
-    return float(value)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ingle.core.errors import AutodiffError
+from ingle.core.shapes import Shape
 from ingle.ir import ops
 from ingle.ir.op import Spec
 from ingle.tensor.dispatch import apply, filled
@@ -67,7 +69,12 @@ def backpropagate(
         if node.step is None or node in targets:
             found[node] = g
             continue
-        for parent, share in _shares(node, g, differentiable, within):
+        parents = node.parents
+        if within is not None:
+            parents = [parent if parent in within else None for parent in parents]
+        for parent, share in zip(parents, _shares(node, parents, g, differentiable)):  # noqa: B905
+            if parent is None or share is None:
+                continue
             if parent.step is None and parent.saved:  # Split now, as its leaf is, to save memory.
                 share = parent.saved[0](share)
             if parent not in pending:
@@ -89,49 +96,49 @@ def _add(total: Any, share: Any) -> Any:
 
 
 def _shares(
-    node: Node, g: Any, differentiable: bool, within: Container[Node] | None
-) -> Iterator[tuple[Node, Any]]:
-    """Each parent that a gradient flows to, with that gradient."""
-    parents = node.parents
-    if within is not None:
-        parents = [parent if parent in within else None for parent in parents]
-    if isinstance(node.step, Route):
-        shares = _apply_rules(node, parents, g, differentiable)
-    elif isinstance(node.step, CustomStep):
-        shares = node.step.shares(node, g, differentiable)
-    else:
-        shares = [{node.step: g}] if isinstance(node.step, int) else node.step(g)
-    for parent, share in zip(parents, shares, strict=True):
-        if parent is not None and share is not None:
-            yield parent, share
+    node: Node, parents: Sequence[Node | None], g: Any, differentiable: bool
+) -> Sequence[Any]:
+    """The gradient that flows to each parent, or `None`."""
+    step = node.step
+    if type(step) is Route:
+        return _apply_rules(node, parents, g, differentiable)
+    if type(step) is int:
+        return [{step: g}]
+    if isinstance(step, CustomStep):
+        return step.shares(node, g, differentiable)
+    return step(g)  # type: ignore[no-any-return]
 
 
 def _apply_rules(
     node: Node, parents: Sequence[Node | None], g: Any, differentiable: bool
 ) -> list[Any]:
     route: Route = node.step
-    known = _kept_values(node, differentiable)
-    known["g"] = known["g_first"] = g
+    known = {**route.constants, "g": g, "g_first": g}
+    if route.kept or route.keeps_result:
+        _add_kept_values(known, node, differentiable)
     if len(route.types) > 1:
         _add_result_gradients(known, route, g)
-    known["wanted"] = tuple([parent is not None for parent in parents])
+    if "wanted" in route.asked:
+        known["wanted"] = tuple([parent is not None for parent in parents])
     shares: list[Any] = [None] * len(parents)
     for function, parameters, operand in route.rules:
         if operand is None:
-            shares = list(function(*[known[name] for name in parameters]))
+            found = function(*map(known.__getitem__, parameters))
+            shares = [
+                None if share is None or parent is None else fit(share, type_.spec)
+                for share, parent, type_ in zip(found, parents, route.operand_types, strict=True)
+            ]
         elif parents[operand] is not None:
-            shares[operand] = function(*[known[name] for name in parameters])
-    return [
-        None if share is None or parent is None else fit(share, type_.spec)
-        for share, parent, type_ in zip(shares, parents, route.operand_types, strict=True)
-    ]
+            share = function(*map(known.__getitem__, parameters))
+            spec = route.operand_types[operand].spec
+            shares[operand] = None if share is None else fit(share, spec)
+    return shares
 
 
 def _add_result_gradients(known: dict[str, Any], route: Route, g: dict[int, Tensor]) -> None:
     """Zeros stand for a gradient that never came, if a rule asks for it."""
-    asks_for_all = any("g" in rule.parameters for rule in route.rules)
-    types = route.types if asks_for_all else route.types[:1]
-    known["g"] = tuple(g[i] if i in g else zeros_of(type_) for i, type_ in enumerate(types))
+    types = route.types if "g" in route.asked else route.types[:1]
+    known["g"] = tuple([g[i] if i in g else zeros_of(type_) for i, type_ in enumerate(types)])
     known["g_first"] = known["g"][0]
 
 
@@ -148,40 +155,47 @@ def saved_values(node: Node, op: object) -> Sequence[Any]:
     return node.saved
 
 
-def _kept_values(node: Node, differentiable: bool) -> dict[str, Any]:
+def _add_kept_values(known: dict[str, Any], node: Node, differentiable: bool) -> None:
     route: Route = node.step
     kept = saved_values(node, route.call.op)
-
-    def tensor(type_: TensorType, saved: Any, origin: Node | None) -> Tensor:
-        if differentiable and type_.tracked:
-            return make(type_, recall(saved), origin)
-        return make(type_.plain, recall(saved))
-
-    known = {"call": route.call, **route.attrs}
-    operands = {
-        position: tensor(route.operand_types[position], saved, node.parents[position])
-        for position, saved in zip(route.kept, kept, strict=False)
-    }
-    names = route.call.op.operand_names
-    known |= {names[position]: x for position, x in operands.items() if position < len(names)}
-    known["operands"] = tuple(operands.values())
+    revived = _with_history if differentiable else _without_history
+    known["operands"] = operands = []
+    for (position, name), saved in zip(route.kept, kept):  # noqa: B905  The result may follow.
+        known[name] = x = revived(route.operand_types[position], saved, node.parents[position])
+        operands.append(x)
     if route.keeps_result and len(route.types) == 1:
-        known["out"] = tensor(route.type, kept[-1], node)
+        known["out"] = revived(route.type, kept[-1], node)
     elif route.keeps_result:
         results = enumerate(zip(route.types, kept[-1], strict=True))
-        known["out"] = tuple(tensor(type_, each, Node(i, (node,))) for i, (type_, each) in results)
-    return known
+        known["out"] = tuple(
+            [revived(type_, each, Node(i, (node,))) for i, (type_, each) in results]
+        )
+
+
+def _without_history(type_: TensorType, saved: Any, origin: Node | None) -> Tensor:
+    return make(type_.plain, recall(saved))
+
+
+def _with_history(type_: TensorType, saved: Any, origin: Node | None) -> Tensor:
+    if not type_.tracked:
+        return _without_history(type_, saved, origin)
+    return make(type_, recall(saved), origin)
 
 
 def fit(g: Tensor, spec: Spec) -> Tensor:
     """Undo the broadcasting and the promotion that an operand went through."""
-    shape = g.shape
-    if shape != spec.shape:
-        padded = (1,) * (len(shape) - spec.ndim) + spec.shape
-        axes = tuple(axis for axis, size in enumerate(shape) if padded[axis] != size)
-        if axes:
-            g = apply(ops.sum_, g, axes=axes, keepdims=True)
+    if g._type.spec == spec:
+        return g
+    if axes := _broadcast_axes(spec.shape, g.shape):
+        g = apply(ops.sum_, g, axes=axes, keepdims=g.ndim == spec.ndim)
+    if g.shape != spec.shape:
         g = apply(ops.reshape, g, shape=spec.shape)
     if g.dtype.kind == "complex" and spec.dtype.kind != "complex":
         g = apply(ops.real, g)
     return g if g.dtype is spec.dtype else apply(ops.cast, g, dtype=spec.dtype)
+
+
+@functools.lru_cache(maxsize=1024)
+def _broadcast_axes(shape: Shape, grown: Shape) -> tuple[int, ...]:
+    padded = (1,) * (len(grown) - len(shape)) + shape
+    return tuple(axis for axis, size in enumerate(grown) if padded[axis] != size)

@@ -249,10 +249,14 @@ def _extend_tape(route: Route, operands: Sequence[Any], out: Tensor) -> None:
 
 def _node_for(route: Route, operands: Sequence[Any], result: Any) -> Node:
     keep = _cheapest if route.balanced else _handle_of
-    saved = [keep(operands[position]) for position in route.kept]
+    saved, parents = [], []  # Loops, which cost less than comprehensions do for so few.
+    for position, _ in route.kept:
+        saved.append(keep(operands[position]))
     if route.keeps_result:
         saved.append(result)
-    return Node(route, [getattr(each, "_node", None) for each in operands], saved)
+    for operand in operands:
+        parents.append(getattr(operand, "_node", None))
+    return Node(route, parents, saved)
 
 
 def _cheapest(operand: Any) -> Handle | Recipe:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ingle.core.errors import UnsupportedError
 from ingle.tensor import recording
 from ingle.tensor.device import Checkpointing, Device
-from ingle.tensor.recording import resolve
+from ingle.tensor.recording import RECORDERS, resolve
 from ingle.tensor.tape import Node
 from ingle.tensor.types import tensor_type
 from ingle.tensor.value import make
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def in_context(x: Tensor, context: Checkpointing | None, node: Node | None) -> Tensor:
     """A new tensor with `x`'s value, whose history is `node`."""
-    x = resolve(x)
+    x = resolve(x) if RECORDERS else x
     if context is None:
         return make(x._type.plain, x._handle)
     device = x._type.device._in_context(context)

@@ -25,9 +25,11 @@ class Route:
     """One op on one signature: a kernel from the operands' handles, and the results' types."""
 
     __slots__ = (
+        "asked",
         "attrs",
         "balanced",
         "call",
+        "constants",
         "inline",
         "keeps_nothing",
         "keeps_result",
@@ -94,10 +96,13 @@ class Route:
             for rule in rules
             if rule.operand is None or (rule.operand < len(tracked) and tracked[rule.operand])
         ]
-        named = {name for rule in self.rules for name in rule.parameters}
-        names = dict(enumerate(op.operand_names))
-        self.kept = [i for i in range(len(tracked)) if named & {"operands", names.get(i)}]
-        self.keeps_result = "out" in named
+        self.asked = asked = {name for rule in self.rules for name in rule.parameters}
+        self.constants = {"call": self.call, **self.attrs}
+        names = dict(enumerate(op.operand_names)) if asked else {}
+        self.kept = [
+            (i, names.get(i, "")) for i in range(len(tracked)) if asked & {"operands", names.get(i)}
+        ]
+        self.keeps_result = "out" in asked
         self.keeps_nothing = not (self.kept or self.keeps_result or self.balanced)
 
 
