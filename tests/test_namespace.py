@@ -11,13 +11,14 @@ def test_the_stub_and_the_package_list_the_same_names():
     assert all(hasattr(ingle, name) for name in ingle.__all__)
 
 
-def test_importing_gives_every_primitive_its_gradient(run_python):
+def test_the_first_tracked_op_gives_every_primitive_its_gradient(run_python):
     program = """
         import ingle
         from ingle.functions import load_every_chapter
         from ingle.ir import ops
-        from ingle.tensor.rules import GRADIENTS
+        from ingle.tensor.rules import GRADIENTS, rules_of
 
+        rules_of(ops.add)
         at_first = set(GRADIENTS)
         load_every_chapter()
         print([name for name in ops.__all__ if getattr(ops, name) in set(GRADIENTS) - at_first])

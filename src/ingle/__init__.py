@@ -4,16 +4,16 @@
 """
 
 import lazy_loader as _lazy_loader
+import numpy as _numpy  # noqa: F401  Deep in a chain of imports, it takes a sixth longer.
 
 from ingle.core.spellings import refuse as _refuse
-from ingle.functions import load_primitive_rules as _load_primitive_rules
 from ingle.jit import jit  # noqa: F401  The function takes the name of its package.
+from ingle.tensor.tensor import Tensor  # noqa: F401  Dispatch makes these for every layer.
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
 
 _load, _, _names = _lazy_loader.attach_stub(__name__, __file__)
-_load_primitive_rules()
 
 # Those two modules need extras, so they can't be part of `import *`.
 __all__ = [name for name in _names if name not in ("remote", "wgpu")]

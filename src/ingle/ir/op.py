@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from ingle.core import dtypes
@@ -78,14 +79,16 @@ class Op:
     takes_scalars: bool = False
     expand: Callable[[Call], Any] | None = None
     """Gives the `Graph` of other ops that serves where a backend declines this one."""
-    operand_names: tuple[str, ...] = field(init=False)
 
     def __post_init__(self) -> None:
         if self.name in OPS:
             raise ArgumentError(f"an op named {self.name!r} already exists")
-        parameters = inspect.signature(self.rule).parameters.values()
-        self.operand_names = tuple(p.name for p in parameters if p.kind < p.VAR_POSITIONAL)
         OPS[self.name] = self
+
+    @functools.cached_property
+    def operand_names(self) -> tuple[str, ...]:
+        parameters = inspect.signature(self.rule).parameters.values()
+        return tuple(p.name for p in parameters if p.kind < p.VAR_POSITIONAL)
 
     def call(self, *inputs: Spec, **attrs: Any) -> Call:
         """Check one use of this op, and work out its results."""

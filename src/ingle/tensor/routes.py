@@ -12,7 +12,7 @@ from ingle.core.promotion import number_converter
 from ingle.ir import ops
 from ingle.ir.op import Op, Spec
 from ingle.tensor.device import Checkpointing, Device
-from ingle.tensor.rules import DECOMPOSITIONS, GRADIENTS, Rule
+from ingle.tensor.rules import DECOMPOSITIONS, Rule, rules_of
 from ingle.tensor.types import TensorType, tensor_type
 
 OperandType: TypeAlias = TensorType | type
@@ -87,13 +87,13 @@ class Route:
         tracked = [each.tracked for each in self.operand_types]
         self.tracked = any(tracked) and any(spec.dtype.is_inexact for spec in self.call.outputs)
         self.balanced = device._context is Checkpointing.BALANCED
-        self.inline = self.tracked and op not in GRADIENTS
+        rules = rules_of(op) if self.tracked else ()
+        self.inline = rules is None
         if self.inline and op not in DECOMPOSITIONS:
             raise AutodiffError(f"{op} has no gradient; detach() its operands first")
-        rules = GRADIENTS.get(op, ()) if self.tracked else ()
         self.rules: list[Rule] = [
             rule
-            for rule in rules
+            for rule in rules or ()
             if rule.operand is None or (rule.operand < len(tracked) and tracked[rule.operand])
         ]
         self.asked = asked = {name for rule in self.rules for name in rule.parameters}

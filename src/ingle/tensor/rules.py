@@ -13,7 +13,8 @@ The tape keeps only the values that a rule names. The engine undoes broadcasting
 
 from __future__ import annotations
 
-import inspect
+import functools
+import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -32,7 +33,20 @@ DECOMPOSITIONS: dict[Op, Callable[..., Any]] = {}
 
 
 def _rule(function: Callable[..., Any], operand: int | None) -> Rule:
-    return Rule(function, tuple(inspect.signature(function).parameters), operand)
+    code = function.__code__  # `inspect.signature` would take most of a chapter's import.
+    return Rule(function, code.co_varnames[: code.co_argcount], operand)
+
+
+def rules_of(op: Op) -> tuple[Rule, ...] | None:
+    _load_primitive_rules()
+    return GRADIENTS.get(op)
+
+
+@functools.cache
+def _load_primitive_rules() -> None:
+    """An operator can run a primitive before its chapter, which has its rules, is imported."""
+    for chapter in ("arithmetic", "complex_numbers", "products", "statistics", "transcendental"):
+        importlib.import_module(f"ingle.functions.{chapter}")
 
 
 def gradient(op: Op, *functions: Callable[..., Any] | None) -> None:
