@@ -44,7 +44,7 @@ def _log1p(z: Array) -> Array:
 
 _ORDINARY = [call(_FINITE), call(tensor(37))]
 _PAIRS = [call(tensor(3, 7), tensor(7)), call(tensor(5), 2 - 1j), call(0.5, tensor(5)).optional()]
-_WIDE_RANGE = "abs sqrt log log2 log10 asin acos atan asinh acosh atanh"
+_WIDE_RANGE = "abs log log2 log10 asin acos atan asinh acosh atanh"
 
 ROWS = [
     *(
@@ -65,6 +65,7 @@ ROWS = [
     *(_row(name, [call(edges())]) for name in ("isnan", "isinf", "isfinite", "angle")),
     *(_row(name, _ORDINARY) for name in ("exp", "sin", "cos", "tan", "sinh", "cosh", "tanh")),
     *(_row(name, [*_ORDINARY, call(_HUGE)]) for name in _WIDE_RANGE.split()),
+    _row("sqrt", [call(edges()), *_ORDINARY, call(_HUGE)]),
     *(_row(name, _ORDINARY[1:]) for name in ("sign", "square", "reciprocal")),
     _row("expm1", [*_ORDINARY, call(_NEAR_ZERO)]),
     _row("log1p", [*_ORDINARY, call(_NEAR_ZERO)], _log1p),
