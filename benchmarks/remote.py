@@ -24,6 +24,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 from gpt import GPT, Config
 
 GIB = 2**30
+STEPS = 10
 SMALL = Config(vocabulary=4096, context=128, layers=4, heads=4, width=256), (8, 128)
 LARGE = Config(vocabulary=50304, matmul_dtype=ingle.bfloat16), (16, 1024)
 
@@ -49,7 +50,7 @@ def timed(function):
 
 
 def trainer(device, config, shape, wrap):
-    """A function that takes some steps, each on a new batch, and reads the last loss."""
+    """A function that takes some steps, each on a new batch, and reads the loss every so many."""
     device = device.autodiff()
     device.seed(0)
     model, rng = GPT(config, device), np.random.default_rng(0)
@@ -61,12 +62,14 @@ def trainer(device, config, shape, wrap):
         optimizer.step(loss.backward())
         return loss.detach()
 
-    def run(steps):
-        for _ in range(steps):
+    def run(steps, every):
+        for done in range(1, steps + 1):
             tokens = rng.integers(0, config.vocabulary, (shape[0], shape[1] + 1), np.int32)
             loss = step(ingle.asarray(tokens, device=device))
             device.flush()
-        return loss.item()
+            if done % every == 0:
+                last = loss.item()
+        return last
 
     return run
 
@@ -75,16 +78,16 @@ def gpt_train(local, remote, label, wrap, rounds):
     workload = LARGE if str(local).startswith(("cuda", "rocm")) else SMALL
     runs = [trainer(device, *workload, wrap) for device in (local, remote)]
     for _ in range(3):
-        np.testing.assert_allclose(*(run(1) for run in runs), rtol=1e-2)
-    for steps in (10, 1):
+        np.testing.assert_allclose(*(run(1, 1) for run in runs), rtol=1e-2)
+    for every in (1, STEPS):
         times = [[], []]
         for _ in range(rounds):
             for run, mine in zip(runs, times, strict=True):
-                run(2)  # Meanwhile the other side's BLAS threads stop spinning.
-                mine.append(timed(functools.partial(run, steps))[1] / steps)
+                run(2, 2)  # Meanwhile the other side's BLAS threads stop spinning.
+                mine.append(timed(functools.partial(run, STEPS, every))[1] / STEPS)
         here, there = map(statistics.median, times)
         print(
-            f"gpt-train, {label}, a read every {steps}: local {here * 1e3:.1f} ms, "
+            f"gpt-train, {label}, a read every {every}: local {here * 1e3:.1f} ms, "
             f"remote {there * 1e3:.1f} ms, {there / here:.3f}x (target: at most 1.15x)"
         )
     del runs, run
@@ -135,9 +138,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--no-transfer", action="store_true", help="skip the 1 GiB transfer")
     options = parser.parse_args()
     with served(options.device) as (server, remote):
-        if sys.platform == "linux":
+        if sys.platform == "linux" and not options.no_transfer:
             transfer(server, remote)
         latency(remote)
         for label, wrap in [("no decorator", lambda step: step), ("jit", ingle.jit)]:

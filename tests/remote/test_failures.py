@@ -36,6 +36,16 @@ def test_a_failure_arrives_once_by_the_next_read_of_its_own_client(host, wait):
     wait(x)
 
 
+def test_a_failed_update_spoils_its_target(device, host):
+    _, remote = host(device)
+    x, spoiled = ingle.zeros(3, device=remote), ingle.ones(2**50, device=remote).sum()
+    for value in (ingle.ones((), device=remote), spoiled):
+        x[1] = value
+    for _ in range(2):
+        with pytest.raises(ingle.OutOfMemoryError):
+            x.tolist()
+
+
 def test_too_large_a_tensor_is_one_memory_error(remote):
     with pytest.raises(ingle.OutOfMemoryError):
         (ingle.ones(2**50, device=remote) + 1).numpy()

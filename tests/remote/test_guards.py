@@ -118,6 +118,16 @@ def test_the_number_of_clients_is_limited(host):
     remote.sync()
 
 
+def test_an_updated_view_counts_in_full(host):
+    _, remote = host(client_memory=2**20)
+    one = ingle.ones(1, device=remote)
+    views = [ingle.broadcast_to(one, (2**16,)) for _ in range(6)]
+    for view in views:
+        view[0] = one[0]
+    with pytest.raises(ingle.OutOfMemoryError):
+        remote.sync()
+
+
 def test_a_clients_memory_is_limited(serving):
     with serving("--device", "flex", "--client-memory", "1 MiB") as server:
         remote, quarter = server.device(), np.ones(2**16, np.float32)

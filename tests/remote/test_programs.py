@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import pickle
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -176,6 +177,31 @@ def test_a_jitted_update_reaches_no_earlier_result(device, host):
         if count % 4 == 0:
             earlier.append(state.T)
     assert [each.max().item() for each in earlier] == [4, 8, 12]
+
+
+def test_a_jitted_update_keeps_its_tensors_ids(host, proxied):
+    proxy, remote = proxied(host()[0])
+    state = [ingle.zeros(4, device=remote) for _ in range(50)]
+
+    @ingle.jit
+    def advance():
+        for each in state:
+            each.assign(each + 1)
+
+    for _ in range(4):
+        before = proxy.sent
+        advance()
+        assert state[-1].tolist() == state[0].tolist()
+    assert state[0].tolist() == [4] * 4
+    assert proxy.sent - before < 200
+
+
+def test_replies_dont_wait_for_a_heartbeats_acknowledgement(host):
+    server, remote = host()
+    remote.sync()
+    (connection,) = server._server.connections
+    accepted = connection.transport.get_extra_info("socket")
+    assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 def test_threads_share_a_device(remote):

@@ -77,7 +77,8 @@ class Define(Message):
 class DefineUpdate(Message):
     """Another program, but for this: its first results replace the operands at `consumed`.
 
-    Those are freed, so the device may reuse their memory.
+    They take over those ids, so a step names only the other results, and the device may reuse the
+    operands' memory.
     """
 
     id: int

@@ -29,15 +29,14 @@ batches repeat.
 
 
 class RemoteHandle:
-    __slots__ = ("_events", "_farewell", "id")
+    __slots__ = ("_events", "id")
 
     def __init__(self, id: int, events: deque[Event]) -> None:
         self.id = id
         self._events = events
-        self._farewell: Event = DROP, (id,), ()  # Globals may be gone by the time of `__del__`.
 
-    def __del__(self) -> None:
-        self._events.append(self._farewell)
+    def __del__(self, drop: Program = DROP) -> None:  # Globals may be gone by now.
+        self._events.append((drop, (self.id,), ()))
 
 
 class Lease:
@@ -105,30 +104,35 @@ class Client:
 
     def update(self, base: Program, consumed: Sequence[int]) -> Program:
         definition = messages.DefineUpdate(self._next_object(), base.step[0], list(consumed))
-        return Program((definition.id, *base.step[1:]), definition, base=base)
+        _, tensors, scalars, outputs = base.step
+        step = definition.id, tensors, scalars, outputs - len(consumed)
+        return Program(step, definition, base=base, consumed=tuple(consumed))
 
     def kernel(self, program: Program, inputs: Sequence[Spec]) -> Kernel:
         """A function that queues one use of a program."""
         tensors = [position for position, spec in enumerate(inputs) if not spec.scalar]
         scalars = [position for position, spec in enumerate(inputs) if spec.scalar]
-        (id, _, _, outputs), next_id = program.step, self._next_tensor
+        (id, _, _, makes), consumed, next_id = program.step, program.consumed, self._next_tensor
         batch = MAX_BATCH_EVENTS if id % 4 else MIN_BATCH_EVENTS
+        is_plain = makes == 1 and not consumed
 
         def run(*operands: Any) -> Any:
             connection = self._connection
             if connection is None or connection.lost:
                 connection = self.connection()
-            events, ids, numbers = connection.events, [], []
+            events, ids = connection.events, []
             for position in tensors:
                 ids.append(operands[position].id)
-            for position in scalars:
-                numbers.append(_number(operands[position]))
-            if outputs == 1:
+            numbers = [_number(operands[position]) for position in scalars] if scalars else ()
+            if is_plain:
                 result: Any = RemoteHandle(next_id(), events)
                 ids.append(result.id)
             else:
-                result = [RemoteHandle(next_id(), events) for _ in range(outputs)]
-                ids += [each.id for each in result]
+                result = [operands[position] for position in consumed]
+                for _ in range(makes):
+                    ids.append(next_id())
+                    result.append(RemoteHandle(ids[-1], events))
+                result = result[0] if len(result) == 1 else result
             events.append((program, ids, numbers))
             if len(events) > batch:
                 connection.send()

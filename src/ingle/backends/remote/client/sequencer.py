@@ -15,6 +15,7 @@ from ingle.core.dtypes import Array
 
 MAX_STEPS = 4096
 _NO_ID = 2**63 - 1
+_COLUMNS = [operator.itemgetter(column) for column in range(3)]
 
 
 @dataclass(eq=False)
@@ -26,6 +27,8 @@ class Program:
     constants: Sequence[Array] = ()
     base: Program | None = None
     """The program that a `DefineUpdate` names."""
+    consumed: Sequence[int] = ()
+    """The operands whose ids its first results take over."""
 
 
 DROP = Program((messages.DROP, 1, 0, 0))
@@ -58,14 +61,14 @@ class Sequencer:
 
     def _run(self, uses: list[Use]) -> Iterator[Message]:
         """This is paid for every op, so it works on whole columns."""
-        programs, id_lists, number_lists = zip(*uses, strict=True)
+        programs, id_lists, number_lists = (map(column, uses) for column in _COLUMNS)
         first = next((ids[each.step[1]] for each, ids, _ in uses if each.step[3]), _NO_ID)
         ids = list(itertools.chain.from_iterable(id_lists))
-        steps = tuple(map(operator.attrgetter("step"), programs))
+        steps = tuple([program.step for program in programs])
         key = steps, tuple([id - first if id >= first else OLDER for id in ids])
         number = self._numbers.get(key)
         if number is None:
-            for program in dict.fromkeys(programs):
+            for program in dict.fromkeys(use[0] for use in uses):
                 yield from self._define(program)
             sequence = messages.Sequence(len(self._numbers), list(steps), list(key[1]))
             if self._words + sequence.words > messages.MAX_SEQUENCE_WORDS:

@@ -34,11 +34,6 @@ class Quota:
     def __init__(self, limit: int, of: str) -> None:
         self.limit, self.used, self._of = limit, 0, of
 
-    def charge(self, size: int, subject: str) -> Charge:
-        if self.used + size > self.limit:
-            raise self.refusal(size, subject)
-        return Charge(self, size)
-
     def refusal(self, size: int, subject: str) -> OutOfMemoryError:
         return OutOfMemoryError(
             f"{subject}: {size:,} bytes more would pass the server's limit of {self.limit:,} "
@@ -47,13 +42,16 @@ class Quota:
 
 
 class Charge:
-    """Counts against a quota for as long as something holds it."""
+    """Counts against a quota for as long as something holds it, or is refused."""
 
-    __slots__ = ("_quota", "_size")
+    __slots__ = ("_quota", "size")
 
-    def __init__(self, quota: Quota, size: int) -> None:
-        self._quota, self._size = quota, size
+    def __init__(self, quota: Quota, size: int, subject: str) -> None:
+        self._quota, self.size = quota, size
         quota.used += size
+        if quota.used > quota.limit:
+            quota.used, self.size = quota.used - size, 0
+            raise quota.refusal(size, subject)
 
     def __del__(self) -> None:
-        self._quota.used -= self._size
+        self._quota.used -= self.size

@@ -66,7 +66,7 @@ class Program:
         self._backend, self._memory = backend, memory
         self._call: Call | None = None
         self._in_place: Kernel | None = None
-        self._consumed: Sequence[int] = ()
+        self.consumed: Sequence[int] = ()
         record = msgspec.msgpack.decode(definition.record)
         if definition.kind == "graph":
             self._prepare_graph(codec.decode_graph(record, buffers))
@@ -97,7 +97,7 @@ class Program:
         for call in {node.call for node in graph.nodes}:
             self._admit(_specs_within(call))
         size = sum(spec.nbytes for spec, _ in graph.constants)
-        self._constants = self._memory.charge(size, self.name)
+        self._constants = Charge(self._memory, size, self.name)
         self._kernel = self._backend.prepare_replay(graph)
 
     def _admit(self, specs: Iterator[Spec]) -> None:
@@ -115,12 +115,14 @@ class Program:
         fits = len(set(consumed)) == len(replaced) == len(consumed) and not self._is_view
         if (
             not fits
+            or self.consumed
             or replaced != self._outputs[: len(consumed)]
             or (self._call and consumed != [0])
         ):
             raise DataError(f"{self.name}: its results can't replace the operands {consumed}")
         update = copy.copy(self)
-        update._consumed, update._in_place = consumed, None
+        update.consumed, update._in_place = consumed, None
+        update._counts = *self._counts[:2], len(self._outputs) - len(consumed)
         if self._call:
             update._in_place = self._backend.prepare_in_place(self._call)
         else:
@@ -131,37 +133,58 @@ class Program:
     def run(self, tensors: Tensors, ids: list[int], numbers: list[Any], results: list[int]) -> None:
         if (len(ids), len(numbers), len(results)) != self._counts:
             raise DataError(f"{self.name}: the count of operands or results isn't the program's")
-        operands, kernel = self._operands(tensors, ids, numbers), self._kernel
-        if self._consumed:
-            for position in self._consumed:
-                tensors.pop(ids[position], None)
-        # The list's reference, and the argument's.
-        if self._in_place and all(sys.getrefcount(operands[i]) == 2 for i in self._consumed):
-            kernel = self._in_place
-        if len(results) != 1:
-            charges = [self._memory.charge(size, self.name) for size in self._sizes]
-            made = zip(results, kernel(*operands), self._outputs, charges, strict=True)
+        backend, operands = self._backend, self._operands(tensors, ids, numbers)
+        if self.consumed:
+            self._update(tensors, ids, operands, results)
+        elif len(results) != 1:
+            charges = [Charge(self._memory, size, self.name) for size in self._sizes]
+            made = zip(results, self._kernel(*operands), self._outputs, charges, strict=True)
             for id, handle, spec, charge in made:
-                tensors[id] = Held(handle, spec, self._backend, charge)
-            return
-        if self._is_view:
-            charge = tensors.held(ids[0]).charge
+                tensors[id] = Held(handle, spec, backend, charge)
         else:
-            charge = self._memory.charge(self._sizes[0], self.name)
-        tensors[results[0]] = Held(kernel(*operands), self._outputs[0], self._backend, charge)
+            if self._is_view:
+                charge = tensors.held(ids[0]).charge
+            else:
+                charge = Charge(self._memory, self._sizes[0], self.name)
+            tensors[results[0]] = Held(self._kernel(*operands), self._outputs[0], backend, charge)
+
+    def _update(
+        self, tensors: Tensors, ids: list[int], operands: list[Any], results: list[int]
+    ) -> None:
+        """A training step updates hundreds of tensors, so each keeps its record and its charge."""
+        replaced = [tensors.held(ids[position]) for position in self.consumed]
+        kernel = self._in_place or self._kernel
+        for held, size in zip(replaced, self._sizes, strict=False):
+            # The record's reference, and the argument's. Any other is a view's.
+            if sys.getrefcount(held.charge) > 2 or held.charge.size != size:
+                held.charge = Charge(self._memory, size, self.name)
+            if sys.getrefcount(held.handle) > 3:  # Those two, and the one in `operands`.
+                kernel = self._kernel
+        count = len(replaced)
+        charges = [Charge(self._memory, size, self.name) for size in self._sizes[count:]]
+        for held in replaced:
+            held.handle = None
+        handles = kernel(*operands) if len(self._outputs) > 1 else [kernel(*operands)]
+        for held, handle in zip(replaced, handles, strict=False):
+            held.handle = handle
+        made = zip(results, handles[count:], self._outputs[count:], charges, strict=True)
+        for id, handle, spec, charge in made:
+            tensors[id] = Held(handle, spec, self._backend, charge)
 
     def _operands(self, tensors: Tensors, ids: list[int], numbers: list[Any]) -> list[Any]:
-        operands = []
-        for index, wanted in enumerate(self._tensors):
-            held = tensors.held(ids[index])
-            if held.spec != wanted or held.backend is not self._backend:
+        operands, backend = [], self._backend
+        for id, wanted in zip(ids, self._tensors):  # noqa: B905
+            held = tensors.get(id)
+            if type(held) is not Held or held.spec != wanted or held.backend is not backend:
+                held = tensors.held(id)
                 raise DataError(
-                    f"{self.name}: needs {wanted} on {self._backend.selector}, but the operand is "
+                    f"{self.name}: needs {wanted} on {backend.selector}, but the operand is "
                     f"{held.spec} on {held.backend.selector}"
                 )
             operands.append(held.handle)
-        for index, (position, convert) in enumerate(self._scalars):
-            operands.insert(position, convert(numbers[index]))
+        if numbers:
+            for number, (position, convert) in zip(numbers, self._scalars, strict=True):
+                operands.insert(position, convert(number))
         return operands
 
 

@@ -181,8 +181,11 @@ def _listen(host: str, port: int) -> socket.socket:
         raise ArgumentError(f"serve: a port is from 0 to 65535, not {port}")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server(
+        listening = socket.create_server(
             ("127.0.0.1" if host == "localhost" else host, port), family=family
         )
     except OSError as error:
         raise DeviceError(f"serve: can't listen on {host}, port {port}: {error}") from error
+    # asyncio turns Nagle's algorithm off only where the protocol is named. With it on, a reply that
+    # follows a heartbeat waits up to 40 ms for the client to acknowledge that.
+    return socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, listening.detach())

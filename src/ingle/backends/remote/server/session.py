@@ -31,10 +31,12 @@ class Session:
         self._memory = quota = Quota(memory, "tensors")
         self._definitions = Quota(limits.MAX_DEFINITION_BYTES, "definitions")
         self._assembly = blobs.Assembly(
-            lambda size: quota.charge(max(size, RECORD_BYTES), "upload")
+            lambda size: Charge(quota, max(size, RECORD_BYTES), "upload")
         )
         self._tensors = Tensors()
         self._objects: dict[int, tuple[Program | Fault | Window | peers.Offered, Charge]] = {}
+        self._consumed: dict[int, list[int]] = {}
+        """What each update replaces, and so spoils if it fails, even in its definition."""
         self._sequences: list[wire.Sequence] = []
         self._words = 0
         self._persistent: list[contextlib.ExitStack] = []
@@ -106,6 +108,7 @@ class Session:
                 program = self._object(id, Program)
                 program.run(tensors, operands, numbers[given - scalars : given], results)
             except Exception as error:
+                results += [operands[i] for i in self._consumed.get(id, ()) if i < takes]
                 tensors.update(dict.fromkeys(results, self._note(error, "an op")))
 
     def _remember(self, sequence: wire.Sequence) -> None:
@@ -131,12 +134,14 @@ class Session:
                 return _fault(error, "preparing an op")
 
         self._keep(command.id, build, len(wire.encode(command)))
+        if isinstance(command, wire.DefineUpdate):
+            self._consumed[command.id] = command.consumed
 
     def _keep(self, id: int, build: Callable[[], Any], size: int = 0) -> None:
         self._forget(id)
         if self._definitions.used + size + RECORD_BYTES > self._definitions.limit:
             raise ProtocolError(f"definitions may take at most {self._definitions.limit:,} bytes")
-        self._objects[id] = build(), Charge(self._definitions, size + RECORD_BYTES)
+        self._objects[id] = build(), Charge(self._definitions, size + RECORD_BYTES, "define")
 
     def _object(self, id: int, kind: type[T]) -> T:
         found = self._objects[id][0] if id in self._objects else None
@@ -147,6 +152,7 @@ class Session:
         raise DeviceError(f"the server has no {kind.__name__.lower()} {id} for this connection")
 
     def _forget(self, id: int) -> None:
+        self._consumed.pop(id, None)
         found, _ = self._objects.pop(id, (None, None))
         if isinstance(found, Window):
             found.close()
@@ -161,13 +167,13 @@ class Session:
         check_spec(backend, spec)
         if spec.scalar:
             raise DataError("upload: needs a tensor's spec, not a number's")
-        charge = self._memory.charge(spec.nbytes, "upload")
+        charge = Charge(self._memory, spec.nbytes, "upload")
         handle = backend.upload(codec.from_bytes(buffer, spec))
         self._tensors[id] = Held(handle, spec, backend, charge)
 
     def _move(self, id: int, target: Backend, source: Held) -> None:
         check_spec(target, source.spec)
-        charge = self._memory.charge(source.spec.nbytes, "to_device")
+        charge = Charge(self._memory, source.spec.nbytes, "to_device")
         handle = source.handle
         if target is not source.backend:
             handle = target.receive(source.backend, handle, source.spec)
@@ -227,7 +233,7 @@ class Session:
         return None
 
     def _offer(self, id: int, array: Array) -> str:
-        offered = peers.Offered(array, self._memory.charge(array.nbytes, "to_device"))
+        offered = peers.Offered(array, Charge(self._memory, array.nbytes, "to_device"))
         self._keep(id, lambda: offered)
         return self._offers.publish(offered)
 
@@ -235,7 +241,7 @@ class Session:
         if request.url not in self._dials:
             raise DeviceError("to_device: the server dials only the peers that its operator named")
         spec = codec.decode_spec(request.spec)
-        self._memory.charge(spec.nbytes, "to_device")
+        Charge(self._memory, spec.nbytes, "to_device")
         buffer = transport.spawn(peers.fetch(request.url, request.ticket, spec.nbytes)).result()
         self._upload(request.id, request.device, spec, buffer)
 
