@@ -75,6 +75,8 @@ class DTypeUsage:
     """Ops compute with it, perhaps by way of a wider dtype."""
     accelerated: bool = False
     """Matrix units, such as tensor cores, multiply it."""
+    keeps_subnormals: bool = True
+    """False if arithmetic may take or give zero for a subnormal number, as some GPUs' does."""
 
 
 @dataclass(frozen=True)
