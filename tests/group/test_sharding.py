@@ -186,6 +186,21 @@ def test_halves_are_summed_in_float32(device):
     assert (x @ ingle.ones_like(x)).item() == 32
 
 
+@pytest.mark.parametrize("dtype", [ingle.float16, ingle.bfloat16], ids=str)
+@pytest.mark.parametrize("batches", [((), ()), ((3,), (3,)), ((1,), (3,))], ids=str)
+def test_a_half_matmul_over_a_split_axis_rounds_only_its_total(member, dtype, batches):
+    group, rng = Device.group([member] * 2), np.random.default_rng(0)
+    x, y = (rng.integers(-99, 99, (*batch, 24, 32)).astype(np.float32) for batch in batches)
+    # The members' terms overflow float16, and all but cancel.
+    x[..., 12:, :], y[..., 12:, :] = x[..., :12, :], np.sign(y[..., 12:, :]) - y[..., :12, :]
+    left, right = (spread(each, group, split(-2), dtype.numpy) for each in (x, y))
+    product = left.mT @ right
+    assert (product.numpy() == (x.mT @ y).astype(dtype.numpy)).all()
+    if str(member) == "cuda" and batches[0] == batches[1]:
+        kernels = group.profile(lambda: left.mT @ right, flush=True)[1].kernels
+        assert len(kernels) == 3  # A product for each member, with no cast ahead, and their sum.
+
+
 def test_an_index_past_every_part_is_refused(device):
     group = Device.group([device] * 2)
     with pytest.raises(IndexError):

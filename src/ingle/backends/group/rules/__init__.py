@@ -9,6 +9,8 @@ from ingle.backends.group.pieces import traced
 from ingle.backends.group.rules import arithmetic, layers, layout, linear, selection
 from ingle.backends.group.rules.plan import Plan, whole
 from ingle.functions.statistics import widened
+from ingle.functions.wide_matmul import wide_matmul
+from ingle.ir import ops
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call
 from ingle.tensor.dispatch import apply
@@ -39,6 +41,8 @@ def _needs_wider_terms(call: Call, plan: Plan) -> bool:
 
 def _in_float32(call: Call) -> Graph:
     def program(*operands: Tensor) -> Tensor:
+        if call.op is ops.matmul:
+            return converted(apply(wide_matmul, *operands), call.output.dtype)
         return converted(apply(call.op, *map(widened, operands), **call.attrs), call.output.dtype)
 
     return traced(program, *call.inputs)

@@ -98,5 +98,5 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(_ALONG_AXES.split(), _along_axes),
     **dict.fromkeys(("sgd_update", "adam_update", "rmsprop_update"), _update),
     **dict.fromkeys(_PER_MATRIX.split(), _per_matrix),
-    "matmul": _matmul,
+    **dict.fromkeys(("matmul", "wide_matmul"), _matmul),
 }
