@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from ingle.backend.base import Kernel
+from ingle.backend.records import MemoryUsage, PoolUsage
 from ingle.backend.selector import Selector
 from ingle.backend.settings import Settings
 from ingle.backends.flex import kernels
 from ingle.backends.flex.blocks import in_blocks
+from ingle.backends.flex.buffers import Buffers, owns_its_memory
 from ingle.backends.ndarray import NdarrayBackend
 from ingle.core.dtypes import Array
 from ingle.ir.op import Call
@@ -18,9 +19,14 @@ from ingle.ir.op import Call
 class FlexBackend(NdarrayBackend):
     def __init__(self, selector: Selector) -> None:
         super().__init__(selector, Settings())
+        self._buffers = Buffers()
 
     def prepare(self, call: Call) -> Kernel | None:
-        function = kernels.tuned(call) or in_blocks(call, self.kernel_for)
+        function = (
+            kernels.tuned(call)
+            or kernels.big_ufunc(call, self._buffers)
+            or in_blocks(call, self.kernel_for)
+        )
         return self.launcher(function, call) if function else super().prepare(call)
 
     def prepare_in_place(self, call: Call) -> Kernel | None:
@@ -30,15 +36,16 @@ class FlexBackend(NdarrayBackend):
         overwrite, copy = self.launcher(write, call), self.kernel_for(call)
 
         def run(x: Array, *operands: Any) -> Array:
-            reusable = _owns_its_memory(x) and all(each is not x for each in operands)
+            reusable = owns_its_memory(x) and all(each is not x for each in operands)
             return (overwrite if reusable else copy)(x, *operands)  # type: ignore[no-any-return]
 
         return run
 
+    def memory_usage(self) -> MemoryUsage:
+        usage = super().memory_usage()
+        spare = PoolUsage("spare", 0, 0, 0, self._buffers.spare_bytes)
+        return MemoryUsage((*usage.pools, spare), usage.bytes_peak)
 
-def _owns_its_memory(x: Array) -> bool:
-    """Every view holds its base, so a base with no other holder is seen by `x` alone."""
-    if x.base is None:
-        return bool(x.flags.writeable)
-    alone = sys.getrefcount(x.base) == 2  # The view's reference, and the argument's.
-    return alone and x.flags.carray and type(x.base) is type(x) and x.base.flags.owndata
+    def memory_cleanup(self) -> None:
+        self._buffers.release()
+        super().memory_cleanup()

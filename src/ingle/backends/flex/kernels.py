@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ingle.backends.ndarray.elementwise import UFUNCS, Function
+from ingle.backends.flex.buffers import SMALLEST_KEPT, Buffers
+from ingle.backends.ndarray.elementwise import UFUNCS, Function, ufunc_for
 from ingle.backends.ndarray.layout import checked_indices, on_a_copy, write_scatter, write_slice
 from ingle.core.dtypes import Array
 from ingle.ir.op import Call
 
 _WIDE_SLICE = 64
 _LONG_ROW = 1024
+_UFUNC_BUFFER = 1024
+"""NumPy copies strided rows that are shorter than this. Its own 8,192 overflow the L1 cache."""
 
 
 def _takes_whole_slices(call: Call) -> bool:
@@ -111,6 +114,23 @@ _TUNED: dict[str, Callable[[Call], Function | None]] = {
 def tuned(call: Call) -> Function | None:
     builder = _TUNED.get(call.op.name)
     return builder(call) if builder else None
+
+
+def big_ufunc(call: Call, buffers: Buffers) -> Function | None:
+    """An elementwise op that writes its result over the memory of an earlier, freed one."""
+    if call.op.name not in UFUNCS or call.output.nbytes < SMALLEST_KEPT:
+        return None
+    if not isinstance(ufunc := ufunc_for(call), np.ufunc):
+        return None
+    tensors = [position for position, spec in enumerate(call.inputs) if spec.shape]
+
+    def run(*operands: Any) -> Any:
+        np.setbufsize(_UFUNC_BUFFER)  # A kernel has a context of its own, which ends with it.
+        if all(abs(operands[i].strides[-1]) <= operands[i].itemsize for i in tensors):
+            return ufunc(*operands, out=buffers.empty(call.output))
+        return ufunc(*operands)  # NumPy lays the result out as the transposed operands are.
+
+    return run
 
 
 def in_place(call: Call) -> Function | None:

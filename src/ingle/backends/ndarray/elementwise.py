@@ -50,7 +50,7 @@ _BY_KIND: dict[str, dict[str, Function]] = {
 """Where NumPy's own function differs from the op."""
 
 
-def _ufunc(call: Call) -> Function:
+def ufunc_for(call: Call) -> Function:
     name, dtype = call.op.name, call.inputs[0].dtype
     function = _BY_KIND.get(dtype.kind, {}).get(name, UFUNCS[name])
     if not dtype.is_half:
@@ -93,5 +93,5 @@ def _to_complex(call: Call) -> Function:
     return join
 
 
-BUILDERS: dict[str, Builder] = dict.fromkeys(UFUNCS, _ufunc)
+BUILDERS: dict[str, Builder] = dict.fromkeys(UFUNCS, ufunc_for)
 BUILDERS |= {"where": _where, "cast": _cast, "bitcast": _bitcast, "to_complex": _to_complex}
