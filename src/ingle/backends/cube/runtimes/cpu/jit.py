@@ -22,18 +22,27 @@ class Jit:
             cpu=name, features=flags, opt=2, reloc="pic", codemodel="small"
         )
         self._linker = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-        self.toolchain = f"llvmlite {llvmlite.__version__} O2 {self.triple} {name} {flags}"
+        # These serve every kernel, since llvmlite never frees a pass manager.
+        self._inliner = llvm.create_new_module_pass_manager()
+        self._inliner.add_always_inliner_pass()
+        # The first half of -O2. The second half vectorizes, which kernels have done already.
+        self._simplifier = self._pass_builder().getFunctionPassManager()
+        self.toolchain = f"llvmlite {llvmlite.__version__} simplified {self.triple} {name} {flags}"
 
     def compile(self, source: str) -> bytes:
         context = llvm.create_context()
         module = llvm.parse_assembly(source, context)
         module.triple, module.data_layout = self.triple, str(self._machine.target_data)
         module.verify()
-        options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_vectorization = options.slp_vectorization = False
-        passes = llvm.create_pass_builder(self._machine, options)
-        passes.getModulePassManager().run(module, passes)
+        self._inliner.run(module, self._pass_builder())
+        for function in module.functions:
+            if not function.is_declaration:
+                self._simplifier.run(function, self._pass_builder())
         return bytes(self._machine.emit_object(module))
+
+    def _pass_builder(self) -> Any:
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        return llvm.create_pass_builder(self._machine, options)
 
     def link(self, binary: bytes, *names: str) -> Any:
         """A mapping from these functions' names to their addresses, which keeps the code loaded."""
