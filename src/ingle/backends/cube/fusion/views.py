@@ -6,7 +6,8 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from ingle.backends.cube.fusion.dag import VIEWS, Node
-from ingle.backends.cube.layout import Layout, dense, view_of
+from ingle.backends.cube.layout import Layout, dense, layout_of, view_of
+from ingle.core.shapes import contiguous_strides
 
 
 class View(NamedTuple):
@@ -29,5 +30,13 @@ def as_view(node: Node, stored: Container[Node] = ()) -> View:
     view = whole(node)
     for step in reversed(chain):
         moved = view_of(view.layout, step.op, step.attr, step.shape)
-        view = View(view.base, moved[0], view.offset + moved[1]) if moved else whole(step)
+        view = View(view.base, moved[0], view.offset + moved[1]) if moved else _copied(step)
     return view
+
+
+def _copied(reshape: Node) -> View:
+    """Storing the view that is reshaped lets its other reshapes share the one copy."""
+    (source,), shape = reshape.inputs, reshape.shape
+    if source.op not in VIEWS:
+        return whole(reshape)
+    return View(source, layout_of(shape, contiguous_strides(shape), reshape.dtype, True, True))
