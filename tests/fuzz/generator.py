@@ -258,7 +258,7 @@ def generate(seed, device, mode=None):
         g.section = "each"
         g.fresh()
         g.write("each", g.choice([0, 0, 3]))
-        g.write("step", g.randint(12, 40))
+        g.write("step", g.randint(*g.choices([(3, 12), (12, 40)], [3, 1])[0]))
         program = g.finish()
         for calls in (5, 3, 1) if jit else (2, 1):
             try:

@@ -13,6 +13,7 @@ from ingle.backends.ndarray.backend import NdarrayBackend
 
 _FINEST_STEP = 2.0**-8
 _TINY = 2.0**-100
+_MOST_ELEMENTS = 2_000_000
 
 
 class InexactError(Exception):
@@ -79,6 +80,8 @@ class _Strict(NdarrayBackend):
     may_round = True
 
     def prepare(self, call):
+        if any(spec.size > _MOST_ELEMENTS for spec in call.outputs):
+            raise InexactError  # No program keeps such a value, and computing it takes seconds.
         kernel = super().prepare(call)
         if kernel is None or call.output.dtype.kind != "float":
             return kernel
