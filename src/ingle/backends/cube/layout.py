@@ -40,6 +40,13 @@ class Layout:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """The range of bytes that its elements lie in, counted from the first element."""
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + 1
+        return low * self.dtype.itemsize, high * self.dtype.itemsize
+
 
 layout_of = functools.lru_cache(maxsize=16384)(Layout)
 

@@ -106,6 +106,10 @@ class Runtime(Allocator):
     def activate(self) -> None:
         """Make the device the calling thread's, ahead of any of the calls above."""
 
+    def reading(self, launch: Launch, layouts: Sequence[Layout]) -> Launch:
+        """`launch`, given how its first buffers lie, for a device that binds ranges of memory."""
+        return launch
+
     def routine(self, call: Call, settings: Settings) -> Routine | None:
         """A library's version of a call, none of whose operands is empty."""
         return None

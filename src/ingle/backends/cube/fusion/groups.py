@@ -112,7 +112,7 @@ class _Grouper:
             return
         buffers = {*a.members, *b.members, *(root for root, _, _ in a.reads | b.reads)}
         if (
-            len(buffers) < self.most_buffers
+            len(buffers) + self.roots.extra_bindings(buffers) < self.most_buffers
             and _reads_line_up(host, False, guest, lifted, host.pattern)
             and _reads_line_up(guest, lifted, host, False, host.pattern)
         ):

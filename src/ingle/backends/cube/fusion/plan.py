@@ -13,7 +13,7 @@ from ingle.backends.cube.fusion.dag import UPDATES, Dag, Node
 from ingle.backends.cube.fusion.groups import Group, partition
 from ingle.backends.cube.fusion.lower import lower
 from ingle.backends.cube.fusion.roots import Roots
-from ingle.backends.cube.fusion.views import View
+from ingle.backends.cube.fusion.views import View, whole
 from ingle.backends.cube.kernel.fused import fused_kernel
 from ingle.backends.cube.layout import Layout
 from ingle.backends.cube.memory import Storage
@@ -141,9 +141,12 @@ class _Builder:
         recipe, compiler = (fused_kernel, program), self.compiler
         self.slots |= {node: self._new_slot() for node in bindings.results}
         indexers = [bindings.entries[entry] for entry in checked]
+        runtime, layouts = compiler.runtime, [whole(node).layout for node in bindings.buffers]
         return Step(
             program.name,
-            lambda: compiler.runtime.launcher(compiler.get(recipe).loaded, geometry, numbers),
+            lambda: runtime.reading(
+                runtime.launcher(compiler.get(recipe).loaded, geometry, numbers), layouts
+            ),
             reads=[self.slots[node] for node in bindings.buffers],
             writes=[(self.slots[n], n.size * n.dtype.itemsize) for n in bindings.results],
             scalars=[node.attr for node in bindings.scalars],
@@ -182,9 +185,10 @@ class _Builder:
         layouts, offsets = [view.layout for view in views], [view.offset for view in views]
         reads = [self.slots[view.base] for view in views]
         scalars = [each.attr for each in node.inputs if each.op == "scalar"]
+        reading = self.compiler.runtime.reading
         return Step(
             routine.name,
-            lambda: _moved(routine.bind(layouts), offsets),
+            lambda: _moved(reading(routine.bind(layouts), layouts), offsets),
             reads,
             writes,
             scalars,

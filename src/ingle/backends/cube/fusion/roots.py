@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import bisect
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ingle.backends.cube.fusion.dag import (
@@ -59,6 +59,7 @@ class Roots:
         self.statements: dict[Node, Inlined] = {}
         self._rearranged: set[Node] = set()
         self._most_reads = max((target.max_buffers - 2) // 3, 1)  # Besides a result and flags.
+        self._binding_bytes = target.binding_bytes
         for node in list(self.nodes):
             if node.op == "routine":
                 self.operands[node] = self._routine_operands(node)
@@ -67,6 +68,11 @@ class Roots:
         self.roots.update(node for node in outputs if node.op not in VIEWS)
         self.outputs = [self._output(node) for node in outputs]
         self._inline_the_rest()
+
+    def extra_bindings(self, nodes: Iterable[Node]) -> int:
+        """What their memory takes of a kernel's buffers, beyond one each."""
+        most = self._binding_bytes
+        return sum((_bound_bytes(node) - 1) // most for node in nodes) if most else 0
 
     def _stored(self, view: View) -> View:
         self.roots.add(view.base)
@@ -152,7 +158,8 @@ class Roots:
     def _is_worth_storing(
         self, node: Node, own: Inlined, demand: dict[Node, int], broadcast: set[Node]
     ) -> bool:
-        if own.nodes > _MOST_NODES or len(own.reads) > self._most_reads:
+        reads = len(own.reads) + self.extra_bindings(root for root, _ in own.reads)
+        if own.nodes > _MOST_NODES or (len(own.reads) > 1 and reads > self._most_reads):
             return True
         if own.is_uniform or node.op in VIEWS:
             return False
@@ -182,6 +189,13 @@ class Roots:
         cost = 0 if is_uniform else _COSTS.get(node.op, 1) + sum(part.cost for part in parts)
         nodes = (node.op != "scalar") + sum(part.nodes for part in parts)
         return Inlined(reads, cost, nodes, is_uniform)
+
+
+def _bound_bytes(node: Node) -> int:
+    if node.layout and node.layout.is_view:
+        low, high = node.layout.span
+        return high - low + 512  # A binding is aligned at each end.
+    return max(node.size * node.dtype.itemsize, 1)
 
 
 def _read_of(root: Node) -> Inlined:

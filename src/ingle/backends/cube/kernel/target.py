@@ -22,6 +22,8 @@ class Target:
     parallelism: int = 1
     """How many threads it takes to keep the device busy."""
     max_buffers: int = 96
+    binding_bytes: int = 0
+    """If set, a buffer counts against `max_buffers` once for each piece of this size."""
     native_halves: frozenset[DType] = frozenset()
     """The half types that the renderer converts itself."""
     native_math: bool = False
