@@ -68,6 +68,28 @@ def test_the_quick_run_reaches_every_primitive_and_names_the_wrong_row():
     assert {getattr(ops, name) for name in ops.__all__} <= backend.seen
 
 
+class Flushing(NdarrayBackend):
+    def __init__(self, admits_it):
+        super().__init__(Selector("flushing", int(admits_it)))
+        self._admits_it = admits_it
+
+    def dtype_usage(self, dtype):
+        return replace(super().dtype_usage(dtype), keeps_subnormals=not self._admits_it)
+
+    def prepare(self, call):
+        kernel = super().prepare(call)
+        if call.op is not ops.multiply or call.output.dtype is not ingle.float32:
+            return kernel
+        return lambda *xs: kernel(*xs) * ~(np.abs(kernel(*xs)) < np.finfo("f").tiny)
+
+
+def test_flushed_subnormals_pass_only_where_the_device_reports_them():
+    (row,) = (row for row in testing.rows("elementwise") if row.name == "multiply")
+    testing.check_values(row, ingle.Device._of(Flushing(admits_it=True)))
+    with pytest.raises(AssertionError, match="elements are wrong"):
+        testing.check_values(row, ingle.Device._of(Flushing(admits_it=False)))
+
+
 def test_the_table_imports_no_test_library():
     script = "import sys, ingle.testing as t; t.rows(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()

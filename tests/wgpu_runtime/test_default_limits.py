@@ -56,11 +56,18 @@ def test_many_totals_fit_shared_memory(weakest):
     assert sum((x * k).sum(1) for k in range(1, 19)).tolist() == [171 * 300] * 2
 
 
-def test_a_tensor_past_the_limit_is_refused_with_the_limit(weakest):
-    with pytest.raises(MemoryError, match="134,217,728"):
-        (ingle.ones(2**25 + 1, device=weakest) + 1).numpy()
-    with pytest.raises(MemoryError, match="134,217,728"):
-        ingle.asarray(np.zeros(2**25 + 1, "f"), device=weakest)
+def test_a_tensor_may_pass_the_binding_limit(weakest):
+    table = ingle.arange(2**25 + 2**10, device=weakest).reshape(-1, 2**10)
+    weakest.flush()
+    rows = ingle.asarray([0, 2**15 - 1, 2**15], device=weakest)
+    assert table[rows][:, -1].tolist() == [2**10 - 1, 2**25 - 1, 2**25 + 2**10 - 1]
+
+
+def test_a_tensor_past_the_buffer_limit_is_refused_with_the_limit(weakest):
+    with pytest.raises(MemoryError, match="268,435,456"):
+        (ingle.ones(2**26 + 1, device=weakest) + 1).numpy()
+    with pytest.raises(MemoryError, match="268,435,456"):
+        ingle.asarray(np.zeros(2**26 + 1, "f"), device=weakest)
     assert ingle.ones(2, device=weakest).sum().item() == 2
 
 

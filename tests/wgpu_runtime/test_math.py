@@ -78,3 +78,13 @@ def test_exact_answers_are_exact(wgpu_device):
 def test_the_compiler_cant_simplify_nan_away(wgpu_device):
     x = ingle.asarray([math.inf, math.nan, 2], device=wgpu_device)
     assert ingle.isnan(x - x).tolist() == ingle.isnan(x / x).tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "float32", "float64"])
+def test_the_device_says_whether_it_keeps_subnormals(name, wgpu_device):
+    if not wgpu_device.supports_dtype(name):
+        pytest.skip(f"the adapter has no {name}")
+    least_normal = ingle.finfo(getattr(ingle, name)).smallest_normal
+    half = ingle.asarray([least_normal], dtype=name, device=wgpu_device) * 0.5
+    keeps = wgpu_device.dtype_usage(name).keeps_subnormals
+    assert half.tolist() == [least_normal / 2 if keeps else 0]

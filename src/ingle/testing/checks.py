@@ -87,6 +87,10 @@ def _result_dtypes(case: Case, expected: Sequence[Array], settings: Settings) ->
     ]
 
 
+def _keeps_subnormals(x: Tensor) -> bool:
+    return x.device.dtype_usage(x.dtype).keeps_subnormals
+
+
 def check_value(case: Case, device: Device, harness: Harness = DIRECT) -> None:
     """Check one case's shapes, dtypes and values."""
     row = case.row
@@ -105,6 +109,7 @@ def check_value(case: Case, device: Device, harness: Harness = DIRECT) -> None:
                 slack=0 if row.exact else row.slack * harness.slack,
                 elementwise=row.elementwise,
                 signed_zeros=row.signed_zeros,
+                keeps_subnormals=not row.underflows or _keeps_subnormals(result),
             )
 
 

@@ -21,11 +21,13 @@ def assert_close(
     slack: float = 1,
     elementwise: bool = False,
     signed_zeros: bool = False,
+    keeps_subnormals: bool = True,
 ) -> None:
     """Check `actual` against a more precise `expected`, to a few roundings of its own dtype.
 
     A `slack` of 0 allows one rounding only. Errors count against the greatest finite element
-    unless `elementwise`. NaN and the infinities must match exactly.
+    unless `elementwise`. NaN and the infinities must match exactly. Unless `keeps_subnormals`,
+    a subnormal number may have become zero.
     """
     if actual.shape != expected.shape:
         raise AssertionError(f"the shape is {actual.shape}, not {expected.shape}")
@@ -34,6 +36,8 @@ def assert_close(
     with np.errstate(all="ignore"):
         margin = _margin(wanted, dtype, slack, elementwise) if dtype.is_inexact and slack else None
         good = _close(got.real, wanted.real, margin) & _close(got.imag, wanted.imag, margin)
+        if dtype.kind == "float" and not keeps_subnormals:
+            good |= (got == 0) & (np.abs(wanted) < finfo(dtype).tiny)
         if dtype.kind == "float" and signed_zeros:
             good &= (wanted != 0) | (np.signbit(got) == np.signbit(wanted))
     if not good.all():

@@ -88,6 +88,8 @@ class Row:
     elementwise: bool = False
     """Errors are relative to each element. Otherwise they are relative to the greatest one."""
     signed_zeros: bool = False
+    underflows: bool = False
+    """An exact result may be subnormal, and so zero on a device that says it doesn't keep those."""
     slack: float = 1
     """A factor on the tolerance, for a function that is ill-conditioned."""
     every_dtype: bool = False

@@ -33,7 +33,7 @@ def resized(source: str, threads: int) -> str:
 
 
 def bound_buffers(kernel: Kernel) -> list[Buffer]:
-    """The buffers of bindings 1, 2 and so on. The first flag's binding serves every flag."""
+    """The buffers that are bound, from binding 1 on. The first flag's binding serves every flag."""
     flags = [buffer for buffer in kernel.buffers if buffer.is_flag]
     return [buffer for buffer in kernel.buffers if buffer not in flags[1:]]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from ingle.backends.cube.kernel.builder import Builder
 from ingle.backends.cube.kernel.ir import Buffer, Instruction, Kernel, Register
 from ingle.backends.cube.kernel.target import Target
 from ingle.backends.cube.render.wgsl import interface
-from ingle.backends.cube.render.wgsl.arrays import Array
+from ingle.backends.cube.render.wgsl.arrays import Array, Pieces
 from ingle.backends.cube.render.wgsl.values import (
     literal,
     name_of,
@@ -51,13 +52,15 @@ fn main(
   let x = thread - y * arguments.width;"""
 
 
-def render(kernel: Kernel, dialect: Dialect) -> str:
+def render(kernel: Kernel, dialect: Dialect, split: Mapping[Buffer, Pieces] | None = None) -> str:
+    """`split` has the buffers that take more than one binding."""
     every = list(interface.instructions(kernel.body))
     if not dialect.has_int64 and any(each.dtype.bits > 32 for each in kernel.parameters):
         raise UnsupportedError(
             f"{kernel.name}: over 2**31 elements need 64-bit indices, which this adapter lacks"
         )
-    arrays = _arrays(kernel, every, dialect)
+    arrays = _arrays(kernel, every, dialect, split or {})
+    declared, bindings = [*interface.bound_buffers(kernel), *kernel.shared], itertools.count(1)
     writer = _Writer(dialect, arrays, is_library=False)
     parameters = [
         f"let {name_of(each)} = {type_of(each.dtype)}(arguments.{name_of(each)});"
@@ -69,8 +72,7 @@ def render(kernel: Kernel, dialect: Dialect) -> str:
         [
             f"// {kernel.name}",
             *interface.arguments_declaration(kernel),
-            *(arrays[b].declaration(i) for i, b in enumerate(interface.bound_buffers(kernel), 1)),
-            *(arrays[buffer].declaration(None) for buffer in kernel.shared),
+            *(line for buffer in declared for line in arrays[buffer].declarations(bindings)),
             *writer.definitions,
             _ENTRY % (interface.USUAL_WORKGROUP, spare, interface.RECIPROCAL_BITS),
             *_indented(body),
@@ -79,13 +81,15 @@ def render(kernel: Kernel, dialect: Dialect) -> str:
     )
 
 
-def _arrays(kernel: Kernel, every: list[Instruction], dialect: Dialect) -> dict[Buffer, Array]:
+def _arrays(
+    kernel: Kernel, every: list[Instruction], dialect: Dialect, split: Mapping[Buffer, Pieces]
+) -> dict[Buffer, Array]:
     accesses = [each for each in every if each.op in ("load", "store", "atomic")]
     return {
         buffer: Array(
             buffer,
-            "flags" if buffer.is_flag else f"b{buffer.number}",
             [each for each in accesses if each.attr.buffer is buffer],
+            split.get(buffer, Pieces()),
             dialect.adds_floats,
         )
         for buffer in (*kernel.buffers, *kernel.shared)

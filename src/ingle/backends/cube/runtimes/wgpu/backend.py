@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
+from ingle.backend.records import DTypeUsage
 from ingle.backend.selector import Selector
 from ingle.backends.cube.backend import CubeBackend
 from ingle.backends.cube.checks import raise_failure
@@ -11,8 +13,11 @@ from ingle.backends.cube.fusion.queue import Value
 from ingle.backends.cube.layout import ALIGNMENT, layout_of
 from ingle.backends.cube.memory import Storage
 from ingle.backends.cube.runtime import Routine
+from ingle.backends.cube.runtimes.wgpu.blocks import Block
 from ingle.backends.cube.runtimes.wgpu.matmul import Matmul
-from ingle.backends.cube.runtimes.wgpu.runtime import Block, WgpuRuntime
+from ingle.backends.cube.runtimes.wgpu.runtime import WgpuRuntime
+from ingle.core import dtypes
+from ingle.core.dtypes import DType
 from ingle.core.shapes import contiguous_strides
 from ingle.ir import ops
 from ingle.ir.op import Call, Spec
@@ -29,6 +34,15 @@ class WgpuBackend(CubeBackend):
         if call.op is ops.matmul:
             return Matmul(call, self.compiler, self.runtime.capabilities.shared_bytes)
         return super()._find_in_library(call)
+
+    def dtype_usage(self, dtype: DType) -> DTypeUsage:
+        usage = super().dtype_usage(dtype)
+        # Float16's subnormals are normal numbers in float32, which it computes in.
+        if not (usage.arithmetic and dtype.is_inexact) or dtype is dtypes.float16:
+            return usage
+        with self._device():
+            keeps = self.runtime.keeps_subnormals(dtypes.accumulator(dtypes.real_part(dtype)))
+        return dataclasses.replace(usage, keeps_subnormals=keeps)
 
     def flush(self) -> None:
         with self._device():

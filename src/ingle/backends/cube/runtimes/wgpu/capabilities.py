@@ -47,6 +47,12 @@ def wanted_features(adapter: Any) -> list[str]:
     return sorted(_USEFUL_FEATURES & set(adapter.features))
 
 
+def _size_class(limit: int) -> int:
+    """The greatest of the pool's sizes that a limit allows, and that 32 bits can index."""
+    limit = min(limit, 2**32 - 1)
+    return limit & -max(1 << max(limit.bit_length() - 4, 0), 256)
+
+
 def capabilities_of(device: Any) -> Capabilities:
     features, limits, kind = device.features, device.limits, kind_name(device.adapter)
     for name, least in _LEAST_LIMITS.items():
@@ -66,6 +72,7 @@ def capabilities_of(device: Any) -> Capabilities:
         subgroup=_SUBGROUPS.get(vendor, 1) if "subgroup" in features else 1,
         parallelism=_PARALLELISM[kind],
         max_buffers=min(limits["max-storage-buffers-per-shader-stage"], _MOST_BUFFERS),
+        binding_bytes=_size_class(limits["max-storage-buffer-binding-size"]),
         native_math=True,
         atomics=frozenset((op, d) for op in ("add", "max") for d in atomic if not d.is_half),
     )
@@ -73,6 +80,6 @@ def capabilities_of(device: Any) -> Capabilities:
         target,
         Dialect(has_int64, "shader-float32-atomic" in features, rounds_exactly=kind == "cpu"),
         supported,
-        min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 2**32 - 4),
+        _size_class(limits["max-buffer-size"]),
         limits["max-compute-workgroup-storage-size"],
     )

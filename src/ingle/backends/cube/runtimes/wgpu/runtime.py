@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import os
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import wgpu
 
 from ingle.backend.base import Backend
@@ -17,33 +17,25 @@ from ingle.backend.streams import StreamId
 from ingle.backends.cube.kernel.builder import Builder
 from ingle.backends.cube.kernel.ir import Geometry, Kernel
 from ingle.backends.cube.kernel.loops import ceil_div
+from ingle.backends.cube.layout import Layout
 from ingle.backends.cube.memory import Storage
 from ingle.backends.cube.render import wgsl
 from ingle.backends.cube.runtime import Launch, Runtime
 from ingle.backends.cube.runtimes.wgpu.adapters import kind_name
 from ingle.backends.cube.runtimes.wgpu.batch import Batch
+from ingle.backends.cube.runtimes.wgpu.blocks import Block, narrowing
 from ingle.backends.cube.runtimes.wgpu.capabilities import Capabilities
 from ingle.backends.cube.runtimes.wgpu.kernels import Launchers, Shader
 from ingle.backends.cube.runtimes.wgpu.timestamps import Timestamps
 from ingle.backends.cube.runtimes.wgpu.transfers import Transfers, whole_words
 from ingle.core import dtypes
-from ingle.core.dtypes import Array
+from ingle.core.dtypes import Array, DType
 from ingle.core.errors import DeviceError, OutOfMemoryError
 
 _USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 _SHARED_USAGE = wgpu.BufferUsage.VERTEX | wgpu.BufferUsage.INDEX
 """So that an application can draw from a tensor."""
 _COPY_GROUP = 256
-
-
-class Block:
-    """A buffer. WebGPU has no addresses, so each gets a range of its own as a name."""
-
-    _addresses = itertools.count(1 << 32, 1 << 32)
-
-    def __init__(self, buffer: Any, is_foreign: bool = False) -> None:
-        self.buffer, self.is_foreign, self.address = buffer, is_foreign, next(self._addresses)
-        self.binding = {"buffer": buffer, "size": buffer.size & ~3}
 
 
 class WgpuRuntime(Runtime):
@@ -57,8 +49,9 @@ class WgpuRuntime(Runtime):
         self._blocks: set[Block] = set()
         """Or collecting a tensor in a cycle would release the buffer that it gives the pool."""
         self.batch = Batch(device, tasks_max)
-        self._launchers = Launchers(device, self.batch)
+        self._launchers = Launchers(device, self.batch, self.target.binding_bytes)
         self._transfers = Transfers(device, self.batch)
+        self._keeps_subnormals: dict[DType, bool] = {}
         if "timestamp-query" in device.features:
             self.timing_method = TimingMethod.DEVICE
 
@@ -114,7 +107,23 @@ class WgpuRuntime(Runtime):
         position = builder.place("group", index) * _COPY_GROUP + builder.place("x", index)
         with builder.when(position < builder.parameter(index)):
             builder.store(target, position, builder.load(source, position))
-        return Shader(self.device, self.render(builder.kernel), builder.kernel)
+        return self._shader(builder.kernel)
+
+    def keeps_subnormals(self, dtype: DType) -> bool:
+        """WGSL leaves it to the driver, and no feature tells, so a kernel tries it."""
+        if dtype not in self._keeps_subnormals:
+            builder, found = Builder("subnormal", self.target), np.zeros(1, dtype.numpy)
+            product = builder.parameter(dtype) * builder.parameter(dtype)
+            builder.store(builder.buffer(dtype, True), builder.constant(0, dtypes.int32), product)
+            storage = Storage(Block(self.device.create_buffer(size=8, usage=_USAGE)), 0, None)
+            factors = float(np.finfo(dtype.numpy).tiny), 0.5
+            self.launcher(self._shader(builder.kernel), Geometry(1), ())([storage], factors)
+            self.read([(storage, found)])
+            self._keeps_subnormals[dtype] = bool(found[0])
+        return self._keeps_subnormals[dtype]
+
+    def _shader(self, kernel: Kernel) -> Shader:
+        return self.load(self.render(kernel).encode(), kernel)
 
     def render(self, kernel: Kernel) -> str:
         return wgsl.render(kernel, self.capabilities.dialect)
@@ -124,10 +133,13 @@ class WgpuRuntime(Runtime):
         return source.encode()
 
     def load(self, binary: bytes, kernel: Kernel) -> Shader:
-        return Shader(self.device, binary.decode(), kernel)
+        return Shader(self.device, binary.decode(), kernel, self.capabilities.dialect)
 
     def launcher(self, loaded: Shader, geometry: Geometry, numbers: Sequence[int]) -> Launch:
         return self._launchers.make(loaded, geometry, numbers)
+
+    def reading(self, launch: Launch, layouts: Sequence[Layout]) -> Launch:
+        return narrowing(launch, layouts, self.target.binding_bytes)
 
     @functools.cached_property
     def _timestamps(self) -> Timestamps:
