@@ -12,10 +12,10 @@ from typing import Any
 
 from nvmath.bindings import cublasLt as lt  # noqa: N813
 
-from ingle.backends.cube.layout import Layout, dense, runs
+from ingle.backends.cube.layout import Layout, dense
 from ingle.backends.cube.memory import Storage
 from ingle.backends.cube.runtime import Launch, Routine
-from ingle.backends.cube.runtimes.matrices import matrix_form
+from ingle.backends.cube.runtimes.matrices import batch_stride, is_strided_batch, matrix_form
 from ingle.backends.cube.runtimes.streamed import StreamedRuntime
 from ingle.core import dtypes
 from ingle.core.errors import DeviceError, OutOfMemoryError
@@ -29,11 +29,6 @@ _ALIGNMENT = 16
 
 def _set(setter: Callable[..., Any], target: int, attribute: int, value: Any) -> None:
     setter(target, attribute, ctypes.addressof(value), ctypes.sizeof(value))
-
-
-def _batch_stride(layout: Layout) -> int | None:
-    merged = runs(layout.shape[:-2], layout.strides[:-2]) or [(1, 0)]
-    return merged[0][1] if len(merged) == 1 and merged[0][1] >= 0 else None
 
 
 class Cublas:
@@ -51,14 +46,13 @@ class Matmul(Routine):
 
     def __init__(self, library: Callable[[], Cublas], call: Call, allow_tf32: bool) -> None:
         self._library, self._result = library, dense(call.output.shape, call.output.dtype)
-        dtype = call.output.dtype
+        dtype = call.inputs[0].dtype
         self._compute = _COMPUTE_64F if dtype is dtypes.float64 else _COMPUTE_32F
         if allow_tf32 and dtype is dtypes.float32:
             self._compute = _COMPUTE_TF32
 
     def accepts(self, position: int, layout: Layout) -> bool:
-        form = matrix_form(layout)
-        return form is not None and _batch_stride(layout) is not None
+        return is_strided_batch(layout)
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
         library, (x, y) = self._library(), layouts
@@ -68,64 +62,33 @@ class Matmul(Routine):
             *(hold(_describe(each), lt.matrix_layout_destroy) for each in (y, x, self._result)),
         ]
         operation, a, b, c = (each.resource for each in held)
-        for attribute, layout in (
-            (lt.MatmulDescAttribute.TRANSA, y),
-            (lt.MatmulDescAttribute.TRANSB, x),
-        ):
-            form = matrix_form(layout)
-            assert form is not None
-            _set(
-                lt.matmul_desc_set_attribute,
-                operation,
-                attribute,
-                ctypes.c_int32(form.is_transposed),
-            )
+        names = lt.MatmulDescAttribute
+        for name, layout in ((names.TRANSA, y), (names.TRANSB, x)):
+            is_transposed = ctypes.c_int32(matrix_form(layout).is_transposed)
+            _set(lt.matmul_desc_set_attribute, operation, name, is_transposed)
         choice = _choose(library.handle, (operation, a, b, c, c), y, x)
         factors = ((ctypes.c_double if wide is dtypes.float64 else ctypes.c_float) * 2)(1, 0)
         one, zero = ctypes.addressof(factors), ctypes.addressof(factors) + wide.itemsize
-        handle, rest = (
-            library.handle,
-            (choice.ptr, library.workspace, _WORKSPACE_BYTES, library.runtime.stream),
-        )
+        first = library.handle, operation, one
+        last = choice.ptr, library.workspace, _WORKSPACE_BYTES, library.runtime.stream
 
         def launch(
             buffers: Sequence[Storage], scalars: Sequence[Any], _: Any = (held, choice, factors)
         ) -> None:
-            left, right, result = buffers
-            out = result.address
-            lt.matmul(
-                handle,
-                operation,
-                one,
-                right.address,
-                a,
-                left.address,
-                b,
-                zero,
-                out,
-                c,
-                out,
-                c,
-                *rest,
-            )
+            left, right, out = [buffer.address for buffer in buffers]
+            lt.matmul(*first, right, a, left, b, zero, out, c, out, c, *last)
 
         return launch
 
 
 def _describe(layout: Layout) -> int:
     form = matrix_form(layout)
-    assert form is not None
     lines, length = layout.shape[-2:][:: -1 if form.is_transposed else 1]
     described: int = lt.matrix_layout_create(_DATA_TYPES[layout.dtype], length, lines, form.leading)
     if (count := math.prod(layout.shape[:-2])) > 1:
         setter, names = lt.matrix_layout_set_attribute, lt.MatrixLayoutAttribute
         _set(setter, described, names.BATCH_COUNT, ctypes.c_int32(count))
-        _set(
-            setter,
-            described,
-            names.STRIDED_BATCH_OFFSET,
-            ctypes.c_int64(_batch_stride(layout) or 0),
-        )
+        _set(setter, described, names.STRIDED_BATCH_OFFSET, ctypes.c_int64(batch_stride(layout)))
     return described
 
 
@@ -138,7 +101,7 @@ def _choose(handle: int, descriptors: Sequence[int], a: Layout, b: Layout) -> An
         names.REDUCTION_SCHEME_MASK: ctypes.c_uint32(lt.ReductionScheme.COMPUTE_TYPE),
     }
     for name, layout in ((names.MIN_ALIGNMENT_A_BYTES, a), (names.MIN_ALIGNMENT_B_BYTES, b)):
-        step = (_batch_stride(layout) or 0) * layout.dtype.itemsize
+        step = batch_stride(layout) * layout.dtype.itemsize
         alignment = math.gcd(_ALIGNMENT, step) if layout.aligned else layout.dtype.itemsize
         wishes[name] = ctypes.c_uint32(alignment)
     choice, found = lt.MatmulHeuristicResult(1), ctypes.c_int32()

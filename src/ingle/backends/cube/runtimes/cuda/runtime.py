@@ -17,6 +17,7 @@ from ingle.backends.cube.runtimes.cuda.driver import CudaDriver
 from ingle.backends.cube.runtimes.cuda.nvrtc import Nvrtc, target_for
 from ingle.backends.cube.runtimes.streamed import StreamedRuntime
 from ingle.core import dtypes
+from ingle.functions.wide_matmul import suits_blas, wide_matmul
 from ingle.ir import ops
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call
@@ -58,7 +59,8 @@ class CudaRuntime(StreamedRuntime):
         return self._nvrtc.compile(source)
 
     def routine(self, call: Call, settings: Settings) -> Routine | None:
-        if call.op is ops.matmul:
+        is_wide = call.op is wide_matmul and suits_blas(call)
+        if call.op is ops.matmul or (is_wide and call.inputs[0].dtype in self.accelerated):
             return self._matmul(call, settings.matmul_precision == "tf32")
         if (kind := cudnn.ROUTINES.get(call.op)) and kind.suits(call) and self._cudnn:
             routine = kind(self._cudnn, call, settings)

@@ -12,10 +12,10 @@ from typing import Any
 
 from hip import hip, hipblas
 
-from ingle.backends.cube.layout import Layout, runs
+from ingle.backends.cube.layout import Layout
 from ingle.backends.cube.memory import Storage
 from ingle.backends.cube.runtime import Launch, Routine
-from ingle.backends.cube.runtimes.matrices import matrix_form
+from ingle.backends.cube.runtimes.matrices import batch_stride, is_strided_batch, matrix_form
 from ingle.backends.cube.runtimes.rocm.driver import checked
 from ingle.backends.cube.runtimes.streamed import StreamedRuntime
 from ingle.core import dtypes
@@ -46,16 +46,10 @@ def open_handle(runtime: StreamedRuntime) -> Any:
     return handle
 
 
-def _batch_stride(layout: Layout) -> int | None:
-    merged = runs(layout.shape[:-2], layout.strides[:-2]) or [(1, 0)]
-    return merged[0][1] if len(merged) == 1 and merged[0][1] >= 0 else None
-
-
 def _describe(layout: Layout) -> tuple[Any, tuple[Any, int, int | None]]:
     """An operand's operation, and the arguments that follow its address."""
     form = matrix_form(layout)
-    assert form is not None
-    storage = _DATA_TYPES[layout.dtype], form.leading, _batch_stride(layout)
+    storage = _DATA_TYPES[layout.dtype], form.leading, batch_stride(layout)
     return _OPERATIONS[form.is_transposed], storage
 
 
@@ -66,7 +60,7 @@ class Matmul(Routine):
         self._handle = handle
 
     def accepts(self, position: int, layout: Layout) -> bool:
-        return matrix_form(layout) is not None and _batch_stride(layout) is not None
+        return is_strided_batch(layout)
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
         x, y = layouts
