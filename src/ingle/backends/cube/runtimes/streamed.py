@@ -20,7 +20,7 @@ from ingle.backends.cube.runtime import Launch, Runtime
 from ingle.backends.cube.runtimes.driver import Driver
 from ingle.core.dtypes import Array
 
-_SMALL_TRANSFER = 1 << 16
+_OUTBOX_BYTES = 16 << 20
 _INBOX_BYTES = 1 << 20
 _MOST_RELEASES = 1024
 
@@ -45,13 +45,18 @@ class StreamedRuntime(Runtime):
     timing_method = TimingMethod.DEVICE
     shares_memory = True
     compiles_in_parallel = True
-    can_record = True
+    can_record = can_overwrite = True
+    launch_bytes = 4 << 20
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self.stream = int(driver.stream)
         self.releases: list[Callable[[], Any]] = []
         self._inbox = driver.allocate_pinned(_INBOX_BYTES)
+        self._outbox = self.staging(_OUTBOX_BYTES)
+        self._outbox_address = self._outbox.ctypes.data
+        self._posted = 0
+        """How much of the outbox the stream may still have to read."""
 
     def hold(self, resource: Any, release: Callable[[Any], Any]) -> _Held:
         return _Held(self, resource, release)
@@ -63,6 +68,7 @@ class StreamedRuntime(Runtime):
 
     def _wait(self) -> None:
         self.driver.synchronize()
+        self._posted = 0
         while self.releases:
             self.releases.pop()()
 
@@ -84,13 +90,16 @@ class StreamedRuntime(Runtime):
         return np.frombuffer(memory, np.uint8)
 
     def write(self, storage: Storage, array: Array) -> None:
-        # The driver takes ordinary memory at once, but reads pinned memory later.
-        if array.nbytes <= _SMALL_TRANSFER:
-            own = ctypes.create_string_buffer(array.tobytes(), array.nbytes)
-            self.driver.copy(storage.address, ctypes.addressof(own), array.nbytes)
-        else:
+        """Up to a size, it goes by way of our own pinned memory, and so needs no wait."""
+        if array.nbytes > _OUTBOX_BYTES // 4:
             self.driver.copy(storage.address, array.ctypes.data, array.nbytes)
             self._wait()
+            return
+        if self._posted + array.nbytes > _OUTBOX_BYTES:
+            self._wait()
+        start, self._posted = self._posted, self._posted + -(-array.nbytes // 64) * 64
+        self._outbox[start : start + array.nbytes] = array.reshape(-1).view(np.uint8)
+        self.driver.copy(storage.address, self._outbox_address + start, array.nbytes)
 
     def read(self, requests: Sequence[tuple[Storage, Array]]) -> None:
         """Small values come through pinned memory, since each copy to other memory would wait."""
