@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +18,8 @@ from ingle.tensor import recording
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.types import TensorType, tensor_type
 from ingle.tensor.value import make
+
+_handle_of, _type_of, _node_of = map(operator.attrgetter, ("_handle", "_type", "_node"))
 
 
 class _Result(NamedTuple):
@@ -60,7 +63,8 @@ class Recording:
         self._leaves = [self._note(leaf) for leaf in leaves]
         self._captured = [each.real for each in inputs[len(tensors) :]]
         self._captured_ids = set(map(id, self._captured))
-        self._captured_state = [(each.type, each.node) for each in inputs[len(tensors) :]]
+        self._captured_types = [each.type for each in inputs[len(tensors) :]]
+        self._captured_nodes = [each.node for each in inputs[len(tensors) :]]
         self._arithmetic, self._observations = recorder.arithmetic, recorder.observations
         self._sources, self._readers = recorder.sources, [read for _, read in recorder.scalars]
         symbols = [*(each.symbol for each in inputs), *(symbol for symbol, _ in recorder.scalars)]
@@ -99,8 +103,7 @@ class Recording:
 
     def values_for(self, numbers: Sequence[int | float]) -> list[Any] | None:
         """The numbers for a replay, or `None` if the function would now do something else."""
-        state = [(each._type, each._node) for each in self._captured]
-        if state != self._captured_state and not self._same_leaves():
+        if list(map(_type_of, self._captured)) != self._captured_types or not self._same_leaves():
             return None
         if any(source() != value for source, value in self._observations):
             return None
@@ -108,9 +111,10 @@ class Recording:
 
     def _same_leaves(self) -> bool:
         """A tensor's history may change between calls, but which leaf it is may not."""
-        return all(
-            each._type is type_ and (each._node is node or (node and node.step is not None))
-            for each, (type_, node) in zip(self._captured, self._captured_state, strict=True)
+        nodes = list(map(_node_of, self._captured))
+        return nodes == self._captured_nodes or all(
+            now is then or (then and then.step is not None)
+            for now, then in zip(nodes, self._captured_nodes, strict=True)
         )
 
     def is_aliased_otherwise(self, arguments: Sequence[Tensor]) -> bool:
@@ -146,9 +150,9 @@ class Recording:
             return ()
         updated = [tensors[position] for position in self._updated]
         # One reference is the tensor's, and one is the argument's.
-        is_sole_holder = all([sys.getrefcount(each._handle) == 2 for each in updated])  # noqa: C419
+        is_sole_holder = set(map(sys.getrefcount, map(_handle_of, updated))) <= {2}
         run = (is_sole_holder and self._run_in_place) or self._run
-        outputs = run(*[each._handle for each in tensors], *scalars)
+        outputs = run(*map(_handle_of, tensors), *scalars)
         outputs = [outputs] if len(self._outputs) == 1 else outputs
         for each, handle in zip(updated, outputs, strict=False):
             each._handle = handle

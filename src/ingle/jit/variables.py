@@ -6,6 +6,7 @@ import contextlib
 import dis
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,26 +14,37 @@ from ingle.tensor.recording import observed
 
 _MOST_ITEMS = 256
 """A longer list or dict is taken for data, and only its identity is watched."""
+_CONTAINERS, _PLAIN = (list, tuple, dict), (int, float, str)
 
 
-class _Identity:
-    __slots__ = ("value",)
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is _Identity and other.value is self.value
+def _items(container: Any) -> tuple[Any, ...]:
+    return (*container, *container.values()) if type(container) is dict else tuple(container)
 
 
-def _snapshot(value: Any, depth: int = 2) -> Any:
-    """Equal to a later one if the same numbers, strings and objects are in the same places."""
-    if type(value) in (int, float, str):
-        return type(value), value
-    if type(value) in (list, tuple, dict) and depth and len(value) <= _MOST_ITEMS:
-        items = value.items() if type(value) is dict else enumerate(value)
-        return [(key, _snapshot(item, depth - 1)) for key, item in items]
-    return _Identity(value)
+def _is_open(value: Any, depth: int) -> bool:
+    return type(value) in _CONTAINERS and depth > 0 and len(value) <= _MOST_ITEMS
+
+
+class _Snapshot:
+    """Which numbers, strings and objects a value has, and where."""
+
+    def __init__(self, value: Any, depth: int = 2) -> None:
+        self._value, self._depth = value, depth
+        self._items = _items(value) if _is_open(value, depth) else None
+        self._parts = [_Snapshot(item, depth - 1) for item in self._items or ()]
+        self._is_flat = all(part._items is None for part in self._parts)
+
+    def matches(self, value: Any) -> bool:
+        if type(value) is not type(self._value):
+            return False
+        if self._items is None:
+            return value is self._value or (type(value) in _PLAIN and value == self._value)
+        items = _items(value) if _is_open(value, self._depth) else None
+        if items is None or len(items) != len(self._items):
+            return False
+        if self._is_flat and all(map(operator.is_, items, self._items)):
+            return True
+        return all(map(_Snapshot.matches, self._parts, items))
 
 
 def _cell(cell: Any) -> Any:
@@ -70,13 +82,13 @@ def watching(function: Any) -> Iterator[None]:
 class _Watched:
     def __init__(self, variable: Callable[[], Any]) -> None:
         self._variable, self._value = variable, variable()
-        self._first, self._is_a_log = _snapshot(self._value), False
+        self._first, self._is_a_log = _Snapshot(self._value), False
         observed(self._is_unchanged)
 
     def settle(self) -> None:
         """A list or dict that the function itself changes is a log, whose items don't matter."""
-        self._is_a_log = _snapshot(self._value) != self._first
+        self._is_a_log = not self._first.matches(self._value)
 
     def _is_unchanged(self) -> bool:
         now = self._variable()
-        return now is self._value if self._is_a_log else bool(_snapshot(now) == self._first)
+        return now is self._value if self._is_a_log else self._first.matches(now)
