@@ -1,6 +1,7 @@
 """How many kernels a program takes, and that fusing changes neither results nor failures."""
 
 import itertools
+import signal
 import sys
 
 import numpy as np
@@ -195,8 +196,8 @@ def interrupted_flush(device, countdown):
         is_ours = "cube" in frame.f_code.co_filename and frame.f_code.co_name != "__del__"
         if is_ours and event in ("call", "c_return"):
             countdown -= 1
-            if countdown < 0:
-                raise KeyboardInterrupt
+            if countdown == -1:
+                signal.raise_signal(signal.SIGINT)
 
     try:
         sys.setprofile(interrupt)
@@ -235,15 +236,52 @@ def test_ctrl_c_at_any_point_of_a_flush_loses_nothing(cube):
 
 
 @half_made
-def test_ctrl_c_never_adds_in_place_twice(cube):
+def test_ctrl_c_never_breaks_off_an_update_in_place(cube):
     indices, ones = ingle.asarray([1, 1], device=cube), ingle.asarray([1.0, 1.0], device=cube)
-    ingle.scatter(ingle.asarray([5.0, 6.0], device=cube), indices, ones, mode="add").tolist()
-    for countdown in itertools.count():
+    for countdown in itertools.chain([10**9], itertools.count()):
         totals = ingle.scatter(ingle.asarray([5.0, 6.0], device=cube), indices, ones, mode="add")
-        if not interrupted_flush(cube, countdown):
+        weights = ingle.asarray(np.ones(2**15, np.float32), device=cube) * 3
+        is_interrupted = interrupted_flush(cube, countdown)
+        assert totals.tolist() == [5, 8]
+        assert set(weights.tolist()) == {3}
+        if countdown < 10**9 and not is_interrupted:
             break
-        try:
-            assert totals.tolist() == [5, 8]
-        except ingle.DeviceError as error:
-            assert "interrupted" in str(error)
-        cube.sync()
+    assert countdown > 20
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_result_takes_over_an_input_only_if_nothing_else_holds_it(cube):
+    if not cube._backend.runtime.can_overwrite:
+        pytest.skip("a dispatch can't bind one buffer both to read and to write")
+    values = np.arange(2**16, dtype=np.int32)
+    x, held, viewed = (ingle.asarray(values, device=cube) for _ in range(3))
+    view = viewed[1:]
+    cube.memory_cleanup()
+    before = cube.memory_usage().bytes_peak
+    x = x * 2
+    cube.sync()
+    assert cube.memory_usage().bytes_peak == before
+    nothing, x, viewed, shifted = x - x, x + 1, viewed + 1, held + 1
+    assert not nothing.numpy().any()
+    for found, wanted in [(x, 2 * values + 1), (viewed, values + 1), (shifted, values + 1)]:
+        np.testing.assert_array_equal(found.numpy(), wanted)
+    np.testing.assert_array_equal(view.numpy(), values[1:])
+    np.testing.assert_array_equal(held.numpy(), values)
+
+
+@pytest.mark.parametrize("shape", [(16385, 40), (127, 131, 33)])
+def test_an_update_by_row_totals_happens_once_in_place(cube, shape):
+    terms = ingle.ones(shape, device=cube)
+    totals = ingle.zeros(shape[:-1], device=cube)
+    for _ in range(20):
+        cube.flush()
+        totals += terms.sum(-1)
+    assert set(totals.numpy().flat) == {20 * shape[-1]}
+
+
+def test_reshapes_of_a_transposed_value_share_one_copy(cube):
+    def products(x, w):
+        heads = (x + 1).permute_dims(1, 0, 2)
+        return heads.reshape(24, 16) @ w, w @ heads.reshape(24, 16).mT
+
+    assert launches(cube, products, normal(cube, 4, 6, 16), normal(cube, 16, 16))[1] == 3

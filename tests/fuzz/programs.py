@@ -118,15 +118,12 @@ def expected(program):
 
 @functools.cache
 def freezing_cpu():
-    """A cpu device that freezes a jitted plan, and learns of a bad index late, as a GPU does."""
+    """A cpu device that freezes jitted plans of any size, and learns of a bad index late."""
     from ingle.backends.cube.backend import CubeBackend
     from ingle.backends.cube.runtimes.cpu.runtime import CpuRuntime
 
     class Freezing(CpuRuntime):
-        can_record, is_synchronous = True, False
-
-        def record(self, work):
-            return lambda: [start() for start in work]
+        is_synchronous, launch_bytes = False, 1 << 40
 
     return Device._of(CubeBackend(Selector("cpu", 0, "freezing"), Freezing()))
 

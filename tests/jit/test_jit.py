@@ -27,24 +27,24 @@ def counted(function):
     return wrapper
 
 
-def test_python_runs_once_for_each_signature(target):
+def test_python_runs_once_for_each_signature(device):
     body = counted(staged)
     fast = ingle.jit(body)
     for size in (4, 6) * CALLS:
-        x = ingle.random.uniform(size, device=target)
+        x = ingle.random.uniform(size, device=device)
         np.testing.assert_allclose(fast(x).numpy(), staged(x).numpy(), 1e-5, 1e-5)
     assert body.runs == 2
 
 
-def test_a_later_call_leaves_earlier_results_alone(target):
+def test_a_later_call_leaves_earlier_results_alone(device):
     fast = ingle.jit(staged)
-    inputs = [ingle.full(4, float(i), device=target) for i in range(CALLS)]
+    inputs = [ingle.full(4, float(i), device=device) for i in range(CALLS)]
     results = [fast(x) for x in inputs]
     assert [y.tolist() for y in results] == [staged(x).tolist() for x in inputs]
 
 
-def test_a_number_is_never_frozen(target):
-    w = ingle.asarray(8.0, device=target)
+def test_a_number_is_never_frozen(device):
+    w = ingle.asarray(8.0, device=device)
 
     def descend(rate):
         nonlocal w
@@ -69,23 +69,23 @@ def test_a_number_is_never_frozen(target):
         lambda x, n: x * np.float32(n) * np.sqrt(n),
     ],
 )
-def test_whatever_python_does_with_a_number(target, function):
-    x, fast = ingle.arange(6.0, device=target), ingle.jit(function)
+def test_whatever_python_does_with_a_number(device, function):
+    x, fast = ingle.arange(6.0, device=device), ingle.jit(function)
     for n in (1, 2, 3, 4, 1, 3, 2):
         assert fast(x, n).tolist() == function(x, n).tolist()
 
 
-def test_a_number_that_doesnt_fit_is_refused(target):
-    fast, x = ingle.jit(lambda x, n: x + n), ingle.ones(2, dtype="uint8", device=target)
+def test_a_number_that_doesnt_fit_is_refused(device):
+    fast, x = ingle.jit(lambda x, n: x + n), ingle.ones(2, dtype="uint8", device=device)
     assert fast(x, 1).tolist() == [2, 2]
     with pytest.raises(OverflowError, match="300"):
         fast(x, 300)
 
 
-def test_captured_tensors_are_read_afresh(target):
-    w = ingle.ones(4, device=target)
+def test_captured_tensors_are_read_afresh(device):
+    w = ingle.ones(4, device=device)
     fast = ingle.jit(lambda x: staged(x * w))
-    x = ingle.arange(4.0, device=target)
+    x = ingle.arange(4.0, device=device)
     for call in range(3 * CALLS):
         if call == CALLS:
             w += 1
@@ -94,8 +94,8 @@ def test_captured_tensors_are_read_afresh(target):
         assert fast(x).tolist() == staged(x * w).tolist()
 
 
-def test_copies_and_views_of_state_keep_their_values(target):
-    state = ingle.zeros(4, device=target)
+def test_copies_and_views_of_state_keep_their_values(device):
+    state = ingle.zeros(4, device=device)
     fast = ingle.jit(lambda: state.assign(state + 1 + staged(state) * 0))
     kept = {}
     for call in range(4 * CALLS):
@@ -106,8 +106,8 @@ def test_copies_and_views_of_state_keep_their_values(target):
     assert all(set(x.tolist()) == {count} for count, x in kept.items())
 
 
-def test_state_can_trade_places(target):
-    a, b = ingle.zeros(4, device=target), ingle.ones(4, device=target)
+def test_state_can_trade_places(device):
+    a, b = ingle.zeros(4, device=device), ingle.ones(4, device=device)
 
     @ingle.jit
     def fibonacci():
@@ -119,31 +119,31 @@ def test_state_can_trade_places(target):
     assert [fibonacci()[0].item() for _ in range(8)] == [0, 1, 1, 2, 3, 5, 8, 13]
 
 
-def test_an_argument_updated_in_place(target):
+def test_an_argument_updated_in_place(device):
     @ingle.jit
     def write(cache, position, value):
         cache[position] = staged(value)[0]
         return cache.sum()
 
-    cache, value = ingle.zeros(40, device=target), ingle.ones(1, device=target)
-    sums = [write(cache, ingle.asarray(i, device=target), value).item() for i in range(CALLS)]
+    cache, value = ingle.zeros(40, device=device), ingle.ones(1, device=device)
+    sums = [write(cache, ingle.asarray(i, device=device), value).item() for i in range(CALLS)]
     assert sums == [0.125 * (i + 1) for i in range(CALLS)]
     assert cache[: CALLS + 1].tolist() == [0.125] * CALLS + [0]
 
 
-def test_an_argument_that_is_also_captured(target):
-    w, other = ingle.ones(2, device=target), ingle.full(2, 10.0, device=target)
+def test_an_argument_that_is_also_captured(device):
+    w, other = ingle.ones(2, device=device), ingle.full(2, 10.0, device=device)
     fast = ingle.jit(lambda x: x + w)
     assert [fast(x)[0].item() for x in (w, other, w)] == [2, 11, 2]
 
 
-def test_random_ops_draw_as_they_would_unrecorded(target):
+def test_random_ops_draw_as_they_would_unrecorded(device):
     def draw():
-        return staged(ingle.random.uniform(8, device=target))
+        return staged(ingle.random.uniform(8, device=device))
 
     fast, runs = ingle.jit(draw), []
     for function in (draw, fast):
-        target.seed(3)
+        device.seed(3)
         runs.append([function().numpy() for _ in range(CALLS)])
     np.testing.assert_allclose(*runs, 1e-5, 1e-5)
     assert not np.allclose(runs[1][-1], runs[1][-2])
@@ -166,33 +166,47 @@ def train(device, wrap):
     return [step(ingle.random.randint(12, 0, 9, device=device)).item() for _ in range(8)]
 
 
-def test_a_whole_training_step(target):
-    np.testing.assert_allclose(train(target, ingle.jit), train(target, lambda f: f), 1e-4)
+def test_a_whole_training_step(device):
+    np.testing.assert_allclose(train(device, ingle.jit), train(device, lambda f: f), 1e-4)
 
 
-def test_a_training_step_is_recorded_once(recording_cpu):
-    runtime = recording_cpu._backend.runtime
-    before = runtime.recordings
-    train(recording_cpu, ingle.jit)
-    assert runtime.recordings == before + 1
+def test_a_training_step_is_recorded_once(open_device, monkeypatch):
+    device, recordings = open_device("cpu"), []
+    record = device._backend.runtime.record
+    spy = lambda work: recordings.append(work) or record(work)  # noqa: E731
+    monkeypatch.setattr(device._backend.runtime, "record", spy)
+    train(device, ingle.jit)
+    assert len(recordings) == 1
 
 
-def test_results_can_be_differentiated(target):
-    x = ingle.asarray([1.0, 2.0], device=target.autodiff()).require_grad()
+def test_a_replay_sorts_and_multiplies_in_order(device):
+    @ingle.jit
+    def step(x):
+        ranks = ingle.argsort(-ingle.cumulative_sum(x, axis=1), axis=1).astype(x.dtype)
+        return ingle.cumulative_sum(ranks @ x, axis=0)
+
+    for seed in range(CALLS):
+        x = np.random.default_rng(seed).integers(-4, 5, (6, 6)).astype(np.float32)
+        ranks = np.argsort(-x.cumsum(1), axis=1, stable=True)
+        assert step(ingle.asarray(x, device=device)).tolist() == (ranks @ x).cumsum(0).tolist()
+
+
+def test_results_can_be_differentiated(device):
+    x = ingle.asarray([1.0, 2.0], device=device.autodiff()).require_grad()
     fast = ingle.jit(lambda x: x * x.detach())
     for _ in range(2):
         assert x.grad(fast(x).sum().backward()).tolist() == [1, 2]
 
 
-def test_results_can_be_differentiated_beside_state_and_a_table_made_once(target):
-    x = ingle.asarray([1.0, 2.0], device=target.autodiff()).require_grad()
-    calls, tables = ingle.zeros((), device=target), {}
+def test_results_can_be_differentiated_beside_state_and_a_table_made_once(device):
+    x = ingle.asarray([1.0, 2.0], device=device.autodiff()).require_grad()
+    calls, tables = ingle.zeros((), device=device), {}
 
     @ingle.jit
     def forward(x):
         calls.assign(calls + 1)
         if not tables:
-            tables["scale"] = ingle.arange(2.0, device=target) + 3
+            tables["scale"] = ingle.arange(2.0, device=device) + 3
         return x * tables["scale"]
 
     for _ in range(3):
@@ -200,16 +214,16 @@ def test_results_can_be_differentiated_beside_state_and_a_table_made_once(target
     assert calls.item() == 3
 
 
-def test_an_item_of_a_captured_list_is_replaced(target):
-    weights = [ingle.ones(2, device=target)]
+def test_an_item_of_a_captured_list_is_replaced(device):
+    weights = [ingle.ones(2, device=device)]
     fast = ingle.jit(lambda: weights[0] * 2)
     for expected in (2, 4, 6):
         assert fast()[0].item() == expected
         weights[0] = weights[0] + 1
 
 
-def test_tensors_kept_in_python_state(target):
-    w, history = ingle.zeros(2, device=target), []
+def test_tensors_kept_in_python_state(device):
+    w, history = ingle.zeros(2, device=device), []
 
     @ingle.jit
     def step():
@@ -222,10 +236,10 @@ def test_tensors_kept_in_python_state(target):
     assert [x[0].item() for x in (*history, w)] == [2, 4, 6, 8, 10, 5]
 
 
-def test_a_bad_index_spoils_only_its_call(target):
-    table = ingle.arange(4.0, device=target)
+def test_a_bad_index_spoils_only_its_call(device):
+    table = ingle.arange(4.0, device=device)
     fast = ingle.jit(lambda index: staged(table[index]))
-    good, bad = (ingle.asarray([i], device=target) for i in (2, 7))
+    good, bad = (ingle.asarray([i], device=device) for i in (2, 7))
     for _ in range(CALLS):
         assert fast(good + 0).tolist() == [0.25]
     with pytest.raises(IndexError, match="7"):
@@ -233,11 +247,11 @@ def test_a_bad_index_spoils_only_its_call(target):
     assert fast(good).tolist() == [0.25]
 
 
-def test_nested_arguments_results_and_functions(target):
+def test_nested_arguments_results_and_functions(device):
     inner = ingle.jit(lambda x: x + 1)
     fast = ingle.jit(lambda d, *, how: {"y": [inner(d["x"]) * d["k"]], "k": d["k"] + 1, "how": how})
     for k in (2, 3):
-        result = fast({"x": ingle.ones(1, device=target), "k": k}, how="fast")
+        result = fast({"x": ingle.ones(1, device=device), "k": k}, how="fast")
         assert (result["y"][0].item(), result["k"], result["how"]) == (2 * k, k + 1, "fast")
 
 

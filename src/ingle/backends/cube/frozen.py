@@ -1,4 +1,4 @@
-"""A plan with every address fixed, so that a GPU can run all of it from one call.
+"""A plan with every address fixed, so that a device can run all of it from one call.
 
 - A steady input, such as a weight, is read where it lies.
 - Any other input has a home that it is copied to. An updated one's new value ends up there too,
@@ -10,6 +10,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,13 +20,14 @@ import numpy as np
 from ingle.backends.cube.arena import Lifetime, lay_out
 from ingle.backends.cube.checks import MOST_FLAGS, Doubts
 from ingle.backends.cube.engine import Engine
-from ingle.backends.cube.fusion.plan import Plan, Step
+from ingle.backends.cube.fusion.plan import Plan, Step, picker
 from ingle.backends.cube.fusion.queue import Token, Value
 from ingle.backends.cube.layout import dense
 from ingle.backends.cube.memory import Allocation, Storage
 from ingle.ir.graph import Graph
 
 _SCALAR_SPACING = 16
+_storage_of = operator.attrgetter("storage")
 
 
 def _dense_results(token: Token) -> Token:
@@ -46,10 +48,12 @@ class FrozenPlan:
         updated: Sequence[int],
     ) -> None:
         self._engine, self._steady, self._updated = engine, steady, updated
-        self._steady_values = [inputs[position] for position in steady]
+        self._pick_steady = picker(steady)
+        self._steady_values = tuple(self._pick_steady(inputs))
         self._scalars = [i for i, spec in enumerate(graph.inputs) if spec.scalar]
         others = set(range(len(inputs))) - {*steady, *self._scalars}
         self._moving = sorted(others)
+        self._pick_moving = picker(self._moving)
         self._layouts = [
             dense((), graph.inputs[i].dtype) if i in self._scalars else inputs[i].layout
             for i in range(len(inputs))
@@ -60,6 +64,13 @@ class FrozenPlan:
         entries = (*self._layouts, (_dense_results(token), *range(count)), *[None] * (results - 1))
         self.plan: Plan = engine.make_plan((entries, tuple(range(count, count + results))))
         self._slots: list[Any] = [None] * len(entries) + self.plan.extra_slots
+
+    @property
+    def copied_bytes(self) -> int:
+        """What each run copies in and out."""
+        given = [self._layouts[i] for i in set(self._moving) - set(self._updated)]
+        results = [output.layout for output in self.plan.outputs[len(self._updated) :]]
+        return sum(layout.nbytes for layout in (*given, *results))
 
     def freeze(self, inputs: Sequence[Any]) -> None:
         engine, slots = self._engine, self._slots
@@ -175,11 +186,10 @@ class FrozenPlan:
         return [*aside, *home]
 
     def fits(self, inputs: Sequence[Any]) -> bool:
-        if [inputs[position] for position in self._steady] != self._steady_values:
+        if tuple(self._pick_steady(inputs)) != self._steady_values:
             return False
-        for position in self._moving:
-            if inputs[position].storage is None:
-                return False
+        if None in map(_storage_of, self._pick_moving(inputs)):
+            return False
         slots, count = self._slots, sys.getrefcount
         # A home is held by its slot and by the argument here, and by the value that lives there.
         return all([count(slots[i]) == 2 + (inputs[i].storage is slots[i]) for i in self._updated])  # noqa: C419
@@ -188,7 +198,9 @@ class FrozenPlan:
         engine, runtime, slots = self._engine, self._engine.runtime, self._slots
         for position in self._moving:
             if inputs[position].storage is not slots[position] and self._layouts[position].size:
-                (value,) = engine.contiguous([inputs[position]])
+                value = inputs[position]
+                if not value.layout.is_contiguous:
+                    (value,) = engine.contiguous([value])
                 runtime.copy(slots[position], value.storage, value.layout.nbytes)  # type: ignore[arg-type]
         if self._scalars:
             with np.errstate(over="ignore"):

@@ -1,4 +1,4 @@
-"""A jitted function's graph on cube: one plan for the whole step, and on a GPU one launch."""
+"""A jitted function's graph on cube: one plan for the whole step, and where it can, one launch."""
 
 from __future__ import annotations
 
@@ -91,7 +91,9 @@ class Recorded:
                 self._steady,
                 self._updated,
             )
-            self._is_worth_it = len(frozen.plan.steps) >= _FEWEST_LAUNCHES
+            launches = len(frozen.plan.steps)
+            saved = launches * self._engine.runtime.launch_bytes
+            self._is_worth_it = launches >= _FEWEST_LAUNCHES and frozen.copied_bytes < saved
             if self._is_worth_it:
                 frozen.freeze(inputs)
                 self._frozen = frozen

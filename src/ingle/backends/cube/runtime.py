@@ -70,6 +70,10 @@ class Runtime(Allocator):
     shares_memory = False
     """A block's address means something to other libraries."""
     can_record = False
+    launch_bytes = 0
+    """About how many bytes it copies in the time that Python takes to start a launch."""
+    can_overwrite = False
+    """A kernel's result may lie over an input that it reads element by element."""
     compiles_in_parallel = False
     timing_method = TimingMethod.SYSTEM
     place: Place = HOST

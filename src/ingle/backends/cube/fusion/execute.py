@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ingle.backend.base import Backend
 from ingle.backends.cube.checks import Checks, Doubts
 from ingle.backends.cube.fusion.plan import Plan, Step
+from ingle.backends.cube.interrupts import HeldInterrupt
 from ingle.backends.cube.layout import Layout
 from ingle.backends.cube.memory import Allocation, Memory, Storage
 from ingle.backends.cube.runtime import Runtime
@@ -29,6 +30,8 @@ class Machine(NamedTuple):
 class Execution:
     """One run of a plan, which can go on after Ctrl-C has broken it off."""
 
+    _interrupt = HeldInterrupt()
+
     def __init__(
         self, machine: Machine, plan: Plan, slots: list[Any], doubts: dict[Doubts, int]
     ) -> None:
@@ -38,9 +41,17 @@ class Execution:
         self._position = 0
         self._failed = 0
         self._half_done = -1
-        """The position of the last step that began to accumulate in place."""
+        """The position of the last step that began in place, and can't be run again."""
 
     def run(self, allocate: Allocate) -> None:
+        if self.plan.writes_in_place:
+            self._interrupt = HeldInterrupt()
+            with self._interrupt:
+                self._run_to_the_end(allocate)
+        else:
+            self._run_to_the_end(allocate)
+
+    def _run_to_the_end(self, allocate: Allocate) -> None:
         while self._position < len(self.plan.steps):
             try:
                 if self._half_done == self._position and not self._failed & self._step.bit:
@@ -58,10 +69,15 @@ class Execution:
         backend, slots, failed = self.machine.backend, self.slots, self._failed
         is_timed, stats = bool(backend.kernel_log.windows), backend.stats
         for step in self.plan.steps[self._position :]:
+            if self._interrupt.pending:
+                self._interrupt.deliver()
             if not failed or self._is_still_needed(step, allocate):
                 if step.base is None:
                     for slot, nbytes in step.writes:
-                        slots[slot] = allocate(nbytes)
+                        if slot in step.reuses and self._holds_alone(step.reuses[slot]):
+                            slots[slot], self._half_done = slots[step.reuses[slot]], self._position
+                        else:
+                            slots[slot] = allocate(nbytes)
                 launch = step.launch
                 if launch is None:
                     launch = step.launch = step.bind()
@@ -96,7 +112,7 @@ class Execution:
         """Give an update its base's memory if nothing else can see that, or else a copy."""
         ((slot, nbytes),), slots = step.writes, self.slots
         is_last_use = base in step.finished and base not in step.reads
-        if is_last_use and type(slots[base]) is Allocation and sys.getrefcount(slots[base]) == 2:
+        if is_last_use and self._holds_alone(base):
             slots[slot] = slots[base]
             if step.accumulates:
                 self._half_done = self._position
@@ -104,6 +120,9 @@ class Execution:
             slots[slot] = allocate(nbytes)
             self.machine.runtime.copy(slots[slot], slots[base], nbytes)
             self.machine.backend.stats.kernels_launched += 1
+
+    def _holds_alone(self, slot: int) -> bool:
+        return type(self.slots[slot]) is Allocation and sys.getrefcount(self.slots[slot]) == 2
 
     def _begin_checks(self, step: Step) -> list[Storage]:
         checks, flags = self.machine.checks.begin(step.checked)

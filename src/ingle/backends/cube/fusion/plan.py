@@ -8,19 +8,22 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ingle.backends.cube.compiler import Compiler, Recipe
-from ingle.backends.cube.fusion.block import describe
+from ingle.backends.cube.fusion.block import Bindings, describe
 from ingle.backends.cube.fusion.dag import UPDATES, Dag, Node
 from ingle.backends.cube.fusion.groups import Group, partition
 from ingle.backends.cube.fusion.lower import lower
 from ingle.backends.cube.fusion.roots import Roots
 from ingle.backends.cube.fusion.views import View, whole
 from ingle.backends.cube.kernel.fused import fused_kernel
+from ingle.backends.cube.kernel.program import Program
 from ingle.backends.cube.layout import Layout
 from ingle.backends.cube.memory import Storage
 from ingle.backends.cube.runtime import Launch
 
+_SMALLEST_REUSE = 64 << 10
 
-def _picker(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+
+def picker(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
     if len(slots) > 1:
         return operator.itemgetter(*slots)
     return operator.itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
@@ -44,7 +47,9 @@ class Step:
     recipe: Recipe | None = None
     source: Callable[[], str] = str
     overwritable: dict[int, list[int]] = field(default_factory=dict)
-    """For a result's slot, the inputs that it may lie over: each element needs its own old one."""
+    """For a result's slot, the inputs that it may lie over."""
+    reuses: dict[int, int] = field(default_factory=dict)
+    """For a result's slot, one of those that is worth taking over if nothing else holds it."""
     launch: Launch | None = None
     finished: list[int] = field(default_factory=list)
     """The slots that nothing needs afterwards."""
@@ -54,8 +59,8 @@ class Step:
     pick_scalars: Callable[[list[Any]], Sequence[Any]] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.pick_buffers = _picker([*self.reads, *(slot for slot, _ in self.writes)])
-        self.pick_scalars = _picker(self.scalars)
+        self.pick_buffers = picker([*self.reads, *(slot for slot, _ in self.writes)])
+        self.pick_scalars = picker(self.scalars)
 
     @property
     def bit(self) -> int:
@@ -76,6 +81,8 @@ class Plan(NamedTuple):
     """What follows the given slots: constants, then room for results."""
     steps: list[Step]
     outputs: list[Output]
+    writes_in_place: bool = False
+    """Some step may not be run twice."""
 
 
 def build_plan(dag: Dag, outputs: Sequence[Node], compiler: Compiler) -> Plan:
@@ -88,6 +95,9 @@ class _Builder:
         self.roots, self.compiler, self.target = roots, compiler, compiler.runtime.target
         self.groups = partition(roots, self.target)
         self.slots = {node: node.attr for node in roots.nodes if node.op == "input"}
+        self.unshared = {
+            slot for node, slot in self.slots.items() if not whole(node).layout.is_view
+        }
         self.stored = {view.base for view in roots.outputs}
         for group in self.groups:
             self.stored.update(root for root, _, _ in group.reads if root not in group.members)
@@ -111,7 +121,16 @@ class _Builder:
             used = {*step.reads, *(slot for slot, _ in step.writes), step.base}
             step.finished = [slot for slot in used - needed if slot is not None]
             needed |= used
-        return Plan(self.extra, steps, outputs)
+        is_in_place = [bool(self._choose_reuses(step)) or step.accumulates for step in steps]
+        return Plan(self.extra, steps, outputs, any(is_in_place))
+
+    def _choose_reuses(self, step: Step) -> dict[int, int]:
+        for slot, nbytes in step.writes:
+            spare = set(step.finished) - set(step.reuses.values())
+            own = [i for i in step.overwritable.get(slot, ()) if i in spare and i in self.unshared]
+            if own and nbytes >= _SMALLEST_REUSE:
+                step.reuses[slot] = own[0]
+        return step.reuses
 
     def _sources(self, steps: Sequence[Step]) -> dict[Node, int]:
         """By node, since sharing a kernel with a spoiled value must not spoil another."""
@@ -142,6 +161,7 @@ class _Builder:
         self.slots |= {node: self._new_slot() for node in bindings.results}
         indexers = [bindings.entries[entry] for entry in checked]
         runtime, layouts = compiler.runtime, [whole(node).layout for node in bindings.buffers]
+        may_overwrite = runtime.can_overwrite and not group.is_closed
         return Step(
             program.name,
             lambda: runtime.reading(
@@ -156,7 +176,7 @@ class _Builder:
             check_bits=tuple(map(self._check_bit, indexers)),
             recipe=recipe,
             source=lambda: compiler.get(recipe).source,
-            overwritable={self.slots[n]: self._overwritable(group, n) for n in bindings.results},
+            overwritable=self._overwritable(program, bindings) if may_overwrite else {},
         )
 
     def _check_bit(self, indexer: Node) -> int:
@@ -164,15 +184,16 @@ class _Builder:
             self.check_bits[indexer] = 1 << self._new_slot()
         return self.check_bits[indexer]
 
-    def _overwritable(self, group: Group, result: Node) -> list[int]:
-        if group.pattern or group.is_closed:
-            return []
-        elsewhere = {root for root, how, _ in group.reads if how is not None}
-        return [
-            root.attr
-            for root, _ in self.roots.statements[result].reads
-            if root.op == "input" and root not in elsewhere
-        ]
+    def _overwritable(self, program: Program, bindings: Bindings) -> dict[int, list[int]]:
+        nodes = [*bindings.buffers, *bindings.results]
+        return {
+            self.slots[nodes[result]]: [
+                nodes[i].attr
+                for i in inputs
+                if nodes[i].op == "input" and nodes[i].size == nodes[result].size
+            ]
+            for result, inputs in program.overwritable().items()
+        }
 
     def _routine(self, node: Node) -> Step:
         (routine, call), views = node.attr, self.roots.operands[node]

@@ -190,11 +190,8 @@ class Queue:
             while held:
                 held.pop().doubts = doubts
         execution = Execution(self.machine, plan, slots, segment.doubts)
-        segment.held, segment.log, segment.execution = (
-            held,
-            [],
-            execution,
-        )  # All or none, on Ctrl-C.
+        # One statement, so that Ctrl-C leaves all of it done or none.
+        segment.held, segment.log, segment.execution = held, [], execution
 
 
 def _log_results(segment: Segment, entry: tuple[Any, ...], first: Value, count: int) -> list[Value]:

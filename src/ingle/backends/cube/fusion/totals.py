@@ -18,6 +18,8 @@ from ingle.core.shapes import reduced_shape
 LONGEST_SEQUENCE = 4096
 """How many terms one accumulator may take."""
 
+_ELEMENTS_ABREAST = 8
+"""How many columns one GPU thread may total."""
 _OPS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
@@ -36,7 +38,7 @@ def _parts(pattern: Pattern, target: Target) -> int:
         return 1
     if not target.is_gpu:  # A few rows at a time are what the processor's prefetcher can follow.
         return ceil_div(length, 32)
-    to_fill = min(4 * target.parallelism // outputs, length // 16)
+    to_fill = min(_ELEMENTS_ABREAST * target.parallelism // outputs, length // 16)
     return max(to_fill, ceil_div(length, 1024), 1)
 
 

@@ -116,7 +116,7 @@ class Builder:
         return self.kernel.buffers[-1]
 
     def shared(self, dtype: DType, size: int) -> Buffer:
-        self.kernel.shared.append(Buffer(next(self._numbers), dtype, True, size))
+        self.kernel.shared.append(Buffer(next(self._numbers), dtype, True, shared_size=size))
         return self.kernel.shared[-1]
 
     def parameter(self, dtype: DType) -> Value:

@@ -49,6 +49,9 @@ class Evaluator:
         ]
         for number in flags:
             self.buffers[number].is_flag = True
+        for result, inputs in program.overwritable().items():
+            for number in inputs:
+                self.buffers[number].may_overlap = self.buffers[result].may_overlap = True
         self.scalars = [builder.parameter(dtypes.accumulator(dtype)) for dtype in program.scalars]
         self.numbers = [builder.parameter(program.index_dtype) for _ in range(program.numbers)]
         for axis, size in program.fixed:

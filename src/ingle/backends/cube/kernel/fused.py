@@ -36,13 +36,10 @@ def fused_kernel(program: Program, target: Target) -> Kernel:
 class _Passes:
     def __init__(self, program: Program, loops: Loops) -> None:
         self.program, self.loops, self.builder = program, loops, loops.builder
-        self.varies: list[bool] = []
-        """For each expression, whether it changes along the reduced axes."""
+        self.varies = program.varies_along_rows()
         self.ready: list[int] = []
         """For each expression, how many passes must have run before it."""
-        for op, _, args, attr in program.expressions:
-            own = op == "scan" or (op == "axis" and attr >= program.kept)
-            self.varies.append(own or (op != "reduce" and any(self.varies[arg] for arg in args)))
+        for op, _, args, _ in program.expressions:
             self.ready.append(max((self.ready[arg] for arg in args), default=0) + (op == "reduce"))
 
     def write(self, row: Evaluator) -> None:

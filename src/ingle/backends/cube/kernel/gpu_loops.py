@@ -35,6 +35,8 @@ class GpuLoops(Loops):
         self.x, self.y = (self.builder.place(name, self.program.index_dtype) for name in "xy")
         self.width, self.height, self.rows, self.stretches = (self._parameter() for _ in range(4))
         self._points: list[Evaluator] = []
+        self._is_first = self.x.eq(0)
+        """Whether this is the one thread that stores a row's values."""
         # A short last axis can't keep a row's threads busy, so they also share out the first.
         self._layer, self._column, self._abreast = self.x.like(0), self.x, self.width
         if self.program.along_reduced and self.program.reduced > 1:
@@ -100,17 +102,20 @@ class GpuLoops(Loops):
         axis = self.program.kept - 1
         size = self.sizes[axis]
         if axis == 0:
-            yield self.outer.at([(0, (band * self.height + self.y).at_most(size - 1))])
+            row = band * self.height + self.y
+            self._is_first &= row < size
+            yield self.outer.at([(0, row.at_most(size - 1))])
             return
         down, stretch, together = (self._parameter() for _ in range(3))
         rest, nearest = divide(self.y, together)
         further, beside = divide(rest, self.height)
-        ahead = further * together + nearest
-        outer, start = self._row((band * down + ahead).at_most(self.rows - 1), axis), part * stretch
+        row = band * down + further * together + nearest
+        outer, start = self._row(row.at_most(self.rows - 1), axis), part * stretch
         held = self._resident_points(outer)
         for point in held:  # Compilers don't move a load across the loop's barriers.
             point.prepare(_loads_without(self.program, axis))
         with self.builder.loop(start, (start + stretch).at_most(size), self.height) as first:
+            self._is_first &= (row < self.rows) & (first + beside < size)
             position = [(axis, (first + beside).at_most(size - 1))]
             self._points = [point.at(position) for point in held]
             yield outer.at(position)
@@ -157,7 +162,7 @@ class GpuLoops(Loops):
         return Span(first, lanes, self._abreast, inside)
 
     def once_per_row(self) -> Iterator[None]:
-        with self.builder.when(self.x.eq(0)):
+        with self.builder.when(self._is_first):
             yield
 
     def across_threads(self, combine: str, value: Value) -> Value:

@@ -42,7 +42,8 @@ class Buffer:
     number: int
     dtype: DType
     writable: bool = False
-    """No other buffer of the launch overlaps a writable one."""
+    may_overlap: bool = False
+    """Of the buffers in a launch, only two such may share memory that is written."""
     shared_size: int = 0
     """If set, this is a group's own scratch memory and not an argument."""
     is_flag: bool = False

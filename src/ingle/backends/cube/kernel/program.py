@@ -70,6 +70,39 @@ class Program(NamedTuple):
     def vector_axis(self) -> int:
         return self.kept + self.reduced - 1 if self.along_reduced else self.kept - 1
 
+    def varies_along_rows(self) -> list[bool]:
+        """For each expression, whether it changes along the reduced axes."""
+        varies: list[bool] = []
+        for op, _, args, attr in self.expressions:
+            own = op == "scan" or (op == "axis" and attr >= self.kept)
+            varies.append(own or (op != "reduce" and any(varies[arg] for arg in args)))
+        return varies
+
+    def overwritable(self) -> dict[int, list[int]]:
+        """For each buffer that is stored to, those that it may lie over.
+
+        They are read only where it is written, by a thread that has done all of its reading.
+        """
+        varies, places = self.varies_along_rows(), dict[int, set[tuple[int, ...]]]()
+        # Threads that repeat a row would report an index that is already overwritten.
+        has_checks = self.reduced and any(each.op == "checked" for each in self.expressions)
+        if has_checks or any(
+            s.combine or varies[s.position] or varies[s.value] for s in self.stores
+        ):
+            return {}
+        for op, _, args, attr in self.expressions:
+            if op == "load":
+                places.setdefault(attr, set()).add(args)
+        return {
+            store.buffer: [
+                buffer
+                for buffer, read in places.items()
+                if read == {(store.position,)}
+                and self.buffers[buffer] is self.buffers[store.buffer]
+            ]
+            for store in self.stores
+        }
+
     @property
     def name(self) -> str:
         """The ops that it fuses, for profiles."""

@@ -90,7 +90,10 @@ class _Renderer:
         self.names = {each.number: f"%p{each.number}" for each in kernel.parameters}
         self.repeat("i64", "%first", "%end", "1", kernel.body, None)
         typed = [f"{type_} {name}" for type_, name in zip(types, names, strict=True)]
-        formal = ", ".join(each.replace("ptr ", "ptr noalias ") for each in typed)
+        apart = {f"ptr %b{buffer.number}" for buffer in kernel.buffers if not buffer.may_overlap}
+        formal = ", ".join(
+            each.replace(" ", " noalias ") if each in apart else each for each in typed
+        )
         unpacking = [
             f"{name}.at = getelementptr i8, ptr %arguments, i64 {offset}\n"
             f"  {name} = load {type_}, ptr {name}.at, align 1"

@@ -20,8 +20,8 @@ from ingle.backends.cube.memory import Storage
 from ingle.backends.cube.runtime import Launch
 from ingle.backends.cube.runtimes.cpu.jit import Jit
 from ingle.backends.cube.runtimes.cpu.routines import Matmul
-from ingle.backends.cube.runtimes.cpu.workers import Workers
-from ingle.backends.cube.runtimes.matrices import MatrixForm, matrix_form
+from ingle.backends.cube.runtimes.cpu.workers import Workers, task
+from ingle.backends.cube.runtimes.matrices import matrix_form
 from ingle.core.dtypes import Array, float32
 from ingle.ir.op import Call
 
@@ -54,21 +54,53 @@ done:
   ret void
 }
 """
+# Their arguments are the functions that get and set OpenBLAS's threads, and room for the old count.
+_THREADS = """
+define void @hold(ptr %arguments, i64 %first, i64 %end) nounwind {
+  %all = load [3 x ptr], ptr %arguments, align 1
+  %get = extractvalue [3 x ptr] %all, 0
+  %set = extractvalue [3 x ptr] %all, 1
+  %room = extractvalue [3 x ptr] %all, 2
+  %count = call i32 %get()
+  store i32 %count, ptr %room
+  call void %set(i32 1)
+  ret void
+}
+
+define void @release(ptr %arguments, i64 %first, i64 %end) nounwind {
+  %all = load [3 x ptr], ptr %arguments, align 1
+  %set = extractvalue [3 x ptr] %all, 1
+  %room = extractvalue [3 x ptr] %all, 2
+  %count = load i32, ptr %room
+  call void %set(i32 %count)
+  ret void
+}
+"""
 _FIELDS = "{ ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, i64, i64 }"
-_PACK = struct.Struct("11Q").pack
+_ARGUMENTS = struct.Struct("11Q")
 
 
 def _source() -> str:
     fields = "\n".join(f"%f{i} = extractvalue {_FIELDS} %all, {i}" for i in range(11))
     entry = "\n".join(f"%e{i} = extractvalue [5 x i64] %entry, {i}" for i in range(5))
     template = _TILES.replace("FIELDS", fields).replace("ENTRY", entry)
-    return "".join(template.replace("REAL", real) for real in ("float", "double"))
+    return "".join(template.replace("REAL", real) for real in ("float", "double")) + _THREADS
 
 
 class OpenBlas:
     def __init__(self, library: Any, jit: Jit, workers: Workers) -> None:
-        self.library, self.workers = library, workers
-        self.code = jit.link(jit.compile(_source()), "tiles_float", "tiles_double")
+        self._library, self.workers = library, workers
+        names = ("tiles_float", "tiles_double", "hold", "release")
+        self.code = jit.link(jit.compile(_source()), *names)
+        self._threads = ctypes.c_int32()
+        get, set_ = (self.function(f"openblas_{verb}_num_threads") for verb in ("get", "set"))
+        arguments = struct.pack("3Q", get, set_, ctypes.addressof(self._threads))
+        self.hold, self.release = (
+            task(self.code[n], len(arguments)) + arguments for n in names[2:]
+        )
+
+    def function(self, name: str) -> int:
+        return ctypes.cast(self._library[f"scipy_{name}64_"], ctypes.c_void_p).value or 0
 
     @classmethod
     def find(cls, jit: Jit, workers: Workers) -> OpenBlas | None:
@@ -77,12 +109,6 @@ class OpenBlas:
             if hasattr(found.dynlib, "scipy_cblas_sgemm64_"):
                 return cls(found.dynlib, jit, workers)
         return None
-
-
-def _form(layout: Layout) -> MatrixForm:
-    form = matrix_form(layout)
-    assert form is not None
-    return form
 
 
 def _tiles(x: Layout, y: Layout, wanted: int) -> Array:
@@ -107,32 +133,22 @@ def _tiles(x: Layout, y: Layout, wanted: int) -> Array:
 
 class SharedMatmul(Matmul):
     def __init__(self, call: Call, blas: OpenBlas) -> None:
-        super().__init__(call)
+        super().__init__(call, blas.workers)
         self._blas, self._products = blas, call.output.size * call.inputs[0].shape[-1]
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
-        (x, y), library, workers = layouts, self._blas.library, self._blas.workers
-        pieces = max(self._products // _PRODUCTS_IN_A_PIECE, 1)
+        (x, y), blas, workers = layouts, self._blas, self._workers
+        pieces = workers.pieces(self._products // _PRODUCTS_IN_A_PIECE)
         tiles = _tiles(x, y, min(pieces, workers.count))
         letter, real = ("s", "float") if x.dtype is float32 else ("d", "double")
-        gemm = ctypes.cast(library[f"scipy_cblas_{letter}gemm64_"], ctypes.c_void_p).value
-        a, b = _form(x), _form(y)
-        fixed = (tiles.ctypes.data, gemm, *(_NO_TRANSPOSE + f.is_transposed for f in (a, b)))
+        a, b = matrix_form(x), matrix_form(y)
+        fixed: tuple[int, ...] = (tiles.ctypes.data, blas.function(f"cblas_{letter}gemm"))
+        fixed += tuple(_NO_TRANSPOSE + form.is_transposed for form in (a, b))
         fixed += (x.shape[-1], a.leading, b.leading, y.shape[-1])
-        run = workers.runner(
-            self._blas.code[f"tiles_{real}"], len(tiles), min(pieces, 8 * workers.count)
-        )
-        threads, set_threads = (
-            library.scipy_openblas_get_num_threads64_,
-            library.scipy_openblas_set_num_threads64_,
-        )
+        head = blas.hold + task(blas.code[f"tiles_{real}"], _ARGUMENTS.size, len(tiles), pieces)
 
         def launch(buffers: Sequence[Storage], scalars: Sequence[Any], _: Array = tiles) -> None:
-            before = threads()
-            try:
-                set_threads(1)
-                run(_PACK(*[buffer.address for buffer in buffers], *fixed))
-            finally:
-                set_threads(before)
+            arguments = _ARGUMENTS.pack(*[buffer.address for buffer in buffers], *fixed)
+            workers.run(head + arguments + blas.release, pieces > 1)
 
         return launch

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import llvmlite
@@ -23,7 +23,7 @@ from ingle.backends.cube.runtimes.cpu.blas import OpenBlas, SharedMatmul
 from ingle.backends.cube.runtimes.cpu.blocks import Block
 from ingle.backends.cube.runtimes.cpu.jit import Jit
 from ingle.backends.cube.runtimes.cpu.routines import Argsort, Matmul
-from ingle.backends.cube.runtimes.cpu.workers import Workers
+from ingle.backends.cube.runtimes.cpu.workers import Workers, task
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.ir import ops
@@ -31,7 +31,6 @@ from ingle.ir.op import Call
 
 _ALIGNMENT = 64
 _WORK_IN_A_PIECE = 100_000
-_PIECES_PER_THREAD = 8
 
 
 class CpuRuntime(Runtime):
@@ -39,6 +38,8 @@ class CpuRuntime(Runtime):
     matmul_dtypes = (dtypes.float32, dtypes.float64)
     is_synchronous = True
     shares_memory = True
+    can_record = can_overwrite = True
+    launch_bytes = 32 << 10
 
     def __init__(self) -> None:
         self._jit = Jit()
@@ -80,7 +81,7 @@ class CpuRuntime(Runtime):
             ctypes.memmove(array.ctypes.data, storage.address, array.nbytes)
 
     def copy(self, target: Storage, source: Storage, nbytes: int) -> None:
-        ctypes.memmove(target.address, source.address, nbytes)
+        self._workers.copy(target.address, source.address, nbytes)
 
     def render(self, kernel: Kernel) -> str:
         return llvm.render(kernel)
@@ -89,18 +90,29 @@ class CpuRuntime(Runtime):
         return self._jit.compile(source)
 
     def load(self, binary: bytes, kernel: Kernel) -> Any:
-        return self._jit.link(binary, "kernel"), packer(argument_codes(kernel)).pack
+        return self._jit.link(binary, "kernel"), packer(argument_codes(kernel))
 
     def launcher(self, loaded: Any, geometry: Geometry, numbers: Sequence[int]) -> Launch:
-        pieces = min(geometry.work // _WORK_IN_A_PIECE, _PIECES_PER_THREAD * self._workers.count)
-        run = self._workers.runner(loaded[0]["kernel"], geometry.groups, pieces)
+        code, layout = loaded
+        pieces = self._workers.pieces(min(geometry.work // _WORK_IN_A_PIECE, geometry.groups))
+        head = task(code["kernel"], layout.size, geometry.groups, pieces)
+        run, pack, is_shared = self._workers.run, layout.pack, pieces > 1
 
-        def launch(buffers: Sequence[Storage], scalars: Sequence[Any]) -> None:
-            run(loaded[1](*[buffer.address for buffer in buffers], *scalars, *numbers))
+        def launch(buffers: Sequence[Storage], scalars: Sequence[Any], _: Any = code) -> None:
+            run(head + pack(*[buffer.address for buffer in buffers], *scalars, *numbers), is_shared)
 
         return launch
 
+    def record(self, work: Sequence[Callable[[], None]]) -> Callable[[], None]:
+        calls = self._workers.record(work)
+
+        def replay(_: Any = work) -> None:  # The work holds the code that the calls point to.
+            for call in calls:
+                call()
+
+        return replay
+
     def routine(self, call: Call, settings: Settings) -> Routine | None:
         if call.op is ops.matmul:
-            return SharedMatmul(call, self._blas) if self._blas else Matmul(call)
-        return Argsort(call) if call.op is ops.argsort else None
+            return SharedMatmul(call, self._blas) if self._blas else Matmul(call, self._workers)
+        return Argsort(call, self._workers) if call.op is ops.argsort else None

@@ -8,10 +8,13 @@ a launch never depends on a worker being awake. After a quiet spell they go to s
 from __future__ import annotations
 
 import ctypes
+import functools
+import itertools
 import os
+import struct
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ingle.backends.cube.runtimes.cpu.jit import Jit
@@ -24,6 +27,8 @@ _YIELDS_BEFORE_SLEEP = 16000
 _SOURCE = """
 ; left, done, kernel, arguments, groups, groups in a piece, pieces, the function that yields
 %Job = type { i64, i64, ptr, ptr, i64, i64, i64, ptr }
+; kernel, arguments, and the three counts
+%Task = type { ptr, ptr, [3 x i64] }
 
 define internal i1 @take_piece(ptr %job) nounwind {
   %left = load atomic i64, ptr %job acquire, align 8
@@ -72,9 +77,19 @@ rest:
   ret void
 }
 
-define void @share(ptr %job, ptr %kernel, ptr %arguments, ptr %shape) nounwind {
-  %counts = load [3 x i64], ptr %shape, align 1
+define internal void @share(ptr %job, %Task %task) nounwind {
+start:
+  %kernel = extractvalue %Task %task, 0
+  %arguments = extractvalue %Task %task, 1
+  %counts = extractvalue %Task %task, 2
+  %groups = extractvalue [3 x i64] %counts, 0
   %pieces = extractvalue [3 x i64] %counts, 2
+  %single = icmp eq i64 %pieces, 1
+  br i1 %single, label %alone, label %post
+alone:
+  call void %kernel(ptr %arguments, i64 0, i64 %groups)
+  ret void
+post:
   %done = getelementptr %Job, ptr %job, i32 0, i32 1
   %kernel.at = getelementptr %Job, ptr %job, i32 0, i32 2
   %arguments.at = getelementptr %Job, ptr %job, i32 0, i32 3
@@ -96,13 +111,56 @@ end:
   ret void
 }
 
+; Each task in the list is followed by its arguments. Its second field is their length.
+define void @run(ptr %job, ptr %tasks, i64 %length) nounwind {
+start:
+  br label %next
+next:
+  %offset = phi i64 [ 0, %start ], [ %following, %next ]
+  %at = getelementptr i8, ptr %tasks, i64 %offset
+  %listed = load %Task, ptr %at, align 1
+  %arguments = getelementptr %Task, ptr %at, i32 1
+  %task = insertvalue %Task %listed, ptr %arguments, 1
+  call void @share(ptr %job, %Task %task)
+  %own = extractvalue %Task %listed, 1
+  %bytes = ptrtoint ptr %own to i64
+  %head = add i64 %offset, 40
+  %following = add i64 %head, %bytes
+  %more = icmp slt i64 %following, %length
+  br i1 %more, label %next, label %end
+end:
+  ret void
+}
+
+; A kernel whose groups are bytes.
+define void @copy(ptr %arguments, i64 %first, i64 %end) nounwind {
+  %both = load [2 x ptr], ptr %arguments, align 1
+  %target = extractvalue [2 x ptr] %both, 0
+  %source = extractvalue [2 x ptr] %both, 1
+  %to = getelementptr i8, ptr %target, i64 %first
+  %from = getelementptr i8, ptr %source, i64 %first
+  %count = sub i64 %end, %first
+  call void @llvm.memmove.p0.p0.i64(ptr %to, ptr %from, i64 %count, i1 false)
+  ret void
+}
+
+declare void @llvm.memmove.p0.p0.i64(ptr, ptr, i64, i1)
 declare i64 @llvm.smin.i64(i64, i64)
 """
 
 _POINTER = ctypes.c_void_p
-_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
-_SHARE = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, ctypes.c_char_p, _POINTER)
+_RUN = ctypes.CFUNCTYPE(None, _POINTER, ctypes.c_char_p, ctypes.c_int64)
 _SERVE = ctypes.CFUNCTYPE(None, _POINTER, ctypes.c_int64)
+_TASK = struct.Struct("5Q")
+_ADDRESSES = struct.Struct("2Q")
+_BYTES_IN_A_PIECE = 1 << 19
+_PIECES_PER_THREAD = 8
+
+
+def task(kernel: int, argument_bytes: int, groups: int = 1, pieces: int = 1) -> bytes:
+    """What goes before a kernel's packed arguments, to run its groups in about so many pieces."""
+    size = max(-(-groups // max(pieces, 1)), 1)
+    return _TASK.pack(kernel, argument_bytes, groups, size, max(-(-groups // size), 1))
 
 
 def thread_count() -> int:
@@ -125,8 +183,9 @@ def _yield_function() -> Any:
 class Workers:
     def __init__(self, jit: Jit) -> None:
         self.count = thread_count()
-        self._code = jit.link(jit.compile(_SOURCE), "serve", "share")
-        self._share, self._serve = _SHARE(self._code["share"]), _SERVE(self._code["serve"])
+        self._code = jit.link(jit.compile(_SOURCE), "serve", "run", "copy")
+        self._run, self._serve = _RUN(self._code["run"]), _SERVE(self._code["serve"])
+        self._recorded: list[Any] | None = None
         self._job = (ctypes.c_int64 * 8)()
         self._job[7] = ctypes.cast(_yield_function(), _POINTER).value or 0
         self._asleep: list[threading.Lock] = []
@@ -139,20 +198,48 @@ class Workers:
     def _forget_threads(self) -> None:
         self._asleep, self._started = [], False
 
-    def runner(self, address: int, groups: int, pieces: int) -> Callable[[bytes], None]:
-        """What runs all of a kernel's groups on packed arguments, in about so many pieces."""
-        if min(pieces, groups, self.count) <= 1:
-            kernel = _KERNEL(address)
-            return lambda arguments: kernel(arguments, 0, groups)
-        size = -(-groups // pieces)
-        shape = (ctypes.c_int64 * 3)(groups, size, -(-groups // size))
+    def pieces(self, wanted: int) -> int:
+        """Several for each thread, so that one that is held up delays little."""
+        return 1 if self.count == 1 else min(max(wanted, 1), _PIECES_PER_THREAD * self.count)
 
-        def run(arguments: bytes) -> None:
-            if self._asleep or not self._started:
-                self._wake()
-            self._share(self._job, address, arguments, shape)
+    def run(self, tasks: bytes, is_shared: bool) -> None:
+        """Run each `task` in turn. `is_shared` says that one of them has several pieces."""
+        if self._recorded is not None:
+            self._recorded.append((tasks, is_shared))
+            return
+        if is_shared and (self._asleep or not self._started):
+            self._wake()
+        self._run(self._job, tasks, len(tasks))
 
-        return run
+    def call(self, function: Callable[[], None]) -> None:
+        """Run Python code in its turn among the tasks."""
+        if self._recorded is None:
+            function()
+        else:
+            self._recorded.append(function)
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        pieces = self.pieces(nbytes // _BYTES_IN_A_PIECE)
+        head = task(self._code["copy"], _ADDRESSES.size, nbytes, pieces)
+        self.run(head + _ADDRESSES.pack(target, source), pieces > 1)
+
+    def record(self, work: Sequence[Callable[[], None]]) -> list[Callable[[], None]]:
+        """What `work` would run, with each stretch of tasks as one call."""
+        recorded: list[Any] = []
+        self._recorded = recorded
+        try:
+            for start in work:
+                start()
+        finally:
+            self._recorded = None
+        calls: list[Callable[[], None]] = []
+        for is_python, stretch in itertools.groupby(recorded, callable):
+            if is_python:
+                calls += stretch
+            else:
+                tasks, shared = zip(*stretch, strict=True)
+                calls.append(functools.partial(self.run, b"".join(tasks), any(shared)))
+        return calls
 
     def _wake(self) -> None:
         while self._asleep:
