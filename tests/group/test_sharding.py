@@ -186,12 +186,23 @@ def test_halves_are_summed_in_float32(device):
     assert (x @ ingle.ones_like(x)).item() == 32
 
 
+def test_half_gradients_are_summed_in_float32(member):
+    group = Device.group([member] * 2).autodiff()
+    weights = spread([[6e4], [6e4], [-6e4], [-6e4 + 32]], group, split(0), np.float16)
+    table = ingle.zeros((1, 2), dtype="float16", device=group).require_grad()
+    rows = table[spread([0] * 4, group, split(0), np.int32)]
+    norm = ingle.nn.LayerNorm(2, dtype="float16", device=group)
+    normalised = norm(spread([[1, -1]] * 4, group, split(0), np.float16))
+    grads = ((rows + normalised) * weights).astype("float32").sum().backward()
+    assert table.grad(grads)[0].tolist() == norm.bias.grad(grads).tolist() == [32, 32]
+
+
 @pytest.mark.parametrize("dtype", [ingle.float16, ingle.bfloat16], ids=str)
 @pytest.mark.parametrize("batches", [((), ()), ((3,), (3,)), ((1,), (3,))], ids=str)
 def test_a_half_matmul_over_a_split_axis_rounds_only_its_total(member, dtype, batches):
     group, rng = Device.group([member] * 2), np.random.default_rng(0)
     x, y = (rng.integers(-99, 99, (*batch, 24, 32)).astype(np.float32) for batch in batches)
-    # The members' terms overflow float16, and all but cancel.
+    # The members' terms all but cancel, so rounding either would show.
     x[..., 12:, :], y[..., 12:, :] = x[..., :12, :], np.sign(y[..., 12:, :]) - y[..., :12, :]
     left, right = (spread(each, group, split(-2), dtype.numpy) for each in (x, y))
     product = left.mT @ right

@@ -8,6 +8,8 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from ingle.backend.base import Backend, Handle, Kernel
 from ingle.backend.profiling import KernelRecord
 from ingle.backend.records import DTypeUsage, Hardware, MemoryUsage, Stats
@@ -106,7 +108,7 @@ class GroupBackend(Backend):
     def receive(self, source: Backend, handle: Handle, spec: Spec) -> Sharded:
         if source in self._members:
             return Sharded(OnOneMember(source, handle))
-        return Sharded(OnHost(source.download(handle, spec)))
+        return Sharded(OnHost(np.asarray(source.download(handle, spec), order="C")))
 
     def download(self, handle: Sharded, spec: Spec) -> Array:
         return read(self._mover, [(handle, spec)])[0]

@@ -20,7 +20,7 @@ from ingle.tensor.tensor import Tensor
 from ingle.tensor.types import tensor_type
 from ingle.tensor.value import make
 
-Program: TypeAlias = Callable[..., Tensor]
+Program: TypeAlias = Callable[..., Tensor | list[Tensor]]
 
 _COMBINERS = {"sum": ops.add, "prod": ops.multiply, "max": ops.maximum, "min": ops.minimum}
 _TRACING = Device._of(TRACER)
@@ -30,7 +30,8 @@ def traced(program: Program, *specs: Spec, **attrs: Any) -> Graph:
     """The graph of a function of tensors. Unlike a composite, it needs no name among the ops."""
     symbols = [Symbol(spec) for spec in specs]
     result = program(*[make(tensor_type(each.spec, _TRACING), each) for each in symbols], **attrs)
-    return build_graph(symbols, [result._handle])
+    results = result if isinstance(result, list) else [result]
+    return build_graph(symbols, [each._handle for each in results])
 
 
 def _by_block(x: Tensor, axis: int, blocks: int) -> Tensor:

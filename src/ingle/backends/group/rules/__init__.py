@@ -13,12 +13,13 @@ from ingle.functions.wide_matmul import wide_matmul
 from ingle.ir import ops
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call
-from ingle.tensor.dispatch import apply
+from ingle.tensor.dispatch import apply_many
 from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 
 _RULES = arithmetic.RULES | layout.RULES | selection.RULES | layers.RULES
-_PRODUCTS = ("matmul", "convolution", "convolution_input_gradient", "convolution_weight_gradient")
+_EXACT_TERMS = ("gather", "max", "min")
+"""Their members' results combine with no rounding."""
 
 
 def plan_for(call: Call, layouts: Sequence[Layout]) -> Plan | Graph:
@@ -35,14 +36,17 @@ def plan_for(call: Call, layouts: Sequence[Layout]) -> Plan | Graph:
 
 def _needs_wider_terms(call: Call, plan: Plan) -> bool:
     """Half types accumulate in float32, across members too."""
-    accumulates = call.op.name in ("sum", "prod", *_PRODUCTS)
-    return accumulates and call.output.dtype.is_half and PARTIAL in plan.results
+    results = zip(call.outputs, plan.results, strict=True)
+    has_half_terms = any(spec.dtype.is_half and layout is PARTIAL for spec, layout in results)
+    return has_half_terms and call.op.name not in _EXACT_TERMS
 
 
 def _in_float32(call: Call) -> Graph:
-    def program(*operands: Tensor) -> Tensor:
+    def program(*operands: Tensor) -> list[Tensor]:
         if call.op is ops.matmul:
-            return converted(apply(wide_matmul, *operands), call.output.dtype)
-        return converted(apply(call.op, *map(widened, operands), **call.attrs), call.output.dtype)
+            results = apply_many(wide_matmul, *operands)
+        else:
+            results = apply_many(call.op, *map(widened, operands), **call.attrs)
+        return [converted(x, spec.dtype) for x, spec in zip(results, call.outputs, strict=True)]
 
     return traced(program, *call.inputs)
