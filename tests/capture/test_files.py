@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import struct
 import zlib
 from pathlib import Path
@@ -136,6 +137,25 @@ def test_a_failed_save_leaves_the_old_file(graph, path, monkeypatch):
 
     path.write_bytes(b"old")
     monkeypatch.setattr(os, "fsync", fail)
-    with pytest.raises(OSError, match=r"No space.*saved"):
+    with pytest.raises(ingle.IngleError, match=r"saved.*No space"):
         graph.save(path)
     assert (path.read_bytes(), os.listdir(path.parent)) == (b"old", ["saved"])
+
+
+def test_paths_that_cant_be_used(graph, tmp_path):
+    with pytest.raises(FileNotFoundError, match="doesn't exist") as missing:
+        CapturedGraph.load(tmp_path / "missing")
+    assert isinstance(missing.value, ingle.IngleError)
+    with pytest.raises(ingle.IngleError, match="can't write"):
+        graph.save(tmp_path)
+    with pytest.raises(ingle.ArgumentTypeError, match="needs a path"):
+        graph.save(None)
+    graph.save(tmp_path / "new" / "folder" / "graph")
+    assert CapturedGraph.load(tmp_path / "new" / "folder" / "graph").outputs == graph.outputs
+
+
+def test_a_graph_can_be_pickled(capture, flex):
+    x = ingle.asarray([0.0, 1.0], device=flex)
+    graph = capture(lambda x: [ingle.softmax(x * [2.0, 0.0]) + 1], x)
+    copy = pickle.loads(pickle.dumps(graph))
+    assert (copy.ops, copy.run(x)[0].tolist()) == (graph.ops, [1.5, 1.5])

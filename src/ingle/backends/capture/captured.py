@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ingle.backends.capture import dot, files
-from ingle.backends.capture.files import PathLike
+from ingle.core.dtypes import Array
 from ingle.core.errors import (
     ArgumentTypeError,
     DeviceMismatchError,
@@ -15,6 +15,9 @@ from ingle.core.errors import (
     ShapeError,
     UnsupportedError,
 )
+from ingle.core.files import PathLike
+from ingle.functions import load_every_chapter
+from ingle.ir import codec
 from ingle.ir.graph import Constant, Graph
 from ingle.ir.op import Call, Spec
 from ingle.tensor import recording
@@ -120,6 +123,16 @@ class CapturedGraph:
         """The graph in Graphviz's DOT language."""
         return dot.describe(self._graph)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        record, arrays = codec.encode_graph(self._graph)
+        return _restore, (record, [codec.to_bytes(array) for array in arrays])
+
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(dot.label, each)) for each in (self.inputs, self.outputs))
         return f"CapturedGraph(({inputs}) -> ({outputs}), {len(self.ops)} ops)"
+
+
+def _restore(record: codec.Plain, buffers: Sequence[Array]) -> CapturedGraph:
+    """Pickles name this function."""
+    load_every_chapter()
+    return CapturedGraph(codec.decode_graph(record, buffers))

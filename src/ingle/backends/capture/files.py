@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
-import secrets
 import struct
 import zlib
-from collections.abc import Iterator
-from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 import numpy as np
 
 from ingle.core.dtypes import Array
 from ingle.core.errors import DataError, IngleError, UnsupportedError
+from ingle.core.files import PathLike, as_path, reading, replacing
 from ingle.functions import load_every_chapter
 from ingle.ir import codec
 from ingle.ir.graph import Graph
 from ingle.ir.lowering import lower
-
-PathLike: TypeAlias = str | os.PathLike[str]
 
 VERSION = 1
 MAX_RECORD_BYTES = 2**28
@@ -31,32 +26,13 @@ _HEAD = struct.Struct("<16sIIQQ")  # The magic, version, CRC-32, record's size a
 _ALIGNMENT = 64
 
 
-@contextlib.contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A new file that takes `path`'s place once it is whole."""
-    target = Path(path).expanduser().resolve()
-    draft = target.with_name(f".{secrets.token_hex(8)}.part")
-    try:
-        with draft.open("xb") as file:
-            if target.is_file():
-                draft.chmod(target.stat().st_mode)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def save(graph: Graph, path: PathLike) -> None:
     # Composite ops change between releases, and primitives don't.
     record, arrays = codec.encode_graph(lower(graph))
     record["sizes"] = [array.nbytes for array in arrays]
     text = json.dumps(record, separators=(",", ":")).encode()
     _check_record_size(len(text), path)
-    with replacing(path) as file:
+    with replacing("save", path) as draft, draft.open("wb") as file:
         file.write(bytes(_HEAD.size) + text)
         checksum = zlib.crc32(text)
         for array in arrays:
@@ -69,7 +45,7 @@ def save(graph: Graph, path: PathLike) -> None:
 
 
 def load(path: PathLike) -> Graph:
-    with Path(path).expanduser().open("rb") as file:
+    with reading(path), as_path("load", path).open("rb") as file:
         checksum, text_size = _read_head(file, path)
         file.seek(0)
         content = np.fromfile(file, np.uint8)

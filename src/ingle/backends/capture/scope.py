@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Self
+from typing import Any, Self
 
 from ingle.backends.capture.backend import CaptureBackend, Recorded
 from ingle.backends.capture.captured import CapturedGraph
@@ -45,7 +45,8 @@ class CaptureScope:
             if source.symbol.source is not None:
                 raise CaptureError(
                     f"complete: input {position} is computed inside the scope, by "
-                    f"{source.symbol.source.call.op}; make an input with to_device or asarray"
+                    f"{source.symbol.source.call.op}; make an input with to_device or asarray, "
+                    "and don't update it in place"
                 )
         graph = build_graph([each.symbol for each in sources], [each.symbol for each in results])
         self._backend.end(self._identity)
@@ -62,9 +63,9 @@ class CaptureScope:
 
 
 def _listed(tensors: Iterable[Tensor] | Tensor) -> list[Tensor]:
-    if isinstance(tensors, Tensor):
-        return [tensors]
-    return [check_tensor("complete", each) for each in tensors]
+    is_several = isinstance(tensors, Iterable) and not isinstance(tensors, Tensor)
+    given: Iterable[Any] = tensors if is_several else [tensors]
+    return [check_tensor("complete", each) for each in given]
 
 
 def _check_distinct(role: str, keys: Iterable[Hashable]) -> None:

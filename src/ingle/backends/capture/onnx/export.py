@@ -10,12 +10,12 @@ from typing import Any, BinaryIO
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from ingle.backends.capture.files import PathLike, replacing
 from ingle.backends.capture.onnx import elementwise, structure
 from ingle.backends.capture.onnx.builder import Builder, Value, carrier, element_type
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.errors import UnsupportedError
+from ingle.core.files import PathLike, as_path, replacing
 from ingle.ir import ops
 from ingle.ir.codec import to_bytes
 from ingle.ir.graph import Constant, Graph
@@ -30,6 +30,7 @@ _MAPPINGS = elementwise.MAPPINGS | structure.MAPPINGS | structure.COMPOSITES
 
 
 def export(graph: Graph, path: PathLike) -> None:
+    path = as_path("to_onnx", path)
     _check_expressible(graph)
     graph = lower(graph, keep=_has_own_op)
     builder = Builder()
@@ -43,7 +44,7 @@ def export(graph: Graph, path: PathLike) -> None:
         list(map(_boundary, inputs, graph.inputs)),
         list(map(_boundary, outputs, (graph.specs[number] for number in graph.outputs))),
     )
-    _write(body, {k: v for k, v in builder.initializers.items() if k in needed}, Path(path))
+    _write(body, {k: v for k, v in builder.initializers.items() if k in needed}, path)
 
 
 def _has_own_op(call: Call) -> bool:
@@ -128,12 +129,12 @@ def _write(body: GraphProto, constants: dict[str, Array], path: Path) -> None:
     opsets = [helper.make_opsetid("", OPSET)]
     model = helper.make_model(body, opset_imports=opsets, ir_version=IR_VERSION)
     model.producer_name = "ingle"
-    beside = path.with_name(f"{path.name}.data")
+    beside = path.parent / f"{path.name}.data"
     is_large = sum(array.nbytes for array in constants.values()) > MAX_INLINE_BYTES
-    with (
-        replacing(path) as file,
-        replacing(beside) if is_large else contextlib.nullcontext() as data,
-    ):
+    with contextlib.ExitStack() as stack:
+        draft, data = stack.enter_context(replacing("to_onnx", path)), None
+        if is_large:
+            data = stack.enter_context(stack.enter_context(replacing("to_onnx", beside)).open("wb"))
         for name, array in constants.items():
             kind = element_type(dtypes.as_dtype(array.dtype))
             tensor = model.graph.initializer.add(name=name, data_type=kind, dims=array.shape)
@@ -141,7 +142,7 @@ def _write(body: GraphProto, constants: dict[str, Array], path: Path) -> None:
                 _store_outside(tensor, array, data, beside.name)
             else:
                 tensor.raw_data = array.tobytes()
-        file.write(model.SerializeToString())
+        draft.write_bytes(model.SerializeToString())
 
 
 def _store_outside(tensor: TensorProto, array: Array, file: BinaryIO, location: str) -> None:

@@ -1,0 +1,63 @@
+"""Paths as users give them, and files that are replaced whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+from ingle.core.errors import ArgumentTypeError, IngleError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+class FileError(IngleError, OSError):
+    """A file can't be read or written."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file or a folder doesn't exist."""
+
+
+def as_path(op: str, path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(f"{op}: needs a path, not {type(path).__name__}")
+    return Path(path).expanduser()
+
+
+@contextlib.contextmanager
+def reading(path: PathLike) -> Iterator[None]:
+    """Turns the system's errors into Ingle's."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise MissingFileError(f"{path} doesn't exist") from error
+    except OSError as error:
+        raise FileError(f"can't read {path}: {error}") from error
+
+
+@contextlib.contextmanager
+def replacing(op: str, path: PathLike) -> Iterator[Path]:
+    """A draft to write, which then takes `path`'s place and permissions. Folders are made."""
+    target = as_path(op, path).resolve()
+    draft = target.parent / f".{secrets.token_hex(8)}.partial"
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.touch()
+            permissions = (target if target.is_file() else draft).stat().st_mode
+            draft.chmod(0o600)
+            yield draft
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            draft.chmod(permissions)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except FileError:
+        raise
+    except OSError as error:
+        raise FileError(f"{op}: can't write {path}: {error}") from error
