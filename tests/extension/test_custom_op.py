@@ -154,3 +154,12 @@ def test_parts_that_disagree_with_the_rule(scale):
 def test_misuse(scale, call, message):
     with pytest.raises(ingle.IngleError, match=message):
         call(scale, vector(Device.flex()))
+
+
+def test_attributes_that_python_calls_equal_are_told_apart(device, scale):
+    seen = []
+    scale.decomposition(lambda x, factor, *, offset: seen.append(repr(offset)) or x * factor)
+    offsets = [1, 1.0, True, 0.0, -0.0, (1, 2.0), (1.0, 2), 0j, -0j]
+    for offset in offsets:
+        scale(vector(device), 2.0, offset=offset)
+    assert list(dict.fromkeys(seen)) == list(map(repr, offsets))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -31,6 +32,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _NESTING = "nesting_"
 """The attribute that says how the operands were nested in the arguments, if they were."""
+_SPELLING = "spelling_"
+"""The attribute that tells apart the numbers that Python calls equal: 1, 1.0 and True; 0 and -0."""
 
 
 def op(rule: Callable[..., Any]) -> CustomOp:
@@ -133,6 +136,8 @@ class CustomOp:
         leaves, structure = flatten(args)
         operands = self._operands(leaves)
         attrs = {name: self._attribute(name, value) for name, value in given.items()}
+        if spelling := _spelling(tuple(attrs.values())):
+            attrs[_SPELLING] = spelling
         if any(child.container for child in structure.children):
             attrs[_NESTING] = nesting.encode(structure)
         _, results = self._results(tuple(x._type.spec for x in operands), *sorted(attrs.items()))
@@ -194,9 +199,25 @@ class CustomOp:
             )
 
 
+def _spelling(value: Any) -> str:
+    """A letter for each number, as far as the last that an integer could be mistaken for."""
+
+    def letters(value: Any) -> str:
+        if isinstance(value, tuple):
+            return "".join(map(letters, value))
+        if isinstance(value, complex):
+            return f"c{letters((value.real, value.imag))}"
+        if isinstance(value, float) and value.is_integer():
+            return "f" if math.copysign(1, value) > 0 else "n"
+        return "b" if isinstance(value, bool) else "."
+
+    return letters(value).rstrip(".")
+
+
 def _call_nested(
     function: Callable[..., Any], operands: tuple[Any, ...], attrs: dict[str, Any]
 ) -> Any:
     """Call `function` with the operands nested as the caller had them."""
+    attrs.pop(_SPELLING, None)
     how = attrs.pop(_NESTING, None)
     return function(*(operands if how is None else nesting.build(how, operands)), **attrs)
