@@ -122,3 +122,11 @@ def test_pytorchs_switches_change_no_result(libtorch):
         product = x @ eye
         convolved = ingle.conv1d(x[None], eye[..., None])
     assert set(product.numpy().flat) == set(convolved.numpy().flat) == {4097}
+
+
+def test_a_tensor_made_in_inference_mode_can_be_updated_later(libtorch):
+    with torch.inference_mode():
+        x = ingle.zeros(2, device=libtorch)
+        x[0] = 1
+    x[0] = 2
+    assert x.tolist() == [2, 0]

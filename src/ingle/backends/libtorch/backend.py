@@ -227,4 +227,4 @@ def _on_host_memory(array: Array) -> Handle | None:
 def _owns_its_memory(x: Handle) -> bool:
     memory = x.untyped_storage()
     alone = torch._C._storage_Use_Count(memory._cdata) == 2  # The tensor's use, and `memory`'s.
-    return bool(alone and memory.resizable() and x.is_contiguous())
+    return bool(alone and memory.resizable() and x.is_contiguous() and not x.is_inference())
