@@ -82,6 +82,7 @@ def test_tls(host, tmp_path, monkeypatch):
         ({"devices": []}, "at least one device"),
         ({"devices": Device.capture()}, "local devices that execute"),
         ({"port": 70000}, "port"),
+        ({"client_timeout": "5"}, "client_timeout"),
         ({"max_clients": 0}, "max_clients"),
         ({"certificate": "missing.pem"}, "can't load the certificate missing.pem"),
         ({"key": "key.pem"}, "needs its certificate"),

@@ -248,13 +248,13 @@ def test_dropped_tensors_are_freed(serving, eventually):
         eventually(lambda: watcher.memory_usage().bytes_in_use < start + 2**20)
 
 
-def test_an_extension_runs_where_it_is_registered(serving, remote, tmp_path):
+def test_an_extension_runs_where_it_is_registered(serving, remote, tmp_path, monkeypatch):
     (tmp_path / "roots.py").write_text(EXTENSION)
     module = {}
     exec(EXTENSION, module)
     root = module["remote_cube_root"]
-    path = os.pathsep.join([str(tmp_path), *sys.path])
-    with serving("--device", "flex", "--import", "roots", PYTHONPATH=path) as server:
+    monkeypatch.chdir(tmp_path)
+    with serving("--device", "flex", "--import", "roots.py", PYTHONSAFEPATH="1") as server:
         assert root(ingle.asarray([8.0], device=server.device())).tolist() == [2]
         low, high = ingle.asarray([1.0, 5.0], device=server.device())
         spread = module["remote_spread"]({"low": low, "high": high}, scale=2.0)

@@ -85,7 +85,7 @@ def _named(name: str) -> list[Selector]:
     if name == "cube":
         return _all_that_work(expanded(name))
     if name == "remote":
-        raise DeviceError("enumerate: pass the server's URL, such as 'ws://localhost:3000'")
+        raise DeviceError("enumerate: pass the server's URL, such as 'ws://localhost:7433'")
     if ":" in name:
         return _one(registry.parse(name))
     return [] if name in registry.MADE_ON_DEMAND else _present(name)

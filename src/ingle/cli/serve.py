@@ -8,6 +8,7 @@ import importlib
 import os
 import re
 import signal
+import sys
 
 from ingle.core.errors import ArgumentError
 
@@ -50,9 +51,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.modules:
+        sys.path.append(os.getcwd())  # Last, so that nothing there hides an installed package.
     for module in args.modules or ():
         try:
-            importlib.import_module(module.strip())
+            importlib.import_module(module.strip().removesuffix(".py"))
         except (ImportError, TypeError, ValueError) as error:
             raise ArgumentError(f"serve: can't import {module!r}: {error}") from error
     from ingle.remote import Server  # Here, so that --help needs no extra.

@@ -24,8 +24,8 @@ class Limits:
         for name in ("max_clients", "client_memory"):
             if as_integer("serve", name, getattr(self, name)) < 1:
                 raise ArgumentError(f"serve: {name} must be positive, not {getattr(self, name)}")
-        if not self.client_timeout >= 1:
-            raise ArgumentError(f"serve: client_timeout is at least 1 s, not {self.client_timeout}")
+        if not (isinstance(seconds := self.client_timeout, int | float) and seconds >= 1):
+            raise ArgumentError(f"serve: client_timeout is at least 1 second, not {seconds!r}")
 
 
 class Quota:

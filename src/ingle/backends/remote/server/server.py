@@ -23,7 +23,7 @@ from ingle.backends.remote.messages import Hosted, Welcome, describe_settings
 from ingle.backends.remote.server.limits import Limits
 from ingle.backends.remote.server.listener import Listener
 from ingle.core import dtypes
-from ingle.core.errors import ArgumentError, DeviceError
+from ingle.core.errors import ArgumentError, ArgumentTypeError, DeviceError
 from ingle.core.shapes import as_integer
 from ingle.functions import load_every_chapter
 from ingle.ir.op import OPS
@@ -56,6 +56,8 @@ class Server:
         client_memory: int = Limits.client_memory,
         client_timeout: float = Limits.client_timeout,
     ) -> None:
+        if not isinstance(host, str):
+            raise ArgumentTypeError(f"serve: the host is a name or an address, not {host!r}")
         host, tls = host.strip().strip("[]").lower(), _tls(certificate, key)
         if not (_is_loopback(host) or tls or insecure):
             raise ArgumentError(
