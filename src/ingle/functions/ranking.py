@@ -5,19 +5,26 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from ingle.core.dtypes import DType
+from ingle.core.dtypes import DType, index_dtype
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Axes, as_integer, reduced_shape, wrap_axis
+from ingle.functions.creation import positions
 from ingle.functions.logic import isnan, where
-from ingle.functions.manipulation import along, moveaxis, reshape
+from ingle.functions.manipulation import along, broadcast_to, concat, moveaxis, reshape
 from ingle.functions.selection import take_along_axis
 from ingle.functions.sorting import order, sort
 from ingle.functions.statistics import sorted_axes
 from ingle.ir.checks import ORDERED, check_kind
+from ingle.ir.ops.reductions import check_holds_positions
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
+from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
+
+_LONG_ROW = 1024
+_WORTH_NARROWING = 25
+"""With this many elements for each one wanted, `_candidates` leaves out four in five."""
 
 
 class TopK(NamedTuple):
@@ -30,7 +37,35 @@ def _top_positions(x: Tensor, *, k: int, axis: int, largest: bool, dtype: DType)
     check_kind("topk", x.dtype, ORDERED)
     if not 0 <= k <= x.shape[wrap_axis("topk", axis, x.ndim)]:
         raise ArgumentError(f"topk: axis {axis} of shape {x.shape} doesn't have {k} elements")
-    return order(x, axis, largest, dtype)[along(axis, slice(k))]
+    if not k or not x.size or x.shape[axis] < max(_LONG_ROW, _WORTH_NARROWING * k):
+        return order(x, axis, largest, dtype)[along(axis, slice(k))]
+    check_holds_positions("topk", dtype, x.shape[axis])
+    rows = moveaxis(x, axis, -1)
+    places = _candidates(rows, k, largest)
+    winners = order(take_along_axis(rows, places), x.ndim - 1, largest, dtype)[..., :k]
+    return converted(moveaxis(take_along_axis(places, winners), -1, axis), dtype)
+
+
+def _candidates(rows: Tensor, k: int, largest: bool) -> Tensor:
+    """Ascending positions that include the top `k`, so that only those need sorting.
+
+    A row is cut into runs. The top `k` lie in the `k` best runs, or in the remainder.
+    """
+    *batch, size = rows.shape
+    width = math.isqrt(size // k)
+    covered = size - size % width
+    runs = reshape(rows[..., :covered], (*batch, size // width, width))
+    ranked = order(_best(runs, largest), rows.ndim - 1, largest, index_dtype(size))
+    inside = sort(ranked[..., :k])[..., None] * width + positions(width, rows.device)
+    rest = broadcast_to(positions(size, rows.device)[covered:], (*batch, size - covered))
+    return concat([inside.flatten(-2), rest], axis=-1)
+
+
+def _best(runs: Tensor, largest: bool) -> Tensor:
+    """The element of each run that sorts first, with NaN as the greatest."""
+    if largest or not runs.dtype.is_inexact:
+        return runs.max(-1) if largest else runs.min(-1)
+    return where(isnan(runs).all(-1), math.nan, where(isnan(runs), math.inf, runs).min(-1))
 
 
 def topk(x: Tensor, k: int, /, *, axis: int = -1, largest: bool = True) -> TopK:
