@@ -49,6 +49,9 @@ OTHERS = [
     layer("Linear", 7, 3, False, on=[LINE[0, 0]]),
     layer("Flatten", on=[IMAGE]),
     layer("Identity", on=[IMAGE]),
+    layer("Upsample", scale_factor=2, mode="bilinear", align_corners=True, on=[IMAGE]),
+    layer("Upsample", 11, on=[LINE]),
+    layer("PixelShuffle", 2, on=[IMAGE]),
     layer("LayerNorm", (6, 5), on=[IMAGE]),
     layer("LayerNorm", (6, 5), elementwise_affine=False, on=[IMAGE]),
     layer("RMSNorm", 5, on=[IMAGE]),
@@ -155,6 +158,17 @@ def test_a_layer_matches_on_each_device(name, settings, options, inputs, call, d
 @pytest.mark.parametrize(("name", "settings", "options", "inputs", "call"), OTHERS)
 def test_settings_mean_what_they_do_in_pytorch(name, settings, options, inputs, call):
     compare_by_name(name, settings, options, inputs, call, ingle.Device.flex())
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_channels_are_dropped_whole(rank, fresh_flex):
+    dropout = getattr(nn, f"Dropout{rank}d")(0.75)
+    x = ingle.ones((4, 50, *[3] * rank), device=fresh_flex)
+    channels = dropout(x).reshape(200, -1).numpy()
+    assert (channels == channels[:, :1]).all()
+    assert set(channels[:, 0]) == {0, 4}
+    assert 25 < np.count_nonzero(channels[:, 0]) < 75
+    assert (dropout.eval()(x) == x).all()
 
 
 @pytest.mark.parametrize("kind", ["Encoder", "Decoder"])

@@ -158,3 +158,18 @@ def test_initialisers_have_their_spread(initialise, std):
 def test_an_orthogonal_weight_has_singular_values_of_its_gain(shape):
     values = nn.init.orthogonal_(ingle.zeros(shape, device=FLEX), 2).numpy()
     np.testing.assert_allclose(np.linalg.svd(values)[1], 2, rtol=1e-5)
+
+
+def test_an_attribute_may_hold_itself():
+    model, items = nn.Module(), [nn.Linear(1, 1)]
+    items += [items, {"again": items}]
+    model.items = items
+    assert list(model.state_dict()) == ["items.0.weight", "items.0.bias"]
+
+
+def test_a_sequential_keeps_its_names_and_layers():
+    model = nn.Sequential({"first": nn.ReLU(), "2": nn.Linear(1, 1, bias=False)}).append(nn.Tanh())
+    assert [name for name, _ in model.named_children()] == ["first", "2", "3"]
+    assert list(model[1:].state_dict()) == ["2.weight"]
+    with pytest.raises(ingle.ArgumentTypeError, match="the index must be an integer"):
+        model["first"]

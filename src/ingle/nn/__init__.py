@@ -35,7 +35,16 @@ from ingle.nn.convolution import (
     ConvTranspose2d,
     ConvTranspose3d,
 )
-from ingle.nn.layers import Dropout, Embedding, Flatten, Identity, Linear
+from ingle.nn.layers import (
+    Dropout,
+    Dropout1d,
+    Dropout2d,
+    Dropout3d,
+    Embedding,
+    Flatten,
+    Identity,
+    Linear,
+)
 from ingle.nn.module import Module
 from ingle.nn.norms import (
     BatchNorm1d,
@@ -64,6 +73,7 @@ from ingle.nn.pooling import (
     MaxPool3d,
 )
 from ingle.nn.recurrent import GRU, LSTM, GRUCell, LSTMCell
+from ingle.nn.resizing import PixelShuffle, Upsample
 from ingle.nn.rotary import RotaryEmbedding, Rotation
 from ingle.nn.transformer import (
     SwiGLU,
@@ -100,6 +110,9 @@ __all__ = [
     "ConvTranspose2d",
     "ConvTranspose3d",
     "Dropout",
+    "Dropout1d",
+    "Dropout2d",
+    "Dropout3d",
     "Embedding",
     "Flatten",
     "GRUCell",
@@ -125,6 +138,7 @@ __all__ = [
     "ModuleList",
     "MultiheadAttention",
     "PReLU",
+    "PixelShuffle",
     "RMSNorm",
     "ReLU",
     "ReLU6",
@@ -143,6 +157,7 @@ __all__ = [
     "TransformerDecoderLayer",
     "TransformerEncoder",
     "TransformerEncoderLayer",
+    "Upsample",
     "init",
     "parameter",
 ]

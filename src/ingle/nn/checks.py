@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import as_integer
+from ingle.functions.options import as_real
 from ingle.tensor.host import check_tensor
 from ingle.tensor.tensor import Tensor
 
@@ -25,8 +26,7 @@ def check_divides(layer: object, **sizes: int) -> None:
 
 
 def check_probability(layer: object, p: float) -> None:
-    if not 0 <= p <= 1:
-        raise ArgumentError(f"{type(layer).__name__}: dropout is from 0 to 1, not {p}")
+    as_real(type(layer).__name__, "dropout", p, 0, 1)
 
 
 def check_features(layer: object, x: Tensor, features: int) -> None:

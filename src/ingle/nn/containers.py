@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, Self
 
 from ingle.core.errors import ArgumentTypeError
-from ingle.core.shapes import wrap_index
+from ingle.core.shapes import as_integer, wrap_index
 from ingle.nn.module import Module
 from ingle.tensor import revision
 from ingle.tensor.recording import observed
@@ -42,7 +43,8 @@ class ModuleList(_Container):
         self.extend(modules)
 
     def append(self, module: Module) -> Self:
-        self._put(str(len(self)), module)
+        names = map(str, itertools.count(len(self)))  # A dict may have taken some.
+        self._put(next(name for name in names if name not in self._items), module)
         return self
 
     def extend(self, modules: Iterable[Module]) -> Self:
@@ -51,7 +53,9 @@ class ModuleList(_Container):
         return self
 
     def _key(self, index: int) -> str:
-        return list(self._items)[wrap_index(index, len(self))]
+        return list(self._items)[
+            wrap_index(as_integer(type(self).__name__, "the index", index), len(self))
+        ]
 
     def _part(self, items: dict[str, Module]) -> ModuleList:
         return ModuleList(items.values())
@@ -79,7 +83,7 @@ class Sequential(ModuleList):
             self._put(str(key), module)  # type: ignore[arg-type]
 
     def _part(self, items: dict[str, Module]) -> Sequential:
-        return Sequential(*items.values())
+        return Sequential(items)
 
     def forward(self, x: Any) -> Any:
         for module in self._items.values():

@@ -15,6 +15,7 @@ from ingle.core.dtypes import DTypeLike
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape
 from ingle.functions import creation, random
+from ingle.functions.options import as_choice
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.nn.parameters import parameter
 from ingle.tensor.device import DeviceLike
@@ -135,9 +136,7 @@ def orthogonal_(x: Tensor, gain: float = 1.0) -> Tensor:
 def calculate_gain(nonlinearity: str, slope: float = 0.01) -> float:
     """The factor that keeps the variance through an activation. `slope` is `leaky_relu`'s."""
     gains = _GAINS | {"leaky_relu": math.sqrt(2 / (1 + slope**2))}
-    if (name := str(nonlinearity).strip().lower()) not in gains:
-        raise ArgumentError(f"the nonlinearity is one of {', '.join(gains)}, not {nonlinearity!r}")
-    return gains[name]
+    return gains[as_choice("init", "the nonlinearity", nonlinearity, *gains)]
 
 
 def _fans(x: Tensor) -> tuple[int, int]:
@@ -152,9 +151,8 @@ def _xavier_std(x: Tensor, gain: float) -> float:
 
 
 def _kaiming_std(x: Tensor, slope: float, mode: Fan, nonlinearity: str) -> float:
-    if mode not in ("fan_in", "fan_out"):
-        raise ArgumentError(f"init: the mode is 'fan_in' or 'fan_out', not {mode!r}")
-    return calculate_gain(nonlinearity, slope) / math.sqrt(max(_fans(x)[mode == "fan_out"], 1))
+    outwards = as_choice("init", "the mode", mode, "fan_in", "fan_out") == "fan_out"
+    return calculate_gain(nonlinearity, slope) / math.sqrt(max(_fans(x)[outwards], 1))
 
 
 def _uniform_with_std(x: Tensor, std: float) -> Tensor:

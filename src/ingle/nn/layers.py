@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from ingle.core.dtypes import DTypeLike
 from ingle.core.shapes import wrap_index
-from ingle.functions.layers import dropout, embedding
+from ingle.functions.layers import dropout, dropped, embedding
 from ingle.functions.logic import where
 from ingle.functions.manipulation import flatten
 from ingle.functions.products import linear
+from ingle.functions.windows import spatial_shape
 from ingle.nn import init
 from ingle.nn.checks import check_features, check_probability, check_sizes
 from ingle.nn.module import Module
@@ -94,6 +97,32 @@ class Dropout(Module):
 
     def extra_repr(self) -> str:
         return f"p={self.p}"
+
+
+class _ChannelDropout(Dropout):
+    _rank: ClassVar[int]
+
+    def forward(self, x: Tensor) -> Tensor:
+        spatial_shape(type(self).__name__, x, self._rank)
+        return dropped(x, x.shape[: -self._rank] + (1,) * self._rank, self.p, self.training)
+
+
+class Dropout1d(_ChannelDropout):
+    """`Dropout` of whole channels of `(batch, channels, length)`."""
+
+    _rank = 1
+
+
+class Dropout2d(_ChannelDropout):
+    """`Dropout` of whole channels of `(batch, channels, height, width)`."""
+
+    _rank = 2
+
+
+class Dropout3d(_ChannelDropout):
+    """`Dropout` of whole channels of `(batch, channels, depth, height, width)`."""
+
+    _rank = 3
 
 
 class Identity(Module):

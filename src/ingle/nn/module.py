@@ -256,9 +256,13 @@ def _holds_members(value: Any) -> bool:
     return next(_found_in("", value), None) is not None
 
 
-def _found_in(name: str, value: Any) -> Iterator[tuple[str, Module | Tensor]]:
+def _found_in(
+    name: str, value: Any, above: tuple[int, ...] = ()
+) -> Iterator[tuple[str, Module | Tensor]]:
+    """A container that holds itself isn't entered again."""
     if isinstance(value, Module | Tensor):
         yield name, value
-    elif isinstance(value, list | tuple | dict):
+    elif isinstance(value, list | tuple | dict) and id(value) not in above:
+        above = (*above, id(value))
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _found_in(f"{name}.{key}", item)
+            yield from _found_in(f"{name}.{key}", item, above)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import ClassVar
 
 from ingle.core.dtypes import DTypeLike
-from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.errors import ShapeError
 from ingle.core.shapes import Shape, ShapeLike, as_integers
 from ingle.functions.creation import ones, zeros
 from ingle.functions.norms import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
+from ingle.functions.options import as_real
 from ingle.nn.checks import check_divides, check_sizes
 from ingle.nn.init import new_weight
 from ingle.nn.module import Module
@@ -121,8 +122,7 @@ class _ChannelNorm(Module):
         device: DeviceLike | None = None,
     ) -> None:
         check_sizes(self, num_features=num_features)
-        if momentum is None or not 0 <= momentum <= 1:
-            raise ArgumentError(f"{type(self).__name__}: momentum is from 0 to 1, not {momentum}")
+        as_real(type(self).__name__, "momentum", momentum, 0, 1)
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.weight = new_weight((num_features,), dtype, device, 1.0) if affine else None
         self.bias = new_weight((num_features,), dtype, device) if affine else None
