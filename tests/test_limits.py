@@ -59,6 +59,20 @@ def test_nested_lists():
             ingle.asarray(data, device="flex")
 
 
+@pytest.mark.parametrize(
+    "data", [range(2**60), range(2**70), [range(2**60)], [[[[0] * 2**15] * 2**15] * 2**15] * 2**15]
+)
+def test_elements_of_lists_and_ranges(data):
+    with pytest.raises(ingle.ShapeError, match=r"limit of 2\*\*56 elements"):
+        ingle.asarray(data, device="flex")
+
+
+def test_a_range_that_the_host_cannot_hold():
+    for use in (ingle.asarray, ingle.ones(2, device="flex").__getitem__):
+        with pytest.raises(ingle.OutOfMemoryError, match=r"no room for range\(0, "):
+            use(range(2**50))
+
+
 @pytest.mark.parametrize("transform", [ingle.jit, ingle.grad])
 def test_nested_arguments(transform):
     x = ingle.ones((), device="flex")

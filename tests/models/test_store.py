@@ -165,3 +165,10 @@ def test_a_process_killed_while_saving_leaves_the_last_checkpoint(path):
     assert died.returncode == -signal.SIGXFSZ
     assert path.read_bytes() == whole
     assert store.load_checkpoint(path.parent, model=model) == "first"
+
+
+def test_info_may_hold_tensors_and_numpys_numbers(path):
+    model = nn.Linear(1, 1, device="flex")
+    info = {"loss": ingle.asarray(0.5, device="flex"), "best": np.float32(2), "seen": np.arange(2)}
+    store.save_checkpoint(path, model=model, info=info)
+    assert store.load_checkpoint(path, model=model) == {"loss": 0.5, "best": 2, "seen": [0, 1]}

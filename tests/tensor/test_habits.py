@@ -82,3 +82,21 @@ def test_other_libraries_names_say_what_to_write(owner):
 def test_a_shape_given_last(draw):
     with pytest.raises(ingle.ArgumentTypeError, match="the shape comes first"):
         draw(0, 1, (2, 3))
+
+
+def test_calling_the_tensor_package_says_what_to_write():
+    with pytest.raises(ingle.ArgumentTypeError, match="asarray"):
+        ingle.tensor([1.0])
+
+
+def test_a_lone_number_formats_as_one():
+    x = ingle.asarray([0.1, 2.0], device="flex")
+    assert (f"{x[0]}", f"{x[1]:.2f}", f"{x}") == ("0.1", "2.00", repr(x))
+
+
+def test_named_choices_take_any_letter_case():
+    x = ingle.arange(2, device="flex")
+    assert ingle.pad(x, 1, " Edge").tolist() == [0, 0, 1, 1]
+    assert ingle.searchsorted(x, 0, side="Right").item() == 1
+    assert ingle.scatter(x, x, x, mode="ADD").tolist() == [0, 2]
+    assert ingle.meshgrid(x, x[:1], indexing="IJ")[0].shape == (2, 1)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import reprlib
 from typing import Any
 
 import numpy as np
 
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
-from ingle.core.errors import DataError, DTypeError, RangeError, ShapeError
+from ingle.core.errors import DataError, DTypeError, OutOfMemoryError, RangeError, ShapeError
 from ingle.core.promotion import Defaults, number_converter
-from ingle.core.shapes import MAX_RANK
+from ingle.core.shapes import MAX_RANK, check_shape
 
 _NUMBER_OF_KIND = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
@@ -58,7 +59,7 @@ def to_array(data: Any, dtype: DType | None, defaults: Defaults) -> Array:
 def _from_python(data: Any, dtype: DType | None, defaults: Defaults) -> Array:
     first, _ = _first_item(data)
     try:
-        array = np.array(data)
+        array = python_array(data)
     except ValueError as error:
         raise ShapeError(f"asarray: the nested lists are ragged: {_raggedness(data)}") from error
     if hasattr(first, "dtype") and array.dtype.kind != "O":
@@ -86,11 +87,30 @@ def nesting_depth(data: Any) -> int:
 
 
 def _first_item(data: Any) -> tuple[Any, int]:
-    for depth in range(MAX_RANK + 1):
-        if not isinstance(data, list | tuple) or not data:
-            return data, depth
+    """And its depth. The shape that the first items imply is checked before any list is walked."""
+    lengths: list[int] = []
+    while isinstance(data, list | tuple) and data:
+        if len(lengths) == MAX_RANK:
+            raise ShapeError(f"asarray: lists are nested deeper than the limit of {MAX_RANK} axes")
+        lengths.append(len(data))
         data = data[0]
-    raise ShapeError(f"asarray: lists are nested deeper than the limit of {MAX_RANK} axes")
+    check_shape("asarray", (*lengths, _length(data)) if type(data) is range else tuple(lengths))
+    return data, len(lengths)
+
+
+def _length(numbers: range) -> int:
+    """`len` overflows at 2**63."""
+    return max(-((numbers.start - numbers.stop) // numbers.step), 0)
+
+
+def python_array(data: Any) -> Array:
+    """NumPy's reading of numbers, lists and ranges. Ragged ones raise its `ValueError`."""
+    try:
+        if type(data) is range and max(map(abs, (data.start, data.stop, data.step))) < 2**62:
+            return np.arange(_length(data), dtype=np.int64) * data.step + data.start
+        return np.array(data)
+    except MemoryError as error:
+        raise OutOfMemoryError(f"the host has no room for {reprlib.repr(data)}") from error
 
 
 def _widest_number(items: Array) -> type:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
@@ -21,9 +22,10 @@ MAX_ELEMENTS = 2**56
 def as_integer(op: str, name: str, value: Any) -> int:
     if type(value) is int:
         return value
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise ArgumentTypeError(f"{op}: {name} must be an integer, not {value!r}")
-    return operator.index(value)
+    if not isinstance(value, bool):
+        with contextlib.suppress(TypeError):
+            return operator.index(value)
+    raise ArgumentTypeError(f"{op}: {name} must be an integer, not {value!r}")
 
 
 def check_reals(op: str, **values: Any) -> None:

@@ -27,6 +27,9 @@ _INSTEAD = {
         "trace": "ingle.linalg.trace",
         "diag diagonal": "ingle.linalg.diagonal(matrix), or ingle.eye(n) * vector",
         "rand randn": "ingle.random.uniform(shape) or ingle.random.normal(shape)",
+        "rand_like randn_like": "ingle.random.uniform(x.shape) or ingle.random.normal(x.shape)",
+        "identity": "ingle.eye(n)",
+        "fold": "ingle.col2im, the transpose of ingle.im2col",
         "seed manual_seed": "device.seed(n)",
         "no_grad": "x.detach(), model.freeze() or a device without autodiff",
         "save load": "ingle.store.save and ingle.store.load",
@@ -34,6 +37,7 @@ _INSTEAD = {
     "ingle.linalg": {
         "norm": "vector_norm or matrix_norm",
         "lstsq": "pinv(a) @ b",
+        "solve_triangular": "solve(a, b)",
     },
     "ingle.random": {
         "seed default_rng": "device.seed(n)",
@@ -44,6 +48,7 @@ _INSTEAD = {
     },
     "ingle.nn": {
         "Parameter": "nn.parameter(tensor)",
+        "ParameterList ParameterDict": "a plain list or dict of nn.parameter(tensor)",
         "functional": "the functions in ingle itself, such as ingle.relu",
         "CrossEntropyLoss": "the function ingle.cross_entropy",
         "MSELoss": "the function ingle.mse_loss",
@@ -55,6 +60,7 @@ _INSTEAD = {
     "Module": {
         "to cpu cuda": "model.to_device(device) or model.astype(dtype)",
         "requires_grad_": "model.freeze() or model.unfreeze()",
+        "zero_grad": "optimizer.step(loss.backward()) alone: there is nothing to zero",
     },
     "Optimizer": {"zero_grad": "optimizer.step(loss.backward()) alone: there is nothing to zero"},
     "Tensor": {
@@ -67,6 +73,14 @@ _INSTEAD = {
         "cumsum": "x.cumulative_sum(axis)",
         "clamp": "x.clip(min, max)",
         "dot": "x @ y",
+        "data": "x.detach() to read it, or x.assign(value) to replace it",
+        "pow square": "x ** exponent",
+        "sigmoid relu softmax sin cos topk split": "the function of that name in ingle",
+        "numel": "x.size",
+        "dim": "x.ndim",
+        "float double half long": "x.astype(dtype)",
+        "contiguous": "x itself: no op needs a layout",
+        "masked_fill": "ingle.where(mask, value, x)",
         "requires_grad_": "x = x.require_grad()",
     },
 }

@@ -75,13 +75,9 @@ _GELU_SCALE = math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715
 
 
-def _is_approximate(approximate: str) -> bool:
-    return as_choice("gelu", "approximate", approximate, "none", "tanh") == "tanh"
-
-
 def _gelu_gate(x: Tensor, approximate: str) -> Tensor:
     """From -1 to 1: the normal distribution's CDF, doubled and less 1."""
-    if _is_approximate(approximate):
+    if approximate == "tanh":
         return tanh(x * (x * x * (_GELU_SCALE * _GELU_CUBIC) + _GELU_SCALE))
     return erf(x * math.sqrt(0.5))
 
@@ -94,14 +90,15 @@ def _gelu(x: Tensor, *, approximate: str) -> Tensor:
 
 def gelu(x: Tensor, /, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
     """`x` times the normal distribution's CDF at `x`, or GPT-2's approximation of that."""
-    return apply(_gelu, x, approximate=approximate)
+    name = as_choice("gelu", "approximate", approximate, "none", "tanh")
+    return apply(_gelu, x, approximate=name)
 
 
 @_pointwise
 def _gelu_backward(g: Tensor, x: Tensor, *, approximate: str) -> Tensor:
     wide = widened(x)
     gate = _gelu_gate(wide, approximate)
-    if _is_approximate(approximate):
+    if approximate == "tanh":
         slope = (1 - gate * gate) * (wide * wide * (3 * _GELU_SCALE * _GELU_CUBIC) + _GELU_SCALE)
     else:
         slope = exp(wide * wide * -0.5) * _GELU_SCALE

@@ -196,5 +196,8 @@ def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -
     for bound, beyond in ((min, ops.less), (max, ops.greater)):
         if bound is not None:
             replaced = apply(beyond, result, bound) | (bound != bound)  # A NaN bound wins.
-            result = apply(ops.where, replaced, bound, result)
+            held = apply(ops.where, replaced, bound, result)
+            if held.dtype.is_inexact and not x.dtype.is_inexact:  # It has rounded the others.
+                held = apply(ops.where, replaced, converted(held, x.dtype), result)
+            result = held
     return alias(x) if result is x else converted(result, x.dtype)

@@ -180,6 +180,13 @@ def positions(size: int, device: Device, trailing_axes: int = 0) -> Tensor:
     return reshaped(counted, (size,) + (1,) * trailing_axes)
 
 
+def working_float(dtype: DType, device: Device) -> DType:
+    """The dtype to work out fractions in, where float32 would lose an integer's last digits."""
+    if dtype.is_inexact:
+        return dtypes.accumulator(dtype)
+    return dtypes.float64 if device.supports_dtype(dtypes.float64) else dtypes.float32
+
+
 def arange(
     start: float,
     /,
@@ -194,11 +201,11 @@ def arange(
         start, stop = 0, start
     kinds = [_number_type("arange", each) for each in (start, stop, step)]
     dtype, device = _placed(dtype, device, int, *kinds)
-    if step == 0 or not math.isfinite((stop - start) / step):
+    if complex in kinds or step == 0 or not abs(stop - start) < abs(step) * 2**64:
         raise ArgumentError(f"arange: can't go from {start} to {stop} in steps of {step}")
     if float in kinds or not dtype.is_integer:
         size = max(math.ceil((stop - start) / step), 0)
-        exact = dtypes.accumulator(dtype) if dtype.is_inexact else device.settings.float_dtype
+        exact = working_float(dtype, device)
         return converted(converted(positions(size, device), exact) * step + start, dtype)
     start, step = int(start), int(step)
     size = max(-((start - int(stop)) // step), 0)
@@ -227,7 +234,7 @@ def linspace(
         raise ArgumentError(f"linspace: num can't be negative, got {num}")
     kinds = [_number_type("linspace", each) for each in (start, stop)]
     dtype, device = _placed(dtype, device, float, *kinds)
-    exact = dtypes.accumulator(dtype) if dtype.is_inexact else device.settings.float_dtype
+    exact = working_float(dtype, device)
     steps = max(num - 1 if endpoint else num, 1)
     index = positions(num, device)
     step = stop / steps - start / steps

@@ -85,8 +85,11 @@ def _context_of(leaves: Sequence[Any]) -> Checkpointing | None:
 def _watch(leaves: Sequence[Any], context: Checkpointing) -> list[Any]:
     """Each float tensor with a node of its own, through which an outer pass goes on."""
     if not any(map(_has_gradient, leaves)):
-        given = ", ".join(str(getattr(x, "dtype", type(x).__name__)) for x in leaves) or "nothing"
-        raise DTypeError(f"grad: only float tensors have gradients, not {given}")
+        kinds = (str(x.dtype) if isinstance(x, Tensor) else type(x).__name__ for x in leaves)
+        raise DTypeError(
+            f"grad: only float tensors have gradients, not {', '.join(kinds) or 'nothing'}; make "
+            "one with asarray, or for a module's weights, call backward() on the loss"
+        )
 
     def watch(x: Tensor) -> Tensor:
         node = Node(lambda g: (g,), (resolve(x)._node,))

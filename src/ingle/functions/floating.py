@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 from ingle.core import dtypes
-from ingle.core.errors import ArgumentError
 from ingle.functions.arithmetic import Operand, maximum
 from ingle.functions.complex_numbers import imag, real, to_complex
+from ingle.functions.creation import working_float
 from ingle.functions.dtype_info import finfo
 from ingle.functions.logic import equal, isfinite, isinf, isnan, where
 from ingle.functions.options import as_real
@@ -128,7 +128,7 @@ gradient(
 
 
 def _inexact(x: Any) -> Any:
-    return widened(x * 1.0) if isinstance(x, Tensor) else x
+    return converted(x, working_float(x.dtype, x.device)) if isinstance(x, Tensor) else x
 
 
 def isclose(
@@ -141,8 +141,7 @@ def isclose(
     equal_nan: bool = False,
 ) -> Tensor:
     """Whether `abs(x1 - x2) <= atol + rtol * abs(x2)`. An infinity is close to itself only."""
-    if as_real("isclose", "rtol", rtol) < 0 or as_real("isclose", "atol", atol) < 0:
-        raise ArgumentError(f"isclose: tolerances can't be negative, got {rtol} and {atol}")
+    rtol, atol = as_real("isclose", "rtol", rtol, 0), as_real("isclose", "atol", atol, 0)
     same = equal(x1, x2)
     a, b = _inexact(x1), _inexact(x2)
     distance = abs(apply(ops.subtract, a, b))

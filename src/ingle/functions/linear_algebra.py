@@ -107,4 +107,4 @@ def matrix_norm(
         norm = vector_norm(sizes, axis=-1, ord=math.copysign(math.inf, order))
     else:
         raise ArgumentError(f"matrix_norm: ord is 'fro', 'nuc', or ±1, ±2 or ±inf, not {ord!r}")
-    return converted(reshaped(norm, norm.shape + (1, 1) * keepdims), dtypes.real_part(dtype))
+    return converted(reshaped(norm, norm.shape + (1, 1) * bool(keepdims)), dtypes.real_part(dtype))

@@ -272,7 +272,7 @@ def _equal_parts(x: Tensor, sections: int, axis: int) -> list[Tensor]:
 def split(x: Tensor, sections: int | Sequence[int], /, *, axis: int = 0) -> list[Tensor]:
     """`x` cut into `sections` equal parts, or at each of a sequence of positions."""
     axis = wrap_axis("split", axis, check_tensor("split", x).ndim)
-    if isinstance(sections, Sequence):
+    if isinstance(sections, Sequence) or getattr(sections, "ndim", 0) == 1:
         return _cut(x, [0, *as_integers("split", "positions", sections), x.shape[axis]], axis)
     sections = as_integer("split", "sections", sections)
     if _is_one_op(x, sections):

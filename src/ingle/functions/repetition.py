@@ -22,6 +22,7 @@ from ingle.functions.manipulation import (
     flatten,
     reshape,
 )
+from ingle.functions.options import as_choice
 from ingle.functions.reading import read
 from ingle.functions.searching import searchsorted
 from ingle.functions.selection import take
@@ -39,10 +40,8 @@ Widths: TypeAlias = int | Sequence[int] | Sequence[Sequence[int]]
 
 def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
     """Coordinate grids from vectors. With "xy", the first two axes are exchanged."""
-    if indexing not in ("xy", "ij"):
-        raise ArgumentError(f"meshgrid: indexing is 'xy' or 'ij', not {indexing!r}")
     axes = list(range(len(arrays)))
-    if indexing == "xy":
+    if as_choice("meshgrid", "indexing", indexing, "xy", "ij") == "xy":
         axes[:2] = axes[:2][::-1]
     lines = [
         reshape(x, with_size((1,) * len(arrays), axis, check_tensor("meshgrid", x).size))
@@ -160,18 +159,17 @@ def pad(
     """`x` extended by `(before, after)` elements along each axis, as by `numpy.pad`."""
     pairs = _width_pairs(pad_width, check_tensor("pad", x).ndim)
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True))
-    if mode == "constant":
+    name = as_choice("pad", "the mode", mode, "constant", *_SOURCES)
+    if name == "constant":
         check_assignable("pad", x, constant_values)
         background = filled(shape, constant_values, x.dtype, x.device)
         starts = tuple(pair[0] if size else 0 for size, pair in zip(x.shape, pairs, strict=True))
         return apply(ops.set_slice, background, x, starts=starts, steps=(1,) * x.ndim)
-    if not isinstance(mode, str) or mode not in _SOURCES:
-        raise ArgumentError(f"pad: the modes are constant, {', '.join(_SOURCES)}, not {mode!r}")
     result = alias(x)
     for axis, (size, padded) in enumerate(zip(x.shape, shape, strict=True)):
         if padded > size == 0:
             raise ShapeError(f"pad: axis {axis} of shape {x.shape} has nothing to repeat")
         if padded > size:
             index = positions(padded, x.device) - pairs[axis][0]
-            result = take(result, _SOURCES[mode](index, size), axis=axis)
+            result = take(result, _SOURCES[name](index, size), axis=axis)
     return result

@@ -13,10 +13,11 @@ from ingle.functions.creation import full, full_like
 from ingle.functions.dtype_info import result_type
 from ingle.functions.logic import isnan, where
 from ingle.functions.manipulation import flatten, stack
+from ingle.functions.options import as_choice
 from ingle.functions.reading import read
 from ingle.functions.selection import scatter_sum, take
 from ingle.functions.sorting import sort
-from ingle.functions.statistics import sorted_axes
+from ingle.functions.statistics import for_totals, sorted_axes
 from ingle.ir.checks import INTEGER, ORDERED, check_kind
 from ingle.ir.op import common_dtype
 from ingle.ir.ops.reductions import check_holds_positions
@@ -84,13 +85,12 @@ def searchsorted(
     """
     if check_tensor("searchsorted", x1).ndim != 1:
         raise ShapeError(f"searchsorted: needs a vector to search, got shape {x1.shape}")
-    if side not in ("left", "right"):
-        raise ArgumentError(f"searchsorted: side is 'left' or 'right', not {side!r}")
+    right = as_choice("searchsorted", "side", side, "left", "right") == "right"
     if sorter is not None and check_tensor("searchsorted", sorter).shape != x1.shape:
         raise ShapeError(f"searchsorted: a sorter of shape {sorter.shape} can't sort {x1.shape}")
     ordered = x1 if sorter is None else take(x1, sorter)
     dtype = x1.device.settings.int_dtype
-    return apply(_searchsorted, ordered, x2, right=side == "right", dtype=dtype)
+    return apply(_searchsorted, ordered, x2, right=right, dtype=dtype)
 
 
 def _beside(operand: Operand, other: Operand) -> Tensor:
@@ -121,4 +121,4 @@ def bincount(x: Tensor, /, weights: Tensor | None = None, *, minlength: int = 0)
     least, greatest = map(int, read(x.min(), x.max())) if x.size else (0, -1)
     if min(least, as_integer("bincount", "minlength", minlength)) < 0:
         raise ArgumentError(f"bincount: can't count negative numbers, got {min(least, minlength)}")
-    return scatter_sum(weights, x, 0, max(greatest + 1, minlength))
+    return scatter_sum(for_totals("bincount", weights, None), x, 0, max(greatest + 1, minlength))

@@ -8,6 +8,7 @@ from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import as_integer, broadcast, with_size, wrap_axis
 from ingle.functions.creation import positions
 from ingle.functions.manipulation import moveaxis, placed
+from ingle.functions.options import as_choice
 from ingle.ir import ops
 from ingle.ir.op import Call
 from ingle.tensor.dispatch import apply, filled
@@ -47,13 +48,12 @@ def scatter(
     With "set", the last of repeated indices wins.
     """
     axis = wrap_axis("scatter", axis, check_tensor("scatter", x).ndim)
-    if mode not in ("set", "add"):
-        raise ArgumentError(f"scatter: the mode is 'set' or 'add', not {mode!r}")
+    name = as_choice("scatter", "the mode", mode, "set", "add")
     if check_tensor("scatter", indices).ndim != x.ndim:
         raise ShapeError(f"scatter: indices of shape {indices.shape} need {x.ndim} axes")
     shape = broadcast("scatter", (with_size(x.shape, axis, 1), indices.shape))
     values = broadcasted(check_tensor("scatter", values), shape)
-    return apply(ops.scatter, x, indices, values, axis=axis, mode=mode)
+    return apply(ops.scatter, x, indices, values, axis=axis, mode=name)
 
 
 def scatter_sum(values: Tensor, indices: Tensor, axis: int, size: int) -> Tensor:

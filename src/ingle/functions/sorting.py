@@ -65,7 +65,9 @@ def _argmin(x: Tensor, *, axis: int, dtype: DType) -> Tensor:
 def _position(op: Op, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     dtype = check_tensor(op.name, x).device.settings.int_dtype
     if axis is None:
-        return reshaped(apply(op, flatten(x), axis=0, dtype=dtype), (1,) * x.ndim * keepdims)
+        return reshaped(
+            apply(op, flatten(x), axis=0, dtype=dtype), (1,) * x.ndim if keepdims else ()
+        )
     axis = wrap_axis(op.name, axis, x.ndim)
     found = apply(op, x, axis=axis, dtype=dtype)
     return reshaped(found, reduced_shape(x.shape, (axis,), keepdims))

@@ -38,7 +38,7 @@ def _aligned(reduced: Tensor, call: Call) -> Tensor:
     return reshaped(reduced, reduced_shape(call.inputs[0].shape, call.attrs["axes"], True))
 
 
-def _for_totals(op: str, x: Tensor, dtype: DTypeLike | None) -> Tensor:
+def for_totals(op: str, x: Tensor, dtype: DTypeLike | None) -> Tensor:
     """Bools and narrow integers are totalled at the default integer's width."""
     check_tensor(op, x)
     if dtype is not None:
@@ -55,7 +55,7 @@ def sum(
     x: Tensor, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
     """The sum along some axes; by default, all."""
-    return _reduce(ops.sum_, _for_totals("sum", x, dtype), axis, keepdims)
+    return _reduce(ops.sum_, for_totals("sum", x, dtype), axis, keepdims)
 
 
 gradient(ops.sum_, lambda g, call: broadcasted(_aligned(g, call), call.inputs[0].shape))
@@ -65,7 +65,7 @@ def prod(
     x: Tensor, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
     """The product along some axes; by default, all."""
-    return _reduce(ops.prod, _for_totals("prod", x, dtype), axis, keepdims)
+    return _reduce(ops.prod, for_totals("prod", x, dtype), axis, keepdims)
 
 
 def _prod_gradient(g: Tensor, x: Tensor, axes: tuple[int, ...], call: Call) -> Tensor:
@@ -193,7 +193,7 @@ def cumulative_sum(
     include_initial: bool = False,
 ) -> Tensor:
     """The running sum along an axis, which only a vector may leave out."""
-    x = _for_totals("cumulative_sum", x, dtype)
+    x = for_totals("cumulative_sum", x, dtype)
     return running("sum", x, axis, 0 if include_initial else None)
 
 
@@ -206,7 +206,7 @@ def cumulative_prod(
     include_initial: bool = False,
 ) -> Tensor:
     """The running product along an axis, which only a vector may leave out."""
-    x = _for_totals("cumulative_prod", x, dtype)
+    x = for_totals("cumulative_prod", x, dtype)
     return running("prod", x, axis, 1 if include_initial else None)
 
 

@@ -6,6 +6,8 @@ import json
 from collections.abc import Mapping
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
+
 from ingle.backend.generator import Generator
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DataError
 from ingle.store import files
@@ -27,7 +29,8 @@ class Stateful(Protocol):
 def save_checkpoint(path: files.PathLike, /, *, info: Any = None, **parts: Stateful) -> None:
     """Write modules and optimizers by keyword, their devices' random state, and JSON `info`.
 
-    The file that was at `path` stays whole until the new one is.
+    Tensors and arrays in `info` become numbers and lists. The file that was at `path` stays whole
+    until the new one is.
     """
     states = _states("save_checkpoint", parts)
     random = {
@@ -35,7 +38,7 @@ def save_checkpoint(path: files.PathLike, /, *, info: Any = None, **parts: State
         for name, state in states.items()
     }
     try:
-        record = json.dumps({"version": VERSION, "random": random, "info": info})
+        record = json.dumps({"version": VERSION, "random": random, "info": info}, default=_plain)
     except (TypeError, ValueError) as error:
         raise ArgumentTypeError(f"save_checkpoint: info must be JSON data: {error}") from error
     tensors = _flat({name: untied(state) for name, state in states.items()})
@@ -58,6 +61,13 @@ def load_checkpoint(path: files.PathLike, /, **parts: Stateful) -> Any:
         for generator, position in zip(_generators(state), random[name], strict=False):
             generator.restore(*position)
     return info
+
+
+def _plain(value: Any) -> Any:
+    """A loss is often a tensor or one of NumPy's numbers, which JSON doesn't know."""
+    if not isinstance(value, Tensor | np.ndarray | np.generic):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return value.tolist()
 
 
 def _states(op: str, parts: Mapping[str, Stateful]) -> dict[str, Mapping[str, Target]]:

@@ -32,7 +32,7 @@ class MissingFileError(FileError, FileNotFoundError):
 def open(path: PathLike) -> dict[str, StoredTensor]:
     """The tensors at `path`, unread: a safetensors file, an index of shards, or their folder."""
     found: dict[str, StoredTensor] = {}
-    for shard in _shards(Path(path).expanduser()):
+    for shard in _shards(path):
         entries = entries_of(_open_file(shard))
         if repeated := sorted(found.keys() & entries.keys()):
             raise DataError(f"{path}: more than one shard holds {', '.join(repeated)}")
@@ -52,7 +52,7 @@ def load(
 
 def metadata(path: PathLike) -> dict[str, str]:
     """The text that was saved beside the tensors."""
-    files = map(_open_file, _shards(Path(path).expanduser()))
+    files = map(_open_file, _shards(path))
     found = {key: text for file in files for key, text in (file.metadata() or {}).items()}
     return {key: text for key, text in found.items() if key != QUANTIZED_KEY}
 
@@ -93,7 +93,10 @@ def _write_atomically(path: Path, arrays: dict[str, Array], text: dict[str, str]
         raise FileError(f"save: can't write {path}: {error}") from error
 
 
-def _shards(path: Path) -> list[Path]:
+def _shards(given: PathLike) -> list[Path]:
+    if not isinstance(given, str | os.PathLike):
+        raise ArgumentTypeError(f"load: needs a path, not {type(given).__name__}")
+    path = Path(given).expanduser()
     if path.is_dir():
         path = _only_checkpoint(path)
     if path.suffix.lower() != ".json" or not path.exists():

@@ -11,6 +11,7 @@ import numpy as np
 
 from ingle.core import dtypes
 from ingle.core.errors import DTypeError, IndexingError, ShapeError
+from ingle.core.host_data import python_array
 from ingle.core.promotion import promote
 from ingle.core.shapes import (
     Shape,
@@ -230,7 +231,7 @@ def _as_key_item(part: Any) -> Any:
             return part
     elif isinstance(part, bool | np.bool_ | list | tuple | range | np.ndarray):
         try:
-            array = np.asarray(part)
+            array = part if type(part) is np.ndarray else python_array(part)
         except ValueError:
             raise IndexingError(f"the nested lists of an index are ragged: {part!r}") from None
         if array.dtype.kind in "biu":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import sys
 import warnings
@@ -16,6 +17,7 @@ from ingle.core.errors import (
     AutodiffError,
     DataError,
     DTypeError,
+    IngleError,
     ShapeError,
 )
 from ingle.core.shapes import Shape
@@ -179,6 +181,9 @@ class Tensor(Value, Operators, Methods, Habits, ShardingMethods, QuantizationMet
         return describe(self)
 
     def __format__(self, spec: str) -> str:
+        if not spec and not self.ndim:
+            with contextlib.suppress(IngleError):  # `repr` says why a value can't be read.
+                return str(download(self)[()])
         return format(self.item(), spec) if spec else repr(self)
 
     def __copy__(self) -> Tensor:
@@ -246,7 +251,7 @@ class Tensor(Value, Operators, Methods, Habits, ShardingMethods, QuantizationMet
         if root is None:
             raise AutodiffError(
                 "backward: this tensor depends on no tracked leaf; make its inputs on "
-                "device.autodiff() and call require_grad() on them"
+                "device.autodiff() and call require_grad() on them, or call a module's unfreeze()"
             )
         if self.dtype.kind == "complex":
             raise AutodiffError(
