@@ -18,8 +18,6 @@ from ingle.core.shapes import reduced_shape
 LONGEST_SEQUENCE = 4096
 """How many terms one accumulator may take."""
 
-_ELEMENTS_ABREAST = 8
-"""How many columns one GPU thread may total."""
 _OPS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
@@ -38,7 +36,8 @@ def _parts(pattern: Pattern, target: Target) -> int:
         return 1
     if not target.is_gpu:  # A few rows at a time are what the processor's prefetcher can follow.
         return ceil_div(length, 32)
-    to_fill = min(_ELEMENTS_ABREAST * target.parallelism // outputs, length // 16)
+    # A thread totals up to 8 columns, and a busy kernel needs threads to spare.
+    to_fill = min(12 * target.parallelism // outputs, length // 32)
     return max(to_fill, ceil_div(length, 1024), 1)
 
 

@@ -20,6 +20,7 @@ from ingle.backends.cube.runtime import Launch, Runtime
 from ingle.backends.cube.runtimes.driver import Driver
 from ingle.core.dtypes import Array
 
+_SMALL_TRANSFER = 1 << 16
 _OUTBOX_BYTES = 16 << 20
 _INBOX_BYTES = 1 << 20
 _MOST_RELEASES = 1024
@@ -53,8 +54,6 @@ class StreamedRuntime(Runtime):
         self.stream = int(driver.stream)
         self.releases: list[Callable[[], Any]] = []
         self._inbox = driver.allocate_pinned(_INBOX_BYTES)
-        self._outbox = self.staging(_OUTBOX_BYTES)
-        self._outbox_address = self._outbox.ctypes.data
         self._posted = 0
         """How much of the outbox the stream may still have to read."""
 
@@ -90,16 +89,28 @@ class StreamedRuntime(Runtime):
         return np.frombuffer(memory, np.uint8)
 
     def write(self, storage: Storage, array: Array) -> None:
-        """Up to a size, it goes by way of our own pinned memory, and so needs no wait."""
-        if array.nbytes > _OUTBOX_BYTES // 4:
+        """The driver takes a little ordinary memory at once, but waits to take more."""
+        if array.nbytes <= _SMALL_TRANSFER:
+            own = ctypes.create_string_buffer(array.tobytes(), array.nbytes)  # It may be pinned.
+            self.driver.copy(storage.address, ctypes.addressof(own), array.nbytes)
+        elif array.nbytes <= _OUTBOX_BYTES // 4:
+            self.driver.copy(storage.address, self._post(array), array.nbytes)
+        else:
             self.driver.copy(storage.address, array.ctypes.data, array.nbytes)
             self._wait()
-            return
+
+    def _post(self, array: Array) -> int:
+        """The address of a copy in pinned memory, which stays until the next wait."""
         if self._posted + array.nbytes > _OUTBOX_BYTES:
             self._wait()
-        start, self._posted = self._posted, self._posted + -(-array.nbytes // 64) * 64
-        self._outbox[start : start + array.nbytes] = array.reshape(-1).view(np.uint8)
-        self.driver.copy(storage.address, self._outbox_address + start, array.nbytes)
+        address = self._outbox + self._posted
+        self._posted += array.nbytes + -array.nbytes % 256
+        ctypes.memmove(address, array.ctypes.data, array.nbytes)
+        return address
+
+    @functools.cached_property
+    def _outbox(self) -> int:
+        return self.driver.allocate_pinned(_OUTBOX_BYTES)
 
     def read(self, requests: Sequence[tuple[Storage, Array]]) -> None:
         """Small values come through pinned memory, since each copy to other memory would wait."""
