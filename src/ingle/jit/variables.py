@@ -48,9 +48,10 @@ class _Snapshot:
 
 
 def _cell(cell: Any) -> Any:
-    with contextlib.suppress(ValueError):  # It is still empty.
+    try:
         return cell.cell_contents
-    return None
+    except ValueError:  # It is still empty.
+        return None
 
 
 def _global_names(code: Any) -> set[str]:

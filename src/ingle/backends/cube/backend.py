@@ -49,8 +49,7 @@ class _RealCube(Engine):
 
     def allocate(self, spec: Spec) -> Value:
         """A value whose memory is still to be written."""
-        with self.queue.lock:
-            self.runtime.activate()
+        with self._device():
             return Value(self.memory.pool.allocate(spec.nbytes), dense(spec.shape, spec.dtype))
 
     def upload(self, array: Array) -> Value:
@@ -58,10 +57,11 @@ class _RealCube(Engine):
         if self._uploaded > _MOST_QUEUED_UPLOAD:
             self.flush()
         with self.queue.lock:
-            value = self.allocate(Spec(array.shape, dtypes.as_dtype(array.dtype)))
+            self.runtime.activate()
+            storage = self.memory.pool.allocate(array.nbytes)
             if array.size:
-                self.runtime.write(_storage(value), array)
-        return value
+                self.runtime.write(storage, array)
+        return Value(storage, dense(array.shape, dtypes.as_dtype(array.dtype)))
 
     def device_pointer(self, handle: Value) -> int:
         """The address of a value in row-major order. It is valid while the handle is held."""

@@ -96,13 +96,14 @@ class Checks:
             return
         flags = np.empty(len(self._pending), np.int32)
         self._runtime.read([*requests, (self._flags, flags)])
-        for check, index in zip(self._pending, flags.tolist(), strict=True):
+        indices = flags.tolist()
+        for check, index in zip(self._pending, indices, strict=True):
             if index and not check.error:
                 beyond = " or beyond" if index in (-(2**31), 2**31 - 1) else ""
                 self.fail(out_of_range(f"{index}{beyond}", check.size), check)
             check.passed = not check.error
         self._settle_joints()
-        if flags.any():
+        if any(indices):
             self.clear_flags()
         self._pending, self._joints = [], []
 

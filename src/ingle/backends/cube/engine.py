@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,7 +22,7 @@ from ingle.backends.cube.routines import MergeSort
 from ingle.backends.cube.runtime import Routine, Runtime
 from ingle.core import dtypes
 from ingle.core.errors import UnsupportedError
-from ingle.core.shapes import Shape, contiguous_strides
+from ingle.core.shapes import Shape, ravel_index
 from ingle.ir import ops
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
@@ -131,12 +130,11 @@ class Engine(Backend):
 
     def _writing(self, call: Call, record: Kernel) -> Kernel:
         """A small update takes its position as a scalar, so that a moving one keeps its plan."""
-        shape, attrs = call.output.shape, call.attrs
-        first = sum(map(math.prod, zip(attrs["starts"], contiguous_strides(shape), strict=True)))
-        position = Spec((), dtypes.index_dtype(call.output.size), scalar=True)
-        write = self.recorder(_write_token(attrs["steps"]), (*call.inputs, position), 1)
         if call.inputs[1].size == 0:
             return record
+        first = ravel_index(call.attrs["starts"], call.output.shape)
+        position = Spec((), dtypes.index_dtype(call.output.size), scalar=True)
+        write = self.recorder(_write_token(call.attrs["steps"]), (*call.inputs, position), 1)
         return lambda x, values: write(x, values, first) if x.storage else record(x, values)
 
 

@@ -142,9 +142,8 @@ class FrozenPlan:
 
     def _work(self, shares: dict[int, int]) -> list[Callable[[], None]]:
         copy, slots, flag = self._engine.runtime.copy, list(map(_address_only, self._slots)), 0
-        work = [functools.partial(copy, self._flags, self._zeros, 4 * len(self._sizes))] * bool(
-            self._sizes
-        )
+        clearing = functools.partial(copy, self._flags, self._zeros, 4 * len(self._sizes))
+        work: list[Callable[[], None]] = [clearing] if self._sizes else []
         for step in self.plan.steps:
             (first, nbytes), buffers = step.writes[0], list(step.pick_buffers(slots))
             if step.base is not None and slots[first].address != slots[step.base].address:
@@ -158,7 +157,7 @@ class FrozenPlan:
     def _homecomings(self, shares: dict[int, int]) -> list[Callable[[], None]]:
         """Copies of the new values that couldn't be written at home, by way of spare memory if
         they lie in another's."""
-        engine, slots = self._engine, self._slots
+        copy, slots = self._engine.runtime.copy, self._slots
         aside: list[Callable[[], None]] = []
         home: list[Callable[[], None]] = []
         self._spares = []
@@ -167,22 +166,13 @@ class FrozenPlan:
             if slot is None or (target is not None and shares.get(slot) == target):
                 continue
             if shares.get(slot) in self._updated:
-                self._spares.append(engine.memory.persistent.allocate(layout.nbytes))
-                aside.append(
-                    functools.partial(
-                        engine.runtime.copy, self._spares[-1], slots[slot], layout.nbytes
-                    )
-                )
-                slots[slot] = self._spares[-1]
+                spare = self._engine.memory.persistent.allocate(layout.nbytes)
+                aside.append(functools.partial(copy, spare, slots[slot], layout.nbytes))
+                self._spares.append(spare)
+                slots[slot] = spare
             if target is not None:
-                home.append(
-                    functools.partial(
-                        engine.runtime.copy,
-                        _address_only(slots[target]),
-                        slots[slot],
-                        layout.nbytes,
-                    )
-                )
+                place = _address_only(slots[target])
+                home.append(functools.partial(copy, place, slots[slot], layout.nbytes))
         return [*aside, *home]
 
     def fits(self, inputs: Sequence[Any]) -> bool:

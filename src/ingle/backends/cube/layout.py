@@ -36,7 +36,7 @@ class Layout:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @functools.cached_property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
@@ -51,6 +51,7 @@ class Layout:
 layout_of = functools.lru_cache(maxsize=16384)(Layout)
 
 
+@functools.lru_cache(maxsize=4096)
 def dense(shape: Shape, dtype: DType) -> Layout:
     return layout_of(shape, contiguous_strides(shape), dtype, True, False)
 

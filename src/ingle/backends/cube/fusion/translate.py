@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from ingle.backends.cube.fusion.views import as_view
 from ingle.backends.cube.kernel.halves import nearest
 from ingle.backends.cube.runtime import Routine, Runtime
 from ingle.core.dtypes import accumulator, index_dtype
-from ingle.core.shapes import contiguous_strides, inverse_permutation, with_size
+from ingle.core.shapes import inverse_permutation, ravel_index, with_size
 from ingle.ir import ops
 from ingle.ir.graph import Constant
 from ingle.ir.op import Call, Spec
@@ -107,7 +106,7 @@ class Translator:
         is_filling = below.op == "copy" and below.inputs[0].op == "scalar"
         if depth < _MOST_OVERLAYS and (is_filling or not is_small_update(x.size, values.size)):
             return self.dag.node("overlay", [x, values], x.shape, x.dtype, (starts, steps))
-        first = sum(map(math.prod, zip(starts, contiguous_strides(x.shape), strict=True)))
+        first = ravel_index(starts, x.shape)
         return self.write_slice(
             x, values, self.dag.constant(first, index_dtype(x.size)), steps=steps
         )
