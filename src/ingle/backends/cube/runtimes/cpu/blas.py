@@ -7,6 +7,7 @@ one thread for the length of a product, and the workers each call it on a tile.
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -27,6 +28,8 @@ from ingle.ir.op import Call
 
 _NO_TRANSPOSE = 111
 _PRODUCTS_IN_A_PIECE = 1 << 19
+_PACKING_COST = 32
+"""BLAS rearranges each element of an operand first, in the time of about so many products."""
 _TILE_MULTIPLE = 16
 
 _TILES = """
@@ -115,7 +118,7 @@ def _tiles(x: Layout, y: Layout, wanted: int) -> Array:
     """Every matrix of the batch, cut along its longer side until there are enough to share."""
     *batch, rows, _ = x.shape
     columns = y.shape[-1]
-    places = np.indices(batch, np.int64).reshape(len(batch), int(np.prod(batch))).T
+    places = np.indices(batch, np.int64).reshape(len(batch), math.prod(batch)).T
     starts = [places @ np.array(each.strides[:-2], np.int64) for each in (x, y)]
     starts.append(np.arange(len(places)) * rows * columns)
     length = max(rows, columns)
@@ -134,7 +137,9 @@ def _tiles(x: Layout, y: Layout, wanted: int) -> Array:
 class SharedMatmul(Matmul):
     def __init__(self, call: Call, blas: OpenBlas) -> None:
         super().__init__(call, blas.workers)
-        self._blas, self._products = blas, call.output.size * call.inputs[0].shape[-1]
+        (*batch, rows, columns), inner = call.output.shape, call.inputs[0].shape[-1]
+        sides = max(rows, _PACKING_COST) * max(columns, _PACKING_COST)
+        self._blas, self._products = blas, math.prod(batch) * sides * inner
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
         (x, y), blas, workers = layouts, self._blas, self._workers
