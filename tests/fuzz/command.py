@@ -14,6 +14,7 @@ from .generator import MODES, generate
 from .reducer import report
 
 _HANG_SECONDS = 600
+_PROGRAMS_PER_LINE = 250
 _PROCESSES = multiprocessing.get_context("spawn")
 
 
@@ -27,6 +28,8 @@ def _work(options, deadline, started, failed, current, script):
                 return
             current.value = options.seed + started.value
             started.value += 1
+            if started.value % _PROGRAMS_PER_LINE == 0:
+                print(f"# {started.value} started, {failed.value} failed", flush=True)
         faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
         script.value = b""
         program = generate(current.value, device, options.mode)

@@ -3,6 +3,7 @@
 import functools
 import textwrap
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 
@@ -154,7 +155,9 @@ def _mismatch(wanted, found):
 def check(program, device_name):
     """Raise an `AssertionError` if the device reads anything but what the reference does."""
     wanted = expected(program)
-    found = Run(_device(device_name, program.members, program.jit)).whole(program)
+    # Small results go over their operands too, as only large ones usually do.
+    with mock.patch("ingle.backends.cube.fusion.plan._SMALLEST_REUSE", 1):
+        found = Run(_device(device_name, program.members, program.jit)).whole(program)
     mismatch = _mismatch(wanted, found)
     assert mismatch is None, mismatch
 
