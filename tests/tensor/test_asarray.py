@@ -106,3 +106,19 @@ def test_copy_true_leaves_shared_memory():
     copied = ingle.asarray(ingle.asarray(host, device="flex", copy=False), copy=True)
     host[0] = 7
     assert copied.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("dtype", [None, "uint8", "int64", "uint64", "float16", "float64", "bool"])
+@pytest.mark.parametrize(
+    "data",
+    [3, -1, 0.1, [[3], [4]], [300], [2**63], [2**70], [[1], [2, 3]], [1e300, 1.5], [[0.1], [-0.0]]],
+)
+def test_a_few_numbers_are_read_as_many_are(data, dtype):
+    def outcome(data):
+        try:
+            x = ingle.asarray(data, dtype=dtype, device="flex")
+        except ingle.IngleError as error:
+            return type(error)
+        return x.dtype, x.numpy()[0].tobytes()
+
+    assert outcome([data]) == outcome([data] * 100)

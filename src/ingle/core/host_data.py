@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import reprlib
 from typing import Any
 
@@ -14,6 +15,8 @@ from ingle.core.promotion import Defaults, number_converter
 from ingle.core.shapes import MAX_RANK, check_shape
 
 _NUMBER_OF_KIND = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+_FEW = MAX_RANK
+"""Items at all depths. So few can't be nested past the limit."""
 
 
 def convert(array: Array, dtype: DType) -> Array:
@@ -54,6 +57,29 @@ def to_array(data: Any, dtype: DType | None, defaults: Defaults) -> Array:
         raise DataError(f"asarray: needs numbers, not {type(data).__name__} of {array.dtype}")
     dtype = dtype or dtypes.as_dtype(array.dtype)
     return np.asarray(array if array.dtype == dtype.numpy else convert(array, dtype), order="C")
+
+
+def few_numbers(data: Any) -> type | None:
+    """`int` or `float`, if `data` is a few plain numbers of that type, which float32 can hold."""
+    items, budget = [data], _FEW
+    while (kinds := set(map(type, items))) == {list}:
+        if (budget := budget - sum(map(len, items))) < 0:
+            return None
+        items = items[0] if len(items) == 1 else [*itertools.chain(*items)]
+    if kinds == {float}:
+        return float if max(map(abs, items)) < 1e38 else None
+    return int if kinds == {int} else None
+
+
+def small_array(data: Any, kind: type, dtype: DType | None, defaults: Defaults) -> Array:
+    """`to_array` for what `few_numbers` found, at a fraction of the cost."""
+    dtype = dtype or (defaults.int if kind is int else defaults.float)
+    if dtype.is_integer if kind is int else dtype in (dtypes.float32, dtypes.float64):
+        try:
+            return np.array(data, dtype.numpy)
+        except (OverflowError, ValueError):
+            pass  # The long way says what is wrong.
+    return _from_python(data, dtype, defaults)
 
 
 def _from_python(data: Any, dtype: DType | None, defaults: Defaults) -> Array:

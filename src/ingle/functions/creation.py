@@ -10,6 +10,7 @@ import numpy as np
 from ingle.core import dtypes
 from ingle.core.dtypes import DType, DTypeLike, Number, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
+from ingle.core.host_data import few_numbers, small_array
 from ingle.core.promotion import number_converter, promote
 from ingle.core.shapes import ShapeLike, as_integer, as_integers, check_shape
 from ingle.functions.nested import assembled
@@ -18,6 +19,7 @@ from ingle.tensor.device import Device, DeviceLike, as_device
 from ingle.tensor.dispatch import apply, create, filled
 from ingle.tensor.host import (
     check_tensor,
+    from_array,
     items_beside_tensors,
     number_type,
     shared_tensor,
@@ -51,6 +53,9 @@ def asarray(
             return obj
         moved = _adopted(converted(obj, dtype).to_device(target), target)
         return _in_new_memory(moved) if copy else moved
+    if copy is not False and (kind := few_numbers(obj)):  # Such as each token of a decoding loop.
+        target = as_device(device)
+        return from_array(small_array(obj, kind, dtype, target.settings.defaults), target)
     if copy is not False and (items := items_beside_tensors(obj)):
         chosen = None if device is None else as_device(device)
         joined = assembled(obj, items, dtype, chosen)

@@ -177,8 +177,8 @@ def cross_entropy(
         return reduce_losses(op, terms.sum(-1), reduction)
     ignored = as_integer(op, "ignore_index", ignore_index)
     if weight is None and not label_smoothing:
-        reduction = as_choice(op, "reduction", reduction, "mean", "sum", "none")
-        return apply_many(_cross_entropy, logits, targets, reduction=reduction, ignored=ignored)[0]
+        name = as_choice(op, "reduction", reduction, "mean", "sum", "none")
+        return apply_many(_cross_entropy, logits, targets, reduction=name, ignored=ignored)[0]
     classes, counted = _counted(op, targets, logits.shape, ignored)
     shares = _class_weights(weight, classes)
     losses, log_total = apply_many(_class_losses, logits, classes[..., None])

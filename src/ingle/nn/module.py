@@ -9,12 +9,12 @@ from typing import Any, ParamSpec, Protocol, Self, TypeVar
 from ingle import store
 from ingle.core.dtypes import DTypeLike, as_dtype
 from ingle.core.errors import ArgumentTypeError, DTypeError, UnsupportedError
+from ingle.core.files import PathLike
 from ingle.core.quant_scheme import QuantizationError, QuantScheme
 from ingle.core.spellings import explaining
 from ingle.functions.quantized.tensor import become
 from ingle.nn import summary
 from ingle.nn.parameters import parameter, tracked
-from ingle.store.files import PathLike
 from ingle.store.restoring import Source, restore, untied
 from ingle.tensor import revision
 from ingle.tensor.device import DeviceLike, as_device

@@ -10,6 +10,7 @@ import numpy as np
 
 from ingle.backend.generator import Generator
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DataError
+from ingle.core.files import PathLike
 from ingle.store import files
 from ingle.store.restoring import Target, restore, untied
 from ingle.tensor.tensor import Tensor
@@ -26,7 +27,7 @@ class Stateful(Protocol):
     def _adopt(self, state: Mapping[str, Any]) -> None: ...
 
 
-def save_checkpoint(path: files.PathLike, /, *, info: Any = None, **parts: Stateful) -> None:
+def save_checkpoint(path: PathLike, /, *, info: Any = None, **parts: Stateful) -> None:
     """Write modules and optimizers by keyword, their devices' random state, and JSON `info`.
 
     Tensors and arrays in `info` become numbers and lists. The file that was at `path` stays whole
@@ -45,7 +46,7 @@ def save_checkpoint(path: files.PathLike, /, *, info: Any = None, **parts: State
     files.save(path, tensors, {KEY: record})
 
 
-def load_checkpoint(path: files.PathLike, /, **parts: Stateful) -> Any:
+def load_checkpoint(path: PathLike, /, **parts: Stateful) -> Any:
     """Restore some or all of the saved parts, and their devices' random state. Gives `info`.
 
     If anything doesn't fit, one `StateError` lists it all, and no part changes.
@@ -91,7 +92,7 @@ def _generators(state: Mapping[str, Target]) -> list[Generator]:
     return [device._backend.generator for device in devices]
 
 
-def _read_record(path: files.PathLike) -> tuple[dict[str, list[tuple[int, int]]], Any]:
+def _read_record(path: PathLike) -> tuple[dict[str, list[tuple[int, int]]], Any]:
     if (text := files.metadata(path).get(KEY)) is None:
         raise DataError(f"{path} isn't a checkpoint; for weights alone, use model.load(path)")
     try:

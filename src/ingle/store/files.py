@@ -4,29 +4,19 @@ from __future__ import annotations
 
 import json
 import os
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from ingle.core.dtypes import Array, DTypeLike
-from ingle.core.errors import ArgumentTypeError, DataError, IngleError
+from ingle.core.errors import ArgumentTypeError, DataError
+from ingle.core.files import FileError, MissingFileError, PathLike, as_path, reading, replacing
 from ingle.store.entries import QUANTIZED_KEY, StoredTensor, arrays_of, entries_of
 from ingle.tensor.device import DeviceLike
 from ingle.tensor.tensor import Tensor
-
-PathLike: TypeAlias = str | os.PathLike[str]
-
-
-class FileError(IngleError, OSError):
-    """A file can't be read or written."""
-
-
-class MissingFileError(FileError, FileNotFoundError):
-    """A file or a folder doesn't exist."""
 
 
 def open(path: PathLike) -> dict[str, StoredTensor]:
@@ -72,37 +62,22 @@ def save(
     if not all(isinstance(each, str) for each in (*tensors, *text, *text.values())):
         raise ArgumentTypeError("save: the tensors' names and the metadata must be strings")
     arrays, description = arrays_of(tensors)
-    _write_atomically(Path(path).expanduser().resolve(), arrays, text | description)
-
-
-def _write_atomically(path: Path, arrays: dict[str, Array], text: dict[str, str]) -> None:
-    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.touch()
-            permissions = (path if path.exists() else draft).stat().st_mode
-            safetensors.numpy.save_file(arrays, draft, text or None)
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
-            draft.chmod(permissions)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except (OSError, SafetensorError) as error:
+        with replacing("save", path) as draft:
+            safetensors.numpy.save_file(arrays, draft, text | description or None)
+    except SafetensorError as error:
         raise FileError(f"save: can't write {path}: {error}") from error
 
 
 def _shards(given: PathLike) -> list[Path]:
-    if not isinstance(given, str | os.PathLike):
-        raise ArgumentTypeError(f"load: needs a path, not {type(given).__name__}")
-    path = Path(given).expanduser()
+    path = as_path("load", given)
     if path.is_dir():
         path = _only_checkpoint(path)
     if path.suffix.lower() != ".json" or not path.exists():
         return [path]
     try:
-        names = json.loads(path.read_bytes())["weight_map"].values()
+        with reading(path):
+            names = json.loads(path.read_bytes())["weight_map"].values()
         return [path.parent / _file_name(name) for name in sorted(set(names))]
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise DataError(f"{path} isn't an index of shards: {error!r}") from error
@@ -126,10 +101,7 @@ def _only_checkpoint(folder: Path) -> Path:
 
 def _open_file(path: Path) -> Any:
     try:
-        return safe_open(path, framework="numpy")
-    except FileNotFoundError as error:
-        raise MissingFileError(f"{path} doesn't exist") from error
-    except OSError as error:
-        raise FileError(f"can't read {path}: {error}") from error
+        with reading(path):
+            return safe_open(path, framework="numpy")
     except SafetensorError as error:
         raise DataError(f"{path} isn't a whole safetensors file: {error}") from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from ingle.backend.tracer import TRACER
 from ingle.core.dtypes import Array, DType, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ingle.core.host_data import nesting_depth, to_array
-from ingle.core.shapes import check_shape
+from ingle.core.shapes import Shape, check_shape
 from ingle.ir.graph import Symbol
 from ingle.ir.op import Spec
 from ingle.tensor import recording
@@ -46,7 +47,12 @@ def check_tensor(op: str, x: Any) -> Tensor:
 
 
 def _type_of(array: Array, device: Device) -> TensorType:
-    return tensor_type(Spec(check_shape("asarray", array.shape), as_dtype(array.dtype)), device)
+    return tensor_type(_spec_of(array.shape, array.dtype), device)
+
+
+@functools.lru_cache(maxsize=1024)
+def _spec_of(shape: Shape, dtype: np.dtype[Any]) -> Spec:
+    return Spec(check_shape("asarray", shape), as_dtype(dtype))
 
 
 def items_beside_tensors(data: Any) -> list[Any]:
@@ -74,7 +80,11 @@ def as_tensor(data: Any, dtype: DType | None, device: Device) -> Tensor:
 
 def uploaded(data: Any, dtype: DType | None, device: Device) -> Tensor:
     """A copy of host data on a device."""
-    array = to_array(data, dtype, device.settings.defaults)
+    return from_array(to_array(data, dtype, device.settings.defaults), device)
+
+
+def from_array(array: Array, device: Device) -> Tensor:
+    """`uploaded`, for an array that is contiguous and has the dtype that is wanted."""
     backend = TRACER if recording.current() else device._backend
     return make(_type_of(array, device), backend.upload(array))
 

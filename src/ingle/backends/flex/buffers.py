@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from typing import cast
 
 import numpy as np
 
@@ -63,4 +64,6 @@ def owns_its_memory(x: Array) -> bool:
         return bool(x.flags.writeable)
     if sys.getrefcount(x.base) > 2 or not x.flags.carray:  # Its reference, and the argument's.
         return False
-    return type(x.base) is _Lease or (type(x.base) is type(x) and owns_its_memory(x.base))
+    return isinstance(cast(object, x.base), _Lease) or (
+        type(x.base) is type(x) and owns_its_memory(x.base)
+    )
