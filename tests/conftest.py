@@ -4,6 +4,7 @@
 the reason; in CI, that is a failure unless the device needs a GPU.
 """
 
+import gc
 import itertools
 import os
 import subprocess
@@ -20,6 +21,11 @@ DEVICES = os.environ.get("INGLE_TEST_DEVICES", ALL_DEVICES).split(",")
 
 # On the tests' small data, optimising a kernel costs Mesa's software driver more than it saves.
 os.environ.setdefault("GALLIVM_PERF", "nopt")
+
+
+def pytest_collection_finish():
+    """What the imports and the collection made lives for good, so the collector can skip it."""
+    gc.freeze()
 
 
 def _open_device(name):

@@ -1,26 +1,17 @@
 """The op table again, on a device with WebGPU's default limits and no optional feature."""
 
-import os
-
 import numpy as np
 import pytest
 
 import ingle
 from ingle import testing
 
-EXHAUSTIVE = os.environ.get("INGLE_TEST_EXHAUSTIVE") == "1"
-
 
 @pytest.mark.parametrize("row", testing.rows(), ids=lambda row: row.name)
 def test_the_table(row, weakest):
-    """Software compiles slowly, and has run most of these kernels in the first pass."""
-    count = 1 if weakest.hardware().kind == "cpu" and not EXHAUSTIVE else None
-    for check, cases in [
-        (testing.check_value, testing.cases(row)),
-        (testing.check_gradient, testing.gradient_cases(row)),
-    ]:
-        for case in [case for case in cases if case.runs_on(weakest)][:count]:
-            check(case, weakest)
+    testing.check_values(row, weakest)
+    testing.check_gradients(row, weakest)
+    testing.check_errors(row, weakest)
 
 
 def test_dtypes_are_reported_truthfully(weakest):

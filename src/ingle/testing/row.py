@@ -55,6 +55,11 @@ def call(*args: Any, **kwargs: Any) -> Sample:
     return Sample(args, kwargs)
 
 
+def first_and_one_other(samples: Sequence[Sample]) -> list[Sample]:
+    """The samples, with all but the first optional."""
+    return [samples[0], *(each.optional() for each in samples[1:])]
+
+
 @dataclass(frozen=True)
 class BadCall:
     sample: Sample

@@ -15,7 +15,18 @@ from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentError, DTypeError, ShapeError
 from ingle.linalg import LinAlgError
 from ingle.testing.inputs import Input, given, mask, tensor, ties
-from ingle.testing.row import ANY, INEXACT, NUMERIC, BadCall, Row, Sample, call, refuses, total
+from ingle.testing.row import (
+    ANY,
+    INEXACT,
+    NUMERIC,
+    BadCall,
+    Row,
+    Sample,
+    call,
+    first_and_one_other,
+    refuses,
+    total,
+)
 
 _FULL_PRECISION = (dtypes.float32, dtypes.float64, *dtypes.COMPLEX)
 
@@ -23,8 +34,7 @@ _FULL_PRECISION = (dtypes.float32, dtypes.float64, *dtypes.COMPLEX)
 def _like_numpy(
     name: str, samples: Sequence[Sample], *bad_calls: BadCall, of: Any = INEXACT, **traits: Any
 ) -> Row:
-    """The quick run tries the first sample, and one of the others."""
-    thinned = [samples[0], *(each.optional() for each in samples[1:])]
+    thinned = first_and_one_other(samples)
     functions = getattr(linalg, name), getattr(np.linalg, name)
     return Row(f"linalg.{name}", *functions, thinned, of, bad_calls=bad_calls, **traits)
 
@@ -37,7 +47,7 @@ def _in_both(
         f"linalg.{name}",
         lambda *args, **kwargs: program(ingle, *args, **kwargs),
         lambda *args, **kwargs: program(np, *args, **kwargs),
-        [samples[0], *(each.optional() for each in samples[1:])],
+        first_and_one_other(samples),
         _FULL_PRECISION,
         bad_calls=bad_calls,
         slack=4,

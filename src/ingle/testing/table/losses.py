@@ -10,13 +10,12 @@ import numpy as np
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from ingle.testing.inputs import Input, given, indices, tensor
-from ingle.testing.row import BadCall, Row, Sample, call, refuses
+from ingle.testing.row import BadCall, Row, Sample, call, first_and_one_other, refuses
 from ingle.testing.table.activations import like_torch
 
 
 def _loss(name: str, samples: Sequence[Sample], *bad_calls: BadCall, **traits: Any) -> Row:
-    """The quick run tries the first sample, and one of the others."""
-    thinned = [samples[0], *(each.optional() for each in samples[1:])]
+    thinned = first_and_one_other(samples)
     return like_torch(
         name, thinned, *bad_calls, result=lambda dtype, _: dtypes.accumulator(dtype), **traits
     )

@@ -46,8 +46,6 @@ class WgpuRuntime(Runtime):
         self.device, self.capabilities, self._process = device, capabilities, os.getpid()
         self.target, self.supported = capabilities.target, capabilities.supported
         self.matmul_dtypes = [d for d in (dtypes.float32, dtypes.float64) if d in self.supported]
-        self._blocks: set[Block] = set()
-        """Or collecting a tensor in a cycle would release the buffer that it gives the pool."""
         self.batch = Batch(device, tasks_max)
         self._launchers = Launchers(device, self.batch, self.target.binding_bytes)
         self._transfers = Transfers(device, self.batch)
@@ -74,16 +72,13 @@ class WgpuRuntime(Runtime):
                 f"this device's limit for one tensor is {limit:,} bytes"
             )
         try:
-            block = Block(self.device.create_buffer(size=nbytes, usage=_USAGE | _SHARED_USAGE))
+            return Block(self.device.create_buffer(size=nbytes, usage=_USAGE | _SHARED_USAGE))
         except wgpu.GPUOutOfMemoryError:
             self.read(())  # Freed buffers go back only once the work that used them is done.
             return None
-        self._blocks.add(block)
-        return block
 
     def free(self, block: Block) -> None:
         self.batch.submit()
-        self._blocks.remove(block)
         block.buffer.destroy()
 
     def write(self, storage: Storage, array: Array) -> None:
