@@ -69,6 +69,19 @@ def test_a_program_is_one_kernel(cube, name):
     np.testing.assert_allclose(result.numpy(), run(ingle.Device.ndarray())[0].numpy(), 1e-5, 1e-5)
 
 
+@pytest.mark.parametrize("columns", [2, 7, 15, 16, 17, 35])
+def test_the_last_part_of_a_row_leaves_its_neighbours_alone(cube, columns):
+    x, w = normal(cube, 9, columns), normal(cube, columns)
+    grown = np.exp(x.numpy() * w.numpy())
+    for axis in (0, 1):
+        wanted = grown / grown.sum(axis, keepdims=True)
+        np.testing.assert_allclose(ingle.softmax(x * w, axis=axis).numpy(), wanted, 1e-5)
+    framed = ingle.zeros((40, columns + 2), device=cube)
+    cube.flush()
+    framed[:9, 1:-1] = ingle.exp(x * w)
+    np.testing.assert_allclose(framed.numpy(), np.pad(grown, ((0, 31), (1, 1))), 1e-5)
+
+
 def test_layout_ops_launch_nothing(cube):
     x = normal(cube, 6, 8)
     assert launches(cube, lambda: ingle.unfold(x.reshape(2, 3, 8).mT[:, ::-2], 2))[1] == 0

@@ -8,20 +8,16 @@ from collections.abc import Iterator, Sequence
 from ingle.backends.cube.kernel.builder import Value
 from ingle.backends.cube.kernel.evaluator import Evaluator, Span
 from ingle.backends.cube.kernel.ir import Geometry
-from ingle.backends.cube.kernel.loops import (
-    Loops,
-    ceil_div,
-    divide,
-    rows_and_columns,
-)
+from ingle.backends.cube.kernel.loops import Loops, ceil_div, divide, rows_and_columns
 from ingle.backends.cube.kernel.program import Program
 from ingle.backends.cube.kernel.target import Target
+from ingle.backends.cube.kernel.transcendental import is_own
 
 
 class CpuLoops(Loops):
     """A group takes a band of short rows, or a stretch of a long one.
 
-    Along a row it takes whole vectors first, then single elements.
+    Along a row it takes whole vectors first, then part of one, or else single elements.
     """
 
     _ELEMENTS = 4096
@@ -39,12 +35,8 @@ class CpuLoops(Loops):
             return Geometry(rows // last * bands, work=work), (band, bands)
         stretch = max(CpuLoops._ELEMENTS // math.prod(sizes[program.kept :]) // 64, 1) * 64
         stretches = ceil_div(columns, stretch)
-        return Geometry(rows // last * bands * stretches, work=work), (
-            band,
-            bands,
-            stretch,
-            stretches,
-        )
+        groups = rows // last * bands * stretches
+        return Geometry(groups, work=work), (band, bands, stretch, stretches)
 
     def kept(self) -> Iterator[Evaluator]:
         band, bands = self._parameter(), self._parameter()
@@ -76,5 +68,36 @@ class CpuLoops(Loops):
         whole = stop - ((stop - start) & (lanes - 1))
         with self.builder.loop(start, whole, lanes) as first:
             yield row.at(span=Span(first, lanes))
-        with self.builder.loop(whole, stop) as first:
-            yield row.at(span=Span(first))
+        if _gains_from_masks(self.program, self.builder.target):
+            with self.builder.when(whole < stop):
+                inside = self.builder.ramp(stop.dtype, lanes) < stop - whole
+                yield row.at(span=Span(whole, lanes, None, inside))
+        else:
+            with self.builder.loop(whole, stop) as first:
+                yield row.at(span=Span(first))
+
+
+def _gains_from_masks(program: Program, target: Target) -> bool:
+    """A masked store costs as much as a dozen plain ones, so each element must be real work."""
+    is_heavy = any(is_own(each.op, each.dtype, target) for each in program.expressions)
+    return target.masks_runs and is_heavy and _has_only_wide_runs(program)
+
+
+def _has_only_wide_runs(program: Program) -> bool:
+    """Whether all that differs from lane to lane is neighbours in memory, of 4 bytes or more."""
+    differs: list[bool] = []
+    is_run: list[bool] = []
+    for op, _, args, attr in program.expressions:
+        is_axis = op == "axis" and attr == program.vector_axis
+        is_total = op == "reduce" and program.along_reduced
+        differs.append(is_axis or (not is_total and any(differs[arg] for arg in args)))
+        terms = zip(args, attr.factors, strict=True) if op == "affine" else ()
+        steps = [factor is None and is_run[arg] for arg, factor in terms if differs[arg]]
+        is_run.append(is_axis or steps == [True])
+    accesses = [(each.attr, each.args) for each in program.expressions if each.op == "load"]
+    accesses += [(store.buffer, (store.position, store.value)) for store in program.stores]
+    return all(
+        is_run[args[0]] and program.buffers[buffer].itemsize >= 4
+        for buffer, args in accesses
+        if any(differs[arg] for arg in args)
+    )

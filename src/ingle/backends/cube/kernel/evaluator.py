@@ -140,6 +140,8 @@ class Evaluator:
 
     def _load(self, buffer: int, index: Value | Run, mask: Value | None) -> Value:
         if isinstance(index, Run):
+            # One mask for all lanes only says that a run, which is there to be read, is ignored.
+            mask = both(mask, self.mask) if self.mask and self.mask.lanes > 1 else mask
             raw = self.builder.load(self.buffers[buffer], index.first, mask, self.lanes)
         else:
             mask = both(mask, self.mask) if index.lanes > 1 or (mask and mask.lanes > 1) else mask

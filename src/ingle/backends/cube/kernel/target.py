@@ -24,6 +24,8 @@ class Target:
     max_buffers: int = 96
     binding_bytes: int = 0
     """If set, a buffer counts against `max_buffers` once for each piece of this size."""
+    masks_runs: bool = False
+    """A processor can load and store some lanes of a vector, if each has 4 bytes or more."""
     native_halves: frozenset[DType] = frozenset()
     """The half types that the renderer converts itself."""
     native_math: bool = False

@@ -9,7 +9,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from ingle.backends.cube.kernel.builder import Value
-from ingle.core.dtypes import float32, int32
+from ingle.backends.cube.kernel.target import Target
+from ingle.core.dtypes import DType, accumulator, float32, int32
 
 # (expm1(r) - r) / r**2 for |r| <= log(2) / 2
 _EXP = (0.00139465545, 0.00836664395, 0.0416662806, 0.166665425, 0.500000006)
@@ -84,7 +85,9 @@ def _erf(x: Value) -> Value:
 _OWN: dict[str, Callable[[Value], Value]] = {"exp": _exp, "log": _log, "tanh": _tanh, "erf": _erf}
 
 
+def is_own(name: str, dtype: DType, target: Target) -> bool:
+    return name in _OWN and accumulator(dtype) is float32 and not target.native_math
+
+
 def function(name: str, x: Value, *others: Value) -> Value:
-    if name in _OWN and x.dtype is float32 and not x.builder.target.native_math:
-        return _OWN[name](x)
-    return x.math(name, *others)
+    return _OWN[name](x) if is_own(name, x.dtype, x.builder.target) else x.math(name, *others)

@@ -50,6 +50,7 @@ class CpuRuntime(Runtime):
         self.target = Target(
             vector_bytes=64,  # Two AVX2 registers, so that their latencies overlap.
             parallelism=8 * self._workers.count,
+            masks_runs=bool(features.get("avx2")),
             native_halves=frozenset([dtypes.float16] if converts_halves else []),
         )
 
