@@ -201,8 +201,6 @@ def test_sync_raises_a_failure_that_nobody_has_read_once(cube):
 
 def interrupted_flush(device, countdown):
     """Whether a flush was still going at that call or return, where Python looks for Ctrl-C."""
-    if str(device).startswith("wgpu"):
-        pytest.skip("an interrupt inside a submission leaves a wgpu device unusable")
 
     def interrupt(frame, event, argument):
         nonlocal countdown

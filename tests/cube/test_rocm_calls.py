@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from ingle import DeviceError
 from ingle.backends.cube.layout import layout_of
 from ingle.core import dtypes
 
@@ -64,6 +65,14 @@ def test_matmul_describes_its_operands(x_form, y_form, hipblas, monkeypatch):
     assert all(routine.accepts(i, layout) for i, layout in enumerate(layouts))
     routine.bind(layouts)([SimpleNamespace(address=a.ctypes.data) for a in (x, y, result)], ())
     np.testing.assert_array_equal(result, x @ y)
+
+
+def test_an_old_rocm_is_refused(hipblas, monkeypatch):
+    driver = importlib.import_module("ingle.backends.cube.runtimes.rocm.driver")
+    monkeypatch.setattr(driver.hip, "hipGetDeviceCount", lambda: (0, 1))
+    monkeypatch.setattr(driver.hip, "hipRuntimeGetVersion", lambda: (0, 60342134))
+    with pytest.raises(DeviceError, match=r"ROCm 7 or later, not 6\.3"):
+        driver.HipDriver(0)
 
 
 @pytest.mark.skipif(Path("/dev/kfd").exists(), reason="a GPU would act on these made-up arguments")

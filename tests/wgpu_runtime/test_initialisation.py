@@ -195,3 +195,15 @@ def test_ctrl_c_waits_for_a_submission(options, new_setup, monkeypatch):
     finally:
         signal.signal(signal.SIGINT, before)
     assert x.tolist() == [2]
+
+
+def test_listing_adapters_prints_nothing_without_a_desktop(wgpu_device, run_python):
+    program = """
+        import os
+        os.environ.pop("XDG_RUNTIME_DIR", None)
+        os.environ.pop("NODEVICE_SELECT", None)
+        os.dup2(1, 2)
+        import ingle
+        assert ingle.Device.enumerate("wgpu") and "NODEVICE_SELECT" not in os.environ
+    """
+    assert "XDG_RUNTIME_DIR" not in run_python(program)

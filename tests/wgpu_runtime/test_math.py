@@ -15,6 +15,7 @@ UNARY = {
     **dict.fromkeys(("tanh", "sinh", "cosh", "asinh", "acosh", "atanh"), 6),
     **dict.fromkeys(("tan", "asin", "acos", "atan"), 6),
 }
+OF_A_PRODUCT = "sqrt log log1p exp tanh sin atan floor isnan isfinite"
 BINARY = {"divide": 1.5, "atan2": 6, "pow": 24, "remainder": 1}
 """Division is rounded right only where `fma` is fused. A power's error grows with its logarithm."""
 
@@ -78,6 +79,16 @@ def test_exact_answers_are_exact(wgpu_device):
 def test_the_compiler_cant_simplify_nan_away(wgpu_device):
     x = ingle.asarray([math.inf, math.nan, 2], device=wgpu_device)
     assert ingle.isnan(x - x).tolist() == ingle.isnan(x / x).tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("name", OF_A_PRODUCT.split())
+def test_infinity_and_nan_count_when_the_same_kernel_computed_them(name, dtype, as_a_gpu):
+    """A compiler may assume that a product is finite, where it can't assume that of a load."""
+    big = np.finfo(dtype).max
+    values = np.array([math.inf, -math.inf, math.nan, big, -big], dtype)
+    got = getattr(ingle, name)(ingle.asarray(values, device=as_a_gpu) * 2).numpy()
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(got, getattr(np, name)(values * 2), 1e-6)
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16", "float32", "float64"])

@@ -43,7 +43,9 @@ def bits_of(x: Value) -> Value:
 
 
 def _size_bits(x: Value) -> Value:
-    return bits_of(x) & dtypes.integer_range(format_of(x).signed)[1]
+    """The mask is hidden, or a compiler could see a test for infinity, and assume its answer."""
+    bits = bits_of(x)
+    return bits & kept(bits.like(dtypes.integer_range(bits.dtype)[1]))
 
 
 def _bits_of_number(number: float, like: Value) -> int:

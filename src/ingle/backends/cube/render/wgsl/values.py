@@ -37,9 +37,18 @@ def _bits(name: str, dtype: DType) -> str:
     return f"bitcast<u{dtype.bits}>({name})"
 
 
+def _unknown(bits: str, dtype: DType) -> str:
+    """Bits that the compiler can't see through, since it doesn't know that `zero` is 0."""
+    return f"({bits} ^ u{dtype.bits}(arguments.zero))"
+
+
 def _hidden(bits: str, dtype: DType) -> str:
-    """A float that the compiler can't see through, since it doesn't know that `zero` is 0."""
-    return f"bitcast<{type_of(dtype)}>({bits} ^ u{dtype.bits}(arguments.zero))"
+    return f"bitcast<{type_of(dtype)}>{_unknown(bits, dtype)}"
+
+
+def _inspected(name: str, dtype: DType) -> str:
+    """A value, for a look at its bits. NVIDIA finds those of any float64 result finite."""
+    return _unknown(_bits(name, dtype), dtype) if dtype is dtypes.float64 else name
 
 
 def opaque(name: str, dtype: DType) -> str:
@@ -73,7 +82,8 @@ def narrowed(expression: str, dtype: DType) -> str:
 
 def is_nan(name: str, dtype: DType) -> str:
     infinity = int(np.array(np.inf, dtype.numpy).view(f"u{dtype.itemsize}"))
-    size = f"{_bits(name, dtype)} & {_word(2 ** (dtype.bits - 1) - 1, dtype)}"
+    mask = _unknown(_word(2 ** (dtype.bits - 1) - 1, dtype), dtype)
+    size = f"{_bits(_inspected(name, dtype), dtype)} & {mask}"
     return f"(({size}) > {_word(infinity, dtype)})"
 
 
@@ -136,7 +146,7 @@ def operation(op: str, dtype: DType, args: Sequence[Register], names: Sequence[s
         case "convert":
             return _convert(first, args[0].dtype, dtype)
         case "bitcast":
-            return narrowed(f"bitcast<{type_of(dtype)}>({first})", dtype)
+            return narrowed(f"bitcast<{type_of(dtype)}>({_inspected(first, args[0].dtype)})", dtype)
         case "fma":
             return f"fma({', '.join(names)})"
     assert op in ("variable", "get"), op

@@ -32,17 +32,23 @@ def device_count() -> int:
     return int(count)
 
 
+def _version() -> tuple[int, int]:
+    return divmod(int(checked(hip.hipRuntimeGetVersion())) // 100_000, 100)
+
+
 class HipDriver(Driver):
     def __init__(self, ordinal: int) -> None:
         if ordinal >= (count := device_count()):
             raise DeviceError(f"there is no rocm:{ordinal}: this machine has {count} AMD GPUs")
+        if (version := _version()) < (7, 0):  # Before, hipBLAS took other types in the same call.
+            raise DeviceError(f"rocm needs ROCm 7 or later, not {version[0]}.{version[1]}")
         self.ordinal, self._process = ordinal, os.getpid()
         self.properties = checked(hip.hipGetDeviceProperties(ordinal))
         self.make_current()
         self.stream = checked(hip.hipStreamCreateWithFlags(hip.hipStreamNonBlocking))
 
     def version(self) -> str:
-        major, minor = divmod(checked(hip.hipRuntimeGetVersion()) // 100_000, 100)
+        major, minor = _version()
         return f"HIP {major}.{minor}"
 
     def make_current(self) -> None:

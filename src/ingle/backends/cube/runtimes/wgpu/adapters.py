@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections import Counter
 from typing import Any
@@ -22,6 +23,7 @@ _ONLY_ON = {
     "dx12": (("win32",), "Direct3D 12 exists only on Windows"),
     "webgpu": (("emscripten",), "WebGPU exists only in a browser"),
 }
+_MESA_SETTINGS = ("XDG_RUNTIME_DIR", "NODEVICE_SELECT", "MESA_VK_DEVICE_SELECT", "DRI_PRIME")
 
 
 def api_of(adapter: Any) -> str:
@@ -33,9 +35,20 @@ def kind_name(adapter: Any) -> str:
     return "cpu" if type_ == "CPU" else _KINDS.get(type_, "virtual")
 
 
+def _every_adapter() -> list[Any]:
+    """With no desktop to ask, Mesa's layer that puts the desktop's GPU first only prints errors."""
+    if sys.platform != "linux" or any(name in os.environ for name in _MESA_SETTINGS):
+        return list(wgpu.gpu.enumerate_adapters_sync())
+    os.environ["NODEVICE_SELECT"] = "1"
+    try:
+        return list(wgpu.gpu.enumerate_adapters_sync())
+    finally:
+        os.environ.pop("NODEVICE_SELECT", None)
+
+
 def adapters(api: str) -> list[Any]:
     """Best first. A GPU shows up under each API that drives it, so "wgpu" takes one for a kind."""
-    found = wgpu.gpu.enumerate_adapters_sync()
+    found = _every_adapter()
     if api != "wgpu":
         found = [each for each in found if api_of(each) == api]
     elif any(api_of(each) != "gl" and kind_name(each) != "cpu" for each in found):

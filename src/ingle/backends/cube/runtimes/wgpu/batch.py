@@ -2,39 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
-import signal
 import struct
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import wgpu
 
+from ingle.backends.cube.interrupts import HeldInterrupt
 from ingle.core.errors import DeviceError
 
 _ARGUMENT_BYTES = 1 << 18
 
 
-@contextlib.contextmanager
-def _ctrl_c_deferred() -> Iterator[None]:
-    """A submission that was broken off may or may not have run, so it can't be tried again."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    arrived: list[Any] = []
-    signal.signal(signal.SIGINT, lambda *details: arrived.append(details))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if arrived:
-            handler(*arrived[0])
-
-
 class Batch:
-    """The commands that aren't submitted yet, and their kernels' arguments."""
+    """The commands that aren't submitted yet, and their kernels' arguments.
+
+    Ctrl-C waits while a pass begins or ends, or a batch is submitted: half of one would lose the
+    batch, and a batch that may have run can't be tried again.
+    """
 
     def __init__(self, device: Any, tasks_max: int) -> None:
         self._device, self.tasks_max = device, tasks_max
@@ -58,9 +43,15 @@ class Batch:
         if self._encoder is None:
             self._encoder = self._device.create_command_encoder()
         if self._pass is not None:
-            finished, self._pass, self._pipeline = self._pass, None, None
-            finished.end()
+            with HeldInterrupt():
+                finished, self._pass, self._pipeline = self._pass, None, None
+                finished.end()
         return self._encoder
+
+    def write_timestamp(self, queries: Any, index: int) -> None:
+        writes = {"query_set": queries, "end_of_pass_write_index": index}
+        with HeldInterrupt():
+            self.encoder().begin_compute_pass(timestamp_writes=writes).end()
 
     def dispatch(
         self,
@@ -77,8 +68,10 @@ class Batch:
         layout.pack_into(self._staged, offset, *arguments)
         self._used += -(-layout.size // self._alignment) * self._alignment
         if self._pass is None:
-            self._pass = self.encoder().begin_compute_pass()
+            with HeldInterrupt():
+                self._pass = self.encoder().begin_compute_pass()
         if pipeline is not self._pipeline:
+            self._pipeline = None  # Unknown, should Ctrl-C land in the call.
             self._pass.set_pipeline(pipeline)
             self._pipeline = pipeline
         self._pass.set_bind_group(0, bind_group, (offset,))
@@ -107,7 +100,7 @@ class Batch:
     def submit(self) -> None:
         """A refused batch leaves memory unwritten, and nobody knows whose: all later use fails."""
         if self._encoder is not None:
-            with _ctrl_c_deferred():
+            with HeldInterrupt():
                 try:
                     self._send()
                 except BaseException as error:

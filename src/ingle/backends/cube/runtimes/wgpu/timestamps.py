@@ -41,16 +41,12 @@ class Timestamps:
         span = Span(self._queries, self._queries.used)
         self._queries.used += 2
         self._batch.make_room(_MOST_PASSES)  # The wait between submissions is no kernel's time.
-        self._mark(span.first)
+        self._batch.write_timestamp(span.queries.set, span.first)
         try:
             work()
         finally:
-            self._mark(span.first + 1)
+            self._batch.write_timestamp(span.queries.set, span.first + 1)
         return span
-
-    def _mark(self, index: int) -> None:
-        writes = {"query_set": self._queries.set, "end_of_pass_write_index": index}
-        self._batch.encoder().begin_compute_pass(timestamp_writes=writes).end()
 
     def seconds(self, span: Span) -> tuple[float, float]:
         """Its start and duration. This waits for it."""
