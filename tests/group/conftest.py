@@ -60,6 +60,9 @@ def mpiexec():
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        # Waiting ranks would otherwise spin, on cores that the others need.
+        "OMPI_MCA_mpi_yield_when_idle": "1",
+        "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
         "NCCL_SOCKET_IFNAME": "lo",
         "OPENBLAS_NUM_THREADS": "1",
     }
