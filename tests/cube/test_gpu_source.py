@@ -15,7 +15,7 @@ from ingle.backends.cube.render import cuda
 EXAMPLE = Path(__file__).parents[2] / "examples" / "custom_op.py"
 LIBRARIES = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib")
 WARP_SIZES = {"gfx942": 64, "gfx1100": 32}
-PROGRAMS = 10
+PROGRAMS = 8
 """Starting a compiler costs more than a small kernel does, so the kernels share a few programs.
 
 Each becomes machine code: the first with the runtime's own options, and the rest with less
@@ -26,13 +26,12 @@ _COMPILE_HIP = """
     from ingle import DeviceError
     from ingle.backends.cube.runtimes.rocm.hiprtc import Hiprtc
 
-    for number, path in enumerate(sorted(pathlib.Path(os.environ["SOURCES"]).iterdir())):
-        compiler = Hiprtc(os.environ["ARCHITECTURE"])
-        compiler._options += [b"-O1"] if number else []
-        try:
-            print(compiler.compile(path.read_text())[1:4].decode())
-        except DeviceError as error:
-            print(error)
+    compiler = Hiprtc(os.environ["ARCHITECTURE"])
+    compiler._options += os.environb[b"OPTIONS"].split()
+    try:
+        print(compiler.compile(pathlib.Path(os.environ["SOURCE"]).read_text())[1:4].decode())
+    except DeviceError as error:
+        print(error)
 """
 
 
@@ -57,11 +56,10 @@ def hiprtc():
 def compile_hip(hiprtc, run_python, tmp_path_factory):
     """ROCm brings its own LLVM and C++ library, so it gets a process to itself."""
 
-    def run(programs, architecture):
-        folder = tmp_path_factory.mktemp("hip")
-        for number, program in enumerate(programs):
-            (folder / f"{number}.hip").write_text(program)
-        variables = {"SOURCES": str(folder), "LD_LIBRARY_PATH": str(LIBRARIES)}
+    def run(program, architecture, options=""):
+        path = tmp_path_factory.mktemp("hip") / "kernels.hip"
+        path.write_text(program)
+        variables = {"SOURCE": str(path), "LD_LIBRARY_PATH": str(LIBRARIES), "OPTIONS": options}
         return run_python(_COMPILE_HIP, ARCHITECTURE=architecture, **variables)
 
     return run
@@ -110,8 +108,10 @@ def test_the_kernels_compile_as_cuda(nvrtc, programs_for):
 
 @pytest.mark.parametrize("architecture", WARP_SIZES)
 def test_the_kernels_compile_as_hip(architecture, hiprtc, compile_hip, programs_for):
-    programs = programs_for(hiprtc.target_for(WARP_SIZES[architecture], 96), hiprtc.HIP)
-    assert compile_hip(programs, architecture).splitlines() == ["ELF"] * PROGRAMS
+    first, *rest = programs_for(hiprtc.target_for(WARP_SIZES[architecture], 96), hiprtc.HIP)
+    assert compile_hip(first, architecture) == "ELF"
+    for program in rest:
+        assert compile_hip(program, architecture, "-O1") == "ELF"
 
 
 def test_a_cuda_error_carries_the_compilers_log(nvrtc):
@@ -120,5 +120,5 @@ def test_a_cuda_error_carries_the_compilers_log(nvrtc):
 
 
 def test_a_hip_error_carries_the_compilers_log(compile_hip):
-    printed = compile_hip(["__global__ void kernel() { missing(); }"], "gfx942:sramecc+:xnack-")
+    printed = compile_hip("__global__ void kernel() { missing(); }", "gfx942:sramecc+:xnack-")
     assert "undeclared identifier 'missing'" in printed

@@ -67,6 +67,7 @@ PRODUCTS = {
     "aligned tiles": ((68, 36), (36, 132)),
     "ragged tiles": ((67, 35), (35, 70)),
     "big tiles": ((2, 1, 260, 40), (15, 40, 264)),
+    "few columns": ((700, 300), (300, 3)),
     "a long inner axis": ((40, 9001), (9001, 40)),
     "small, with a long inner axis": ((3, 70_001), (70_001, 2)),
 }

@@ -17,6 +17,8 @@ from ingle.backends.cube.runtime import Launch, Routine
 from ingle.ir.op import Call
 
 _SMALL_MATRIX = 1024
+_FEW_COLUMNS = 8
+"""A tile would be mostly padding, and a row's threads are neighbours that share its loads."""
 _SHORTEST_PART = 256
 _LONGEST_PART = 4096
 """A longer sum loses accuracy."""
@@ -59,7 +61,7 @@ class Matmul(Routine):
         """The side of each thread's square, or 0 for no tiles."""
         _, rows, columns, _, _ = self._sizes
         fits = [n for n in (4, 8) if matmul.shared_bytes(self._result.dtype, n) <= shared_bytes]
-        if rows * columns <= _SMALL_MATRIX or not fits:
+        if rows * columns <= _SMALL_MATRIX or columns <= _FEW_COLUMNS or not fits:
             return 0
         is_big = min(rows, columns) > 4 * SIDE and 2 * self._groups(8, 1) >= wanted_groups
         return fits[-1] if is_big else fits[0]
