@@ -4,7 +4,7 @@ TEST := .venv
 DEVICE ?= cpu
 PROGRAMS ?= 2000
 
-.PHONY: demo test test-weights lint check-install bench fuzz conformance check-install reference
+.PHONY: demo test test-weights lint check-install bench fuzz conformance reference
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/train_text.py
@@ -21,9 +21,6 @@ lint: $(TEST)/.ready
 	$(TEST)/bin/ruff format --check .
 	$(TEST)/bin/mypy
 	$(TEST)/bin/lint-imports
-
-check-install:
-	$(PYTHON) tools/check_install.py
 
 bench: $(TEST)/.ready
 	$(TEST)/bin/pip install --quiet jax
