@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ingle
+from ingle import nn, optim
 
 MEGABYTE = 1 << 20
 
@@ -126,3 +127,30 @@ def test_memory_from_a_reference_cycle_can_be_used_again(cube):
     del cycle
     gc.collect()
     assert megabyte(cube).sum().item() == 0
+
+
+def test_a_jitted_step_of_many_batch_sizes_needs_the_memory_of_one(cube):
+    def train(wrap):
+        cube.seed(0)
+        layers = (nn.Linear(128, 128, device=cube.autodiff()) for _ in range(3))
+        model = nn.Sequential(*layers)
+        optimizer = optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+
+        @wrap
+        def step(x):
+            loss = (model(x) ** 2).mean()
+            optimizer.step(loss.backward())
+            return loss
+
+        losses, held = [], []
+        for sizes in ([64], [*range(40, 52), 70, 64, 48, 41]):
+            for size in sorted(sizes * 3, key=sizes.index) + sizes:
+                losses.append(step(ingle.ones((size, 128), device=cube) * 0.5).item())
+            held.append(cube.memory_usage().bytes_in_use)
+        return losses, held
+
+    gc.collect()
+    before = cube.memory_usage().bytes_in_use
+    losses, (one, many) = train(ingle.jit)
+    assert many - before < 1.5 * (one - before)
+    np.testing.assert_allclose(losses, train(lambda step: step)[0], 1e-3, 1e-7)

@@ -161,6 +161,7 @@ class _RealCube(Engine):
     def memory_cleanup(self) -> None:
         with self._device():
             self.flush()
+            self.commons.shrink()
             self.memory.clean_up()
 
     @contextlib.contextmanager

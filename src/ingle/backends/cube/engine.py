@@ -9,6 +9,7 @@ from typing import Any
 from ingle.backend.base import IMPLEMENTATIONS, Backend, Kernel
 from ingle.backend.selector import Selector
 from ingle.backends.cube.checks import Checks, raise_failure
+from ingle.backends.cube.commons import Commons
 from ingle.backends.cube.compiler import Compiler
 from ingle.backends.cube.fusion.execute import Machine
 from ingle.backends.cube.fusion.plan import Plan
@@ -48,6 +49,7 @@ class Engine(Backend):
         self.runtime = runtime
         self.families = (runtime.name, "cube")
         self.memory = Memory(runtime, str(selector))
+        self.commons = Commons(self.memory)
         self.checks = Checks(runtime)
         self.compiler = Compiler(runtime, self.stats)
         self.machine = Machine(self, runtime, self.memory, self.checks)

@@ -1,29 +1,27 @@
 """A plan with every address fixed, so that a device can run all of it from one call.
 
 - A steady input, such as a weight, is read where it lies.
-- Any other input has a home that it is copied to. An updated one's new value ends up there too,
-  so the next run finds it in place.
+- An updated input has a home, where its new value ends up too, so the next run finds it in place.
 - Scalars are read from memory, where one copy puts them all.
-- Everything else shares one arena, from which results are copied out.
+- Everything else lies in the arena: other inputs are copied in, and results are copied out.
 """
 
 from __future__ import annotations
 
 import functools
 import operator
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ingle.backends.cube.arena import Lifetime, lay_out
 from ingle.backends.cube.checks import MOST_FLAGS, Doubts
 from ingle.backends.cube.engine import Engine
-from ingle.backends.cube.fusion.plan import Plan, Step, picker
+from ingle.backends.cube.fusion.plan import Plan, picker
 from ingle.backends.cube.fusion.queue import Token, Value
 from ingle.backends.cube.layout import dense
-from ingle.backends.cube.memory import Allocation, Storage
+from ingle.backends.cube.memory import Storage
+from ingle.backends.cube.placement import place
 from ingle.ir.graph import Graph
 
 _SCALAR_SPACING = 16
@@ -60,6 +58,7 @@ class FrozenPlan:
         ]
         for position in self._moving:
             self._layouts[position] = dense(*graph.inputs[position][:2])
+        self._copied_in = {i: self._layouts[i].nbytes for i in sorted(others - set(updated))}
         count, results = len(inputs), len(graph.outputs)
         entries = (*self._layouts, (_dense_results(token), *range(count)), *[None] * (results - 1))
         self.plan: Plan = engine.make_plan((entries, tuple(range(count, count + results))))
@@ -68,9 +67,8 @@ class FrozenPlan:
     @property
     def copied_bytes(self) -> int:
         """What each run copies in and out."""
-        given = [self._layouts[i] for i in set(self._moving) - set(self._updated)]
-        results = [output.layout for output in self.plan.outputs[len(self._updated) :]]
-        return sum(layout.nbytes for layout in (*given, *results))
+        results = self.plan.outputs[len(self._updated) :]
+        return sum(self._copied_in.values()) + sum(each.layout.nbytes for each in results)
 
     def freeze(self, inputs: Sequence[Any]) -> None:
         engine, slots = self._engine, self._slots
@@ -78,19 +76,16 @@ class FrozenPlan:
         allocate = engine.memory.persistent.allocate
         for position in self._steady:
             slots[position] = inputs[position].storage
-        for position in self._moving:
-            is_own = position in self._updated and _holds_alone(inputs[position])
-            nbytes = self._layouts[position].nbytes
-            slots[position] = inputs[position].storage if is_own else allocate(nbytes)
+        self._homes = engine.commons.homes([inputs[position] for position in self._updated])
+        for position, home in zip(self._updated, self._homes, strict=True):
+            slots[position] = _address_only(home.storage)
         self._numbers = np.zeros(len(self._scalars) * _SCALAR_SPACING, np.uint8)
         self._numbers_home = allocate(self._numbers.nbytes)
         self._number_views = []
         for i, position in enumerate(self._scalars):
             slots[position] = self._numbers_home.window(i * _SCALAR_SPACING)
-            view = self._numbers[i * _SCALAR_SPACING :][:8].view(
-                self._layouts[position].dtype.numpy
-            )
-            self._number_views.append((view, position))
+            dtype = self._layouts[position].dtype.numpy
+            self._number_views.append((self._numbers[i * _SCALAR_SPACING :].view(dtype), position))
         self._sizes = [size for step in self.plan.steps for size in step.checked]
         self._check_bits = [bit for step in self.plan.steps for bit in step.check_bits]
         self._sources = [output.sources for output in self.plan.outputs]
@@ -102,46 +97,17 @@ class FrozenPlan:
         self._replay = engine.runtime.record(work)
 
     def _place(self) -> dict[int, int]:
-        """Give each result memory. Returns, for a slot in another's memory, that other slot."""
-        steps, outputs = self.plan.steps, self.plan.outputs
-        homes = {out.slot: position for out, position in zip(outputs, self._updated, strict=False)}
-        last_use = {slot: i for i, step in enumerate(steps) for slot in step.finished}
-        read = {slot for step in steps for slot in (*step.reads, step.base)}
-        last_use |= {position: -1 for position in self._updated if position not in read}
-        shares: dict[int, int] = {}
-        lifetimes: dict[int, Lifetime] = {}
-        taken: set[int] = set()
-        for now, step in enumerate(steps):
-            for slot, nbytes in step.writes:
-                end, base, home = last_use.get(slot, len(steps)), step.base, homes.get(slot)
-                owner = shares.get(base, base) if base is not None else None
-                takes_over = base in step.finished and base not in step.reads
-                if takes_over and (owner in lifetimes or owner in self._updated):
-                    assert owner is not None
-                    shares[slot] = owner
-                    taken.add(owner)
-                    if owner in lifetimes:
-                        lifetimes[owner] = lifetimes[owner]._replace(end=end)
-                elif (
-                    home is not None
-                    and home not in taken
-                    and _is_free(home, slot, step, now - last_use.get(home, len(steps)))
-                ):
-                    shares[slot] = home
-                    taken.add(home)
-                else:
-                    lifetimes[slot] = Lifetime(now, end, nbytes)
-        offsets, size = lay_out(lifetimes)
-        arena = self._engine.memory.persistent.allocate(size)
+        offsets, size, shares = place(self.plan, self._updated, self._copied_in)
+        self._arena = self._engine.commons.arena(self, size)
+        arena = _address_only(self._arena.storage)
         for slot, offset in offsets.items():
             self._slots[slot] = arena.window(offset)
         for slot, owner in shares.items():
-            self._slots[slot] = _address_only(self._slots[owner])
-        self._arena = arena
+            self._slots[slot] = self._slots[owner]
         return shares
 
     def _work(self, shares: dict[int, int]) -> list[Callable[[], None]]:
-        copy, slots, flag = self._engine.runtime.copy, list(map(_address_only, self._slots)), 0
+        copy, slots, flag = self._engine.runtime.copy, self._slots, 0
         clearing = functools.partial(copy, self._flags, self._zeros, 4 * len(self._sizes))
         work: list[Callable[[], None]] = [clearing] if self._sizes else []
         for step in self.plan.steps:
@@ -171,27 +137,27 @@ class FrozenPlan:
                 self._spares.append(spare)
                 slots[slot] = spare
             if target is not None:
-                place = _address_only(slots[target])
-                home.append(functools.partial(copy, place, slots[slot], layout.nbytes))
+                home.append(functools.partial(copy, slots[target], slots[slot], layout.nbytes))
         return [*aside, *home]
 
     def fits(self, inputs: Sequence[Any]) -> bool:
         if tuple(self._pick_steady(inputs)) != self._steady_values:
             return False
-        if None in map(_storage_of, self._pick_moving(inputs)):
+        if not self._arena.storage or None in map(_storage_of, self._pick_moving(inputs)):
             return False
-        slots, count = self._slots, sys.getrefcount
-        # A home is held by its slot and by the argument here, and by the value that lives there.
-        return all([count(slots[i]) == 2 + (inputs[i].storage is slots[i]) for i in self._updated])  # noqa: C419
+        pairs = zip(self._homes, self._updated, strict=True)
+        return all([home.holders() == (inputs[i].storage is home.storage) for home, i in pairs])  # noqa: C419
 
     def run(self, inputs: list[Any]) -> list[Value]:
         engine, runtime, slots = self._engine, self._engine.runtime, self._slots
-        for position in self._moving:
-            if inputs[position].storage is not slots[position] and self._layouts[position].size:
-                value = inputs[position]
-                if not value.layout.is_contiguous:
-                    (value,) = engine.contiguous([value])
-                runtime.copy(slots[position], value.storage, value.layout.nbytes)  # type: ignore[arg-type]
+        pairs = zip(self._homes, self._updated, strict=True)
+        away = [i for home, i in pairs if inputs[i].storage is not home.storage]
+        for position in (*self._copied_in, *away):
+            value = inputs[position]
+            if not value.layout.is_contiguous:
+                (value,) = engine.contiguous([value])
+            if value.layout.size:
+                runtime.copy(slots[position], value.storage, value.layout.nbytes)
         if self._scalars:
             with np.errstate(over="ignore"):
                 for view, position in self._number_views:
@@ -203,7 +169,7 @@ class FrozenPlan:
         values = []
         for index, ((slot, _, layout, _), doubts) in enumerate(results):
             if index < len(self._updated):
-                storage = slots[self._updated[index]]
+                storage = self._homes[index].storage
             else:
                 storage = engine.memory.pool.allocate(layout.nbytes)
                 if slot is not None:
@@ -224,17 +190,7 @@ class FrozenPlan:
         return self._engine.checks.inherited(doubts, self._sources)
 
 
-def _address_only(slot: Any) -> Any:
-    """Storage that doesn't hold its memory, so that a home's holders can be counted."""
-    return Storage(slot.block, slot.offset, None) if isinstance(slot, Storage) else slot
-
-
-def _holds_alone(value: Value) -> bool:
-    is_own = type(value.storage) is Allocation and value.layout.is_contiguous
-    return is_own and sys.getrefcount(value.storage) == 2
-
-
-def _is_free(home: int, slot: int, step: Step, steps_since_last_use: int) -> bool:
-    if steps_since_last_use == 0:
-        return home in step.overwritable.get(slot, ())
-    return steps_since_last_use > 0
+def _address_only(storage: Storage | None) -> Storage:
+    """The same bytes, without holding them."""
+    assert storage is not None
+    return Storage(storage.block, storage.offset, None)

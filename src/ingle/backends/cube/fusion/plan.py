@@ -23,7 +23,7 @@ from ingle.backends.cube.runtime import Launch
 _SMALLEST_REUSE = 64 << 10
 
 
-def picker(slots: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+def picker(slots: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     if len(slots) > 1:
         return operator.itemgetter(*slots)
     return operator.itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))

@@ -1,0 +1,77 @@
+"""The memory that a device's frozen plans share, so that a step of many shapes needs it once."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Sequence
+
+from ingle.backends.cube.fusion.queue import Value
+from ingle.backends.cube.memory import Allocation, Memory, Storage
+
+
+class Lease:
+    """Memory that several plans hold through this one reference, so that others can be counted."""
+
+    __slots__ = ("__weakref__", "storage")
+
+    def __init__(self, storage: Storage | None) -> None:
+        self.storage = storage
+
+    def holders(self) -> int:
+        return sys.getrefcount(self.storage) - 2  # This lease's reference, and the argument's.
+
+
+class Commons:
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._homes: weakref.WeakValueDictionary[int, Lease] = weakref.WeakValueDictionary()
+        self._tenants: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
+        """The plans in the arena, and how much of it each needs."""
+        self._arena: weakref.ref[Lease] | None = None
+        self._arena_bytes = 0
+
+    def arena(self, plan: object, nbytes: int) -> Lease:
+        """Room for temporaries. Plans run one at a time, and none leaves anything there."""
+        arena = self._arena and self._arena()
+        if not arena or nbytes > self._arena_bytes:
+            self._evict()
+            self._memory.release_spare()
+            self._arena_bytes = nbytes + nbytes // 8 * bool(arena)  # It has grown, and may again.
+            arena = Lease(self._memory.persistent.allocate(self._arena_bytes))
+            self._arena = weakref.ref(arena)
+        self._tenants[plan] = nbytes
+        return arena
+
+    def shrink(self) -> None:
+        """Give the arena up if the plans that needed most of it are gone."""
+        if 2 * max(self._tenants.values(), default=0) < self._arena_bytes:
+            self._evict()
+
+    def _evict(self) -> None:
+        """The plans find their lease empty, and are frozen again."""
+        if arena := self._arena and self._arena():
+            arena.storage = None
+        self._arena = None
+        self._tenants.clear()
+
+    def homes(self, values: Sequence[Value]) -> list[Lease]:
+        """Where a plan keeps each value that it updates."""
+        vacant: dict[int, list[Lease]] = {}
+        for home in reversed(list(self._homes.values())):
+            if isinstance(home.storage, Allocation) and not home.holders():
+                vacant.setdefault(home.storage.nbytes, []).append(home)
+        return [self._home(value, vacant.get(value.layout.nbytes, [])) for value in values]
+
+    def _home(self, value: Value, vacant: list[Lease]) -> Lease:
+        """A vacant home is most likely one that this value has left, for an unfrozen call."""
+        known = self._homes.get(id(value.storage))
+        home = known or Lease(value.storage)
+        is_alone = type(home.storage) is Allocation and home.holders() == 1
+        is_usable = is_alone and value.layout.is_contiguous
+        if vacant and not (known and is_usable):
+            return vacant.pop()
+        if not is_usable:
+            home = Lease(self._memory.persistent.allocate(value.layout.nbytes))
+        self._homes[id(home.storage)] = home
+        return home
