@@ -21,6 +21,8 @@ DEVICES = os.environ.get("INGLE_TEST_DEVICES", ALL_DEVICES).split(",")
 
 # On the tests' small data, optimising a kernel costs Mesa's software driver more than it saves.
 os.environ.setdefault("GALLIVM_PERF", "nopt")
+# Or each of the tests' many child processes would compile Ingle's source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def pytest_collection_finish():

@@ -115,15 +115,9 @@ def check_value(case: Case, device: Device, harness: Harness = DIRECT) -> None:
 
 def check_gradient(case: Case, device: Device, harness: Harness = DIRECT) -> None:
     """Check the gradient of a weighted sum of one case's results, for each float input."""
-    device, rng = device.autodiff(), np.random.default_rng(0)
+    device, weights = device.autodiff(), differences.weights(case)
     tracked = [
         i for i, x in enumerate(case.arrays) if x.dtype.kind == "f" and case.inputs[i].tracked
-    ]
-    weights = [
-        np.asarray(rng.uniform(0.5, 1.5, x.shape), case.dtype.numpy)
-        if x.dtype.kind == "f"
-        else None
-        for x in case.expected()
     ]
 
     def gradients(*tensors: Tensor) -> tuple[Tensor, ...]:
@@ -142,7 +136,7 @@ def check_gradient(case: Case, device: Device, harness: Harness = DIRECT) -> Non
             if (g.shape, g.dtype.numpy) != (x.shape, x.dtype):
                 raise AssertionError(f"input {position} got a gradient of {g.dtype} {g.shape}")
             actual = differences.directions(x.size) @ widened(g.numpy()).ravel()
-            expected = differences.slopes(case, position, weights)
+            expected = differences.slopes(case, position)
             margin = tolerance * max(np.abs(expected).max(initial=0), 0.1)
             np.testing.assert_allclose(
                 actual, expected, 0, margin, equal_nan=False, err_msg=f"input {position}"

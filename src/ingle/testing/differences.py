@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
 
 import numpy as np
 
@@ -22,17 +22,27 @@ def directions(size: int) -> Array:
     return np.random.default_rng(size).uniform(-1, 1, (_RANDOM_DIRECTIONS, size))
 
 
-def slopes(case: Case, position: int, weights: Sequence[Array | None]) -> Array:
+def weights(case: Case) -> list[Array | None]:
+    """For each float result, the factors of its elements in the sum that is differentiated."""
+    rng, dtype = np.random.default_rng(0), case.dtype.numpy
+    return [
+        np.asarray(rng.uniform(0.5, 1.5, x.shape), dtype) if x.dtype.kind == "f" else None
+        for x in case.expected()
+    ]
+
+
+@functools.lru_cache(maxsize=4096)  # Every device and harness needs the same ones.
+def slopes(case: Case, position: int) -> Array:
     """How the results' weighted sum changes along each direction of one input."""
     arrays = [widened(each) for each in case.arrays]
-    centre = arrays[position]
+    centre, factors = arrays[position], weights(case)
 
     def results(offset: Array) -> list[Array]:
         arrays[position] = np.asarray(centre + offset.reshape(centre.shape))
         return case.expected(arrays)
 
     def slope(direction: Array) -> float:
-        ends = zip(results(direction * _STEP), results(direction * -_STEP), weights, strict=True)
+        ends = zip(results(direction * _STEP), results(direction * -_STEP), factors, strict=True)
         changes = ((_change(below, above) * w).sum() for above, below, w in ends if w is not None)
         return float(sum(changes)) / (2 * _STEP)
 

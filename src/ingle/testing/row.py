@@ -29,7 +29,7 @@ ANY = dtypes.ALL
 ResultDType: TypeAlias = Callable[[DType, Settings], DType]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sample:
     """One call's arguments. An `Input` among them, also in a list or tuple, becomes a tensor."""
 
