@@ -11,6 +11,15 @@ def test_the_stub_and_the_package_list_the_same_names():
     assert all(hasattr(ingle, name) for name in ingle.__all__)
 
 
+def test_an_operator_has_a_gradient_before_its_chapter_is_used(run_python):
+    program = """
+        import ingle
+        x = ingle.asarray(3.0, device=ingle.Device.flex().autodiff()).require_grad()
+        print(x.grad((x * x).backward()).item())
+    """
+    assert run_python(program) == "6.0"
+
+
 def test_the_first_tracked_op_gives_every_primitive_its_gradient(run_python):
     program = """
         import ingle

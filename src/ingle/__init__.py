@@ -8,7 +8,6 @@ import numpy as _numpy  # noqa: F401  Deep in a chain of imports, it takes a six
 
 from ingle.core.spellings import refuse as _refuse
 from ingle.jit import jit  # noqa: F401  The function takes the name of its package.
-from ingle.tensor.tensor import Tensor  # noqa: F401  Dispatch makes these for every layer.
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
