@@ -79,20 +79,24 @@ def _build(call: Call, device: Any) -> Function:
         return _part_by_part(function)
     if dtype.kind == "complex" and name == "pow":
         return lambda x, y: torch.where(y == 0, 1, function(x, y))
+    if dtype.kind == "complex" and name in ("atan", "atanh"):
+        function = _exact_near_zero(function, swaps=name == "atan")
     if dtype is dtypes.complex64 and name in _ROUGH_IN_COMPLEX64 and device.type == "cuda":
-        return _in_complex128(function, name)
+        return lambda x: function(x.to(torch.complex128)).to(torch.complex64)  # Or they overflow.
     return in_float32(function, dtype) if name in _ROUGH_IN_HALF else function
 
 
-def _in_complex128(function: Function, name: str) -> Function:
-    """PyTorch's CUDA kernels overflow in complex64, and lose part of a tiny arctangent."""
+def _exact_near_zero(function: Function, swaps: bool) -> Function:
+    """On CUDA, PyTorch takes the log of a number near 1. `atan` is `atanh` with parts swapped."""
 
-    def wide(x: Handle) -> Handle:
-        return function(x.to(torch.complex128)).to(torch.complex64)
+    def exact(z: Handle) -> Handle:
+        x, y = (z.imag, z.real) if swaps else (z.real, z.imag)
+        a = torch.log1p(4 * x / ((1 - x) ** 2 + y * y)) / 4
+        b = torch.atan2(2 * y, 1 - x * x - y * y) / 2
+        near = torch.complex(b, a) if swaps else torch.complex(a, b)
+        return torch.where(z.abs() < 0.5, near, function(z))
 
-    if name in ("atan", "atanh"):  # Near 0, both round to their argument.
-        return lambda x: torch.where(x.abs() < 1e-4, x, wide(x))
-    return wide
+    return exact
 
 
 def _to_odd_float32(x: Handle) -> Handle:
