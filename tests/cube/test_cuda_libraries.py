@@ -1,4 +1,4 @@
-"""cuFFT and cuSOLVER against NumPy, with nothing left to the host."""
+"""cuBLASLt, cuFFT and cuSOLVER against NumPy, with nothing left to the host."""
 
 import numpy as np
 import pytest
@@ -125,6 +125,27 @@ def test_failures_are_those_of_other_devices(cuda):
         linalg.cholesky(-singular)
     with pytest.raises(linalg.LinAlgError, match="NaN or an infinity"):
         linalg.svd(singular * ingle.nan)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("wrap", [ingle.jit, lambda function: function], ids=["jit", "eager"])
+def test_a_half_layer_adds_its_bias_before_rounding(cuda, dtype, wrap):
+    @wrap
+    def layers(x, weight, bias):
+        return [
+            ingle.linear(x, weight, bias[:24]),
+            ingle.linear(x, weight, bias[8:32]),
+            ingle.linear(x.swapaxes(0, 1), weight, bias[1:25]),
+            ingle.linear(x[0, :24], x[2, :40, :24].mT, bias[::-2]),
+            ingle.linear(x[1, :40].mT, weight, bias[:24]),
+        ]
+
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        arrays = [rng.integers(-20, 21, shape) * 1.0 for shape in ((3, 48, 40), (24, 40), (48,))]
+        exact = layers(*(ingle.asarray(each, device="ndarray") for each in arrays))
+        found = layers(*(ingle.asarray(each, dtype=dtype, device=cuda) for each in arrays))
+        assert [x.tolist() for x in found] == [x.astype(dtype).tolist() for x in exact]
 
 
 def test_jit(cuda):

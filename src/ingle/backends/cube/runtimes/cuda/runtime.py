@@ -17,6 +17,7 @@ from ingle.backends.cube.runtimes.cuda.driver import CudaDriver
 from ingle.backends.cube.runtimes.cuda.nvrtc import Nvrtc, target_for
 from ingle.backends.cube.runtimes.streamed import StreamedRuntime
 from ingle.core import dtypes
+from ingle.functions.products import _linear
 from ingle.functions.wide_matmul import suits_blas, wide_matmul
 from ingle.ir import ops
 from ingle.ir.graph import Graph
@@ -44,9 +45,8 @@ class CudaRuntime(StreamedRuntime):
         self.place = (CUDA, driver.ordinal)
         self.accelerated = tuple(self.target.native_halves)
         self.matmul_dtypes = (*self.accelerated, dtypes.float32, dtypes.float64)
-        self._matmul = functools.partial(
-            cublas.Matmul, functools.cache(lambda: cublas.Cublas(self))
-        )
+        self._cublas = cublas
+        self._library = functools.cache(lambda: cublas.Cublas(self))
 
     def hardware(self) -> Hardware:
         name, memory, version = self.driver.description()
@@ -59,9 +59,11 @@ class CudaRuntime(StreamedRuntime):
         return self._nvrtc.compile(source)
 
     def routine(self, call: Call, settings: Settings) -> Routine | None:
-        is_wide = call.op is wide_matmul and suits_blas(call)
-        if call.op is ops.matmul or (is_wide and call.inputs[0].dtype in self.accelerated):
-            return self._matmul(call, settings.matmul_precision == "tf32")
+        is_half = bool(call.inputs) and call.inputs[0].dtype in self.accelerated
+        if call.op is ops.matmul or (call.op is wide_matmul and is_half and suits_blas(call)):
+            return self._cublas.Matmul(self._library, call, settings.matmul_precision == "tf32")
+        if call.op is _linear and is_half and self._cublas.Linear.suits(call):
+            return self._cublas.Linear(self._library, call)
         if (kind := cudnn.ROUTINES.get(call.op)) and kind.suits(call) and self._cudnn:
             routine = kind(self._cudnn, call, settings)
             return routine if routine.is_supported() else None
