@@ -12,6 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ingle.backends.cube.kernel.builder import Builder, Value, Variable
 from ingle.backends.cube.kernel.ir import Buffer, Kernel
+from ingle.backends.cube.kernel.loops import divide
 from ingle.backends.cube.kernel.target import Target
 from ingle.core.dtypes import DType, int32
 
@@ -67,11 +68,6 @@ def shared_bytes(dtype: DType, per_thread: int) -> int:
     return 2 * SIDE * per_thread * _PITCH * dtype.itemsize
 
 
-def _divmod(a: Value, b: Value) -> tuple[Value, Value]:
-    quotient = (a.unsigned() / b.unsigned()).bitcast(int32)
-    return quotient, a - quotient * b
-
-
 class _Product:
     """A kernel's arguments."""
 
@@ -84,14 +80,14 @@ class _Product:
 
     def share(self, matrix: Value) -> tuple[Value, Value, Value, Value]:
         """For a matrix of the result: where x and y start, and its range of the inner axis."""
-        part, batch = _divmod(matrix, self.sizes.batch)
+        part, batch = divide(matrix, self.sizes.batch)
         first = part * self.sizes.chunk
         last = first + (self.sizes.inner - first).at_most(self.sizes.chunk)
         return _origin(self.x_strides, batch), _origin(self.y_strides, batch), first, last
 
 
 def _origin(strides: Strides[Value], batch: Value) -> Value:
-    outer, within = _divmod(batch, strides.period)
+    outer, within = divide(batch, strides.period)
     return outer * strides.outer + within * strides.within
 
 
@@ -105,8 +101,8 @@ def direct_kernel(dtype: DType, target: Target) -> Kernel:
     product = _Product(builder, dtype)
     element, sizes = _element(builder), product.sizes
     with builder.when(element < builder.parameter(int32)):
-        rest, column = _divmod(element, sizes.columns)
-        matrix, row = _divmod(rest, sizes.rows)
+        rest, column = divide(element, sizes.columns)
+        matrix, row = divide(rest, sizes.rows)
         x_start, y_start, first, last = product.share(matrix)
         x_start += row * product.x_strides.line
         y_start += column * product.y_strides.line
@@ -200,8 +196,8 @@ def tiled_kernel(tiling: Tiling, target: Target) -> Kernel:
     builder, (dtype, per_thread, x_form, y_form) = Builder("matmul", target), tiling
     product, side = _Product(builder, dtype), SIDE * per_thread
     sizes, thread = product.sizes, builder.place("x", int32) & (GROUP - 1)
-    rest, across = _divmod(builder.place("group", int32), (sizes.columns + (side - 1)) / side)
-    matrix, down = _divmod(rest, (sizes.rows + (side - 1)) / side)
+    rest, across = divide(builder.place("group", int32), (sizes.columns + (side - 1)) / side)
+    matrix, down = divide(rest, (sizes.rows + (side - 1)) / side)
     top, left = down * side, across * side
     x_start, y_start, first, last = product.share(matrix)
     x_start += top * product.x_strides.line
