@@ -64,7 +64,8 @@ class Recording:
         self._captured = [each.real for each in inputs[len(tensors) :]]
         self._captured_ids = set(map(id, self._captured))
         self._captured_types = [each.type for each in inputs[len(tensors) :]]
-        self._captured_nodes = [each.node for each in inputs[len(tensors) :]]
+        self._tracked = [each for each in self._captured if each._node is not None]
+        self._tracked_nodes = list(map(_node_of, self._tracked))
         self._arithmetic, self._observations = recorder.arithmetic, recorder.observations
         self._sources, self._readers = recorder.sources, [read for _, read in recorder.scalars]
         symbols = [*(each.symbol for each in inputs), *(symbol for symbol, _ in recorder.scalars)]
@@ -105,22 +106,24 @@ class Recording:
         """The numbers for a replay, or `None` if the function would now do something else."""
         if list(map(_type_of, self._captured)) != self._captured_types or not self._same_leaves():
             return None
-        if any(source() != value for source, value in self._observations):
-            return None
+        for source, value in self._observations:
+            if source() != value:
+                return None
         return self._arithmetic.replay(numbers)
 
     def _same_leaves(self) -> bool:
         """A tensor's history may change between calls, but which leaf it is may not."""
-        nodes = list(map(_node_of, self._captured))
-        return nodes == self._captured_nodes or all(
-            now is then or (then and then.step is not None)
-            for now, then in zip(nodes, self._captured_nodes, strict=True)
+        nodes = list(map(_node_of, self._tracked))
+        return nodes == self._tracked_nodes or all(
+            now is then or then.step is not None
+            for now, then in zip(nodes, self._tracked_nodes, strict=True)
         )
 
     def is_aliased_otherwise(self, arguments: Sequence[Tensor]) -> bool:
         """Whether arguments and captured tensors coincide in another way than when recorded."""
-        if any(arguments[position] is not real for position, real in self._pinned):
-            return True
+        for position, real in self._pinned:
+            if arguments[position] is not real:
+                return True
         return bool(self._updated) and not self._captured_ids.isdisjoint(map(id, arguments))
 
     def first_values(self, numbers: Sequence[int | float]) -> list[Any]:
@@ -148,7 +151,7 @@ class Recording:
     def _launch(self, tensors: Sequence[Tensor], scalars: Sequence[Any]) -> Sequence[Handle]:
         if self._run is None:
             return ()
-        updated = [tensors[position] for position in self._updated]
+        updated = list(map(tensors.__getitem__, self._updated))
         # One reference is the tensor's, and one is the argument's.
         is_sole_holder = set(map(sys.getrefcount, map(_handle_of, updated))) <= {2}
         run = (is_sole_holder and self._run_in_place) or self._run

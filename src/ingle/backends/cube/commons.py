@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from ingle.backends.cube.fusion.queue import Value
 from ingle.backends.cube.memory import Allocation, Memory, Storage
@@ -18,8 +19,10 @@ class Lease:
     def __init__(self, storage: Storage | None) -> None:
         self.storage = storage
 
-    def holders(self) -> int:
-        return sys.getrefcount(self.storage) - 2  # This lease's reference, and the argument's.
+
+def holders(leases: Iterable[Lease]) -> list[int]:
+    """For each, what else holds its memory: all but the lease's reference, and the argument's."""
+    return [count - 2 for count in map(sys.getrefcount, map(attrgetter("storage"), leases))]
 
 
 class Commons:
@@ -59,7 +62,7 @@ class Commons:
         """Where a plan keeps each value that it updates."""
         vacant: dict[int, list[Lease]] = {}
         for home in reversed(list(self._homes.values())):
-            if isinstance(home.storage, Allocation) and not home.holders():
+            if isinstance(home.storage, Allocation) and holders([home]) == [0]:
                 vacant.setdefault(home.storage.nbytes, []).append(home)
         return [self._home(value, vacant.get(value.layout.nbytes, [])) for value in values]
 
@@ -67,7 +70,7 @@ class Commons:
         """A vacant home is most likely one that this value has left, for an unfrozen call."""
         known = self._homes.get(id(value.storage))
         home = known or Lease(value.storage)
-        is_alone = type(home.storage) is Allocation and home.holders() == 1
+        is_alone = type(home.storage) is Allocation and holders([home]) == [1]
         is_usable = is_alone and value.layout.is_contiguous
         if vacant and not (known and is_usable):
             return vacant.pop()

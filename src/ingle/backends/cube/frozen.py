@@ -9,6 +9,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ingle.backends.cube.checks import MOST_FLAGS, Doubts
+from ingle.backends.cube.commons import holders
 from ingle.backends.cube.engine import Engine
 from ingle.backends.cube.fusion.plan import Plan, picker
 from ingle.backends.cube.fusion.queue import Token, Value
@@ -51,7 +53,7 @@ class FrozenPlan:
         self._scalars = [i for i, spec in enumerate(graph.inputs) if spec.scalar]
         others = set(range(len(inputs))) - {*steady, *self._scalars}
         self._moving = sorted(others)
-        self._pick_moving = picker(self._moving)
+        self._pick_moving, self._pick_updated = picker(self._moving), picker(updated)
         self._layouts = [
             dense((), graph.inputs[i].dtype) if i in self._scalars else inputs[i].layout
             for i in range(len(inputs))
@@ -145,13 +147,16 @@ class FrozenPlan:
             return False
         if not self._arena.storage or None in map(_storage_of, self._pick_moving(inputs)):
             return False
-        pairs = zip(self._homes, self._updated, strict=True)
-        return all([home.holders() == (inputs[i].storage is home.storage) for home, i in pairs])  # noqa: C419
+        return holders(self._homes) == self._at_home(inputs)
+
+    def _at_home(self, inputs: Sequence[Any]) -> list[bool]:
+        """A step may update hundreds of tensors, so the loop stays in C."""
+        residences = map(_storage_of, self._pick_updated(inputs))
+        return list(map(operator.is_, residences, map(_storage_of, self._homes)))
 
     def run(self, inputs: list[Any]) -> list[Value]:
         engine, runtime, slots = self._engine, self._engine.runtime, self._slots
-        pairs = zip(self._homes, self._updated, strict=True)
-        away = [i for home, i in pairs if inputs[i].storage is not home.storage]
+        away = itertools.compress(self._updated, map(operator.not_, self._at_home(inputs)))
         for position in (*self._copied_in, *away):
             value = inputs[position]
             if not value.layout.is_contiguous:

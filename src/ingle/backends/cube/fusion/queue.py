@@ -154,9 +154,10 @@ class Queue:
             self.finish(value.segment)
 
     def flush(self) -> None:
-        with self.lock:
-            for segment in list(self._open):
-                self.finish(segment)
+        if self._open:
+            with self.lock:
+                for segment in list(self._open):
+                    self.finish(segment)
 
     def plan(self, key: Key) -> Plan:
         plan = self._plans.get(key)
