@@ -166,6 +166,24 @@ def train(device, wrap):
     return [step(ingle.random.randint(12, 0, 9, device=device)).item() for _ in range(8)]
 
 
+@pytest.mark.parametrize("collects", [False, True])
+def test_a_kept_tensor_is_found_whenever_garbage_is_collected(collects):
+    kept = []
+
+    @ingle.jit
+    def step(x):
+        kept.append(x + 1)
+        cycle = [x * 3]
+        cycle.append(cycle)
+        if collects:
+            gc.collect()
+        return x * 2
+
+    assert [step(ingle.asarray(i, device="flex")).item() for i in range(4)] == [0, 2, 4, 6]
+    assert [x.item() for x in kept] == [1, 2, 3, 4]
+    assert gc.isenabled()
+
+
 def test_a_whole_training_step(device):
     np.testing.assert_allclose(train(device, ingle.jit), train(device, lambda f: f), 1e-4)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ingle.core.errors import ArgumentTypeError
 from ingle.core.trees import Structure, flatten
+from ingle.jit.escapes import Escapes
 from ingle.jit.recording import Recording
 from ingle.jit.variables import watching
 from ingle.tensor.tensor import Tensor
@@ -97,8 +98,8 @@ class Recordings:
             with watching(self._function):
                 return arguments.call(self._function, tensors, numbers)
 
-        with _one_at_a_time:
-            made = Recording(call, arguments.tensors, arguments.numbers)
+        with _one_at_a_time, Escapes() as escapes:
+            made = Recording(call, arguments.tensors, arguments.numbers, escapes)
         if made.has_escapes:
             _keep_recent(
                 self._escapes, arguments.signature, self._escapes.get(arguments.signature, 0) + 1

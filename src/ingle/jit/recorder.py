@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ingle.backend.tracer import TRACER
 from ingle.core.promotion import number_converter
 from ingle.ir.graph import Symbol
 from ingle.jit.numbers import Arithmetic, Varying
@@ -44,9 +42,6 @@ class Recorder:
         self.drawn: list[Any] = []
         """What the sources gave. A replay keeps such a list as the last of its numbers."""
         self.observations: list[tuple[Callable[[], Any], Any]] = []
-        self._strangers: dict[int, Tensor] = {}
-        self._strangers = {id(each): each for each in self._symbolic()}
-        """Symbolic tensors from before, such as a capture device's."""
         self._scalar_of: dict[tuple[int, Any], tuple[Varying, Symbol]] = {}
 
     def stand_in(self, tensor: Tensor) -> Tensor:
@@ -86,21 +81,3 @@ class Recorder:
     def observed(self, source: Callable[[], Any]) -> Any:
         self.observations.append((source, source()))
         return self.observations[-1][1]
-
-    def escaped(self) -> list[Tensor]:
-        """The symbolic tensors that the function left somewhere, such as in a global."""
-        if not self._symbolic():
-            return []
-        gc.collect()
-        return self._symbolic()
-
-    def _symbolic(self) -> list[Tensor]:
-        return [
-            each
-            for each in gc.get_referrers(Tensor)  # Every instance refers to its class.
-            if type(each) is Tensor
-            and isinstance(getattr(each, "_handle", None), Symbol)
-            and id(each) not in self._strangers
-            and each.device._backend is not TRACER
-            and not each._type.spec.scalar
-        ]

@@ -12,6 +12,7 @@ from ingle.backend.base import Handle, Kernel
 from ingle.core.errors import UnsupportedError
 from ingle.core.trees import flatten
 from ingle.ir.graph import Graph, Symbol, ancestry, build_graph
+from ingle.jit.escapes import Escapes
 from ingle.jit.numbers import Varying
 from ingle.jit.recorder import Recorder
 from ingle.tensor import recording
@@ -44,6 +45,7 @@ class Recording:
         call: Callable[[list[Tensor], list[Any]], Any],
         tensors: Sequence[Tensor],
         numbers: Sequence[int | float],
+        escapes: Escapes,
     ) -> None:
         """`tensors` are distinct."""
         recorder = Recorder(numbers)
@@ -73,7 +75,7 @@ class Recording:
         recorder.inputs.clear()
         del leaves, stand_ins, inputs
         known = set(symbols)
-        self._escaped = [each for each in recorder.escaped() if _grows_from(each._handle, known)]
+        self._escaped = [each for each in escapes.find() if _grows_from(each._handle, known)]
         self.has_escapes = bool(self._escaped)
         """Whether the function keeps tensors in Python state, which a replay wouldn't."""
         self._outputs += [each._handle for each in self._escaped]
