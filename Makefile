@@ -4,13 +4,16 @@ TEST := .venv
 DEVICE ?= cpu
 PROGRAMS ?= 2000
 
-.PHONY: demo test test-weights lint check-install bench fuzz conformance reference
+.PHONY: demo test test-compilers test-weights lint check-install bench fuzz conformance reference
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/train_text.py
 
 test: $(TEST)/.ready
-	$(TEST)/bin/pytest -n auto --dist worksteal -m "not weights"
+	$(TEST)/bin/pytest -n auto --dist worksteal -m "not weights and not compilers"
+
+test-compilers: $(TEST)/.ready
+	$(TEST)/bin/pytest -n auto -m compilers
 
 test-weights: $(TEST)/.ready
 	$(TEST)/bin/pip install --quiet --no-deps timm

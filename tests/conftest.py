@@ -25,8 +25,10 @@ os.environ.setdefault("GALLIVM_PERF", "nopt")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
-def pytest_collection_finish():
-    """What the imports and the collection made lives for good, so the collector can skip it."""
+@pytest.fixture(scope="module", autouse=True)
+def small_heap():
+    """Imports and caches live for good, so the many tests that collect garbage can skip them."""
+    gc.collect()
     gc.freeze()
 
 

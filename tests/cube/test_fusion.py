@@ -210,6 +210,7 @@ def interrupted_flush(device, countdown):
             if countdown == -1:
                 signal.raise_signal(signal.SIGINT)
 
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell may ignore it.
     try:
         sys.setprofile(interrupt)
         device.flush()
@@ -217,6 +218,7 @@ def interrupted_flush(device, countdown):
         return True
     finally:
         sys.setprofile(None)
+        assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
     return False
 
 
@@ -258,7 +260,6 @@ def test_ctrl_c_never_breaks_off_an_update_in_place(cube):
         if countdown < 10**9 and not is_interrupted:
             break
     assert countdown > 20
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_a_result_takes_over_an_input_only_if_nothing_else_holds_it(cube):

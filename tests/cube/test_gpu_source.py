@@ -12,6 +12,8 @@ import ingle
 from ingle import testing
 from ingle.backends.cube.render import cuda
 
+pytestmark = pytest.mark.compilers
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "custom_op.py"
 LIBRARIES = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib")
 WARP_SIZES = {"gfx942": 64, "gfx1100": 32}
