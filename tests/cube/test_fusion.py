@@ -205,7 +205,9 @@ def interrupted_flush(device, countdown):
     def interrupt(frame, event, argument):
         nonlocal countdown
         is_ours = "cube" in frame.f_code.co_filename and frame.f_code.co_name != "__del__"
-        if is_ours and event in ("call", "c_return"):
+        # Python doesn't look between taking a lock and entering its `with` block.
+        is_return = event == "c_return" and argument.__name__ != "__enter__"
+        if is_ours and (event == "call" or is_return):
             countdown -= 1
             if countdown == -1:
                 signal.raise_signal(signal.SIGINT)

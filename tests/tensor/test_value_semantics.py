@@ -1,6 +1,7 @@
 """No write is ever seen through another tensor."""
 
 import copy
+import types
 
 import numpy as np
 import pytest
@@ -90,6 +91,13 @@ def test_chained_assignment_warns(device):
     with pytest.warns(ingle.ChainedAssignmentWarning):
         x[0][0] = 1
     assert float(x.sum()) == 0
+
+
+def test_assigning_to_a_member_is_no_chain():
+    holder = types.SimpleNamespace(x=ingle.zeros(2, device="flex"))
+    listed = [ingle.zeros(2, device="flex")]
+    holder.x[0] = listed[0][0] = 1
+    assert holder.x.tolist() == listed[0].tolist() == [1, 0]
 
 
 def test_an_update_keeps_shape_and_dtype(device):

@@ -41,6 +41,8 @@ from ingle.tensor.value import Value
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _PICKLE_VERSION = 1
+_TEMPORARY_REFERENCES = 2 if sys.version_info >= (3, 14) else 3
+"""The caller's stack, `self`, and in older Pythons the argument of `getrefcount`."""
 
 
 class ChainedAssignmentWarning(UserWarning):
@@ -159,8 +161,7 @@ class Tensor(Value, Operators, Methods, Habits, ShardingMethods, QuantizationMet
         return indexing.get_item(self, key)
 
     def __setitem__(self, key: Any, value: Any, /) -> None:
-        # A temporary has three references at most: the caller's stack, `self` and the argument.
-        if sys.getrefcount(self) <= 3 and not _is_a_local_of_the_caller(self):
+        if sys.getrefcount(self) <= _TEMPORARY_REFERENCES and not _is_a_local_of_the_caller(self):
             warnings.warn(
                 "this assigns to a temporary tensor and changes nothing else; "
                 "write a[i, j] = v in place of a[i][j] = v",
