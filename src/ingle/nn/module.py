@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ParamSpec, Protocol, Self, TypeVar
 
@@ -14,16 +13,21 @@ from ingle.core.quant_scheme import QuantizationError, QuantScheme
 from ingle.core.spellings import explaining
 from ingle.functions.quantized.tensor import become
 from ingle.nn import summary
-from ingle.nn.parameters import parameter, tracked
+from ingle.nn.activity import MODULE_CLASSES, instance_of, methods_in_progress
+from ingle.nn.parameters import is_weight, parameter, tracked
 from ingle.store.restoring import Source, restore, untied
 from ingle.tensor import revision
 from ingle.tensor.device import DeviceLike, as_device
 from ingle.tensor.host import check_tensor
+from ingle.tensor.notes import Role, role_of, set_name, set_role
 from ingle.tensor.recording import RECORDERS, observed
 from ingle.tensor.tensor import Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
+
+_BUILDING = ("__init__", "__post_init__")
+_RUNNING = ("forward", "__call__")
 
 
 class _Forward(Protocol[P, R]):
@@ -38,7 +42,7 @@ class Module:
 
     Modules and tensors are found in the attributes, and in their lists, tuples and dicts. A float
     tensor is a parameter, unless it is registered as a buffer. To tie two weights, put one
-    tensor in both places.
+    tensor in both places. A result that `forward` keeps is an activation: not trained or saved.
     """
 
     _training = True
@@ -46,6 +50,12 @@ class Module:
     """Whether a jitted function has called this module, and so has its settings built in."""
     _buffers: Mapping[str, bool] = {}
     """Whether each buffer is saved."""
+    _declared: frozenset[str] | None = None
+    """The names of the tensors that were put here outside `forward`. Until a call, all were."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        MODULE_CLASSES.add(cls.__qualname__)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise UnsupportedError(f"{type(self).__name__} defines no forward method to call")
@@ -54,6 +64,8 @@ class Module:
         if RECORDERS:
             vars(self)["_recorded"] = True
             revision.watch()
+        if self._declared is None:  # type: ignore[attr-defined]
+            _before_first_call(self)  # type: ignore[arg-type]
         return self.forward(*args, **kwargs)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -61,7 +73,32 @@ class Module:
         is_edit = self._recorded or _holds_members(old) or _holds_members(value)
         if old is not value and is_edit:
             revision.advance()
+        if is_edit:
+            self._declare(name, value)
         super().__setattr__(name, value)
+
+    def _declare(self, attribute: str, value: Any) -> None:
+        """Count the tensors in `value` as state, unless they are a running model's results."""
+        known = self._declared or ()
+        new = {
+            name: x
+            for name, x in _found_in(attribute, value)
+            if isinstance(x, Tensor) and name not in known and not is_weight(x)
+        }
+        if not new:
+            return
+        methods = (method for _, method in methods_in_progress())
+        phase = next((each for each in methods if each in (*_BUILDING, *_RUNNING)), None)
+        if phase in _RUNNING or (phase is None and any(x.requires_grad for x in new.values())):
+            self._settle()
+        elif self._declared is not None:
+            vars(self)["_declared"] = self._declared.union(new)
+
+    def _settle(self) -> None:
+        """Note which tensors are here so far. Those that come later may be activations."""
+        if self._declared is None:
+            names = (name for name, member in self._members() if isinstance(member, Tensor))
+            vars(self)["_declared"] = frozenset(names)
 
     @property
     def training(self) -> bool:
@@ -98,7 +135,10 @@ class Module:
         }
 
     def _state(self) -> dict[str, Tensor]:
-        return self._tensors(lambda module, name, _: module._buffers.get(name, True))
+        return self._tensors(_is_saved)
+
+    def _activations(self) -> dict[str, Tensor]:
+        return self._tensors(_is_activation)
 
     def _adopt(self, state: Mapping[str, Any]) -> None:
         """A module's state is all in its tensors, so filling them was enough."""
@@ -121,13 +161,16 @@ class Module:
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """Each parameter once, frozen or not. These are the module's own tensors, not copies."""
-        return list(untied(self._tensors(_is_parameter)).items())
+        found = untied(self._tensors(_is_parameter))
+        for name, tensor in found.items():
+            set_name(tensor, name)  # An optimizer gets the tensors alone, and names them in errors.
+        return list(found.items())
 
     def parameters(self) -> list[Tensor]:
         return [tensor for _, tensor in self.named_parameters()]
 
     def named_buffers(self) -> list[tuple[str, Tensor]]:
-        return list(untied(self._tensors(lambda *member: not _is_parameter(*member))).items())
+        return list(untied(self._tensors(_is_buffer)).items())
 
     def buffers(self) -> list[Tensor]:
         return [tensor for _, tensor in self.named_buffers()]
@@ -152,28 +195,32 @@ class Module:
 
     def freeze(self) -> Self:
         """Stop tracking the parameters: they get no gradients, and calls record no tape."""
-        return self._convert(self.parameters(), lambda x: x.detach())
+        return self._convert(self.parameters(), lambda x: x.detach(), "frozen")
 
     def unfreeze(self) -> Self:
         """Track the parameters, also if they were made on a plain device."""
-        return self._convert(self.parameters(), tracked)
+        return self._convert(self.parameters(), tracked, "trained")
 
     def to_device(self, device: DeviceLike) -> Self:
-        """Move every tensor. Parameters of a plain device become tracked on an autodiff one."""
+        """Move every tensor. On an autodiff device, the parameters not frozen become tracked."""
         target = as_device(device)
         plain = [each for each in self.parameters() if not each.device.is_autodiff]
-        moved = functools.partial(_keeping_leaf, lambda x: x.to_device(target))
-        self._convert(self.parameters() + self.buffers(), moved)
-        return self._convert(plain, lambda x: tracked(x, target)) if target.is_autodiff else self
+        self._convert_values(lambda x: x.to_device(target))
+        if target.is_autodiff:
+            frozen = [x for x in plain if role_of(x) == "frozen"]
+            self._convert(frozen, lambda x: x._in_context(target))
+            trained = [x for x in plain if role_of(x) != "frozen"]
+            self._convert(trained, lambda x: tracked(x, target))
+        return self
 
     def astype(self, dtype: DTypeLike) -> Self:
         """Convert every float tensor."""
         target = as_dtype(dtype)
         if target.kind != "float":
             raise DTypeError(f"astype: a module's weights need a float dtype, not {target}")
-        floats = [x for x in self.parameters() + self.buffers() if x.dtype.kind == "float"]
-        converted = functools.partial(_keeping_leaf, lambda x: x._with_dtype(target))
-        return self._convert(floats, converted)
+        return self._convert_values(
+            lambda x: x._with_dtype(target) if x.dtype.kind == "float" else x
+        )
 
     def quantize(
         self,
@@ -192,12 +239,26 @@ class Module:
             except QuantizationError as error:
                 raise QuantizationError(f"{error}, in {names[id(x)]}; nothing changed") from None
 
-        return self._convert(list(chosen.values()), quantized)
+        return self._convert(list(chosen.values()), quantized, "frozen")
 
-    def _convert(self, tensors: list[Tensor], function: Callable[[Tensor], Tensor]) -> Self:
+    def _convert_values(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """Convert every tensor, activations too. Tracked parameters come out as leaves."""
+        leaves = {id(x) for x in self.parameters() if x.requires_grad}
+
+        def converted(x: Tensor) -> Tensor:
+            result = function(x.detach())
+            return parameter(result) if id(x) in leaves else result
+
+        return self._convert(list(untied(self._tensors(lambda *_: True)).values()), converted)
+
+    def _convert(
+        self, tensors: list[Tensor], function: Callable[[Tensor], Tensor], role: Role | None = None
+    ) -> Self:
         """Change the tensors themselves, so that ties hold, and only if all can be changed."""
         for tensor, result in [(each, function(each)) for each in tensors]:
             become(tensor, result)
+            if role:
+                set_role(tensor, role)
         return self
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -217,7 +278,7 @@ class Module:
             raise ArgumentTypeError(
                 f"load_state_dict: needs a dict, not {type(state).__name__}; load takes a path"
             )
-        return restore(self._state(), state, strict=strict)
+        return restore(self._state(), state, strict=strict, optional=self._activations())
 
     def save(self, path: PathLike) -> None:
         """Write the state to a safetensors file, with a tied tensor under its first name only."""
@@ -239,13 +300,34 @@ class Module:
         return summary.table(self.named_parameters())
 
 
+def _before_first_call(module: Module) -> None:
+    """Its callers are running too, even if they were entered by `forward` or another method."""
+    callers = [(instance_of(frame), method) for frame, method in methods_in_progress()]
+    unfinished = {id(each) for each, method in callers if method in _BUILDING}
+    running = [each for each, _ in callers if id(each) not in unfinished]
+    for root in (module, *running):
+        if isinstance(root, Module) and root._declared is None:
+            for each in root.modules():
+                each._settle()
+
+
+def _is_activation(module: Module, name: str, tensor: Tensor) -> bool:
+    if module._declared is None or name in module._declared or name in module._buffers:
+        return False
+    return not is_weight(tensor)
+
+
 def _is_parameter(module: Module, name: str, tensor: Tensor) -> bool:
-    return tensor.dtype.kind == "float" and name not in module._buffers
+    is_trainable = tensor.dtype.kind == "float" and name not in module._buffers
+    return is_trainable and not _is_activation(module, name, tensor)
 
 
-def _keeping_leaf(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    result = function(x.detach())
-    return parameter(result) if x.requires_grad else result
+def _is_buffer(module: Module, name: str, tensor: Tensor) -> bool:
+    return not _is_parameter(module, name, tensor) and not _is_activation(module, name, tensor)
+
+
+def _is_saved(module: Module, name: str, tensor: Tensor) -> bool:
+    return module._buffers.get(name, True) and not _is_activation(module, name, tensor)
 
 
 def _joined(path: str, name: str) -> str:

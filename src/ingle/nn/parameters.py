@@ -5,6 +5,7 @@ from __future__ import annotations
 from ingle.tensor.device import Device
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted
+from ingle.tensor.notes import role_of, set_role
 from ingle.tensor.placement import in_context
 from ingle.tensor.tensor import Tensor
 
@@ -12,7 +13,15 @@ from ingle.tensor.tensor import Tensor
 def parameter(x: Tensor, /) -> Tensor:
     """A weight with `x`'s value, for a module's attribute: a tracked leaf on an autodiff device."""
     value = check_tensor("parameter", x).detach()
-    return tracked(value) if value.device.is_autodiff else value
+    weight = tracked(value) if value.device.is_autodiff else value
+    set_role(weight, "trained")
+    return weight
+
+
+def is_weight(x: Tensor) -> bool:
+    """Whether `x` was made to be a weight, unlike the result of an op."""
+    role = role_of(x)
+    return x.is_leaf if role is None else role != "computed"
 
 
 def tracked(x: Tensor, like: Device | None = None) -> Tensor:

@@ -22,6 +22,7 @@ from ingle.optim.schedules import Schedule
 from ingle.store.restoring import Source, restore
 from ingle.tensor.backward import Gradients
 from ingle.tensor.dispatch import apply_many
+from ingle.tensor.notes import name_of, role_of
 from ingle.tensor.recording import afresh, resolve
 from ingle.tensor.tensor import Tensor
 
@@ -134,14 +135,26 @@ class Optimizer(ABC):
         if not isinstance(grads, Gradients):
             raise ArgumentTypeError(f"{name}.step: needs what backward() gave, not {grads!r}")
         cohorts: dict[tuple[int, int], list[tuple[Slot, Tensor]]] = {}
+        stranded = []
         for index, slots in enumerate(self._slots):
-            for slot in slots:
+            for place, slot in enumerate(slots):
                 if (gradient := slot.parameter.grad(grads)) is not None:
                     cohorts.setdefault((index, slot.steps), []).append((slot, gradient))
+                elif _is_stranded(slot.parameter):
+                    stranded.append(
+                        name_of(slot.parameter) or f"parameter {place} of group {index}"
+                    )
         if not cohorts:
             raise AutodiffError(
                 f"{name}.step: none of the parameters has a gradient. They must be unfrozen, made "
                 "on device.autodiff(), and used in computing the loss"
+            )
+        if stranded:
+            more = f" and {len(stranded) - 4} more" if len(stranded) > 4 else ""
+            raise AutodiffError(
+                f"{name}.step: {', '.join(stranded[:4])}{more} would never train, being on a "
+                "device without autodiff. Pass the autodiff device as device= where each is made, "
+                "or freeze() its module to keep it fixed"
             )
         return [(index, pairs) for (index, _), pairs in cohorts.items()]
 
@@ -174,6 +187,9 @@ class Optimizer(ABC):
             state[name] = np.array(math.nan if callable(group[setting]) else group[setting], float)
         return state
 
+    def _activations(self) -> dict[str, Tensor]:
+        return {}
+
     def _settings(self) -> list[tuple[str, Group, str]]:
         return [
             (f"groups.{index}.{setting}", group, setting)
@@ -205,6 +221,14 @@ class Optimizer(ABC):
     def __repr__(self) -> str:
         count = sum(map(len, self._slots))
         return f"{type(self).__name__}({count} parameters, lr={self.lr:g}, steps={self.steps})"
+
+
+def _is_stranded(x: Tensor) -> bool:
+    """Whether `x` is meant to train but can't. A model's bare tensors are its constants."""
+    if x.device.is_autodiff or x.is_quantized:
+        return False
+    role = role_of(x)
+    return role == "trained" or (role is None and name_of(x) is None)
 
 
 def _groups(name: str, parameters: Parameters, defaults: Group) -> list[Group]:

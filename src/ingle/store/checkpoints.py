@@ -24,6 +24,8 @@ class Stateful(Protocol):
 
     def _state(self) -> Mapping[str, Target]: ...
 
+    def _activations(self) -> Mapping[str, Target]: ...
+
     def _adopt(self, state: Mapping[str, Any]) -> None: ...
 
 
@@ -56,7 +58,8 @@ def load_checkpoint(path: PathLike, /, **parts: Stateful) -> Any:
     if unknown := [name for name in parts if name not in random]:
         raise DataError(f"load_checkpoint: {path} holds {list(random)}, but not {unknown}")
     stored = {name: each for name, each in files.open(path).items() if name.split(".")[0] in parts}
-    restore(_flat(states), stored)
+    activations = {name: part._activations() for name, part in parts.items()}
+    restore(_flat(states), stored, optional=_flat(activations))
     for name, state in states.items():
         parts[name]._adopt(state)
         for generator, position in zip(_generators(state), random[name], strict=False):

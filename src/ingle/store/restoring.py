@@ -12,6 +12,7 @@ from ingle.core.errors import DataError
 from ingle.functions.creation import asarray
 from ingle.functions.quantized.tensor import become
 from ingle.store.entries import StoredTensor
+from ingle.tensor.notes import role_of
 from ingle.tensor.tensor import Tensor
 
 Source: TypeAlias = "Tensor | StoredTensor | Array"
@@ -36,9 +37,21 @@ def untied(tensors: Mapping[str, T]) -> dict[str, T]:
 
 
 def restore(
-    targets: Mapping[str, Target], sources: Mapping[str, Source], *, strict: bool = True
+    targets: Mapping[str, Target],
+    sources: Mapping[str, Source],
+    *,
+    strict: bool = True,
+    optional: Mapping[str, Target] | None = None,
 ) -> list[str]:
-    """Check every source, then copy one at a time. Gives what only `strict` would refuse."""
+    """Check every source, then copy one at a time. Gives what only `strict` would refuse.
+
+    An `optional` target is filled if a source fits it, and is no problem otherwise.
+    """
+    if optional:
+        offered = [name for name in optional if name in sources]
+        unfit = {name for name in offered if any(_misfits([name], optional, sources))}
+        targets = {**targets, **{name: optional[name] for name in offered if name not in unfit}}
+        sources = {name: source for name, source in sources.items() if name not in unfit}
     groups = [(names, [n for n in names if n in sources]) for names in _tied_names(targets)]
     unmatched = [f"missing: {names[0]}" for names, given in groups if not given]
     unmatched += [f"unexpected: {name}" for name in sources if name not in targets]
@@ -93,7 +106,8 @@ def _copy(target: Target, source: Source) -> None:
         return
     value = _placed_like(target, source)
     if value.is_quantized or target.is_quantized:  # A weight takes the form that it was stored in.
-        become(target, value)
+        is_trained = role_of(target) == "trained" and value.device.is_autodiff
+        become(target, value.require_grad() if is_trained and not value.is_quantized else value)
     else:
         target.assign(value.with_sharding(target.sharding))
 

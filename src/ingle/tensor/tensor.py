@@ -30,6 +30,7 @@ from ingle.tensor.dispatch import filled, rebind
 from ingle.tensor.habits import Habits
 from ingle.tensor.host import as_tensor, download
 from ingle.tensor.methods import Methods, namespace
+from ingle.tensor.notes import notes_of
 from ingle.tensor.operators import Operators
 from ingle.tensor.printing import describe
 from ingle.tensor.quantization import QuantizationMethods
@@ -192,10 +193,16 @@ class Tensor(Value, Operators, Methods, Habits, ShardingMethods, QuantizationMet
 
     def __deepcopy__(self, memo: Any) -> Tensor:
         copied = placement.copy_of(self)
-        return copied.detach().require_grad() if self.is_leaf else copied
+        copied = copied.detach().require_grad() if self.is_leaf else copied
+        copied._notes = notes_of(self)
+        return copied
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (_PICKLE_VERSION, download(self), self.device, self.requires_grad)
+        notes = notes_of(self)
+        if self.requires_grad and not self.is_leaf:
+            notes = {"role": "computed"} | notes
+        arguments = (_PICKLE_VERSION, download(self), self.device, self.requires_grad)
+        return _restore, arguments, (None, {"_notes": notes}) if notes else None
 
     @property
     def is_leaf(self) -> bool:

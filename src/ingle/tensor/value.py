@@ -18,12 +18,14 @@ _new = object.__new__
 class Value:
     """The base of `Tensor`, and of nothing else."""
 
-    __slots__ = ("__weakref__", "_handle", "_node", "_recipe", "_type")
+    __slots__ = ("__weakref__", "_handle", "_node", "_notes", "_recipe", "_type")
     _type: TensorType
     _handle: Handle
     _node: Node | None
     _recipe: Recipe | None
     """Only set under balanced checkpointing."""
+    _notes: dict[str, str]
+    """Only set on a model's tensors, and never changed in place. See `notes`."""
 
     def __init_subclass__(cls) -> None:
         global tensor_class

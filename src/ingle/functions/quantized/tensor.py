@@ -22,6 +22,7 @@ from ingle.tensor.device import Device, DeviceLike
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import permuted
+from ingle.tensor.notes import notes_of
 from ingle.tensor.routes import merge_devices
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.types import tensor_type
@@ -142,10 +143,12 @@ class QuantizedTensor(Tensor):
         return self.detach()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        return self.detach()
+        copied = self.detach()
+        copied._notes = notes_of(self)
+        return copied
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_packed, (self._packed, self.device)
+        return from_packed, (self._packed, self.device), (None, {"_notes": notes_of(self)})
 
     def __repr__(self) -> str:
         return f"{repr(self._dense())[:-1]}, scheme={self.scheme})"

@@ -1,0 +1,33 @@
+"""What a model knows of a tensor object besides its value. Deep copies and pickles keep it."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+from ingle.tensor.value import Value
+
+Role: TypeAlias = Literal["trained", "frozen", "computed"]
+"""Made to be trained; kept fixed on purpose; or a leaf only because it was pickled."""
+
+
+def notes_of(x: Value) -> dict[str, str]:
+    return getattr(x, "_notes", {})
+
+
+def role_of(x: Value) -> str | None:
+    return notes_of(x).get("role")
+
+
+def set_role(x: Value, role: Role) -> None:
+    x._notes = notes_of(x) | {"role": role}
+
+
+def name_of(x: Value) -> str | None:
+    """Its name in the outermost model that has listed it."""
+    return notes_of(x).get("name")
+
+
+def set_name(x: Value, name: str) -> None:
+    known = name_of(x)
+    if known is None or (known != name and name.count(".") >= known.count(".")):
+        x._notes = notes_of(x) | {"name": name}
