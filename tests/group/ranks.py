@@ -40,6 +40,29 @@ def collectives(group):
     assert draws == draws[:1] * len(draws)
 
 
+def collectives_in_chunks(group):
+    """As with 2 GiB and more, which an MPI library may refuse to move in one call."""
+    from ingle.backends.group import mpi
+
+    class Limited(MPI.Intracomm):
+        pass
+
+    def limited(name):
+        def call(self, *arguments, **options):
+            buffers = [each[0] if isinstance(each, tuple) else each for each in arguments]
+            assert max(getattr(each, "nbytes", 0) for each in buffers) <= 24, name
+            return getattr(MPI.Intracomm, name)(self, *arguments, **options)
+
+        return call
+
+    names = "Allreduce Reduce Reduce_scatter Allgatherv Bcast Alltoallv Isend Irecv"
+    for name in names.split():
+        setattr(Limited, name, limited(name))
+    world = group._backend._mover.collectives.world
+    world.comm, mpi.MAX_MESSAGE_BYTES = Limited(world.comm), 24
+    collectives(group)
+
+
 def raises(group):
     if RANK == 1:
         raise KeyError("only on this rank")

@@ -51,6 +51,11 @@ def test_every_collective(mpiexec, open_device, ranks, member):
     check_collectives(mpiexec, ranks, open_device(member))
 
 
+def test_big_collectives_go_in_chunks(mpiexec):
+    done = mpiexec(3, RANKS, "collectives_in_chunks", "flex")
+    assert done.returncode == 0, done.stderr
+
+
 def test_nccl_calls_pair_up_across_three_ranks(mpiexec):
     check_collectives(mpiexec, 3, "mock-nccl")
 
@@ -70,7 +75,7 @@ def test_one_rank_trains_through_nccl(mpiexec, open_device, mode, tmp_path):
         ("raises", r"Rank 1 failed:.*KeyError: 'only on this rank'"),
         ("exits", r"no data on this rank.*rank 0 was about to all-reduce .* rank 1 to exit"),
         ("strays", r"rank 0 was about to all-gather float32 .* but rank 1 to all-reduce"),
-        ("indexes_past_the_end", r"Rank 1 failed:.*IndexingError"),
+        ("indexes_past_the_end", r"failed:.*IndexingError.*failed on rank 1"),
         ("dies", r"(?i)signal"),
     ],
 )

@@ -176,6 +176,12 @@ class Backend(ABC):
         """Flush, wait for the device, and raise what failed."""
         self.flush()
 
+    def check(self, handles: Sequence[Handle]) -> None:  # noqa: B027
+        """Raise what `sync` would, or else the failure of one of these values.
+
+        It waits for the device only if there is no other way to know.
+        """
+
     def memory_usage(self) -> MemoryUsage:
         raise UnsupportedError(f"{self.selector} doesn't report its memory")
 

@@ -90,6 +90,13 @@ class _RealCube(Sharing):
             self.checks.read(())
             self.checks.raise_unreported()
 
+    def check(self, handles: Sequence[Value]) -> None:
+        with self._device():
+            self.flush()
+            self.checks.settle()
+            self.checks.raise_unreported()
+        raise_failure(check for value in handles for check in value.doubts)
+
     def supports_dtype(self, dtype: DType) -> bool:
         return dtype in self.runtime.supported
 

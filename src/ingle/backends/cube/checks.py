@@ -116,6 +116,10 @@ class Checks:
                 else:
                     joint.passed = True
 
+    def settle(self) -> None:
+        if self._pending:
+            self.read(())
+
     def settle_if_due(self) -> None:
         is_due = self._runtime.is_synchronous or len(self._joints) >= _MOST_UNSETTLED_RUNS
         if self._pending and is_due:

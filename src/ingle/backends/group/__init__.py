@@ -43,9 +43,7 @@ def mpi_group(local: DeviceLike) -> GroupBackend:
     team = Team([device._backend], ranks.rank, ranks.size)
     ranks.agree(f"make a group of {device._selector.name} devices")
     transport = nccl.Nccl if device._selector.name == "cuda" else mpi.HostMpi
-    group = GroupBackend(
-        Selector("group", next(_ordinals)), team, transport(ranks, team.members[0])
-    )
+    group = GroupBackend(Selector("group", next(_ordinals)), team, transport(ranks, team))
     # A replicated random tensor has to be the same on every rank.
     group.generator.restore(ranks.broadcast(group.generator.seed), 0)
     return group

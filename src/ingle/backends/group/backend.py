@@ -15,6 +15,7 @@ from ingle.backend.profiling import KernelRecord
 from ingle.backend.records import DTypeUsage, Hardware, MemoryUsage, Stats
 from ingle.backend.selector import Selector
 from ingle.backend.settings import Settings
+from ingle.backends.group import digests
 from ingle.backends.group.collectives import Collectives
 from ingle.backends.group.layouts import FACTOR, REPLICATED, ZEROS, Layout, Split
 from ingle.backends.group.mover import Mover
@@ -63,7 +64,8 @@ class GroupBackend(Backend):
         for member in self._members:
             member.settings_locked = True
         if call.op is ops.full:
-            return lambda value: Sharded(Filled(value))
+            digest = digests.of_call(call)
+            return lambda value: Sharded(Filled(value), digests.of_result(digest, [value]))
         if call.op is reshard:
             return self._resharding(call.output, **call.attrs)
         return self._by_layouts(call, in_place=False)
@@ -89,7 +91,9 @@ class GroupBackend(Backend):
         def replicate(value: Sharded) -> Sharded:
             if value.sharding.kind == "replicated":
                 return value
-            return Sharded(Held(REPLICATED, self._mover.parts(value, spec, REPLICATED)))
+            return Sharded(
+                Held(REPLICATED, self._mover.parts(value, spec, REPLICATED)), value.digest
+            )
 
         if axis is None:
             return replicate
@@ -98,17 +102,22 @@ class GroupBackend(Backend):
         def split(value: Sharded) -> Sharded:
             if value.state.layout == wanted:
                 return value
-            return Sharded(Held(wanted, self._mover.split(value, spec, wanted, copy=True)))
+            return Sharded(
+                Held(wanted, self._mover.split(value, spec, wanted, copy=True)), value.digest
+            )
 
         return split
 
     def upload(self, array: Array) -> Sharded:
-        return Sharded(OnHost(array.copy()))
+        return Sharded(OnHost(array.copy()), 0 if self._team.is_whole else digests.of_array(array))
 
     def receive(self, source: Backend, handle: Handle, spec: Spec) -> Sharded:
+        is_whole = self._team.is_whole
         if source in self._members:
-            return Sharded(OnOneMember(source, handle))
-        return Sharded(OnHost(np.asarray(source.download(handle, spec), order="C")))
+            digest = 0 if is_whole else digests.of_sample(source, handle, spec)
+            return Sharded(OnOneMember(source, handle), digest)
+        array = np.asarray(source.download(handle, spec), order="C")
+        return Sharded(OnHost(array), 0 if is_whole else digests.of_array(digests.sample(array)))
 
     def download(self, handle: Sharded, spec: Spec) -> Array:
         return read(self._mover, [(handle, spec)])[0]
@@ -150,10 +159,13 @@ class GroupBackend(Backend):
             member.flush()
 
     def sync(self) -> None:
-        self.flush()  # Every member starts before any is waited for.
         with contextlib.ExitStack() as waits:  # Each is waited for, even if another has failed.
             for member in self._members:
                 waits.callback(member.sync)
+            if self._team.has_own_work:
+                self._mover.collectives.agree("sync", (), 0)
+            else:
+                self._team.check()
 
     def memory_usage(self) -> MemoryUsage:
         usages = {member.selector: member.memory_usage() for member in self._members}

@@ -24,23 +24,34 @@ _WORTH_TWO_ROUNDS = 1 << 20
 
 
 class Collectives(ABC):
-    """Pieces may differ in size, and may be empty. Half types are summed in float32."""
+    """Pieces may differ in size, and may be empty. Half types are summed in float32.
+
+    `digest` is that of the value whose parts are exchanged.
+    """
 
     @abstractmethod
-    def all_reduce(self, terms: Local[Handle], spec: Spec) -> Local[Handle]:
+    def agree(self, action: str, values: Sequence[Local[Handle]], digest: int) -> None:
+        """Raise on every member if one of these values, or any op so far, has failed on any."""
+
+    @abstractmethod
+    def all_reduce(self, terms: Local[Handle], spec: Spec, digest: int) -> Local[Handle]:
         """Every member gets the sum of all the terms."""
 
     @abstractmethod
-    def all_gather(self, parts: Local[Handle], specs: ByRank[Spec]) -> Local[ByRank[Handle]]:
+    def all_gather(
+        self, parts: Local[Handle], specs: ByRank[Spec], digest: int
+    ) -> Local[ByRank[Handle]]:
         """Every member gets each member's part."""
 
     @abstractmethod
-    def reduce_scatter(self, terms: Local[ByRank[Handle]], specs: ByRank[Spec]) -> Local[Handle]:
+    def reduce_scatter(
+        self, terms: Local[ByRank[Handle]], specs: ByRank[Spec], digest: int
+    ) -> Local[Handle]:
         """Each member has a term for every member, and gets the sum of those meant for it."""
 
     @abstractmethod
     def all_to_all(
-        self, parts: Local[ByRank[Handle]], specs: ByRank[ByRank[Spec]]
+        self, parts: Local[ByRank[Handle]], specs: ByRank[ByRank[Spec]], digest: int
     ) -> Local[ByRank[Handle]]:
         """Each member sends a part to every member. `specs` is by sender, then by receiver."""
 
@@ -51,7 +62,10 @@ class DeviceCopies(Collectives):
     def __init__(self, team: Team) -> None:
         self._team = team
 
-    def all_reduce(self, terms: Local[Handle], spec: Spec) -> Local[Handle]:
+    def agree(self, action: str, values: Sequence[Local[Handle]], digest: int) -> None:
+        self._team.check(values)
+
+    def all_reduce(self, terms: Local[Handle], spec: Spec, digest: int) -> Local[Handle]:
         team = self._team
         if len(team.backends) <= 2 or spec.nbytes < _WORTH_TWO_ROUNDS:
             return team.alike(lambda member: self._sum(member, terms, spec))
@@ -60,19 +74,23 @@ class DeviceCopies(Collectives):
         split = Split.even(axis, spec.shape[axis], team.size)
         specs = [part_of(spec, split, rank) for rank in range(team.size)]
         stretches = team.each(lambda member: cut_up(member, terms[member.slot], spec, split))
-        totals = self.all_gather(self.reduce_scatter(stretches, specs), specs)
+        totals = self.all_gather(self.reduce_scatter(stretches, specs, digest), specs, digest)
         return team.alike(lambda member: join(member, totals[member.slot], specs, split))
 
-    def all_gather(self, parts: Local[Handle], specs: ByRank[Spec]) -> Local[ByRank[Handle]]:
+    def all_gather(
+        self, parts: Local[Handle], specs: ByRank[Spec], digest: int
+    ) -> Local[ByRank[Handle]]:
         return self._team.alike(lambda member: self._fetch(member, parts, specs))
 
-    def reduce_scatter(self, terms: Local[ByRank[Handle]], specs: ByRank[Spec]) -> Local[Handle]:
+    def reduce_scatter(
+        self, terms: Local[ByRank[Handle]], specs: ByRank[Spec], digest: int
+    ) -> Local[Handle]:
         return self._team.each(
             lambda member: self._sum(member, column(terms, member.rank), specs[member.rank])
         )
 
     def all_to_all(
-        self, parts: Local[ByRank[Handle]], specs: ByRank[ByRank[Spec]]
+        self, parts: Local[ByRank[Handle]], specs: ByRank[ByRank[Spec]], digest: int
     ) -> Local[ByRank[Handle]]:
         return self._team.each(
             lambda to: self._fetch(to, column(parts, to.rank), column(specs, to.rank))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ingle.backend.base import Handle
 from ingle.backends.group import pieces
 from ingle.backends.group.collectives import Collectives, Local, column
+from ingle.backends.group.failures import Failure
 from ingle.backends.group.layouts import PARTIAL, REPLICATED, ZEROS, Layout, Split, overlap, part_of
 from ingle.backends.group.stats import GroupStats
 from ingle.backends.group.team import Team
@@ -16,7 +17,7 @@ class Mover:
     def __init__(self, team: Team, collectives: Collectives, stats: GroupStats) -> None:
         self.team = team
         self.stats = stats
-        self._collectives = collectives
+        self.collectives = collectives
 
     def parts(self, value: Sharded, spec: Spec, wanted: Layout) -> Local[Handle]:
         """The value's parts in a layout. Those cut from a whole value may be views of it."""
@@ -37,21 +38,23 @@ class Mover:
         if not isinstance(state, Held) and (copy or isinstance(state, Filled)):
             return self.team.each(lambda member: state.part(member, spec, wanted))
         if isinstance(state, Held) and state.layout is PARTIAL:
-            return self._reduce_scatter(state.parts, spec, wanted)
+            return self._reduce_scatter(state.parts, spec, wanted, value.digest)
         if isinstance(state, Held) and isinstance(state.layout, Split):
             held = state.layout
             if held.axis != wanted.axis or held.blocks == wanted.blocks:
-                return self._all_to_all(state.parts, spec, held, wanted)
+                return self._all_to_all(state.parts, spec, held, wanted, value.digest)
         whole = self._replicated(value, spec)
         if copy:
             return self.team.each(lambda m: copy_own(m, whole[m.slot], spec, wanted))
         return self.team.each(lambda m: cut(m, whole[m.slot], spec, wanted, m.rank))
 
-    def combined(self, terms: Local[Handle], spec: Spec, combine: str) -> Local[Handle]:
+    def combined(
+        self, terms: Local[Handle], spec: Spec, combine: str, digest: int
+    ) -> Local[Handle]:
         """An all-reduce by "prod", "max" or "min". MPI and NCCL promise nothing about NaN."""
         self.stats.all_reduces += 1
         specs = [spec] * self.team.size
-        received = self._collectives.all_gather(terms, specs)
+        received = self.collectives.all_gather(terms, specs, digest)
         return self.team.alike(
             lambda m: m.run(pieces.fold, received[m.slot], specs, combine=combine)
         )
@@ -60,37 +63,42 @@ class Mover:
         state = value.state
         if not isinstance(state, Held):
             parts = self.team.alike(lambda member: state.part(member, spec, None))
-            value.state = Held(state.layout, parts)
+            if type(parts[0]) is not Failure:  # The data is good, and may fit the next time.
+                value.state = Held(state.layout, parts)
             return parts
         if state.layout is PARTIAL:
             self.stats.all_reduces += 1
-            totals = self._collectives.all_reduce(state.parts, spec)
+            totals = self.collectives.all_reduce(state.parts, spec, value.digest)
             value.state = Held(REPLICATED, totals)
             return totals
-        if isinstance(state.layout, Split):
-            return self._all_gather(state.parts, spec, state.layout)  # Not kept: it is n times big.
+        if isinstance(state.layout, Split):  # The whole isn't kept: it is n times as big.
+            return self._all_gather(state.parts, spec, state.layout, value.digest)
         return state.parts
 
-    def _all_gather(self, parts: Local[Handle], spec: Spec, held: Split) -> Local[Handle]:
+    def _all_gather(
+        self, parts: Local[Handle], spec: Spec, held: Split, digest: int
+    ) -> Local[Handle]:
         self.stats.all_gathers += 1
         specs = self._specs(spec, held)
-        received = self._collectives.all_gather(parts, specs)
+        received = self.collectives.all_gather(parts, specs, digest)
         return self.team.alike(lambda member: join(member, received[member.slot], specs, held))
 
-    def _reduce_scatter(self, terms: Local[Handle], spec: Spec, wanted: Split) -> Local[Handle]:
+    def _reduce_scatter(
+        self, terms: Local[Handle], spec: Spec, wanted: Split, digest: int
+    ) -> Local[Handle]:
         self.stats.reduce_scatters += 1
         cuts = self.team.each(lambda member: cut_up(member, terms[member.slot], spec, wanted))
-        return self._collectives.reduce_scatter(cuts, self._specs(spec, wanted))
+        return self.collectives.reduce_scatter(cuts, self._specs(spec, wanted), digest)
 
     def _all_to_all(
-        self, parts: Local[Handle], spec: Spec, held: Split, wanted: Split
+        self, parts: Local[Handle], spec: Spec, held: Split, wanted: Split, digest: int
     ) -> Local[Handle]:
         self.stats.all_to_alls += 1
         sources = self._specs(spec, held)
         plans = [_outgoing(held, wanted, rank) for rank in range(self.team.size)]
         specs = [self._specs(source, plan) for source, plan in zip(sources, plans, strict=True)]
         cuts = self.team.each(lambda m: cut_up(m, parts[m.slot], sources[m.rank], plans[m.rank]))
-        received = self._collectives.all_to_all(cuts, specs)
+        received = self.collectives.all_to_all(cuts, specs, digest)
         return self.team.each(lambda m: join(m, received[m.slot], column(specs, m.rank), held))
 
     def _specs(self, spec: Spec, split: Split) -> list[Spec]:

@@ -3,63 +3,112 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 from mpi4py import MPI
 
 from ingle.backend.base import Handle
 from ingle.backends.group.collectives import ByRank
-from ingle.backends.group.network import Network
+from ingle.backends.group.network import Network, Transfer
 from ingle.core.dtypes import Array
 from ingle.ir.op import Spec
 
+MAX_MESSAGE_BYTES = 1 << 30
+"""Counts and offsets are C ints before MPI 4, and so in Open MPI."""
+
 
 class HostMpi(Network):
-    def sum(self, term: Handle, spec: Spec) -> Handle:
+    def sum(self, term: Handle, spec: Spec) -> Transfer[Handle]:
         total = self._flat([term], [spec])
-        self.world.comm.Allreduce(MPI.IN_PLACE, total)
-        return self._adopt(total, spec)
 
-    def sum_own(self, terms: ByRank[Handle], specs: ByRank[Spec]) -> Handle:
-        own = specs[self.member.rank]
-        total = np.empty(own.size, own.dtype.numpy)
-        counts = [spec.size for spec in specs]
-        self.world.comm.Reduce_scatter(self._flat(terms, specs), total, counts)
-        return self._adopt(total, own)
+        def transfer() -> Handle:
+            for chunk in _chunks(total):
+                self.world.comm.Allreduce(MPI.IN_PLACE, chunk)
+            return self._adopt(total, spec)
 
-    def gather(self, part: Handle, specs: ByRank[Spec]) -> ByRank[Handle]:
-        sent, room = self._flat([part], [specs[self.member.rank]]), _room_for(specs)
-        self.world.comm.Allgatherv(sent.view(np.uint8), _as_bytes(room, specs))
-        return self._adopt_all(room, specs)
+        return transfer
+
+    def sum_own(self, terms: ByRank[Handle], specs: ByRank[Spec]) -> Transfer[Handle]:
+        comm, rank = self.world.comm, self.member.rank
+        sent, total = self._flat(terms, specs), _room_for([specs[rank]])
+
+        def transfer() -> Handle:
+            if sent.nbytes <= MAX_MESSAGE_BYTES:
+                comm.Reduce_scatter(sent, total, [spec.size for spec in specs])
+            else:
+                totals = iter(_chunks(total))
+                for root, term in enumerate(_split(sent, specs)):
+                    for chunk in _chunks(term):
+                        comm.Reduce(chunk, next(totals) if root == rank else None, root=root)
+            return self._adopt(total, specs[rank])
+
+        return transfer
+
+    def gather(self, part: Handle, specs: ByRank[Spec]) -> Transfer[ByRank[Handle]]:
+        comm, rank = self.world.comm, self.member.rank
+        sent, room = self._flat([part], [specs[rank]]), _room_for(specs)
+
+        def transfer() -> ByRank[Handle]:
+            parts = _split(room, specs)
+            if room.nbytes <= MAX_MESSAGE_BYTES:
+                comm.Allgatherv(_bytes(sent), (_bytes(room), [spec.nbytes for spec in specs]))
+            else:
+                parts[rank][:] = sent
+                for root, each in enumerate(parts):
+                    for chunk in _chunks(_bytes(each)):
+                        comm.Bcast(chunk, root)
+            return list(map(self._adopt, parts, specs))
+
+        return transfer
 
     def exchange(
         self, parts: ByRank[Handle], sent: ByRank[Spec], received: ByRank[Spec]
-    ) -> ByRank[Handle]:
-        room = _room_for(received)
-        self.world.comm.Alltoallv(
-            _as_bytes(self._flat(parts, sent), sent), _as_bytes(room, received)
-        )
-        return self._adopt_all(room, received)
+    ) -> Transfer[ByRank[Handle]]:
+        comm = self.world.comm
+        outgoing, incoming = self._arrays(parts, sent), _split(_room_for(received), received)
+
+        def transfer() -> ByRank[Handle]:
+            requests = [
+                start(chunk, peer)
+                for start, arrays in ((comm.Irecv, incoming), (comm.Isend, outgoing))
+                for peer, array in enumerate(arrays)
+                for chunk in _chunks(_bytes(array))
+            ]
+            MPI.Request.Waitall(requests)
+            return list(map(self._adopt, incoming, received))
+
+        return transfer
+
+    def _arrays(self, handles: ByRank[Handle], specs: ByRank[Spec]) -> list[Array]:
+        """Each value as a flat array that may be written to."""
+        arrays = self.member.backend.download_all(list(zip(handles, specs, strict=True)))
+        return [array.ravel() for array in arrays]
 
     def _flat(self, handles: ByRank[Handle], specs: ByRank[Spec]) -> Array:
-        """The values end to end, in an array that may be written to."""
-        arrays = self.member.backend.download_all(list(zip(handles, specs, strict=True)))
-        return arrays[0].ravel() if len(arrays) == 1 else np.concatenate(arrays, axis=None)
+        arrays = self._arrays(handles, specs)
+        return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
     def _adopt(self, flat: Array, spec: Spec) -> Handle:
-        array, backend = flat.reshape(spec.shape), self.member.backend
-        shared = backend.share(array)
-        return backend.upload(array) if shared is None else shared
-
-    def _adopt_all(self, flat: Array, specs: ByRank[Spec]) -> list[Handle]:
-        ends = list(itertools.accumulate(spec.size for spec in specs))
-        return [self._adopt(*pair) for pair in zip(np.split(flat, ends[:-1]), specs, strict=True)]
+        array = flat.reshape(spec.shape)
+        shared = self.member.backend.share(array)
+        return self.member.upload(array) if shared is None else shared
 
 
-def _room_for(specs: ByRank[Spec]) -> Array:
+def _room_for(specs: Sequence[Spec]) -> Array:
     return np.empty(sum(spec.size for spec in specs), specs[0].dtype.numpy)
 
 
-def _as_bytes(flat: Array, specs: ByRank[Spec]) -> tuple[Array, list[int]]:
-    """mpi4py's description of a buffer in pieces. Bytes, because MPI has no half types."""
-    return flat.view(np.uint8), [spec.nbytes for spec in specs]
+def _split(flat: Array, specs: ByRank[Spec]) -> list[Array]:
+    ends = itertools.accumulate((spec.size for spec in specs), initial=0)
+    return [flat[start:end] for start, end in itertools.pairwise(ends)]
+
+
+def _chunks(flat: Array) -> list[Array]:
+    step = MAX_MESSAGE_BYTES // flat.itemsize
+    return [flat[start : start + step] for start in range(0, flat.size, step)]
+
+
+def _bytes(flat: Array) -> Array:
+    """MPI has no half types."""
+    return flat.view(np.uint8)

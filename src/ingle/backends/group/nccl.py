@@ -10,8 +10,8 @@ from typing import Any, cast
 
 from ingle.backend.base import Handle
 from ingle.backends.group.collectives import ByRank
-from ingle.backends.group.network import Network
-from ingle.backends.group.team import Member
+from ingle.backends.group.network import Network, Transfer
+from ingle.backends.group.team import Team
 from ingle.backends.group.world import World
 from ingle.core.errors import DeviceError
 from ingle.ir.op import Spec
@@ -80,52 +80,70 @@ class Nccl(Network):
     Every pointer is taken before a batch opens, because taking one may launch kernels.
     """
 
-    def __init__(self, world: World, member: Member) -> None:
-        super().__init__(world, member)
-        self._cuda = cast(Any, member.backend)
+    def __init__(self, world: World, team: Team) -> None:
+        super().__init__(world, team)
+        self._cuda = cast(Any, self.member.backend)
         self._nccl = _library()
         self._cuda.runtime.activate()
-        self._communicator = _communicator(world, member.backend)
+        self._communicator = _communicator(world, self.member.backend)
 
-    def sum(self, term: Handle, spec: Spec) -> Handle:
+    def sum(self, term: Handle, spec: Spec) -> Transfer[Handle]:
         total = self._cuda.allocate(spec)
         source, target = self._pointers([term, total], [spec, spec])
-        with self._batch() as queue:
-            if spec.size:
-                self._nccl.ncclAllReduce(source, target, *_numbers(spec), _SUM, *queue)
-        return total
 
-    def sum_own(self, terms: ByRank[Handle], specs: ByRank[Spec]) -> Handle:
+        def transfer() -> Handle:
+            with self._batch() as queue:
+                if spec.size:
+                    self._nccl.ncclAllReduce(source, target, *_numbers(spec), _SUM, *queue)
+            return total
+
+        return transfer
+
+    def sum_own(self, terms: ByRank[Handle], specs: ByRank[Spec]) -> Transfer[Handle]:
         own = specs[self.member.rank]
         total = self._cuda.allocate(own)
         *sources, target = self._pointers([*terms, total], [*specs, own])
-        with self._batch() as queue:
-            for root, (source, spec) in enumerate(zip(sources, specs, strict=True)):
-                if spec.size:  # Only the root's target is written.
-                    self._nccl.ncclReduce(source, target, *_numbers(spec), _SUM, root, *queue)
-        return total
 
-    def gather(self, part: Handle, specs: ByRank[Spec]) -> ByRank[Handle]:
+        def transfer() -> Handle:
+            with self._batch() as queue:
+                for root, (source, spec) in enumerate(zip(sources, specs, strict=True)):
+                    if spec.size:  # Only the root's target is written.
+                        self._nccl.ncclReduce(source, target, *_numbers(spec), _SUM, root, *queue)
+            return total
+
+        return transfer
+
+    def gather(self, part: Handle, specs: ByRank[Spec]) -> Transfer[ByRank[Handle]]:
         parts = [self._cuda.allocate(spec) for spec in specs]
         *targets, source = self._pointers([*parts, part], [*specs, specs[self.member.rank]])
-        with self._batch() as queue:
-            for root, (target, spec) in enumerate(zip(targets, specs, strict=True)):
-                if spec.size:  # Only the root's source is read.
-                    self._nccl.ncclBroadcast(source, target, spec.nbytes, _BYTE, root, *queue)
-        return parts
+
+        def transfer() -> ByRank[Handle]:
+            with self._batch() as queue:
+                for root, (target, spec) in enumerate(zip(targets, specs, strict=True)):
+                    if spec.size:  # Only the root's source is read.
+                        self._nccl.ncclBroadcast(source, target, spec.nbytes, _BYTE, root, *queue)
+            return parts
+
+        return transfer
 
     def exchange(
         self, parts: ByRank[Handle], sent: ByRank[Spec], received: ByRank[Spec]
-    ) -> ByRank[Handle]:
+    ) -> Transfer[ByRank[Handle]]:
         results = [self._cuda.allocate(spec) for spec in received]
         sources, targets = self._pointers(parts, sent), self._pointers(results, received)
-        with self._batch() as queue:
-            for peer in range(self.world.size):
-                if sent[peer].size:
-                    self._nccl.ncclSend(sources[peer], sent[peer].nbytes, _BYTE, peer, *queue)
-                if received[peer].size:
-                    self._nccl.ncclRecv(targets[peer], received[peer].nbytes, _BYTE, peer, *queue)
-        return results
+
+        def transfer() -> ByRank[Handle]:
+            with self._batch() as queue:
+                for peer in range(self.world.size):
+                    if sent[peer].size:
+                        self._nccl.ncclSend(sources[peer], sent[peer].nbytes, _BYTE, peer, *queue)
+                    if received[peer].size:
+                        self._nccl.ncclRecv(
+                            targets[peer], received[peer].nbytes, _BYTE, peer, *queue
+                        )
+            return results
+
+        return transfer
 
     def _pointers(self, handles: ByRank[Handle], specs: ByRank[Spec]) -> list[int | None]:
         pairs = zip(handles, specs, strict=True)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar
 
 from ingle.backend.base import Handle
 from ingle.backends.group.collectives import ByRank, Collectives, Local, column
-from ingle.backends.group.team import Member
+from ingle.backends.group.team import Team
 from ingle.backends.group.world import World
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
@@ -17,6 +18,10 @@ from ingle.ir.op import Spec
 from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 
+T = TypeVar("T")
+Transfer: TypeAlias = Callable[[], T]
+"""A collective that has all its memory, so that starting it can't fail on one rank alone."""
+
 
 class Network(Collectives):
     """Checks that the ranks agree, and sends only dtypes that every library has.
@@ -24,52 +29,74 @@ class Network(Collectives):
     A subclass moves the data, for this process's one member.
     """
 
-    def __init__(self, world: World, member: Member) -> None:
-        self.world, self.member = world, member
+    def __init__(self, world: World, team: Team) -> None:
+        self.world, self._team = world, team
+        (self.member,) = team.members
 
     @abstractmethod
-    def sum(self, term: Handle, spec: Spec) -> Handle: ...
+    def sum(self, term: Handle, spec: Spec) -> Transfer[Handle]: ...
 
     @abstractmethod
-    def sum_own(self, terms: ByRank[Handle], specs: ByRank[Spec]) -> Handle: ...
+    def sum_own(self, terms: ByRank[Handle], specs: ByRank[Spec]) -> Transfer[Handle]: ...
 
     @abstractmethod
-    def gather(self, part: Handle, specs: ByRank[Spec]) -> ByRank[Handle]: ...
+    def gather(self, part: Handle, specs: ByRank[Spec]) -> Transfer[ByRank[Handle]]: ...
 
     @abstractmethod
     def exchange(
         self, parts: ByRank[Handle], sent: ByRank[Spec], received: ByRank[Spec]
-    ) -> ByRank[Handle]: ...
+    ) -> Transfer[ByRank[Handle]]: ...
 
-    def all_reduce(self, terms: Local[Handle], spec: Spec) -> Local[Handle]:
-        self._announce("all-reduce", [spec])
+    def agree(self, action: str, values: Sequence[Local[Handle]], digest: int) -> None:
+        self._together(action, digest, [part for (part,) in values], lambda: lambda: None)
+
+    def all_reduce(self, terms: Local[Handle], spec: Spec, digest: int) -> Local[Handle]:
         (term,), (wire,) = self._packed(terms, [spec], _summable(spec.dtype))
-        return self._unpacked([self.sum(term, wire)], [spec], wire.dtype)
+        action = _action("all-reduce", [spec])
+        total = self._together(action, digest, [term], lambda: self.sum(term, wire))
+        return self._unpacked([total], [spec], wire.dtype)
 
-    def all_gather(self, parts: Local[Handle], specs: ByRank[Spec]) -> Local[ByRank[Handle]]:
-        self._announce("all-gather", specs)
+    def all_gather(
+        self, parts: Local[Handle], specs: ByRank[Spec], digest: int
+    ) -> Local[ByRank[Handle]]:
         dtype = dtypes.real_part(specs[0].dtype)
         (part,), _ = self._packed(parts, [specs[self.member.rank]], dtype)
-        return [self._unpacked(self.gather(part, _on_the_wire(specs, dtype)), specs, dtype)]
+        action, wire = _action("all-gather", specs), _on_the_wire(specs, dtype)
+        arrived = self._together(action, digest, [part], lambda: self.gather(part, wire))
+        return [self._unpacked(arrived, specs, dtype)]
 
-    def reduce_scatter(self, terms: Local[ByRank[Handle]], specs: ByRank[Spec]) -> Local[Handle]:
-        self._announce("reduce-scatter", specs)
+    def reduce_scatter(
+        self, terms: Local[ByRank[Handle]], specs: ByRank[Spec], digest: int
+    ) -> Local[Handle]:
         dtype = _summable(specs[0].dtype)
-        total = self.sum_own(*self._packed(terms[0], specs, dtype))
+        packed, wire = self._packed(terms[0], specs, dtype)
+        action = _action("reduce-scatter", specs)
+        total = self._together(action, digest, packed, lambda: self.sum_own(packed, wire))
         return self._unpacked([total], [specs[self.member.rank]], dtype)
 
     def all_to_all(
-        self, parts: Local[ByRank[Handle]], specs: ByRank[ByRank[Spec]]
+        self, parts: Local[ByRank[Handle]], specs: ByRank[ByRank[Spec]], digest: int
     ) -> Local[ByRank[Handle]]:
-        self._announce("all-to-all", [spec for row in specs for spec in row])
         sent, received = specs[self.member.rank], column(specs, self.member.rank)
         dtype = dtypes.real_part(sent[0].dtype)
-        arrived = self.exchange(*self._packed(parts[0], sent, dtype), _on_the_wire(received, dtype))
+        (packed, out), in_ = self._packed(parts[0], sent, dtype), _on_the_wire(received, dtype)
+        action = _action("all-to-all", [spec for row in specs for spec in row])
+        arrived = self._together(action, digest, packed, lambda: self.exchange(packed, out, in_))
         return [self._unpacked(arrived, received, dtype)]
 
-    def _announce(self, name: str, specs: Sequence[Spec]) -> None:
-        shapes = ", ".join(str(spec.shape) for spec in specs)
-        self.world.agree(f"{name} {specs[0].dtype} of shape {shapes}")
+    def _together(
+        self, action: str, digest: int, parts: Sequence[Handle], prepare: Callable[[], Transfer[T]]
+    ) -> T:
+        """Every rank makes the transfer, or every rank raises."""
+        self._team.has_own_work = False
+        try:
+            self._team.check([[part] for part in parts])
+            transfer = prepare()
+        except Exception as error:
+            self.world.agree(action, digest, error)
+            raise
+        self.world.agree(action, digest)
+        return transfer()
 
     def _packed(
         self, handles: Sequence[Handle], specs: Sequence[Spec], dtype: DType
@@ -88,6 +115,10 @@ class Network(Collectives):
             return handles
         pairs = zip(handles, specs, strict=True)
         return [self.member.run(_recode, [each], [spec], dtype=dtype) for each, spec in pairs]
+
+
+def _action(name: str, specs: Sequence[Spec]) -> str:
+    return f"{name} {specs[0].dtype} of shape {', '.join(str(spec.shape) for spec in specs)}"
 
 
 def _summable(dtype: DType) -> DType:

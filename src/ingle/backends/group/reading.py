@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ingle.backend.base import Backend, Handle
+from ingle.backends.group.failures import raise_failed
 from ingle.backends.group.layouts import PARTIAL, REPLICATED, Split, part_of
 from ingle.backends.group.mover import Mover
 from ingle.backends.group.values import Held, Sharded, by_block
@@ -25,10 +26,15 @@ def read(mover: Mover, values: Sequence[tuple[Sharded, Spec]]) -> list[Array]:
     """The values, with one wait for each device. Parts in this process are joined on the host."""
     wanted = [_pieces(mover, value, spec) for value, spec in values]
     pieces = [piece for _, each in wanted for piece in each]
-    arrays = {
-        backend: iter(backend.download_all([p[1:] for p in pieces if p.backend is backend]))
-        for backend in mover.team.backends
-    }
+    try:
+        raise_failed(piece.handle for piece in pieces)
+        arrays = {
+            backend: iter(backend.download_all([p[1:] for p in pieces if p.backend is backend]))
+            for backend in mover.team.backends
+        }
+    except Exception:
+        mover.team.mark_reported()
+        raise
     return [
         _joined([next(arrays[piece.backend]) for piece in each], split, spec)
         for (split, each), (_, spec) in zip(wanted, values, strict=True)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ingle.backend.base import Handle, Kernel
+from ingle.backends.group import digests
 from ingle.backends.group.layouts import PARTIAL, REPLICATED, Layout, Split, part_of
 from ingle.backends.group.mover import Mover
 from ingle.backends.group.rules.plan import Plan, Share
@@ -29,18 +30,21 @@ class Step:
 
     def __init__(self, mover: Mover, call: Call, layouts: tuple[Layout, ...], plan: Plan) -> None:
         self._mover, self._call, self._plan = mover, call, plan
+        self._digest = None if mover.team.is_whole else digests.of_call(call)
         self._needs = list(zip(call.inputs, plan.operands, strict=True))
         self._kernels = [_kernel(member, call, plan) for member in mover.team.members]
         # Split indices could fail on one member after another had written.
         could_fail_halfway = call.op is ops.scatter and isinstance(plan.operands[1], Split)
         self._can_overwrite = layouts[:1] == tuple(plan.operands[:1]) and not could_fail_halfway
-        is_whole = all(layout is REPLICATED for layout in (*plan.operands, *plan.results))
-        self._is_whole = is_whole
+        self._is_whole = is_whole = _is_whole(plan)
         self._across = mover.team.alike if is_whole else mover.team.each
         self._gathers = is_whole and any(
             isinstance(layout, Split) and spec.size
             for layout, spec in zip(layouts, call.inputs, strict=True)
         )
+        # An eager device refuses a bad index at the op, and so do all the ranks of a group of them.
+        is_eager_rank = mover.team.is_eager and not mover.team.is_whole
+        self._agrees = is_eager_rank and not is_whole and _may_take_indices(call)
         elements = sum(spec.size for spec in (*call.inputs, *call.outputs))
         self._heavy = elements >= _HEAVY_ELEMENTS and not call.op.layout
 
@@ -78,16 +82,29 @@ class Step:
         results = self._across(
             lambda m: kernels[m.slot](*[column[m.slot] for column in columns]), self._heavy
         )
+        digest = 0 if self._digest is None else digests.of_result(self._digest, operands)
+        if self._agrees:
+            mover.collectives.agree(f"check the indices of {self._call.op}", (), digest)
         if len(self._plan.results) == 1:
-            return self._value(0, results)
-        return [self._value(i, parts) for i, parts in enumerate(zip(*results, strict=True))]
+            return self._value(0, results, digest)
+        by_result = enumerate(zip(*results, strict=True))
+        return [self._value(i, parts, digest ^ i) for i, parts in by_result]
 
-    def _value(self, position: int, parts: Sequence[Handle]) -> Sharded:
+    def _value(self, position: int, parts: Sequence[Handle], digest: int) -> Sharded:
         layout, combine = self._plan.results[position], self._plan.combine
         if layout is PARTIAL and combine != "sum":
             spec = self._call.outputs[position]
-            return Sharded(Held(REPLICATED, self._mover.combined(parts, spec, combine)))
-        return Sharded(Held(layout, parts))
+            layout, parts = REPLICATED, self._mover.combined(parts, spec, combine, digest)
+        return Sharded(Held(layout, parts), digest)
+
+
+def _is_whole(plan: Plan) -> bool:
+    return all(layout is REPLICATED for layout in (*plan.operands, *plan.results))
+
+
+def _may_take_indices(call: Call) -> bool:
+    integers = any(spec.dtype.is_integer and not spec.scalar for spec in call.inputs[1:])
+    return integers and not call.op.elementwise
 
 
 def _kernel(member: Member, call: Call, plan: Plan, in_place: bool = False) -> Kernel:
@@ -97,11 +114,13 @@ def _kernel(member: Member, call: Call, plan: Plan, in_place: bool = False) -> K
     share = Share(member.rank, parts(call.inputs, plan.operands), parts(call.outputs, plan.results))
     if _has_nothing_to_do(share, plan):
         return _idle(member, share.outputs, plan.combine)
-    work = plan.work(share)
+    work, backend = plan.work(share), member.backend
     if isinstance(work, Graph):
-        return member.backend.prepare_graph(work)
-    assert list(work.outputs) == share.outputs, (call, plan, share)
-    return (in_place and member.backend.prepare_in_place(work)) or member.backend.kernel_for(work)
+        kernel = backend.prepare_graph(work)
+    else:
+        assert list(work.outputs) == share.outputs, (call, plan, share)
+        kernel = (in_place and backend.prepare_in_place(work)) or backend.kernel_for(work)
+    return member.guarded(kernel, len(call.outputs), _is_whole(plan))
 
 
 def _has_nothing_to_do(share: Share, plan: Plan) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -10,8 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from ingle.backend import registry
 from ingle.backend.base import Backend, Handle, Kernel
+from ingle.backends.group.failures import DeferredErrors, raise_failed
 from ingle.backends.group.pieces import Program, traced
-from ingle.core.dtypes import Number
+from ingle.core.dtypes import Array, Number
 from ingle.core.promotion import number_converter
 from ingle.ir import ops
 from ingle.ir.op import Spec
@@ -25,14 +27,22 @@ class Member(NamedTuple):
     slot: int
     """Its place among this process's members, and so in a value's parts."""
     backend: Backend
+    errors: DeferredErrors | None = None
+    """Under MPI, where the other ranks can't see an op fail."""
+
+    def guarded(self, kernel: Kernel, results: int = 1, is_alike: bool = False) -> Kernel:
+        return self.errors.guard(kernel, results, is_alike) if self.errors else kernel
+
+    def upload(self, array: Array) -> Handle:
+        return self.guarded(self.backend.upload)(array)
 
     def run(
         self, program: Program, handles: Sequence[Handle], specs: Sequence[Spec], **attrs: Any
     ) -> Handle:
-        return _kernel(self.backend, program, *specs, **attrs)(*handles)
+        return self.guarded(_kernel(self.backend, program, *specs, **attrs))(*handles)
 
     def fill(self, spec: Spec, value: Number) -> Handle:
-        return _filler(self.backend, spec)(number_converter(spec.dtype)(value))
+        return self.guarded(_filler(self.backend, spec))(number_converter(spec.dtype)(value))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -50,21 +60,48 @@ class Team:
 
     def __init__(self, backends: Sequence[Backend], first_rank: int, size: int) -> None:
         self.size = size
-        self.members = [Member(first_rank + i, i, backend) for i, backend in enumerate(backends)]
+        self.is_whole = len(backends) == size
+        """Whether every member of the group is in this process."""
+        self.has_own_work = False
+        """Whether members have worked on different parts since the ranks last compared notes."""
+        self._errors = None if self.is_whole else DeferredErrors()
+        self.members = [
+            Member(first_rank + i, i, backend, self._errors) for i, backend in enumerate(backends)
+        ]
         self.backends = list(dict.fromkeys(backends))
         """Each device once, however often it is a member."""
         self._one_per_device = [self.members[backends.index(each)] for each in self.backends]
         self._device_numbers = [self.backends.index(each) for each in backends]
         # Cube only queues work, so its members run side by side without threads.
-        self._computes_in_the_call = registry.provider(backends[0].selector.name).backend != "cube"
+        self.is_eager = registry.provider(backends[0].selector.name).backend != "cube"
 
-    @property
-    def is_whole(self) -> bool:
-        """Whether every member of the group is in this process."""
-        return len(self.members) == self.size
+    def check(self, parts: Sequence[Sequence[Handle]] = ()) -> None:
+        """Raise if one of these values' parts has failed, or any op whose error is unreported."""
+        try:
+            if self._errors:
+                self._errors.raise_unreported()
+                raise_failed(part for each in parts for part in each)
+            for backend in self.backends:
+                backend.flush()  # Every member starts before any is waited for.
+            for backend in self.backends:
+                slots = [member.slot for member in self.members if member.backend is backend]
+                backend.check([each[slot] for each in parts for slot in slots])
+        except Exception:
+            self.mark_reported()
+            raise
+
+    def mark_reported(self) -> None:
+        """One error stands for all the failures so far, as an op may fail on every member."""
+        if self._errors:
+            with contextlib.suppress(Exception):
+                self._errors.raise_unreported()
+        for backend in self.backends:
+            with contextlib.suppress(Exception):
+                backend.check(())
 
     def each(self, task: Callable[[Member], T], heavy: bool = False) -> list[T]:
         """Run a task for each member; `heavy` ones are worth a hand-off to other threads."""
+        self.has_own_work = True
         return self._run(task, self.members, heavy)
 
     def alike(self, task: Callable[[Member], T], heavy: bool = False) -> list[T]:
@@ -73,8 +110,12 @@ class Team:
         return [results[number] for number in self._device_numbers]
 
     def _run(self, task: Callable[[Member], T], members: list[Member], heavy: bool) -> list[T]:
-        if not (heavy and self._computes_in_the_call and len(members) > 1):
-            return [task(member) for member in members]
+        if not (heavy and self.is_eager and len(members) > 1):
+            try:
+                return [task(member) for member in members]
+            except Exception:  # A copy between lazy devices brings a failure to light.
+                self.mark_reported()
+                raise
         others = [_workers().submit(task, member) for member in members[1:]]
         try:
             first = task(members[0])

@@ -44,13 +44,14 @@ class OnHost(NamedTuple):
 
     def part(self, member: Member, spec: Spec, split: Split | None) -> Handle:
         if split is None:
-            return member.backend.upload(self.array)
+            return member.upload(self.array)
         span = split.span(member.rank)
         piece = by_block(self.array, split)[
             (*[slice(None)] * (split.axis + 1), slice(span.start, span.stop))
         ]
         shape = part_of(spec, split, member.rank).shape
-        return member.backend.upload(np.ascontiguousarray(piece).reshape(shape))
+        upload = member.backend.upload
+        return member.guarded(lambda: upload(np.ascontiguousarray(piece).reshape(shape)))()
 
 
 class OnOneMember(NamedTuple):
@@ -77,10 +78,12 @@ class Sharded:
     partial sum that has been reduced keeps its total.
     """
 
-    __slots__ = ("_first_layout", "state")
+    __slots__ = ("_first_layout", "digest", "state")
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, digest: int) -> None:
         self.state = state
+        self.digest = digest
+        """Of what it was computed from, if the group spans processes."""
         self._first_layout = state.layout
 
     @property
@@ -100,7 +103,7 @@ def cut(member: Member, handle: Handle, spec: Spec, split: Split, rank: int) -> 
 def copy_own(member: Member, handle: Handle, spec: Spec, split: Split) -> Handle:
     """A member's own piece, in memory that doesn't keep the rest of the value alive."""
     piece = cut(member, handle, spec, split, member.rank)
-    return member.backend.copy(piece, part_of(spec, split, member.rank))
+    return member.guarded(member.backend.copy)(piece, part_of(spec, split, member.rank))
 
 
 def cut_up(member: Member, handle: Handle, spec: Spec, split: Split) -> list[Handle]:

@@ -4,22 +4,32 @@ from __future__ import annotations
 
 import atexit
 import functools
+import struct
 import sys
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import TracebackType
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-import numpy as np
 from mpi4py import MPI
 
+from ingle.backends.group.failures import Failure
 from ingle.core.group_errors import GroupError
 
 T = TypeVar("T")
 
 _SECONDS_TO_FORWARD_OUTPUT = 2
 """An abort makes the launcher drop whatever output it hasn't yet passed on."""
+_SUMMARY = struct.Struct("Iq?")
+
+
+class _Report(NamedTuple):
+    """What a rank tells the others once their summaries have shown that something is wrong."""
+
+    action: str
+    digest: int
+    failure: Failure | None
 
 
 class World:
@@ -31,25 +41,25 @@ class World:
         self.size: int = self.comm.Get_size()
         self._disagreement: str | None = None
 
-    def agree(self, action: str) -> None:
-        """Wait until every rank is about to do something, and refuse unless it is the same thing.
+    def agree(self, action: str, digest: int = 0, error: Exception | None = None) -> None:
+        """Wait until every rank is about to do the same thing, to the value with this digest.
 
         Otherwise a rank that has left, or has taken another branch, would hang the rest, or
-        exchange the wrong data with them.
+        exchange the wrong data with them. If any rank brings an error, they all raise it.
         """
-        if self._disagreement is None:
-            digests = np.empty(self.size, np.uint32)
-            self.comm.Allgather(np.array([zlib.crc32(action.encode())], np.uint32), digests)
-            if (digests == digests[0]).all():
-                return
-            actions = self.comm.allgather(action)
-            other = next(rank for rank, each in enumerate(actions) if each != actions[0])
-            self._disagreement = (
-                f"the ranks went different ways: rank 0 was about to {actions[0]}, but rank "
-                f"{other} to {actions[other]}. Every rank must run the same ops on a group, and "
-                "read the same tensors"
-            )
-        raise GroupError(self._disagreement)
+        if self._disagreement is not None:
+            raise GroupError(self._disagreement)
+        mine = _SUMMARY.pack(zlib.crc32(action.encode()), digest, error is not None)
+        everyones = bytearray(len(mine) * self.size)
+        self.comm.Allgather(mine, everyones)
+        if error is None and everyones == mine * self.size:
+            return
+        failure = None if error is None else Failure(error)
+        reports = self.comm.allgather(_Report(action, digest, failure))
+        self._disagreement = _disagreement(reports)
+        if self._disagreement is not None:
+            raise GroupError(self._disagreement)
+        raise _first_error(reports) from None
 
     def broadcast(self, value: T) -> T:
         """Rank 0's value."""
@@ -63,6 +73,32 @@ class World:
                 self.agree("exit")
             except GroupError:
                 return
+
+
+def _disagreement(reports: Sequence[_Report]) -> str | None:
+    first = reports[0]
+    for rank, other in enumerate(reports):
+        if other.action != first.action:
+            return (
+                f"the ranks went different ways: rank 0 was about to {first.action}, but rank "
+                f"{rank} to {other.action}. Every rank must run the same ops on a group, and "
+                "read the same tensors"
+            )
+        if other.digest != first.digest:
+            return (
+                f"the ranks went different ways: ranks 0 and {rank} were about to {first.action}, "
+                "but had computed that from different data or by different ops. One may have "
+                "skipped a batch, or taken another branch. Every rank must give the group the "
+                "same whole arrays and numbers, so seed whatever makes them alike on each"
+            )
+    return None
+
+
+def _first_error(reports: Sequence[_Report]) -> Exception:
+    rank, failure = next((i, each.failure) for i, each in enumerate(reports) if each.failure)
+    error = failure.error()
+    error.add_note(f"An op failed on rank {rank}, so every rank raises this.")
+    return error
 
 
 @functools.cache

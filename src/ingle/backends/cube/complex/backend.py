@@ -95,6 +95,9 @@ class ComplexPairs(Backend):
         parts = list(zip(_split(handles, specs), part_specs(specs), strict=True))
         return _joined(super().download_all(parts), specs, _complex_array)
 
+    def check(self, handles: Sequence[Handle]) -> None:
+        super().check([part for h in handles for part in (h if type(h) is Pair else [h])])
+
     def copy(self, handle: Handle, spec: Spec) -> Handle:
         copy = super().copy
         if type(handle) is Pair:

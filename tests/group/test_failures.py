@@ -1,0 +1,68 @@
+"""An op that fails on one member or rank, and ranks that get out of step."""
+
+from pathlib import Path
+
+import pytest
+
+import ingle
+from ingle import Device, Sharding
+
+RANKS = Path(__file__).with_name("failing_ranks.py")
+PROGRAMS = [
+    "bad_index",
+    "bad_index_at_sync",
+    "bad_index_everywhere",
+    "no_memory_for_an_op",
+    "no_memory_for_a_collective",
+    "work_of_one_rank_alone",
+    "out_of_step",
+]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "name", "more"),
+    [(3, "flex", ["error_of_an_extension"]), (2, "cpu", []), (2, "mock-nccl", [])],
+)
+def test_every_rank_raises_once_and_goes_on(mpiexec, open_device, ranks, name, more):
+    member = name if name == "mock-nccl" else open_device(name)
+    done = mpiexec(ranks, RANKS, member, *PROGRAMS, *more)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("finished") == ranks
+
+
+def test_one_rank_raises_once_through_nccl(mpiexec, open_device):
+    done = mpiexec(1, RANKS, open_device("cuda"), *PROGRAMS[:3])
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.fixture(params=["repeated", "distinct"])
+def group(request, member):
+    """Two members: one device twice, or it and another of its kind."""
+    if request.param == "repeated":
+        return Device.group([member, member])
+    backend = member._backend
+    runtime = [type(backend.runtime)()] if member == Device("cpu") else []
+    if member != Device.flex() and not runtime:
+        pytest.skip("needs a second device")
+    other = type(backend)(backend.selector._replace(ordinal=900), *runtime)
+    return Device.group([member, Device._of(other)])
+
+
+@pytest.mark.parametrize("jitted", [False, True])
+@pytest.mark.parametrize("finish", [ingle.sum, ingle.negative])
+def test_members_of_one_process_raise_once(group, finish, jitted):
+    table = ingle.arange(4, device=group)
+
+    def look_up(ids):
+        return finish(table[ids])
+
+    step = ingle.jit(look_up) if jitted else look_up
+
+    def run(ids):
+        return step(ingle.asarray(ids, device=group).with_sharding(Sharding.split(0))).tolist()
+
+    for bad in ([0, 9], [9, 0], [9, 9]):
+        with pytest.raises(ingle.IndexingError, match="9"):
+            run(bad)
+        group.sync()
+        assert run([1, 2]) == (3 if finish is ingle.sum else [-1, -2])
