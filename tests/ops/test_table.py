@@ -26,6 +26,11 @@ def test_gradients(row, device):
     testing.check_gradients(row, device, exhaustive=exhaustive(device))
 
 
+@each(ROWS)
+def test_extremes(row, device):
+    testing.check_extremes(row, device, exhaustive=exhaustive(device))
+
+
 @each([row for row in ROWS if row.bad_calls])
 def test_errors(row, device):
     testing.check_errors(row, device)

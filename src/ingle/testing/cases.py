@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
+from ingle.functions.creation import asarray, zeros_like
 from ingle.tensor.device import Device
 from ingle.tensor.tensor import Tensor
 from ingle.testing.inputs import Input, widened
@@ -50,6 +51,20 @@ class Case:
         rng = np.random.default_rng(zlib.crc32(self.row.name.encode()))
         return [np.asarray(each.make(rng, self.dtype)) for each in self.inputs]
 
+    @property
+    def is_smooth(self) -> bool:
+        return all(each.smooth for each in self.inputs)
+
+    @property
+    def tracked(self) -> list[int]:
+        """The positions of the inputs whose gradients are checked."""
+        pairs = enumerate(zip(self.inputs, self.arrays, strict=True))
+        return [i for i, (each, x) in pairs if each.tracked and x.dtype.kind == "f"]
+
+    def with_inputs(self, inputs: Sequence[Input]) -> Case:
+        args, kwargs = self._arguments(inputs)
+        return replace(self, sample=replace(self.sample, args=args, kwargs=kwargs))
+
     def _arguments(self, values: Sequence[Any]) -> Any:
         remaining = iter(values)
         return map_nested(
@@ -63,6 +78,18 @@ class Case:
         if self.row.takes_device:
             kwargs = {"dtype": self.dtype, "device": device, **kwargs}
         return _as_tuple(self.row.function(*args, **kwargs))
+
+    def gradients(
+        self, tensors: Sequence[Tensor], device: Device, weights: Sequence[Array | None]
+    ) -> tuple[Tensor, ...]:
+        """The gradient of the results' weighted sum, for each tracked input."""
+        tracked = self.tracked
+        leaves = [x.require_grad() if i in tracked else x for i, x in enumerate(tensors)]
+        pairs = zip(self.run(leaves, device), weights, strict=True)
+        terms = [(x * asarray(w, device=x.device)).sum() for x, w in pairs if w is not None]
+        grads = sum(terms[1:], terms[0]).backward()
+        found = [(leaves[i].grad(grads), tensors[i]) for i in tracked]
+        return tuple(zeros_like(x.inner()) if g is None else g for g, x in found)
 
     def expected(self, arrays: Sequence[Array] | None = None) -> list[Array]:
         """The reference's results, at the case's own values unless others are given."""
@@ -81,7 +108,7 @@ def _as_tuple(result: Any) -> tuple[Any, ...]:
     return tuple(result) if isinstance(result, list | tuple) else (result,)
 
 
-def _is_exhaustive(exhaustive: bool | None) -> bool:
+def is_exhaustive(exhaustive: bool | None) -> bool:
     setting = os.environ.get("INGLE_TEST_EXHAUSTIVE", "").strip().lower()
     return setting not in ("", "0", "false", "no") if exhaustive is None else exhaustive
 
@@ -110,7 +137,7 @@ def cases(row: Row, exhaustive: bool | None = None) -> list[Case]:
 
     `exhaustive` defaults to the environment's `INGLE_TEST_EXHAUSTIVE`.
     """
-    if _is_exhaustive(exhaustive):
+    if is_exhaustive(exhaustive):
         return [case for dtype in row.dtypes for case in _in_dtype(row, dtype)]
     main = main_dtype(row)
     others = [dtype for dtype in row.dtypes if dtype is not main]
@@ -123,8 +150,8 @@ def gradient_cases(row: Row, exhaustive: bool | None = None) -> list[Case]:
     """A row's cases that finite differences can check."""
     if not row.differentiable or row.takes_device:
         return []
-    everything = _is_exhaustive(exhaustive)
+    everything = is_exhaustive(exhaustive)
     wanted = (dtypes.float32, dtypes.float64) if everything else (dtypes.float32,)
     found = [case for dtype in wanted if dtype in row.dtypes for case in _in_dtype(row, dtype)]
-    smooth = [case for case in found if all(each.smooth for each in case.inputs)]
+    smooth = [case for case in found if case.is_smooth]
     return smooth if everything else [case for case in smooth if not case.sample.is_optional]

@@ -20,8 +20,16 @@ from ingle.tensor.tensor import Tensor
 from ingle.testing import differences
 from ingle.testing.cases import Case, cases, gradient_cases, main_dtype
 from ingle.testing.comparison import assert_close
+from ingle.testing.expectations import (
+    Expected,
+    expected_gradients,
+    expected_values,
+    greatest,
+    weights,
+)
+from ingle.testing.extremes import KINDS, Extreme, extremes
 from ingle.testing.inputs import widened
-from ingle.testing.row import BadCall, Row, rows
+from ingle.testing.row import BadCall, Point, Row, rows
 
 _GRADIENT_TOLERANCE = {dtypes.float32: 1e-4, dtypes.float64: 1e-6}
 
@@ -93,54 +101,105 @@ def _keeps_subnormals(x: Tensor) -> bool:
 
 def check_value(case: Case, device: Device, harness: Harness = DIRECT) -> None:
     """Check one case's shapes, dtypes and values."""
-    row = case.row
     with _checking(case, device):
-        expected = case.expected()
-        wanted = _result_dtypes(case, expected, device.settings)
-        if not all(map(device.supports_dtype, wanted)):
-            return
-        results = harness.run(lambda *xs: case.run(xs, device), _placed(case, device, harness))
-        if [result.dtype for result in results] != wanted:
-            raise AssertionError(f"the dtypes are {[x.dtype for x in results]}, not {wanted}")
-        for result, reference in zip(results, expected, strict=True):
-            assert_close(
-                result.numpy(),
-                reference,
-                slack=0 if row.exact else row.slack * harness.slack,
-                elementwise=row.elementwise,
-                signed_zeros=row.signed_zeros,
-                keeps_subnormals=not row.underflows or _keeps_subnormals(result),
-            )
+        _compare_values(case, device, harness, [Expected(x) for x in case.expected()])
+
+
+def _compare_values(
+    case: Case, device: Device, harness: Harness, expected: Sequence[Expected]
+) -> None:
+    row = case.row
+    wanted = _result_dtypes(case, [each.values for each in expected], device.settings)
+    if not all(map(device.supports_dtype, wanted)):
+        return
+    results = harness.run(lambda *xs: case.run(xs, device), _placed(case, device, harness))
+    if [result.dtype for result in results] != wanted:
+        raise AssertionError(f"the dtypes are {[x.dtype for x in results]}, not {wanted}")
+    for result, each in zip(results, expected, strict=True):
+        actual = result.numpy()
+        assert_close(
+            actual,
+            each.nearest_to(actual),
+            allowance=each.allowance,
+            slack=0 if row.exact else row.slack * harness.slack,
+            elementwise=row.elementwise,
+            signed_zeros=row.signed_zeros,
+            keeps_subnormals=not row.underflows or _keeps_subnormals(result),
+        )
+
+
+def _gradients(
+    case: Case, device: Device, harness: Harness, weights: Sequence[Array | None]
+) -> list[Array]:
+    device = device.autodiff()
+    tensors = _placed(case, device, harness)
+    found = harness.run(lambda *xs: case.gradients(xs, device, weights), tensors)
+    for position, g in zip(case.tracked, found, strict=True):
+        x = case.arrays[position]
+        if (g.shape, g.dtype.numpy) != (x.shape, x.dtype):
+            raise AssertionError(f"input {position} got a gradient of {g.dtype} {g.shape}")
+    return [widened(g.numpy()) for g in found]
 
 
 def check_gradient(case: Case, device: Device, harness: Harness = DIRECT) -> None:
     """Check the gradient of a weighted sum of one case's results, for each float input."""
-    device, weights = device.autodiff(), differences.weights(case)
-    tracked = [
-        i for i, x in enumerate(case.arrays) if x.dtype.kind == "f" and case.inputs[i].tracked
-    ]
-
-    def gradients(*tensors: Tensor) -> tuple[Tensor, ...]:
-        leaves = [x.require_grad() if i in tracked else x for i, x in enumerate(tensors)]
-        pairs = zip(case.run(leaves, device), weights, strict=True)
-        terms = [(x * asarray(w, device=x.device)).sum() for x, w in pairs if w is not None]
-        grads = sum(terms[1:], terms[0]).backward()
-        found = [(leaves[i].grad(grads), tensors[i]) for i in tracked]
-        return tuple(x.inner() * 0 if g is None else g for g, x in found)
-
     with _checking(f"the gradient of {case}", device):
-        found = harness.run(gradients, _placed(case, device, harness))
+        found = _gradients(case, device, harness, differences.weights(case))
         tolerance = _GRADIENT_TOLERANCE[case.dtype] * case.row.slack * harness.slack
-        for position, g in zip(tracked, found, strict=True):
-            x = case.arrays[position]
-            if (g.shape, g.dtype.numpy) != (x.shape, x.dtype):
-                raise AssertionError(f"input {position} got a gradient of {g.dtype} {g.shape}")
-            actual = differences.directions(x.size) @ widened(g.numpy()).ravel()
+        for position, g in zip(case.tracked, found, strict=True):
+            actual = differences.directions(g.size) @ g.ravel()
             expected = differences.slopes(case, position)
             margin = tolerance * max(np.abs(expected).max(initial=0), 0.1)
             np.testing.assert_allclose(
                 actual, expected, 0, margin, equal_nan=False, err_msg=f"input {position}"
             )
+
+
+def _compare_gradients(
+    case: Case, found: Sequence[Array], expected: Sequence[Expected], harness: Harness
+) -> None:
+    tolerance = _GRADIENT_TOLERANCE[dtypes.float32] * case.row.slack * harness.slack
+    for position, g, (wanted, allowance, _) in zip(case.tracked, found, expected, strict=True):
+        margin = tolerance * greatest(wanted) + allowance + np.finfo(np.float32).tiny
+        with np.errstate(all="ignore"):
+            good = np.isinf(margin) | (g == wanted) | (np.abs(g - wanted) <= margin)
+        if not good.all():
+            at = tuple(np.argwhere(~good)[0].tolist())
+            raise AssertionError(f"input {position} got {g[at]} for {wanted[at]} at {at}")
+
+
+def check_extreme(extreme: Extreme, device: Device, harness: Harness = DIRECT) -> None:
+    """Check one extreme case's values and gradients, unless the reference refuses it."""
+    case, kind, expected = extreme.case, extreme.change.kind, expected_values(extreme)
+    if expected is None:
+        return
+    with _checking(f"{kind}: {case}", device):
+        try:
+            _compare_values(case, device, harness, expected)
+        except IngleError:
+            if all(np.isfinite(each.values).all() for each in expected):
+                raise
+            return  # An error is as good an answer as NaN.
+    has_gradient = case.row.differentiable and case.is_smooth and case.tracked
+    if has_gradient and f"{kind} gradient" not in case.row.excused:
+        with _checking(f"{kind} gradient: {case}", device):
+            found = _gradients(case, device, harness, weights(extreme))
+            _compare_gradients(case, found, expected_gradients(extreme), harness)
+
+
+def check_point(row: Row, point: Point, device: Device, harness: Harness = DIRECT) -> None:
+    """Check the values at one of a row's own points, and the gradients that it states."""
+    case = Case(row, point.sample, point.dtype)
+    if not case.runs_on(device):
+        return
+    check_value(case, device, harness)
+    if point.gradients:
+        ones = [None if w is None else np.ones_like(w) for w in differences.weights(case)]
+        with _checking(f"the gradient of {case}", device):
+            found = _gradients(case, device, harness, ones)
+            pairs = zip(point.gradients, found, strict=True)
+            expected = [Expected(np.full(g.shape, wanted, float)) for wanted, g in pairs]
+            _compare_gradients(case, found, expected, harness)
 
 
 def check_bad_call(row: Row, bad: BadCall, device: Device, harness: Harness = DIRECT) -> None:
@@ -179,6 +238,22 @@ def check_gradients(
             check_gradient(case, device, harness)
 
 
+def check_extremes(
+    row: Row,
+    device: Device,
+    harness: Harness = DIRECT,
+    *,
+    kinds: Sequence[str] = KINDS,
+    exhaustive: bool | None = None,
+) -> None:
+    """`check_extreme` for each of a row's extreme cases, and `check_point` for its own points."""
+    for extreme in extremes(row, kinds, exhaustive):
+        if extreme.case.runs_on(device):
+            check_extreme(extreme, device, harness)
+    for point in row.points:
+        check_point(row, point, device, harness)
+
+
 def check_errors(row: Row, device: Device, harness: Harness = DIRECT) -> None:
     """`check_bad_call` for each of a row's bad calls."""
     for bad in row.bad_calls:
@@ -194,6 +269,7 @@ def check_device(
         try:
             check_values(row, target, harness, exhaustive=exhaustive)
             check_gradients(row, target, harness, exhaustive=exhaustive)
+            check_extremes(row, target, harness, exhaustive=exhaustive)
             check_errors(row, target, harness)
         except Exception as error:
             failures[row.name] = error

@@ -22,12 +22,14 @@ def assert_close(
     elementwise: bool = False,
     signed_zeros: bool = False,
     keeps_subnormals: bool = True,
+    allowance: Array | float = 0.0,
 ) -> None:
     """Check `actual` against a more precise `expected`, to a few roundings of its own dtype.
 
     A `slack` of 0 allows one rounding only. Errors count against the greatest finite element
     unless `elementwise`. NaN and the infinities must match exactly. Unless `keeps_subnormals`,
-    a subnormal number may have become zero.
+    a subnormal number may have become zero. `allowance` is a further absolute error, unless the
+    slack is 0.
     """
     if actual.shape != expected.shape:
         raise AssertionError(f"the shape is {actual.shape}, not {expected.shape}")
@@ -35,6 +37,7 @@ def assert_close(
     got, wanted = widened(actual), widened(convert(expected, dtype))
     with np.errstate(all="ignore"):
         margin = _margin(wanted, dtype, slack, elementwise) if dtype.is_inexact and slack else None
+        margin = None if margin is None else margin + allowance
         good = _close(got.real, wanted.real, margin) & _close(got.imag, wanted.imag, margin)
         if dtype.kind == "float" and not keeps_subnormals:
             good |= (got == 0) & (np.abs(wanted) < finfo(dtype).tiny)

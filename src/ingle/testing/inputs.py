@@ -41,6 +41,10 @@ class Input:
         make = self.make
         return replace(self, make=lambda rng, _: make(rng, dtype), label=f"{dtype} {self.label}")
 
+    def holding(self, array: Array) -> Input:
+        """The same input, with these values."""
+        return replace(self, make=lambda rng, dtype: array)
+
     def then(self, change: Callable[[Array], Array]) -> Input:
         """The values after a function of NumPy arrays, such as one that makes them symmetric."""
         make = self.make

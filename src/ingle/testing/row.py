@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import importlib.util
 import pkgutil
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -73,6 +73,20 @@ def refuses(error: type[Exception], message: str, /, *args: Any, **kwargs: Any) 
 
 
 @dataclass(frozen=True, eq=False)
+class Point:
+    """An extreme sample that a row adds to those derived for it."""
+
+    sample: Sample
+    gradients: tuple[Any, ...]
+    """Of the sum of the results, for each tracked float input. With none, only values count."""
+    dtype: DType
+
+
+def point(sample: Sample, *gradients: Any, dtype: DType = dtypes.float32) -> Point:
+    return Point(sample, gradients, dtype)
+
+
+@dataclass(frozen=True, eq=False)
 class Row:
     """One function of the op table, with its reference and its samples."""
 
@@ -86,6 +100,9 @@ class Row:
     _: KW_ONLY
     differentiable: bool = True
     bad_calls: Sequence[BadCall] = ()
+    points: Sequence[Point] = ()
+    excused: Mapping[str, str] = field(default_factory=dict)
+    """Why a kind of extreme input doesn't apply. The key "nan gradient" excuses only gradients."""
     result: ResultDType | Sequence[ResultDType | None] | None = None
     """Each result's dtype. By default it has the reference's kind, and the case's precision."""
     exact: bool = False

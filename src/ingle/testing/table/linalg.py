@@ -40,7 +40,11 @@ def _like_numpy(
 
 
 def _in_both(
-    name: str, program: Callable[..., Any], samples: Sequence[Sample], *bad_calls: BadCall
+    name: str,
+    program: Callable[..., Any],
+    samples: Sequence[Sample],
+    *bad_calls: BadCall,
+    **traits: Any,
 ) -> Row:
     """A row for a program that takes the namespace, and gives only what is unique."""
     return Row(
@@ -51,6 +55,7 @@ def _in_both(
         _FULL_PRECISION,
         bad_calls=bad_calls,
         slack=4,
+        **traits,
     )
 
 
@@ -102,6 +107,7 @@ _ROTATING = tensor(2, 3, 3).then(lambda x: x / 6 + np.array([[0, -2, 0], [2, 0, 
 _SINGULAR = given([[1, 2], [2, 4]], smooth=True)
 _NOT_SQUARE = refuses(ShapeError, r"square matrices.*\(2, 4\)", _WIDE)
 _ORDERS = (1, -1, 2, -2, math.inf, -math.inf)
+_FINITE_ONLY = {"infinity": "There are no singular vectors, and LAPACK may never return."}
 
 ROWS = [
     _in_both(
@@ -122,6 +128,7 @@ ROWS = [
         [call(_TALL), call(_WIDE), call(_TALL, full_matrices=False), call(_SQUARE.strided())],
         refuses(LinAlgError, "NaN or an infinity", given([[1, math.inf], [0, 1]])),
         refuses(ShapeError, "svd: needs matrices", tensor(3)),
+        excused=_FINITE_ONLY,
     ),
     _in_both("eigh", _eigh, [call(_SQUARE)]),
     _in_both("eigvalsh", lambda xp, x: xp.linalg.eigvalsh(_hermitian(xp, x)), [call(_SQUARE)]),
@@ -151,6 +158,7 @@ ROWS = [
         "pinv",
         [call(_TALL), call(_WIDE), call(given([[1, 2], [2, 4]]), rtol=1e-3)],
         refuses(ShapeError, "rtol", _TALL, rtol=tensor(3)),
+        excused=_FINITE_ONLY,
     ),
     _like_numpy(
         "matrix_rank",
