@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections.abc import Iterator, Sequence
 
 from ingle.backend import registry
@@ -56,9 +57,26 @@ def _open(name: str) -> Backend:
 
 
 def _open_unasked(name: str) -> Backend:
+    if name == "cpu":
+        return _open_cpu()
     if name == "wgpu" and not registry.ask(name, "has_real_gpu"):
         raise DeviceError("wgpu found no GPU, and a software adapter serves only when it is named")
     return _open(name)
+
+
+def _open_cpu() -> Backend:
+    """It needs no hardware, so once it is installed and enabled, a failure is news."""
+    registry.check_available("cpu")
+    try:
+        return _open("cpu")
+    except DeviceError as error:
+        warnings.warn(
+            f"the cpu device is installed but can't be used, so a slower one will be the default: "
+            f"{error}. Set INGLE_DEVICE to choose another without this warning",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        raise
 
 
 def _check_listed_names() -> None:

@@ -1,14 +1,20 @@
 """Matrix products by NumPy's OpenBLAS, on our own workers.
 
-Left alone, OpenBLAS has threads of its own that spin on the same cores as ours. So it is held to
-one thread for the length of a product, and the workers each call it on a tile.
+Left alone, OpenBLAS has threads of its own that spin on the same cores as ours. Its thread count
+belongs to the whole process, even by `openblas_set_num_threads_local`, and NumPy's calls on other
+threads depend on it. So the workers call a second copy of the library, set to one thread, on tiles.
 """
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import functools
 import math
+import os
+import shutil
 import struct
+import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,28 +63,6 @@ done:
   ret void
 }
 """
-# Their arguments are the functions that get and set OpenBLAS's threads, and room for the old count.
-_THREADS = """
-define void @hold(ptr %arguments, i64 %first, i64 %end) nounwind {
-  %all = load [3 x ptr], ptr %arguments, align 1
-  %get = extractvalue [3 x ptr] %all, 0
-  %set = extractvalue [3 x ptr] %all, 1
-  %room = extractvalue [3 x ptr] %all, 2
-  %count = call i32 %get()
-  store i32 %count, ptr %room
-  call void %set(i32 1)
-  ret void
-}
-
-define void @release(ptr %arguments, i64 %first, i64 %end) nounwind {
-  %all = load [3 x ptr], ptr %arguments, align 1
-  %set = extractvalue [3 x ptr] %all, 1
-  %room = extractvalue [3 x ptr] %all, 2
-  %count = load i32, ptr %room
-  call void %set(i32 %count)
-  ret void
-}
-"""
 _FIELDS = "{ ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, i64, i64 }"
 _ARGUMENTS = struct.Struct("11Q")
 
@@ -87,20 +71,29 @@ def _source() -> str:
     fields = "\n".join(f"%f{i} = extractvalue {_FIELDS} %all, {i}" for i in range(11))
     entry = "\n".join(f"%e{i} = extractvalue [5 x i64] %entry, {i}" for i in range(5))
     template = _TILES.replace("FIELDS", fields).replace("ENTRY", entry)
-    return "".join(template.replace("REAL", real) for real in ("float", "double")) + _THREADS
+    return "".join(template.replace("REAL", real) for real in ("float", "double"))
+
+
+@functools.cache
+def _private_copy(path: str) -> ctypes.CDLL:
+    """The loader takes another file for another library, with variables of its own."""
+    has_memfd = hasattr(os, "memfd_create")  # It can be run even where /tmp is mounted noexec.
+    with open(os.memfd_create("blas"), "wb") if has_memfd else tempfile.TemporaryFile() as copy:
+        with open(path, "rb") as original:
+            shutil.copyfileobj(original, copy)
+        copy.flush()
+        # The descriptor stays open, because the loader knows the library by this name.
+        library = ctypes.CDLL(f"/dev/fd/{os.dup(copy.fileno())}")
+    library.scipy_openblas_set_num_threads64_(1)
+    if hasattr(library, "blas_thread_shutdown_"):  # Or its threads spin a while before they sleep.
+        library.blas_thread_shutdown_()
+    return library
 
 
 class OpenBlas:
-    def __init__(self, library: Any, jit: Jit, workers: Workers) -> None:
+    def __init__(self, library: ctypes.CDLL, jit: Jit, workers: Workers) -> None:
         self._library, self.workers = library, workers
-        names = ("tiles_float", "tiles_double", "hold", "release")
-        self.code = jit.link(jit.compile(_source()), *names)
-        self._threads = ctypes.c_int32()
-        get, set_ = (self.function(f"openblas_{verb}_num_threads") for verb in ("get", "set"))
-        arguments = struct.pack("3Q", get, set_, ctypes.addressof(self._threads))
-        self.hold, self.release = (
-            task(self.code[n], len(arguments)) + arguments for n in names[2:]
-        )
+        self.code = jit.link(jit.compile(_source()), "tiles_float", "tiles_double")
 
     def function(self, name: str) -> int:
         return ctypes.cast(self._library[f"scipy_{name}64_"], ctypes.c_void_p).value or 0
@@ -110,7 +103,8 @@ class OpenBlas:
         """The build in NumPy's wheels, which has 64-bit integers. NumPy itself calls any other."""
         for found in threadpoolctl.ThreadpoolController().lib_controllers:
             if hasattr(found.dynlib, "scipy_cblas_sgemm64_"):
-                return cls(found.dynlib, jit, workers)
+                with contextlib.suppress(OSError):
+                    return cls(_private_copy(found.filepath), jit, workers)
         return None
 
 
@@ -150,10 +144,10 @@ class SharedMatmul(Matmul):
         fixed: tuple[int, ...] = (tiles.ctypes.data, blas.function(f"cblas_{letter}gemm"))
         fixed += tuple(_NO_TRANSPOSE + form.is_transposed for form in (a, b))
         fixed += (x.shape[-1], a.leading, b.leading, y.shape[-1])
-        head = blas.hold + task(blas.code[f"tiles_{real}"], _ARGUMENTS.size, len(tiles), pieces)
+        head = task(blas.code[f"tiles_{real}"], _ARGUMENTS.size, len(tiles), pieces)
 
         def launch(buffers: Sequence[Storage], scalars: Sequence[Any], _: Array = tiles) -> None:
             arguments = _ARGUMENTS.pack(*[buffer.address for buffer in buffers], *fixed)
-            workers.run(head + arguments + blas.release, pieces > 1)
+            workers.run(head + arguments, pieces > 1)
 
         return launch

@@ -2,7 +2,8 @@
 
 Handing work over through Python would cost a fifth of a millisecond, so the workers wait in
 native code, without the GIL. They take pieces from one counter, as does the launching thread, so
-a launch never depends on a worker being awake. After a quiet spell they go to sleep.
+a launch never depends on a worker being awake. After a moment with no work they sleep, on one of
+Python's own locks, which are portable and need no GIL.
 """
 
 from __future__ import annotations
@@ -17,16 +18,19 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ingle.backends.cube.runtimes.cpu.cores import thread_count
 from ingle.backends.cube.runtimes.cpu.jit import Jit
-from ingle.core.errors import DeviceError
 
-_YIELDS_BEFORE_SLEEP = 16000
-"""A few milliseconds, which spans the Python between two steps of a small model."""
+_NANOSECONDS_BEFORE_SLEEP = 300_000
+"""It spans the Python between two launches, and is several times what waking a worker takes."""
 
 # The job's fields are set before `left`, and stay until `done` has counted every piece.
 _SOURCE = """
-; left, done, kernel, arguments, groups, groups in a piece, pieces, the function that yields
-%Job = type { i64, i64, ptr, ptr, i64, i64, i64, ptr }
+; left, done, kernel, arguments, groups, groups in a piece, pieces, the functions that yield and
+; that acquire and release a lock, the workers, and their count
+%Job = type { i64, i64, ptr, ptr, i64, i64, i64, ptr, ptr, ptr, ptr, i64 }
+; whether it is asleep, and the lock that it sleeps on
+%Worker = type { i64, ptr }
 ; kernel, arguments, and the three counts
 %Task = type { ptr, ptr, [3 x i64] }
 
@@ -63,17 +67,82 @@ none:
   ret i1 false
 }
 
-define void @serve(ptr %job, i64 %patience) nounwind {
+define internal i64 @nanoseconds() nounwind {
+  %time = alloca [2 x i64]
+  store [2 x i64] zeroinitializer, ptr %time
+  %base = call i32 @timespec_get(ptr %time, i32 1)
+  %both = load [2 x i64], ptr %time
+  %seconds = extractvalue [2 x i64] %both, 0
+  %rest = extractvalue [2 x i64] %both, 1
+  %whole = mul i64 %seconds, 1000000000
+  %sum = add i64 %whole, %rest
+  ret i64 %sum
+}
+
+define void @serve(ptr %job, ptr %worker, i64 %patience) nounwind {
 start:
+  br label %ready
+ready:
+  %since = call i64 @nanoseconds()
   br label %poll
 poll:
-  %idle = phi i64 [ 0, %start ], [ %count, %poll ]
   %worked = call i1 @take_piece(ptr %job)
-  %longer = add i64 %idle, 1
-  %count = select i1 %worked, i64 0, i64 %longer
-  %stay = icmp slt i64 %count, %patience
+  br i1 %worked, label %ready, label %idle
+idle:
+  %now = call i64 @nanoseconds()
+  %waited = sub i64 %now, %since
+  %stay = icmp ult i64 %waited, %patience
   br i1 %stay, label %poll, label %rest
 rest:
+  ; Set the flag, then look again: a job posted meanwhile either sees the flag or is seen here.
+  store atomic i64 1, ptr %worker seq_cst, align 8
+  %left = load atomic i64, ptr %job seq_cst, align 8
+  %any = icmp sgt i64 %left, 0
+  br i1 %any, label %cancel, label %sleep
+cancel:
+  %flag = atomicrmw xchg ptr %worker, i64 0 seq_cst
+  %released = icmp eq i64 %flag, 0
+  br i1 %released, label %sleep, label %ready
+sleep:
+  %acquire.at = getelementptr %Job, ptr %job, i32 0, i32 8
+  %acquire = load ptr, ptr %acquire.at
+  %lock.at = getelementptr %Worker, ptr %worker, i32 0, i32 1
+  %lock = load ptr, ptr %lock.at
+  %acquired = call i32 %acquire(ptr %lock, i32 1)
+  br label %ready
+}
+
+; Wakes the first `wanted` workers.
+define internal void @wake(ptr %job, i64 %wanted) nounwind {
+start:
+  %release.at = getelementptr %Job, ptr %job, i32 0, i32 9
+  %workers.at = getelementptr %Job, ptr %job, i32 0, i32 10
+  %count.at = getelementptr %Job, ptr %job, i32 0, i32 11
+  %release = load ptr, ptr %release.at
+  %workers = load ptr, ptr %workers.at
+  %count = load i64, ptr %count.at
+  %end = call i64 @llvm.smin.i64(i64 %wanted, i64 %count)
+  br label %loop
+loop:
+  %i = phi i64 [ 0, %start ], [ %next, %look ], [ %next, %claim ], [ %next, %signal ]
+  %next = add i64 %i, 1
+  %more = icmp slt i64 %i, %end
+  br i1 %more, label %look, label %done
+look:
+  %worker = getelementptr %Worker, ptr %workers, i64 %i
+  %seen = load atomic i64, ptr %worker seq_cst, align 8
+  %awake = icmp eq i64 %seen, 0
+  br i1 %awake, label %loop, label %claim
+claim:
+  %flag = atomicrmw xchg ptr %worker, i64 0 seq_cst
+  %cancelled = icmp eq i64 %flag, 0
+  br i1 %cancelled, label %loop, label %signal
+signal:
+  %lock.at = getelementptr %Worker, ptr %worker, i32 0, i32 1
+  %lock = load ptr, ptr %lock.at
+  call void %release(ptr %lock)
+  br label %loop
+done:
   ret void
 }
 
@@ -98,7 +167,9 @@ post:
   store ptr %kernel, ptr %kernel.at
   store ptr %arguments, ptr %arguments.at
   store [3 x i64] %counts, ptr %counts.at
-  store atomic i64 %pieces, ptr %job release, align 8
+  store atomic i64 %pieces, ptr %job seq_cst, align 8
+  %helpers = sub i64 %pieces, 1
+  call void @wake(ptr %job, i64 %helpers)
   br label %check
 check:
   %finished = load atomic i64, ptr %done acquire, align 8
@@ -145,12 +216,17 @@ define void @copy(ptr %arguments, i64 %first, i64 %end) nounwind {
 }
 
 declare void @llvm.memmove.p0.p0.i64(ptr, ptr, i64, i1)
+declare i32 @timespec_get(ptr, i32)
 declare i64 @llvm.smin.i64(i64, i64)
 """
 
 _POINTER = ctypes.c_void_p
 _RUN = ctypes.CFUNCTYPE(None, _POINTER, ctypes.c_char_p, ctypes.c_int64)
-_SERVE = ctypes.CFUNCTYPE(None, _POINTER, ctypes.c_int64)
+_SERVE = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, ctypes.c_int64)
+_new_lock = ctypes.PYFUNCTYPE(_POINTER)(("PyThread_allocate_lock", ctypes.pythonapi))
+_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, _POINTER, ctypes.c_int)(
+    ("PyThread_acquire_lock", ctypes.pythonapi)
+)
 _TASK = struct.Struct("5Q")
 _ADDRESSES = struct.Struct("2Q")
 _BYTES_IN_A_PIECE = 1 << 19
@@ -163,15 +239,9 @@ def task(kernel: int, argument_bytes: int, groups: int = 1, pieces: int = 1) -> 
     return _TASK.pack(kernel, argument_bytes, groups, size, max(-(-groups // size), 1))
 
 
-def thread_count() -> int:
-    """`INGLE_NUM_THREADS`, or else the cores that this process may use."""
-    text = os.environ.get("INGLE_NUM_THREADS", "").strip()
-    if not text:
-        usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-        return len(usable) or os.cpu_count() or 1
-    if not text.isdecimal() or not 1 <= int(text) <= 4096:
-        raise DeviceError(f"INGLE_NUM_THREADS must be a number from 1 to 4096, not {text!r}")
-    return int(text)
+def _keep_for_good(*objects: Any) -> None:
+    """Workers use these while the interpreter shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(objects))
 
 
 def _yield_function() -> Any:
@@ -186,17 +256,16 @@ class Workers:
         self._code = jit.link(jit.compile(_SOURCE), "serve", "run", "copy")
         self._run, self._serve = _RUN(self._code["run"]), _SERVE(self._code["serve"])
         self._recorded: list[Any] | None = None
-        self._job = (ctypes.c_int64 * 8)()
-        self._job[7] = ctypes.cast(_yield_function(), _POINTER).value or 0
-        self._asleep: list[threading.Lock] = []
+        self._job = (ctypes.c_int64 * 12)()
+        functions = _yield_function(), _acquire, ctypes.pythonapi.PyThread_release_lock
+        self._job[7:10] = [ctypes.cast(each, _POINTER).value or 0 for each in functions]
         self._started = False
-        # A worker may still be in this code while the interpreter shuts down.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._code, self._job, jit)))
+        _keep_for_good(self._code, self._job, jit)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_threads)
 
     def _forget_threads(self) -> None:
-        self._asleep, self._started = [], False
+        self._started = False
 
     def pieces(self, wanted: int) -> int:
         """Several for each thread, so that one that is held up delays little."""
@@ -207,8 +276,8 @@ class Workers:
         if self._recorded is not None:
             self._recorded.append((tasks, is_shared))
             return
-        if is_shared and (self._asleep or not self._started):
-            self._wake()
+        if is_shared and not self._started:
+            self._start()
         self._run(self._job, tasks, len(tasks))
 
     def call(self, function: Callable[[], None]) -> None:
@@ -241,18 +310,16 @@ class Workers:
                 calls.append(functools.partial(self.run, b"".join(tasks), any(shared)))
         return calls
 
-    def _wake(self) -> None:
-        while self._asleep:
-            self._asleep.pop().release()
-        if not self._started:
-            self._started = True
-            for _ in range(self.count - 1):
-                threading.Thread(target=self._work, name="ingle-cpu", daemon=True).start()
-
-    def _work(self) -> None:
-        alarm = threading.Lock()
-        alarm.acquire()
-        while True:
-            self._serve(self._job, _YIELDS_BEFORE_SLEEP)
-            self._asleep.append(alarm)
-            alarm.acquire()
+    def _start(self) -> None:
+        workers = (ctypes.c_int64 * 2 * (self.count - 1))()
+        _keep_for_good(workers)
+        for worker in workers:
+            worker[1] = _new_lock()
+            _acquire(worker[1], 1)
+        self._job[10:12] = [ctypes.addressof(workers), len(workers)]
+        self._started = True
+        for worker in workers:
+            arguments = self._job, worker, _NANOSECONDS_BEFORE_SLEEP
+            threading.Thread(
+                target=self._serve, args=arguments, name="ingle-cpu", daemon=True
+            ).start()
