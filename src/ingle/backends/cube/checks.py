@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ingle.backend.tenancy import TENANT
+from ingle.backend.tenancy import TENANT, Tenant
 from ingle.backends.cube.memory import Storage
 from ingle.backends.cube.runtime import Runtime
 from ingle.core.dtypes import Array
@@ -46,7 +46,7 @@ class Checks:
     """Kernels report a bad index to a word of device memory, which the next wait brings back."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self.tenant: object = None
+        self.tenant: Tenant | None = None
         """Whose ops are being launched."""
         self._runtime = runtime
         self._flags = Storage(runtime.allocate(4 * MOST_FLAGS), 0, self)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import os
 import re
 import threading
@@ -11,7 +12,8 @@ from ingle.backend.selector import Selector
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DeviceError
 from ingle.core.shapes import as_integer
 
-DEFAULT_PORT = 7433
+DEFAULT_PORTS = {"ws": 7433, "wss": 443}
+"""That of `ingle serve`, and that of whatever ends TLS in front of it."""
 
 _PRINTED = re.compile(r"remote:(\S+?:\d+)(#\d{1,9})?(?::(\d{1,9}))?")
 _tokens: dict[str, list[str]] = {}
@@ -22,6 +24,13 @@ def join_url(scheme: str, host: str, port: int) -> str:
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 def parse_url(text: str) -> tuple[str, int | None]:
     """The server's URL in its one spelling, and the index in `ws://host:port/index`, if any."""
     if not isinstance(text, str):
@@ -29,13 +38,13 @@ def parse_url(text: str) -> tuple[str, int | None]:
     if any(mark in text for mark in "@?#"):  # The URL isn't repeated, as it may hold a secret.
         raise DeviceError("remote: a URL has no credentials or query; set INGLE_TOKEN instead")
     refusal = DeviceError(
-        f"remote: can't read the URL {text!r}; write it like 'ws://host:{DEFAULT_PORT}', with "
+        f"remote: can't read the URL {text!r}; write it like 'ws://host:7433', with "
         "wss:// for TLS, and /1 at the end for the server's second device"
     )
     try:
         parts = urlsplit(text.strip())
-        port = DEFAULT_PORT if parts.port is None else parts.port
-    except ValueError:
+        port = DEFAULT_PORTS[parts.scheme] if parts.port is None else parts.port
+    except (KeyError, ValueError):
         raise refusal from None
     path = parts.path.strip("/")
     if parts.scheme not in ("ws", "wss") or not parts.hostname:

@@ -16,9 +16,9 @@ from urllib.parse import quote, urlsplit
 
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.asyncio.connection import Connection
-from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidProxy, InvalidStatus, WebSocketException
 
-from ingle.backends.remote import messages
+from ingle.backends.remote import address, messages
 from ingle.backends.remote.messages import ProtocolError
 from ingle.core.errors import DeviceError
 
@@ -69,16 +69,22 @@ def authorization(scheme: str, secret: str) -> str:
     return f"{scheme} {quote(secret, errors='surrogateescape')}"
 
 
+class _ConnectWithoutRedirects(connect):
+    """A redirect would take the token to an address that nobody named."""
+
+    def process_redirect(self, exc: Exception) -> Exception:
+        return exc
+
+
 async def dial(url: str, credential: str, timeout: float) -> ClientConnection:
-    parts = urlsplit(url)
+    """Through the proxy that the environment names, unless the server is on this machine."""
+    host = (urlsplit(url).hostname or "").removesuffix(".")
+    is_here = address.is_loopback(host) or host in ("0.0.0.0", "::") or host.endswith(".localhost")
     headers = {"Authorization": credential, messages.VERSION_HEADER: str(messages.VERSION)}
     try:
-        # Naming the host and the port rules out redirects to any other.
-        return await connect(
+        return await _ConnectWithoutRedirects(
             url,
-            host=parts.hostname,
-            port=parts.port,
-            proxy=None,
+            proxy=None if is_here else True,
             additional_headers=headers,
             open_timeout=timeout,
             **OPTIONS,
@@ -87,7 +93,12 @@ async def dial(url: str, credential: str, timeout: float) -> ClientConnection:
         response = error.response
         reason = bytes(response.body[:300]).decode(errors="replace").strip()
         raise DeviceError(f"{url} refused: {reason} (HTTP {response.status_code})") from None
-    except (OSError, ValueError, WebSocketException) as error:
+    except InvalidProxy as error:  # Its own text has the proxy's URL, and so any password.
+        raise DeviceError(
+            f"can't reach a server at {url}: the proxy in the environment is invalid "
+            f"({error.msg}); write it like 'http://host:3128'"
+        ) from None
+    except (OSError, ValueError, ImportError, WebSocketException) as error:  # SOCKS is an import.
         raise DeviceError(f"can't reach a server at {url}: {explain(error, timeout)}") from error
 
 

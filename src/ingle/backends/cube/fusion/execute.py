@@ -68,10 +68,13 @@ class Execution:
     def _run_steps(self, allocate: Allocate) -> None:
         backend, slots, failed = self.machine.backend, self.slots, self._failed
         is_timed, stats = bool(backend.kernel_log.windows), backend.stats
+        tenant = self.machine.checks.tenant
         for step in self.plan.steps[self._position :]:
             if self._interrupt.pending:
                 self._interrupt.deliver()
             if not failed or self._is_still_needed(step, allocate):
+                if tenant and tenant.has_left:
+                    raise DeviceError("the client that asked for this has left")
                 if step.base is None:
                     for slot, nbytes in step.writes:
                         if slot in step.reuses and self._holds_alone(step.reuses[slot]):

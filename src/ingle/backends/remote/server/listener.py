@@ -110,7 +110,7 @@ class _Worker:
         self._socket, self._timeout = socket, timeout
         self._inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._room = asyncio.Semaphore(READ_AHEAD_MESSAGES)
-        self._stopped = False
+        self._tenant = session.tenant
         self._done: Future[str | None] = Future()
         self._done.set_running_or_notify_cancel()
         threading.Thread(
@@ -129,11 +129,11 @@ class _Worker:
             raise ProtocolError(complaint)
 
     def stop(self) -> None:
-        self._stopped = True
+        self._tenant.has_left = True
         self._inbox.put(None)
 
     def _main(self, session: Session) -> None:
-        TENANT.set(object())
+        TENANT.set(self._tenant)
         complaint = None  # Text, because an error's traceback would keep tensors alive.
         try:
             while self._serve_one(session):
@@ -150,11 +150,11 @@ class _Worker:
     def _serve_one(self, session: Session) -> bool:
         message = self._inbox.get()
         for command in messages.decode_commands(message) if message is not None else ():
-            if self._stopped:
+            if self._tenant.has_left:
                 break
             for answer in blobs.pack(session.execute(command)):
                 transport.spawn(_send(self._socket, answer, self._timeout)).result()
-        return not self._stopped
+        return not self._tenant.has_left
 
 
 def _credential(request: Request) -> str:

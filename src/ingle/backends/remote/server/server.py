@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import ipaddress
 import os
 import secrets
 import socket
@@ -59,7 +58,7 @@ class Server:
         if not isinstance(host, str):
             raise ArgumentTypeError(f"serve: the host is a name or an address, not {host!r}")
         host, tls = host.strip().strip("[]").lower(), _tls(certificate, key)
-        if not (_is_loopback(host) or tls or insecure):
+        if not (address.is_loopback(host) or tls or insecure):
             raise ArgumentError(
                 f"serve: {host!r} isn't a loopback address, so the token and the tensors would "
                 "cross the network in the clear; give a TLS certificate (--certificate), or "
@@ -129,13 +128,6 @@ class Server:
 
 def _several(given: Iterable[str] | str) -> Iterable[str]:
     return [given] if isinstance(given, str) else given
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _tls(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from ingle.backend.base import Backend
+from ingle.backend.tenancy import Tenant
 from ingle.backends.remote import blobs, transport
 from ingle.backends.remote import messages as wire
 from ingle.backends.remote.messages import DROP, Fault, Message, ProtocolError
@@ -28,6 +29,7 @@ class Session:
         self, backends: Sequence[Backend], memory: int, offers: peers.Offers, dials: Sequence[str]
     ) -> None:
         self._backends, self._offers, self._dials = backends, offers, dials
+        self.tenant = Tenant()
         self._memory = quota = Quota(memory, "tensors")
         self._definitions = Quota(limits.MAX_DEFINITION_BYTES, "definitions")
         self._assembly = blobs.Assembly(
@@ -98,6 +100,8 @@ class Session:
         ids = [first + place if place >= 0 else next(older, 0) for place in sequence.places]
         tensors, numbers, end, given = self._tensors, command.numbers, 0, 0
         for id, takes, scalars, makes in sequence.steps:
+            if self.tenant.has_left:
+                return
             start, end = end, end + takes + makes
             if id == DROP:
                 tensors.pop(ids[start], None)
@@ -246,7 +250,8 @@ class Session:
         self._upload(request.id, request.device, spec, buffer)
 
     def close(self) -> None:
-        """Free all that the client held, and whatever its queued ops did."""
+        """Drop the client's queued ops, and give back the memory that it used."""
+        self.tenant.has_left = True
         self._tensors.clear()
         for id in list(self._objects):
             self._forget(id)
@@ -255,6 +260,8 @@ class Session:
         for backend in self._backends:
             with contextlib.suppress(Exception):  # Nobody is left to tell.
                 backend.sync()
+            with contextlib.suppress(Exception):
+                backend.memory_cleanup()
 
 
 def _fault(error: Exception, subject: str) -> Fault:
