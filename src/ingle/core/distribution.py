@@ -27,7 +27,8 @@ class Distribution:
         check_reals("uniform", low=low, high=high)
         if not (low <= high and math.isfinite(high - low)):
             raise ArgumentError(
-                f"uniform: needs finite bounds with low <= high, not {low} and {high}"
+                f"uniform: needs finite bounds with low <= high, not {low} and {high}; "
+                "in random.uniform(shape, low, high), the shape comes first"
             )
         return cls("uniform", (low, high))
 

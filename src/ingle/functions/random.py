@@ -21,6 +21,7 @@ from ingle.core.shapes import (
     check_shape,
     wrap_axis,
 )
+from ingle.functions.logic import where
 from ingle.functions.sorting import argmax
 from ingle.functions.statistics import widened
 from ingle.functions.transcendental import cos, log, sqrt
@@ -30,13 +31,16 @@ from ingle.ir.op import common_dtype
 from ingle.tensor.composite import composite
 from ingle.tensor.device import Device, DeviceLike, as_device
 from ingle.tensor.dispatch import apply, create
-from ingle.tensor.host import check_tensor
+from ingle.tensor.host import check_tensor, number_type
 from ingle.tensor.indexing import converted, reshaped
 from ingle.tensor.recording import afresh
 from ingle.tensor.tensor import Tensor
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _ROUNDS = 13
+_RARE = 2.0**-12
+_ORDINARY_LOGIT = 256
+"""Up to this size, adding noise to a logit rounds too little of it away to matter."""
 _MANTISSA_BITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24}
 _GREATEST = {
     dtypes.float16: 65504.0,
@@ -70,20 +74,47 @@ def _bits(shape: Shape, device: Device) -> Tensor:
     return apply(_threefry, index, *afresh(device._backend.generator.next_key))
 
 
+def _fraction(bits: Tensor, count: int) -> Tensor:
+    """The first `count` bits, as a float32 from 0 up to 1."""
+    return converted(converted(bits >> (32 - count), dtypes.int32), dtypes.float32) * 2.0**-count
+
+
 def _unit(shape: Shape, dtype: DType, device: Device) -> Tensor:
     """Evenly spaced values in [0, 1), as many as `dtype` holds exactly."""
     if dtype is dtypes.float64:
         high, low = (converted(_bits(shape, device) >> drop, dtype) for drop in (5, 6))
         return (high * 2.0**26 + low) * 2.0**-53
-    count = _MANTISSA_BITS[dtype]
-    whole = converted(_bits(shape, device) >> (32 - count), dtypes.int32)
-    return converted(whole, dtypes.float32) * 2.0**-count
+    return _fraction(_bits(shape, device), _MANTISSA_BITS[dtype])
 
 
-def _check_order(op: str, last: Any) -> None:
-    """NumPy has the shape last."""
-    if isinstance(last, tuple | list):
-        raise ArgumentTypeError(f"{op}: the shape comes first, as in {op}({last}, 0, 1)")
+def _refined(bits: Tensor, below: float, otherwise: Tensor) -> Tensor:
+    """The fraction that all 32 bits stand for, where that is small: 24 would bias rare events."""
+    fine = (converted(bits, dtypes.float32) + 0.5) * 2.0**-32
+    return where(fine < below, fine, otherwise)
+
+
+def _misordered(op: str, parameters: str, *given: Any) -> ArgumentTypeError:
+    shown = ", ".join("a tensor" if isinstance(each, Tensor) else repr(each) for each in given)
+    return ArgumentTypeError(
+        f"{op}: the shape comes first, as a tuple such as (5,): the order is "
+        f"{op}(shape, {parameters}), but the arguments are {shown}"
+    )
+
+
+def _check_order(op: str, parameters: str, shape: Any, *others: Any) -> None:
+    """NumPy and PyTorch have the shape last. Refuse what can only be meant in their order."""
+    is_misplaced = any(isinstance(each, tuple | list) for each in others)
+    if isinstance(shape, Tensor):
+        is_misplaced = is_misplaced or shape.dtype.is_inexact
+    elif number_type(shape) is float:
+        is_misplaced = True
+    elif number_type(shape) is int and len(others) == 2 and number_type(others[0]) in (int, float):
+        spread, size = others
+        # No one asks for an empty tensor with `normal(0, 1, 5)` or `uniform(0, 1)`.
+        is_size = number_type(size) is int or (number_type(size) is float and size == 1)
+        is_misplaced = is_misplaced or shape < 0 or (shape == 0 and is_size and spread > 0)
+    if is_misplaced:
+        raise _misordered(op, parameters, shape, *others)
 
 
 def _float_request(
@@ -104,7 +135,7 @@ def uniform(
     device: DeviceLike | None = None,
 ) -> Tensor:
     """Values spread evenly from `low` up to, but without, `high`."""
-    _check_order("uniform", high)
+    _check_order("uniform", "low, high", shape, low, high)
     shape, dtype, device = _float_request("uniform", shape, dtype, device)
     Distribution.uniform(low, high)
     limit = _GREATEST[dtype]
@@ -128,7 +159,7 @@ def normal(
     device: DeviceLike | None = None,
 ) -> Tensor:
     """Values from the normal distribution."""
-    _check_order("normal", std)
+    _check_order("normal", "mean, std", shape, mean, std)
     shape, dtype, device = _float_request("normal", shape, dtype, device)
     Distribution.normal(mean, std)
     wide = dtypes.accumulator(dtype)
@@ -144,42 +175,76 @@ def bernoulli(
     device: DeviceLike | None = None,
 ) -> Tensor:
     """1 with probability `p`, and otherwise 0."""
+    _check_order("bernoulli", "p", shape, p)
     shape = as_integers("bernoulli", "shape", shape)
     if isinstance(p, Tensor):
         check_broadcasts_to("bernoulli's p", p.shape, shape)
     else:
         Distribution.bernoulli(p)
     device = as_device(device or (p.device if isinstance(p, Tensor) else None))
-    drawn = _unit(shape, dtypes.float32, device) < p
+    bits = _bits(shape, device)
+    unit = _fraction(bits, 24)
+    if isinstance(p, Tensor) or p < _RARE:
+        unit = _refined(bits, _RARE, unit)
+    drawn = unit < p
     return converted(drawn, device.settings.float_dtype if dtype is None else as_dtype(dtype))
+
+
+def _wide_offsets(first: Tensor, second: Tensor, span: int) -> Tensor:
+    """Two words of random bits as a uint64 below `span`."""
+    wide = converted(first, dtypes.uint64) << 32 | second
+    offsets, surplus = wide % span if span < 2**64 else wide, 2**64 % span
+    if surplus <= 2**32:
+        return offsets
+    # The values past the last whole multiple of the span would favour its low end. They are hashed
+    # to a fraction of 96 bits, which multiplies the span one word at a time.
+    scaled: Any = 0
+    for draw in range(3):
+        word = converted(apply(_threefry, first, second, 0, draw), dtypes.uint64)
+        low = word * (span % 2**32) + (scaled & (2**32 - 1))
+        scaled = word * (span >> 32) + (scaled >> 32) + (low >> 32)
+    return where(wide < 2**64 - surplus, offsets, scaled)
 
 
 def randint(
     shape: ShapeLike,
     low: int,
-    high: int,
+    high: int | None = None,
     *,
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
 ) -> Tensor:
     """Integers spread evenly from `low` up to, but without, `high`."""
-    _check_order("randint", high)
+    if high is None:
+        raise _misordered("randint", "low, high", shape, low)
+    _check_order("randint", "low, high", shape, low, high)
     device = as_device(device)
     dtype = device.settings.int_dtype if dtype is None else as_dtype(dtype)
     check_kind("randint", dtype, INTEGER, "results")
     shape = as_integers("randint", "shape", shape)
     low, high = as_integer("randint", "low", low), as_integer("randint", "high", high)
     if low >= high:
-        raise ArgumentError(f"randint: needs low < high, not {low} and {high}")
+        raise ArgumentError(
+            f"randint: needs low < high, not {low} and {high}; "
+            "in randint(shape, low, high), the shape comes first"
+        )
     for bound in (low, high - 1):
         number_converter(dtype)(bound)
     span, first, second = high - low, _bits(shape, device), _bits(shape, device)
     if span <= 2**16:  # 64 bits modulo the span, with no 64-bit arithmetic.
         offsets = (first % span * (2**32 % span) + second % span) % span
     else:
-        wide = converted(first, dtypes.uint64) << 32 | second
-        offsets = wide % span if span < 2**64 else wide
+        offsets = _wide_offsets(first, second, span)
     return converted(offsets, dtype) + low
+
+
+def _exponential(shape: Shape, dtype: DType, device: Device) -> Tensor:
+    """Values from the exponential distribution. It takes a small one for a rare class to win."""
+    if dtype is dtypes.float64:
+        return -log(apply(ops.maximum, _unit(shape, dtype, device), 1e-30))
+    bits = _bits(shape, device)
+    unit = apply(ops.maximum, _fraction(bits, 24), 1e-30)
+    return _refined(~bits, 2.0**-19, -log(unit))  # Near 1, `-log(unit)` is `1 - unit`.
 
 
 def categorical(
@@ -194,9 +259,17 @@ def categorical(
     check_kind("categorical", check_tensor("categorical", logits).dtype, FLOAT, "logits")
     logits = widened(logits.detach()).to_device(device or logits.device)
     axis = wrap_axis("categorical", axis, logits.ndim)
-    unit = apply(ops.maximum, _unit(logits.shape, logits.dtype, logits.device), 1e-30)
-    classes = argmax(logits - log(-log(unit)), axis)
-    return classes if dtype is None else converted(classes, as_dtype(dtype))
+    if not logits.shape[axis]:
+        raise ShapeError(f"categorical: shape {logits.shape} has no classes along axis {axis}")
+    peak = logits.max(axis, keepdims=True)
+    offset = where(abs(peak) > _ORDINARY_LOGIT, peak, 0)
+    centred = where(logits == offset, 0, logits - offset)  # Infinite peaks tie.
+    classes = argmax(centred - log(_exponential(logits.shape, logits.dtype, logits.device)), axis)
+    if dtype is None:
+        return classes
+    if as_dtype(dtype).is_integer:
+        number_converter(as_dtype(dtype))(logits.shape[axis] - 1)
+    return converted(classes, as_dtype(dtype))
 
 
 def permutation(
@@ -219,8 +292,11 @@ def sample(
     device: DeviceLike | None = None,
 ) -> Tensor:
     """Values from a `Distribution`. A uniform one in an integer dtype gives whole numbers."""
+    if isinstance(shape, Distribution):
+        raise _misordered("sample", "distribution", shape, distribution)
     if not isinstance(distribution, Distribution):
         raise ArgumentTypeError(f"sample: needs a Distribution, not {distribution!r}")
+    shape = as_integers("sample", "shape", shape)
     if distribution.name == "uniform" and dtype is not None and as_dtype(dtype).is_integer:
         low, high = map(math.ceil, distribution.parameters)
         return randint(shape, low, high, dtype=dtype, device=device)

@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ingle.core import dtypes
-from ingle.core.dtypes import DTypeLike
+from ingle.core.dtypes import Array, DTypeLike
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape
 from ingle.functions import creation, random
@@ -40,6 +40,8 @@ __all__ = [
 
 Fan: TypeAlias = Literal["fan_in", "fan_out"]
 
+_LEAST_MASS = 1e-7
+"""With less of it between two bounds, the normal distribution's CDF can't tell values apart."""
 _skipping = contextvars.ContextVar("skipping", default=False)
 _GAINS = {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75} | dict.fromkeys(
     ("linear", "conv1d", "conv2d", "conv3d", "sigmoid"), 1.0
@@ -98,6 +100,18 @@ def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     return _drawn(x, random.normal, mean, std)
 
 
+def _past_bound(start: float, width: float, shares: Array) -> Array:
+    """Quantiles of the standard normal distribution cut to `width` from `start`, less `start`.
+
+    The density is integrated relative to its value at `start`, so that no tail is too far out.
+    """
+    reach = 50 / (start + math.hypot(start, 50**0.5))  # There it has fallen by a factor of e**25.
+    steps = np.linspace(0, min(width, reach), 2**16 + 1)
+    middles = (steps[1:] + steps[:-1]) / 2
+    masses = np.cumulative_sum(np.exp(-middles * (start + middles / 2)), include_initial=True)
+    return np.asarray(np.interp(shares, masses / masses[-1], steps))
+
+
 def trunc_normal_(
     x: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
 ) -> Tensor:
@@ -111,8 +125,14 @@ def trunc_normal_(
         normal = NormalDist(mean, std)
         low, high = normal.cdf(a), normal.cdf(b)
         unit = random.uniform(shape, dtype=dtypes.float32, device=device).numpy().astype(float)
-        shares = np.clip(low + (high - low) * (unit + 2**-25), 1e-300, 1 - 2**-53)
-        values = np.vectorize(normal.inv_cdf, otypes=[float])(shares)
+        unit += 2**-25
+        if high - low > _LEAST_MASS:
+            shares = np.clip(low + (high - low) * unit, 1e-300, 1 - 2**-53)
+            values = np.vectorize(normal.inv_cdf, otypes=[float])(shares)
+        elif b - mean > mean - a:
+            values = a + std * _past_bound((a - mean) / std, (b - a) / std, unit)
+        else:
+            values = b - std * _past_bound((mean - b) / std, (b - a) / std, 1 - unit)
         return creation.asarray(np.clip(values, a, b), dtype=dtype, device=device)
 
     return _drawn(x, draw)
