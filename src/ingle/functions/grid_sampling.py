@@ -52,13 +52,15 @@ def _taps(place: Tensor, extent: int, mode: str, index_dtype: DType, *padding: A
         index = converted(whole.detach(), index_dtype).clip(0, extent - 1)
         return _Tap(index, (whole >= 0) & (whole <= extent - 1), weight)
 
+    if padding[0] != "reflection":  # Farther out nothing changes, and infinity has no fraction.
+        place = place.clip(-3, extent + 2)
     if mode == "bicubic":
         below = floor(place.detach())
         weights = enumerate(cubic_weights(place - below), -1)
         return [tap(_brought_inside(below + k, extent, *padding), w) for k, w in weights]
     place = _brought_inside(place, extent, *padding)
     if mode == "nearest":
-        return [tap(round(place.detach()), 1)]
+        return [tap(round(place.detach()), where(place != place, place.detach(), 1))]
     below = floor(place.detach())
     return [tap(below, 1 - (place - below)), tap(below + 1, place - below)]
 

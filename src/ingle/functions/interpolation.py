@@ -80,7 +80,18 @@ def _taken(x: Tensor, places: Array, axis: int) -> Tensor:
     return take(x, asarray(places, device=x.device), axis=axis)
 
 
+def _without_idle_taps(places: Array, weights: Array) -> tuple[Array, Array]:
+    """Taps of weight 0 share the heaviest tap's work, since 0 times an infinity or NaN is NaN."""
+    heaviest, is_idle = weights.argmax(0)[None], weights == 0
+    shares = is_idle | (np.arange(len(weights))[:, None] == heaviest)
+    return (
+        np.where(shares, np.take_along_axis(places, heaviest, 0), places),
+        np.where(shares, weights.max(0) / shares.sum(0), weights),
+    )
+
+
 def _blended(x: Tensor, places: Array, weights: Array, axis: int) -> Tensor:
+    places, weights = _without_idle_taps(places, weights)
     spread = weights.reshape(weights.shape + (1,) * (x.ndim - axis - 1))
     return (_taken(x, places, axis) * asarray(spread, dtype=x.dtype, device=x.device)).sum(axis)
 
