@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 from ingle.core.shapes import Axes, reduced_shape, wrap_axis
+from ingle.functions.arithmetic import maximum, minimum
 from ingle.functions.logic import where
 from ingle.functions.options import as_choice
 from ingle.functions.statistics import sorted_axes, widened
@@ -13,13 +15,20 @@ from ingle.functions.transcendental import erf, exp, log, tanh
 from ingle.ir import ops
 from ingle.ir.op import common_inexact
 from ingle.tensor.composite import composite
-from ingle.tensor.dispatch import apply
+from ingle.tensor.dispatch import apply, apply_many
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted, reshaped
 from ingle.tensor.rules import gradient
 from ingle.tensor.tensor import Tensor
 
 _pointwise = composite(promotion=common_inexact, elementwise=True)
+
+SATURATED = 1024
+"""Past this, a gate is exactly 0 or 1. Holding `x` there keeps 0 from multiplying an infinity."""
+
+
+def _held(x: Tensor) -> Tensor:
+    return minimum(maximum(widened(x), -SATURATED), SATURATED)
 
 
 @composite(elementwise=True)
@@ -55,7 +64,8 @@ gradient(_sigmoid, lambda g, out: g * (out * (1 - out)))
 
 @_pointwise
 def _silu(x: Tensor) -> Tensor:
-    return converted(widened(x) / (1 + exp(-widened(x))), x.dtype)
+    wide = maximum(widened(x), -SATURATED)
+    return converted(wide / (1 + exp(-wide)), x.dtype)
 
 
 def silu(x: Tensor, /) -> Tensor:
@@ -65,8 +75,9 @@ def silu(x: Tensor, /) -> Tensor:
 
 @_pointwise
 def _silu_backward(g: Tensor, x: Tensor) -> Tensor:
-    gate = sigmoid(widened(x))
-    return converted(g * (gate * (1 + x * (1 - gate))), x.dtype)
+    wide = _held(x)
+    gate = sigmoid(wide)
+    return converted(g * (gate * (1 + wide * (1 - gate))), x.dtype)
 
 
 gradient(_silu, lambda g, x: apply(_silu_backward, g, x))
@@ -84,7 +95,7 @@ def _gelu_gate(x: Tensor, approximate: str) -> Tensor:
 
 @_pointwise
 def _gelu(x: Tensor, *, approximate: str) -> Tensor:
-    wide = widened(x)
+    wide = maximum(widened(x), -SATURATED)
     return converted(wide * 0.5 * (_gelu_gate(wide, approximate) + 1), x.dtype)
 
 
@@ -96,7 +107,7 @@ def gelu(x: Tensor, /, *, approximate: Literal["none", "tanh"] = "none") -> Tens
 
 @_pointwise
 def _gelu_backward(g: Tensor, x: Tensor, *, approximate: str) -> Tensor:
-    wide = widened(x)
+    wide = _held(x)
     gate = _gelu_gate(wide, approximate)
     if approximate == "tanh":
         slope = (1 - gate * gate) * (wide * wide * (3 * _GELU_SCALE * _GELU_CUBIC) + _GELU_SCALE)
@@ -152,20 +163,34 @@ gradient(
 )
 
 
+def _exp_below(x: Tensor, peak: Tensor) -> Tensor:
+    """`exp(x - peak)`. Elements that equal an infinite peak count as 1 each."""
+    is_infinite = abs(peak) == math.inf
+    return exp(where(is_infinite & (x == peak), 0, widened(x) - peak))
+
+
 @composite(promotion=common_inexact)
-def _logsumexp(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
-    wide = widened(x)
-    if x.size == 0:
-        return log(x.sum(axes, keepdims=True))
-    peak = wide.max(axes, keepdims=True)
-    peak = where(abs(peak) == math.inf, 0, peak)
-    return converted(log(exp(wide - peak).sum(axes, keepdims=True)) + peak, x.dtype)
+def _logsumexp(x: Tensor, *, axes: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, then the peak and the total of `exp(x - peak)`, which carry no gradient."""
+    peak = widened(x).max(axes, keepdims=True) if x.size else widened(x).sum(axes, keepdims=True)
+    total = _exp_below(x, peak).sum(axes, keepdims=True)
+    return converted(log(total) + peak, x.dtype), peak, total
 
 
 def logsumexp(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` along some axes, without overflow."""
     axes = sorted_axes("logsumexp", x, axis)
-    return reshaped(apply(_logsumexp, x, axes=axes), reduced_shape(x.shape, axes, keepdims))
+    result = apply_many(_logsumexp, x, axes=axes)[0]
+    return reshaped(result, reduced_shape(x.shape, axes, keepdims))
 
 
-gradient(_logsumexp, lambda g, x, out: g * exp(widened(x) - out))
+def _logsumexp_gradient(
+    g_first: Tensor, x: Tensor, out: Sequence[Tensor], axes: tuple[int, ...]
+) -> Tensor:
+    # Not `exp(x - out)`: beside a large peak, the result has rounded the total away.
+    weights = _exp_below(x, out[1].detach())
+    total = weights.sum(axes, keepdims=True) if x.requires_grad else out[2]
+    return weights * (g_first / total)
+
+
+gradient(_logsumexp, _logsumexp_gradient)

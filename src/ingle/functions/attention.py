@@ -103,12 +103,14 @@ def _finite(shift: Tensor) -> Tensor:
     return where(shift == -math.inf, 0, shift)
 
 
-def _softmax(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """The probabilities, which are zeros if every score is masked, and the log of their divisor."""
+def _softmax(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The probabilities, which are zeros if every score is masked, then each row's peak and factor:
+    a probability is `exp(score - peak) * factor`."""
     peak = _finite(scores.detach().max(-1, keepdims=True))
     weights = exp(scores - peak)
     total = weights.sum(-1, keepdims=True)
-    return weights * (1 / where(total == 0, 1, total)), log(total) + peak
+    factor = 1 / where(total == 0, 1, total)
+    return weights * factor, peak, factor
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:
@@ -144,18 +146,24 @@ def _is_empty(q: Tensor, k: Tensor) -> bool:
 @composite()
 def _attention(
     q: Tensor, k: Tensor, v: Tensor, *masks: Tensor, causal: bool, scale: float
-) -> tuple[Tensor, Tensor]:
-    """The result, and each row's logsumexp, `(..., queries, 1)`, which carries no gradient."""
+) -> tuple[Tensor, ...]:
+    """The result, then statistics of shape `(..., queries, 1)`, which carry no gradient.
+
+    They are each row's peak and factor. For half types with no mask, they are instead the one
+    log-sum-exp that vendors' kernels pass between the two directions.
+    """
     _check(q, k, v, masks)
     if _is_empty(q, k):
-        log_total = filled((*q.shape[:-1], 1), -math.inf, dtypes.accumulator(q.dtype), q.device)
-        return filled((*q.shape[:-1], v.shape[-1]), 0, q.dtype, q.device), log_total
-    results, log_totals = [], []
-    for block in _blocks(q, k, v, masks, causal):
-        probabilities, log_total = _softmax(block.scores(scale))
-        results.append(_per_query_head(converted(probabilities, v.dtype), block.v))
-        log_totals.append(log_total)
-    return _joined(results), _joined(log_totals)
+        result = filled((*q.shape[:-1], v.shape[-1]), 0, q.dtype, q.device)
+        wide = dtypes.accumulator(q.dtype)
+        peak, factor = (filled((*q.shape[:-1], 1), each, wide, q.device) for each in (0, 1))
+    else:
+        parts = []
+        for block in _blocks(q, k, v, masks, causal):
+            probabilities, *statistics = _softmax(block.scores(scale))
+            parts.append((_per_query_head(converted(probabilities, v.dtype), block.v), *statistics))
+        result, peak, factor = map(_joined, zip(*parts, strict=True))
+    return (result, peak - log(factor)) if q.dtype.is_half and not masks else (result, peak, factor)
 
 
 def _score_gradients(block: _Block, g: Tensor, out: Tensor, probabilities: Tensor) -> Tensor:
@@ -176,22 +184,29 @@ def _attention_backward(
     k: Tensor,
     v: Tensor,
     out: Tensor,
-    logsumexp: Tensor,
-    *masks: Tensor,
+    shift: Tensor,
+    *others: Tensor,
     causal: bool,
     scale: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of `q`, `k` and `v`. The probabilities are computed again, block by block."""
+    """The gradients of `q`, `k` and `v`. The probabilities are computed again, block by block.
+
+    `shift` is the log-sum-exp if there are no `others`. Otherwise it is the peak, and they are the
+    factor and the masks.
+    """
+    masks = others[1:]
     _check(q, k, v, masks)
     if _is_empty(q, k):
         return zeros_like(q), zeros_like(k), zeros_like(v)
-    # The logsumexp won't do for a higher derivative, nor once a huge float mask has rounded it.
-    afresh = out.requires_grad or any(mask.dtype.is_inexact for mask in masks)
+    # A higher derivative needs the statistics' history, and a large peak rounds a log-sum-exp.
+    afresh = out.requires_grad or not others
     g_q, g_k, g_v = [], None, None
     for block in _blocks(q, k, v, masks, causal):
         scores, upstream = block.scores(scale), _part(g, block.rows)
-        shift = _part(logsumexp, block.rows)
-        probabilities = _softmax(scores)[0] if afresh else exp(scores - _finite(shift))
+        if afresh:
+            probabilities = _softmax(scores)[0]
+        else:
+            probabilities = exp(scores - _part(shift, block.rows)) * _part(others[0], block.rows)
         g_scores = _score_gradients(block, upstream, _part(out, block.rows), probabilities)
         g_products = converted(g_scores * scale, q.dtype)
         g_v = _accumulated(g_v, _per_key_head(converted(probabilities, v.dtype), upstream, v))
@@ -271,5 +286,5 @@ def attention(
     if as_real("attention", "dropout_p", dropout_p, 0, 1) == 0 or _is_empty(q, k):
         return apply_many(_attention, q, k, v, *masks, causal=bool(causal), scale=scale)[0]
     _check(q, k, v, masks)
-    probabilities, _ = _softmax(_whole(q, k, v, masks, causal).scores(scale))
+    probabilities = _softmax(_whole(q, k, v, masks, causal).scores(scale))[0]
     return _per_query_head(converted(dropout(probabilities, dropout_p), v.dtype), v)

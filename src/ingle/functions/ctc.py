@@ -15,7 +15,8 @@ import numpy as np
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import as_integer, as_integers
-from ingle.functions.activations import logsumexp
+from ingle.functions.activations import logsumexp, softmax
+from ingle.functions.bounds import checked_index, signed
 from ingle.functions.creation import asarray, positions
 from ingle.functions.logic import where
 from ingle.functions.losses import Reduction, reduce_losses
@@ -23,7 +24,6 @@ from ingle.functions.manipulation import stack
 from ingle.functions.options import as_choice
 from ingle.functions.selection import take, take_along_axis, unfold
 from ingle.functions.statistics import widened
-from ingle.functions.transcendental import exp
 from ingle.functions.windows import framed
 from ingle.ir.checks import FLOAT, INTEGER, check_kind
 from ingle.ir.op import Op
@@ -90,7 +90,8 @@ def _ctc_occupancy(
     departures = backwards(_arrivals(backwards(emissions), take_along_axis(labels, places.clip(0))))
     total = _total(arrivals, frames, last)
     real = (times >= 0) & (places >= 0) & (total > _NEVER / 2)
-    return exp(where(real, arrivals[:-1] + emissions + departures - total, _NEVER))
+    # Every path is in one state at each frame. Dividing by `total` would trust its rounding.
+    return where(real, softmax(where(real, arrivals[:-1] + emissions + departures, _NEVER)), 0)
 
 
 def _apply_alone(op: Op, *operands: Tensor) -> Tensor:
@@ -119,8 +120,8 @@ def _lengths(name: str, given: Lengths, batch: int, limit: int, device: Device) 
     check_kind("ctc_loss", given.dtype, INTEGER, name)
     if given.size != batch or given.ndim > 1:
         raise ShapeError(f"ctc_loss: a batch of {batch} needs as many {name}, not {given.shape}")
-    column = converted(reshaped(given, (batch, 1)), dtypes.int32)
-    return take(positions(limit + 1, device), where(column < 0, column - limit - 1, column))
+    column = apply(checked_index, signed(reshaped(given, (batch, 1))), size=limit + 1)
+    return converted(column, dtypes.int32)
 
 
 def _rows_of(targets: Tensor, lengths: Tensor) -> Tensor:
@@ -139,11 +140,10 @@ def _rounded_up(size: int) -> int:
 
 def _with_blanks(targets: Tensor, lengths: Tensor, blank: int, classes: int) -> Tensor:
     batch, longest = targets.shape
-    targets = converted(targets, dtypes.int32)
-    targets = where(targets < 0, targets - classes, targets)  # Out of range, not from the end.
+    used = where(positions(longest, targets.device) < lengths, signed(targets), blank)
     labels = filled((batch, _rounded_up(2 * longest + 1)), blank, dtypes.int32, targets.device)
-    labels[:, 1 : 2 * longest : 2] = where(
-        positions(longest, targets.device) < lengths, targets, blank
+    labels[:, 1 : 2 * longest : 2] = converted(
+        apply(checked_index, used, size=classes), dtypes.int32
     )
     return labels
 
@@ -190,8 +190,11 @@ def ctc_loss(
     labels = _with_blanks(rows, lengths, blank, classes)
     emissions = widened(take_along_axis(log_probs, labels[None])).clip(_NEVER)
     emissions = where(positions(time, device, 2) < frames, emissions, 0)
+    # What all of a frame's states have in common would only round the sums over time.
+    offsets = emissions.detach().max(-1, keepdims=True)
+    emissions = where(emissions == _NEVER, _NEVER, emissions - offsets)
     emissions = framed(emissions, (0, 0, 0), (_rounded_up(time), *labels.shape))
-    likelihoods = _apply_alone(_ctc, emissions, labels, frames, 2 * lengths)
+    likelihoods = _apply_alone(_ctc, emissions, labels, frames, 2 * lengths) + offsets.sum(0)
     losses = where(likelihoods < _NEVER / 2, 0 if zero_infinity else math.inf, -likelihoods)
     if as_choice(op, "reduction", reduction, "mean", "sum", "none") == "mean":
         losses = losses / converted(lengths.clip(1), losses.dtype)

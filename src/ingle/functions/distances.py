@@ -8,7 +8,8 @@ from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Axes, broadcast, check_broadcasts_to
 from ingle.functions.dtype_info import result_type
 from ingle.functions.logic import where
-from ingle.functions.losses import Reduction, float_operands, reduce_losses
+from ingle.functions.losses import Reduction, float_operands, reduce_losses, weighed
+from ingle.functions.magnitudes import p_norm, plain_norm, unit_for
 from ingle.functions.manipulation import broadcast_arrays
 from ingle.functions.options import as_operand, as_real
 from ingle.functions.statistics import sorted_axes, widened
@@ -23,32 +24,14 @@ from ingle.tensor.tensor import Tensor
 _LOG_TWO_PI = math.log(2 * math.pi)
 
 
-def p_norm(x: Tensor, p: float, axes: tuple[int, ...], keepdims: bool) -> Tensor:
-    """The norm of order `p`, in the dtype to compute in. At a zero, its gradient is 0."""
-    sizes = abs(widened(x))
-    if p == 0:
-        return converted(sizes != 0, sizes.dtype).sum(axes, keepdims=keepdims)
-    if p == 1 or (p > 0 and x.size == 0):
-        return sizes.sum(axes, keepdims=keepdims)
-    if math.isinf(p):
-        return apply(ops.max_ if p > 0 else ops.min_, sizes, axes=axes, keepdims=keepdims)
-    powers = sizes**p if p > 1 else _power(sizes, p)
-    return _power(powers.sum(axes, keepdims=keepdims), 1 / p)
-
-
-def _power(x: Tensor, exponent: float) -> Tensor:
-    """With no infinite slope at 0."""
-    safe = where(x == 0, 1, x)
-    result = sqrt(safe) if exponent == 0.5 else safe**exponent
-    return where(x == 0, 0 if exponent > 0 else math.inf, result)
-
-
 def normalize(x: Tensor, /, p: float = 2.0, axis: Axes = -1, eps: float = 1e-12) -> Tensor:
     """`x` over its norm of order `p` along some axes, or over `eps` if that is greater."""
     axes = sorted_axes("normalize", x, axis)
     check_kind("normalize", x.dtype, FLOAT)
     p, eps = as_real("normalize", "p", p), as_operand("normalize", "eps", eps, 0)
-    return converted(widened(x) / p_norm(x, p, axes, True).clip(eps), x.dtype)
+    unit = unit_for(x, p, axes)
+    scaled = widened(x) / unit  # The direction is finite even where the norm isn't.
+    return converted(scaled / plain_norm(scaled, p, axes).clip(eps / unit), x.dtype)
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, /, axis: int = -1, eps: float = 1e-8) -> Tensor:
@@ -115,7 +98,8 @@ def poisson_nll_loss(
     `full` adds Stirling's approximation of `log(targets!)`.
     """
     x, targets = float_operands("poisson_nll_loss", x, targets)
-    losses = exp(x) - targets * x if log_input else x - targets * log(x + eps)
+    rate, log_rate = (exp(x), x) if log_input else (x, log(x + eps))
+    losses = where(x == math.inf, x, rate - weighed(log_rate, targets))
     if full:
         count = where(targets > 1, targets, 1)
         stirling = (count + 0.5) * log(count) - count + _LOG_TWO_PI / 2
@@ -142,8 +126,9 @@ def gaussian_nll_loss(
     var = converted(check_tensor(op, var), errors.dtype)
     var = var[..., None] if x.ndim and var.shape == x.shape[:-1] else var
     check_broadcasts_to(f"{op}'s var", var.shape, x.shape)
-    var = where(var < 0, math.nan, var.detach().clip(eps)) + (var - var.detach())
-    losses = (log(var) + errors * errors / var + _LOG_TWO_PI * full) * 0.5
+    held = where(var < eps, var, 0)
+    var = where(var < 0, math.nan, where(var < eps, eps + (held - held.detach()), var))
+    losses = (log(var) + errors * (errors / var) + _LOG_TWO_PI * full) * 0.5
     return reduce_losses(op, losses, reduction)
 
 
@@ -159,8 +144,13 @@ def cosine_embedding_loss(
     """`1 - cosine` where the target is 1, and the cosine's excess over `margin` where it is -1."""
     op = "cosine_embedding_loss"
     x1, x2 = float_operands(op, x1, x2)
-    first, second = (sqrt((x * x).sum(-1) + 1e-12) for x in (x1, x2))
-    cosines = (x1 * x2).sum(-1) / (first * second)
+
+    def direction(x: Tensor) -> Tensor:
+        unit = unit_for(x, 2, sorted_axes(op, x, -1)).clip(1)
+        x = x / unit
+        return x / sqrt((x * x).sum(-1, keepdims=True) + 1e-12 / unit / unit)
+
+    cosines = (direction(x1) * direction(x2)).sum(-1)
     if check_tensor(op, targets).shape != cosines.shape:
         raise ShapeError(f"{op}: vectors {x1.shape} need one target each, not {targets.shape}")
     apart = where(targets < 0, (cosines - margin).clip(0), 0)

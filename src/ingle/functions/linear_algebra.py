@@ -9,10 +9,10 @@ from ingle.core import dtypes
 from ingle.core.dtypes import DTypeLike
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Axes, as_integer, broadcast, wrap_axis
-from ingle.functions.distances import p_norm
 from ingle.functions.dtype_info import result_type
 from ingle.functions.factorization_gradients import identity
 from ingle.functions.factorizations import inexact_dtype, inv, svdvals
+from ingle.functions.magnitudes import p_norm
 from ingle.functions.manipulation import moveaxis, stack, unstack
 from ingle.functions.statistics import sorted_axes, widened
 from ingle.ir.checks import NUMERIC, check_kind

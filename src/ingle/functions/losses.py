@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Literal, TypeAlias
 
 from ingle.core import dtypes
 from ingle.core.errors import ShapeError
 from ingle.core.shapes import Shape, as_integer, check_broadcasts_to, wrap_axis
 from ingle.functions.activations import log_softmax
+from ingle.functions.bounds import checked_index, signed
 from ingle.functions.creation import positions, zeros_like
 from ingle.functions.logic import where
 from ingle.functions.manipulation import moveaxis
@@ -48,35 +50,49 @@ def float_operands(op: str, x: Tensor, *others: Tensor) -> list[Tensor]:
     return [converted(each, dtypes.accumulator(x.dtype)) for each in (x, *others)]
 
 
+def weighed(x: Tensor, weight: Tensor) -> Tensor:
+    """`x * weight`, where a weight of 0 also cancels an infinity, as in `0 * log(0)`."""
+    return where((weight == 0) & (abs(x) == math.inf), 0, x) * weight
+
+
 def _weighted(op: str, losses: Tensor, weight: Tensor | None) -> Tensor:
     if weight is None:
         return losses
     check_broadcasts_to(f"{op}'s weight", check_tensor(op, weight).shape, losses.shape)
-    return losses * converted(weight, losses.dtype)
+    return weighed(losses, converted(weight, losses.dtype))
 
 
 @composite()
-def _class_losses(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Each target's negative log-probability, and the log of each row's total."""
+def _class_losses(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each target's negative log-probability, then each row's total of `exp(logits - peak)`, and
+    that peak, which counts as a constant.
+
+    The peak and the total stay apart: their log-sum-exp would round the total away.
+    """
     peak = widened(logits).max(-1, keepdims=True)
-    excess = log(exp(widened(logits) - peak).sum(-1, keepdims=True))
+    total = exp(widened(logits) - peak).sum(-1, keepdims=True)
     # The peak goes first, so that large logits don't round a small loss away.
-    return (peak - take_along_axis(logits, targets)) + excess, peak + excess
+    return (peak - take_along_axis(logits, targets)) + log(total), total, peak
 
 
 @composite()
 def _class_losses_backward(
-    g_losses: Tensor, g_log_total: Tensor, logits: Tensor, targets: Tensor, log_total: Tensor
+    g_losses: Tensor, g_total: Tensor, logits: Tensor, targets: Tensor, total: Tensor, peak: Tensor
 ) -> Tensor:
+    # A row that is masked throughout has no probabilities, which is harmless if it is ignored.
+    is_idle = (peak == -math.inf) & (g_losses == 0)
+    factor = where(is_idle, 0, g_losses / total + g_total)
     # The probabilities are computed again from the logits, so they are never stored.
-    spread = exp(widened(logits) - log_total) * (g_losses + g_log_total)
+    spread = exp(widened(logits) - where(peak == -math.inf, 0, peak)) * factor
     is_target = positions(logits.shape[-1], logits.device) == targets
     return converted(where(is_target, spread - g_losses, spread), logits.dtype)
 
 
 gradient(
     _class_losses,
-    lambda g, logits, targets, out: apply(_class_losses_backward, *g, logits, targets, out[1]),
+    lambda g, logits, targets, out: apply(
+        _class_losses_backward, *g[:2], logits, targets, out[1], out[2].detach()
+    ),
 )
 
 
@@ -91,17 +107,21 @@ def _classes_last(op: str, x: Tensor, axis: int, weight: Tensor | None) -> Tenso
 
 
 def _counted(op: str, targets: Tensor, shape: Shape, ignore_index: int) -> tuple[Tensor, Tensor]:
-    """The targets as positions in the last axis of `shape`, and which of them count."""
+    """The targets, with class 0 for those that are ignored, and which of them count."""
     check_kind(op, check_tensor(op, targets).dtype, INTEGER, "targets")
     if shape[:-1] != targets.shape:
         raise ShapeError(
             f"{op}: logits {shape} need the targets' shape {targets.shape}, then classes; "
             "pass axis=1 for (batch, classes, ...)"
         )
-    targets = converted(targets, dtypes.sized("signed", max(targets.dtype.itemsize, 4)))
-    counted = targets != as_integer(op, "ignore_index", ignore_index)
-    # A negative class is a mistake, not a count from the end: push it out of range.
-    return where(counted, where(targets < 0, targets - shape[-1], targets), 0), counted
+    counted = signed(targets) != as_integer(op, "ignore_index", ignore_index)
+    return where(counted, signed(targets), 0), counted
+
+
+def _checked(op: str, targets: Tensor, shape: Shape, ignore_index: int) -> tuple[Tensor, Tensor]:
+    """`_counted`, where a negative class is a mistake, and not a count from the end."""
+    classes, counted = _counted(op, targets, shape, ignore_index)
+    return apply(checked_index, classes, size=shape[-1]), counted
 
 
 def _class_weights(weight: Tensor | None, classes: Tensor) -> Tensor | None:
@@ -118,35 +138,36 @@ def _reduce_counted(
 @composite()
 def _cross_entropy(
     logits: Tensor, targets: Tensor, *, reduction: str, ignored: int
-) -> tuple[Tensor, Tensor]:
-    """The usual case as one op. The log of each row's total follows, and carries no gradient."""
-    classes, counted = _counted("cross_entropy", targets, logits.shape, ignored)
-    losses, log_total = apply_many(_class_losses, logits, classes[..., None])
-    return _reduce_counted("cross_entropy", losses[..., 0], counted, None, reduction), log_total
+) -> tuple[Tensor, ...]:
+    """The usual case as one op. Each row's total and peak follow, and carry no gradient."""
+    classes, counted = _checked("cross_entropy", targets, logits.shape, ignored)
+    losses, *statistics = apply_many(_class_losses, logits, classes[..., None])
+    return _reduce_counted("cross_entropy", losses[..., 0], counted, None, reduction), *statistics
 
 
 @composite()
 def _cross_entropy_backward(
-    g: Tensor, logits: Tensor, targets: Tensor, log_total: Tensor, *, reduction: str, ignored: int
+    g: Tensor,
+    logits: Tensor,
+    targets: Tensor,
+    total: Tensor,
+    peak: Tensor,
+    *,
+    reduction: str,
+    ignored: int,
 ) -> Tensor:
     classes, counted = _counted("cross_entropy", targets, logits.shape, ignored)
     if logits.requires_grad:  # A higher derivative needs the total's history.
-        log_total = apply_many(_class_losses, logits, classes[..., None])[1]
+        total = apply_many(_class_losses, logits, classes[..., None])[1]
     g_losses = where(counted, g / counted.sum() if reduction == "mean" else g, 0)[..., None]
-    return apply(
-        _class_losses_backward,
-        g_losses,
-        zeros_like(g_losses),
-        logits,
-        classes[..., None],
-        log_total,
-    )
+    operands = logits, classes[..., None], total, peak
+    return apply(_class_losses_backward, g_losses, zeros_like(g_losses), *operands)
 
 
 gradient(
     _cross_entropy,
     lambda g_first, logits, targets, out, call: apply(
-        _cross_entropy_backward, g_first, logits, targets, out[1], **call.attrs
+        _cross_entropy_backward, g_first, logits, targets, out[1], out[2].detach(), **call.attrs
     ),
 )
 
@@ -173,18 +194,18 @@ def cross_entropy(
     if check_tensor(op, targets).dtype.kind == "float" and targets.shape == given.shape:
         logits, wanted = float_operands(op, logits, moveaxis(targets, axis, -1))
         wanted = wanted * (1 - label_smoothing) + label_smoothing / logits.shape[-1]
-        terms = _weighted(op, -log_softmax(logits) * wanted, weight)
+        terms = _weighted(op, weighed(-log_softmax(logits), wanted), weight)
         return reduce_losses(op, terms.sum(-1), reduction)
     ignored = as_integer(op, "ignore_index", ignore_index)
     if weight is None and not label_smoothing:
         name = as_choice(op, "reduction", reduction, "mean", "sum", "none")
         return apply_many(_cross_entropy, logits, targets, reduction=name, ignored=ignored)[0]
-    classes, counted = _counted(op, targets, logits.shape, ignored)
+    classes, counted = _checked(op, targets, logits.shape, ignored)
     shares = _class_weights(weight, classes)
-    losses, log_total = apply_many(_class_losses, logits, classes[..., None])
+    losses, total, peak = apply_many(_class_losses, logits, classes[..., None])
     losses = _weighted(op, losses[..., 0], shares)
     if label_smoothing:
-        uniform = _weighted(op, log_total - widened(logits), weight).mean(-1)
+        uniform = _weighted(op, (peak.detach() - widened(logits)) + log(total), weight).mean(-1)
         losses = losses * (1 - label_smoothing) + uniform * label_smoothing
     return _reduce_counted(op, losses, counted, shares, reduction)
 
@@ -202,7 +223,7 @@ def nll_loss(
     """`cross_entropy`, for the result of `log_softmax`."""
     op = "nll_loss"
     log_probs = _classes_last(op, log_probs, axis, weight)
-    classes, counted = _counted(op, targets, log_probs.shape, ignore_index)
+    classes, counted = _checked(op, targets, log_probs.shape, ignore_index)
     shares = _class_weights(weight, classes)
     losses = -widened(take_along_axis(log_probs, classes[..., None])[..., 0])
     return _reduce_counted(op, _weighted(op, losses, shares), counted, shares, reduction)
@@ -255,8 +276,8 @@ def binary_cross_entropy_with_logits(
     """
     op = "binary_cross_entropy_with_logits"
     logits, targets = float_operands(op, logits, targets)
-    positive = _weighted(op, targets * logsigmoid(logits), pos_weight)
-    losses = (targets - 1) * logsigmoid(-logits) - positive
+    positive = _weighted(op, weighed(logsigmoid(logits), targets), pos_weight)
+    losses = weighed(logsigmoid(-logits), targets - 1) - positive
     return reduce_losses(op, _weighted(op, losses, weight), reduction)
 
 

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape, as_integer, check_broadcasts_to
-from ingle.functions.creation import ones_like
+from ingle.functions.creation import ones_like, zeros_like
+from ingle.functions.logic import where
+from ingle.functions.magnitudes import sum_of_squares
 from ingle.functions.options import as_operand, as_real
 from ingle.functions.statistics import widened
 from ingle.functions.transcendental import sqrt
@@ -20,15 +22,31 @@ from ingle.tensor.rules import joint_gradient
 from ingle.tensor.tensor import Tensor
 
 
-def _moments(x: Tensor, axes: Shape, eps: float, centred: bool) -> tuple[Tensor, ...]:
-    """The deviations and what scales them to 1; if centred, also the mean and the variance."""
-    x = widened(x)
-    if not centred:
-        return x, 1 / sqrt((x * x).mean(axes, keepdims=True) + eps)
-    mean = x.mean(axes, keepdims=True)
-    deviations = x - mean
-    variance = (deviations * deviations).mean(axes, keepdims=True)
-    return deviations, 1 / sqrt(variance + eps), mean, variance
+def _moments(
+    x: Tensor, axes: Shape, eps: float, centred: bool, careful: bool = True
+) -> tuple[Tensor, ...]:
+    """The deviations and what scales them to 1. If centred, there follow the mean, what rounding
+    took from the mean, and the variance.
+
+    Without `careful`, a large mean costs digits, and the squares may overflow or underflow.
+    """
+    x, count = widened(x), math.prod(x.shape[axis] for axis in axes)
+    mean = x.mean(axes, keepdims=True) if centred else None
+    deviations = x if mean is None else x - mean
+    squares, factor = sum_of_squares(deviations, axes, careful, eps)
+    variance = squares / count
+    if not careful:
+        scale = 1 / sqrt(variance + eps)
+        return (x, scale) if mean is None else (deviations, scale, mean, zeros_like(mean), variance)
+    if mean is not None:  # The corrected two-pass formula: this sum shares the squares' pass.
+        residue = deviations.mean(axes, keepdims=True)
+        variance = (variance - (residue * factor) ** 2).clip(0)
+    # A small factor can round `eps` away, which matters only if the variance is 0.
+    root = sqrt(variance + eps * factor * factor) / factor
+    scale = 1 / where(root == 0, math.sqrt(eps), root)
+    if mean is None:
+        return x, scale
+    return deviations - residue, scale, mean, residue, variance / factor / factor
 
 
 def _affine(x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
@@ -38,15 +56,15 @@ def _affine(x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None)
 
 @composite()
 def _normalization(
-    x: Tensor, *parameters: Tensor, axes: Shape, eps: float, centred: bool
+    x: Tensor, *parameters: Tensor, axes: Shape, eps: float, centred: bool, careful: bool
 ) -> tuple[Tensor, ...]:
-    """The result, then the scale, and if centred the mean and the variance.
+    """The result, then the statistics of `_moments`.
 
     The parameters are nothing, a weight, or a weight and a bias. The statistics carry no gradient.
     """
     for parameter in parameters:
         check_broadcasts_to("normalization", parameter.shape, x.shape)
-    deviations, scale, *rest = _moments(x, axes, eps, centred)
+    deviations, scale, *rest = _moments(x, axes, eps, centred, careful)
     return converted(_affine(deviations * scale, *parameters), x.dtype), scale, *rest
 
 
@@ -60,9 +78,9 @@ def _summed_to(terms: Tensor, like: Tensor) -> Tensor:
 def _normalization_backward(
     g: Tensor, x: Tensor, scale: Tensor, *others: Tensor, axes: Shape, centred: bool
 ) -> tuple[Tensor, ...]:
-    """`others` are the mean, if centred, and then the parameters."""
-    g, parameters = widened(g), others[centred:]
-    standard = (widened(x) - others[0] if centred else widened(x)) * scale
+    """`others` are the mean and its residue, if centred, and then the parameters."""
+    g, parameters = widened(g), others[2 * centred :]
+    standard = (widened(x) - others[0] - others[1] if centred else widened(x)) * scale
     pull = _affine(g, *parameters[:1])
     along = standard * (pull * standard).mean(axes, keepdims=True)
     across = pull - along - pull.mean(axes, keepdims=True) if centred else pull - along
@@ -79,7 +97,7 @@ def _normalization_gradients(
 ) -> tuple[Tensor, ...]:
     x, *parameters = operands
     # A higher derivative has to see how the statistics depend on `x`.
-    statistics = (_moments(x, axes, eps, centred) if out[0].requires_grad else out)[1:3]
+    statistics = (_moments(x, axes, eps, centred) if out[0].requires_grad else out)[1:4]
     return apply_many(
         _normalization_backward, g_first, x, *statistics, *parameters, axes=axes, centred=centred
     )
@@ -112,6 +130,7 @@ def _normalized(
         axes=tuple(axes),
         eps=as_real(op, "eps", eps, 0),
         centred=centred,
+        careful=True,
     )
 
 
@@ -218,10 +237,10 @@ def _channel_norm(
     if count == 1:
         raise ShapeError(f"{op}: statistics need several values per channel, got shape {x.shape}")
     weight, bias = _shaped((channels,) + (1,) * (x.ndim - 2), weight, bias)
-    result, _, seen_mean, seen_variance = _normalized(op, x, weight, bias, axes, eps)
+    result, _, seen_mean, residue, seen_variance = _normalized(op, x, weight, bias, axes, eps)
     if x.size and (mean is not None or variance is not None):
         momentum = as_operand(op, "momentum", momentum, 0, 1)
-        _move_towards(mean, seen_mean, momentum)
+        _move_towards(mean, seen_mean.detach() + residue.detach(), momentum)
         _move_towards(variance, seen_variance.detach() * (count / (count - 1)), momentum)
     return result
 

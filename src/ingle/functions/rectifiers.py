@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import wrap_axis
-from ingle.functions.activations import sigmoid, softmax
+from ingle.functions.activations import SATURATED, sigmoid, softmax
 from ingle.functions.logic import where
 from ingle.functions.manipulation import split
 from ingle.functions.options import as_operand, as_real
@@ -68,7 +68,7 @@ def hardsigmoid(x: Tensor, /) -> Tensor:
 
 def hardswish(x: Tensor, /) -> Tensor:
     """`x * hardsigmoid(x)`."""
-    return _rounded_once("hardswish", x, lambda x: x * hardsigmoid(x))
+    return _rounded_once("hardswish", x, lambda x: where(x >= 3, x, x.clip(-3, 3) * hardsigmoid(x)))
 
 
 def _exponential(x: Tensor, alpha: float, width: float = 1) -> Tensor:
@@ -119,12 +119,22 @@ def softplus(x: Tensor, /, beta: float = 1.0, threshold: float = 20.0) -> Tensor
 
 def mish(x: Tensor, /) -> Tensor:
     """`x * tanh(softplus(x))`."""
-    return _rounded_once("mish", x, lambda x: x * tanh(-logsigmoid(-x)))
+
+    def gated(x: Tensor) -> Tensor:
+        held = x.clip(-SATURATED, SATURATED)
+        return where(x > SATURATED, x, held * tanh(-logsigmoid(-held)))
+
+    return _rounded_once("mish", x, gated)
 
 
 def softsign(x: Tensor, /) -> Tensor:
     """`x / (1 + abs(x))`."""
-    return _rounded_once("softsign", x, lambda x: x / (abs(x) + 1))
+
+    def squashed(x: Tensor) -> Tensor:
+        held = x.clip(-(2.0**60), 2.0**60)  # It is 1 long before infinity over infinity is NaN.
+        return held / (abs(held) + 1)
+
+    return _rounded_once("softsign", x, squashed)
 
 
 def tanhshrink(x: Tensor, /) -> Tensor:

@@ -16,6 +16,11 @@ from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 
 
+def running_square(square: Tensor, gradient: Tensor, rate: Tensor) -> Tensor:
+    """In this order nothing overflows before the result does, and an infinity never makes NaN."""
+    return square * (1 - rate) + gradient * rate * gradient
+
+
 @composite(elementwise=True)
 def _adam_update(
     parameter: Tensor,
@@ -36,7 +41,7 @@ def _adam_update(
     else:
         gradient = gradient + value * decay
     mean = mean + (gradient - mean) * mean_rate
-    square = square + (gradient * gradient - square) * square_rate
+    square = running_square(square, gradient, square_rate)
     value = value - mean * step_size / (sqrt(square) + eps)
     return converted(value, parameter.dtype), mean, square
 

@@ -2,34 +2,52 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Iterable
 
+from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AutodiffError
 from ingle.functions.arithmetic import clip, minimum
-from ingle.functions.statistics import widened
+from ingle.functions.dtype_info import result_type
+from ingle.functions.logic import where
+from ingle.functions.magnitudes import joint_sum_of_squares
 from ingle.functions.transcendental import sqrt
 from ingle.tensor.backward import Gradients
 from ingle.tensor.composite import composite
-from ingle.tensor.dispatch import apply
+from ingle.tensor.dispatch import apply, apply_many
 from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 
 
 @composite()
-def _sum_of_squares(x: Tensor) -> Tensor:
-    wide = widened(x)
-    return (wide * wide).sum()
+def _clipping_factors(
+    max_norm: Tensor, *gradients: Tensor, careful: bool, has_float64: bool
+) -> tuple[Tensor, ...]:
+    """The joint norm, and two factors that clip to `max_norm`: their product could underflow."""
+    dtype = dtypes.accumulator(result_type(*gradients))
+    parts = [converted(g, dtype) for g in gradients]
+    squares, factor = joint_sum_of_squares(parts, careful, has_float64)
+    length, limit = sqrt(squares), converted(max_norm, dtype)
+    norm = length / factor
+    is_shrunk = (factor < 1) & (norm > limit)
+    first = where(is_shrunk, factor, 1)
+    return norm, first, where(is_shrunk, limit / length, minimum(limit / (norm + 1e-6), 1.0))
+
+
+@composite(elementwise=True)
+def _clipped(gradient: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    return converted(gradient * first * second, gradient.dtype)
 
 
 def clip_grad_norm(parameters: Iterable[Tensor], grads: Gradients, max_norm: float) -> Tensor:
     """Scale the gradients down together to a joint 2-norm of `max_norm`; gives the norm before."""
     pairs = _with_gradients("clip_grad_norm", parameters, grads, max_norm)
-    norm = sqrt(functools.reduce(operator.add, (apply(_sum_of_squares, g) for _, g in pairs)))
-    factor = minimum(max_norm / (norm + 1e-6), 1.0)
+    gradients = [gradient for _, gradient in pairs]
+    has_float64 = gradients[0].device.supports_dtype(dtypes.float64)
+    norm, *factors = apply_many(
+        _clipping_factors, max_norm, *gradients, careful=True, has_float64=has_float64
+    )
     for parameter, gradient in pairs:
-        parameter.grad_replace(grads, converted(gradient * factor, gradient.dtype))
+        parameter.grad_replace(grads, apply(_clipped, gradient, *factors))
     return norm
 
 

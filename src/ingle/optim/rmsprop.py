@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ingle.functions.arithmetic import maximum
 from ingle.functions.statistics import widened
 from ingle.functions.transcendental import sqrt
+from ingle.optim.adam import running_square
 from ingle.optim.optimizer import Group, Optimizer, Parameters
 from ingle.optim.schedules import Schedule
 from ingle.tensor.composite import composite
@@ -21,10 +23,10 @@ def _rmsprop_update(
     *state, lr, rate, eps, decay, momentum = operands
     value = widened(parameter)
     gradient = widened(gradient) + value * decay
-    variance = state[0] = state[0] + (gradient * gradient - state[0]) * rate
+    variance = state[0] = running_square(state[0], gradient, rate)
     if centered:
         mean = state[1] = state[1] + (gradient - state[1]) * rate
-        variance = variance - mean * mean
+        variance = maximum(variance - mean * mean, 0)  # Rounding can make it negative.
     direction = gradient / (sqrt(variance) + eps)
     if has_momentum:
         direction = state[-1] = state[-1] * momentum + direction

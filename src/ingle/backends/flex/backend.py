@@ -8,6 +8,7 @@ from ingle.backend.base import Kernel
 from ingle.backend.records import MemoryUsage, PoolUsage
 from ingle.backend.selector import Selector
 from ingle.backend.settings import Settings
+from ingle.backend.shortcuts import shortcut
 from ingle.backends.flex import kernels
 from ingle.backends.flex.blocks import in_blocks
 from ingle.backends.flex.buffers import Buffers, owns_its_memory
@@ -22,6 +23,8 @@ class FlexBackend(NdarrayBackend):
         self._buffers = Buffers()
 
     def prepare(self, call: Call) -> Kernel | None:
+        if kernel := shortcut(self, call):
+            return kernel
         function = (
             kernels.tuned(call)
             or kernels.big_ufunc(call, self._buffers)

@@ -14,6 +14,7 @@ from ingle.backend.ledger import SMALLEST_COUNTED, Ledger
 from ingle.backend.records import Hardware, Memory, MemoryUsage
 from ingle.backend.selector import Selector
 from ingle.backend.settings import Settings
+from ingle.backend.shortcuts import LIBRARY_TESTS, guarded, shortcut
 from ingle.backends.libtorch import elementwise, layout, reductions, storage
 from ingle.backends.libtorch.fused import fused
 from ingle.backends.libtorch.precision import at_precision
@@ -39,12 +40,16 @@ class TorchBackend(Backend):
         """`None` where PyTorch keeps its own accounts."""
 
     def prepare(self, call: Call) -> Kernel | None:
+        if kernel := shortcut(self, call):
+            return kernel
         function = _BUILDERS.get(call.op.name, fused)(call, self.device)
         if function is None:
             return None
         tf32 = self.settings.matmul_precision == "tf32"
         function = at_precision(function, call, self.device, tf32)
-        return self._launcher(self._taking_numbers(function, call), call)
+        kernel = self._launcher(self._taking_numbers(function, call), call)
+        is_sound = LIBRARY_TESTS.get(call.op.name)
+        return guarded(self, call, kernel, is_sound) if is_sound else kernel
 
     def _taking_numbers(self, function: Function, call: Call) -> Function:
         """Numbers become tensors: PyTorch wouldn't round them, and takes shortcuts for some."""

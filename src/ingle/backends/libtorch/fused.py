@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from torch.nn import functional
 
 from ingle.backends.libtorch.storage import Builder, Function, Handle, in_float32, stored
 from ingle.core import dtypes
+from ingle.functions.activations import SATURATED
 from ingle.ir.op import Call
 
 aten = torch.ops.aten
@@ -28,22 +28,25 @@ def fused(call: Call, device: Any) -> Function | None:
     return builder(call, device) if first.kind == "float" and alike else None
 
 
-def _direct(function: Function, *attributes: str, **named: str) -> Builder:
+def _direct(function: Function, *attributes: str) -> Builder:
     """`function` of operands of one shape and dtype, and then of some of the call's attributes."""
 
     def build(call: Call, device: Any) -> Function | None:
         rest = [call.attrs[name] for name in attributes]
-        keywords = {keyword: call.attrs[name] for keyword, name in named.items()}
         if len(set(call.inputs)) > 1 or () in rest:  # To PyTorch, no axes means all of them.
             return None
-        return lambda *operands: function(*operands, *rest, **keywords)
+        return lambda *operands: function(*operands, *rest)
 
     return build
 
 
+def _held(x: Handle) -> Handle:
+    return x.clamp(-SATURATED, SATURATED)
+
+
 def _gelu(x: Handle, approximate: str) -> Handle:
-    # oneDNN's kernel gives NaN at infinity.
-    return torch.where(x == math.inf, x, functional.gelu(x, approximate=approximate))
+    # oneDNN's kernel overflows for the greatest numbers.
+    return torch.where(x > SATURATED, x, functional.gelu(_held(x), approximate=approximate))
 
 
 def _position(call: Call, device: Any) -> Function:
@@ -97,17 +100,17 @@ def _normalization(call: Call, device: Any) -> Function | None:
 
     def run(x: Handle, weight: Handle = None, bias: Handle = None) -> tuple[Handle, ...]:
         result, mean, scale = torch.native_layer_norm(x, shape, weight, bias, eps)
-        return result, scale, mean, x.var(axes, correction=0, keepdim=True)
+        return result, scale, mean, torch.zeros_like(mean), x.var(axes, correction=0, keepdim=True)
 
-    return run if shape and len(call.outputs) == 4 else None
+    return run if shape and not call.attrs["careful"] else None
 
 
 def _normalization_backward(call: Call, device: Any) -> Function | None:
-    shape, count = _layer_shape(call, 1, 4), len(call.outputs)
+    shape, count = _layer_shape(call, 1, 5), len(call.outputs)
     wanted = [position < count for position in range(3)]
 
     def run(*operands: Handle) -> Any:
-        g, x, scale, mean, weight, bias = [*[h.contiguous() for h in operands], None, None][:6]
+        g, x, scale, mean, _, weight, bias = [*[h.contiguous() for h in operands], None, None][:7]
         found = aten.native_layer_norm_backward(g, x, shape, mean, scale, weight, bias, wanted)
         return found[0] if count == 1 else found[:count]
 
@@ -125,11 +128,12 @@ def _is_plain_attention(call: Call, q: int, operands: int) -> bool:
 def _attention(call: Call, device: Any) -> Function | None:
     causal, scale, (shape, dtype, _) = call.attrs["causal"], call.attrs["scale"], call.output
 
-    def on_cpu(*operands: Handle) -> tuple[Handle, Handle]:
+    def on_cpu(*operands: Handle) -> tuple[Handle, ...]:
         out, log_total = aten._scaled_dot_product_flash_attention_for_cpu(
             *[x.contiguous() for x in operands], 0.0, causal, scale=scale
         )
-        return out, log_total[..., None]
+        shift = log_total[..., None]
+        return out, shift, torch.ones_like(shift)
 
     def on_cuda(*operands: Handle) -> tuple[Handle, Handle]:
         out, log_total, _, _ = aten._scaled_dot_product_efficient_attention(
@@ -152,22 +156,25 @@ def _aligned(x: Handle) -> Handle:
 
 def _attention_backward(call: Call, device: Any) -> Function | None:
     def on_cpu(*operands: Handle) -> Any:
-        *tensors, log_total = (x.contiguous() for x in operands)
+        *tensors, shift, factor = (x.contiguous() for x in operands)
+        log_total = shift - factor.log()
         return aten._scaled_dot_product_flash_attention_for_cpu_backward(
             *tensors, log_total[..., 0], 0.0, call.attrs["causal"], scale=call.attrs["scale"]
         )
 
     plain = {spec.dtype for spec in call.inputs} in ({dtypes.float32}, {dtypes.float64})
-    return on_cpu if device.type == "cpu" and plain and _is_plain_attention(call, 1, 6) else None
+    return on_cpu if device.type == "cpu" and plain and _is_plain_attention(call, 1, 7) else None
 
 
 _BUILDERS: dict[str, Builder] = {
     "relu": _direct(torch.relu),
     "sigmoid": _direct(torch.sigmoid),
-    "silu": _direct(functional.silu),
-    "silu_backward": _direct(aten.silu_backward),
+    "silu": _direct(lambda x: functional.silu(x.clamp(min=-SATURATED), inplace=True)),
+    "silu_backward": _direct(lambda g, x: aten.silu_backward(g, _held(x))),
     "gelu": _direct(_gelu, "approximate"),
-    "gelu_backward": _direct(aten.gelu_backward, approximate="approximate"),
+    "gelu_backward": _direct(
+        lambda g, x, how: aten.gelu_backward(g, _held(x), approximate=how), "approximate"
+    ),
     "softmax": _direct(torch.softmax, "axis"),
     "softmax_backward": _direct(
         lambda g, out, axis: aten._softmax_backward_data(g, out, axis, out.dtype), "axis"

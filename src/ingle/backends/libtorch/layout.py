@@ -68,6 +68,18 @@ def _checked(indices: Handle, dtype: DType, size: int) -> Handle:
     return indices if low >= 0 else torch.where(indices < 0, indices + size, indices)
 
 
+def _checked_index(call: Call, device: Any) -> Function:
+    size = call.attrs["size"]
+
+    def check(indices: Handle) -> Handle:
+        low, high = torch.stack(torch.aminmax(indices)).tolist()
+        if low < 0 or high >= size:
+            raise out_of_range(low if low < 0 else high, size)
+        return indices.clone()
+
+    return check if call.output.size else torch.clone
+
+
 def _gather(call: Call, device: Any) -> Function:
     axis, (x_spec, index_spec), shape = call.attrs["axis"], call.inputs, call.output.shape
     size, dtype = x_spec.shape[axis], index_spec.dtype
@@ -144,6 +156,7 @@ BUILDERS: dict[str, Builder] = {
     "unfold": _method("unfold", "axis", "size", "step"),
     "slice": _slice,
     "gather": _gather,
+    "checked_index": _checked_index,
     "set_slice": _on_a_copy,
     "scatter": _on_a_copy,
 }

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ingle.backends.ndarray.elementwise import Builder, Function
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
-from ingle.core.shapes import as_slices, wrap_index
+from ingle.core.shapes import as_slices, out_of_range, wrap_index
 from ingle.ir.op import Call
 
 
@@ -50,6 +50,18 @@ def checked_indices(indices: Array, size: int) -> Array:
         wrap_index(int(indices.min()), size)
         wrap_index(int(indices.max()), size)
     return indices.astype(np.intp, copy=False)
+
+
+def _checked_index(call: Call) -> Function:
+    size = call.attrs["size"]
+
+    def check(indices: Array) -> Array:
+        if indices.size and (least := int(indices.min())) < 0:
+            raise out_of_range(least, size)
+        checked_indices(indices, size)
+        return indices.copy()
+
+    return check
 
 
 def _key(x: Array, indices: Array, axis: int) -> tuple[Any, ...]:
@@ -99,5 +111,6 @@ BUILDERS: dict[str, Builder] = {
     "unfold": _unfold,
     "set_slice": lambda call: on_a_copy(write_slice(call)),
     "gather": _gather,
+    "checked_index": _checked_index,
     "scatter": lambda call: on_a_copy(write_scatter(call)),
 }

@@ -39,7 +39,7 @@ def _class_loss(name: str, *samples: Sample) -> Row:
         name,
         [*shared, *samples],
         refuses(IndexingError, "4", _X, _integers([0, 4, 1])),
-        refuses(IndexingError, "out of range", _X, _integers([0, -1, 1])),
+        refuses(IndexingError, "index -1 is out of range", _X, _integers([0, -1, 1])),
         refuses(ShapeError, "axis=1", tensor(2, 4, 3), indices(2, 3, size=3)),
         refuses(ShapeError, "one weight each", _X, _CLASSES, tensor(3)),
         refuses(DTypeError, "targets", _X, tensor(3)),

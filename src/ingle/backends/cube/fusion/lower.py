@@ -105,6 +105,10 @@ class _Lowering:
                 source = self.entries[inputs[0]].shape
                 place = self._indexed(number, source, shape, attr, position, mask)
                 return self.value(inputs[0], place, mask)
+            case "checked_index":
+                given = self._operand(inputs[0], shape, position, mask)
+                index = self._check(number, given, attr, mask, wraps=False)
+                return indices.add("cast", dtype, (index,))
             case "overlay":
                 return self._overlay(entry, position, mask)
         args = tuple([self._operand(each, shape, position, mask) for each in inputs])
@@ -120,17 +124,22 @@ class _Lowering:
             position = self.indices.through(position, shape, strides)
         return self.value(number, position, mask)
 
+    def _check(self, number: int, given: int, size: int, mask: Mask, wraps: bool) -> int:
+        """The expression for an index that is checked against `size` on an entry's behalf."""
+        if number not in self.checked:
+            self.checked.append(number)
+        flag = len(self.inputs) + len(self.stored) + self.checked.index(number)
+        attr = (flag, wraps), size
+        return self.indices.add("checked", self.indices.dtype, (given, *mask), attr)
+
     def _indexed(
         self, number: int, source: Shape, shape: Shape, axis: int, position: Linear, mask: Mask
     ) -> Linear:
         """The position in `source` that an element of a gather or a scatter stands for."""
         indices, size, strides = self.indices, source[axis], contiguous_strides(source)
-        if number not in self.checked:
-            self.checked.append(number)
-        flag = len(self.inputs) + len(self.stored) + self.checked.index(number)
         entry = self.entries[number]
         given = self._operand(entry.inputs[entry.op == "gather"], shape, position, mask)
-        index = indices.add("checked", indices.dtype, (given, *mask), (flag, size))
+        index = self._check(number, given, size, mask, wraps=True)
         others = list(broadcast_strides(source, strides, shape))
         others[axis] = 0
         rest = indices.through(position, shape, tuple(others))

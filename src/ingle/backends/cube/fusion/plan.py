@@ -218,6 +218,8 @@ class _Builder:
 
 
 def _indexed_size(node: Node) -> int:
+    if node.op == "checked_index":
+        return int(node.attr)
     axis: int = node.attr if node.op == "gather" else node.attr[0]
     return node.inputs[0].shape[axis]
 

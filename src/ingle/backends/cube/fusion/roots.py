@@ -30,7 +30,7 @@ Read: TypeAlias = tuple[Node, Relation]
 
 _ALWAYS_ROOTS = frozenset(("input", "empty", "reduce", "scan", "routine", "result", *UPDATES))
 _COSTS = dict.fromkeys((*VIEWS, "copy", "iota", "scalar", "bitcast"), 0)
-_COSTS |= dict.fromkeys(("divide", "sqrt", "gather", "overlay"), 4)
+_COSTS |= dict.fromkeys(("divide", "sqrt", "gather", "checked_index", "overlay"), 4)
 _COSTS |= dict.fromkeys(("exp", "log", "tanh", "erf", "floor_divide", "remainder"), 14)
 _COSTS |= dict.fromkeys(("expm1", "log1p", "log2", "log10", "pow", "sin", "cos", "tan"), 100)
 _COSTS |= dict.fromkeys(("asin", "acos", "atan", "atan2", "sinh", "cosh"), 100)
@@ -183,7 +183,7 @@ class Roots:
             for relation in [_relation(node, operand)]
             for root, how in part.reads
         )
-        is_uniform = node.op not in ("iota", "gather", "overlay") and all(
+        is_uniform = node.op not in ("iota", "gather", "checked_index", "overlay") and all(
             p.is_uniform for p in parts
         )
         cost = 0 if is_uniform else _COSTS.get(node.op, 1) + sum(part.cost for part in parts)

@@ -212,6 +212,9 @@ _TRANSLATIONS: dict[str, Callable[..., Node]] = {
     "broadcast_to": lambda self, out, x, shape: self.dag.broadcast(x, shape),
     "cast": lambda self, out, x, dtype: self.dag.cast(x, dtype),
     "gather": lambda self, out, x, indices, axis: self.dag.gather(x, indices, axis),
+    "checked_index": lambda self, out, x, size: self.dag.node(
+        "checked_index", [x], out.shape, out.dtype, size
+    ),
     "scan": lambda self, out, x, axis, combine: totals.scan(
         self.dag, self.target, combine, x, axis
     ),

@@ -42,7 +42,7 @@ class Evaluator:
     def __init__(self, builder: Builder, program: Program) -> None:
         self.builder, self.program = builder, program
         written = {store.buffer for store in program.stores}
-        flags = {each.attr for each in program.expressions if each.op == "checked"}
+        flags = {each.attr[0] for each in program.expressions if each.op == "checked"}
         self.buffers = [
             builder.buffer(memory_dtype(dtype), number in written or number in flags)
             for number, dtype in enumerate(program.buffers)
@@ -154,15 +154,15 @@ class Evaluator:
         itemsize = max(given.dtype.itemsize, size.dtype.itemsize)
         given = given.to(dtypes.sized(given.dtype.kind, itemsize))
         limit = size.to(given.dtype)
-        is_signed = given.dtype.kind == "signed"
-        wrapped = (given < 0).select(given + limit, given) if is_signed else given
+        is_signed, (flag, wraps) = given.dtype.kind == "signed", expression.attr
+        wrapped = (given < 0).select(given + limit, given) if is_signed and wraps else given
         inside = wrapped.unsigned() < limit.unsigned()
         bad = functools.reduce(operator.and_, masks, ~inside)
         bad = bad & self.mask if self.mask and bad.lanes > 1 else bad
         # An index that is out of range is never 0, so 0 can mean that all is well.
         shown = (given.at_least(-(2**31)) if is_signed else given).at_most(2**31 - 1)
         first = self.builder.spread(size.like(0), bad.lanes)
-        self.builder.store(self.buffers[expression.attr], first, shown.to(dtypes.int32), bad)
+        self.builder.store(self.buffers[flag], first, shown.to(dtypes.int32), bad)
         return inside.select(wrapped, 0).to(size.dtype)
 
     def store(self, store: Store) -> None:

@@ -17,7 +17,7 @@ class Expression(NamedTuple):
     | quotient, modulo | of a non-negative index by a number |
     | within | whether 0 <= index < number |
     | load | buffer `attr` at an index, under an optional mask |
-    | checked | an index wrapped to a size; outside it, 0, with a report to buffer `attr` |
+    | checked | an index within a size, wrapped if `attr[1]`; or 0, reported to buffer `attr[0]` |
     | reduce, scan | the total or running total over the reduced axes, combined by `attr` |
     """
 
