@@ -123,6 +123,11 @@ def test_an_index_out_of_range_is_an_error(device, make, index):
     assert x[make([-1], int32)].tolist() == [2]
 
 
+def test_an_index_into_a_constant_is_checked_too(device, make):
+    with pytest.raises(IndexError):
+        ingle.ones(3, device=device)[make([0, 7], int32)].sum().item()
+
+
 def test_offsets_past_32_bits(device):
     require(device, int8)
     try:

@@ -149,7 +149,7 @@ def test_a_bad_index_in_a_replay_spoils_only_that_call(replaying):
 
 
 @pytest.mark.parametrize("wrap", [ingle.jit, lambda step: step], ids=["jit", "eager"])
-def test_an_unread_bad_index_follows_only_its_own_state(replaying, wrap):
+def test_an_unread_bad_index_cancels_only_the_rest_of_its_step(replaying, wrap):
     table = ingle.asarray([1.0, 2.0, 3.0], device=replaying)
     totals = [ingle.zeros(1, device=replaying) for _ in range(4)]
 
@@ -158,12 +158,16 @@ def test_an_unread_bad_index_follows_only_its_own_state(replaying, wrap):
         for number, total in enumerate(totals):
             total += ingle.cumulative_sum(table[indices[number]])[-1]
 
-    for call in range(600):
-        step(ingle.asarray([[0, 1], [0, 9 * (call == 5)], [2, 2], [1, 1]], device=replaying))
-        replaying.flush()
-    assert [totals[number].item() for number in (0, 2, 3)] == [1800, 3600, 2400]
-    with pytest.raises(IndexError, match="9"):
-        totals[1].item()
+    errors = []
+    for call in range(601):
+        indices = ingle.asarray([[0, 1], [0, 9 * (call == 5)], [2, 2], [1, 1]], device=replaying)
+        try:
+            step(indices) if call < 600 else totals[0].item()
+            replaying.flush()
+        except IndexError as error:
+            errors.append(error)
+    assert ["9" in str(error) for error in errors] == [True]
+    assert [total.item() for total in totals] == [600 * 3, 599 * 2, 599 * 6, 599 * 4]
     replaying.sync()
 
 

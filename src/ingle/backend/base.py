@@ -46,6 +46,10 @@ class Backend(ABC):
     """The values of `Settings.bool_store` that the backend can honour."""
     place: Place = HOST
     """Where DLPack finds the values. Those that can't be shared are copied to the host."""
+    defers_errors = False
+    """An op may fail after its kernel has returned. Dispatch then passes each update of a tensor
+    through `ir.commit`, which must give the old value if an earlier op has failed. So must the ops
+    that have `replaces`, and the kernels of `prepare_in_place`."""
 
     def __init__(self, selector: Selector, settings: Settings | None = None) -> None:
         self.selector = selector
@@ -171,6 +175,14 @@ class Backend(ABC):
 
     def flush(self) -> None:  # noqa: B027
         """Launch every queued op whose result is still held."""
+
+    def finish_step(self, undo: Callable[[], None]) -> None:
+        """Flush, at the end of an optimizer step or a replay that updates tensors.
+
+        If the last update kept its old value, call `undo` as soon as that is known, to take back
+        what the host has counted. If it is known already, raise the error too.
+        """
+        self.flush()
 
     def sync(self) -> None:
         """Flush, wait for the device, and raise what failed."""

@@ -77,6 +77,8 @@ class Op:
     layout: bool = False
     """The op only rearranges its one operand, so a backend needn't copy."""
     takes_scalars: bool = False
+    replaces: tuple[int, ...] = ()
+    """For an update, the operand that each result replaces, and falls back to as `commit` does."""
     expand: Callable[[Call], Any] | None = None
     """Gives the `Graph` of other ops that serves where a backend declines this one."""
 

@@ -38,6 +38,7 @@ class Recorder:
         """By the real tensor's id."""
         self.scalars: list[tuple[Symbol, Callable[[list[Any]], Any]]] = []
         """Each scalar input, and what gives it from a replay's numbers."""
+        self.undos: list[Callable[[], None]] = []
         self.sources: list[Callable[[], Any]] = []
         self.drawn: list[Any] = []
         """What the sources gave. A replay keeps such a list as the last of its numbers."""

@@ -68,6 +68,7 @@ class Recording:
         self._captured_types = [each.type for each in inputs[len(tensors) :]]
         self._tracked = [each for each in self._captured if each._node is not None]
         self._tracked_nodes = list(map(_node_of, self._tracked))
+        self._undos = recorder.undos
         self._arithmetic, self._observations = recorder.arithmetic, recorder.observations
         self._sources, self._readers = recorder.sources, [read for _, read in recorder.scalars]
         symbols = [*(each.symbol for each in inputs), *(symbol for symbol, _ in recorder.scalars)]
@@ -157,14 +158,25 @@ class Recording:
         # One reference is the tensor's, and one is the argument's.
         is_sole_holder = set(map(sys.getrefcount, map(_handle_of, updated))) <= {2}
         run = (is_sole_holder and self._run_in_place) or self._run
-        outputs = run(*map(_handle_of, tensors), *scalars)
+        try:
+            outputs = run(*map(_handle_of, tensors), *scalars)
+        except BaseException:
+            self._undo()
+            raise
         outputs = [outputs] if len(self._outputs) == 1 else outputs
         for each, handle in zip(updated, outputs, strict=False):
             each._handle = handle
             if each._node is not None and each._node.step is not None:
                 each._type, each._node = _untracked(each._type), None
-        self._backend.flush()
+        if updated:
+            self._backend.finish_step(self._undo)
+        else:
+            self._backend.flush()
         return outputs
+
+    def _undo(self) -> None:
+        for undo in self._undos:
+            undo()
 
 
 def _has_live_history(leaf: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from ingle.core.errors import ArgumentError
 from ingle.functions.statistics import widened
 from ingle.functions.transcendental import sqrt
-from ingle.optim.optimizer import Group, Optimizer, Parameters
+from ingle.optim.optimizer import PARAMETER_AND_STATE, Group, Optimizer, Parameters
 from ingle.optim.schedules import Schedule
 from ingle.tensor.composite import composite
 from ingle.tensor.indexing import converted
@@ -21,7 +21,7 @@ def running_square(square: Tensor, gradient: Tensor, rate: Tensor) -> Tensor:
     return square * (1 - rate) + gradient * rate * gradient
 
 
-@composite(elementwise=True)
+@composite(elementwise=True, replaces=PARAMETER_AND_STATE)
 def _adam_update(
     parameter: Tensor,
     gradient: Tensor,

@@ -21,13 +21,17 @@ from ingle.ir.op import Op
 from ingle.optim.schedules import Schedule
 from ingle.store.restoring import Source, restore
 from ingle.tensor.backward import Gradients
+from ingle.tensor.device import Device
 from ingle.tensor.dispatch import apply_many
 from ingle.tensor.notes import name_of, role_of
-from ingle.tensor.recording import afresh, resolve
+from ingle.tensor.recording import afresh, finish_step, resolve
 from ingle.tensor.tensor import Tensor
 
 Group: TypeAlias = dict[str, Any]
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+
+PARAMETER_AND_STATE = (0, 2, 3, 4)
+"""The operands that an update op's results replace. The gradient is the second."""
 
 
 @dataclass(slots=True, eq=False)
@@ -60,6 +64,7 @@ class Optimizer(ABC):
             [Slot(each, self._new_state(each, group)) for each in group["params"]]
             for group in self.param_groups
         ]
+        self._flush()  # Or a first step that fails would take the initial values with it.
         # Structure is settled here. Numbers are read afresh at every step.
         self._attributes = [self._options(group) for group in self.param_groups]
 
@@ -113,12 +118,14 @@ class Optimizer(ABC):
 
     def step(self, grads: Gradients) -> None:
         """Update every parameter that has a gradient in `grads`, and launch the work."""
+        stepped: dict[Device, list[Slot]] = {}
         for index, pairs in self._cohorts(grads):
             slots = [slot for slot, _ in pairs]
             numbers = afresh(functools.partial(self._advance, index, slots))
             update, attributes = self._update, self._attributes[index]
             for slot, gradient in pairs:
                 parameter, state = slot.parameter, slot.state.values()
+                stepped.setdefault(gradient._type.device, []).append(slot)
                 results = apply_many(
                     update, parameter.inner(), gradient, *state, *numbers, **attributes
                 )
@@ -126,8 +133,18 @@ class Optimizer(ABC):
                 for target, result in zip((parameter, *state), results, strict=True):
                     resolve(target)._handle = result._handle
         afresh(self._count_step)
+        for position, (device, slots) in enumerate(stepped.items()):
+            finish_step(device, functools.partial(self._take_back, slots, position == 0))
+
+    def _flush(self) -> None:
         for device in {slot.parameter.device for slots in self._slots for slot in slots}:
             device.flush()
+
+    def _take_back(self, slots: Sequence[Slot], whole_step: bool) -> None:
+        """Forget a step that failed."""
+        self.steps -= whole_step
+        for slot in slots:
+            slot.steps -= 1
 
     def _cohorts(self, grads: Gradients) -> list[tuple[int, list[tuple[Slot, Tensor]]]]:
         """Parameters with their gradients, by group and step count: each lot shares its numbers."""

@@ -9,14 +9,14 @@ from ingle.functions.arithmetic import maximum
 from ingle.functions.statistics import widened
 from ingle.functions.transcendental import sqrt
 from ingle.optim.adam import running_square
-from ingle.optim.optimizer import Group, Optimizer, Parameters
+from ingle.optim.optimizer import PARAMETER_AND_STATE, Group, Optimizer, Parameters
 from ingle.optim.schedules import Schedule
 from ingle.tensor.composite import composite
 from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 
 
-@composite(elementwise=True)
+@composite(elementwise=True, replaces=PARAMETER_AND_STATE)
 def _rmsprop_update(
     parameter: Tensor, gradient: Tensor, *operands: Tensor, centered: bool, has_momentum: bool
 ) -> tuple[Tensor, ...]:

@@ -7,14 +7,14 @@ from typing import Any
 
 from ingle.core.errors import ArgumentError
 from ingle.functions.statistics import widened
-from ingle.optim.optimizer import Group, Optimizer, Parameters
+from ingle.optim.optimizer import PARAMETER_AND_STATE, Group, Optimizer, Parameters
 from ingle.optim.schedules import Schedule
 from ingle.tensor.composite import composite
 from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 
 
-@composite(elementwise=True)
+@composite(elementwise=True, replaces=PARAMETER_AND_STATE)
 def _sgd_update(
     parameter: Tensor, gradient: Tensor, *operands: Tensor, has_momentum: bool, nesterov: bool
 ) -> tuple[Tensor, ...]:

@@ -15,6 +15,7 @@ from ingle.core.errors import ArgumentTypeError, AutodiffError, DTypeError, Shap
 from ingle.core.promotion import number_converter
 from ingle.core.shapes import Shape
 from ingle.ir import ops
+from ingle.ir.commit import commit
 from ingle.ir.op import Op, Spec
 from ingle.tensor import recording, value
 from ingle.tensor.device import Device
@@ -151,7 +152,10 @@ def rebind(target: Tensor, source: Tensor) -> None:
             "updating a tracked leaf in place would lose its gradient; use x.assign(value) to "
             "replace its value, or x = x + y to go on from it"
         )
-    target._handle, target._type, target._node = source._handle, source._type, source._node
+    handle, plain = source._handle, source._type.plain
+    if plain.device._backend.defers_errors:
+        handle = apply(commit, make(plain, target._handle), make(plain, handle))._handle
+    target._handle, target._type, target._node = handle, source._type, source._node
     target._recipe = getattr(source, "_recipe", None)
 
 

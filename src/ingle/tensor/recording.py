@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from ingle.ir.op import Op
+from ingle.tensor.device import Device
 from ingle.tensor.routes import Route
 from ingle.tensor.types import TensorType
 
@@ -31,6 +32,8 @@ def forget_routes() -> None:
 
 
 class Recorder(Protocol):
+    undos: list[Callable[[], None]]
+
     def stand_in(self, tensor: Tensor) -> Tensor:
         """The symbolic tensor that takes a real one's place."""
 
@@ -96,3 +99,12 @@ def observed(source: Callable[[], T]) -> T:
     recorder = current()
     result: T = recorder.observed(source) if recorder else source()
     return result
+
+
+def finish_step(device: Device, undo: Callable[[], None]) -> None:
+    """Launch a step's work. `undo` takes back what the host has counted, if the step fails."""
+    recorder = current()
+    if recorder:
+        recorder.undos.append(undo)
+    else:
+        device._backend.finish_step(undo)

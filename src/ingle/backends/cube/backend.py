@@ -12,7 +12,6 @@ from ingle.backend import records
 from ingle.backend.base import Kernel
 from ingle.backend.profiling import KernelRecord
 from ingle.backend.selector import Selector
-from ingle.backends.cube.checks import raise_failure
 from ingle.backends.cube.complex import ComplexPairs
 from ingle.backends.cube.fusion.queue import Value
 from ingle.backends.cube.layout import dense
@@ -64,8 +63,8 @@ class _RealCube(Sharing):
                 raise OutOfMemoryError(f"the host has no room for the values: {error}") from error
             pairs = zip(map(storage_of, ready), arrays, strict=True)
             self.checks.read([pair for pair in pairs if pair[1].size])
-        for value in ready:
-            raise_failure(value.doubts)
+            self.checks.raise_failure(check for value in ready for check in value.doubts)
+            self.checks.raise_owed()
         return arrays
 
     def copy(self, handle: Value, spec: Spec) -> Value:
@@ -95,7 +94,7 @@ class _RealCube(Sharing):
             self.flush()
             self.checks.settle()
             self.checks.raise_unreported()
-        raise_failure(check for value in handles for check in value.doubts)
+        self.checks.raise_failure(check for value in handles for check in value.doubts)
 
     def supports_dtype(self, dtype: DType) -> bool:
         return dtype in self.runtime.supported

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
-from ingle.backend.tenancy import TENANT, Tenant
+from ingle.backend.tenancy import TENANT
 from ingle.backends.cube.memory import Storage
 from ingle.backends.cube.runtime import Runtime
 from ingle.core.dtypes import Array
@@ -22,19 +23,42 @@ _MOST_UNREPORTED = 16
 _MOST_UNSETTLED_RUNS = 256
 
 
+class Caller:
+    """One thread's use of a device, for one tenant. Its errors are raised to it."""
+
+    __slots__ = ("last_update", "tenant", "thread")
+
+    def __init__(self) -> None:
+        self.tenant, self.thread = TENANT.get(), threading.current_thread()
+        self.last_update: Doubts = ()
+        """If one of these fails, the last update that it launched kept the old value."""
+
+    @property
+    def is_current(self) -> bool:
+        """A thread that has ended leaves its errors to the others."""
+        is_own_thread = self.thread is threading.current_thread() or not self.thread.is_alive()
+        return self.tenant is TENANT.get() and (is_own_thread or self.tenant is not None)
+
+
 class Check:
     """Whether one launch went well. Every value that depends on it carries it until it passes."""
 
-    __slots__ = ("causes", "error", "passed", "reported", "size", "tenant")
+    __slots__ = ("caller", "causes", "dropped_updates", "error", "passed", "reported", "size")
 
-    def __init__(self, tenant: object, size: int = 0) -> None:
-        self.tenant = tenant
+    def __init__(self, caller: Caller, size: int = 0) -> None:
+        self.caller = caller
         self.size = size
         self.passed = False
         self.reported = False
+        self.dropped_updates = False
         self.error: IngleError | None = None
         self.causes: Doubts = ()
         """If it stands for several checks, those that failed."""
+
+    @property
+    def is_news(self) -> bool:
+        """It has failed, and that has neither been raised nor cost a step yet."""
+        return any(not (each.reported or each.dropped_updates) for each in _causes([self]))
 
 
 Doubts: TypeAlias = tuple[Check, ...]
@@ -46,25 +70,29 @@ class Checks:
     """Kernels report a bad index to a word of device memory, which the next wait brings back."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self.tenant: Tenant | None = None
+        self.caller = Caller()
         """Whose ops are being launched."""
         self._runtime = runtime
-        self._flags = Storage(runtime.allocate(4 * MOST_FLAGS), 0, self)
-        self._words = [self._flags.window(4 * word) for word in range(MOST_FLAGS)]
+        self.flags = Storage(runtime.allocate(4 * MOST_FLAGS), 0, self)
+        self._words = [self.flags.window(4 * word) for word in range(MOST_FLAGS)]
         self._pending: list[Check] = []
         self._joints: list[tuple[_Masked, dict[int, Doubts]]] = []
         """For each run, its unsettled checks, and by bits the one check that stands for those."""
         self._failed: dict[object, list[Check]] = {}
+        """By tenant, until they are reported."""
+        self._owed: dict[Caller, Check] = {}
+        """A failure that cost a caller its updates. They spoil no value, so any read raises it."""
+        self._awaited: list[tuple[Doubts, Callable[[], None]]] = []
         self.clear_flags()
 
     def clear_flags(self) -> None:
-        self._runtime.write(self._flags, np.zeros(MOST_FLAGS, np.int32))
+        self._runtime.write(self.flags, np.zeros(MOST_FLAGS, np.int32))
 
     def begin(self, sizes: Sequence[int]) -> tuple[list[Check], list[Storage]]:
         """A check and its flag, for each axis size that a launch checks indices against."""
         if len(self._pending) + len(sizes) > MOST_FLAGS:
             self.read(())
-        checks, start = [Check(self.tenant, size) for size in sizes], len(self._pending)
+        checks, start = [Check(self.caller, size) for size in sizes], len(self._pending)
         self._pending += checks
         return checks, self._words[start : start + len(sizes)]
 
@@ -79,7 +107,7 @@ class Checks:
         unsettled = [pair for pair in checks if pair[0].error is None]
         in_doubt = functools.reduce(operator.or_, [bits for _, bits in unsettled], 0)
         keys = [each & in_doubt for each in sources]
-        joints: dict[int, Doubts] = {key: (Check(None),) for key in set(keys) if key}
+        joints: dict[int, Doubts] = {key: (Check(self.caller),) for key in set(keys) if key}
         if joints:
             self._joints.append((unsettled, joints))
         found = [joints.get(key, ()) for key in keys]
@@ -95,7 +123,7 @@ class Checks:
             self._runtime.read(list(requests))
             return
         flags = np.empty(len(self._pending), np.int32)
-        self._runtime.read([*requests, (self._flags, flags)])
+        self._runtime.read([*requests, (self.flags, flags)])
         indices = flags.tolist()
         for check, index in zip(self._pending, indices, strict=True):
             if index and not check.error:
@@ -106,6 +134,8 @@ class Checks:
         if any(indices):
             self.clear_flags()
         self._pending, self._joints = [], []
+        while self._awaited:
+            self.when_failed(*self._awaited.pop())
 
     def _settle_joints(self) -> None:
         for checks, joints in self._joints:
@@ -126,34 +156,71 @@ class Checks:
             self.read(())
 
     def fail(self, error: BaseException, check: Check | None = None) -> Check:
-        check = check or Check(self.tenant)
+        check = check or Check(self.caller)
         if isinstance(error, IngleError):
             check.error = error.with_traceback(None)  # The frames would hold buffers.
         else:
             check.error = DeviceError(f"a kernel failed on {self._runtime.name}: {error!r}")
             check.error.__cause__ = error
-        earlier = [c for c in self._failed.get(check.tenant, ()) if not c.reported]
-        self._failed[check.tenant] = [*earlier, check][:_MOST_UNREPORTED]
+        tenant = check.caller.tenant
+        earlier = [c for c in self._failed.get(tenant, ()) if not c.reported]
+        self._failed[tenant] = [*earlier, check][:_MOST_UNREPORTED]
         return check
 
+    def failed_among(self, doubts: dict[Doubts, int], bits: int) -> _Masked:
+        """The failures that hang over any of these bits. It waits for those still unsettled."""
+        found = [(c, own) for some, own in doubts.items() if own & bits for c in some]
+        if not all(check.passed or check.error for check, _ in found):
+            self.read(())
+        return [pair for pair in found if pair[0].error]
+
+    def when_failed(self, doubts: Doubts, action: Callable[[], None]) -> None:
+        """Call `action` as soon as one of the checks is known to have failed."""
+        if any(check.error for check in doubts):
+            action()
+        elif not all(check.passed for check in doubts):
+            self._awaited.append((doubts, action))
+
+    def guard_updates(self, doubts: Doubts) -> None:
+        """The updates just launched kept their old values if one of these checks fails."""
+        self.caller.last_update = doubts
+        if doubts:
+            self.when_failed(doubts, functools.partial(self.owe, self.caller, doubts))
+
+    def owe(self, caller: Caller, doubts: Doubts) -> None:
+        """Have the caller's next read raise these failures, which have cost it updates."""
+        for check in _causes(doubts):
+            check.dropped_updates = True
+            if not check.reported and (caller not in self._owed or self._owed[caller].reported):
+                self._owed[caller] = check
+
+    def raise_failure(self, checks: Iterable[Check]) -> None:
+        """Raise the first failure. It stands for all that the caller has had so far."""
+        if failed := _causes(checks):
+            known = [*self._failed.get(TENANT.get(), ()), *self._owed.values()]
+            for check in (*failed, *(each for each in known if each.caller.is_current)):
+                check.reported = True
+            error = failed[0].error
+            assert error is not None
+            raise type(error)(*error.args) from error.__cause__
+
+    def raise_owed(self) -> None:
+        if self._owed:
+            owed = [self._owed.pop(caller) for caller in list(self._owed) if caller.is_current]
+            self.raise_failure(check for check in owed if not check.reported)
+
     def raise_unreported(self) -> None:
+        self.raise_owed()
         failed = self._failed.pop(TENANT.get(), [])
-        raise_failure(check for check in failed if not check.reported)
+        self.raise_failure(check for check in failed if not check.reported)
+
+
+def _causes(checks: Iterable[Check]) -> list[Check]:
+    """The launches behind those of the checks that have failed."""
+    return [cause for check in checks if check.error for cause in check.causes or (check,)]
 
 
 def _failures(failed: _Masked, sources: int) -> Doubts:
     """The launches behind those failed checks that hang over any of these bits."""
-    causes = (c for check, bits in failed if bits & sources for c in check.causes or (check,))
+    causes = _causes(check for check, bits in failed if bits & sources)
     return tuple(dict.fromkeys(causes))[:_MOST_UNREPORTED]
-
-
-def raise_failure(checks: Iterable[Check]) -> None:
-    """Raise the first failure, which stands for them all."""
-    errors = []
-    for check in checks:
-        if check.error is not None:
-            for cause in check.causes or (check,):
-                cause.reported = True
-            errors.append(check.error)
-    if errors:
-        raise type(errors[0])(*errors[0].args) from errors[0].__cause__

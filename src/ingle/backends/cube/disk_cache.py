@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import os
 import random
@@ -10,6 +9,8 @@ import tempfile
 from pathlib import Path
 
 import platformdirs
+
+from ingle.core.signals import reraise_if_signalled
 
 MAX_BYTES = 512 << 20
 _WRITES_PER_SWEEP = 256
@@ -37,25 +38,30 @@ class DiskCache:
     def get(self, key: str) -> bytes | None:
         try:
             stored = (self._folder / key).read_bytes() if self._is_private() else b""
-        except OSError:
+        except OSError as error:
+            reraise_if_signalled(error)  # A `TimeoutError` is an `OSError`.
             return None
         binary = stored[_DIGEST:]
         return binary if stored[:_DIGEST] == _seal(key, binary) else None
 
     def put(self, key: str, binary: bytes) -> None:
-        with contextlib.suppress(OSError):
+        try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not self._is_private():
-                return
-            descriptor, draft = tempfile.mkstemp(dir=self._folder)
-            try:
-                with open(descriptor, "wb") as file:
-                    file.write(_seal(key, binary) + binary)
-                os.replace(draft, self._folder / key)
-            finally:
-                Path(draft).unlink(missing_ok=True)
-            if self._chance.randrange(_WRITES_PER_SWEEP) == 0:
-                self.sweep()
+            if self._is_private():
+                self._write(key, binary)
+        except OSError as error:
+            reraise_if_signalled(error)
+
+    def _write(self, key: str, binary: bytes) -> None:
+        descriptor, draft = tempfile.mkstemp(dir=self._folder)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_seal(key, binary) + binary)
+            os.replace(draft, self._folder / key)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        if self._chance.randrange(_WRITES_PER_SWEEP) == 0:
+            self.sweep()
 
     def sweep(self) -> None:
         files = [(path.stat(), path) for path in self._folder.iterdir()]

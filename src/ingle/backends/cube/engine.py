@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ingle.backend.base import IMPLEMENTATIONS, Backend, Kernel
 from ingle.backend.selector import Selector
-from ingle.backends.cube.checks import Checks, raise_failure
+from ingle.backends.cube.checks import Checks
 from ingle.backends.cube.commons import Commons
 from ingle.backends.cube.compiler import Compiler
 from ingle.backends.cube.fusion.execute import Machine
@@ -25,6 +25,7 @@ from ingle.core import dtypes
 from ingle.core.errors import UnsupportedError
 from ingle.core.shapes import Shape, ravel_index
 from ingle.ir import ops
+from ingle.ir.commit import commit
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
 
@@ -43,6 +44,8 @@ def _write_token(steps: Shape) -> Token:
 
 
 class Engine(Backend):
+    defers_errors = True
+
     def __init__(self, selector: Selector, runtime: Runtime) -> None:
         super().__init__(selector)
         runtime.activate()
@@ -67,7 +70,7 @@ class Engine(Backend):
         copies = [v if not v.storage or v.layout.is_contiguous else self._copy(v) for v in values]
         for value in copies:
             self.queue.launch(value)
-            raise_failure(value.doubts)
+            self.checks.raise_failure(value.doubts)
         return copies
 
     def routine(self, call: Call) -> Routine | None:
@@ -106,7 +109,9 @@ class Engine(Backend):
     def prepare(self, call: Call) -> Kernel | None:
         if not self.takes(call):
             return None
-        record = self.recorder(_token(call), call.inputs, len(call.outputs))
+        record = self.recorder(
+            _token(call), call.inputs, len(call.outputs), dict(enumerate(call.op.replaces))
+        )
         if call.op.layout and is_fusible(call):
             return _viewing(call, record)
         if call.op is ops.set_slice and is_small_update(call.output.size, call.inputs[1].size):
@@ -121,8 +126,31 @@ class Engine(Backend):
             return self.prepare_graph(call.op.expand(call))
         return self.recorder(_token(call, implementation), call.inputs, len(call.outputs))
 
-    def recorder(self, token: Token, inputs: Sequence[Spec], results: int) -> Kernel:
-        record = self.queue.recorder(token, inputs, results)
+    def prepare_in_place(self, call: Call) -> Kernel | None:
+        """The plan decides what is in place. This only saves dispatching the `commit`."""
+        is_update = call.op.elementwise or call.op in (ops.set_slice, ops.scatter)
+        if not is_update or call.op.replaces or call.inputs[0] != call.output:
+            return None
+        compute, replace = self.kernel_for(call), self.kernel_for(commit.call(*call.outputs * 2))
+        return lambda x, *operands: replace(x, compute(x, *operands))
+
+    def finish_step(self, undo: Callable[[], None]) -> None:
+        with self.queue.lock:
+            self.flush()
+            caller = self.queue.caller
+            doubts, caller.last_update = caller.last_update, ()
+            if doubts:
+                self.checks.when_failed(doubts, undo)
+                self.checks.raise_failure(doubts)
+
+    def recorder(
+        self,
+        token: Token,
+        inputs: Sequence[Spec],
+        results: int,
+        replaces: Mapping[int, int] | None = None,
+    ) -> Kernel:
+        record = self.queue.recorder(token, inputs, results, replaces or {})
         halves = [spec.dtype if spec.scalar and spec.dtype.is_half else None for spec in inputs]
         if not any(halves):
             return record

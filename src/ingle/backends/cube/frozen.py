@@ -19,6 +19,8 @@ import numpy as np
 from ingle.backends.cube.checks import MOST_FLAGS, Doubts
 from ingle.backends.cube.commons import holders
 from ingle.backends.cube.engine import Engine
+from ingle.backends.cube.fusion import recovery
+from ingle.backends.cube.fusion.commits import NO_FAILURE
 from ingle.backends.cube.fusion.plan import Plan, picker
 from ingle.backends.cube.fusion.queue import Token, Value
 from ingle.backends.cube.layout import dense
@@ -27,7 +29,7 @@ from ingle.backends.cube.placement import place
 from ingle.ir.graph import Graph
 
 _SCALAR_SPACING = 16
-_storage_of = operator.attrgetter("storage")
+_storage_of, _doubts_of = operator.attrgetter("storage"), operator.attrgetter("doubts")
 
 
 def _dense_results(token: Token) -> Token:
@@ -54,6 +56,8 @@ class FrozenPlan:
         others = set(range(len(inputs))) - {*steady, *self._scalars}
         self._moving = sorted(others)
         self._pick_moving, self._pick_updated = picker(self._moving), picker(updated)
+        self._tensors = [*self._moving, *steady]
+        self._pick_tensors = picker(self._tensors)
         self._layouts = [
             dense((), graph.inputs[i].dtype) if i in self._scalars else inputs[i].layout
             for i in range(len(inputs))
@@ -63,7 +67,9 @@ class FrozenPlan:
         self._copied_in = {i: self._layouts[i].nbytes for i in sorted(others - set(updated))}
         count, results = len(inputs), len(graph.outputs)
         entries = (*self._layouts, (_dense_results(token), *range(count)), *[None] * (results - 1))
-        self.plan: Plan = engine.make_plan((entries, tuple(range(count, count + results))))
+        self.plan: Plan = engine.make_plan(
+            (entries, tuple(range(count, count + results)), NO_FAILURE)
+        )
         self._slots: list[Any] = [None] * len(entries) + self.plan.extra_slots
 
     @property
@@ -91,6 +97,9 @@ class FrozenPlan:
         self._sizes = [size for step in self.plan.steps for size in step.checked]
         self._check_bits = [bit for step in self.plan.steps for bit in step.check_bits]
         self._sources = [output.sources for output in self.plan.outputs]
+        if self.plan.updates:
+            self._sources.append(self.plan.updates.test_bits)
+        self._output_layouts = [output.layout for output in self.plan.outputs]
         self._flags, self._zeros = (allocate(4 * len(self._sizes)) for _ in range(2))
         if self._sizes:
             engine.runtime.write(self._zeros, np.zeros(len(self._sizes), np.int32))
@@ -154,8 +163,15 @@ class FrozenPlan:
         residences = map(_storage_of, self._pick_updated(inputs))
         return list(map(operator.is_, residences, map(_storage_of, self._homes)))
 
-    def run(self, inputs: list[Any]) -> list[Value]:
+    def run(self, inputs: list[Any]) -> list[Value] | None:
+        """`None` if an input has failed, since the queue knows which updates that cancels."""
         engine, runtime, slots = self._engine, self._engine.runtime, self._slots
+        doubts = self._doubts_of(inputs)
+        if doubts and recovery.failure_among(engine.checks, self.plan, doubts):
+            return None
+        # Before anything is updated, since there may be no room.
+        results = self.plan.outputs[len(self._updated) :]
+        storages = [engine.memory.pool.allocate(each.layout.nbytes) for each in results]
         away = itertools.compress(self._updated, map(operator.not_, self._at_home(inputs)))
         for position in (*self._copied_in, *away):
             value = inputs[position]
@@ -170,29 +186,32 @@ class FrozenPlan:
             runtime.write(self._numbers_home, self._numbers)
         self._replay()
         engine.stats.kernels_launched += self._launches
-        results = zip(self.plan.outputs, self._doubts(inputs), strict=True)
-        values = []
-        for index, ((slot, _, layout, _), doubts) in enumerate(results):
-            if index < len(self._updated):
-                storage = self._homes[index].storage
-            else:
-                storage = engine.memory.pool.allocate(layout.nbytes)
-                if slot is not None:
-                    runtime.copy(storage, slots[slot], layout.nbytes)
-            values.append(Value(storage, layout, doubts))
-        return values
+        for (slot, _, layout, _), storage in zip(results, storages, strict=True):
+            if slot is not None:
+                runtime.copy(storage, slots[slot], layout.nbytes)
+        storages[:0] = map(_storage_of, self._homes)
+        return list(map(Value, storages, self._output_layouts, self._output_doubts(doubts)))
 
-    def _doubts(self, inputs: Sequence[Any]) -> list[Doubts]:
-        self._engine.checks.settle_if_due()
+    def _doubts_of(self, inputs: Sequence[Any]) -> dict[Doubts, int]:
         doubts: dict[Doubts, int] = {}
-        for position in (*self._moving, *self._steady):
-            if found := inputs[position].doubts:
-                doubts[found] = doubts.get(found, 0) | 1 << position
+        in_doubt = map(_doubts_of, self._pick_tensors(inputs))
+        for position in itertools.compress(self._tensors, in_doubt):
+            found = inputs[position].doubts
+            doubts[found] = doubts.get(found, 0) | 1 << position
+        return doubts
+
+    def _output_doubts(self, doubts: dict[Doubts, int]) -> list[Doubts]:
+        checks = self._engine.checks
+        checks.caller = self._engine.queue.caller
         for first in range(0, len(self._sizes), MOST_FLAGS):
-            checks, flags = self._engine.checks.begin(self._sizes[first : first + MOST_FLAGS])
-            self._engine.runtime.copy(flags[0], self._flags.window(4 * first), 4 * len(checks))
-            doubts |= zip(zip(checks), self._check_bits[first:], strict=False)
-        return self._engine.checks.inherited(doubts, self._sources)
+            begun, flags = checks.begin(self._sizes[first : first + MOST_FLAGS])
+            self._engine.runtime.copy(flags[0], self._flags.window(4 * first), 4 * len(begun))
+            doubts |= zip(zip(begun), self._check_bits[first:], strict=False)
+        checks.settle_if_due()
+        inherited = checks.inherited(doubts, self._sources)
+        if self.plan.updates:
+            checks.guard_updates(inherited.pop())
+        return inherited
 
 
 def _address_only(storage: Storage | None) -> Storage:

@@ -6,7 +6,9 @@ import contextlib
 import gc
 import threading
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from ingle.backend.records import MemoryUsage, PoolUsage
@@ -53,16 +55,11 @@ class _SizeClass:
 class Allocation(Storage):
     """A block that goes back to the pool with its last holder."""
 
-    __slots__ = ("nbytes", "size_class")
+    __slots__ = ("__del__", "nbytes")  # As in `signals.Finalized`.
 
-    def __init__(self, size_class: _SizeClass, block: Any, nbytes: int) -> None:
+    def __init__(self, block: Any, nbytes: int, release: partial[None]) -> None:
         self.block, self.address, self.offset, self.owner = block, block.address, 0, None
-        self.size_class, self.nbytes = size_class, nbytes
-
-    def __del__(self) -> None:
-        size_class = self.size_class
-        size_class.pool.in_use -= self.nbytes
-        size_class.spare.append(self.block)
+        self.nbytes, self.__del__ = nbytes, release
 
 
 def _rounded_up(nbytes: int) -> int:
@@ -80,14 +77,16 @@ class Pool:
         self._clock = 0
 
     def allocate(self, nbytes: int) -> Allocation:
+        memory = self.memory
+        if memory.freed:
+            memory.take_back()
         size_class = self._class_by_request.get(nbytes) or self._class_for(nbytes)
         block = size_class.spare.pop() if size_class.spare else self._grow(size_class, nbytes)
         size_class.used_at = self._clock
         self.in_use += nbytes
-        memory = self.memory
         if (total := memory.dynamic.in_use + memory.persistent.in_use) > memory.peak:
             memory.peak = total
-        return Allocation(size_class, block, nbytes)
+        return Allocation(block, nbytes, partial(memory.freed.append, (size_class, block, nbytes)))
 
     def _class_for(self, nbytes: int) -> _SizeClass:
         if len(self._class_by_request) > 4096:
@@ -138,7 +137,16 @@ class Memory:
         self.dynamic = Pool(self, "dynamic")
         self.persistent = Pool(self, "persistent", exact=True)
         self.peak = 0
+        self.freed: deque[tuple[_SizeClass, Any, int]] = deque()
+        """Blocks whose allocations have died, in any thread, and the bytes that they held."""
         self._choice = _Choice()
+
+    def take_back(self) -> None:
+        freed = self.freed
+        while freed:
+            size_class, block, nbytes = freed.popleft()
+            size_class.pool.in_use -= nbytes
+            size_class.spare.append(block)
 
     @property
     def pool(self) -> Pool:
@@ -167,6 +175,7 @@ class Memory:
         return block
 
     def release_spare(self) -> None:
+        self.take_back()
         self.dynamic.trim(0)
         self.persistent.trim(0)
 
@@ -175,4 +184,5 @@ class Memory:
         self.peak = self.dynamic.in_use + self.persistent.in_use
 
     def usage(self) -> MemoryUsage:
+        self.take_back()
         return MemoryUsage((self.dynamic.usage(), self.persistent.usage()), self.peak)

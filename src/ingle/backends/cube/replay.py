@@ -12,6 +12,7 @@ from ingle.backends.cube.fusion.dag import Node
 from ingle.backends.cube.fusion.queue import Token, Value
 from ingle.backends.cube.fusion.translate import Translator
 from ingle.core.errors import OutOfMemoryError
+from ingle.ir.commit import replaced_inputs
 from ingle.ir.graph import Graph
 
 _FEWEST_LAUNCHES = 4
@@ -38,7 +39,9 @@ class Queued:
             )
 
         self.token = Token(translate)
-        self._record = engine.recorder(self.token, self.inputs, len(graph.outputs))
+        self._record = engine.recorder(
+            self.token, self.inputs, len(graph.outputs), replaced_inputs(graph)
+        )
 
     def __call__(self, *handles: Any) -> Any:
         self.engine.flush()
@@ -64,8 +67,8 @@ class Recorded:
             engine.runtime.activate()
             if self._is_worth_it and not engine.kernel_log.windows and self._is_ready(inputs):
                 assert self._frozen
-                outputs = self._frozen.run(inputs)
-                return outputs[0] if len(outputs) == 1 else outputs
+                if (outputs := self._frozen.run(inputs)) is not None:
+                    return outputs[0] if len(outputs) == 1 else outputs
         return self._queued(*handles)
 
     def _is_ready(self, inputs: list[Any]) -> bool:

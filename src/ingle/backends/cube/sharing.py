@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from ingle.backend import records
 from ingle.backend.host_memory import memory_of
-from ingle.backends.cube.checks import raise_failure
 from ingle.backends.cube.engine import Engine
 from ingle.backends.cube.fusion.queue import Value
 from ingle.backends.cube.layout import ALIGNMENT, layout_of
@@ -52,7 +51,7 @@ class Sharing(Engine):
             self.queue.launch(handle)
             if not all(check.passed for check in handle.doubts):
                 self.checks.read(())
-            raise_failure(handle.doubts)
+            self.checks.raise_failure(handle.doubts)
             if not self.runtime.shares_memory:
                 return None
             self.runtime.consumer_waits(stream)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import cast
 
 import numpy as np
 
 from ingle.core.dtypes import Array
+from ingle.core.signals import Finalized
 from ingle.core.tensor_data import aligned_bytes
 from ingle.ir.op import Spec
 
@@ -19,43 +21,47 @@ class Buffers:
     """Takes no lock, since a buffer may come back in any thread and inside any allocation."""
 
     def __init__(self) -> None:
-        self._spare: dict[int, Array] = {}
+        self._shelves: dict[int, tuple[int, list[Array]]] = {}
+        """For the buffers that were taken last, the size and a list that each comes back to."""
 
     @property
     def spare_bytes(self) -> int:
-        return sum(buffer.size for buffer in self._spare.copy().values())
+        return sum(size for size, shelf in self._shelves.copy().values() if shelf)
 
     def empty(self, spec: Spec) -> Array:
         """A row-major array, on memory that nothing else can reach."""
-        return np.asarray(_Lease(self, self._take(spec.nbytes), spec))
+        buffer, shelf = self._take(spec.nbytes), list[Array]()
+        self._shelves[id(shelf)] = buffer.size, shelf
+        room = _MOST_KEPT
+        for key, (size, _) in reversed(self._shelves.copy().items()):
+            if size > room:
+                self._shelves.pop(key, None)
+            else:
+                room -= size
+        return np.asarray(_Lease(buffer, spec, shelf))
 
     def _take(self, nbytes: int) -> Array:
-        for key, buffer in self._spare.copy().items():
-            if buffer.size == nbytes and self._spare.pop(key, None) is not None:
-                return buffer
+        for key, (size, shelf) in self._shelves.copy().items():
+            if shelf and size == nbytes and self._shelves.pop(key, None) is not None:
+                return shelf[0]
         self.release()  # So that the sizes that a program has left behind don't add to its peak.
         return aligned_bytes(nbytes)
 
-    def keep(self, buffer: Array) -> None:
-        if self.spare_bytes + buffer.size <= _MOST_KEPT:
-            self._spare[id(buffer)] = buffer
-
     def release(self) -> None:
-        self._spare.clear()
+        for key, (_, shelf) in self._shelves.copy().items():
+            if shelf:
+                self._shelves.pop(key, None)
 
 
-class _Lease:
+class _Lease(Finalized):
     """The base of an array on a buffer. Every view holds it, so it is the last of them to go."""
 
-    __slots__ = ("__array_interface__", "_buffer", "_buffers")
+    __slots__ = ("__array_interface__",)
 
-    def __init__(self, buffers: Buffers, buffer: Array, spec: Spec) -> None:
-        self._buffers, self._buffer = buffers, buffer
+    def __init__(self, buffer: Array, spec: Spec, shelf: list[Array]) -> None:
+        self.__del__ = functools.partial(shelf.append, buffer)
         layout = {"shape": spec.shape, "typestr": spec.dtype.numpy.str}
         self.__array_interface__ = {"version": 3, "data": (buffer.ctypes.data, False)} | layout
-
-    def __del__(self) -> None:
-        self._buffers.keep(self._buffer)
 
 
 def owns_its_memory(x: Array) -> bool:

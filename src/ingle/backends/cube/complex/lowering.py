@@ -79,7 +79,7 @@ def _whole(x: Tensor, spec: Spec) -> Tensor:
 def _apply(call: Call, operands: list[Any]) -> Sequence[Tensor | Parts]:
     if not has_complex((*call.inputs, *call.outputs)):
         return [_tensor(each) for each in apply_symbolically(call, _symbols(operands))]
-    if call.op.expand is not None:
+    if call.op not in RULES and call.op.expand is not None:
         decomposition: Graph = call.op.expand(call)
         return decomposition.evaluate(operands, _constant, _apply)
     result = RULES[call.op](*operands, **call.attrs)

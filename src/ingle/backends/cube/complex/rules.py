@@ -14,6 +14,7 @@ from ingle.core.shapes import Shape, reduced_shape
 from ingle.functions.floating import hypot
 from ingle.functions.manipulation import along, concat, moveaxis, reshape
 from ingle.ir import ops
+from ingle.ir.commit import commit
 from ingle.ir.op import Op
 from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.indexing import converted
@@ -73,7 +74,7 @@ def _matmul(x: Parts, y: Parts) -> Parts:
 
 
 _PART_BY_PART = (
-    *(ops.add, ops.subtract, ops.negative, ops.where, ops.sum_, ops.full),
+    *(ops.add, ops.subtract, ops.negative, ops.where, ops.sum_, ops.full, commit),
     *(ops.reshape, ops.permute, ops.broadcast_to, ops.slice_, ops.unfold),
     *(ops.set_slice, ops.gather, ops.scatter),
 )

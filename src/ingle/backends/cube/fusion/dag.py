@@ -32,9 +32,11 @@ class Node:
     | scatter | axis, combine, in order | in place |
     | reduce, scan | combine, pattern | |
     | routine, result | `Routine`; position | a library's call, and one of its results |
+
+    A write_slice or a scatter with a fourth input writes only if that is true.
     """
 
-    __slots__ = ("attr", "dtype", "inputs", "layout", "op", "order", "shape", "size")
+    __slots__ = ("attr", "dtype", "inputs", "layout", "op", "order", "origins", "shape", "size")
 
     def __init__(
         self, op: str, inputs: Sequence[Node], shape: Shape, dtype: DType, attr: Any, order: float
@@ -42,6 +44,10 @@ class Node:
         self.op, self.inputs, self.attr, self.order = op, tuple(inputs), attr, order
         self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
         self.layout: Layout | None = None
+        self.origins = 0
+        """A bit for each input slot and each check of indices that it depends on."""
+        for node in inputs:
+            self.origins |= node.origins
 
 
 def pattern_of(shape: Shape, smaller: Shape) -> Pattern:
@@ -74,19 +80,21 @@ class Dag:
         self.given = given
         self.constants: list[Number] = []
         """They take the slots after the `given` ones."""
-        self._count = 0
+        self.count = 0
+        self.inputs_so_far = 0
 
     def node(
         self, op: str, inputs: Sequence[Node], shape: Shape, dtype: DType, attr: Any = None
     ) -> Node:
-        self._count += 1
+        self.count += 1
         if 0 in shape:
             op, inputs = "empty", ()
-        return Node(op, inputs, shape, dtype, attr, self._count)
+        return Node(op, inputs, shape, dtype, attr, self.count)
 
     def input(self, slot: int, layout: Layout) -> Node:
         node = self.node("input", (), layout.shape, layout.dtype, slot)
-        node.layout = layout if node.size else None
+        node.layout, node.origins = layout if node.size else None, 1 << slot
+        self.inputs_so_far |= node.origins
         return node
 
     def scalar(self, slot: int, dtype: DType) -> Node:

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, TypeAlias
 from ingle.backend.base import Backend
 from ingle.backends.cube.checks import Checks, Doubts
 from ingle.backends.cube.fusion.plan import Plan, Step
-from ingle.backends.cube.interrupts import HeldInterrupt
 from ingle.backends.cube.layout import Layout
 from ingle.backends.cube.memory import Allocation, Memory, Storage
 from ingle.backends.cube.runtime import Runtime
 from ingle.core.errors import DeviceError
+from ingle.core.signals import HeldSignals, reraise_if_signalled
 
 Allocate: TypeAlias = Callable[[int], Storage]
+Result: TypeAlias = tuple[Storage | None, Layout, Doubts]
 
 
 class Machine(NamedTuple):
@@ -30,7 +31,7 @@ class Machine(NamedTuple):
 class Execution:
     """One run of a plan, which can go on after Ctrl-C has broken it off."""
 
-    _interrupt = HeldInterrupt()
+    _signals = HeldSignals()
 
     def __init__(
         self, machine: Machine, plan: Plan, slots: list[Any], doubts: dict[Doubts, int]
@@ -40,13 +41,16 @@ class Execution:
         self.slots += plan.extra_slots
         self._position = 0
         self._failed = 0
+        self.first_failed: Step | None = None
+        self._keeps_inputs = False
+        """After a failure, the old values of updates may be needed again."""
         self._half_done = -1
         """The position of the last step that began in place, and can't be run again."""
 
     def run(self, allocate: Allocate) -> None:
         if self.plan.writes_in_place:
-            self._interrupt = HeldInterrupt()
-            with self._interrupt:
+            self._signals = HeldSignals()
+            with self._signals:
                 self._run_to_the_end(allocate)
         else:
             self._run_to_the_end(allocate)
@@ -58,6 +62,7 @@ class Execution:
                     raise DeviceError("an update in place was interrupted")
                 self._run_steps(allocate)
             except Exception as error:
+                reraise_if_signalled(error)
                 self._fail(error)
         self.machine.checks.settle_if_due()
 
@@ -68,10 +73,10 @@ class Execution:
     def _run_steps(self, allocate: Allocate) -> None:
         backend, slots, failed = self.machine.backend, self.slots, self._failed
         is_timed, stats = bool(backend.kernel_log.windows), backend.stats
-        tenant = self.machine.checks.tenant
+        tenant = self.machine.checks.caller.tenant
         for step in self.plan.steps[self._position :]:
-            if self._interrupt.pending:
-                self._interrupt.deliver()
+            if self._signals.pending:
+                self._signals.deliver()
             if not failed or self._is_still_needed(step, allocate):
                 if tenant and tenant.has_left:
                     raise DeviceError("the client that asked for this has left")
@@ -98,8 +103,9 @@ class Execution:
                 stats.kernels_launched += 1
                 del buffers  # Its references would stop the next update from being in place.
             self._position += 1
-            for slot in step.finished:
-                slots[slot] = None
+            if not self._keeps_inputs:
+                for slot in step.finished:
+                    slots[slot] = None
 
     def _is_still_needed(self, step: Step, allocate: Allocate) -> bool:
         """Whether any result is unspoiled. If so, what was never computed gets stand-in memory."""
@@ -125,7 +131,8 @@ class Execution:
             self.machine.backend.stats.kernels_launched += 1
 
     def _holds_alone(self, slot: int) -> bool:
-        return type(self.slots[slot]) is Allocation and sys.getrefcount(self.slots[slot]) == 2
+        is_alone = type(self.slots[slot]) is Allocation and sys.getrefcount(self.slots[slot]) == 2
+        return is_alone and not self._keeps_inputs
 
     def _begin_checks(self, step: Step) -> list[Storage]:
         checks, flags = self.machine.checks.begin(step.checked)
@@ -135,8 +142,14 @@ class Execution:
     def _fail(self, error: Exception) -> None:
         self.doubts[(self.machine.checks.fail(error),)] = self._step.bit
         self._failed |= self._step.bit
+        self.first_failed = self.first_failed or self._step
+        self._keeps_inputs = self.plan.updates is not None
+        if self._half_done == self._position:  # What it was writing over is neither old nor new.
+            for slot in (self._step.base, *self._step.reuses.values()):
+                if slot is not None:
+                    self.slots[slot] = None
 
-    def results(self) -> Iterator[tuple[Storage | None, Layout, Doubts]]:
+    def results(self) -> Iterator[Result]:
         """Each output. One that failed has no storage."""
         outputs = self.plan.outputs
         inherited = self.machine.checks.inherited(self.doubts, [out.sources for out in outputs])

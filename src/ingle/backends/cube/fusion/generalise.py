@@ -55,7 +55,10 @@ def generalise(draft: Draft, target: Target) -> Lowered:
     moved = writer.moved
     program = Program(
         tuple(writer.expressions),
-        tuple(s._replace(position=moved[s.position], value=moved[s.value]) for s in draft.stores),
+        tuple(
+            Store(buffer, moved[position], moved[value], combine, tuple(moved[i] for i in mask))
+            for buffer, position, value, combine, mask in draft.stores
+        ),
         draft.buffers,
         draft.scalars,
         len(writer.numbers),
@@ -93,7 +96,7 @@ def _is_resident(reduced: list[_Loop], target: Target) -> bool:
 
 def _live(draft: Draft) -> list[int]:
     table = draft.indices.table
-    needed = {number for store in draft.stores for number in (store.position, store.value)}
+    needed = {number for s in draft.stores for number in (s.position, s.value, *s.mask)}
     needed |= {number for number, each in enumerate(table) if each.op == "checked"}
     for number in range(len(table) - 1, -1, -1):
         if number in needed:

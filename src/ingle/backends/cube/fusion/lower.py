@@ -196,19 +196,19 @@ class _Lowering:
         )
 
     def _update(self, number: int, entry: Entry, position: Linear) -> Store:
-        indices, buffer = self.indices, len(self.inputs)
+        indices, combine = self.indices, ""
         if entry.op == "scatter":
-            (_, values), (axis, combine, _) = entry.inputs, entry.attr
+            (_, values, *condition), (axis, combine, _) = entry.inputs, entry.attr
             shape = self.entries[values].shape
             place = self._indexed(number, entry.shape, shape, axis, position, ())
-            return Store(
-                buffer, indices.expression(place), self.value(values, position, ()), combine
+        else:
+            values, first, *condition = entry.inputs
+            strides = tuple(
+                map(math.prod, zip(contiguous_strides(entry.shape), entry.attr, strict=True))
             )
-        values, first = entry.inputs
-        strides = tuple(
-            map(math.prod, zip(contiguous_strides(entry.shape), entry.attr, strict=True))
-        )
-        start = indices.add("cast", indices.dtype, (self.value(first, Linear(), ()),))
-        place = indices.through(position, self.entries[values].shape, strides)
-        place = weighted_sum([(place, 1), (Linear(((start, 1),)), 1)])
-        return Store(buffer, indices.expression(place), self.value(values, position, ()))
+            start = indices.add("cast", indices.dtype, (self.value(first, Linear(), ()),))
+            place = indices.through(position, self.entries[values].shape, strides)
+            place = weighted_sum([(place, 1), (Linear(((start, 1),)), 1)])
+        mask = tuple(self.value(each, Linear(), ()) for each in condition)
+        where, value = indices.expression(place), self.value(values, position, ())
+        return Store(len(self.inputs), where, value, combine, mask)

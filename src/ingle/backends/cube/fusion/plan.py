@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ingle.backends.cube.compiler import Compiler, Recipe
 from ingle.backends.cube.fusion.block import Bindings, describe
+from ingle.backends.cube.fusion.commits import Commits
 from ingle.backends.cube.fusion.dag import UPDATES, Dag, Node
 from ingle.backends.cube.fusion.groups import Group, partition
 from ingle.backends.cube.fusion.lower import lower
@@ -55,6 +56,8 @@ class Step:
     """The slots that nothing needs afterwards."""
     sources: list[int] = field(default_factory=list)
     """For each result, as in `Output`."""
+    order: float = 0
+    """Of its first node."""
     pick_buffers: Callable[[list[Any]], Sequence[Any]] = field(init=False)
     pick_scalars: Callable[[list[Any]], Sequence[Any]] = field(init=False)
 
@@ -76,6 +79,16 @@ class Output(NamedTuple):
     """A bit for each input, step and index check that it depends on, directly or not."""
 
 
+class Updates(NamedTuple):
+    """What it takes to keep the old values if something fails. See `Commits`."""
+
+    outputs: list[int]
+    exposed_inputs: int
+    test_bits: int
+    """The index checks that decide, on the device, whether they take effect."""
+    drops_last: bool
+
+
 class Plan(NamedTuple):
     extra_slots: list[Any]
     """What follows the given slots: constants, then room for results."""
@@ -83,10 +96,19 @@ class Plan(NamedTuple):
     outputs: list[Output]
     writes_in_place: bool = False
     """Some step may not be run twice."""
+    updates: Updates | None = None
 
 
-def build_plan(dag: Dag, outputs: Sequence[Node], compiler: Compiler) -> Plan:
-    return _Builder(dag, Roots(outputs, compiler.runtime.target), compiler).plan()
+def build_plan(dag: Dag, outputs: Sequence[Node], commits: Commits, compiler: Compiler) -> Plan:
+    builder = _Builder(dag, Roots(outputs, compiler.runtime.target), compiler)
+    plan = builder.plan(commits.guarded)
+    if not commits.results:
+        return plan
+    updated = [index for index, node in enumerate(outputs) if node in commits.results]
+    tests = sum(builder.check_bits.get(node, 0) for node in commits.tests)
+    return plan._replace(
+        updates=Updates(updated, commits.exposed_inputs, tests, commits.drops_last)
+    )
 
 
 class _Builder:
@@ -107,11 +129,12 @@ class _Builder:
             if node.op == "result":
                 self.results.setdefault(node.inputs[0], []).append(node)
 
-    def plan(self) -> Plan:
+    def plan(self, guarded: Mapping[Node, Node]) -> Plan:
         steps = [self._step(group) for group in self.groups]
         self.compiler.warm(step.recipe for step in steps if step.recipe)
-        sources = self._sources(steps)
+        sources = self._sources(steps, guarded)
         for step, group in zip(steps, self.groups, strict=True):
+            step.order = min(node.order for node in group.members)
             step.sources = [
                 sources[n] for n in group.members if n in self.stored or n in self.results
             ]
@@ -132,15 +155,18 @@ class _Builder:
                 step.reuses[slot] = own[0]
         return step.reuses
 
-    def _sources(self, steps: Sequence[Step]) -> dict[Node, int]:
+    def _sources(self, steps: Sequence[Step], guarded: Mapping[Node, Node]) -> dict[Node, int]:
         """By node, since sharing a kernel with a spoiled value must not spoil another."""
         sources = {node: 1 << node.attr if node.op == "input" else 0 for node in self.roots.nodes}
         for step, group in zip(steps, self.groups, strict=True):
             sources |= dict.fromkeys(group.members, step.bit)
+        all_checks = sum(self.check_bits.values())
         for node in self.roots.nodes:
             sources[node] |= self.check_bits.get(node, 0)
             for operand in node.inputs:
                 sources[node] |= sources[operand]
+            if node in guarded:  # A bad index leaves it its old value.
+                sources[node] = sources[node] & ~all_checks | sources[guarded[node]]
         return sources
 
     def _output(self, view: View, sources: dict[Node, int]) -> Output:

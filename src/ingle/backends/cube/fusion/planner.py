@@ -17,9 +17,9 @@ from ingle.ir.op import Call
 
 
 def make_plan(key: Key, compiler: Compiler, routine: Callable[[Call], Routine | None]) -> Plan:
-    entries, held = key
+    entries, held, failure = key
     dag = Dag(len(entries))
-    translator = Translator(dag, compiler.runtime, routine)
+    translator = Translator(dag, compiler.runtime, routine, failure)
     nodes: list[Node] = []
     for slot, entry in enumerate(entries):
         if isinstance(entry, Layout):
@@ -31,4 +31,4 @@ def make_plan(key: Key, compiler: Compiler, routine: Callable[[Call], Routine | 
             nodes += token.translate(translator, [nodes[operand] for operand in operands])
     outputs = [nodes[slot] for slot in held]
     translator.transpose_products(outputs)
-    return build_plan(dag, outputs, compiler)
+    return build_plan(dag, outputs, translator.commits, compiler)

@@ -5,19 +5,23 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ingle.backend.base import Kernel
 from ingle.backend.tenancy import TENANT
-from ingle.backends.cube.checks import Doubts
+from ingle.backends.cube.checks import Caller, Doubts
+from ingle.backends.cube.fusion import recovery
+from ingle.backends.cube.fusion.commits import NO_FAILURE, Failure
 from ingle.backends.cube.fusion.dag import Node
 from ingle.backends.cube.fusion.execute import Execution, Machine
 from ingle.backends.cube.fusion.plan import Plan
 from ingle.backends.cube.fusion.translate import Translator
-from ingle.backends.cube.layout import Layout
+from ingle.backends.cube.layout import Layout, dense
 from ingle.backends.cube.memory import Storage
 from ingle.backends.cube.recent import Recent
+from ingle.core import dtypes
+from ingle.core.signals import reraise_if_signalled
 from ingle.ir.op import Spec
 
 _SOFT_LIMIT = 2 * 6000
@@ -48,9 +52,13 @@ class Token:
         self.translate = translate
 
 
-Key: TypeAlias = tuple[tuple[Any, ...], tuple[int, ...]]
-"""Each slot's entry, and the slots whose results are still held. An entry is a layout for an
-input, a dtype for a scalar, a token with its operands' slots, or `None` for a further result."""
+Key: TypeAlias = tuple[tuple[Any, ...], tuple[int, ...], Failure]
+"""Each slot's entry, the slots whose results are still held, and which updates to leave out. An
+entry is a layout for an input, a dtype for a scalar, a token with its operands' slots, or `None`
+for a further result."""
+
+_COMMIT = Token(lambda translator, inputs: [translator.commits.commit(*inputs)])
+_NOTHING = Spec((0,), dtypes.bool_)
 
 
 class _SpoiledError(Exception):
@@ -60,19 +68,21 @@ class _SpoiledError(Exception):
 class Segment:
     """The ops that one thread has queued since its last flush."""
 
-    __slots__ = ("__weakref__", "doubts", "execution", "first", "held", "log", "pool", "tenant")
+    __slots__ = ("caller", "doubts", "execution", "first", "held", "key", "log", "pool")
 
-    def __init__(self, first: Token, pool: Any) -> None:
+    def __init__(self, first: Token, pool: Any, caller: Caller) -> None:
         self.log: list[Any] = []
         """Each slot's entry, then its storage, its number or a weak reference to its value."""
         self.doubts: dict[Doubts, int] = {}
-        self.first, self.pool, self.tenant = first, pool, TENANT.get()
+        self.first, self.pool, self.caller = first, pool, caller
         self.execution: Execution | None = None
+        self.key: Key | None = None
         self.held: list[Value] = []
 
 
 class _Stream(threading.local):
     segment: Segment | None = None
+    caller: Caller | None = None
 
 
 class Queue:
@@ -84,6 +94,7 @@ class Queue:
         self._stream = _Stream()
         self._open: dict[Segment, None] = {}
         self._plans: Recent[Key, Plan] = Recent(_PLAN_CACHE_ENTRIES)
+        self._commit = self.recorder(_COMMIT, [_NOTHING] * 2, 1, {})
         if hasattr(os, "register_at_fork"):
             release = self.lock.release
             os.register_at_fork(
@@ -93,8 +104,17 @@ class Queue:
     def _after_fork(self) -> None:
         self.lock._at_fork_reinit()  # type: ignore[attr-defined]
 
-    def recorder(self, token: Token, inputs: Sequence[Spec], results: int) -> Kernel:
-        """The kernel that queues an op."""
+    @property
+    def caller(self) -> Caller:
+        caller = self._stream.caller
+        if caller is None or caller.tenant is not TENANT.get():
+            caller = self._stream.caller = Caller()
+        return caller
+
+    def recorder(
+        self, token: Token, inputs: Sequence[Spec], results: int, replaces: Mapping[int, int]
+    ) -> Kernel:
+        """The kernel that queues an op. `replaces` gives the operand that a result updates."""
         kinds = [spec.dtype if spec.scalar else None for spec in inputs]
         lock, stream, admit = self.lock, self._stream, self._admit
 
@@ -114,7 +134,10 @@ class Queue:
                         else:
                             entry.append(admit(segment, operand))  # type: ignore[arg-type]
                 except _SpoiledError:
-                    spoiled = [Value(None, None, operand.doubts) for _ in range(results)]
+                    olds = [
+                        operands[replaces[i]] if i in replaces else None for i in range(results)
+                    ]
+                    spoiled = [self._failed_result(old, operand.doubts) for old in olds]
                     return spoiled[0] if results == 1 else spoiled
                 out = Value(None, None)
                 out.segment, out.slot = segment, len(log) >> 1
@@ -125,6 +148,14 @@ class Queue:
 
         return record
 
+    def _failed_result(self, old: Value | None, doubts: Doubts) -> Value:
+        if old is None:
+            return Value(None, None, doubts)
+        # An empty value carries the failure to the plan, which then leaves the update out.
+        failed = Value(self.machine.checks.flags, dense(*_NOTHING[:2]), doubts)
+        kept: Value = self._commit(old, failed)
+        return kept
+
     def _segment_for(self, token: Token) -> Segment:
         segment = self._stream.segment
         if segment and not segment.execution:
@@ -132,7 +163,7 @@ class Queue:
             if token is not segment.first and len(segment.log) < _HARD_LIMIT:
                 return segment
             self.finish(segment)
-        segment = self._stream.segment = Segment(token, self.machine.memory.pool)
+        segment = self._stream.segment = Segment(token, self.machine.memory.pool, self.caller)
         self._open[segment] = None
         return segment
 
@@ -167,32 +198,40 @@ class Queue:
         return plan
 
     def finish(self, segment: Segment) -> None:
-        self.machine.checks.tenant = segment.tenant
+        self.machine.checks.caller = segment.caller
         self.machine.runtime.activate()  # Planning loads kernels, so it needs the device too.
         if segment.execution is None:
             self._begin(segment)
         execution = segment.execution
         assert isinstance(execution, Execution)
         execution.run(segment.pool.allocate)
-        for value, result in zip(segment.held, execution.results(), strict=True):
+        results = execution.results()
+        if execution.plan.updates:
+            assert segment.key
+            results = recovery.conclude(execution, segment.key, self.plan, segment.pool.allocate)
+        for value, result in zip(segment.held, results, strict=True):
             storage, value.layout, value.doubts = result
             value.segment, value.storage = None, storage
-        segment.held, execution.slots = [], []
+        segment.held, segment.key, execution.slots = [], None, []
         del self._open[segment]
 
     def _begin(self, segment: Segment) -> None:
         slots = segment.log[1::2]
         held = [value for each in slots if type(each) is _ref and (value := each())]
-        key = tuple(segment.log[::2]), tuple([value.slot for value in held])
+        key = tuple(segment.log[::2]), tuple([value.slot for value in held]), NO_FAILURE
         try:
             plan = self.plan(key)
+            if failure := recovery.failure_among(self.machine.checks, plan, segment.doubts):
+                key = key[0], key[1], failure
+                plan = self.plan(key)
         except Exception as error:  # Leaving the ops queued would fail every later flush too.
+            reraise_if_signalled(error)
             plan, doubts = Plan([], [], []), (self.machine.checks.fail(error),)
             while held:
                 held.pop().doubts = doubts
         execution = Execution(self.machine, plan, slots, segment.doubts)
         # One statement, so that Ctrl-C leaves all of it done or none.
-        segment.held, segment.log, segment.execution = held, [], execution
+        segment.held, segment.key, segment.log, segment.execution = held, key, [], execution
 
 
 def _log_results(segment: Segment, entry: tuple[Any, ...], first: Value, count: int) -> list[Value]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ingle.backends.cube.fusion import orders, totals
+from ingle.backends.cube.fusion.commits import Commits, Failure
 from ingle.backends.cube.fusion.dag import VIEWS, Dag, Node, is_transpose, needed_by
 from ingle.backends.cube.fusion.views import as_view
 from ingle.backends.cube.kernel.halves import nearest
@@ -34,11 +35,22 @@ def is_small_update(base_size: int, region_size: int) -> bool:
 
 class Translator:
     def __init__(
-        self, dag: Dag, runtime: Runtime, routine: Callable[[Call], Routine | None]
+        self,
+        dag: Dag,
+        runtime: Runtime,
+        routine: Callable[[Call], Routine | None],
+        failure: Failure,
     ) -> None:
         self.dag, self.runtime, self.target, self.routine = dag, runtime, runtime.target, routine
+        self.commits = Commits(dag, runtime.target, failure)
 
     def results(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
+        results = self._computed(call, inputs)
+        for index, position in enumerate(call.op.replaces[: len(results)]):
+            results[index] = self.commits.commit(inputs[position], results[index])
+        return results
+
+    def _computed(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
         name, dag, (shape, dtype, _) = call.op.name, self.dag, call.output
         if all(spec.size == 0 for spec in call.outputs):
             return [dag.node("empty", (), spec.shape, spec.dtype) for spec in call.outputs]
@@ -114,11 +126,24 @@ class Translator:
     def write_slice(self, x: Node, values: Node, first: Node, *, steps: Any) -> Node:
         return self.dag.node("write_slice", [x, values, first], x.shape, x.dtype, steps)
 
+    def _gather(self, out: Spec, x: Node, indices: Node, axis: int) -> Node:
+        return self.commits.note_indices(self.dag.gather(x, indices, axis), indices, x.shape[axis])
+
+    def _checked_index(self, out: Spec, indices: Node, size: int) -> Node:
+        result = self.dag.node("checked_index", [indices], out.shape, out.dtype, size)
+        return self.commits.note_indices(result, indices, size, from_the_end=False)
+
     def _scatter(
         self, out: Spec, x: Node, indices: Node, values: Node, axis: int, mode: str
     ) -> Node:
         if values.size == 0:
             return x
+        result = self._scattered(out, x, indices, values, axis, mode)
+        return self.commits.note_indices(result, indices, x.shape[axis])
+
+    def _scattered(
+        self, out: Spec, x: Node, indices: Node, values: Node, axis: int, mode: str
+    ) -> Node:
         dag, combine = self.dag, "" if mode == "set" else mode
         if combine:
             x, values = (dag.cast(each, accumulator(x.dtype)) for each in (x, values))
@@ -136,7 +161,7 @@ class Translator:
         """For each index, the position of the last that equals it, whose value all will write."""
         order = self.dag.broadcast(self.dag.positions(indices.shape, axis), indices.shape)
         none = self.dag.full(0, with_size(indices.shape, axis, size), order.dtype)
-        last = self._scatter(Spec(none.shape, none.dtype), none, indices, order, axis, "max")
+        last = self._scattered(Spec(none.shape, none.dtype), none, indices, order, axis, "max")
         return self.dag.gather(last, indices, axis)
 
     def _matmul(self, out: Spec, x: Node, y: Node) -> Node:
@@ -211,10 +236,8 @@ _TRANSLATIONS: dict[str, Callable[..., Node]] = {
     "permute": lambda self, out, x, axes: self.dag.permute(x, axes),
     "broadcast_to": lambda self, out, x, shape: self.dag.broadcast(x, shape),
     "cast": lambda self, out, x, dtype: self.dag.cast(x, dtype),
-    "gather": lambda self, out, x, indices, axis: self.dag.gather(x, indices, axis),
-    "checked_index": lambda self, out, x, size: self.dag.node(
-        "checked_index", [x], out.shape, out.dtype, size
-    ),
+    "gather": Translator._gather,
+    "checked_index": Translator._checked_index,
     "scan": lambda self, out, x, axis, combine: totals.scan(
         self.dag, self.target, combine, x, axis
     ),

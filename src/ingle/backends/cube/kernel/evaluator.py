@@ -178,4 +178,5 @@ class Evaluator:
         if store.combine:
             combine = elementwise.COMBINERS["sum" if store.combine == "add" else store.combine]
             value = combine(self._load(store.buffer, index, None), value)
-        self.builder.store(buffer, where, to_memory(value, dtype), self.mask)
+        mask = functools.reduce(both, map(self.value, store.mask), self.mask)
+        self.builder.store(buffer, where, to_memory(value, dtype), mask)

@@ -54,8 +54,14 @@ class _Passes:
                 if each.op in ("reduce", "scan") and self.ready[each.args[0]] == number
             ]
             stores = [s for s in self._stores(True) if self.ready[s.value] == number]
-            if totals or stores:
-                self._write_pass(row, totals, stores)
+            # An index is checked even if no value depends on it, as when it picks from a constant.
+            checks = [
+                i
+                for i, each in enumerate(expressions)
+                if each.op == "checked" and self.varies[i] and self.ready[i] == number
+            ]
+            if totals or stores or checks:
+                self._write_pass(row, totals, stores, checks)
         for _ in self.loops.once_per_row() if self.program.along_reduced else (None,):
             for store in self._stores(False):
                 row.store(store)
@@ -71,7 +77,9 @@ class _Passes:
     def _repeats(self, store: Store) -> bool:
         return self.varies[store.value] or bool(store.combine and self.program.reduced)
 
-    def _write_pass(self, row: Evaluator, totals: list[int], stores: list[Store]) -> None:
+    def _write_pass(
+        self, row: Evaluator, totals: list[int], stores: list[Store], checks: list[int]
+    ) -> None:
         program = self.program
         widths = {program.lanes, 1} if program.along_reduced else {row.lanes}
         running = {i: {lanes: self._start(i, lanes) for lanes in widths} for i in totals}
@@ -84,7 +92,7 @@ class _Passes:
                 total.set(point.mask.select(joined, total.get()) if point.mask else joined)
                 if op == "scan":
                     point.known[i] = rounded(joined, dtype)
-            point.prepare(self._ancestry(store.value for store in stores))
+            point.prepare(self._ancestry([*checks, *(store.value for store in stores)]))
             for store in stores:
                 point.store(store)
         for i in totals:

@@ -40,6 +40,8 @@ class Store(NamedTuple):
     value: int
     combine: str = ""
     """"add" or "max" joins the value to what the buffer holds."""
+    mask: tuple[int, ...] = ()
+    """A condition for storing at all, the same for every element."""
 
 
 class Program(NamedTuple):

@@ -8,7 +8,6 @@ from typing import Any
 from ingle.backend.records import DTypeUsage
 from ingle.backend.selector import Selector
 from ingle.backends.cube.backend import CubeBackend
-from ingle.backends.cube.checks import raise_failure
 from ingle.backends.cube.fusion.queue import Value
 from ingle.backends.cube.layout import ALIGNMENT, layout_of
 from ingle.backends.cube.memory import Storage
@@ -58,7 +57,7 @@ class WgpuBackend(CubeBackend):
                 value = self.copy(value, spec)
             if not all(check.passed for check in value.doubts):
                 self.checks.read(())
-            raise_failure(value.doubts)
+            self.checks.raise_failure(value.doubts)
             self.flush()  # The application may write to buffers that queued ops still read.
             handle.segment, handle.layout, handle.storage = None, value.layout, value.storage
         assert value.storage is not None

@@ -8,8 +8,8 @@ from typing import Any
 
 import wgpu
 
-from ingle.backends.cube.interrupts import HeldInterrupt
 from ingle.core.errors import DeviceError
+from ingle.core.signals import HeldSignals
 
 _ARGUMENT_BYTES = 1 << 18
 
@@ -43,14 +43,14 @@ class Batch:
         if self._encoder is None:
             self._encoder = self._device.create_command_encoder()
         if self._pass is not None:
-            with HeldInterrupt():
+            with HeldSignals():
                 finished, self._pass, self._pipeline = self._pass, None, None
                 finished.end()
         return self._encoder
 
     def write_timestamp(self, queries: Any, index: int) -> None:
         writes = {"query_set": queries, "end_of_pass_write_index": index}
-        with HeldInterrupt():
+        with HeldSignals():
             self.encoder().begin_compute_pass(timestamp_writes=writes).end()
 
     def dispatch(
@@ -68,7 +68,7 @@ class Batch:
         layout.pack_into(self._staged, offset, *arguments)
         self._used += -(-layout.size // self._alignment) * self._alignment
         if self._pass is None:
-            with HeldInterrupt():
+            with HeldSignals():
                 self._pass = self.encoder().begin_compute_pass()
         if pipeline is not self._pipeline:
             self._pipeline = None  # Unknown, should Ctrl-C land in the call.
@@ -100,7 +100,7 @@ class Batch:
     def submit(self) -> None:
         """A refused batch leaves memory unwritten, and nobody knows whose: all later use fails."""
         if self._encoder is not None:
-            with HeldInterrupt():
+            with HeldSignals():
                 try:
                     self._send()
                 except BaseException as error:

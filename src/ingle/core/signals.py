@@ -1,0 +1,63 @@
+"""Keeps what a signal handler raises, such as Ctrl-C or a time-out, from being lost or harmful."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` makes enums of all that it returns.
+import inspect
+import itertools
+import sys
+import threading
+import traceback
+from typing import Any
+
+_SIGNALS = sorted(_signal.valid_signals())
+
+
+class Finalized:
+    """Calls its `__del__` attribute when it dies. Set that to a `partial` of a C function.
+
+    Python discards what a finalizer raises, so one written in Python could swallow Ctrl-C.
+    """
+
+    __slots__ = ("__del__",)
+
+
+def reraise_if_signalled(error: BaseException) -> None:
+    """For a broad `except`: an error from a signal handler isn't the fault of the work in hand."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        # A handler is given the frame that it interrupts, which is also its caller.
+        names, rest, _, values = inspect.getargvalues(frame)
+        given = [*map(values.get, names), *(values.get(rest, ()) if rest else ())]
+        if frame.f_back and any(each is frame.f_back for each in given):
+            raise error
+
+
+class HeldSignals:
+    """Within its `with` block, the program's own handlers run only at `deliver`, or at the end."""
+
+    def __init__(self) -> None:
+        self.pending: list[int] = []
+        self._handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            handled = map(callable, map(_signal.getsignal, _SIGNALS))
+            try:
+                for number in itertools.compress(_SIGNALS, handled):
+                    self._handlers[number] = _signal.getsignal(number)
+                    _signal.signal(number, self._note)
+            except BaseException:
+                self.__exit__()
+                raise
+
+    def _note(self, number: int, frame: Any) -> None:
+        self.pending.append(number)
+
+    def deliver(self) -> None:
+        while self.pending:
+            number = self.pending.pop(0)
+            self._handlers[number](number, sys._getframe())
+
+    def __exit__(self, *error: Any) -> None:
+        list(itertools.starmap(_signal.signal, self._handlers.items()))
+        self.deliver()

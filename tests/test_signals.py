@@ -1,0 +1,66 @@
+"""What a signal handler raises reaches the program as it is, and the device's work goes on."""
+
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+import ingle
+from ingle import nn, optim
+
+pytestmark = pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs POSIX signals")
+
+
+@pytest.fixture
+def time_out():
+    """A function that has a handler raise `TimeoutError`."""
+
+    def handler(number, frame):
+        raise TimeoutError("too slow")
+
+    previous = signal.signal(signal.SIGUSR1, handler)
+    yield lambda: signal.raise_signal(signal.SIGUSR1)
+    signal.signal(signal.SIGUSR1, previous)
+
+
+@pytest.mark.parametrize("size", [8, 1 << 16], ids=["small", "in place"])
+@pytest.mark.parametrize("part", ["planning", "allocating", "launching"])
+def test_a_time_out_is_not_a_device_error(cube, time_out, monkeypatch, part, size):
+    backend = cube._backend
+    x = ingle.asarray(np.ones(size, np.float32), device=cube)
+    owner, name = {
+        "planning": (backend.queue, "plan"),
+        "allocating": (backend.memory.dynamic, "allocate"),
+        "launching": (backend.checks, "begin"),
+    }[part]
+    x += x[ingle.zeros(size, dtype="int32", device=cube)] * 2
+    real = getattr(owner, name)
+
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        time_out()
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, name, interrupted)
+    with pytest.raises(TimeoutError, match="too slow"):
+        cube.sync()
+    assert set(x.tolist()) == {3}
+    cube.sync()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ingle.jit], ids=["eager", "jit"])
+def test_a_training_step_runs_no_finalizer_that_could_swallow_ctrl_c(device, wrap):
+    model = nn.Linear(512, 512, device=device.autodiff())
+    optimizer, x = optim.AdamW(model.parameters()), ingle.ones((512, 512), device=device)
+    step, called = wrap(lambda: optimizer.step(model(x).mean().backward())), set()
+    for _ in range(5):
+        step()
+    sys.setprofile(
+        lambda frame, *_: called.add((frame.f_globals["__name__"], frame.f_code.co_name))
+    )
+    try:
+        step()
+    finally:
+        sys.setprofile(None)
+    assert not [each for each in called if each[0].startswith("ingle") and each[1] == "__del__"]
