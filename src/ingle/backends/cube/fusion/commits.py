@@ -120,11 +120,11 @@ class Commits:
         high = dag.constant(min(size - 1, most), flat.dtype)
         # The op itself may never be computed, or only in part, so this test reports the index.
         if from_the_end:
-            test = dag.gather(dag.full(True, (size,), dtypes.bool_), flat, 0)
+            test = checked = dag.gather(dag.full(True, (size,), dtypes.bool_), flat, 0)
         else:
             checked = dag.node("checked_index", [flat], flat.shape, flat.dtype, size)
             test = dag.node("less_equal", (checked, high), flat.shape, dtypes.bool_)
-        self.tests.append(test)
+        self.tests.append(checked)
         bounds = ((low, flat), (flat, high))
         inside = [dag.node("less_equal", pair, flat.shape, dtypes.bool_) for pair in bounds]
         return self._both([*inside, test])
