@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
+import struct
 import threading
+import weakref
 
 from ingle.core.errors import RangeError
 
 
 class Generator:
-    """A 64-bit seed and a count of draws. Each draw's bits depend on nothing else."""
+    """A 64-bit seed and a count of draws. Each draw's bits depend on nothing else.
+
+    A forked child gets a seed of its own, made from its parent's state and a count of forks.
+    """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may fork.
         self.restore(int.from_bytes(os.urandom(8)), 0)
+        _GENERATORS[id(self)] = self
 
-    def restore(self, seed: int, draws: int) -> None:
+    def restore(self, seed: int, draws: int, forks: int = 0) -> None:
         if not 0 <= seed < 2**64:
             raise RangeError(f"seed: needs a number from 0 to 2**64 - 1, not {seed}")
         with self._lock:
-            self.seed, self.draws = seed, draws
+            self.seed, self.draws, self.forks = seed, draws, forks
 
     def next_key(self) -> tuple[int, int, int]:
         """Three 32-bit words that no other draw from this seed has."""
@@ -27,3 +34,34 @@ class Generator:
             draw = self.draws
             self.draws += 1
             return self.seed & 0xFFFFFFFF, ((self.seed >> 32) + (draw >> 32)) % 2**32, draw % 2**32
+
+    def next_child_seed(self) -> int:
+        """This takes no draw, so forking leaves the parent's own numbers as they were."""
+        with self._lock:
+            state = struct.pack("<3Q", self.seed, self.draws, self.forks)
+            self.forks += 1
+        return int.from_bytes(hashlib.blake2b(state, digest_size=8).digest())
+
+
+_GENERATORS: weakref.WeakValueDictionary[int, Generator] = weakref.WeakValueDictionary()
+_forking = threading.local()
+"""Holds the next child's seeds. Several threads may fork at once."""
+
+
+def _living() -> list[Generator]:
+    # `valuerefs` takes its copy in one step, so another thread may be opening a device.
+    return [each for ref in _GENERATORS.valuerefs() if (each := ref()) is not None]
+
+
+def _before_fork() -> None:
+    _forking.seeds = {id(each): each.next_child_seed() for each in _living()}
+
+
+def _in_child() -> None:
+    for each in _living():
+        each._lock = threading.RLock()  # A thread that the child lacks may have held it.
+        each.restore(_forking.seeds.get(id(each), int.from_bytes(os.urandom(8))), 0)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_in_child)
