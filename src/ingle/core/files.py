@@ -14,6 +14,10 @@ from ingle.core.errors import ArgumentTypeError, IngleError
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+"""What decoding JSON of the wrong form can raise."""
+
+
 class FileError(IngleError, OSError):
     """A file can't be read or written."""
 
@@ -26,6 +30,22 @@ def as_path(op: str, path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"{op}: needs a path, not {type(path).__name__}")
     return Path(path).expanduser()
+
+
+def brief(text: object, most: int = 160) -> str:
+    """For a message: a name or a value from a file, which may be huge or hold control codes."""
+    whole = str(text)
+    shown = "".join(each if each.isprintable() else "?" for each in whole[:most])
+    return shown if len(whole) <= most else f"{shown}..."
+
+
+def reason(error: Exception) -> str:
+    """Why a file's JSON can't be decoded, in a line that shows none of its bytes."""
+    if isinstance(error, UnicodeError):
+        return "it isn't text"
+    if isinstance(error, KeyError) and not isinstance(error, IngleError):
+        return f"{brief(error, 40)} is missing"
+    return brief(error)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ import numpy as np
 
 from ingle.backend.generator import Generator
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DataError
-from ingle.core.files import PathLike
+from ingle.core.files import MALFORMED, PathLike, brief, reason
 from ingle.store import files
 from ingle.store.restoring import Target, restore, untied
 from ingle.tensor.tensor import Tensor
@@ -36,12 +36,15 @@ def save_checkpoint(path: PathLike, /, *, info: Any = None, **parts: Stateful) -
     until the new one is.
     """
     states = _states("save_checkpoint", parts)
-    random = {
-        name: [(each.seed, each.draws) for each in _generators(state)]
-        for name, state in states.items()
+    generators = {name: _generators(state) for name, state in states.items()}
+    fields = {
+        "version": VERSION,
+        "random": {name: [(g.seed, g.draws) for g in each] for name, each in generators.items()},
+        "forks": {name: [g.forks for g in each] for name, each in generators.items()},
+        "info": info,
     }
     try:
-        record = json.dumps({"version": VERSION, "random": random, "info": info}, default=_plain)
+        record = json.dumps(fields, default=_plain)
     except (TypeError, ValueError) as error:
         raise ArgumentTypeError(f"save_checkpoint: info must be JSON data: {error}") from error
     tensors = _flat({name: untied(state) for name, state in states.items()})
@@ -54,10 +57,11 @@ def load_checkpoint(path: PathLike, /, **parts: Stateful) -> Any:
     If anything doesn't fit, one `StateError` lists it all, and no part changes.
     """
     states = _states("load_checkpoint", parts)
-    random, info = _read_record(path)
+    entries, metadata = files.contents(path)
+    random, info = _read_record(path, metadata)
     if unknown := [name for name in parts if name not in random]:
-        raise DataError(f"load_checkpoint: {path} holds {list(random)}, but not {unknown}")
-    stored = {name: each for name, each in files.open(path).items() if name.split(".")[0] in parts}
+        raise DataError(f"load_checkpoint: {path} holds {brief(list(random))}, but not {unknown}")
+    stored = {name: each for name, each in entries.items() if name.split(".")[0] in parts}
     activations = {name: part._activations() for name, part in parts.items()}
     restore(_flat(states), stored, optional=_flat(activations))
     for name, state in states.items():
@@ -95,23 +99,26 @@ def _generators(state: Mapping[str, Target]) -> list[Generator]:
     return [device._backend.generator for device in devices]
 
 
-def _read_record(path: PathLike) -> tuple[dict[str, list[tuple[int, int]]], Any]:
-    if (text := files.metadata(path).get(KEY)) is None:
+def _read_record(
+    path: PathLike, metadata: Mapping[str, str]
+) -> tuple[dict[str, list[tuple[int, int, int]]], Any]:
+    if (text := metadata.get(KEY)) is None:
         raise DataError(f"{path} isn't a checkpoint; for weights alone, use model.load(path)")
     try:
         record = json.loads(text)
         if record["version"] != VERSION:
             raise DataError(f"it is in version {record['version']}, not {VERSION}")
-        random = {
-            name: [_position(*each) for each in positions]
-            for name, positions in record["random"].items()
-        }
+        random = {}
+        for name, positions in record["random"].items():
+            forks = record["forks"][name] if "forks" in record else [0] * len(positions)
+            pairs = zip(positions, forks, strict=True)
+            random[name] = [_position(seed, draws, count) for (seed, draws), count in pairs]
         return random, record["info"]
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise DataError(f"the checkpoint {path} can't be read: {error}") from error
+    except MALFORMED as error:
+        raise DataError(f"the checkpoint {path} can't be read: {reason(error)}") from None
 
 
-def _position(seed: int, draws: int) -> tuple[int, int]:
-    if not all(type(each) is int and 0 <= each < 2**64 for each in (seed, draws)):
-        raise DataError(f"{seed} and {draws} are no random state")
-    return seed, draws
+def _position(seed: int, draws: int, forks: int) -> tuple[int, int, int]:
+    if not all(type(each) is int and 0 <= each < 2**64 for each in (seed, draws, forks)):
+        raise DataError("its random state must be integers from 0 to 2**64 - 1")
+    return seed, draws, forks

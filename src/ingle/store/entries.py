@@ -7,12 +7,11 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (safetensors asks NumPy for "bfloat16" by name)
 import numpy as np
 
-from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType, DTypeLike, as_dtype
 from ingle.core.errors import ArgumentTypeError, DataError
+from ingle.core.files import MALFORMED, reason
 from ingle.core.quant_scheme import CALIBRATIONS, QuantScheme, choice
 from ingle.core.shapes import Shape, as_integers, check_shape
 from ingle.functions.creation import asarray
@@ -20,17 +19,12 @@ from ingle.functions.quantized.packed import Encoding, Packed
 from ingle.functions.quantized.tensor import QuantizedTensor, from_packed
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.ir.op import Spec
+from ingle.store.header import DTYPES, Extent, Header
+from ingle.store.snapshot import Snapshot
 from ingle.tensor.device import DeviceLike, as_device
 from ingle.tensor.tensor import Tensor
 
 QUANTIZED_KEY, QUANTIZED_VERSION = "ingle.quantized", 1
-
-_PREFIXES = {"signed": "I", "unsigned": "U", "float": "F", "complex": "C"}
-_DTYPES = {"BOOL": dtypes.bool_, "BF16": dtypes.bfloat16} | {
-    f"{_PREFIXES[dtype.kind]}{dtype.bits}": dtype
-    for dtype in dtypes.ALL
-    if dtype not in (dtypes.bool_, dtypes.bfloat16, dtypes.complex128)
-}
 
 
 class StoredTensor:
@@ -38,17 +32,15 @@ class StoredTensor:
 
     scheme: QuantScheme | None = None
 
-    def __init__(self, file: Any, name: str) -> None:
-        header = file.get_slice(name)
-        if header.get_dtype() not in _DTYPES:
-            raise DataError(f"{name!r} is stored as {header.get_dtype()}, not as a dtype of Ingle")
-        self.shape: Shape = tuple(header.get_shape())
-        self.dtype: DType = _DTYPES[header.get_dtype()]
-        self._file, self._name = file, name
+    def __init__(self, file: Snapshot, extent: Extent) -> None:
+        self.shape: Shape = extent.shape
+        self.dtype: DType = extent.element.dtype
+        self._file, self._extent = file, extent
 
     def numpy(self) -> Array:
         """The values, as an array."""
-        return self._file.get_tensor(self._name)  # type: ignore[no-any-return]
+        start, nbytes, shape, element = self._extent
+        return element.decoded(self._file.read(start, nbytes)).reshape(shape)
 
     def load(self, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
         """The values, as a tensor."""
@@ -61,7 +53,7 @@ class StoredTensor:
 class _StoredQuantized(StoredTensor):
     def __init__(self, encoding: Encoding, parts: list[StoredTensor]) -> None:
         self.shape, self.dtype, self.scheme = encoding.spec.shape, encoding.dtype, encoding.scheme
-        self._encoding, self._parts = encoding, parts
+        self._encoding, self._parts, self._file = encoding, parts, parts[0]._file
 
     def numpy(self) -> Array:
         return self.load().numpy()
@@ -73,9 +65,9 @@ class _StoredQuantized(StoredTensor):
         return from_packed(Packed(encoding, parts), as_device(device))
 
 
-def entries_of(file: Any) -> dict[str, StoredTensor]:
-    entries = {name: StoredTensor(file, name) for name in file.keys()}  # noqa: SIM118
-    if (text := (file.metadata() or {}).get(QUANTIZED_KEY)) is None:
+def entries_of(file: Snapshot, header: Header) -> dict[str, StoredTensor]:
+    entries = {name: StoredTensor(file, extent) for name, extent in header.extents.items()}
+    if (text := header.metadata.get(QUANTIZED_KEY)) is None:
         return entries
     try:
         record = json.loads(text)
@@ -83,12 +75,16 @@ def entries_of(file: Any) -> dict[str, StoredTensor]:
             raise DataError(f"they are in version {record['version']}, not {QUANTIZED_VERSION}")
         for name, fields in record["tensors"].items():
             entries[name] = _joined(name, _encoding_from(fields), entries)
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise DataError(f"the file's quantized tensors can't be read: {error}") from error
+    except MALFORMED as error:
+        raise DataError(
+            f"{file.path}: its quantized tensors can't be read: {reason(error)}"
+        ) from None
     return entries
 
 
 def _joined(name: str, encoding: Encoding, entries: dict[str, StoredTensor]) -> StoredTensor:
+    if name in entries:
+        raise DataError(f"{name} is also a plain tensor")
     parts = []
     for suffix, spec in encoding.part_specs.items():
         part = entries.pop(f"{name}.{suffix}", None)
@@ -104,6 +100,7 @@ def _encoding_from(fields: dict[str, Any]) -> Encoding:
         raise DataError(f"{order} isn't an order of the axes of {shape}")
     calibration = choice("calibration", fields["calibration"], CALIBRATIONS)
     scheme, dtype = QuantScheme(**fields["scheme"]), as_dtype(fields["dtype"])
+    check_kind("load", dtype, FLOAT)
     return Encoding(scheme, calibration, check_shape("load", shape), dtype, order)
 
 
@@ -134,6 +131,6 @@ def _as_array(name: str, value: Tensor | Array) -> Array:
         raise ArgumentTypeError(f"save: {name!r} is a {type(value).__name__}, not a tensor")
     if name == "__metadata__":
         raise DataError("save: safetensors reserves the name '__metadata__'")
-    if as_dtype(value.dtype) not in _DTYPES.values():
+    if as_dtype(value.dtype) not in DTYPES.values():
         raise DataError(f"save: {name!r} is {value.dtype}, which safetensors can't hold")
     return np.asarray(value, order="C")  # The library writes the memory as it lies.

@@ -5,45 +5,67 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PureWindowsPath
 
 import safetensors.numpy
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from ingle.core.dtypes import Array, DTypeLike
 from ingle.core.errors import ArgumentTypeError, DataError
-from ingle.core.files import FileError, MissingFileError, PathLike, as_path, reading, replacing
+from ingle.core.files import (
+    MALFORMED,
+    FileError,
+    MissingFileError,
+    PathLike,
+    as_path,
+    brief,
+    reading,
+    reason,
+    replacing,
+)
 from ingle.store.entries import QUANTIZED_KEY, StoredTensor, arrays_of, entries_of
-from ingle.tensor.device import DeviceLike
+from ingle.store.header import read_header, starts_like_safetensors
+from ingle.store.snapshot import Snapshot
+from ingle.tensor.device import DeviceLike, as_device
 from ingle.tensor.tensor import Tensor
+
+_LONGEST_NAME = 255
 
 
 def open(path: PathLike) -> dict[str, StoredTensor]:
     """The tensors at `path`, unread: a safetensors file, an index of shards, or their folder."""
+    return contents(path)[0]
+
+
+def contents(path: PathLike) -> tuple[dict[str, StoredTensor], dict[str, str]]:
+    """The tensors and the metadata from one opening, so that they belong together."""
     found: dict[str, StoredTensor] = {}
+    text: dict[str, str] = {}
     for shard in _shards(path):
-        entries = entries_of(_open_file(shard))
+        header = read_header(shard)
+        entries = entries_of(shard, header)
         if repeated := sorted(found.keys() & entries.keys()):
-            raise DataError(f"{path}: more than one shard holds {', '.join(repeated)}")
+            raise DataError(f"{path}: more than one shard holds {brief(', '.join(repeated))}")
         found |= entries
-    return found
+        text |= header.metadata
+    return found, text
 
 
 def load(
     path: PathLike, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> dict[str, Tensor]:
     """Every tensor at `path`, on a device. `dtype` applies to the floats."""
+    target = as_device(device)
     return {
-        name: each.load(dtype=dtype if each.dtype.kind == "float" else None, device=device)
+        name: each.load(dtype=dtype if each.dtype.kind == "float" else None, device=target)
         for name, each in open(path).items()
     }
 
 
 def metadata(path: PathLike) -> dict[str, str]:
     """The text that was saved beside the tensors."""
-    files = map(_open_file, _shards(path))
-    found = {key: text for file in files for key, text in (file.metadata() or {}).items()}
+    headers = map(read_header, _shards(path))
+    found = {key: text for header in headers for key, text in header.metadata.items()}
     return {key: text for key, text in found.items() if key != QUANTIZED_KEY}
 
 
@@ -69,39 +91,36 @@ def save(
         raise FileError(f"save: can't write {path}: {error}") from error
 
 
-def _shards(given: PathLike) -> list[Path]:
+def _shards(given: PathLike) -> list[Snapshot]:
     path = as_path("load", given)
-    if path.is_dir():
-        path = _only_checkpoint(path)
-    if path.suffix.lower() != ".json" or not path.exists():
-        return [path]
+    file = Snapshot(_only_checkpoint(path) if path.is_dir() else path)
+    if file.path.suffix.lower() != ".json" or starts_like_safetensors(file):
+        return [file]
+    text = file.read(0, file.size).tobytes()
     try:
-        with reading(path):
-            names = json.loads(path.read_bytes())["weight_map"].values()
-        return [path.parent / _file_name(name) for name in sorted(set(names))]
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise DataError(f"{path} isn't an index of shards: {error!r}") from error
+        names = set(json.loads(text)["weight_map"].values())
+        shards = sorted({_file_name(name) for name in names})
+    except MALFORMED as error:
+        raise DataError(f"{file.path} isn't an index of shards: {reason(error)}") from None
+    return [Snapshot(file.path.parent / name) for name in shards]
 
 
 def _file_name(name: str) -> str:
-    if Path(name).name != name:
-        raise ValueError(f"the shard {name!r} must lie beside the index")
-    return name
+    if not isinstance(name, str) or not name.isprintable() or len(name) > _LONGEST_NAME:
+        raise DataError("its weight_map must give a file's name for each tensor")
+    parts = PureWindowsPath(name).parts  # This takes both kinds of slash, and drops "./".
+    if len(parts) != 1 or parts[0] != PureWindowsPath(name).name:
+        raise DataError(f"the shard '{brief(name, 80)}' must lie beside the index")
+    return parts[0]
 
 
 def _only_checkpoint(folder: Path) -> Path:
+    with reading(folder):  # macOS leaves a "._" file beside each one that it copies.
+        paths = sorted(each for each in folder.iterdir() if not each.name.startswith("._"))
     for pattern in ("model.safetensors", "*.safetensors.index.json", "*.safetensors"):
-        found = sorted(each for each in folder.iterdir() if Path(each.name.lower()).match(pattern))
+        found = [each for each in paths if Path(each.name.lower()).match(pattern)]
         if len(found) > 1:
             raise DataError(f"{folder} holds {', '.join(each.name for each in found)}; name one")
         if found:
             return found[0]
     raise MissingFileError(f"{folder} holds no safetensors file")
-
-
-def _open_file(path: Path) -> Any:
-    try:
-        with reading(path):
-            return safe_open(path, framework="numpy")
-    except SafetensorError as error:
-        raise DataError(f"{path} isn't a whole safetensors file: {error}") from error

@@ -9,6 +9,7 @@ import numpy as np
 
 from ingle.core.dtypes import Array, as_dtype
 from ingle.core.errors import DataError
+from ingle.core.files import brief
 from ingle.functions.creation import asarray
 from ingle.functions.quantized.tensor import become
 from ingle.store.entries import StoredTensor
@@ -54,10 +55,13 @@ def restore(
         sources = {name: source for name, source in sources.items() if name not in unfit}
     groups = [(names, [n for n in names if n in sources]) for names in _tied_names(targets)]
     unmatched = [f"missing: {names[0]}" for names, given in groups if not given]
-    unmatched += [f"unexpected: {name}" for name in sources if name not in targets]
+    unmatched += [f"unexpected: {brief(name)}" for name in sources if name not in targets]
     misfits = [line for _, given in groups for line in _misfits(given, targets, sources)]
     if misfits or (strict and unmatched):
         raise StateError((unmatched if strict else []) + misfits)
+    used = (sources[given[0]] for _, given in groups if given)
+    for file in {each._file for each in used if isinstance(each, StoredTensor)}:
+        file.check()
     for _, given in groups:
         if given:
             _copy(targets[given[0]], sources[given[0]])

@@ -12,7 +12,7 @@ import numpy as np
 
 from ingle.core.dtypes import Array
 from ingle.core.errors import DataError, IngleError, UnsupportedError
-from ingle.core.files import PathLike, as_path, reading, replacing
+from ingle.core.files import MALFORMED, PathLike, as_path, brief, reading, reason, replacing
 from ingle.functions import load_every_chapter
 from ingle.ir import codec
 from ingle.ir.graph import Graph
@@ -55,9 +55,9 @@ def load(path: PathLike) -> Graph:
     try:
         return _decode(content, _HEAD.size + text_size)
     except UnsupportedError as error:
-        raise UnsupportedError(f"{path} can't be loaded: {error}") from error
-    except (IngleError, ValueError, LookupError, TypeError, RecursionError) as error:
-        raise DataError(f"{path} is damaged: {error}") from error
+        raise UnsupportedError(f"{path} can't be loaded: {brief(error, 300)}") from None
+    except (IngleError, *MALFORMED) as error:
+        raise DataError(f"{path} is damaged: {reason(error)}") from None
 
 
 def _read_head(file: BinaryIO, path: PathLike) -> tuple[int, int]:
