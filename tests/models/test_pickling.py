@@ -70,3 +70,9 @@ def test_every_layer_keeps_its_settings_and_weights(copied):
         twin = copied(layer)
         assert repr(twin) == repr(layer) and vars(twin).keys() == vars(layer).keys()
         assert [x.tolist() for x in twin.parameters()] == [x.tolist() for x in layer.parameters()]
+
+
+@COPIES
+def test_a_copied_profile_has_its_kernels(copied):
+    _, profile = FLEX.profile(lambda: ingle.ones(2, device=FLEX) * 2)
+    assert copied(profile).kernels == profile.kernels != ()

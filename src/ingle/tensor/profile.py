@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections import defaultdict
@@ -91,6 +92,9 @@ class Profile:
                 f"{_time(total / len(times)):>10} {total / (busy or 1):>7.1%}"
             )
         return "\n".join(lines)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Profile, (self._device, self.timing_method, functools.partial(tuple, self.kernels))
 
     def __repr__(self) -> str:
         return f"Profile({self._device}, timing_method={self.timing_method})"
