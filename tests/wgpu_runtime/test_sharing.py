@@ -115,7 +115,8 @@ def test_what_is_destroyed_gives_an_error_and_not_zeros(wgpu_device, run_python,
 
 
 def test_a_profile_uses_timestamps(wgpu_device):
-    if "timestamp-query" not in wgpu_device._backend.runtime.device.features:
+    gpu = wgpu_device._backend.runtime.device
+    if "timestamp-query" not in gpu.features or gpu.adapter.info["backend_type"] == "Metal":
         pytest.skip("the adapter has no timestamps")
     x = ingle.asarray(np.ones((30, 30), "f"), device=wgpu_device)
     _, profile = wgpu_device.profile(lambda: x @ x + 1, flush=True)

@@ -26,7 +26,7 @@ from ingle.backends.cube.runtimes.wgpu.batch import Batch
 from ingle.backends.cube.runtimes.wgpu.blocks import Block, narrowing
 from ingle.backends.cube.runtimes.wgpu.capabilities import Capabilities
 from ingle.backends.cube.runtimes.wgpu.kernels import Launchers, Shader
-from ingle.backends.cube.runtimes.wgpu.timestamps import Timestamps
+from ingle.backends.cube.runtimes.wgpu.timestamps import Timestamps, has_timestamps
 from ingle.backends.cube.runtimes.wgpu.transfers import Transfers, whole_words
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
@@ -50,7 +50,7 @@ class WgpuRuntime(Runtime):
         self._launchers = Launchers(device, self.batch, self.target.binding_bytes)
         self._transfers = Transfers(device, self.batch)
         self._keeps_subnormals: dict[DType, bool] = {}
-        if "timestamp-query" in device.features:
+        if has_timestamps(device):
             self.timing_method = TimingMethod.DEVICE
 
     def hardware(self) -> Hardware:

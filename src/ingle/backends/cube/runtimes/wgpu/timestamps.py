@@ -10,10 +10,16 @@ import wgpu
 from wgpu.backends.wgpu_native import lib
 
 from ingle.backends.cube.runtimes.wgpu.batch import Batch
+from ingle.core.errors import DeviceError
 
 _PER_SET = 1024
 _MOST_PASSES = 32
 """Of one launch: a sort takes a pass for each bit of its length."""
+
+
+def has_timestamps(device: Any) -> bool:
+    """Metal offers them, but gives 0 for a pass with no dispatch, and on some Macs for any pass."""
+    return "timestamp-query" in device.features and device.adapter.info["backend_type"] != "Metal"
 
 
 class _Queries:
@@ -58,4 +64,6 @@ class Timestamps:
             self._batch.submit()
             queries.ticks = np.frombuffer(self._device.queue.read_buffer(buffer), "u8").tolist()
         start, end = queries.ticks[first : first + 2]
+        if not start or not end:
+            raise DeviceError("profile: the driver left a kernel's timestamps unwritten")
         return start * self._tick, max(end - start, 0) * self._tick
