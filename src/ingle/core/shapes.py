@@ -44,9 +44,10 @@ def as_integers(op: str, name: str, value: Any) -> tuple[int, ...]:
 def check_shape(op: str, shape: Shape) -> Shape:
     if len(shape) > MAX_RANK:
         raise ShapeError(f"{op}: a tensor has at most {MAX_RANK} axes, not {len(shape)}")
-    if any(type(size) is not int or size < 0 for size in shape):
-        raise ShapeError(f"{op}: sizes must be integers of at least 0, got shape {shape}")
-    if math.prod(size for size in shape if size) > MAX_ELEMENTS:
+    for size in shape:
+        if type(size) is not int or size < 0:
+            raise ShapeError(f"{op}: sizes must be integers of at least 0, got shape {shape}")
+    if math.prod(filter(None, shape)) > MAX_ELEMENTS:
         raise ShapeError(f"{op}: shape {shape} is past the limit of 2**56 elements")
     return shape
 

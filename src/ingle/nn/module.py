@@ -15,6 +15,7 @@ from ingle.functions.quantized.tensor import become
 from ingle.nn import summary
 from ingle.nn.activity import MODULE_CLASSES, instance_of, methods_in_progress
 from ingle.nn.parameters import is_weight, parameter, tracked
+from ingle.store.files import contents
 from ingle.store.restoring import Source, restore, untied
 from ingle.tensor import revision
 from ingle.tensor.device import DeviceLike, as_device
@@ -286,7 +287,7 @@ class Module:
 
     def load(self, path: PathLike, *, strict: bool = True) -> list[str]:
         """`load_state_dict` from a safetensors file, an index of shards, or their folder."""
-        return self.load_state_dict(store.open(path), strict=strict)
+        return self.load_state_dict(contents(path)[0], strict=strict)
 
     def extra_repr(self) -> str:
         """The settings to show between the parentheses of `repr`."""

@@ -22,6 +22,7 @@ from ingle.ir.op import Spec
 from ingle.store.header import DTYPES, Extent, Header
 from ingle.store.snapshot import Snapshot
 from ingle.tensor.device import DeviceLike, as_device
+from ingle.tensor.host import from_array
 from ingle.tensor.tensor import Tensor
 
 QUANTIZED_KEY, QUANTIZED_VERSION = "ingle.quantized", 1
@@ -44,6 +45,8 @@ class StoredTensor:
 
     def load(self, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
         """The values, as a tensor."""
+        if dtype is None or dtype is self.dtype:
+            return from_array(self.numpy(), as_device(device))
         return asarray(self.numpy(), dtype=dtype, device=device)
 
     def __repr__(self) -> str:

@@ -34,11 +34,14 @@ _LONGEST_NAME = 255
 
 def open(path: PathLike) -> dict[str, StoredTensor]:
     """The tensors at `path`, unread: a safetensors file, an index of shards, or their folder."""
-    return contents(path)[0]
+    entries = contents(path)[0]
+    for file in {each._file for each in entries.values()}:
+        file.settle()
+    return entries
 
 
 def contents(path: PathLike) -> tuple[dict[str, StoredTensor], dict[str, str]]:
-    """The tensors and the metadata from one opening, so that they belong together."""
+    """The tensors, to be read at once, and the metadata from the same opening."""
     found: dict[str, StoredTensor] = {}
     text: dict[str, str] = {}
     for shard in _shards(path):
@@ -58,7 +61,7 @@ def load(
     target = as_device(device)
     return {
         name: each.load(dtype=dtype if each.dtype.kind == "float" else None, device=target)
-        for name, each in open(path).items()
+        for name, each in contents(path)[0].items()
     }
 
 

@@ -41,9 +41,6 @@ class Snapshot:
         self.path = path.absolute()
         with reading(path), contextlib.ExitStack() as closing:
             file = closing.enter_context(io.FileIO(path))
-            age = time.time_ns() - os.fstat(file.fileno()).st_ctime_ns
-            if 0 <= age < _TICK_NS:  # A write within the same tick would leave the stamps equal.
-                time.sleep((_TICK_NS - age) / 1e9)
             self._status = os.fstat(file.fileno())
             if len(_holders) < _MOST_HELD:
                 self._file = file
@@ -53,6 +50,12 @@ class Snapshot:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_file": None}
+
+    def settle(self) -> None:
+        """Wait until any write would show: one in the last one's tick leaves the stamps equal."""
+        age = time.time_ns() - self._status.st_ctime_ns
+        if 0 <= age < _TICK_NS:
+            time.sleep((_TICK_NS - age) / 1e9)
 
     def read(self, start: int, count: int) -> Array:
         """Bytes that lie within `size`."""
