@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from ingle.core.dtypes import Number
+from ingle.core.host_data import convert
 from ingle.core.promotion import promote
 from ingle.functions.complex_numbers import conj, imag, real, to_complex
-from ingle.functions.creation import zeros_like
+from ingle.functions.creation import asarray, zeros_like
+from ingle.functions.dtype_info import finfo
 from ingle.ir import ops
 from ingle.ir.checks import NUMERIC, check_kind
 from ingle.ir.op import Op
 from ingle.tensor.dispatch import apply
-from ingle.tensor.host import check_tensor
+from ingle.tensor.host import check_tensor, number_type
 from ingle.tensor.indexing import converted
 from ingle.tensor.placement import alias
 from ingle.tensor.rules import gradient
@@ -84,11 +88,16 @@ def pow(x1: Operand, x2: Operand, /) -> Tensor:
 
 def _pow_base_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     y = converted(y, g.dtype)
-    return g * y * x ** apply(ops.where, y == 0, 1, y - 1)  # At y = 0, never 0 * inf.
+    # Neither y = 0 nor an infinite y may give 0 * inf.
+    power = x ** apply(ops.where, y == 0, 0, y - 1)
+    if y.dtype.kind == "float":
+        y = clip(y, -finfo(y.dtype).max, finfo(y.dtype).max)
+    return g * (y * power)
 
 
 def _pow_exponent_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
-    return g * out * apply(ops.log, apply(ops.where, x == 0, 1, converted(x, g.dtype)))
+    is_flat = (out == 0) | ((x == 0) & (out == 1))  # At 0 ** 0, as in PyTorch.
+    return g * out * apply(ops.log, apply(ops.where, is_flat, 1, converted(x, g.dtype)))
 
 
 gradient(ops.pow_, _pow_base_gradient, _pow_exponent_gradient)
@@ -130,8 +139,14 @@ def sign(x: Tensor, /) -> Tensor:
     """-1, 0 or 1; NaN stays NaN. For a complex number, `x / abs(x)` or 0."""
     check_kind("sign", check_tensor("sign", x).dtype, NUMERIC)
     if x.dtype.kind == "complex":
-        size = apply(ops.where, x != x, math.nan, apply(ops.where, x == 0, 1, abs(x)))
-        return apply(ops.where, x == 0, 0, to_complex(real(x) / size, imag(x) / size))
+        # Scaled by the greater part, so that the magnitude is finite.
+        peak = apply(ops.where, x == 0, 1, maximum(abs(real(x)), abs(imag(x)))).detach()
+        a, b = (
+            apply(ops.where, (abs(part) == math.inf) & (x == x), sign(part), part / peak)
+            for part in (real(x), imag(x))
+        )
+        size = apply(ops.where, x == 0, 1, abs(to_complex(a, b)))
+        return apply(ops.where, x == 0, 0, to_complex(a / size, b / size))
     if x.dtype.kind == "unsigned":
         return converted(x != 0, x.dtype)
     return apply(ops.where, x > 0, 1, apply(ops.where, x < 0, -1, abs(x)))
@@ -196,8 +211,17 @@ def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -
     for bound, beyond in ((min, ops.less), (max, ops.greater)):
         if bound is not None:
             replaced = apply(beyond, result, bound) | (bound != bound)  # A NaN bound wins.
-            held = apply(ops.where, replaced, bound, result)
-            if held.dtype.is_inexact and not x.dtype.is_inexact:  # It has rounded the others.
-                held = apply(ops.where, replaced, converted(held, x.dtype), result)
-            result = held
+            if not x.dtype.is_inexact:  # Promotion to a float would round the elements.
+                bound = _whole(bound, x)
+            result = apply(ops.where, replaced, bound, result)
     return alias(x) if result is x else converted(result, x.dtype)
+
+
+def _whole(bound: Any, x: Tensor) -> Any:
+    """A float as `astype` would convert it to the integer or bool dtype of `x`."""
+    if number_type(bound) is None:
+        bound = bound if isinstance(bound, Tensor) else asarray(bound, device=x.device)
+        return converted(bound, x.dtype) if bound.dtype.is_inexact else bound
+    if number_type(bound) is not float:
+        return bound
+    return convert(np.asarray(bound, float), x.dtype).item()

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from ingle.core import dtypes
-from ingle.core.dtypes import DType, DTypeLike, Number, as_dtype
+from ingle.core.dtypes import Array, DType, DTypeLike, Number, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
-from ingle.core.host_data import few_numbers, small_array
+from ingle.core.host_data import convert, few_numbers, small_array
 from ingle.core.promotion import number_converter, promote
 from ingle.core.shapes import ShapeLike, as_integer, as_integers, check_shape
 from ingle.functions.nested import assembled
@@ -208,12 +209,15 @@ def arange(
     dtype, device = _placed(dtype, device, int, *kinds)
     if complex in kinds or step == 0 or not abs(stop - start) < abs(step) * 2**64:
         raise ArgumentError(f"arange: can't go from {start} to {stop} in steps of {step}")
-    if float in kinds or not dtype.is_integer:
+    if not dtype.is_integer or (float in kinds and (start % 1 or step % 1)):
         size = max(math.ceil((stop - start) / step), 0)
+        if dtype.is_integer and not device.supports_dtype(dtypes.float64):
+            check_shape("arange", (size,))
+            return from_array(convert(np.arange(size) * float(step) + start, dtype), device)
         exact = working_float(dtype, device)
         return converted(converted(positions(size, device), exact) * step + start, dtype)
     start, step = int(start), int(step)
-    size = max(-((start - int(stop)) // step), 0)
+    size = max(-((start - (math.ceil(stop) if step > 0 else math.floor(stop))) // step), 0)
     check_shape("arange", (size,))
     for end in (start, start + (size - 1) * step) if size else ():
         number_converter(dtype)(end)
@@ -239,14 +243,32 @@ def linspace(
         raise ArgumentError(f"linspace: num can't be negative, got {num}")
     kinds = [_number_type("linspace", each) for each in (start, stop)]
     dtype, device = _placed(dtype, device, float, *kinds)
-    exact = working_float(dtype, device)
     steps = max(num - 1 if endpoint else num, 1)
+    if dtype.is_integer and complex not in kinds:
+        return from_array(_spaced_integers(start, stop, num, steps, dtype), device)
+    exact = working_float(dtype, device)
     index = positions(num, device)
     step = stop / steps - start / steps
     # Each half counts from its own end, so that both ends are exact.
     rising = apply(ops.where, index == 0, start, converted(index, exact) * step + start)
     falling = apply(ops.where, index == steps, stop, converted(index - steps, exact) * step + stop)
     return converted(apply(ops.where, index <= steps // 2, rising, falling), dtype)
+
+
+def _spaced_integers(start: Any, stop: Any, num: int, steps: int, dtype: DType) -> Array:
+    """The exact points, truncated. They are worked out on the host, whose integers are wider."""
+    check_shape("linspace", (num,))
+    if not (math.isfinite(start) and math.isfinite(stop)):
+        raise ArgumentError(f"linspace: {dtype} can't go from {start} to {stop}")
+    first, last = (Fraction(int(x) if x % 1 == 0 else float(x)) for x in (start, stop))
+    step = (last - first) / steps
+    for end in (first, first + (num - 1) * step) if num else ():
+        number_converter(dtype)(int(end))
+    unit = math.lcm(first.denominator, step.denominator)
+    base, rise = int(first * unit), int(step * unit)
+    is_short = abs(base) + abs(rise) * (num + 1) + unit < 2**63
+    scaled = np.arange(num, dtype=np.int64 if is_short else object) * rise + base
+    return np.asarray(np.sign(scaled) * (np.abs(scaled) // unit), dtype.numpy)
 
 
 def _diagonal_offsets(rows: int, columns: int, device: Device) -> Tensor:

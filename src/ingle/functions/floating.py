@@ -6,10 +6,11 @@ import math
 from typing import Any
 
 from ingle.core import dtypes
-from ingle.functions.arithmetic import Operand, maximum
+from ingle.functions.arithmetic import Operand, maximum, minimum
 from ingle.functions.complex_numbers import imag, real, to_complex
 from ingle.functions.creation import working_float
 from ingle.functions.dtype_info import finfo
+from ingle.functions.integers import difference
 from ingle.functions.logic import equal, isfinite, isinf, isnan, where
 from ingle.functions.options import as_real
 from ingle.functions.statistics import widened
@@ -19,7 +20,7 @@ from ingle.ir.checks import FLOAT, check_kind
 from ingle.ir.op import common_inexact
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, filled
-from ingle.tensor.host import check_tensor
+from ingle.tensor.host import check_tensor, number_type
 from ingle.tensor.indexing import converted
 from ingle.tensor.placement import alias
 from ingle.tensor.rules import gradient
@@ -120,15 +121,33 @@ def logaddexp(x1: Operand, x2: Operand, /) -> Tensor:
     return apply(_logaddexp, x1, x2)
 
 
-gradient(
-    _logaddexp,
-    lambda g, x, out: g * exp(_difference(x, out)),
-    lambda g, y, out: g * exp(_difference(y, out)),
-)
+def _share(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """From the operands' difference: beside a large offset, the result has rounded it away."""
+    lead = _difference(converted(x, g.dtype), converted(y, g.dtype))
+    return g * (exp(minimum(lead, 0)) / (1 + exp(-abs(lead))))
+
+
+gradient(_logaddexp, lambda g, x, y: _share(g, x, y), lambda g, x, y: _share(g, y, x))
 
 
 def _inexact(x: Any) -> Any:
     return converted(x, working_float(x.dtype, x.device)) if isinstance(x, Tensor) else x
+
+
+def _distance(x: Any, y: Any) -> Tensor:
+    """`abs(x - y)`. Integers are subtracted before they are rounded."""
+    if not (isinstance(x, Tensor) and x.dtype.is_integer):
+        x, y = y, x
+    kind = y.dtype.kind if isinstance(y, Tensor) else number_type(y)
+    if not (isinstance(x, Tensor) and x.dtype.is_integer) or kind in ("complex", complex, None):
+        return abs(apply(ops.subtract, _inexact(x), _inexact(y)))
+    dtype = working_float(x.dtype, x.device)
+    if isinstance(y, Tensor):
+        return abs(difference(x, y, dtype))
+    low, high = dtypes.integer_range(x.dtype)
+    whole = math.floor(min(max(y, low), high)) if y == y else 0
+    gap: Tensor = difference(x, filled((), whole, x.dtype, x.device), dtype) - (y - whole)
+    return abs(gap)
 
 
 def isclose(
@@ -144,7 +163,7 @@ def isclose(
     rtol, atol = as_real("isclose", "rtol", rtol, 0), as_real("isclose", "atol", atol, 0)
     same = equal(x1, x2)
     a, b = _inexact(x1), _inexact(x2)
-    distance = abs(apply(ops.subtract, a, b))
+    distance = _distance(x1, x2)
     close: Tensor = same | (isfinite(distance) & (distance <= atol + rtol * abs(b)))
     return apply(ops.bitwise_or, close, (a != a) & (b != b)) if equal_nan else close
 

@@ -87,9 +87,12 @@ def median(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor
     if count == 0:
         raise ShapeError(f"median: shape {x.shape} has no elements along axes {axes}")
     last = moveaxis(x, axes, range(-len(axes), 0))
-    ordered = sort(reshape(last, (*reduced_shape(x.shape, axes, False), count))) * 1.0
-    middle = ordered[..., count // 2]
-    if count % 2 == 0:
-        middle = ordered[..., count // 2 - 1] * 0.5 + middle * 0.5
-    middle = where(isnan(ordered[..., -1]), math.nan, middle)
+    ordered = sort(reshape(last, (*reduced_shape(x.shape, axes, False), count)))
+    pair = ordered[..., (count - 1) // 2 : count // 2 + 1]
+    if x.dtype.is_inexact:
+        low, high = pair[..., 0], pair[..., -1]
+        middle = high if count % 2 else low * 0.5 + high * 0.5
+        middle = where(isnan(ordered[..., -1]), math.nan, middle)
+    else:
+        middle = pair.mean(-1)
     return reshape(middle, reduced_shape(x.shape, axes, keepdims))

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Literal
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
 
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
-from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from ingle.core.promotion import Defaults
 from ingle.core.shapes import Axes, as_integer, contiguous_strides
 from ingle.functions.arithmetic import Operand, minimum
-from ingle.functions.creation import full, full_like
+from ingle.functions.creation import full_like
 from ingle.functions.dtype_info import result_type
-from ingle.functions.logic import isnan, where
+from ingle.functions.integers import whole_comparison
+from ingle.functions.logic import equal, isnan, where
 from ingle.functions.manipulation import flatten, stack
 from ingle.functions.options import as_choice
 from ingle.functions.reading import read
 from ingle.functions.selection import scatter_sum, take
 from ingle.functions.sorting import sort
 from ingle.functions.statistics import for_totals, sorted_axes
+from ingle.ir import ops
 from ingle.ir.checks import INTEGER, ORDERED, check_kind
 from ingle.ir.op import common_dtype
 from ingle.ir.ops.reductions import check_holds_positions
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, filled
-from ingle.tensor.host import check_tensor
+from ingle.tensor.host import check_tensor, number_type
 from ingle.tensor.indexing import converted
 from ingle.tensor.masks import true_positions
 from ingle.tensor.tensor import Tensor
@@ -52,10 +57,19 @@ def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
 
 def argwhere(x: Tensor, /) -> Tensor:
     """The coordinates of the elements that aren't zero, a row for each."""
+    if check_tensor("argwhere", x).ndim == 0:
+        return argwhere(x[None])[:, :0]
     return stack(nonzero(x), axis=-1)
 
 
-@composite(promotion=common_dtype)
+def _promote_within_kinds(operands: Sequence[DType | type], defaults: Defaults) -> list[DType]:
+    """Tensors of integers and of floats stay as they are, since they compare exactly."""
+    given = [each for each in operands if isinstance(each, DType)]
+    is_mixed = any(x.is_integer for x in given) and any(x.kind == "float" for x in given)
+    return given if is_mixed else common_dtype(operands, defaults)
+
+
+@composite(promotion=_promote_within_kinds)
 def _searchsorted(ordered: Tensor, values: Tensor, *, right: bool, dtype: DType) -> Tensor:
     check_kind("searchsorted", ordered.dtype, ORDERED)
     check_holds_positions("searchsorted", dtype, ordered.size + 1)
@@ -89,20 +103,26 @@ def searchsorted(
     if sorter is not None and check_tensor("searchsorted", sorter).shape != x1.shape:
         raise ShapeError(f"searchsorted: a sorter of shape {sorter.shape} can't sort {x1.shape}")
     ordered = x1 if sorter is None else take(x1, sorter)
+    if x1.dtype.is_integer and number_type(x2) is float:
+        number: Any = math.inf if x2 != x2 else x2
+        op, x2 = whole_comparison(ops.less_equal if right else ops.less, x1.dtype, number)
+        right = op is ops.less_equal
     dtype = x1.device.settings.int_dtype
     return apply(_searchsorted, ordered, x2, right=right, dtype=dtype)
 
 
-def _beside(operand: Operand, other: Operand) -> Tensor:
-    if isinstance(operand, Tensor):
-        return operand
-    device = check_tensor("isin", other).device
-    return full((), operand, dtype=result_type(operand, other), device=device)
-
-
 def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
     """Whether each element of `x1` equals one of `x2`; with `invert`, none."""
-    x, candidates = _beside(x1, x2), flatten(_beside(x2, x1))
+    if not (isinstance(x1, Tensor) and isinstance(x2, Tensor)):
+        tensor, number = (x1, x2) if isinstance(x1, Tensor) else (x2, x1)
+        if number_type(number) is None:
+            raise ArgumentTypeError(
+                f"isin: needs a tensor or a number, not {type(number).__name__}"
+            )
+        same = equal(check_tensor("isin", tensor), number)
+        found = same if tensor is x1 else same.any()
+        return ~found if invert else found
+    x, candidates = x1, flatten(x2)
     if candidates.size <= _FEW_CANDIDATES or result_type(x, candidates).kind == "complex":
         found = (x[..., None] == candidates).any(-1)
     else:

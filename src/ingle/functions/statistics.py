@@ -10,12 +10,13 @@ from ingle.core.dtypes import DTypeLike, as_dtype
 from ingle.core.errors import ArgumentError
 from ingle.core.shapes import Axes, as_integer, reduced_shape, with_size, wrap_axes, wrap_axis
 from ingle.functions.creation import positions
-from ingle.functions.logic import where
-from ingle.functions.manipulation import along, concat, flip
+from ingle.functions.integers import integer_mean
+from ingle.functions.logic import isfinite, where
+from ingle.functions.manipulation import along, concat, flip, moveaxis
 from ingle.functions.options import as_real
 from ingle.functions.selection import scatter_sum
 from ingle.ir import ops
-from ingle.ir.op import Call, Op, common_inexact
+from ingle.ir.op import Call, Op
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.host import check_tensor
@@ -69,15 +70,19 @@ def prod(
 
 
 def _prod_gradient(g: Tensor, x: Tensor, axes: tuple[int, ...], call: Call) -> Tensor:
-    # The product of the others, with zeros set apart, so that nothing divides by one.
-    is_zero = x == 0
-    nonzero = where(is_zero, 1, x)
-    other_zeros = sum(is_zero, axes, keepdims=True) - is_zero
-    others = prod(nonzero, axes, keepdims=True) / nonzero
-    # A lone other zero stays a factor, since the second derivative needs its slope.
-    zeros = where(is_zero, x, 0)
-    beside_a_zero = where(other_zeros == 1, others, 0) * (sum(zeros, axes, keepdims=True) - zeros)
-    return _aligned(g, call) * where(other_zeros > 0, beside_a_zero, others)
+    """The product of the elements before each, times that of those after it.
+
+    Dividing the whole product by each would fail at zeros, and wherever it over- or underflows.
+    """
+    ends = range(-len(axes), 0)
+    last = moveaxis(x, axes, ends)
+    rows = reshaped(last, (*reduced_shape(x.shape, axes, False), _count(x, axes)))
+    before, after = (
+        running("prod", each, -1, 1)[..., :-1]
+        for each in (widened(rows), flip(widened(rows), axis=-1))
+    )
+    others = reshaped(before * flip(after, axis=-1), last.shape)
+    return _aligned(g, call) * moveaxis(others, ends, axes)
 
 
 gradient(ops.prod, _prod_gradient)
@@ -129,13 +134,15 @@ def _count(x: Tensor, axes: tuple[int, ...]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
-@composite(promotion=common_inexact)
+@composite()
 def _mean(x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Tensor:
     return converted(sum(widened(x), axes, keepdims=keepdims) / _count(x, axes), x.dtype)
 
 
 def mean(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The average along some axes. Integers become the default float."""
+    if not check_tensor("mean", x).dtype.is_inexact:
+        return integer_mean(x, sorted_axes("mean", x, axis), bool(keepdims))
     return _reduce(_mean, x, axis, keepdims)
 
 
@@ -224,16 +231,20 @@ def _scan_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int, combine: str) -
     def sum_of_later(terms: Tensor) -> Tensor:
         return flip(running("sum", flip(terms, axis=axis), axis), axis=axis)
 
+    def weighed(products: Tensor) -> Tensor:
+        # A product that has overflowed mustn't spoil the others' gradients if nothing uses it.
+        return g * where((g != 0) | isfinite(products), products, 0)
+
     if combine == "sum":
         return sum_of_later(g)
     if combine == "prod":
         is_zero = x == 0
         zeros_so_far = cumulative_sum(is_zero, axis)
-        result = sum_of_later(g * out) / where(is_zero, 1, x)
+        result = sum_of_later(weighed(out)) / where(is_zero, 1, x)
         for count in (1, 2):  # The second zero's gradient is 0, but its slope isn't.
             at_zero = is_zero & (zeros_so_far == count)
             others = running("prod", where(at_zero, 1, x), axis)
-            result = where(at_zero, sum_of_later(g * others), result)
+            result = where(at_zero, sum_of_later(weighed(others)), result)
         return result
     index = positions(x.shape[axis], g.device, x.ndim - axis - 1)
     return scatter_sum(g, running("max", where(x == out, index, 0), axis), axis, x.shape[axis])

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
-from ingle.functions.arithmetic import Operand
+from ingle.functions.arithmetic import Operand, maximum
 from ingle.ir import ops
 from ingle.tensor.dispatch import apply
+from ingle.tensor.indexing import converted
 from ingle.tensor.rules import gradient
 from ingle.tensor.tensor import Tensor
 
@@ -96,7 +97,7 @@ def asin(x: Tensor, /) -> Tensor:
     return apply(ops.asin, x)
 
 
-gradient(ops.asin, lambda g, x: g / sqrt((1 - x) * (1 + x)))
+gradient(ops.asin, lambda g, x: g / (sqrt(1 - x) * sqrt(1 + x)))
 
 
 def acos(x: Tensor, /) -> Tensor:
@@ -104,7 +105,7 @@ def acos(x: Tensor, /) -> Tensor:
     return apply(ops.acos, x)
 
 
-gradient(ops.acos, lambda g, x: -g / sqrt((1 - x) * (1 + x)))
+gradient(ops.acos, lambda g, x: -g / (sqrt(1 - x) * sqrt(1 + x)))
 
 
 def atan(x: Tensor, /) -> Tensor:
@@ -144,7 +145,13 @@ def asinh(x: Tensor, /) -> Tensor:
     return apply(ops.asinh, x)
 
 
-gradient(ops.asinh, lambda g, x: g / sqrt(x * x + 1))
+def _asinh_gradient(g: Tensor, x: Tensor) -> Tensor:
+    size = abs(x.detach())
+    unit = apply(ops.where, (size > 1) & (size < math.inf), size, 1)  # So that no square overflows.
+    return g / unit / sqrt((x / unit) ** 2 + (1 / unit) ** 2)
+
+
+gradient(ops.asinh, _asinh_gradient)
 
 
 def acosh(x: Tensor, /) -> Tensor:
@@ -176,6 +183,18 @@ def atan2(x1: Operand, x2: Operand, /) -> Tensor:
     return apply(ops.atan2, x1, x2)
 
 
+def _over_squared_radius(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """`g * x / (x**2 + y**2)` with no square out of range; 0 at the origin and at infinity."""
+    x, y = converted(x, g.dtype), converted(y, g.dtype)
+    unit = maximum(abs(x), abs(y)).detach()
+    is_flat = (unit == 0) | (unit == math.inf)
+    unit = apply(ops.where, is_flat, 1, unit)
+    a, b = apply(ops.where, is_flat, 0, x) / unit, apply(ops.where, is_flat, 1, y) / unit
+    return g * (a / (a * a + b * b)) / unit
+
+
 gradient(
-    ops.atan2, lambda g, x, y: g * y / (x * x + y * y), lambda g, x, y: -g * x / (x * x + y * y)
+    ops.atan2,
+    lambda g, x, y: _over_squared_radius(g, y, x),
+    lambda g, x, y: _over_squared_radius(-g, x, y),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -103,6 +104,7 @@ class Varying:
     __neg__, __pos__ = _method(operator.neg), _method(operator.pos)
     __invert__ = _method(operator.invert)
     __abs__, __round__ = _method(abs), _method(round)
+    __floor__, __ceil__ = _method(math.floor), _method(math.ceil)
     __lt__, __le__ = _method(operator.lt), _method(operator.le)
     __gt__, __ge__ = _method(operator.gt), _method(operator.ge)
     __eq__, __ne__ = _method(operator.eq), _method(operator.ne)

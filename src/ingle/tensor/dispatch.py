@@ -22,7 +22,7 @@ from ingle.tensor.device import Device
 from ingle.tensor.host import as_tensor, number_type
 from ingle.tensor.recording import OPERATOR_ROUTES, RECORDERS, ROUTES, resolve
 from ingle.tensor.routes import Route
-from ingle.tensor.rules import DECOMPOSITIONS
+from ingle.tensor.rules import DECOMPOSITIONS, mixed_rule_of
 from ingle.tensor.tape import MAX_RECIPE_DEPTH, Node, Recipe
 from ingle.tensor.types import tensor_type
 from ingle.tensor.value import Value, make
@@ -188,6 +188,9 @@ def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any])
         operands,
         [_as_operand(op, each, tensors[0]._type.device) for each in operands],
     )
+    if _mixes_integers_and_floats(operands) and (rule := mixed_rule_of(op)):
+        pairs = zip(given, operands, strict=True)
+        return rule(op, *[number if _is_varying(number) else each for number, each in pairs])
     key = (op, *map(_type_of, operands), *attrs.items())
     route = _find(key) or _new_route(key, op, operands, attrs, None)
     if recorder := recording.current():
@@ -196,6 +199,11 @@ def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any])
             for number, operand, type_ in zip(given, operands, route.operand_types, strict=True)
         ]
     return _follow(route, operands, [_handle_of(each) for each in operands])
+
+
+def _mixes_integers_and_floats(operands: Sequence[Any]) -> bool:
+    kinds = {x._type.dtype.kind if isinstance(x, Value) else type(x).__name__ for x in operands}
+    return "float" in kinds and not kinds.isdisjoint(("signed", "unsigned"))
 
 
 def _as_operand(op: Op, operand: Any, device: Device) -> Any:

@@ -30,6 +30,8 @@ class Rule(NamedTuple):
 
 GRADIENTS: dict[Op, tuple[Rule, ...]] = {}
 DECOMPOSITIONS: dict[Op, Callable[..., Any]] = {}
+INTEGER_BESIDE_FLOAT: dict[Op, Callable[..., Any]] = {}
+"""What takes an op's place for such operands, where promotion would round the integers."""
 
 
 def _rule(function: Callable[..., Any], operand: int | None) -> Rule:
@@ -40,6 +42,11 @@ def _rule(function: Callable[..., Any], operand: int | None) -> Rule:
 def rules_of(op: Op) -> tuple[Rule, ...] | None:
     _load_primitive_rules()
     return GRADIENTS.get(op)
+
+
+def mixed_rule_of(op: Op) -> Callable[..., Any] | None:
+    _load_primitive_rules()
+    return INTEGER_BESIDE_FLOAT.get(op)
 
 
 @functools.cache

@@ -44,6 +44,10 @@ def _with_one(value: float, position: int) -> Callable[[Array], Array]:
     return change
 
 
+def _plus(offset: int) -> Callable[[Array], Array]:
+    return lambda x: np.minimum(x, np.iinfo(x.dtype).max - offset) + offset
+
+
 _CHANGES = (
     Change("offset", "+ 1000", lambda x: x + 1000, rounds=True),
     # The offset absorbs the values. Sums of a power of two are exact, so no error is excused.
@@ -57,8 +61,8 @@ _CHANGES = (
     Change("small", "* 2**-80", lambda x: x * 2.0**-80, rounds=True),
     Change("singular", "set to 0", np.zeros_like),
     Change("singular", "set to 1", np.ones_like),
-    Change("integers", "+ 1700000001", lambda x: x + 1700000001),
-    Change("integers", "+ 2**62 + 1", lambda x: x + (2**62 + 1)),
+    Change("integers", "+ 1700000001", _plus(1700000001)),
+    Change("integers", "+ 2**62 + 1", _plus(2**62 + 1)),
 )
 
 

@@ -76,7 +76,7 @@ def _true_positions(call: Call) -> Function:
 def _searchsorted(call: Call) -> Function | None:
     side: Any = "right" if call.attrs["right"] else "left"
     given, dtype = call.inputs[0].dtype, call.output.dtype.numpy
-    if given.is_half:
+    if given.is_half or given is not call.inputs[1].dtype:
         return None
     return lambda x, values: np.searchsorted(x, np.asarray(values, given.numpy), side).astype(dtype)
 

@@ -45,6 +45,7 @@ def _log1p(z: Array) -> Array:
 _ORDINARY = [call(_FINITE), call(tensor(37))]
 _PAIRS = [call(tensor(3, 7), tensor(7)), call(tensor(5), 2 - 1j), call(0.5, tensor(5)).optional()]
 _WIDE_RANGE = "abs log log2 log10 asin acos atan asinh acosh atanh"
+_ILL_CONDITIONED = "A rounding of y changes the result by |y log x| times as much."
 
 ROWS = [
     *(
@@ -70,7 +71,11 @@ ROWS = [
     _row("expm1", [*_ORDINARY, call(_NEAR_ZERO)]),
     _row("log1p", [*_ORDINARY, call(_NEAR_ZERO)], _log1p),
     *(_row(name, _PAIRS) for name in ("add", "subtract", "multiply", "divide")),
-    _row("pow", [*_PAIRS, call(given([0, 0, 2]), given([0, 2, 0]))]),
+    _row(
+        "pow",
+        [*_PAIRS, call(given([0, 0, 2]), given([0, 2, 0]))],
+        excused=dict.fromkeys(("offset", "large", "small"), _ILL_CONDITIONED),
+    ),
     *(_row(name, [call(edges(1), edges())]) for name in ("equal", "not_equal")),
     _row("where", [call(mask(3, 1), tensor(5), 1j)], exact=True),
     Row("complex var", ingle.var, np.var, [call(tensor(3, 7), axis=1)], COMPLEX),
@@ -85,11 +90,14 @@ def _of_real_parts(name: str) -> Row:
         return ingle.real(result), ingle.imag(result + 0j)
 
     def reference(a: Array, b: Array) -> tuple[Array, Array]:
-        result = getattr(np, name)(a + 1j * b)
+        result = getattr(np, name)(_joined(a, b))
         return result.real, result.imag
 
     parts = (dtypes.float32, dtypes.float64)
-    return Row(f"parts of {name}", function, reference, [call(tensor(9), tensor(9))], parts)
+    samples, excused = [call(tensor(9), tensor(9))], {}
+    if name in ("sqrt", "asin", "asinh"):
+        excused = {"singular gradient": "There is no derivative on a branch cut or at its end."}
+    return Row(f"parts of {name}", function, reference, samples, parts, excused=excused)
 
 
 _DIFFERENTIATED = "abs conj angle sign sqrt exp log tanh asin acosh asinh prod cumulative_prod var"

@@ -24,6 +24,7 @@ from ingle.testing.row import (
     Row,
     Sample,
     call,
+    point,
     refuses,
 )
 
@@ -114,13 +115,19 @@ def _curve(name: str, low: float = -2, high: float = 2) -> Row:
 
 _INEQUALITIES = ("less", "less_equal", "greater", "greater_equal")
 _WHOLE_LINE = "exp expm1 sin cos atan sinh cosh tanh asinh"
+_ORIGIN = call(given([0]), given([0]))
+_POWERS_OF_ZERO = [
+    point(call(given([0] * 4), given([0, 0.5, 1, 2])), [0, math.inf, 1, 0], 0),
+    point(call(given([0]), given([-1])), -math.inf, -math.inf),
+]
 
 ROWS = [
-    *(unary(name, REAL, **_EXACT) for name in ("negative", "abs")),
+    unary("negative", REAL, **_EXACT),
+    unary("abs", REAL, **_EXACT, points=[point(call(given([0.0, -0.0])), 0)]),
     *(unary(name, REAL, **_EXACT, every_dtype=False) for name in ("positive", "square")),
     unary("signbit", FLOATS, **_TRUTH),
     binary("copysign", FLOATS, **_EXACT),
-    binary("hypot", FLOATS),
+    binary("hypot", FLOATS, points=[point(_ORIGIN, 0, 0)]),
     binary("logaddexp", FLOATS, 0.1),
     *(unary(name, REAL, **_EXACT) for name in ("floor", "ceil", "trunc", "round")),
     unary("sign", REAL, **_EXACT, every_dtype=False),
@@ -138,10 +145,13 @@ ROWS = [
     Row("divide of integers", ingle.divide, np.divide, [call(tensor(9), tensor(9))], INTEGERS),
     binary("floor_divide", REAL, 0.5, reference=_floor_divide, signed_zeros=True),
     binary("remainder", REAL, 0.5, signed_zeros=True),
-    binary("pow", REAL, 0.5, reference=_power, signed_zeros=True),
+    binary("pow", REAL, 0.5, reference=_power, signed_zeros=True, points=_POWERS_OF_ZERO),
     Row("small powers", ingle.pow, _power, [call(tensor(9), n) for n in (2, 3, 0, 1)], REAL),
-    binary("atan2", FLOATS, signed_zeros=True),
-    *(binary(name, ORDERED, exact=True) for name in ("maximum", "minimum")),
+    binary("atan2", FLOATS, signed_zeros=True, points=[point(_ORIGIN, 0, 0)]),
+    *(
+        binary(name, ORDERED, exact=True, points=[point(_ORIGIN, 0.5, 0.5)])
+        for name in ("maximum", "minimum")
+    ),
     *(binary(name, ORDERED, **_TRUTH) for name in ("equal", "not_equal", *_INEQUALITIES)),
     *(binary(f"bitwise_{name}", BITS, **_TRUTH) for name in ("and", "or", "xor")),
     *(binary(f"bitwise_{side}_shift", INTEGERS, **_TRUTH) for side in ("left", "right")),
@@ -182,6 +192,8 @@ ROWS = [
         REAL,
         exact=True,
         every_dtype=False,
+        points=[point(call(given([-1, 0, 1, 2]), min=0, max=1), [0, 1, 1, 0])],
+        excused={"singular gradient": "Where the bounds meet, no one operand moves the result."},
         bad_calls=[refuses(RangeError, "300", tensor(3).of(dtypes.uint8), max=300)],
     ),
 ]
@@ -196,9 +208,21 @@ def _nextafter(dtype: DType) -> Row:
     return Row(f"nextafter {dtype}", ingle.nextafter, reference, samples, [dtype], **_EXACT)
 
 
+def _isclose(x: Any, y: Any, rtol: float = 1e-5, atol: float = 1e-8, **options: bool) -> Any:
+    """NumPy would round wide integers."""
+    if x.dtype.kind not in "iu":
+        return np.isclose(x, y, rtol, atol, **options)
+    x, y = x.astype(object), np.asarray(y, object)
+    return np.asarray(abs(x - y) <= atol + rtol * abs(y), bool)
+
+
+def _allclose(*args: Any, **options: Any) -> Any:
+    return _isclose(*args, **options).all()
+
+
 _CLOSENESS = [
     call(edges(1), edges(), rtol=0.3, equal_nan=True).only(FLOATS),
-    call(tensor(5, 7), tensor(7), atol=1.25),
+    call(tensor(5, 7), tensor(7), atol=1.25, rtol=0),
     call(tensor(9), 1, rtol=0.6),
 ]
 
@@ -206,13 +230,14 @@ ROWS += [
     *map(_nextafter, FLOATS),
     _row(
         "nan_to_num",
-        [call(edges(), nan=1, posinf=9, neginf=-9), call(tensor(5))],
+        [call(edges(), nan=1, posinf=9, neginf=-9), call(tensor(5), posinf=3, neginf=-3)],
         (*REAL, *COMPLEX),
+        points=[point(call(edges()), dtype=dtypes.float64)],
         exact=True,
         every_dtype=False,
     ),
     *(
-        _row(name, _CLOSENESS, (*REAL, *COMPLEX), **_TRUTH, every_dtype=False)
-        for name in ("isclose", "allclose")
+        _row(name, _CLOSENESS, (*REAL, *COMPLEX), reference, **_TRUTH, every_dtype=False)
+        for name, reference in (("isclose", _isclose), ("allclose", _allclose))
     ),
 ]

@@ -10,7 +10,18 @@ import ingle
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.testing.inputs import edges, given, indices, tensor, ties
-from ingle.testing.row import ANY, FLOATS, NUMERIC, ORDERED, REAL, Row, call, positions, refuses
+from ingle.testing.row import (
+    ANY,
+    FLOATS,
+    NUMERIC,
+    ORDERED,
+    REAL,
+    Row,
+    call,
+    point,
+    positions,
+    refuses,
+)
 from ingle.testing.table.reductions import along_axes, stable_order
 
 _CUBE = tensor(3, 4, 5)
@@ -52,7 +63,15 @@ ROWS = [
         bad_calls=[refuses(ShapeError, "at least one axis", tensor())],
         **_FINDS,
     ),
-    Row("argwhere", ingle.argwhere, np.argwhere, _SPARSE[:2], ANY, reads_values=True, **_FINDS),
+    Row(
+        "argwhere",
+        ingle.argwhere,
+        np.argwhere,
+        [*_SPARSE[:2], call(given(1)), call(given(0))],
+        ANY,
+        reads_values=True,
+        **_FINDS,
+    ),
     Row(
         "searchsorted",
         ingle.searchsorted,
@@ -121,6 +140,8 @@ ROWS = [
         [call(_CUBE, axis=1), call(_CUBE, axis=(0, 2), keepdims=True), call(edges()).only(FLOATS)],
         REAL,
         refuses(ShapeError, "no elements", tensor(0)),
+        points=[point(call(given([1, 9, 2, 3])), [0, 0, 0.5, 0.5])],
+        excused={"singular gradient": "Among ties, no one element moves the median."},
     ),
     along_axes("cumulative_max", _RUNNING, ORDERED, reference=np.maximum.accumulate, exact=True),
     along_axes("cumulative_min", _RUNNING, ORDERED, reference=np.minimum.accumulate, exact=True),
