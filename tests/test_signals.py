@@ -8,6 +8,7 @@ import pytest
 
 import ingle
 from ingle import nn, optim
+from ingle.core.signals import reraise_if_signalled
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs POSIX signals")
 
@@ -64,3 +65,15 @@ def test_a_training_step_runs_no_finalizer_that_could_swallow_ctrl_c(device, wra
     finally:
         sys.setprofile(None)
     assert not [each for each in called if each[0].startswith("ingle") and each[1] == "__del__"]
+
+
+def test_looking_for_a_signal_keeps_no_frame_alive():
+    def work(held):
+        try:
+            int("")
+        except ValueError as error:
+            reraise_if_signalled(error)
+
+    held = np.ones(1)
+    work(held)
+    assert sys.getrefcount(held) == 2

@@ -17,7 +17,7 @@ from ingle.backends.cube.runtimes.wgpu.backend import WgpuBackend  # noqa: E402
 from ingle.backends.cube.runtimes.wgpu.initialisation import WgpuOptions  # noqa: E402
 from ingle.core import dtypes, errors, shapes  # noqa: E402
 from ingle.ir.op import Spec  # noqa: E402
-from ingle.tensor import host, recording, types, value  # noqa: E402
+from ingle.tensor import host, recording, twins, types, value  # noqa: E402
 from ingle.tensor.device import Device, DeviceLike, as_device  # noqa: E402
 from ingle.tensor.tensor import Tensor  # noqa: E402
 
@@ -33,7 +33,7 @@ class SharedBuffer(wgpu.structs.BufferBinding):  # type: ignore[misc]
     While it is held, Ingle neither changes those bytes nor uses them for another tensor.
     """
 
-    _storage: Any = None
+    _held: Any = None
 
     def __repr__(self) -> str:
         return f"SharedBuffer(buffer={self.buffer!r}, offset={self.offset}, size={self.size})"
@@ -59,10 +59,11 @@ def as_buffer(x: Tensor) -> SharedBuffer:
         raise errors.ArgumentTypeError(f"as_buffer: needs a tensor, not {type(x).__name__}")
     backend = _backend("as_buffer", x.device, x.dtype)
     host.check_readable(x)
-    storage = backend.export_storage(x._handle, x._type.spec)
+    twins.separate(x)
+    storage, loan = backend.export_storage(x._handle, x._type.spec)
     size = (x._type.spec.nbytes + 3) & ~3
     return SharedBuffer(
-        buffer=storage.block.buffer, offset=storage.offset, size=size, _storage=storage
+        buffer=storage.block.buffer, offset=storage.offset, size=size, _held=(storage, loan)
     )
 
 
@@ -76,7 +77,7 @@ def from_buffer(
 ) -> Tensor:
     """A tensor on the row-major values in a `GPUBuffer`, from `offset` bytes on. Nothing is copied.
 
-    Ingle never writes to the buffer. Call `device.flush()` before changing or destroying it.
+    Ingle never writes to the buffer. Each op reads what it holds when the op is called.
     """
     if not isinstance(buffer, wgpu.GPUBuffer):
         raise errors.ArgumentTypeError(f"from_buffer: needs a GPUBuffer, not {buffer!r}")

@@ -81,18 +81,20 @@ def test_the_real_bindings_take_the_drivers_arguments(hipblas, run_python):
     if not os.environ.get("CI") and not (LIBRARIES / "libamdhip64.so").exists():
         pytest.skip(f"needs HIP in {LIBRARIES}; set ROCM_PATH")
     program = """
-        import os, ingle
+        import ingle
         from ingle.backends.cube.kernel.ir import Geometry
         from ingle.backends.cube.runtimes.rocm.driver import HipDriver
 
         driver = object.__new__(HipDriver)
-        driver.ordinal, driver.stream, driver._process = 0, None, os.getpid()
+        driver.ordinal, driver.stream = 0, None
         calls = {
-            "make_current": (), "allocate": (8,), "free": (8,), "allocate_pinned": (8,),
+            "push": (), "allocate": (8,), "free": (8,), "allocate_pinned": (8,),
             "free_pinned": (8,), "copy": (8, 16, 4), "synchronize": (), "load": (b"code",),
             "unload": ((None, b""),), "record_event": (), "seconds_between": (None, None),
             "destroy_event": (None,), "make_wait": (0, None), "capture": (print,),
-            "launch_graph": (None,), "destroy_graph": (None,),
+            "launch_graph": (None,), "destroy_graph": (None,), "open_peer": (driver,),
+            "copy_to_peer": (driver, 8, 16, 4), "synchronize_event": (None,),
+            "wait_for_others": (), "others_wait": (),
         }
         attempts = [(getattr(driver, name), arguments) for name, arguments in calls.items()]
         attempts += [(driver.launcher(None, Geometry(1), 8), ()), (ingle.Device.rocm().sync, ())]
@@ -103,6 +105,6 @@ def test_the_real_bindings_take_the_drivers_arguments(hipblas, run_python):
                 print(error)
     """
     *refusals, last = run_python(program, LD_LIBRARY_PATH=str(LIBRARIES)).splitlines()
-    assert len(refusals) == 17
+    assert len(refusals) == 22
     assert all(line.startswith("ROCm reports hipError") for line in refusals)
     assert last == "rocm found no GPU that it can use: HIP reports hipErrorNoDevice"

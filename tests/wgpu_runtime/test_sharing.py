@@ -123,3 +123,22 @@ def test_a_profile_uses_timestamps(wgpu_device):
     assert profile.timing_method == "device"
     assert [kernel.name for kernel in profile.kernels] == ["matmul", "add"]
     assert profile.duration >= profile.kernels[0].duration > 0
+
+
+@pytest.mark.parametrize("size", [128, 1 << 15])
+@pytest.mark.parametrize("how", ["from_buffer", "as_buffer"])
+def test_an_op_reads_a_shared_buffer_when_it_is_called(gpu, weakest, how, size):
+    values = np.ones(size, "f")
+    if how == "from_buffer":
+        buffer = gpu.create_buffer_with_data(data=values, usage="STORAGE|COPY_SRC|COPY_DST")
+        x = ingle.wgpu.from_buffer(buffer, size, device=weakest)
+        copied = x.copy()
+    else:
+        x = ingle.asarray(values, device=weakest)
+        copied, shared = x.copy(), ingle.wgpu.as_buffer(x)
+        buffer = shared.buffer
+    before = [x * 1, x[::2] + 0, x.max(), copied]
+    gpu.queue.write_buffer(buffer, 0, values * 9)
+    after = x * 1
+    gpu.queue.write_buffer(buffer, 0, values * 5)
+    assert [each.max().item() for each in (*before, after, x)] == [1, 1, 1, 1, 9, 5]

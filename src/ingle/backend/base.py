@@ -18,6 +18,7 @@ from ingle.backend.profiling import KernelLog, KernelRecord, TimingMethod, Windo
 from ingle.backend.records import HOST, DTypeUsage, Hardware, Memory, MemoryUsage, Place, Stats
 from ingle.backend.selector import Selector
 from ingle.backend.settings import Settings
+from ingle.backend.shared_memory import SharedMemory
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import ExtensionError, UnsupportedError
@@ -58,6 +59,7 @@ class Backend(ABC):
         self.stats = Stats()
         self.generator = Generator()
         self.kernel_log = KernelLog()
+        self.shared = SharedMemory()
         self.families: tuple[str, ...] = (selector.name,)
         """The names whose extension kernels it runs, best first: ("cuda", "cube"), say."""
 
@@ -84,6 +86,22 @@ class Backend(ABC):
     def share(self, array: Array) -> Handle | None:
         """A handle on the array's own memory, if the device can compute from there."""
         return None
+
+    def adopt(self, array: Array) -> Handle | None:
+        """`share`, for an array that nothing will change."""
+        handle = self.share(array)
+        if handle is not None:
+            self.shared.pop(self.allocation(handle), None)
+        return handle
+
+    def allocation(self, handle: Handle) -> int | None:
+        """A number that the handles on one allocation have in common, for `shared`."""
+        return None
+
+    def unshared(self, handle: Handle, spec: Spec) -> Handle:
+        """The handle, or a copy if another library can write to its memory."""
+        is_shared = self.shared and self.allocation(handle) in self.shared
+        return self.copy(handle, spec) if is_shared else handle
 
     def copy(self, handle: Handle, spec: Spec) -> Handle:
         """The same value, in contiguous memory that no other library has been given.
@@ -123,8 +141,22 @@ class Backend(ABC):
         return run
 
     def prepare_replay(self, graph: Graph) -> Kernel:
-        """Like `prepare_graph`, for a graph that `jit` will run many times."""
-        return self.prepare_graph(graph)
+        """Like `prepare_graph`, for a graph that `jit` will run many times.
+
+        Each result has memory of its own, since another library may be given it to write to.
+        """
+        run, borrowed = self.prepare_graph(graph), graph.borrowed_outputs()
+        if not borrowed:
+            return run
+        specs = [graph.specs[number] for number in graph.outputs]
+
+        def run_apart(*inputs: Handle) -> Handle:
+            results = [run(*inputs)] if len(specs) == 1 else list(run(*inputs))
+            for position in borrowed:
+                results[position] = self.copy(results[position], specs[position])
+            return results[0] if len(specs) == 1 else results
+
+        return run_apart
 
     def record_replay(self, replay: Kernel, updated: Sequence[int]) -> Kernel:
         """A faster form of a `prepare_replay` kernel, such as a CUDA graph.
@@ -236,6 +268,10 @@ class Backend(ABC):
         `__dlpack__`. The caller holds the handle too, and copies if a stride is negative.
         """
         return None
+
+    def as_current(self) -> contextlib.AbstractContextManager[Any]:
+        """A context in which other libraries take this for the calling thread's GPU."""
+        return contextlib.nullcontext()
 
     def import_stream(self) -> int | None:
         """The stream that a DLPack producer must make its values ready on."""

@@ -61,6 +61,8 @@ def _open_unasked(name: str) -> Backend:
         return _open_cpu()
     if name == "wgpu" and not registry.ask(name, "has_real_gpu"):
         raise DeviceError("wgpu found no GPU, and a software adapter serves only when it is named")
+    if name == "cuda" and (usable := _present(name)):  # The first card may be too old.
+        return registry.open_backend(usable[0])
     return _open(name)
 
 

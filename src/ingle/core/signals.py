@@ -24,7 +24,8 @@ class Finalized:
 
 def reraise_if_signalled(error: BaseException) -> None:
     """For a broad `except`: an error from a signal handler isn't the fault of the work in hand."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
+    # Not the frame that caught it: a copy of its variables would keep the error, and all above.
+    for frame, _ in itertools.islice(traceback.walk_tb(error.__traceback__), 1, None):
         # A handler is given the frame that it interrupts, which is also its caller.
         names, rest, _, values = inspect.getargvalues(frame)
         given = [*map(values.get, names), *(values.get(rest, ()) if rest else ())]

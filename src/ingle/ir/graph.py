@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -48,6 +49,20 @@ class Graph:
             needed.update(node.operands)
         return tuple(reversed(finished))
 
+    def borrowed_outputs(self) -> list[int]:
+        """The positions of those in the memory of an input, a constant or an earlier output."""
+        bases = list(range(len(self.inputs) + len(self.constants)))
+        taken, borrowed = set(bases), []
+        for call, operands in self.nodes:
+            own = range(len(bases), len(bases) + len(call.outputs))
+            is_view = len(operands) == 1 and only_views(call)
+            bases += [bases[operands[0]]] * len(own) if is_view else own
+        for position, number in enumerate(self.outputs):
+            if bases[number] in taken:
+                borrowed.append(position)
+            taken.add(bases[number])
+        return borrowed
+
     def evaluate(
         self,
         inputs: Sequence[Any],
@@ -61,6 +76,14 @@ class Graph:
             for number in finished:
                 values[number] = None
         return [values[number] for number in self.outputs]
+
+
+@functools.lru_cache(maxsize=4096)
+def only_views(call: Call) -> bool:
+    """Whether it is a layout op, or made of those alone, as `split` is."""
+    if call.op.layout or call.op.expand is None:
+        return call.op.layout
+    return all(only_views(node.call) for node in call.op.expand(call).nodes)
 
 
 class Symbol:

@@ -12,6 +12,7 @@ from ingle.core.errors import AutodiffError
 from ingle.core.shapes import Shape
 from ingle.ir import ops
 from ingle.ir.op import Spec
+from ingle.tensor import twins
 from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.routes import Route
 from ingle.tensor.tape import Node, recall
@@ -29,6 +30,11 @@ class Gradients:
 
     def __init__(self, by_leaf: dict[Node, Tensor]) -> None:
         self._by_leaf = by_leaf
+        seen: set[int] = set()
+        for gradient in by_leaf.values():
+            if id(gradient) in seen:  # A sum passes the same one to both terms.
+                twins.note(gradient)
+            seen.add(id(gradient))
 
     def __len__(self) -> int:
         return len(self._by_leaf)

@@ -17,7 +17,7 @@ from ingle.core.shapes import Shape
 from ingle.ir import ops
 from ingle.ir.commit import commit
 from ingle.ir.op import Op, Spec
-from ingle.tensor import recording, value
+from ingle.tensor import recording, twins, value
 from ingle.tensor.device import Device
 from ingle.tensor.host import as_tensor, number_type
 from ingle.tensor.recording import OPERATOR_ROUTES, RECORDERS, ROUTES, resolve
@@ -253,14 +253,15 @@ def _follow(route: Route, operands: Sequence[Any], handles: Sequence[Handle]) ->
 def _extend_tape(route: Route, operands: Sequence[Any], out: Tensor) -> None:
     result = out._handle
     if route.balanced and (route.call.op.elementwise or route.call.op.layout):
-        recipe = Recipe(route.run, [_cheapest(each) for each in operands])
+        recipe = Recipe(route.run, [_lasting(each) for each in operands])
         if recipe.depth <= MAX_RECIPE_DEPTH:
             result = out._recipe = recipe
     out._node = _node_for(route, operands, result)
 
 
 def _node_for(route: Route, operands: Sequence[Any], result: Any) -> Node:
-    keep = _cheapest if route.balanced else _handle_of
+    is_plain = not (route.balanced or route.type.device._backend.shared)
+    keep = _handle_of if is_plain else _lasting
     saved, parents = [], []  # Loops, which cost less than comprehensions do for so few.
     for position, _ in route.kept:
         saved.append(keep(operands[position]))
@@ -271,5 +272,9 @@ def _node_for(route: Route, operands: Sequence[Any], result: Any) -> Node:
     return Node(route, parents, saved)
 
 
-def _cheapest(operand: Any) -> Handle | Recipe:
-    return getattr(operand, "_recipe", None) or _handle_of(operand)
+def _lasting(operand: Any) -> Handle | Recipe:
+    """The cheapest thing to keep for the backward pass that no other library can change."""
+    if not isinstance(operand, Value):
+        return operand
+    handle = twins.unshared_handle(operand)
+    return (handle is operand._handle and getattr(operand, "_recipe", None)) or handle

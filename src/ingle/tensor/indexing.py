@@ -26,7 +26,7 @@ from ingle.tensor.dispatch import apply, create, filled, rebind, update
 from ingle.tensor.host import as_tensor, check_tensor, number_type
 from ingle.tensor.index_keys import ARRAY, Part, Selection, select
 from ingle.tensor.masks import true_positions
-from ingle.tensor.placement import alias
+from ingle.tensor.placement import view
 from ingle.tensor.value import Value
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def get_item(x: Tensor, key: Any) -> Tensor:
         lookup = _Lookup(result, selection, arrays)
         taken = apply(ops.gather, lookup.merged, lookup.indices, axis=lookup.axis)
         result = reshaped(taken, lookup.shape)
-    return alias(x) if result is x else result
+    return view(x) if result is x else result
 
 
 def set_item(x: Tensor, key: Any, value: Any) -> None:

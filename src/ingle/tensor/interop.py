@@ -13,7 +13,7 @@ from ingle.backend.host_memory import array_of, memory_of
 from ingle.backend.records import CUDA, HOST, ROCM, Memory, Place
 from ingle.core.errors import ArgumentError, DeviceError, DLPackError
 from ingle.core.shapes import check_shape, contiguous_strides
-from ingle.tensor import recording
+from ingle.tensor import recording, twins
 from ingle.tensor.device import Device
 from ingle.tensor.host import as_tensor, check_readable, download
 from ingle.tensor.methods import namespace
@@ -43,6 +43,8 @@ def export(
         raise ArgumentError(f"__dlpack__: host memory has no streams, got stream={stream}")
     versioned = max_version is not None and max_version[0] >= 1
     if place == own and not copy:
+        if copy is None:
+            twins.separate(x)
         memory = _exported(x, x._handle, stream)
         if memory is not None and _any_consumer_reads(memory, versioned):
             return capsules.to_capsule(memory, versioned, copied=False)
@@ -84,10 +86,15 @@ def imported(source: Any, device: Device | None, copy: bool | None) -> Tensor:
     place = _as_place(source.__dlpack_device__())
     if place == HOST:
         return _from_host(_request(source)._replace(place=HOST), device, copy)
-    for candidate in _devices_at(place, device):
+    is_another_gpu = device is not None and _is_another_gpu(device._backend.place, place)
+    for candidate in _devices_at(place, None if is_another_gpu and copy is not False else device):
         backend = candidate._backend
-        memory = _request(source, stream=backend.import_stream())
+        with backend.as_current():  # A producer orders the current GPU's stream, or refuses.
+            memory = _request(source, stream=backend.import_stream())
         if (x := _on(memory, candidate)) is not None:
+            if device is not None and is_another_gpu:
+                moved = device._backend.receive(backend, x._handle, memory.spec)
+                return make(tensor_type(memory.spec, device), moved)
             return make(x._type, backend.copy(x._handle, memory.spec)) if copy else x
     if copy is False:
         raise DLPackError(_needs_a_copy(place, device))
@@ -97,6 +104,10 @@ def imported(source: Any, device: Device | None, copy: bool | None) -> Tensor:
     if _as_place(memory.place) != HOST:
         raise DLPackError(f"from_dlpack: {type(source).__name__} didn't copy itself to the host")
     return _from_host(memory._replace(place=HOST), device, None)
+
+
+def _is_another_gpu(ours: Place, theirs: Place) -> bool:
+    return ours[0] == theirs[0] and ours != theirs
 
 
 def _from_host(memory: Memory, device: Device | None, copy: bool | None) -> Tensor:

@@ -177,7 +177,7 @@ class Tensor(Value, Operators, Methods, Habits, ShardingMethods, QuantizationMet
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return map(placement.alias(self).__getitem__, range(len(self)))
+        return map(placement.view(self).__getitem__, range(len(self)))
 
     def __repr__(self) -> str:
         return describe(self)
@@ -246,7 +246,7 @@ class Tensor(Value, Operators, Methods, Habits, ShardingMethods, QuantizationMet
                 raise ShapeError(f"assign: shape {value.shape} can't replace {self.shape}")
             raise DTypeError(f"assign: {value.dtype} can't replace {self.dtype}; use astype")
         leaf = self._node if self.is_leaf else None
-        rebind(self, placement.in_context(value, self.device._context, leaf))
+        rebind(self, placement.assigned(value, self.device._context, leaf))
         if leaf is not None:
             self._mark_leaf()
 

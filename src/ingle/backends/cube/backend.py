@@ -45,9 +45,12 @@ class _RealCube(Sharing):
             self.flush()
         with self.queue.lock:
             self.runtime.activate()
-            storage = self.memory.pool.allocate(array.nbytes)
-            if array.size:
-                self.runtime.write(storage, array)
+            try:
+                storage = self.memory.pool.allocate(array.nbytes)
+                if array.size:
+                    self.runtime.write(storage, array)
+            finally:
+                self.runtime.deactivate()
         return Value(storage, dense(array.shape, dtypes.as_dtype(array.dtype)))
 
     def download(self, handle: Value, spec: Spec) -> Array:
@@ -56,20 +59,24 @@ class _RealCube(Sharing):
     def download_all(self, values: Sequence[tuple[Value, Spec]]) -> list[Array]:
         with self.queue.lock:
             self.runtime.activate()
-            ready = self.contiguous([value for value, _ in values])
             try:
-                arrays = [np.empty(spec.shape, spec.dtype.numpy) for _, spec in values]
-            except MemoryError as error:
-                raise OutOfMemoryError(f"the host has no room for the values: {error}") from error
-            pairs = zip(map(storage_of, ready), arrays, strict=True)
-            self.checks.read([pair for pair in pairs if pair[1].size])
-            self.checks.raise_failure(check for value in ready for check in value.doubts)
-            self.checks.raise_owed()
-        return arrays
+                return self._download_all(values)
+            finally:
+                self.runtime.deactivate()
 
-    def copy(self, handle: Value, spec: Spec) -> Value:
-        with self._device():
-            return self.contiguous([self._copy(handle)])[0]
+    def _download_all(self, values: Sequence[tuple[Value, Spec]]) -> list[Array]:
+        ready = self.contiguous([value for value, _ in values])
+        if self.shared and any(map(self.shared_reads.is_shared, ready)):
+            self.runtime.wait_for_others()
+        try:
+            arrays = [np.empty(spec.shape, spec.dtype.numpy) for _, spec in values]
+        except MemoryError as error:
+            raise OutOfMemoryError(f"the host has no room for the values: {error}") from error
+        pairs = zip(map(storage_of, ready), arrays, strict=True)
+        self.checks.read([pair for pair in pairs if pair[1].size])
+        self.checks.raise_failure(check for value in ready for check in value.doubts)
+        self.checks.raise_owed()
+        return arrays
 
     def prepare_replay(self, graph: Graph) -> Kernel:
         return Queued(self, graph) if self.takes_graph(graph) else super().prepare_replay(graph)

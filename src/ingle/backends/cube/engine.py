@@ -21,6 +21,7 @@ from ingle.backends.cube.layout import Layout, view_of
 from ingle.backends.cube.memory import Memory
 from ingle.backends.cube.routines import MergeSort
 from ingle.backends.cube.runtime import Routine, Runtime
+from ingle.backends.cube.shared_reads import SharedReads
 from ingle.core import dtypes
 from ingle.core.errors import UnsupportedError
 from ingle.core.shapes import Shape, ravel_index
@@ -35,7 +36,7 @@ _COPY = Token(lambda translator, inputs: [translator.dag.copy(inputs[0])])
 @functools.lru_cache(maxsize=32768)
 def _token(call: Call, implementation: Any = None) -> Token:
     """Plans are kept by token, so an extension's new implementation needs a new one."""
-    return Token(lambda translator, inputs: translator.results(call, inputs))
+    return Token(lambda translator, inputs: translator.results(call, inputs), call)
 
 
 @functools.lru_cache(maxsize=256)
@@ -48,16 +49,18 @@ class Engine(Backend):
 
     def __init__(self, selector: Selector, runtime: Runtime) -> None:
         super().__init__(selector)
-        runtime.activate()
         self.runtime = runtime
         self.families = (runtime.name, "cube")
         self.memory = Memory(runtime, str(selector))
         self.commons = Commons(self.memory)
-        self.checks = Checks(runtime)
+        with runtime.active():
+            self.checks = Checks(runtime)
         self.compiler = Compiler(runtime, self.stats)
         self.machine = Machine(self, runtime, self.memory, self.checks)
         self.queue = Queue(self.machine, self.make_plan)
         self._copy = self.recorder(_COPY, [Spec((), dtypes.bool_)], 1)
+        self.shared_reads = SharedReads(self.queue, self._copy)
+        self.queue.record_shared = self.shared_reads.record
         self._library = functools.lru_cache(maxsize=4096)(self._find_in_library)
 
     def make_plan(self, key: Key) -> Plan:
@@ -82,8 +85,7 @@ class Engine(Backend):
         return None if call.op.elementwise or call.op.layout else self._library(call)
 
     def _find_in_library(self, call: Call) -> Routine | None:
-        with self.queue.lock:
-            self.runtime.activate()
+        with self.queue.lock, self.runtime.active():
             found = self.runtime.routine(call, self.settings)
         return found or (MergeSort(call, self.compiler) if call.op is ops.argsort else None)
 

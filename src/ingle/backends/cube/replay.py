@@ -65,11 +65,21 @@ class Recorded:
         with engine.queue.lock:
             engine.flush()
             engine.runtime.activate()
-            if self._is_worth_it and not engine.kernel_log.windows and self._is_ready(inputs):
-                assert self._frozen
-                if (outputs := self._frozen.run(inputs)) is not None:
-                    return outputs[0] if len(outputs) == 1 else outputs
+            try:
+                if self._is_worth_it and not engine.kernel_log.windows and self._is_ready(inputs):
+                    outputs = self._run_frozen(inputs)
+                    if outputs is not None:
+                        return outputs[0] if len(outputs) == 1 else outputs
+            finally:
+                engine.runtime.deactivate()
         return self._queued(*handles)
+
+    def _run_frozen(self, inputs: list[Any]) -> Any:
+        assert self._frozen
+        if not self._engine.shared:
+            return self._frozen.run(inputs)
+        with self._engine.shared_reads.in_order(inputs):
+            return self._frozen.run(inputs)
 
     def _is_ready(self, inputs: list[Any]) -> bool:
         self._credit = min(self._credit + 1, 4 * _FREEZING_COST)

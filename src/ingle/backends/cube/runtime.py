@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from ingle.backend.base import Backend
 from ingle.backend.profiling import KernelRecord, TimingMethod
 from ingle.backend.records import HOST, Hardware, Place
 from ingle.backend.settings import Settings
+from ingle.backend.shared_memory import Loan
 from ingle.backends.cube.kernel.ir import Geometry, Kernel
 from ingle.backends.cube.kernel.target import Target
 from ingle.backends.cube.layout import Layout
@@ -17,6 +20,7 @@ from ingle.backends.cube.memory import Allocator, Storage
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import UnsupportedError
+from ingle.core.signals import Finalized
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call
 
@@ -52,6 +56,15 @@ class Routine(ABC):
     @abstractmethod
     def bind(self, layouts: Sequence[Layout]) -> Launch:
         """Its buffers are the tensor operands with these layouts, the results, then scratch."""
+
+
+class Held(Finalized):
+    """A resource of the device's, which is given back once nothing holds this."""
+
+    __slots__ = ("resource",)
+
+    def __init__(self, resource: Any, release: functools.partial[Any]) -> None:
+        self.resource, self.__del__ = resource, release
 
 
 class Runtime(Allocator):
@@ -110,6 +123,24 @@ class Runtime(Allocator):
     def activate(self) -> None:
         """Make the device the calling thread's, ahead of any of the calls above."""
 
+    def deactivate(self) -> None:
+        """Give the thread back the device that it had before `activate`. Such pairs nest."""
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        self.activate()
+        try:
+            yield
+        finally:
+            self.deactivate()
+
+    def as_current(self) -> contextlib.AbstractContextManager[None]:
+        """Like `active`, for calls to other libraries. It needs no lock."""
+        return contextlib.nullcontext()
+
+    def hold(self, resource: Any, release: Callable[[Any], Any]) -> Held:
+        return Held(resource, functools.partial(release, resource))
+
     def reading(self, launch: Launch, layouts: Sequence[Layout]) -> Launch:
         """`launch`, given how its first buffers lie, for a device that binds ranges of memory."""
         return launch
@@ -139,6 +170,33 @@ class Runtime(Allocator):
     def foreign_block(self, address: int, owner: Any) -> Any:
         """A block for another library's memory at `place`, or `None`."""
         return None
+
+    def make_room_for_import(self, nbytes: int) -> None:
+        """Let go of earlier imports, if they are only held for work that may be unfinished."""
+
+    def hold_until_returned(self, storage: Storage, loan: Loan) -> None:
+        """Keep memory from reuse until `loan` has died, and the work queued by then has run."""
+
+    def wait_for_others(self) -> None:
+        """Order later work after all that other libraries have queued on this device."""
+
+    def others_wait(self) -> None:
+        """Order other libraries' later work on this device after all work so far."""
+
+    def is_peer(self, other: Runtime) -> bool:
+        """Whether the three calls below work between the two."""
+        return False
+
+    def event(self) -> Any:
+        """Marks all work so far."""
+        raise UnsupportedError(f"{self.name} has no events")
+
+    def wait_for(self, event: Any) -> None:
+        """Order later work after an event, which may be a peer's."""
+        raise UnsupportedError(f"{self.name} has no events")
+
+    def copy_to_peer(self, peer: Any, target: Storage, source: Storage, nbytes: int) -> None:
+        raise UnsupportedError(f"{self.name} has no peers")
 
     def consumer_waits(self, stream: int | None) -> None:
         """Order another library's stream, numbered as in `__dlpack__`, after all work so far."""

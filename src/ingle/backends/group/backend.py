@@ -115,7 +115,7 @@ class GroupBackend(Backend):
         is_whole = self._team.is_whole
         if source in self._members:
             digest = 0 if is_whole else digests.of_sample(source, handle, spec)
-            return Sharded(OnOneMember(source, handle), digest)
+            return Sharded(OnOneMember(source, source.unshared(handle, spec)), digest)
         array = np.asarray(source.download(handle, spec), order="C")
         return Sharded(OnHost(array), 0 if is_whole else digests.of_array(digests.sample(array)))
 

@@ -91,7 +91,7 @@ class HostMpi(Network):
 
     def _adopt(self, flat: Array, spec: Spec) -> Handle:
         array = flat.reshape(spec.shape)
-        shared = self.member.backend.share(array)
+        shared = self.member.backend.adopt(array)
         return self.member.upload(array) if shared is None else shared
 
 

@@ -84,8 +84,8 @@ class Nccl(Network):
         super().__init__(world, team)
         self._cuda = cast(Any, self.member.backend)
         self._nccl = _library()
-        self._cuda.runtime.activate()
-        self._communicator = _communicator(world, self.member.backend)
+        with self._cuda.as_current():
+            self._communicator = _communicator(world, self.member.backend)
 
     def sum(self, term: Handle, spec: Spec) -> Transfer[Handle]:
         total = self._cuda.allocate(spec)
@@ -151,8 +151,7 @@ class Nccl(Network):
 
     @contextlib.contextmanager
     def _batch(self) -> Iterator[tuple[ctypes.c_void_p, int]]:
-        with self._cuda.queue.lock:
-            self._cuda.runtime.activate()
+        with self._cuda.queue.lock, self._cuda.as_current():
             self._nccl.ncclGroupStart()
             try:
                 yield self._communicator, self._cuda.runtime.stream

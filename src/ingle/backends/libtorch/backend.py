@@ -22,6 +22,7 @@ from ingle.backends.libtorch.storage import Function, Handle
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import DeviceError, IngleError, OutOfMemoryError, UnsupportedError
+from ingle.core.signals import reraise_if_signalled
 from ingle.ir.op import Call, Spec
 
 _BUILDERS = elementwise.BUILDERS | layout.BUILDERS | reductions.BUILDERS
@@ -138,6 +139,7 @@ class TorchBackend(Backend):
         return x
 
     def _translated(self, error: RuntimeError, op: str, spec: Spec) -> Exception:
+        reraise_if_signalled(error)
         if isinstance(error, IngleError):
             return error
         if any(words in str(error) for words in _NO_ROOM):
@@ -173,14 +175,23 @@ class TorchBackend(Backend):
         return super().receive(source, handle, spec)
 
     def share(self, array: Array) -> Handle | None:
-        return _on_host_memory(array) if self.device.type == "cpu" else None
+        return self._imported(_on_host_memory(array)) if self.device.type == "cpu" else None
+
+    def _imported(self, handle: Handle | None) -> Handle | None:
+        if handle is not None:
+            self.shared.add(self.allocation(handle), handle.untyped_storage())
+        return handle
+
+    def allocation(self, handle: Handle) -> int:
+        return int(handle.untyped_storage()._cdata)
 
     def export_memory(self, handle: Handle, spec: Spec, stream: int | None) -> Memory | None:
         if self.device.type != "cpu":
             return None
         # What isn't resizable was shared with us, perhaps by something read-only.
         read_only = not handle.untyped_storage().resizable()
-        return Memory(handle.data_ptr(), spec, handle.stride(), self.place, handle, read_only)
+        owner = self.shared.lend(self.allocation(handle)), handle
+        return Memory(handle.data_ptr(), spec, handle.stride(), self.place, owner, read_only)
 
     def supports_dtype(self, dtype: DType) -> bool:
         return self.device.type != "mps" or dtype not in (dtypes.float64, dtypes.complex128)

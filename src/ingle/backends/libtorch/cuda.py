@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from ingle.backend import capsules
+from ingle.backend.base import Backend, Kernel
 from ingle.backend.profiling import KernelRecord, TimingMethod
 from ingle.backend.records import CUDA, ROCM, DTypeUsage, Hardware, Memory, MemoryUsage, PoolUsage
 from ingle.backend.selector import Selector
@@ -16,7 +19,7 @@ from ingle.backends.libtorch.backend import TorchBackend
 from ingle.backends.libtorch.storage import Function, Handle, held_as
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
-from ingle.ir.op import Spec
+from ingle.ir.op import Call, Spec
 
 _NO_WAIT, _LEGACY_STREAM, _PER_THREAD_STREAM = -1, 1, 2
 
@@ -28,6 +31,47 @@ class CudaBackend(TorchBackend):
         super().__init__(selector)
         self.place = (ROCM if torch.version.hip else CUDA, selector.ordinal)
         self._ledger = None
+        self._returned: list[Handle] = []
+        """Exports that their consumers have dropped, perhaps with work on them still queued."""
+
+    def _launcher(self, function: Function, call: Call) -> Kernel:
+        run, shared, returned = super()._launcher(function, call), self.shared, self._returned
+        if call.op.layout and call.op.name != "reshape":
+            return run
+        return lambda *handles: (
+            self._in_order(run, handles) if shared or returned else run(*handles)
+        )
+
+    def _moved(self, op: str, x: Handle, device: Any, spec: Spec) -> Handle:
+        move = functools.partial(super()._moved, op, device=device, spec=spec)
+        return self._in_order(move, [x])
+
+    def receive(self, source: Backend, handle: Handle, spec: Spec) -> Handle:
+        if isinstance(source, CudaBackend):
+            return source._in_order(lambda x: self.copy(x, spec), [handle])
+        return super().receive(source, handle, spec)
+
+    def _in_order(self, run: Function, handles: Sequence[Any]) -> Any:
+        """An op on shared memory runs between other streams' earlier and later work.
+
+        PyTorch has no event for a whole device, so the host waits.
+        """
+        tensors = (each for each in handles if isinstance(each, torch.Tensor))
+        is_shared = self.shared and any(self.allocation(each) in self.shared for each in tensors)
+        if is_shared or self._returned:
+            self.sync()
+        result = run(*handles)
+        if is_shared:
+            self._stream().synchronize()
+        return result
+
+    def sync(self) -> None:
+        count = len(self._returned)
+        super().sync()
+        del self._returned[:count]
+
+    def as_current(self) -> contextlib.AbstractContextManager[Any]:
+        return torch.cuda.device(self.device)  # type: ignore[no-any-return,unused-ignore]
 
     def _stream(self) -> Any:
         return torch.cuda.current_stream(self.device)
@@ -83,12 +127,18 @@ class CudaBackend(TorchBackend):
         return pinned
 
     def export_memory(self, handle: Handle, spec: Spec, stream: int | None) -> Memory:
-        ours = self._stream()
+        ours, allocation = self._stream(), self.allocation(handle)
+        is_shared = allocation in self.shared
+        if is_shared or self._returned:
+            self.sync()
+        loan = self.shared.lend(allocation)
+        if not is_shared:
+            loan.when_returned(self._returned, handle)
         if stream is not None and stream > _PER_THREAD_STREAM:
             torch.cuda.ExternalStream(stream, self.device).wait_stream(ours)
         elif stream != _NO_WAIT and ours.cuda_stream:
             ours.synchronize()  # The default streams wait for each other anyway.
-        return Memory(handle.data_ptr(), spec, handle.stride(), self.place, handle)
+        return Memory(handle.data_ptr(), spec, handle.stride(), self.place, (loan, handle))
 
     def import_stream(self) -> int:
         default = 0 if torch.version.hip else _LEGACY_STREAM
@@ -99,4 +149,5 @@ class CudaBackend(TorchBackend):
             return None
         held = memory._replace(spec=Spec(memory.spec.shape, held_as(memory.spec.dtype)))
         writable = held._replace(read_only=False)
-        return torch.from_dlpack(capsules.to_capsule(writable, versioned=False, copied=False))
+        capsule = capsules.to_capsule(writable, versioned=False, copied=False)
+        return self._imported(torch.from_dlpack(capsule))

@@ -104,7 +104,13 @@ class NdarrayBackend(Backend):
 
     def share(self, array: Array) -> Array | None:
         is_whole = all(stride % array.itemsize == 0 for stride in array.strides)
-        return _read_only(array) if array.dtype.isnative and is_whole else None
+        if not (array.dtype.isnative and is_whole):
+            return None
+        self.shared.add(self.allocation(array), _base_of(array))
+        return _read_only(array)
+
+    def allocation(self, handle: Array) -> int:
+        return id(_base_of(handle))
 
     def copy(self, handle: Array, spec: Spec) -> Array:
         return self.upload(handle)
@@ -116,7 +122,7 @@ class NdarrayBackend(Backend):
             raise OutOfMemoryError(f"the host has no room for {spec.nbytes:,} bytes") from error
 
     def export_memory(self, handle: Array, spec: Spec, stream: int | None) -> Memory:
-        return memory_of(handle)
+        return memory_of(handle)._replace(owner=(self.shared.lend(self.allocation(handle)), handle))
 
     def supports_dtype(self, dtype: DType) -> bool:
         return True
@@ -136,6 +142,13 @@ class NdarrayBackend(Backend):
 
 def _as_array(function: Callable[..., Any]) -> Callable[..., Array]:
     return lambda *handles: np.asarray(function(*handles))
+
+
+def _base_of(array: Any) -> Any:
+    """The array that all views of the same memory lead to. Stride tricks add a link between."""
+    while isinstance(base := array.base, np.ndarray) or hasattr(base, "base"):
+        array = base
+    return array
 
 
 def _read_only(array: Array) -> Array:

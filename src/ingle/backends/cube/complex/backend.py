@@ -105,11 +105,17 @@ class ComplexPairs(Backend):
         return copy(handle, spec)
 
     def receive(self, source: Backend, handle: Handle, spec: Spec) -> Handle:
+        if type(handle) is Pair:
+            parts = zip(handle, part_specs([spec]), strict=True)
+            return Pair(*[self.receive(source, part, own) for part, own in parts])
         if spec.dtype.kind == "complex":
             return self.upload(source.download(handle, spec))
         return super().receive(source, handle, spec)
 
     # Other libraries interleave the parts, so complex memory can't be shared with them.
+
+    def allocation(self, handle: Handle) -> int | None:
+        return None if type(handle) is Pair else super().allocation(handle)
 
     def share(self, array: Array) -> Handle | None:
         return None if array.dtype.kind == "c" else super().share(array)

@@ -22,7 +22,7 @@ from ingle.backends.cube.memory import Storage
 from ingle.backends.cube.recent import Recent
 from ingle.core import dtypes
 from ingle.core.signals import reraise_if_signalled
-from ingle.ir.op import Spec
+from ingle.ir.op import Call, Spec
 
 _SOFT_LIMIT = 2 * 6000
 _HARD_LIMIT = 2 * _SOFT_LIMIT
@@ -46,10 +46,14 @@ class Value:
 class Token:
     """Stands for one kind of entry in a key, where it hashes by identity."""
 
-    __slots__ = ("translate",)
+    __slots__ = ("call", "translate")
 
-    def __init__(self, translate: Callable[[Translator, list[Node]], Sequence[Node]]) -> None:
-        self.translate = translate
+    def __init__(
+        self,
+        translate: Callable[[Translator, list[Node]], Sequence[Node]],
+        call: Call | None = None,
+    ) -> None:
+        self.translate, self.call = translate, call
 
 
 Key: TypeAlias = tuple[tuple[Any, ...], tuple[int, ...], Failure]
@@ -63,6 +67,10 @@ _NOTHING = Spec((0,), dtypes.bool_)
 
 class _SpoiledError(Exception):
     """An operand has failed, so the op's results have too."""
+
+
+class _SharedError(Exception):
+    """Another library can write to an operand, so reading it can't be put off."""
 
 
 class Segment:
@@ -88,8 +96,11 @@ class _Stream(threading.local):
 class Queue:
     """Each thread has its own segment. One lock covers them all, and the device."""
 
+    record_shared: Callable[[Kernel, Token, Sequence[Any]], Any]
+
     def __init__(self, machine: Machine, make_plan: Callable[[Key], Plan]) -> None:
         self.machine, self._make_plan = machine, make_plan
+        self._shared = machine.backend.shared
         self.lock = threading.RLock()
         self._stream = _Stream()
         self._open: dict[Segment, None] = {}
@@ -139,12 +150,16 @@ class Queue:
                     ]
                     spoiled = [self._failed_result(old, operand.doubts) for old in olds]
                     return spoiled[0] if results == 1 else spoiled
-                out = Value(None, None)
-                out.segment, out.slot = segment, len(log) >> 1
-                if results == 1:
-                    log += tuple(entry), _ref(out)
-                    return out
-                return _log_results(segment, tuple(entry), out, results)
+                except _SharedError:
+                    del log  # It holds the inputs, which a launch should let go of.
+                else:
+                    out = Value(None, None)
+                    out.segment, out.slot = segment, len(log) >> 1
+                    if results == 1:
+                        log += tuple(entry), _ref(out)
+                        return out
+                    return _log_results(segment, tuple(entry), out, results)
+                return self.record_shared(record, token, operands)
 
         return record
 
@@ -172,6 +187,8 @@ class Queue:
             self.launch(value)
             if value.storage is None:
                 raise _SpoiledError
+        if self._shared and id(value.storage.block) in self._shared and type(value) is Value:
+            raise _SharedError
         slot = len(segment.log) >> 1
         segment.log += value.layout, value.storage
         if value.doubts:
@@ -200,6 +217,12 @@ class Queue:
     def finish(self, segment: Segment) -> None:
         self.machine.checks.caller = segment.caller
         self.machine.runtime.activate()  # Planning loads kernels, so it needs the device too.
+        try:
+            self._run(segment)
+        finally:
+            self.machine.runtime.deactivate()
+
+    def _run(self, segment: Segment) -> None:
         if segment.execution is None:
             self._begin(segment)
         execution = segment.execution

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import math
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,7 +35,7 @@ class Transform(Routine):
         cufft = self._cufft = importlib.import_module("nvmath.bindings.cufft")
         (source,), (target,) = job.operands, job.results
         self._runtime, self._direction, self._plan = runtime, direction, cufft.create()
-        weakref.finalize(self, cufft.destroy, self._plan).atexit = False
+        self._held = runtime.hold(self._plan, cufft.destroy)
         cufft.set_auto_allocation(self._plan, 0)
         sides = [
             (shape, 1, math.prod(shape), DATA_TYPES[spec.dtype])

@@ -36,8 +36,8 @@ class Deferred(Routine):
 
     @functools.cached_property
     def _routine(self) -> Routine:
-        self._runtime.activate()
-        routine: Routine = self._job.routine(self._runtime, self._job, *self._job.options)
+        with self._runtime.as_current():
+            routine: Routine = self._job.routine(self._runtime, self._job, *self._job.options)
         return routine
 
     @property

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ingle.backends.cube.kernel.ir import Geometry
@@ -13,9 +15,29 @@ class Driver(ABC):
     """One GPU, with one stream that all work goes to. Addresses are integers."""
 
     stream: Any
+    ordinal: int
+    is_forked = False
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
 
     @abstractmethod
-    def make_current(self) -> None: ...
+    def push(self) -> None:
+        """Make this the calling thread's GPU."""
+
+    @abstractmethod
+    def pop(self) -> None:
+        """Undo the thread's last `push`, since other libraries go by the same setting."""
+
+    @contextlib.contextmanager
+    def as_current(self) -> Iterator[None]:
+        self.push()
+        try:
+            yield
+        finally:
+            self.pop()
 
     @abstractmethod
     def allocate(self, nbytes: int) -> int | None:
@@ -33,6 +55,13 @@ class Driver(ABC):
     @abstractmethod
     def copy(self, target: int, source: int, nbytes: int) -> None:
         """In stream order, between any two of device, pinned and ordinary memory."""
+
+    @abstractmethod
+    def open_peer(self, peer: Any) -> None:
+        """Let copies reach another GPU directly. If they can't, the driver stages them."""
+
+    @abstractmethod
+    def copy_to_peer(self, peer: Any, target: int, source: int, nbytes: int) -> None: ...
 
     @abstractmethod
     def synchronize(self) -> None: ...
@@ -53,6 +82,9 @@ class Driver(ABC):
         """A new event, at the end of the stream."""
 
     @abstractmethod
+    def synchronize_event(self, event: Any) -> None: ...
+
+    @abstractmethod
     def seconds_between(self, start: Any, end: Any) -> float:
         """Waits for `end`."""
 
@@ -62,6 +94,14 @@ class Driver(ABC):
     @abstractmethod
     def make_wait(self, stream: int, event: Any) -> None:
         """Have another stream, numbered as in `__dlpack__`, wait for an event."""
+
+    @abstractmethod
+    def wait_for_others(self) -> None:
+        """Order the stream after all work that is queued on the GPU's other streams."""
+
+    @abstractmethod
+    def others_wait(self) -> None:
+        """Order all later work on the GPU's other streams after the stream."""
 
     @abstractmethod
     def capture(self, work: Callable[[], None]) -> Any:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,11 +12,12 @@ import numpy as np
 
 from ingle.backend.base import Backend
 from ingle.backend.profiling import KernelRecord, TimingMethod
+from ingle.backend.shared_memory import Loan
 from ingle.backend.streams import StreamId
 from ingle.backends.cube.kernel.ir import Geometry, Kernel
 from ingle.backends.cube.memory import Storage
 from ingle.backends.cube.render.arguments import argument_codes, packer
-from ingle.backends.cube.runtime import Launch, Runtime
+from ingle.backends.cube.runtime import Held, Launch, Runtime
 from ingle.backends.cube.runtimes.driver import Driver
 from ingle.core.dtypes import Array
 
@@ -24,22 +25,12 @@ _SMALL_TRANSFER = 1 << 16
 _OUTBOX_BYTES = 16 << 20
 _INBOX_BYTES = 1 << 20
 _MOST_RELEASES = 1024
+_IMPORTS_IN_A_ROUND = 32 << 20
 
 
 class Block(NamedTuple):
     address: int
     keeper: Any = None
-
-
-class _Held:
-    """A resource of the device's, which is given back after the next wait once nothing holds it."""
-
-    def __init__(
-        self, runtime: StreamedRuntime, resource: Any, release: Callable[[Any], Any]
-    ) -> None:
-        self.resource = resource
-        later = functools.partial(release, resource)
-        weakref.finalize(self, runtime.releases.append, later).atexit = False
 
 
 class StreamedRuntime(Runtime):
@@ -53,21 +44,50 @@ class StreamedRuntime(Runtime):
         self.driver = driver
         self.stream = int(driver.stream)
         self.releases: list[Callable[[], Any]] = []
-        self._inbox = driver.allocate_pinned(_INBOX_BYTES)
+        with driver.as_current():
+            self._inbox = driver.allocate_pinned(_INBOX_BYTES)
         self._posted = 0
         """How much of the outbox the stream may still have to read."""
+        self._returned: list[Storage] = []
+        """Exports that their consumers have dropped, perhaps with work on them still queued."""
+        self._imported = 0
+        self._retiring: list[Callable[[], Any]] = []
+        """Releases that are due once the stream has passed `_retiring_at`."""
+        self._retiring_at: Held | None = None
+        self._peers: set[Driver] = set()
 
-    def hold(self, resource: Any, release: Callable[[Any], Any]) -> _Held:
-        return _Held(self, resource, release)
+    def hold(self, resource: Any, release: Callable[[Any], Any]) -> Held:
+        """The release comes after the next wait."""
+        later = functools.partial(release, resource)
+        return Held(resource, functools.partial(self.releases.append, later))
 
     def activate(self) -> None:
-        self.driver.make_current()
+        self.driver.push()
+        if self._returned or len(self.releases) > _MOST_RELEASES:
+            try:
+                self._tidy()
+            except BaseException:
+                self.driver.pop()
+                raise
+
+    def _tidy(self) -> None:
+        if count := len(self._returned):
+            self.driver.wait_for_others()
+            del self._returned[:count]
         if len(self.releases) > _MOST_RELEASES:
             self._wait()
 
+    def deactivate(self) -> None:
+        self.driver.pop()
+
+    def as_current(self) -> contextlib.AbstractContextManager[None]:
+        return self.driver.as_current()
+
     def _wait(self) -> None:
         self.driver.synchronize()
-        self._posted = 0
+        self._posted = self._imported = 0
+        while self._retiring:
+            self._retiring.pop()()
         while self.releases:
             self.releases.pop()()
 
@@ -81,6 +101,21 @@ class StreamedRuntime(Runtime):
 
     def foreign_block(self, address: int, owner: Any) -> Block:
         return Block(address, self.hold(owner, lambda owner: None))
+
+    def make_room_for_import(self, nbytes: int) -> None:
+        """In rounds. Each waits only for the one before, so the stream never runs dry."""
+        if self._imported > _IMPORTS_IN_A_ROUND:
+            if self._retiring and self._retiring_at:
+                self.driver.synchronize_event(self._retiring_at.resource)
+            while self._retiring:
+                self._retiring.pop()()
+            self._retiring_at, self._imported = self.event(), 0
+            while self.releases:
+                self._retiring.append(self.releases.pop())
+        self._imported += nbytes
+
+    def hold_until_returned(self, storage: Storage, loan: Loan) -> None:
+        loan.when_returned(self._returned, storage)
 
     def staging(self, nbytes: int) -> Array:
         address = self.driver.allocate_pinned(max(nbytes, 1))
@@ -129,6 +164,15 @@ class StreamedRuntime(Runtime):
     def copy(self, target: Storage, source: Storage, nbytes: int) -> None:
         self.driver.copy(target.address, source.address, nbytes)
 
+    def is_peer(self, other: Runtime) -> bool:
+        return other.name == self.name
+
+    def copy_to_peer(self, peer: Any, target: Storage, source: Storage, nbytes: int) -> None:
+        if peer.driver not in self._peers:
+            self.driver.open_peer(peer.driver)
+            self._peers.add(peer.driver)
+        self.driver.copy_to_peer(peer.driver, target.address, source.address, nbytes)
+
     def load(self, binary: bytes, kernel: Kernel) -> Any:
         module, function = self.driver.load(binary)
         return self.hold(module, self.driver.unload), function, packer(argument_codes(kernel))
@@ -155,16 +199,25 @@ class StreamedRuntime(Runtime):
         graph = self.hold(self.driver.capture(start_all), self.driver.destroy_graph)
         return lambda: self.driver.launch_graph(graph.resource)
 
-    def _event(self) -> _Held:
+    def event(self) -> Held:
         return self.hold(self.driver.record_event(), self.driver.destroy_event)
 
+    def wait_for(self, event: Held) -> None:
+        self.driver.make_wait(self.stream, event.resource)
+
+    def wait_for_others(self) -> None:
+        self.driver.wait_for_others()
+
+    def others_wait(self) -> None:
+        self.driver.others_wait()
+
     def timed(self, backend: Backend, name: str, source: str, launch: Launch, *args: Any) -> None:
-        start = self._event()
+        start = self.event()
         launch(*args)
-        backend.kernel_log.add((name, start, self._event(), StreamId.current().value, source))
+        backend.kernel_log.add((name, start, self.event(), StreamId.current().value, source))
 
     def read_profile(self, entries: list[Any]) -> Sequence[KernelRecord]:
-        def between(start: _Held, end: _Held) -> float:
+        def between(start: Held, end: Held) -> float:
             return self.driver.seconds_between(start.resource, end.resource)
 
         return [
@@ -176,7 +229,7 @@ class StreamedRuntime(Runtime):
         if stream is None:
             self._wait()
         elif stream not in (-1, self.stream):
-            self.driver.make_wait(stream, self._event().resource)
+            self.driver.make_wait(stream, self.event().resource)
 
     def stream_number(self) -> int:
         return self.stream

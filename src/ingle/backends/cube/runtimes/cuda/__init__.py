@@ -2,7 +2,7 @@
 
 from ingle.backend.selector import Selector
 from ingle.backends.cube.nvidia_math import NvidiaBackend
-from ingle.backends.cube.runtimes.cuda.driver import CudaDriver, device_count
+from ingle.backends.cube.runtimes.cuda.driver import CudaDriver, device_count, is_recent
 from ingle.backends.cube.runtimes.cuda.runtime import CudaRuntime
 
 
@@ -11,4 +11,4 @@ def open_device(selector: Selector) -> NvidiaBackend:
 
 
 def enumerate_devices(name: str) -> list[Selector]:
-    return [Selector(name, ordinal) for ordinal in range(device_count())]
+    return [Selector(name, ordinal) for ordinal in filter(is_recent, range(device_count()))]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,12 @@ from cuda.bindings import driver as cu
 from ingle.backends.cube.kernel.ir import Geometry
 from ingle.backends.cube.runtimes.driver import Driver
 from ingle.core.errors import DeviceError
+from ingle.core.signals import reraise_if_signalled
+
+_OLDEST_DRIVER = 13000
+"""CUDA 13.0, as the driver numbers it. Drivers have it from release 580 on."""
+_OLDEST_GPU = 75
+"""CUDA 13 compiles for no earlier compute capability."""
 
 
 def _checked(returned: tuple[Any, ...]) -> Any:
@@ -24,39 +29,77 @@ def device_count() -> int:
     try:
         (status,) = cu.cuInit(0)
     except Exception as error:  # The bindings' error for a missing library varies by version.
+        reraise_if_signalled(error)
         raise DeviceError("cuda needs NVIDIA's driver, which isn't installed") from error
     if status:
         raise DeviceError(f"cuda found no GPU that it can use: the driver reports {status.name}")
+    if _checked(cu.cuDriverGetVersion()) < _OLDEST_DRIVER:
+        raise DeviceError(
+            f"cuda needs NVIDIA's driver 580 or later, for CUDA 13, but this one has {_version()}"
+        )
     return int(_checked(cu.cuDeviceGetCount()))
+
+
+def _version() -> str:
+    major, minor = divmod(_checked(cu.cuDriverGetVersion()) // 10, 100)
+    return f"CUDA {major}.{minor}"
+
+
+def _name(device: Any) -> str:
+    return str(_checked(cu.cuDeviceGetName(256, device)).partition(b"\0")[0].decode())
+
+
+def _attribute(device: Any, name: str) -> int:
+    attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(_checked(cu.cuDeviceGetAttribute(attribute, device)))
+
+
+def _capability(device: Any) -> int:
+    major, minor = (_attribute(device, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+    return 10 * major + minor
+
+
+def is_recent(ordinal: int) -> bool:
+    return _capability(_checked(cu.cuDeviceGet(ordinal))) >= _OLDEST_GPU
 
 
 class CudaDriver(Driver):
     def __init__(self, ordinal: int) -> None:
         if ordinal >= (count := device_count()):
             raise DeviceError(f"there is no cuda:{ordinal}: this machine has {count} NVIDIA GPUs")
-        self.ordinal, self._process = ordinal, os.getpid()
         self._device = _checked(cu.cuDeviceGet(ordinal))
+        self.capability = _capability(self._device)
+        if not is_recent(ordinal):
+            raise DeviceError(
+                f"cuda needs a GPU of sm_{_OLDEST_GPU} (Turing) or later, but cuda:{ordinal}, "
+                f"{_name(self._device)}, is sm_{self.capability}; wgpu can drive it"
+            )
+        super().__init__(ordinal)
         # The primary context is the one that other libraries use, so memory can pass between us.
         self._context = _checked(cu.cuDevicePrimaryCtxRetain(self._device))
-        self.make_current()
-        self.stream = _checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        with self.as_current():
+            self.stream = _checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+            # A wait takes the event as it is then, so one event serves for them all.
+            self._fence = _checked(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
 
     def attribute(self, name: str) -> int:
-        attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(_checked(cu.cuDeviceGetAttribute(attribute, self._device)))
+        return _attribute(self._device, name)
 
     def description(self) -> tuple[str, int, str]:
         """The GPU's name, its bytes of memory, and the driver's version."""
-        name = _checked(cu.cuDeviceGetName(256, self._device)).partition(b"\0")[0].decode()
-        major, minor = divmod(_checked(cu.cuDriverGetVersion()) // 10, 100)
-        return name, _checked(cu.cuDeviceTotalMem(self._device)), f"CUDA {major}.{minor}"
+        return _name(self._device), _checked(cu.cuDeviceTotalMem(self._device)), _version()
 
-    def make_current(self) -> None:
-        if os.getpid() != self._process:
+    def push(self) -> None:
+        if self.is_forked:
             raise DeviceError(
                 "cuda can't be used after a fork; use multiprocessing's 'spawn' method"
             )
-        _checked(cu.cuCtxSetCurrent(self._context))
+        returned = cu.cuCtxPushCurrent(self._context)
+        if returned[0]:
+            _checked(returned)
+
+    def pop(self) -> None:
+        cu.cuCtxPopCurrent()  # It only fails along with the call before, whose error says more.
 
     def allocate(self, nbytes: int) -> int | None:
         returned = cu.cuMemAlloc(nbytes)
@@ -75,6 +118,20 @@ class CudaDriver(Driver):
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         _checked(cu.cuMemcpyAsync(target, source, nbytes, self.stream))
+
+    def open_peer(self, peer: CudaDriver) -> None:
+        if _checked(cu.cuDeviceCanAccessPeer(self._device, peer._device)):
+            returned = cu.cuCtxEnablePeerAccess(peer._context, 0)
+            harmless = (
+                cu.CUresult.CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED,
+                cu.CUresult.CUDA_ERROR_TOO_MANY_PEERS,
+            )
+            if returned[0] not in harmless:
+                _checked(returned)
+
+    def copy_to_peer(self, peer: CudaDriver, target: int, source: int, nbytes: int) -> None:
+        ends = target, peer._context, source, self._context
+        _checked(cu.cuMemcpyPeerAsync(*ends, nbytes, self.stream))
 
     def synchronize(self) -> None:
         _checked(cu.cuStreamSynchronize(self.stream))
@@ -105,8 +162,11 @@ class CudaDriver(Driver):
         _checked(cu.cuEventRecord(event, self.stream))
         return event
 
+    def synchronize_event(self, event: Any) -> None:
+        _checked(cu.cuEventSynchronize(event))
+
     def seconds_between(self, start: Any, end: Any) -> float:
-        _checked(cu.cuEventSynchronize(end))
+        self.synchronize_event(end)
         return float(_checked(cu.cuEventElapsedTime(start, end))) / 1000
 
     def destroy_event(self, event: Any) -> None:
@@ -115,6 +175,17 @@ class CudaDriver(Driver):
     def make_wait(self, stream: int, event: Any) -> None:
         # DLPack's 1 and 2, the legacy and per-thread streams, are the driver's own handles.
         _checked(cu.cuStreamWaitEvent(cu.CUstream(stream), event, 0))
+
+    # DLPack names no stream for later uses of the memory, so these two cover the whole context.
+    # The GPU does the waiting, and the host goes on.
+
+    def wait_for_others(self) -> None:
+        _checked(cu.cuCtxRecordEvent(self._context, self._fence))
+        _checked(cu.cuStreamWaitEvent(self.stream, self._fence, 0))
+
+    def others_wait(self) -> None:
+        _checked(cu.cuEventRecord(self._fence, self.stream))
+        _checked(cu.cuCtxWaitEvent(self._context, self._fence))
 
     def capture(self, work: Callable[[], None]) -> Any:
         mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED

@@ -35,10 +35,7 @@ class CudaRuntime(StreamedRuntime):
         from ingle.backends.cube.runtimes.cuda import cublas  # Only needed once there is a GPU.
 
         super().__init__(driver)
-        major, minor = (
-            driver.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")
-        )
-        self.capability = 10 * major + minor
+        self.capability = driver.capability
         self._nvrtc = Nvrtc(self.capability)
         self.toolchain = self._nvrtc.toolchain
         self.target = target_for(self.capability, driver.attribute("MULTIPROCESSOR_COUNT"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -36,27 +36,42 @@ def _version() -> tuple[int, int]:
     return divmod(int(checked(hip.hipRuntimeGetVersion())) // 100_000, 100)
 
 
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.earlier_devices: list[int] = []
+
+
+_thread = _Thread()
+
+
 class HipDriver(Driver):
     def __init__(self, ordinal: int) -> None:
         if ordinal >= (count := device_count()):
             raise DeviceError(f"there is no rocm:{ordinal}: this machine has {count} AMD GPUs")
         if (version := _version()) < (7, 0):  # Before, hipBLAS took other types in the same call.
             raise DeviceError(f"rocm needs ROCm 7 or later, not {version[0]}.{version[1]}")
-        self.ordinal, self._process = ordinal, os.getpid()
+        super().__init__(ordinal)
         self.properties = checked(hip.hipGetDeviceProperties(ordinal))
-        self.make_current()
-        self.stream = checked(hip.hipStreamCreateWithFlags(hip.hipStreamNonBlocking))
+        with self.as_current():
+            self.stream = checked(hip.hipStreamCreateWithFlags(hip.hipStreamNonBlocking))
 
     def version(self) -> str:
         major, minor = _version()
         return f"HIP {major}.{minor}"
 
-    def make_current(self) -> None:
-        if os.getpid() != self._process:
+    def push(self) -> None:
+        if self.is_forked:
             raise DeviceError(
                 "rocm can't be used after a fork; use multiprocessing's 'spawn' method"
             )
-        checked(hip.hipSetDevice(self.ordinal))
+        earlier = int(checked(hip.hipGetDevice()))
+        if earlier != self.ordinal:
+            checked(hip.hipSetDevice(self.ordinal))
+        _thread.earlier_devices.append(earlier)
+
+    def pop(self) -> None:
+        if (earlier := _thread.earlier_devices.pop()) != self.ordinal:
+            checked(hip.hipSetDevice(earlier))
 
     def allocate(self, nbytes: int) -> int | None:
         returned = hip.hipMalloc(nbytes)
@@ -77,6 +92,18 @@ class HipDriver(Driver):
     def copy(self, target: int, source: int, nbytes: int) -> None:
         kind = hip.hipMemcpyKind.hipMemcpyDefault
         checked(hip.hipMemcpyAsync(target, source, nbytes, kind, self.stream))
+
+    def open_peer(self, peer: HipDriver) -> None:
+        if checked(hip.hipDeviceCanAccessPeer(self.ordinal, peer.ordinal)):
+            returned = hip.hipDeviceEnablePeerAccess(peer.ordinal, 0)
+            if returned[0] == hip.hipError_t.hipErrorPeerAccessAlreadyEnabled:
+                hip.hipGetLastError()
+            else:
+                checked(returned)
+
+    def copy_to_peer(self, peer: HipDriver, target: int, source: int, nbytes: int) -> None:
+        ends = target, peer.ordinal, source, self.ordinal
+        checked(hip.hipMemcpyPeerAsync(*ends, nbytes, self.stream))
 
     def synchronize(self) -> None:
         checked(hip.hipStreamSynchronize(self.stream))
@@ -101,8 +128,11 @@ class HipDriver(Driver):
         checked(hip.hipEventRecord(event, self.stream))
         return event
 
+    def synchronize_event(self, event: Any) -> None:
+        checked(hip.hipEventSynchronize(event))
+
     def seconds_between(self, start: Any, end: Any) -> float:
-        checked(hip.hipEventSynchronize(end))
+        self.synchronize_event(end)
         return float(checked(hip.hipEventElapsedTime(start, end))) / 1000
 
     def destroy_event(self, event: Any) -> None:
@@ -111,6 +141,14 @@ class HipDriver(Driver):
     def make_wait(self, stream: int, event: Any) -> None:
         # On ROCm, DLPack's 0 is the default stream, as it is for HIP.
         checked(hip.hipStreamWaitEvent(stream, event, 0))
+
+    # HIP has no event for a whole device, so here the host waits.
+
+    def wait_for_others(self) -> None:
+        checked(hip.hipDeviceSynchronize())
+
+    def others_wait(self) -> None:
+        self.synchronize()
 
     def capture(self, work: Callable[[], None]) -> Any:
         mode = hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed

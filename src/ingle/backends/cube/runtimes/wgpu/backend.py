@@ -7,6 +7,7 @@ from typing import Any
 
 from ingle.backend.records import DTypeUsage
 from ingle.backend.selector import Selector
+from ingle.backend.shared_memory import Loan
 from ingle.backends.cube.backend import CubeBackend
 from ingle.backends.cube.fusion.queue import Value
 from ingle.backends.cube.layout import ALIGNMENT, layout_of
@@ -15,6 +16,7 @@ from ingle.backends.cube.runtime import Routine
 from ingle.backends.cube.runtimes.wgpu.blocks import Block
 from ingle.backends.cube.runtimes.wgpu.matmul import Matmul
 from ingle.backends.cube.runtimes.wgpu.runtime import WgpuRuntime
+from ingle.backends.cube.sharing import storage_of
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.shapes import contiguous_strides
@@ -48,22 +50,19 @@ class WgpuBackend(CubeBackend):
             super().flush()
             self.runtime.batch.submit()
 
-    def export_storage(self, handle: Value, spec: Spec) -> Storage:
+    def export_storage(self, handle: Value, spec: Spec) -> tuple[Storage, Loan]:
         """A value in row-major order where a shader can bind it, with its work submitted."""
         alignment = self.runtime.device.limits["min-storage-buffer-offset-alignment"]
         with self._device():
             (value,) = self.contiguous([handle])
             if value.storage and value.storage.offset % alignment:
                 value = self.copy(value, spec)
-            if not all(check.passed for check in value.doubts):
-                self.checks.read(())
-            self.checks.raise_failure(value.doubts)
+            self._settle(value)
             self.flush()  # The application may write to buffers that queued ops still read.
             handle.segment, handle.layout, handle.storage = None, value.layout, value.storage
-        assert value.storage is not None
-        return value.storage
+            return storage_of(value), self._lend(storage_of(value))
 
     def import_buffer(self, buffer: Any, offset: int, spec: Spec) -> Value:
         shape, dtype, _ = spec
         layout = layout_of(shape, contiguous_strides(shape), dtype, offset % ALIGNMENT == 0, True)
-        return Value(Storage(Block(buffer, is_foreign=True), offset, None), layout)
+        return self._imported(Block(buffer, is_foreign=True), offset, layout, read_only=False)

@@ -65,6 +65,9 @@ class WgpuRuntime(Runtime):
                 "wgpu can't be used after a fork; use multiprocessing's 'spawn' method"
             )
 
+    def others_wait(self) -> None:
+        self.batch.submit()  # The application uses the same queue.
+
     def allocate(self, nbytes: int) -> Block | None:
         if nbytes > (limit := self.capabilities.largest_buffer):
             raise OutOfMemoryError(

@@ -18,6 +18,7 @@ from ingle.backends.cube.runtimes.cuda.cudnn.problem import Operand, Problem
 from ingle.backends.cube.runtimes.streamed import StreamedRuntime
 from ingle.core import dtypes
 from ingle.core.errors import DeviceError
+from ingle.core.signals import reraise_if_signalled
 
 _DATA_TYPES = {
     dtypes.float16: cudnn.data_type.HALF,
@@ -38,9 +39,9 @@ class Cudnn:
         for name in ("cudart", "nvrtc", "cublasLt"):  # cuDNN expects to find them loaded.
             load_nvidia_dynamic_lib(name)
         self._runtime, self._disk = runtime, DiskCache()
-        runtime.driver.make_current()
-        self._handle = cudnn.create_handle()
-        cudnn.set_stream(self._handle, runtime.stream)
+        with runtime.as_current():
+            self._handle = cudnn.create_handle()
+            cudnn.set_stream(self._handle, runtime.stream)
         self._lock = threading.Lock()
         """A handle serves one thread at a time, and any thread may ask what is supported."""
         versions = f"cuDNN {cudnn.backend_version()}, frontend {cudnn.__version__}"
@@ -52,8 +53,7 @@ class Cudnn:
 
     def supports(self, problem: Problem) -> bool:
         """This compiles nothing."""
-        with self._lock:
-            self._runtime.driver.make_current()
+        with self._lock, self._runtime.as_current():
             try:
                 self._candidates(problem)
             except cudnn.cudnnGraphNotSupportedError:
@@ -96,11 +96,11 @@ class Cudnn:
         return graph
 
     def _plan(self, problem: Problem) -> Plan:
-        with self._lock:
-            self._runtime.driver.make_current()
+        with self._lock, self._runtime.as_current():
             try:
                 graph = self._built(problem)
             except (cudnn.cudnnGraphNotSupportedError, RuntimeError) as error:
+                reraise_if_signalled(error)
                 raise DeviceError(f"cuDNN has no plan for {problem}: {error}") from error
         held = self._runtime.hold(graph, lambda graph: None)  # Its kernels may still be running.
         uids = range(1, len(problem.inputs) + len(problem.outputs) + 1)
