@@ -57,7 +57,7 @@ class Torch(Numpy):
     def working(self):
         self.used.wait_stream(self.named)
         with self.torch.cuda.stream(self.used):
-            self.torch.cuda._sleep(20_000_000)
+            self.torch.cuda._sleep(10_000_000)
             yield
 
     def full(self, size, value):
@@ -92,7 +92,7 @@ class Cupy(Numpy):
         self.stream = self.cupy.cuda.Stream(non_blocking=True)
         self.spin = self.cupy.RawKernel(
             """extern "C" __global__ void spin() {
-                for (long long start = clock64(); clock64() - start < 20000000;) {}
+                for (long long start = clock64(); clock64() - start < 10000000;) {}
             }""",
             "spin",
         )
