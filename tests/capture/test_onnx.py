@@ -78,6 +78,22 @@ def test_bfloat16_is_rounded_after_each_op(capture, flex, run_in_onnxruntime):
     )
 
 
+def test_a_long_sum(capture, flex, run_in_onnxruntime):
+    x = ingle.full((2_000_000, 2), 0.3, device=flex)
+    graph = capture(lambda x: [x.sum(), x.sum(0), x.mean()], x)
+    total, columns, mean = run_in_onnxruntime(graph, x.numpy())
+    assert (total, *columns, mean) == (1_200_000, 600_000, 600_000, pytest.approx(0.3))
+
+
+def test_wide_integers_are_reduced_exactly(capture, flex, run_in_onnxruntime):
+    def reductions(x):
+        return [x.sum(), (x + 1).prod(), (x + 1).max(), (-x - 1).min(), x @ ingle.ones_like(x)]
+
+    x = ingle.asarray([2**53, 1], dtype="int64", device=flex)
+    odd = 2**53 + 1
+    assert run_in_onnxruntime(capture(reductions, x), x.numpy()) == [odd, 2 * odd, odd, -odd, odd]
+
+
 def test_large_constants_go_beside_the_model(
     capture, flex, run_in_onnxruntime, tmp_path, monkeypatch
 ):

@@ -7,6 +7,7 @@ import pytest
 import ingle
 from ingle import CapturedGraph, Device, testing
 from ingle.core.dtypes import as_dtype
+from ingle.testing.extremes import extremes
 
 ROWS = [row for row in testing.rows() if not row.reads_values]
 each_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
@@ -72,3 +73,6 @@ def test_in_onnxruntime(row, recorder, run_in_onnxruntime):
             check_recorded(testing.check_value, case, recorder, run_graph)
         except ingle.UnsupportedError as error:
             pytest.skip(str(error))
+    for extreme in extremes(row, ["integers"]):
+        if suits_onnxruntime(extreme.ordinary):
+            check_recorded(testing.check_extreme, extreme, recorder, run_graph)

@@ -11,6 +11,8 @@ from ingle.core.shapes import Shape, with_size
 from ingle.ir.op import Call
 
 _BEFORE_THE_START = -(2**63)
+_LONGEST_NARROW_SUM = 1024
+"""A runtime may add the terms one by one, so a longer sum is made in float64."""
 _COMBINERS = {"sum": "Add", "prod": "Mul", "max": "Max", "min": "Min"}
 
 
@@ -100,27 +102,39 @@ def _reduce(call: Call, x: Value) -> Value:
         return x
     if call.inputs[0].size == 0:
         return _to_output(call, x.like(int(name == "prod")))
+    if name in ("sum", "prod") and not dtype.is_inexact:
+        # onnxruntime reduces integers through floats, but its running totals are exact.
+        shape = call.inputs[0].shape
+        for axis in axes:
+            x = _running(x, name, axis, shape[axis]).shaped("Slice", [-1], [shape[axis]], [axis])
+        return x.shaped("Reshape", call.output.shape)
     if name in ("sum", "prod"):
-        return reduced(x, name.title())
+        is_long = call.inputs[0].size > _LONGEST_NARROW_SUM * call.output.size
+        return reduced(x.cast(dtypes.float64) if is_long else x, name.title())
     result = ordered(reduced(ordered(x, dtype), name.title()), dtype)
     # ONNX doesn't say what a reduction makes of NaN.
     return result.unless(reduced(_nans(x), "Max") > 0, np.nan) if dtype.is_inexact else result
 
 
-def _scan(call: Call, x: Value) -> Value:
-    axis, combine, (shape, dtype, _) = call.attrs["axis"], call.attrs["combine"], call.output
+def _running(x: Value, combine: str, axis: int, size: int) -> Value:
     if combine == "sum":
-        wide = x.cast(dtypes.float64) if dtype.is_inexact else x
+        wide = x.cast(dtypes.float64) if x.dtype.is_inexact else x
         return wide.op("CumSum", x.builder.constant(np.array(axis, np.int64)))
-    x = x if combine == "prod" else ordered(x, dtype)
-    for level in range((shape[axis] - 1).bit_length()):  # Each level doubles the span combined.
+    for level in range((size - 1).bit_length()):  # Each level doubles the span combined.
         span = 1 << level
         head, tail, earlier = (
             x.shaped("Slice", [start], [stop], [axis])
-            for start, stop in ((0, span), (span, shape[axis]), (0, -span))
+            for start, stop in ((0, span), (span, size), (0, -span))
         )
         x = head.op("Concat", earlier.op(_COMBINERS[combine], tail), axis=axis)
-    return x if combine == "prod" else ordered(x, dtype)
+    return x
+
+
+def _scan(call: Call, x: Value) -> Value:
+    axis, combine, (shape, dtype, _) = call.attrs["axis"], call.attrs["combine"], call.output
+    if combine in ("sum", "prod"):
+        return _running(x, combine, axis, shape[axis])
+    return ordered(_running(ordered(x, dtype), combine, axis, shape[axis]), dtype)
 
 
 def _argsort(call: Call, x: Value) -> Value:
