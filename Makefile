@@ -4,13 +4,16 @@ TEST := .venv
 DEVICE ?= cpu
 PROGRAMS ?= 2000
 
-.PHONY: demo test test-compilers test-weights lint check-install bench fuzz conformance reference
+.PHONY: demo test test-exhaustive test-compilers test-weights lint check-install bench fuzz conformance reference
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/train_text.py
 
 test: $(TEST)/.ready
 	$(TEST)/bin/pytest -n auto --dist worksteal -m "not weights and not compilers"
+
+test-exhaustive: $(TEST)/.ready
+	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -n auto --dist worksteal tests/ops/test_table.py
 
 test-compilers: $(TEST)/.ready
 	$(TEST)/bin/pytest -n auto -m compilers

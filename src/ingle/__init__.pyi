@@ -115,6 +115,7 @@ from .functions.creation import (
 from .functions.ctc import ctc_loss
 from .functions.custom_gradient import custom_gradient
 from .functions.differentiation import grad, value_and_grad
+from .functions.dispersion import std, var
 from .functions.distances import (
     cosine_embedding_loss,
     cosine_similarity,
@@ -251,9 +252,7 @@ from .functions.statistics import (
     mean,
     min,
     prod,
-    std,
     sum,
-    var,
 )
 from .functions.transcendental import (
     acos,

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ingle
+from ingle import fft, linalg
 
 GATED = {
     "gelu": ingle.gelu,
@@ -80,3 +81,41 @@ def test_interpolation_keeps_an_infinity_to_the_results_that_weigh_it(device):
     x = ingle.asarray([[[1, inf, 3]]], device=device)
     found = ingle.interpolate(x, 5, mode="linear", align_corners=True)
     assert found.tolist() == [[[1, inf, inf, inf, 3]]]
+
+
+FACTORIZATIONS = "cholesky qr svd svdvals eigh eigvalsh eig eigvals inv pinv det slogdet"
+
+
+@pytest.mark.parametrize("name", FACTORIZATIONS.split())
+def test_no_factorization_hides_nan(device, name):
+    x = ingle.asarray([[nan, 1, 0], [1, 3, 0], [0, 0, 2]], device=device)
+    try:
+        results = getattr(linalg, name)(x)
+        arrays = [y.numpy() for y in (results if isinstance(results, tuple) else [results])]
+    except linalg.LinAlgError:
+        return
+    assert any(np.isnan(each).any() for each in arrays)
+
+
+@pytest.mark.parametrize(
+    ("function", "bad", "good_slope"),
+    [
+        (linalg.det, [[nan, 0], [0, 1]], [[4, 0], [0, 2]]),
+        (lambda x: linalg.slogdet(x).logabsdet, [[1, 1], [1, 1]], [[0.5, 0], [0, 0.25]]),
+    ],
+    ids=["det", "slogdet"],
+)
+def test_one_matrix_with_no_gradient_spares_its_batch(device, function, bad, good_slope):
+    x = ingle.asarray([bad, [[2.0, 0], [0, 4]]], device=device)
+    slopes = ingle.grad(lambda x: function(x).sum())(x).numpy()
+    assert np.isnan(slopes[0]).all()
+    np.testing.assert_allclose(slopes[1], good_slope, atol=1e-6)
+    assert not ingle.grad(lambda x: function(x)[1])(x).numpy()[0].any()
+
+
+@pytest.mark.parametrize("transform", [fft.fft, fft.ifft, fft.rfft])
+def test_a_transform_spoils_all_of_one_signal_and_no_other(device, transform):
+    x = np.ones((3, 6), np.float32)
+    x[0, 1], x[2, 4] = nan, inf
+    is_finite = np.isfinite(transform(ingle.asarray(x, device=device)).numpy())
+    assert is_finite[1].all() and not is_finite[::2].any()

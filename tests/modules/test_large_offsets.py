@@ -88,6 +88,34 @@ def test_ctc_loss(device):
     np.testing.assert_allclose(slope(loss, np.full((5, 1, 3), -1e9), device), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("value", [2.5, 0.1, 1.2345e9, 3e38])
+@pytest.mark.parametrize("size", [4, 999])
+def test_equal_elements_have_no_spread(device, value, size):
+    x = ingle.full(size, value, device=device)
+    assert (x.var().item(), x.std().item()) == (0, 0)
+    assert not slope(ingle.std, [value] * size, device).any()
+
+
+def test_a_spread_of_a_few_roundings(device):
+    values = np.random.default_rng(0).integers(0, 3, 999)
+    x = ingle.asarray(1e7 + values, dtype="float32", device=device)
+    assert (x.var().item(), x.std().item()) == pytest.approx((values.var(), values.std()))
+
+
+def test_poisson_loss_of_large_counts(device):
+    rate, count = (ingle.asarray([each], device=device) for each in (1e7 + 1000, 1e7))
+    expected = 1000 - 1e7 * math.log1p(1e-4) + math.log(2e7 * math.pi) / 2
+    loss = ingle.poisson_nll_loss(rate, count, log_input=False, full=True)
+    assert loss.item() == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_bin_of_many_weights(device):
+    if not device.supports_dtype("float64"):
+        pytest.skip(f"{device} lacks float64")
+    weights = ingle.full(20000, 0.3, device=device)
+    assert ingle.bincount(weights.astype("int32"), weights).item() == pytest.approx(6000, rel=2e-7)
+
+
 NORMS = {
     "layer_norm": ingle.layer_norm,
     "group_norm": lambda x: ingle.group_norm(x[None], 3)[0],

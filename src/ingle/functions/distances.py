@@ -13,7 +13,7 @@ from ingle.functions.magnitudes import p_norm, plain_norm, unit_for
 from ingle.functions.manipulation import broadcast_arrays
 from ingle.functions.options import as_operand, as_real
 from ingle.functions.statistics import sorted_axes, widened
-from ingle.functions.transcendental import exp, log, sqrt
+from ingle.functions.transcendental import exp, log, log1p, sqrt
 from ingle.ir import ops
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.tensor.dispatch import apply
@@ -99,11 +99,16 @@ def poisson_nll_loss(
     """
     x, targets = float_operands("poisson_nll_loss", x, targets)
     rate, log_rate = (exp(x), x) if log_input else (x, log(x + eps))
-    losses = where(x == math.inf, x, rate - weighed(log_rate, targets))
+    losses = where(rate == math.inf, rate, rate - weighed(log_rate, targets))
     if full:
         count = where(targets > 1, targets, 1)
         stirling = (count + 0.5) * log(count) - count + _LOG_TWO_PI / 2
-        losses = losses + where(targets > 1, stirling, 0)
+        # For a rate near a large count, the logarithms' terms cancel, so take them together.
+        is_near = (targets > 1) & (abs(rate - count) < count * 0.5)
+        gap = where(is_near, rate - count, 0)
+        ratio = log1p((gap if log_input else gap + eps) / count)
+        near = gap - count * ratio + (log(count) + _LOG_TWO_PI) * 0.5
+        losses = where(is_near, near, losses + where(targets > 1, stirling, 0))
     return reduce_losses("poisson_nll_loss", losses, reduction)
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from ingle.core.errors import AutodiffError
 from ingle.core.shapes import Shape
 from ingle.functions.complex_numbers import conj, real
 from ingle.functions.creation import eye, positions, tril
-from ingle.functions.logic import where
+from ingle.functions.logic import isfinite, where
 from ingle.functions.manipulation import concat
 from ingle.ir import library_ops as library
 from ingle.tensor.composite import composite
@@ -68,14 +69,19 @@ def _det_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     if out.requires_grad or x.dtype.kind == "complex":
         return (g * out)[..., None, None] * inverse(x).mT
     # The cofactors by way of the singular values, which also serves a singular matrix.
-    u, values, vh = apply_many(library.svd, x, complete=False)
+    is_finite = isfinite(x).all((-2, -1))  # One such matrix mustn't fail the whole batch.
+    u, values, vh = apply_many(library.svd, where(is_finite[..., None, None], x, 0), complete=False)
     others = where(_on_diagonal(x), 1, values[..., None, :]).prod(-1)
+    others = where((is_finite | (g == 0))[..., None], others, math.nan)
     return (u * (others * (g * apply(library.det, u @ vh))[..., None])[..., None, :]) @ vh
 
 
-def _slogdet_gradient(g: Sequence[Tensor], x: Tensor) -> Tensor:
+def _slogdet_gradient(g: Sequence[Tensor], x: Tensor, out: Sequence[Tensor]) -> Tensor:
+    """NaN for a singular matrix, unless the loss leaves it out."""
     _check_real("slogdet", x)
-    return g[1][..., None, None] * inverse(x).mT
+    is_singular, pull = (out[0] == 0)[..., None, None], g[1][..., None, None]
+    slopes = inverse(where(is_singular, identity(x.shape, x), x)).mT
+    return where(is_singular & (pull != 0), math.nan, pull) * slopes
 
 
 def _cholesky_gradient(g: Tensor, out: Tensor) -> Tensor:
@@ -110,7 +116,7 @@ def _svd_gradient(g: Sequence[Tensor], out: Sequence[Tensor]) -> Tensor:
     (g_u, u), (g_v, v) = _reduced(g[0], out[0], rank), _reduced(g[2].mT, out[2].mT, rank)
     turn_u, turn_v, columns = u.mT @ g_u, v.mT @ g_v, values[..., None, :]
     mixed = _skew(turn_u) * columns + values[..., None] * _skew(turn_v)
-    inner = _over(mixed, _gaps(values) * (columns + values[..., None]))
+    inner = _over(_over(mixed, columns + values[..., None]), _gaps(values))
     left = u @ _with_diagonal(inner, g[1])
     if u.shape[-2] > rank:
         left = left + _over(g_u - u @ turn_u, columns)

@@ -5,6 +5,7 @@ Half types compute in float32 and round once. Integers become the default float.
 
 from __future__ import annotations
 
+import math
 from typing import Literal, NamedTuple
 
 from ingle.core import dtypes
@@ -12,8 +13,10 @@ from ingle.core.dtypes import DType
 from ingle.core.errors import ShapeError
 from ingle.core.promotion import promote
 from ingle.core.shapes import broadcast, check_broadcasts_to
+from ingle.functions.creation import tril
 from ingle.functions.dtype_info import finfo
 from ingle.functions.factorization_gradients import inverse, pseudo_inverse
+from ingle.functions.logic import isfinite, where
 from ingle.functions.manipulation import moveaxis
 from ingle.functions.options import as_choice, as_real
 from ingle.ir import library_ops as library
@@ -99,14 +102,20 @@ def eigvals(x: Tensor, /) -> Tensor:
     return _factor(library.eigvals, x)[0]
 
 
+def _spoiled(values: Tensor, x: Tensor) -> Tensor:
+    """NaN for a lower triangle that isn't finite, of which LAPACK may make ordinary numbers."""
+    return where(isfinite(tril(x.detach())).all((-2, -1))[..., None], values, math.nan)
+
+
 def eigh(x: Tensor, /) -> EigResult:
     """`eig` for Hermitian matrices, of which the lower triangle is read. The values ascend."""
-    return EigResult(*_factor(library.eigh, x))
+    values, vectors = _factor(library.eigh, x)
+    return EigResult(_spoiled(values, x), vectors)
 
 
 def eigvalsh(x: Tensor, /) -> Tensor:
     """The eigenvalues of `eigh`."""
-    return _factor(library.eigvalsh, x)[0]
+    return _spoiled(_factor(library.eigvalsh, x)[0], x)
 
 
 def qr(x: Tensor, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:

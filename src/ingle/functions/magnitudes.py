@@ -95,23 +95,30 @@ def joint_sum_of_squares(
 
 
 @composite()
-def _euclidean_norm(x: Tensor, *, axes: Shape, careful: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """The norm, then a factor and the norm of `x * factor`, which carry no gradient."""
+def _euclidean_norm(
+    x: Tensor, *, axes: Shape, count: float, careful: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`root_mean_square`, then a factor and the same of `x * factor`, which carry no gradient."""
     squares, factor = sum_of_squares(x, axes, careful)
-    length = sqrt(squares)
+    length = sqrt(squares if count == 1 else squares / count)
     return length / factor, factor, length
 
 
 def _euclidean_norm_gradient(
-    g_first: Tensor, x: Tensor, out: Sequence[Tensor], axes: Shape
+    g_first: Tensor, x: Tensor, out: Sequence[Tensor], axes: Shape, count: float
 ) -> Tensor:
     scaled = widened(x) * out[1].detach()
     # A higher derivative has to see how the length depends on `x`.
-    length = p_norm(scaled, 2, axes, True) if x.requires_grad else out[2]
-    return scaled / where(length == 0, math.inf, length) * g_first
+    length = root_mean_square(scaled, axes, count) if x.requires_grad else out[2]
+    return scaled / where(length == 0, math.inf, length * count) * g_first
 
 
 gradient(_euclidean_norm, _euclidean_norm_gradient)
+
+
+def root_mean_square(x: Tensor, axes: Shape, count: float) -> Tensor:
+    """`sqrt(sum(x ** 2) / count)`, with the axes kept. At a zero, its gradient is 0."""
+    return apply_many(_euclidean_norm, x, axes=axes, count=float(count), careful=True)[0]
 
 
 def _power(x: Tensor, exponent: float) -> Tensor:
@@ -150,7 +157,7 @@ def p_norm(x: Tensor, p: float, axes: Shape, keepdims: bool) -> Tensor:
     """The norm of order `p`, in the dtype to compute in. At a zero, its gradient is 0."""
     x = abs(x) if x.dtype.kind == "complex" else x
     if p == 2:
-        norm = apply_many(_euclidean_norm, x, axes=axes, careful=True)[0]
+        norm = root_mean_square(x, axes, 1)
     elif p in (0, 1) or math.isinf(p):
         norm = plain_norm(x, p, axes)
     else:

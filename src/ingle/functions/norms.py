@@ -212,7 +212,7 @@ def _move_towards(running: Tensor | None, seen: Tensor, momentum: float) -> None
     if running is not None:
         average = seen.detach().mean((0, *range(2, seen.ndim)))
         kept = widened(running.detach())
-        running.assign(converted(kept + (average - kept) * momentum, running.dtype))
+        running.assign(converted(kept * (1 - momentum) + average * momentum, running.dtype))
 
 
 def _channel_norm(
@@ -240,7 +240,8 @@ def _channel_norm(
     result, _, seen_mean, residue, seen_variance = _normalized(op, x, weight, bias, axes, eps)
     if x.size and (mean is not None or variance is not None):
         momentum = as_operand(op, "momentum", momentum, 0, 1)
-        _move_towards(mean, seen_mean.detach() + residue.detach(), momentum)
+        residue = where(residue == residue, residue.detach(), 0)  # An infinite mean has none.
+        _move_towards(mean, seen_mean.detach() + residue, momentum)
         _move_towards(variance, seen_variance.detach() * (count / (count - 1)), momentum)
     return result
 

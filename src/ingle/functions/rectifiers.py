@@ -44,7 +44,7 @@ def prelu(x: Tensor, /, weight: Tensor) -> Tensor:
     if check_tensor("prelu", weight).shape not in ((), (1,), channels):
         raise ShapeError(f"prelu: shape {x.shape} needs one slope per channel, not {weight.shape}")
     slopes = reshaped(weight, () if weight.size == 1 else channels + (1,) * (x.ndim - 2))
-    return _rounded_once("prelu", x, lambda x: where(x > 0, x, x * slopes))
+    return _rounded_once("prelu", x, lambda x: x * where(x > 0, 1, slopes))
 
 
 def hardtanh(x: Tensor, /, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:

@@ -21,7 +21,7 @@ from ingle.functions.options import as_choice
 from ingle.functions.reading import read
 from ingle.functions.selection import scatter_sum, take
 from ingle.functions.sorting import sort
-from ingle.functions.statistics import for_totals, sorted_axes
+from ingle.functions.statistics import for_sums, sorted_axes
 from ingle.ir import ops
 from ingle.ir.checks import INTEGER, ORDERED, check_kind
 from ingle.ir.op import common_dtype
@@ -141,4 +141,8 @@ def bincount(x: Tensor, /, weights: Tensor | None = None, *, minlength: int = 0)
     least, greatest = map(int, read(x.min(), x.max())) if x.size else (0, -1)
     if min(least, as_integer("bincount", "minlength", minlength)) < 0:
         raise ArgumentError(f"bincount: can't count negative numbers, got {min(least, minlength)}")
-    return scatter_sum(for_totals("bincount", weights, None), x, 0, max(greatest + 1, minlength))
+    weights = for_sums("bincount", weights, None, x.size)
+    # A bin's terms are added one by one, so floats need digits to spare.
+    is_widened = weights.dtype.kind == "float" and x.device.supports_dtype(dtypes.float64)
+    terms = converted(weights, dtypes.float64) if is_widened else weights
+    return converted(scatter_sum(terms, x, 0, max(greatest + 1, minlength)), weights.dtype)

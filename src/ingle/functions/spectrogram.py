@@ -15,6 +15,7 @@ from ingle.core.shapes import as_integer
 from ingle.functions.factorizations import inexact_dtype
 from ingle.functions.fourier import Norm, fft, float_table, ifft, irfft, rfft
 from ingle.functions.logic import where
+from ingle.functions.magnitudes import unit_for
 from ingle.functions.options import as_choice
 from ingle.functions.repetition import pad
 from ingle.functions.selection import unfold
@@ -125,10 +126,13 @@ def istft(
     transform = ifft if return_complex else irfft
     frames = transform(x, n=size, axis=-2, norm=_norm(normalized))
     layout, extents = Window((size,), (hop,), (margin,), (1,)), (min(length, covered),)
+    unit = unit_for(window, 2, (0,))
+    window = window / unit
     squares = broadcasted((window * window)[:, None], frames.shape[-2:])
     coverage = overlap_add(squares, layout, extents)
     signal = overlap_add(frames * window[:, None], layout, extents)
-    return framed(signal / where(coverage < _LEAST_COVERAGE, math.nan, coverage), (0,), (length,))
+    coverage = where(coverage < _LEAST_COVERAGE, math.nan, coverage) * unit
+    return framed(signal / coverage, (0,), (length,))
 
 
 def _window(

@@ -7,13 +7,12 @@ import math
 
 from ingle.core import dtypes
 from ingle.core.dtypes import DTypeLike, as_dtype
-from ingle.core.errors import ArgumentError
+from ingle.core.errors import ArgumentError, DTypeError
 from ingle.core.shapes import Axes, as_integer, reduced_shape, with_size, wrap_axes, wrap_axis
 from ingle.functions.creation import positions
 from ingle.functions.integers import integer_mean
 from ingle.functions.logic import isfinite, where
 from ingle.functions.manipulation import along, concat, flip, moveaxis
-from ingle.functions.options import as_real
 from ingle.functions.selection import scatter_sum
 from ingle.ir import ops
 from ingle.ir.op import Call, Op
@@ -52,11 +51,31 @@ def for_totals(op: str, x: Tensor, dtype: DTypeLike | None) -> Tensor:
     )
 
 
+def for_sums(op: str, x: Tensor, dtype: DTypeLike | None, count: int) -> Tensor:
+    """`for_totals`, or int64 if `count` narrow elements could add up to more than that holds."""
+    wide = for_totals(op, x, dtype)
+    if dtype is not None or wide.dtype.itemsize in (x.dtype.itemsize, 8):
+        return wide
+    low, high = (0, 1) if x.dtype is dtypes.bool_ else dtypes.integer_range(x.dtype)
+    least, greatest = dtypes.integer_range(wide.dtype)
+    if least <= count * low and count * high <= greatest:
+        return wide
+    if not x.device.supports_dtype(dtypes.int64):
+        raise DTypeError(
+            f"{op}: {count} elements of {x.dtype} may overflow {wide.dtype}, and {x.device} has no "
+            f"int64; pass dtype=float32, or dtype={wide.dtype} if the total fits"
+        )
+    return converted(x, dtypes.int64)  # Unlike uint64, it mixes with every narrower integer.
+
+
 def sum(
     x: Tensor, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
     """The sum along some axes; by default, all."""
-    return _reduce(ops.sum_, for_totals("sum", x, dtype), axis, keepdims)
+    axes = sorted_axes("sum", x, axis)
+    if dtype is not None or not x.dtype.is_inexact:
+        x = for_sums("sum", x, dtype, _count(x, axes))
+    return apply(ops.sum_, x, axes=axes, keepdims=bool(keepdims))
 
 
 gradient(ops.sum_, lambda g, call: broadcasted(_aligned(g, call), call.inputs[0].shape))
@@ -154,31 +173,6 @@ def _mean_gradient(g: Tensor, call: Call, axes: tuple[int, ...]) -> Tensor:
 gradient(_mean, _mean_gradient)
 
 
-def _variance(op: str, x: Tensor, axis: Axes, correction: float, keepdims: bool) -> Tensor:
-    axes = sorted_axes(op, x, axis)
-    deviations = widened(x) - mean(widened(x), axes, keepdims=True)
-    freedom = _count(x, axes) - as_real(op, "correction", correction)
-    deviations = abs(deviations) if x.dtype.kind == "complex" else deviations
-    squares = sum(deviations * deviations, axes, keepdims=keepdims)
-    return squares / (freedom if freedom > 0 else math.nan)
-
-
-def var(
-    x: Tensor, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False
-) -> Tensor:
-    """The variance along some axes. `correction=1` gives the sample variance."""
-    result = _variance("var", x, axis, correction, keepdims)
-    return converted(result, x.dtype) if x.dtype.is_half else result
-
-
-def std(
-    x: Tensor, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False
-) -> Tensor:
-    """The standard deviation along some axes."""
-    result = apply(ops.sqrt, _variance("std", x, axis, correction, keepdims))
-    return converted(result, x.dtype) if x.dtype.is_half else result
-
-
 def running(combine: str, x: Tensor, axis: int | None, initial: int | None = None) -> Tensor:
     name = f"cumulative_{combine}"
     if axis is None and check_tensor(name, x).ndim != 1:
@@ -200,7 +194,8 @@ def cumulative_sum(
     include_initial: bool = False,
 ) -> Tensor:
     """The running sum along an axis, which only a vector may leave out."""
-    x = for_totals("cumulative_sum", x, dtype)
+    count = _count(x, sorted_axes("cumulative_sum", x, axis))
+    x = for_sums("cumulative_sum", x, dtype, count)
     return running("sum", x, axis, 0 if include_initial else None)
 
 

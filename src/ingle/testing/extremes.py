@@ -111,9 +111,11 @@ def _extremes(row: Row, exhaustive: bool) -> list[Extreme]:
     found = []
     for change in _CHANGES:
         for case in ordinary[change.dtype]:
-            every = _changeable(case)
+            spared = [dict(each.excused) for each in case.inputs]
+            every = tuple(i for i in _changeable(case) if change.kind not in spared[i])
             alone = [(i,) for i in (every if exhaustive else every[:2])]
-            found += [Extreme(case, change, each) for each in dict.fromkeys([*alone, every])]
+            chosen = dict.fromkeys([*alone, every] if every else [])
+            found += [Extreme(case, change, each) for each in chosen]
     return found
 
 

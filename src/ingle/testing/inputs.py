@@ -27,6 +27,8 @@ class Input:
     """Whether finite differences make sense at these values."""
     tracked: bool = True
     is_strided: bool = False
+    excused: tuple[tuple[str, str], ...] = ()
+    """The kinds of extreme value that this input is spared, each with its reason."""
 
     def strided(self) -> Input:
         """The same values, as a reversed and transposed view of every other element."""
@@ -35,6 +37,10 @@ class Input:
     def constant(self) -> Input:
         """The same values, with no gradient checked for them."""
         return replace(self, tracked=False)
+
+    def spared(self, *kinds: str, because: str) -> Input:
+        """The same input, which keeps its ordinary values in some kinds of extreme case."""
+        return replace(self, excused=(*self.excused, *((kind, because) for kind in kinds)))
 
     def of(self, dtype: DType) -> Input:
         """The same input in one dtype, whatever the case's."""

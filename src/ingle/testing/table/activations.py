@@ -18,7 +18,7 @@ from ingle.core.errors import (
     IndexingError,
     ShapeError,
 )
-from ingle.testing.inputs import given, indices, mask, tensor
+from ingle.testing.inputs import Input, given, indices, mask, tensor
 from ingle.testing.row import BadCall, Row, Sample, by_torch, call, refuses
 
 
@@ -81,18 +81,34 @@ def _layer_norm(torch: Any, x: Any, weight: Any = None, bias: Any = None, **opti
 
 
 def _attention(torch: Any, q: Any, k: Any, v: Any, **options: Any) -> Any:
+    """Written out, since PyTorch's own lets a hidden key's NaN through."""
     queries, keys = q.shape[-2], k.shape[-2]
-    added = options.get("mask", torch.zeros((), dtype=q.dtype))
-    if added.dtype is torch.bool:
-        added = added.to(q.dtype).log()
-    visible = torch.ones(queries, keys, dtype=q.dtype)
-    added = added + visible.tril(keys - queries if options.get("causal") else keys).log()
-    return torch.nn.functional.scaled_dot_product_attention(
-        q, k, v, added, scale=options.get("scale"), enable_gqa=min(q.ndim, k.ndim) > 2
-    )
+    if min(q.ndim, k.ndim) > 2:
+        k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
+    scores = q @ k.mT * options.get("scale", q.shape[-1] ** -0.5)
+    visible = torch.ones(queries, keys, dtype=torch.bool)
+    visible = visible.tril(keys - queries if options.get("causal") else keys)
+    if (added := options.get("mask")) is not None and added.dtype is torch.bool:
+        visible = visible & added
+    elif added is not None:
+        scores = scores + added
+    scores = scores.masked_fill(~visible, -np.inf)
+    return scores.softmax(-1).masked_fill((scores == -np.inf).all(-1, keepdim=True), 0) @ v
 
 
-_Q, _K, _V = tensor(2, 4, 3, 5), tensor(2, 2, 6, 5), tensor(2, 2, 6, 3)
+def _dropout(torch: Any, x: Any, p: float, training: bool = True) -> Any:
+    dropped = torch.nn.functional.dropout(x, p, training)
+    return torch.zeros_like(x) if p == 1 else dropped  # PyTorch's would keep NaN.
+
+
+def _keys(*shape: int) -> Input:
+    return tensor(*shape).spared("large", because="Beside large queries, the scores overflow.")
+
+
+_Q, _K, _V = tensor(2, 4, 3, 5), _keys(2, 2, 6, 5), tensor(2, 2, 6, 3)
+_GAINS = _CHANNELS.spared("large", because="Times a large deviation, it is beyond float32.")
+_ABSORBED = "A rounding of a huge score outweighs the other term."
+_SATURATED = "A saturated softmax's slope is a difference of equal terms, times a huge operand."
 
 ROWS = [
     *map(_pointwise, ("relu", "relu6", "sigmoid", "silu", "selu", "mish", "logsigmoid")),
@@ -144,6 +160,7 @@ ROWS = [
         "dropout",
         [call(_WIDE, 0.5, training=False), call(_WIDE, 1.0).optional()],
         refuses(ArgumentError, "1.5", _WIDE, 1.5),
+        reference=_dropout,
     ),
     like_torch(
         "layer_norm",
@@ -173,7 +190,7 @@ ROWS = [
         "batch_norm",
         [
             call(_CUBE, None, None, _CHANNELS, _CHANNELS, training=True),
-            call(_CUBE, _CHANNELS, _POSITIVE, _CHANNELS, _CHANNELS),
+            call(_CUBE, _CHANNELS, _POSITIVE, _GAINS, _CHANNELS),
             call(tensor(3, 4), _CHANNELS, _POSITIVE, None, _CHANNELS, eps=0.1).optional(),
         ],
         refuses(ArgumentError, "running", _CUBE, None, None),
@@ -190,16 +207,27 @@ ROWS = [
         [
             call(_Q, _K, _V, causal=True),
             call(_Q, _K, _V, mask=given([[1] * 6, [0] * 6, [0, 1] * 3], dtypes.bool_)),
-            call(_Q, _K, _V, mask=tensor(4, 1, 6), scale=0.3).optional(),
+            call(
+                _Q,
+                _K.spared("offset", because=_ABSORBED),
+                _V,
+                mask=tensor(4, 1, 6).spared("offset", because=_ABSORBED),
+                scale=0.3,
+            ).optional(),
             call(_Q.strided(), _K.strided(), _V, mask=mask(6), causal=True).optional(),
-            call(tensor(5, 3), tensor(2, 3), tensor(2, 4), causal=True).optional(),
+            call(tensor(5, 3), _keys(2, 3), tensor(2, 4), causal=True).optional(),
             call(tensor(2, 2, 1, 5), _K, _V, causal=True).optional(),
-            call(_Q, tensor(6, 5), tensor(6, 3)).optional(),
+            call(_Q, _keys(6, 5), tensor(6, 3)).optional(),
         ],
         refuses(ShapeError, "groups divides heads", _Q, tensor(2, 3, 6, 5), tensor(2, 3, 6, 5)),
         refuses(ShapeError, r"\(2, 2, 6, 3\)", _Q, _V, _V),
         refuses(ShapeError, "mask", _Q, _K, _V, mask=mask(3, 5)),
         refuses(DTypeError, "masks", _Q, _K, _V, mask=indices(3, 6, size=2)),
         reference=_attention,
+        excused={
+            "offset gradient": _SATURATED,
+            "large gradient": _SATURATED,
+            "infinity gradient": "An infinite key of no weight has a slope of 0 times infinity.",
+        },
     ),
 ]

@@ -97,6 +97,8 @@ def _of_real_parts(name: str) -> Row:
     samples, excused = [call(tensor(9), tensor(9))], {}
     if name in ("sqrt", "asin", "asinh"):
         excused = {"singular gradient": "There is no derivative on a branch cut or at its end."}
+    if name in ("prod", "cumulative_prod"):
+        excused = {"infinity": "Which parts are NaN depends on the order of the products."}
     return Row(f"parts of {name}", function, reference, samples, parts, excused=excused)
 
 

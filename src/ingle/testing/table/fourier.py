@@ -16,6 +16,9 @@ from ingle.testing.row import ANY, COMPLEX, BadCall, Row, Sample, by_torch, call
 
 _REAL = (dtypes.float32, dtypes.float64)
 _SIGNAL, _TAPER = tensor(3, 4, 5), tensor(6, low=0.5)
+_FINITE_ONLY = dict.fromkeys(
+    ("infinity", "nan"), "Which parts of a spectrum it spoils depends on the order of the sums."
+)
 _ALONG_ONE = [
     call(_SIGNAL),
     call(_SIGNAL, n=7, axis=1, norm="ortho").optional(),
@@ -40,19 +43,28 @@ def _transform(name: str, samples: Sequence[Sample], *bad_calls: BadCall) -> lis
 
     def in_parts(xp: Any, function: Callable[..., Any]) -> Callable[..., Any]:
         def program(x: Any, **options: Any) -> Any:
-            return _parts(xp, function(x + x[::-1] * x * 1j if takes_complex else x, **options))
+            return _parts(xp, function(x + x[::-1] * 1j if takes_complex else x, **options))
 
         return program
 
     kinds = (*_REAL, *COMPLEX) if takes_complex else _REAL
     return [
-        Row(f"fft.{name}", *functions, samples, kinds, bad_calls=bad_calls, differentiable=False),
+        Row(
+            f"fft.{name}",
+            *functions,
+            samples,
+            kinds,
+            bad_calls=bad_calls,
+            differentiable=False,
+            excused=_FINITE_ONLY,
+        ),
         Row(
             f"fft.{name} parts",
             in_parts(ingle, functions[0]),
             in_parts(np, functions[1]),
             samples,
             _REAL[:1],
+            excused=_FINITE_ONLY,
         ),
     ]
 
@@ -139,6 +151,7 @@ ROWS = [
             refuses(ArgumentError, "hop_length", tensor(20), 8, 0),
             refuses(ArgumentError, "pad_mode", tensor(20), 8, pad_mode="zero"),
         ],
+        excused=_FINITE_ONLY,
     ),
     Row(
         "istft",
@@ -155,5 +168,6 @@ ROWS = [
             refuses(ShapeError, "3, frames", *_HALF_SPECTRA, 4),
             refuses(ArgumentError, "gaps", *_HALF_SPECTRA, 8, 9),
         ],
+        excused=_FINITE_ONLY,
     ),
 ]

@@ -10,7 +10,7 @@ import numpy as np
 import ingle
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, DTypeError, ShapeError
-from ingle.testing.inputs import given, tensor, ties
+from ingle.testing.inputs import Input, given, tensor, ties
 from ingle.testing.row import Row, call, refuses
 from ingle.testing.table.activations import functional, like_torch
 
@@ -36,9 +36,34 @@ def _deform_conv2d(
     return total
 
 
+def _interpolate(torch: Any, x: Any, *args: Any, **options: Any) -> Any:
+    """PyTorch's, except that NaN doesn't pass through a weight of 0."""
+    plain, reach = (
+        torch.nn.functional.interpolate(each, *args, **options)
+        for each in (x.masked_fill(x.isnan(), 0), x.isnan().to(x.dtype))
+    )
+    return plain.masked_fill(reach.abs() > 1e-12, np.nan)
+
+
+def _grid_sample(torch: Any, x: Any, grid: Any, *args: Any, **options: Any) -> Any:
+    """PyTorch's, except that a NaN coordinate gives NaN in every mode."""
+    sampled = torch.nn.functional.grid_sample(x, grid, *args, **options)
+    return sampled.masked_fill(grid.isnan().any(-1)[:, None], np.nan)
+
+
+def _padded(*shape: int) -> Input:
+    """An operand that meets the zeros around or between another's elements."""
+    reason = "A kernel may skip those zeros, or multiply by them and make NaN."
+    return tensor(*shape).spared("infinity", "nan", because=reason)
+
+
 _LINE, _IMAGE, _VOLUME = tensor(2, 4, 9), tensor(2, 4, 6, 7), tensor(1, 2, 4, 5, 3)
-_WEIGHT, _BIAS = tensor(6, 4, 3, 2), tensor(6)
+_WEIGHT, _BIAS = _padded(6, 4, 3, 2), tensor(6)
 _GRID = tensor(2, 3, 2, 2, low=-1.7, high=1.7)
+_REFLECTED = _GRID.spared(
+    "offset", "large", "infinity", because="A rounding of so far a point spans the whole image."
+)
+_CUBIC = _IMAGE.spared("offset", because="A rounding of such pixels outweighs their slopes.")
 _OFFSET = tensor(2, 24, 3, 4)
 
 ROWS = [
@@ -46,14 +71,16 @@ ROWS = [
         "conv2d",
         [
             call(_IMAGE, _WEIGHT, _BIAS, padding=1),
-            call(_IMAGE, tensor(6, 2, 3, 3), None, (2, 3), (1, 2), (2, 1), 2),
-            call(_IMAGE, tensor(8, 1, 3, 3), None, 2, 1, groups=4),
-            call(_IMAGE, tensor(4, 1, 7, 5), padding="same", groups=4).optional(),
+            call(_IMAGE, _padded(6, 2, 3, 3), None, (2, 3), (1, 2), (2, 1), 2),
+            call(_IMAGE, _padded(8, 1, 3, 3), None, 2, 1, groups=4),
+            call(_IMAGE, _padded(4, 1, 7, 5), padding="same", groups=4).optional(),
             call(_IMAGE.strided(), tensor(6, 4, 1, 1)).optional(),
             call(_IMAGE, tensor(20, 4, 1, 1), stride=2).optional(),
             call(_IMAGE, tensor(6, 4, 2, 2), stride=2, padding="valid").optional(),
             call(_IMAGE, _WEIGHT, padding=4).optional(),
-            call(tensor(4, 6, 7), tensor(6, 4, 3, 2), _BIAS, padding="same", dilation=2).optional(),
+            call(
+                tensor(4, 6, 7), _padded(6, 4, 3, 2), _BIAS, padding="same", dilation=2
+            ).optional(),
             call(tensor(0, 4, 6, 7), _WEIGHT, _BIAS).optional(),
         ],
         refuses(ShapeError, r"conv2d.*groups=2", _IMAGE, _WEIGHT, groups=2),
@@ -67,31 +94,39 @@ ROWS = [
     like_torch(
         "conv1d",
         [
-            call(_LINE, tensor(6, 4, 3), _BIAS, 2, 1),
-            call(_LINE, tensor(6, 4, 5), padding="same").optional(),
+            call(_LINE, _padded(6, 4, 3), _BIAS, 2, 1),
+            call(_LINE, _padded(6, 4, 5), padding="same").optional(),
             call(tensor(2, 1, 50), tensor(3, 1, 30), stride=5).optional(),
         ],
     ),
-    like_torch("conv3d", [call(_VOLUME, tensor(6, 2, 2, 3, 2), None, (1, 2, 1), 1)]),
+    like_torch("conv3d", [call(_VOLUME, _padded(6, 2, 2, 3, 2), None, (1, 2, 1), 1)]),
     like_torch(
         "conv_transpose2d",
         [
-            call(tensor(2, 4, 3, 2), tensor(4, 3, 3, 2), _BIAS, 2, (1, 0), (1, 0), 2),
-            call(_IMAGE, tensor(4, 2, 2, 2), stride=2).optional(),
-            call(_IMAGE, tensor(4, 1, 3, 3), padding=3, groups=4).optional(),
-            call(tensor(4, 3, 2), tensor(4, 2, 2, 2), output_padding=2, dilation=3).optional(),
+            call(tensor(2, 4, 3, 2), _padded(4, 3, 3, 2), _BIAS, 2, (1, 0), (1, 0), 2),
+            call(_IMAGE, _padded(4, 2, 2, 2), stride=2).optional(),
+            call(_padded(2, 4, 6, 7), _padded(4, 1, 3, 3), padding=3, groups=4).optional(),
+            call(tensor(4, 3, 2), _padded(4, 2, 2, 2), output_padding=2, dilation=3).optional(),
         ],
         refuses(ArgumentError, "output_padding", _IMAGE, tensor(4, 2, 2, 2), output_padding=1),
         refuses(ShapeError, "input channels", _IMAGE, _WEIGHT),
         refuses(ShapeError, "no output", _IMAGE, tensor(4, 2, 2, 2), padding=4),
     ),
-    like_torch("conv_transpose1d", [call(tensor(2, 2, 4), tensor(2, 3, 30), stride=7, padding=2)]),
-    like_torch("conv_transpose3d", [call(_VOLUME, tensor(2, 3, 2, 1, 2), stride=(1, 2, 2))]),
+    like_torch("conv_transpose1d", [call(tensor(2, 2, 4), _padded(2, 3, 30), stride=7, padding=2)]),
+    like_torch("conv_transpose3d", [call(_VOLUME, _padded(2, 3, 2, 1, 2), stride=(1, 2, 2))]),
     like_torch(
         "deform_conv2d",
         [
-            call(_IMAGE, _OFFSET, tensor(6, 2, 3, 2), _BIAS, 2, 1, mask=tensor(2, 12, 3, 4)),
-            call(_IMAGE, tensor(2, 12, 2, 5), _WEIGHT, dilation=2).optional(),
+            call(
+                _IMAGE,
+                _padded(2, 24, 3, 4),
+                tensor(6, 2, 3, 2),
+                _BIAS,
+                2,
+                1,
+                mask=_padded(2, 12, 3, 4),
+            ),
+            call(_IMAGE, _padded(2, 12, 2, 5), _WEIGHT, dilation=2).optional(),
         ],
         refuses(ShapeError, r"\(2, 24, 4, 6\)", _IMAGE, _OFFSET, _WEIGHT),
         reference=lambda torch, x, offset, weight, bias=None, stride=1, padding=0, **others: (
@@ -183,13 +218,18 @@ ROWS = [
         refuses(ArgumentError, "align_corners", _IMAGE, 3, align_corners=True),
         refuses(ArgumentError, "scale_factor", _IMAGE, scale_factor=0.1),
         refuses(ShapeError, "'bilinear' needs", _LINE, 3, mode="bilinear"),
+        reference=_interpolate,
     ),
     like_torch(
         "grid_sample",
         [
             call(_IMAGE, _GRID, align_corners=False),
             *(
-                call(_IMAGE, _GRID, *options).optional()
+                call(
+                    _CUBIC if "bicubic" in options else _IMAGE,
+                    _REFLECTED if "reflection" in options else _GRID,
+                    *options,
+                ).optional()
                 for options in itertools.product(
                     ("bilinear", "nearest", "bicubic"),
                     ("zeros", "border", "reflection"),
@@ -200,6 +240,7 @@ ROWS = [
         ],
         refuses(ShapeError, r"\(1, 3, 2, 2\)", _IMAGE, tensor(1, 3, 2, 2)),
         refuses(ArgumentError, "padding_mode", _IMAGE, _GRID, padding_mode="wrap"),
+        reference=_grid_sample,
     ),
     like_torch(
         "affine_grid",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,9 @@ from ingle.testing.row import (
 )
 
 _FULL_PRECISION = (dtypes.float32, dtypes.float64, *dtypes.COMPLEX)
+_FINITE_ONLY = dict.fromkeys(
+    ("infinity", "nan"), "Such a matrix has no factors, and libraries differ in what they spoil."
+)
 
 
 def _like_numpy(
@@ -44,9 +47,9 @@ def _in_both(
     program: Callable[..., Any],
     samples: Sequence[Sample],
     *bad_calls: BadCall,
-    **traits: Any,
+    excused: Mapping[str, str] | None = None,
 ) -> Row:
-    """A row for a program that takes the namespace, and gives only what is unique."""
+    """A factorization's row. The program takes the namespace, and gives only what is unique."""
     return Row(
         f"linalg.{name}",
         lambda *args, **kwargs: program(ingle, *args, **kwargs),
@@ -55,7 +58,7 @@ def _in_both(
         _FULL_PRECISION,
         bad_calls=bad_calls,
         slack=4,
-        **traits,
+        excused={**_FINITE_ONLY, **(excused or {})},
     )
 
 
@@ -107,7 +110,8 @@ _ROTATING = tensor(2, 3, 3).then(lambda x: x / 6 + np.array([[0, -2, 0], [2, 0, 
 _SINGULAR = given([[1, 2], [2, 4]], smooth=True)
 _NOT_SQUARE = refuses(ShapeError, r"square matrices.*\(2, 4\)", _WIDE)
 _ORDERS = (1, -1, 2, -2, math.inf, -math.inf)
-_FINITE_ONLY = {"infinity": "There are no singular vectors, and LAPACK may never return."}
+_REPEATED = {"offset gradient": "Equal columns repeat the value 0, where it has a kink."}
+_UNDETERMINED = dict.fromkeys(("offset", "singular"), "Equal columns determine only one vector.")
 
 ROWS = [
     _in_both(
@@ -115,12 +119,14 @@ ROWS = [
         lambda xp, x, **options: xp.linalg.cholesky(_hermitian(xp, x), **options),
         [call(_SQUARE), call(_SQUARE, upper=True)],
         refuses(LinAlgError, "cholesky.*positive definite", given([[1, 0], [0, -1]])),
+        excused={"singular": "Whether a singular matrix passes as definite depends on rounding."},
     ),
     _in_both(
         "qr",
         _qr,
         [call(_TALL), call(_TALL, mode="complete"), call(_WIDE)],
         refuses(ArgumentError, "'r'", _TALL, mode="r"),
+        excused=_UNDETERMINED,
     ),
     _in_both(
         "svd",
@@ -128,21 +134,32 @@ ROWS = [
         [call(_TALL), call(_WIDE), call(_TALL, full_matrices=False), call(_SQUARE.strided())],
         refuses(LinAlgError, "NaN or an infinity", given([[1, math.inf], [0, 1]])),
         refuses(ShapeError, "svd: needs matrices", tensor(3)),
-        excused=_FINITE_ONLY,
+        excused=_UNDETERMINED,
     ),
-    _in_both("eigh", _eigh, [call(_SQUARE)]),
-    _in_both("eigvalsh", lambda xp, x: xp.linalg.eigvalsh(_hermitian(xp, x)), [call(_SQUARE)]),
+    _in_both("eigh", _eigh, [call(_SQUARE)], excused=_UNDETERMINED),
+    _in_both(
+        "eigvalsh",
+        lambda xp, x: xp.linalg.eigvalsh(_hermitian(xp, x)),
+        [call(_SQUARE)],
+        excused=_REPEATED,
+    ),
     _in_both("eig", _eig, [call(_ROTATING)], _NOT_SQUARE),
     _in_both("eigvals", lambda xp, x: abs(xp.linalg.eigvals(x) + 1).sum(-1), [call(_ROTATING)]),
-    _like_numpy("svdvals", [call(_TALL), call(tensor(2, 0, 3))]),
-    _like_numpy("det", [call(_SQUARE), call(_SINGULAR), call(tensor(0, 0))], _NOT_SQUARE),
-    _like_numpy("slogdet", [call(_SQUARE), call(given([[1, 2], [2, 4]]))]),
+    _like_numpy("svdvals", [call(_TALL), call(tensor(2, 0, 3))], excused=_FINITE_ONLY | _REPEATED),
+    _like_numpy(
+        "det",
+        [call(_SQUARE), call(_SINGULAR), call(tensor(0, 0))],
+        _NOT_SQUARE,
+        excused=_FINITE_ONLY,
+    ),
+    _like_numpy("slogdet", [call(_SQUARE), call(given([[1, 2], [2, 4]]))], excused=_FINITE_ONLY),
     _like_numpy(
         "inv",
         [call(_SQUARE)],
         _NOT_SQUARE,
         refuses(LinAlgError, "Singular", _SINGULAR),
         refuses(DTypeError, "inv.*bool", mask(2, 2)),
+        excused=_FINITE_ONLY,
     ),
     _like_numpy(
         "solve",
@@ -153,6 +170,7 @@ ROWS = [
         ],
         refuses(ShapeError, "don't align", _SQUARE, tensor(2, 2)),
         refuses(LinAlgError, "solve.*Singular", _SINGULAR, tensor(2)),
+        excused=_FINITE_ONLY,
     ),
     _like_numpy(
         "pinv",
@@ -164,11 +182,13 @@ ROWS = [
         "matrix_rank",
         [call(_TALL), call(_SINGULAR), call(_TALL, rtol=given([0.5, 0.8], dtypes.float32))],
         differentiable=False,
+        excused=_FINITE_ONLY,
     ),
     _like_numpy(
         "matrix_power",
         [*(call(_SQUARE, n) for n in (5, 1, -2)), call(ties(2, 3, 3), 0)],
         refuses(ShapeError, "square", _WIDE, 2),
+        excused={"infinity": "Where infinities meet and make NaN depends on the products' order."},
     ),
     _like_numpy(
         "matrix_norm",

@@ -10,7 +10,7 @@ import numpy as np
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from ingle.testing.inputs import Input, given, indices, tensor
-from ingle.testing.row import BadCall, Row, Sample, call, first_and_one_other, refuses
+from ingle.testing.row import BadCall, Row, Sample, call, first_and_one_other, point, refuses
 from ingle.testing.table.activations import like_torch
 
 
@@ -31,7 +31,7 @@ def _class_loss(name: str, *samples: Sample) -> Row:
 
     shared = [
         call(_X, _integers([3, -100, 0])),
-        call(_X, _CLASSES, _WEIGHT, ignore_index=2),
+        call(_X, _CLASSES, _SHARES, ignore_index=2),
         call(tensor(2, 4, 3), indices(2, 3, size=4), axis=1, reduction="none"),
         call(tensor(2, 3, 4), indices(2, 3, size=4), reduction="sum"),
     ]
@@ -54,6 +54,8 @@ def _regression(name: str, *bad_calls: BadCall, **options: Any) -> Row:
 
 
 _X, _WEIGHT, _PROBS = tensor(3, 4), tensor(4, low=0.5), tensor(3, 4, low=0.05, high=0.95)
+_SHARES = _WEIGHT.spared("large", "small", because="Times such a loss, it is beyond float32.")
+_NO_PROBABILITY = "An infinite target makes the two terms opposite infinities."
 _CLASSES, _SIGNS = _integers([3, 2, 0]), _integers([1, -1, -1])
 _LOG_PROBS = tensor(6, 3, 4).then(lambda x: x - np.log(np.exp(x).sum(-1, keepdims=True)))
 _LABELS = _integers([[1, 1, 2], [3, 2, -1], [9, 9, 9]])
@@ -62,7 +64,7 @@ _FRAMES, _LENGTHS = [6, 4, 5], [3, 2, 0]
 ROWS = [
     _class_loss(
         "cross_entropy",
-        call(_X, _CLASSES, _WEIGHT, ignore_index=2, label_smoothing=0.2),
+        call(_X, _CLASSES, _SHARES, ignore_index=2, label_smoothing=0.2),
         call(_X, _PROBS, _WEIGHT, label_smoothing=0.1),
         call(given([[1000, -np.inf, 999]]), _integers([2])),
     ),
@@ -74,9 +76,13 @@ ROWS = [
     _loss(
         "binary_cross_entropy_with_logits",
         [
-            call(_X, _PROBS, _WEIGHT, pos_weight=_WEIGHT),
             call(
-                given([-200, 0, 200], smooth=True), given([1, 1, 0], smooth=True), reduction="none"
+                _X, _PROBS.spared("infinity", because=_NO_PROBABILITY), _WEIGHT, pos_weight=_WEIGHT
+            ),
+            call(
+                given([-200, 0, 200], smooth=True),
+                given([1, 1, 0], smooth=True).spared("infinity", because=_NO_PROBABILITY),
+                reduction="none",
             ),
         ],
         refuses(ShapeError, "weight", _X, _PROBS, tensor(3)),
@@ -108,7 +114,19 @@ ROWS = [
         refuses(ShapeError, "one target each", _X, _X, tensor(4)),
     ),
     _loss("margin_ranking_loss", [call(tensor(3), tensor(3), _SIGNS, 2.0)]),
-    _loss("triplet_margin_loss", [call(_X, _X, _X), call(_X, _X, _X, 2.0, p=3, swap=True)]),
+    _loss(
+        "triplet_margin_loss",
+        [call(_X, _X, _X), call(_X, _X, _X, 2.0, p=3, swap=True)],
+        points=[
+            point(
+                call(*(given([[2**20 + x, 2**20]]) for x in (0, 4, 2)), eps=0), 0, [1, 0], [-1, 0]
+            )
+        ],
+        excused={
+            **dict.fromkeys(("offset", "large"), "A far anchor's two distances round alike."),
+            "infinity gradient": "An infinite distance has no direction.",
+        },
+    ),
     _loss(
         "ctc_loss",
         [

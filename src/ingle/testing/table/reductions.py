@@ -17,11 +17,11 @@ from ingle.testing.row import (
     FLOATS,
     NUMERIC,
     ORDERED,
-    REAL,
     BadCall,
     Row,
     Sample,
     call,
+    point,
     positions,
     refuses,
     total,
@@ -82,6 +82,11 @@ def _sort(x: Any, axis: int = -1, descending: bool = False) -> Any:
     return np.take_along_axis(x, stable_order(x, axis, descending), axis)
 
 
+def _shifted(spread: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy would round wide integers before it centres them."""
+    return lambda x, **options: spread(x - x.min() if x.dtype.kind in "iu" else x, **options)
+
+
 _PRIMITIVE: dict[str, Any] = {"every_dtype": True}
 _FINDS: dict[str, Any] = {"result": positions, "differentiable": False}
 _NEEDS_AXIS = refuses(ArgumentError, "needs an axis", _CUBE)
@@ -93,6 +98,7 @@ ROWS = [
         [*_AXES, *_EMPTY, call(given([[2, 0, 3], [0, 0, 1]], smooth=True), axis=1)],
         ANY,
         result=total,
+        excused={"large": "Two factors overflow, and a later 0 then makes NaN."},
         **_PRIMITIVE,
     ),
     *(
@@ -102,7 +108,13 @@ ROWS = [
     *(along_axes(name, [*_AXES, *_EMPTY], ANY, differentiable=False) for name in ("any", "all")),
     along_axes("mean", [*_AXES, _LONG[1]], ANY),
     *(
-        along_axes(name, [*_ONE_AXIS[:4], call(_CUBE, axis=(0, 1), correction=1)], REAL)
+        along_axes(
+            name,
+            [*_ONE_AXIS[:5], call(_CUBE, axis=(0, 1), correction=1)],
+            ORDERED,
+            reference=_shifted(getattr(np, name)),
+            points=[point(call(given([value] * 3)), 0) for value in (2.5, 0.1, 1e9 + 64)],
+        )
         for name in ("var", "std")
     ),
     along_axes(
