@@ -33,6 +33,19 @@ def member(request, open_device):
     return open_device(request.param)
 
 
+@pytest.fixture(params=["repeated", "distinct"])
+def two_members(request, member):
+    """A group of one device twice, or of it and another of its kind."""
+    if request.param == "repeated":
+        return Device.group([member, member])
+    backend = member._backend
+    runtime = [type(backend.runtime)()] if member == Device("cpu") else []
+    if member != Device.flex() and not runtime:
+        pytest.skip("needs a second device")
+    other = type(backend)(backend.selector._replace(ordinal=900), *runtime)
+    return Device.group([member, Device._of(other)])
+
+
 @pytest.fixture
 def traffic():
     """A function that gives a group's collectives since it was last asked, by kind."""

@@ -7,6 +7,7 @@ from unittest import mock
 import mock_nccl
 import numpy as np
 import pytest
+import split_steps
 from mpi4py import MPI
 
 import ingle
@@ -111,6 +112,24 @@ def work_of_one_rank_alone(group):
         assert (total / 2).item() == 390
         group.sync()
     assert (rows(group, TABLE) * total).sum().item() == 780**2
+
+
+def failed_steps(group, wrap):
+    for check in split_steps.CHECKS:
+        for splits_targets in (False, True):
+            check(group, wrap, splits_targets)
+
+
+def plain_steps(group):
+    failed_steps(group, lambda f: f)
+
+
+def jitted_steps(group):
+    failed_steps(group, ingle.jit)
+
+
+def steps_jitted_on_one_rank(group):
+    failed_steps(group, ingle.jit if RANK == LAST else lambda f: f)
 
 
 def strays(group, work):

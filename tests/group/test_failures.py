@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import ingle
-from ingle import Device, Sharding
+from ingle import Sharding
 
 RANKS = Path(__file__).with_name("failing_ranks.py")
 PROGRAMS = [
@@ -30,27 +30,23 @@ def test_every_rank_raises_once_and_goes_on(mpiexec, open_device, ranks, name, m
     assert done.stdout.count("finished") == ranks
 
 
+@pytest.mark.parametrize("name", ["flex", "cpu"])
+def test_a_failed_step_loses_nothing_on_any_rank(mpiexec, open_device, name):
+    programs = ["plain_steps", "jitted_steps", "steps_jitted_on_one_rank"]
+    done = mpiexec(2, RANKS, open_device(name), *programs)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("finished") == 2
+
+
 def test_one_rank_raises_once_through_nccl(mpiexec, open_device):
     done = mpiexec(1, RANKS, open_device("cuda"), *PROGRAMS[:3])
     assert done.returncode == 0, done.stderr
 
 
-@pytest.fixture(params=["repeated", "distinct"])
-def group(request, member):
-    """Two members: one device twice, or it and another of its kind."""
-    if request.param == "repeated":
-        return Device.group([member, member])
-    backend = member._backend
-    runtime = [type(backend.runtime)()] if member == Device("cpu") else []
-    if member != Device.flex() and not runtime:
-        pytest.skip("needs a second device")
-    other = type(backend)(backend.selector._replace(ordinal=900), *runtime)
-    return Device.group([member, Device._of(other)])
-
-
 @pytest.mark.parametrize("jitted", [False, True])
 @pytest.mark.parametrize("finish", [ingle.sum, ingle.negative])
-def test_members_of_one_process_raise_once(group, finish, jitted):
+def test_members_of_one_process_raise_once(two_members, finish, jitted):
+    group = two_members
     table = ingle.arange(4, device=group)
 
     def look_up(ids):

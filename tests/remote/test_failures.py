@@ -36,14 +36,14 @@ def test_a_failure_arrives_once_by_the_next_read_of_its_own_client(host, wait):
     wait(x)
 
 
-def test_a_failed_update_spoils_its_target(device, host):
+def test_a_failed_update_leaves_its_target(device, host):
     _, remote = host(device)
-    x, spoiled = ingle.zeros(3, device=remote), ingle.ones(2**50, device=remote).sum()
-    for value in (ingle.ones((), device=remote), spoiled):
-        x[1] = value
-    for _ in range(2):
-        with pytest.raises(ingle.OutOfMemoryError):
-            x.tolist()
+    x = ingle.zeros(3, device=remote)
+    x[1] = ingle.ones((), device=remote)
+    x[1] = ingle.ones(2**50, device=remote).sum()
+    with pytest.raises(ingle.OutOfMemoryError):
+        x.tolist()
+    assert x.tolist() == [0, 1, 0]
 
 
 def test_too_large_a_tensor_is_one_memory_error(remote):

@@ -12,7 +12,6 @@ import importlib.util
 import os
 import pkgutil
 import threading
-import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from ingle.backend.base import Backend
 from ingle.backend.selector import Selector
 from ingle.backend.wgpu_selection import GRAPHICS_APIS, DeviceKind, wgpu_selector
 from ingle.core.errors import ArgumentError, DeviceError, IngleError
+from ingle.core.signals import WeakValues, reraise_if_signalled
 
 
 class Provider(NamedTuple):
@@ -57,7 +57,7 @@ MADE_ON_DEMAND = ("capture", "group")
 """Each device of these is new, and runs nothing by itself, so they are always enabled."""
 
 _opened: dict[Selector, Backend] = {}
-_unlisted: weakref.WeakValueDictionary[Selector, Backend] = weakref.WeakValueDictionary()
+_unlisted: WeakValues[Selector, Backend] = WeakValues()
 _opening = threading.RLock()
 
 
@@ -92,7 +92,8 @@ def runtime_of(name: str) -> str:
 def _installed(package: str) -> bool:
     try:
         return importlib.util.find_spec(package) is not None
-    except Exception:  # The parent package is missing, or broken.
+    except Exception as error:  # The parent package is missing, or broken.
+        reraise_if_signalled(error)
         return False
 
 
@@ -119,6 +120,7 @@ def _starting(what: object, start: Callable[[], Any]) -> Any:
     except IngleError:
         raise
     except Exception as error:  # An optional dependency can be broken in any way.
+        reraise_if_signalled(error)
         raise DeviceError(f"{what} failed to start: {error!r}") from error
 
 
@@ -191,4 +193,4 @@ def is_open(selector: Selector) -> bool:
 
 def remember(backend: Backend) -> None:
     """Let a backend that was made elsewhere be found by its selector, while it lives."""
-    _unlisted[backend.selector] = backend
+    _unlisted.put(backend.selector, backend)

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` makes enums of all that it returns.
+import functools
 import inspect
 import itertools
 import sys
 import threading
 import traceback
-from typing import Any
+import weakref
+from typing import Any, Generic, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 _SIGNALS = sorted(_signal.valid_signals())
 
@@ -20,6 +25,20 @@ class Finalized:
     """
 
     __slots__ = ("__del__",)
+
+
+class WeakValues(Generic[K, V]):
+    """A table that forgets dead values. `WeakValueDictionary` does that in Python."""
+
+    def __init__(self) -> None:
+        self._references: dict[K, weakref.ref[V]] = {}
+
+    def get(self, key: K) -> V | None:
+        reference = self._references.get(key)
+        return reference() if reference else None
+
+    def put(self, key: K, value: V) -> None:
+        self._references[key] = weakref.ref(value, functools.partial(self._references.pop, key))
 
 
 def reraise_if_signalled(error: BaseException) -> None:

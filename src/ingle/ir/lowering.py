@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from ingle.ir.commit import commit
 from ingle.ir.graph import Constant, Graph, Symbol, apply_symbolically, build_graph
 from ingle.ir.op import Call
 
 
-def lower(graph: Graph, keep: Callable[[Call], bool] = lambda call: False) -> Graph:
-    """The same program, with every op that can be decomposed replaced, unless it is to be kept."""
+def lower(
+    graph: Graph, keep: Callable[[Call], bool] = lambda call: False, commits: bool = False
+) -> Graph:
+    """The same program, with every op that can be decomposed replaced, unless it is to be kept.
+
+    With `commits`, which `keep` must then keep, an update's decomposition ends in them.
+    """
 
     def constant(each: Constant) -> Symbol:
         return Symbol(each.spec, constant=each.value)
@@ -18,7 +24,11 @@ def lower(graph: Graph, keep: Callable[[Call], bool] = lambda call: False) -> Gr
         if call.op.expand is None or keep(call):
             return apply_symbolically(call, operands)
         decomposition: Graph = call.op.expand(call)
-        return decomposition.evaluate(operands, constant, apply)
+        results = decomposition.evaluate(operands, constant, apply)
+        for index, position in enumerate(call.op.replaces[: len(results)] if commits else ()):
+            old, new = operands[position], results[index]
+            (results[index],) = apply_symbolically(commit.call(old.spec, new.spec), [old, new])
+        return results
 
     inputs = [Symbol(spec) for spec in graph.inputs]
     return build_graph(inputs, graph.evaluate(inputs, constant, apply))

@@ -123,12 +123,16 @@ class Optimizer(ABC):
             slots = [slot for slot, _ in pairs]
             numbers = afresh(functools.partial(self._advance, index, slots))
             update, attributes = self._update, self._attributes[index]
-            for slot, gradient in pairs:
+            for done, (slot, gradient) in enumerate(pairs):
                 parameter, state = slot.parameter, slot.state.values()
                 stepped.setdefault(gradient._type.device, []).append(slot)
-                results = apply_many(
-                    update, parameter.inner(), gradient, *state, *numbers, **attributes
-                )
+                try:
+                    results = apply_many(
+                        update, parameter.inner(), gradient, *state, *numbers, **attributes
+                    )
+                except Exception:  # A group finds an earlier op's failure here.
+                    self._take_back(slots[done:], whole_step=False)
+                    raise
                 # `assign`, without the checks that the op's own output rule has made.
                 for target, result in zip((parameter, *state), results, strict=True):
                     resolve(target)._handle = result._handle

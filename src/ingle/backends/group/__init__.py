@@ -13,6 +13,7 @@ from ingle.backends.group.collectives import DeviceCopies
 from ingle.backends.group.team import Team
 from ingle.core.errors import DeviceError
 from ingle.core.group_errors import GroupError
+from ingle.core.signals import reraise_if_signalled
 from ingle.tensor.device import Device, DeviceLike
 
 _NOT_LOCAL = ("remote", "capture", "group")
@@ -36,6 +37,7 @@ def mpi_group(local: DeviceLike) -> GroupBackend:
     try:
         from ingle.backends.group import mpi, nccl, world  # Not sooner: this starts MPI.
     except (ImportError, RuntimeError) as error:
+        reraise_if_signalled(error)
         raise DeviceError(
             f"group_mpi needs an extra and an MPI library: pip install 'ingle[mpi]' mpich ({error})"
         ) from error

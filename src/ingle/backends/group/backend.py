@@ -15,7 +15,7 @@ from ingle.backend.profiling import KernelRecord
 from ingle.backend.records import DTypeUsage, Hardware, MemoryUsage, Stats
 from ingle.backend.selector import Selector
 from ingle.backend.settings import Settings
-from ingle.backends.group import digests
+from ingle.backends.group import digests, updates
 from ingle.backends.group.collectives import Collectives
 from ingle.backends.group.layouts import FACTOR, REPLICATED, ZEROS, Layout, Split
 from ingle.backends.group.mover import Mover
@@ -29,6 +29,7 @@ from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType, Number
 from ingle.core.group_errors import GroupError
 from ingle.ir import ops
+from ingle.ir.commit import commit
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
 from ingle.tensor.sharding import reshard
@@ -45,6 +46,7 @@ class GroupBackend(Backend):
         super().__init__(selector, self._shared_settings())
         self.stats = GroupStats()
         self.timing_method = self._members[0].timing_method
+        self.defers_errors = team.defers_errors
         self._mover = Mover(team, collectives, self.stats)
 
     def _shared_settings(self) -> Settings:
@@ -68,18 +70,29 @@ class GroupBackend(Backend):
             return lambda value: Sharded(Filled(value), digests.of_result(digest, [value]))
         if call.op is reshard:
             return self._resharding(call.output, **call.attrs)
-        return self._by_layouts(call, in_place=False)
+        kernel = _new_value if call.op is commit else self._by_layouts(call, in_place=False)
+        is_at_risk = call.op.replaces and self.defers_errors
+        return updates.confirmed(self._mover, kernel) if is_at_risk else kernel
 
     def prepare_in_place(self, call: Call) -> Kernel | None:
-        updates = call.op.elementwise or call.op in (ops.set_slice, ops.scatter)
-        return self._by_layouts(call, in_place=True) if updates else None
+        is_update = call.op.elementwise or call.op in (ops.set_slice, ops.scatter)
+        return self._by_layouts(call, in_place=True) if is_update and not call.op.replaces else None
+
+    def prepare_replay(self, graph: Graph) -> Kernel:
+        replay = super().prepare_replay(graph)
+        # Ranks check each update, because one may run a function plainly while another replays it.
+        has_updates = any(call.op.replaces for call, _ in graph.nodes)
+        if has_updates and self.defers_errors and self._team.is_whole:
+            return updates.confirmed_at_the_end(self._mover, replay)
+        return replay
 
     def _by_layouts(self, call: Call, in_place: bool) -> Kernel:
         @functools.lru_cache(maxsize=_MAX_LAYOUTS_PER_CALL)
         def kernel(*layouts: Layout) -> Kernel:
             plan = plan_for(call, layouts)
             if isinstance(plan, Graph):
-                return self.prepare_graph(plan)
+                run, is_at_risk = self.prepare_graph(plan), in_place and self.defers_errors
+                return updates.confirmed(self._mover, run) if is_at_risk else run
             step = Step(self._mover, call, layouts, plan)
             return step.in_place if in_place else step
 
@@ -193,6 +206,10 @@ class GroupBackend(Backend):
     def profile_end(self, window: list[Any]) -> Callable[[], Sequence[KernelRecord]]:
         ends = [m.profile_end(token) for m, token in zip(self._members, window, strict=True)]
         return lambda: [record for end in ends for record in end()]
+
+
+def _new_value(old: Sharded, new: Sharded) -> Sharded:
+    return new
 
 
 def _layout_of_number(number: Number) -> Layout:

@@ -97,6 +97,8 @@ class DeviceCopies(Collectives):
         )
 
     def _fetch(self, member: Member, parts: ByRank[Handle], specs: ByRank[Spec]) -> list[Handle]:
+        if len(self._team.backends) > 1 and self._team.defers_errors:
+            self._team.launch()
         sources = zip(parts, specs, self._team.members, strict=True)
         return [send(part, spec, source.backend, member) for part, spec, source in sources]
 

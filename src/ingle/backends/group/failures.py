@@ -8,6 +8,7 @@ from typing import Any
 
 from ingle.backend.base import Handle, Kernel
 from ingle.core.errors import DeviceError, IndexingError, IngleError, OutOfMemoryError
+from ingle.core.signals import reraise_if_signalled
 
 
 class Failure:
@@ -24,7 +25,8 @@ class Failure:
         try:
             self._pickled = pickle.dumps(error)
             self.error()
-        except Exception:  # An extension's kernel can raise anything.
+        except Exception as refusal:  # An extension's kernel can raise anything.
+            reraise_if_signalled(refusal)
             self._pickled = pickle.dumps(DeviceError(f"an op failed: {error!r}"))
 
     def error(self) -> Exception:
@@ -51,11 +53,15 @@ class DeferredErrors:
                 except Exception as error:
                     if is_alike and isinstance(error, IndexingError):
                         raise
+                    reraise_if_signalled(error)
                     failure = Failure(error)
                     self._unreported = self._unreported or failure
             return failure if results == 1 else [failure] * results
 
         return run
+
+    def forget(self) -> None:
+        self._unreported = None
 
     def raise_unreported(self) -> None:
         failure, self._unreported = self._unreported, None

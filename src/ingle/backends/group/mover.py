@@ -63,7 +63,9 @@ class Mover:
         state = value.state
         if not isinstance(state, Held):
             parts = self.team.alike(lambda member: state.part(member, spec, None))
-            if type(parts[0]) is not Failure:  # The data is good, and may fit the next time.
+            # The value must outlive a failure of its parts, or of a kernel that a fill joins.
+            is_fused = isinstance(state, Filled) and not self.team.is_eager
+            if type(parts[0]) is not Failure and not is_fused:
                 value.state = Held(state.layout, parts)
             return parts
         if state.layout is PARTIAL:

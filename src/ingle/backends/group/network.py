@@ -12,6 +12,7 @@ from ingle.backends.group.team import Team
 from ingle.backends.group.world import World
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
+from ingle.core.signals import reraise_if_signalled
 from ingle.functions.complex_numbers import imag, real, to_complex
 from ingle.functions.manipulation import stack
 from ingle.ir.op import Spec
@@ -93,6 +94,7 @@ class Network(Collectives):
             self._team.check([[part] for part in parts])
             transfer = prepare()
         except Exception as error:
+            reraise_if_signalled(error)
             self.world.agree(action, digest, error)
             raise
         self.world.agree(action, digest)

@@ -32,8 +32,8 @@ def read(mover: Mover, values: Sequence[tuple[Sharded, Spec]]) -> list[Array]:
             backend: iter(backend.download_all([p[1:] for p in pieces if p.backend is backend]))
             for backend in mover.team.backends
         }
-    except Exception:
-        mover.team.mark_reported()
+    except Exception as error:
+        mover.team.mark_reported(error)
         raise
     return [
         _joined([next(arrays[piece.backend]) for piece in each], split, spec)

@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from ingle.backend.base import Handle, Kernel
-from ingle.backends.group import digests
+from ingle.backends.group import digests, updates
+from ingle.backends.group.collectives import Local
+from ingle.backends.group.failures import Failure
 from ingle.backends.group.layouts import PARTIAL, REPLICATED, Layout, Split, part_of
 from ingle.backends.group.mover import Mover
 from ingle.backends.group.rules.plan import Plan, Share
-from ingle.backends.group.team import Member
+from ingle.backends.group.team import Member, Team
 from ingle.backends.group.values import Held, Sharded
 from ingle.core import dtypes
 from ingle.core.dtypes import DType, Number
@@ -33,9 +35,10 @@ class Step:
         self._digest = None if mover.team.is_whole else digests.of_call(call)
         self._needs = list(zip(call.inputs, plan.operands, strict=True))
         self._kernels = [_kernel(member, call, plan) for member in mover.team.members]
-        # Split indices could fail on one member after another had written.
-        could_fail_halfway = call.op is ops.scatter and isinstance(plan.operands[1], Split)
-        self._can_overwrite = layouts[:1] == tuple(plan.operands[:1]) and not could_fail_halfway
+        self._can_overwrite = layouts[:1] == tuple(plan.operands[:1]) and not _could_fail_halfway(
+            call, plan, mover.team
+        )
+        self._update = updates.confirmed(mover, self) if mover.team.defers_errors else self
         self._is_whole = is_whole = _is_whole(plan)
         self._across = mover.team.alike if is_whole else mover.team.each
         self._gathers = is_whole and any(
@@ -49,16 +52,26 @@ class Step:
         self._heavy = elements >= _HEAVY_ELEMENTS and not call.op.layout
 
     def __call__(self, *operands: Any) -> Sharded | list[Sharded]:
-        return self._run(self._kernels, operands)
+        return self._run(self._kernels, self._columns(operands), self._digest_of(operands))
 
-    def in_place(self, *operands: Any) -> Sharded | list[Sharded]:
+    def in_place(self, *operands: Any) -> Any:
         """For when nothing else holds the first operand, though something may hold its parts."""
-        reusable = self._can_overwrite and self._parts_are_free(operands[0])
-        return self._run(self._overwriting_kernels if reusable else self._kernels, operands)
+        kernels = self._can_overwrite and self._overwriting_kernels
+        if not kernels or not self._parts_are_free(operands[0]):
+            return self._update(*operands)
+        columns, digest = self._columns(operands), self._digest_of(operands)
+        if self._mover.team.defers_errors:  # Afterwards, there would be no old value to keep.
+            tensors = [
+                c for c, (spec, _) in zip(columns, self._needs, strict=True) if not spec.scalar
+            ]
+            updates.confirm(self._mover, digest, tensors)
+        result: Any = self._run(kernels, columns, digest)
+        return operands[0] if type(result.state.parts[0]) is Failure else result
 
     @functools.cached_property
-    def _overwriting_kernels(self) -> list[Kernel]:
-        return [_kernel(each, self._call, self._plan, True) for each in self._mover.team.members]
+    def _overwriting_kernels(self) -> list[Kernel] | None:
+        kernels = [_overwriter(each, self._call, self._plan) for each in self._mover.team.members]
+        return None if None in kernels else list(filter(None, kernels))
 
     def _parts_are_free(self, value: Sharded) -> bool:
         # Each count includes the reference that `getrefcount` is passed.
@@ -71,20 +84,27 @@ class Step:
             for slot, each in enumerate(identities)
         )
 
-    def _run(self, kernels: Sequence[Kernel], operands: Sequence[Any]) -> Sharded | list[Sharded]:
+    def _digest_of(self, operands: Sequence[Any]) -> int:
+        return 0 if self._digest is None else digests.of_result(self._digest, operands)
+
+    def _columns(self, operands: Sequence[Any]) -> list[Local[Any]]:
+        """Each operand's parts, in the layout that the plan needs."""
         mover = self._mover
         if self._gathers:
             mover.stats.gathered_ops[self._call.op.name] += 1
-        columns = [
-            [operand] * len(kernels) if spec.scalar else mover.parts(operand, spec, layout)
+        return [
+            [operand] * len(self._kernels) if spec.scalar else mover.parts(operand, spec, layout)
             for operand, (spec, layout) in zip(operands, self._needs, strict=True)
         ]
+
+    def _run(
+        self, kernels: Sequence[Kernel], columns: Sequence[Local[Any]], digest: int
+    ) -> Sharded | list[Sharded]:
         results = self._across(
             lambda m: kernels[m.slot](*[column[m.slot] for column in columns]), self._heavy
         )
-        digest = 0 if self._digest is None else digests.of_result(self._digest, operands)
         if self._agrees:
-            mover.collectives.agree(f"check the indices of {self._call.op}", (), digest)
+            updates.confirm(self._mover, digest)
         if len(self._plan.results) == 1:
             return self._value(0, results, digest)
         by_result = enumerate(zip(*results, strict=True))
@@ -107,20 +127,40 @@ def _may_take_indices(call: Call) -> bool:
     return integers and not call.op.elementwise
 
 
-def _kernel(member: Member, call: Call, plan: Plan, in_place: bool = False) -> Kernel:
+def _could_fail_halfway(call: Call, plan: Plan, team: Team) -> bool:
+    """Whether one member could fail after another had written in place."""
+    if call.op is ops.scatter:
+        return isinstance(plan.operands[1], Split)
+    return call.op.elementwise and not team.is_eager  # Cube may need memory for the result.
+
+
+def _share(member: Member, call: Call, plan: Plan) -> Share:
     def parts(specs: Sequence[Spec], layouts: Sequence[Layout]) -> list[Spec]:
         return [part_of(*pair, member.rank) for pair in zip(specs, layouts, strict=True)]
 
-    share = Share(member.rank, parts(call.inputs, plan.operands), parts(call.outputs, plan.results))
+    return Share(member.rank, parts(call.inputs, plan.operands), parts(call.outputs, plan.results))
+
+
+def _kernel(member: Member, call: Call, plan: Plan) -> Kernel:
+    share, backend = _share(member, call, plan), member.backend
     if _has_nothing_to_do(share, plan):
         return _idle(member, share.outputs, plan.combine)
-    work, backend = plan.work(share), member.backend
+    work = plan.work(share)
     if isinstance(work, Graph):
         kernel = backend.prepare_graph(work)
     else:
         assert list(work.outputs) == share.outputs, (call, plan, share)
-        kernel = (in_place and backend.prepare_in_place(work)) or backend.kernel_for(work)
+        kernel = backend.kernel_for(work)
     return member.guarded(kernel, len(call.outputs), _is_whole(plan))
+
+
+def _overwriter(member: Member, call: Call, plan: Plan) -> Kernel | None:
+    share = _share(member, call, plan)
+    if _has_nothing_to_do(share, plan):
+        return _idle(member, share.outputs, plan.combine)
+    work = plan.work(share)
+    kernel = None if isinstance(work, Graph) else member.backend.prepare_in_place(work)
+    return kernel and member.guarded(kernel, 1, _is_whole(plan))
 
 
 def _has_nothing_to_do(share: Share, plan: Plan) -> bool:

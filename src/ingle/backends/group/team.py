@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from ingle.backend import registry
 from ingle.backend.base import Backend, Handle, Kernel
 from ingle.backends.group.failures import DeferredErrors, raise_failed
 from ingle.backends.group.pieces import Program, traced
+from ingle.core import dtypes
 from ingle.core.dtypes import Array, Number
 from ingle.core.promotion import number_converter
+from ingle.core.signals import reraise_if_signalled
 from ingle.ir import ops
+from ingle.ir.commit import commit
 from ingle.ir.op import Spec
 
 T = TypeVar("T")
@@ -74,6 +78,24 @@ class Team:
         self._device_numbers = [self.backends.index(each) for each in backends]
         # Cube only queues work, so its members run side by side without threads.
         self.is_eager = registry.provider(backends[0].selector.name).backend != "cube"
+        self.defers_errors = not self.is_whole or any(each.defers_errors for each in backends)
+
+    def launch(self) -> None:
+        """Flush. Cube tests an index whose result is unused only if an update follows it."""
+        held = [update() for update in self._empty_updates]
+        for backend in self.backends:
+            backend.flush()
+        del held
+
+    @functools.cached_property
+    def _empty_updates(self) -> list[Kernel]:
+        flag = np.zeros((), bool)
+        call = commit.call(*[Spec((), dtypes.bool_)] * 2)
+        return [
+            functools.partial(backend.kernel_for(call), *[backend.upload(flag)] * 2)
+            for backend in self.backends
+            if backend.defers_errors
+        ]
 
     def check(self, parts: Sequence[Sequence[Handle]] = ()) -> None:
         """Raise if one of these values' parts has failed, or any op whose error is unreported."""
@@ -81,23 +103,24 @@ class Team:
             if self._errors:
                 self._errors.raise_unreported()
                 raise_failed(part for each in parts for part in each)
-            for backend in self.backends:
-                backend.flush()  # Every member starts before any is waited for.
+            self.launch()  # Every member starts before any is waited for.
             for backend in self.backends:
                 slots = [member.slot for member in self.members if member.backend is backend]
                 backend.check([each[slot] for each in parts for slot in slots])
-        except Exception:
-            self.mark_reported()
+        except Exception as error:
+            self.mark_reported(error)
             raise
 
-    def mark_reported(self) -> None:
+    def mark_reported(self, error: Exception) -> None:
         """One error stands for all the failures so far, as an op may fail on every member."""
+        reraise_if_signalled(error)
         if self._errors:
-            with contextlib.suppress(Exception):
-                self._errors.raise_unreported()
+            self._errors.forget()
         for backend in self.backends:
-            with contextlib.suppress(Exception):
+            try:
                 backend.check(())
+            except Exception as other:
+                reraise_if_signalled(other)
 
     def each(self, task: Callable[[Member], T], heavy: bool = False) -> list[T]:
         """Run a task for each member; `heavy` ones are worth a hand-off to other threads."""
@@ -113,8 +136,8 @@ class Team:
         if not (heavy and self.is_eager and len(members) > 1):
             try:
                 return [task(member) for member in members]
-            except Exception:  # A copy between lazy devices brings a failure to light.
-                self.mark_reported()
+            except Exception as error:  # A copy between lazy devices brings a failure to light.
+                self.mark_reported(error)
                 raise
         others = [_workers().submit(task, member) for member in members[1:]]
         try:

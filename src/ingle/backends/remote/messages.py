@@ -72,6 +72,8 @@ class Define(Message):
     device: Count
     kind: Literal["call", "graph"]
     record: bytes
+    replaces: list[tuple[Count, Count]] = []
+    """Each result that is a tensor's new value, and the tensor operand that is its old one."""
 
 
 class DefineUpdate(Message):
@@ -116,6 +118,13 @@ class Run(Message):
 class Control(Message):
     device: Count
     action: Literal["flush", "cleanup", "persistent", "transient"]
+
+
+class FinishStep(Message):
+    """Flushes. If the last update kept its old value, a reply gives the id once that is known."""
+
+    id: int
+    device: Count
 
 
 class StartProfile(Message):
@@ -187,6 +196,7 @@ class Reply(Message):
     answer: Any
     stats: list[Stats]
     """Of each device, so that asking for them seldom needs a round trip of its own."""
+    failed_steps: list[int] = []
 
 
 class Hosted(msgspec.Struct):
@@ -220,6 +230,7 @@ Command: TypeAlias = (
     | Sequence
     | Run
     | Control
+    | FinishStep
     | StartProfile
     | EndProfile
     | Read
@@ -234,6 +245,11 @@ decode_commands = msgspec.msgpack.Decoder(list[Command]).decode
 decode_answers = msgspec.msgpack.Decoder(list[Blob | Chunk | Reply]).decode
 decode_welcome = msgspec.msgpack.Decoder(tuple[Welcome]).decode
 HEARTBEAT = encode([])
+
+
+def waits_for_device(request: Request) -> bool:
+    """Such a request's reply brings any failure so far."""
+    return isinstance(request, Read) or request == Query(request.device, "sync")
 
 
 def describe_settings(settings: Settings) -> dict[str, Any]:

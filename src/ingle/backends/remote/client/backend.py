@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import weakref
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import msgspec
 
@@ -18,22 +18,33 @@ from ingle.backends.remote import address, blobs, messages
 from ingle.backends.remote.client.client import (
     MAX_BATCH_EVENTS,
     Client,
-    Lease,
     RemoteHandle,
     client_for,
 )
 from ingle.backends.remote.client.connection import Answer
-from ingle.backends.remote.client.sequencer import Program, only_drops
+from ingle.backends.remote.client.sequencer import Lease, Program, only_drops
 from ingle.backends.remote.messages import Control, Query, Request
 from ingle.core.dtypes import Array, DType, as_dtype
 from ingle.core.errors import DeviceError, OutOfMemoryError
+from ingle.core.signals import WeakValues
 from ingle.ir import codec, ops
-from ingle.ir.graph import Graph
+from ingle.ir.commit import commit
+from ingle.ir.graph import Graph, Symbol, apply_symbolically, build_graph
 from ingle.ir.lowering import lower
 from ingle.ir.op import Call, Spec
 
 MAX_QUEUED_UPLOAD_BYTES = 2**14
 """A larger array is sent at once, from the caller's memory, and a smaller one is copied."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Replay:
+    run: Kernel
+    program: Program
+    inputs: Sequence[Spec]
+
+    def __call__(self, *operands: Any) -> Any:
+        return self.run(*operands)
 
 
 class RemoteBackend(Backend):
@@ -44,16 +55,18 @@ class RemoteBackend(Backend):
             raise DeviceError(f"{client.url} has no device {selector.ordinal}: {listed}")
         self._client, self._index = client, selector.ordinal
         self._hosted = hosted[self._index]
-        self._programs: MutableMapping[Call, Program] = weakref.WeakValueDictionary()
-        self._replays: MutableMapping[Kernel, tuple[Program, Sequence[Spec]]]
-        self._replays = weakref.WeakKeyDictionary()
+        self._programs: WeakValues[bytes, Program] = WeakValues()
+        """By record, which unlike a call hashes in C."""
         self.timing_method = TimingMethod(self._hosted.timing_method)
+        self.defers_errors = commit.name in client.connection().welcome.ops
         super().__init__(selector, messages.read_settings(self._hosted.settings))
 
     def prepare(self, call: Call) -> Kernel | None:
-        if not self._sends_whole(call):
-            return None
-        return self._client.kernel(self._program(call), call.inputs)
+        if self._sends_whole(call):
+            return self._client.kernel(self._program(call), call.inputs)
+        if call.op.replaces and self.defers_errors:
+            return self.prepare_graph(self._lowered(_graph_of(call)))
+        return None
 
     def prepare_in_place(self, call: Call) -> Kernel | None:
         if call.op not in (ops.set_slice, ops.scatter):
@@ -61,25 +74,28 @@ class RemoteBackend(Backend):
         return self._client.kernel(self._client.update(self._program(call), [0]), call.inputs)
 
     def _sends_whole(self, call: Call) -> bool:
+        if call.op is commit:
+            return self.defers_errors
         return call.op.expand is None or self._client.shares(call.op.name)
 
+    def _lowered(self, graph: Graph) -> Graph:
+        return lower(graph, keep=self._sends_whole, commits=self.defers_errors)
+
     def _program(self, call: Call) -> Program:
-        program = self._programs.get(call)
+        record = codec.encode_call(call)
+        program = self._programs.get(key := messages.encode(record))
         if program is None:
-            record = codec.encode_call(call)
-            program = self._programs[call] = self._client.program(self._index, call, record)
+            self._programs.put(key, program := self._client.program(self._index, call, record))
         return program
 
     def prepare_replay(self, graph: Graph) -> Kernel:
-        record, constants = codec.encode_graph(lower(graph, keep=self._sends_whole))
+        record, constants = codec.encode_graph(self._lowered(graph))
         program = self._client.program(self._index, graph, record, constants)
-        kernel = self._client.kernel(program, graph.inputs)
-        self._replays[kernel] = program, graph.inputs
-        return kernel
+        return _Replay(self._client.kernel(program, graph.inputs), program, graph.inputs)
 
     def record_replay(self, replay: Kernel, updated: Sequence[int]) -> Kernel:
-        program, inputs = self._replays[replay]
-        return self._client.kernel(self._client.update(program, updated), inputs)
+        assert isinstance(replay, _Replay)
+        return self._client.kernel(self._client.update(replay.program, updated), replay.inputs)
 
     def upload(self, array: Array) -> RemoteHandle:
         connection = self._client.connection()
@@ -159,6 +175,12 @@ class RemoteBackend(Backend):
     def flush(self) -> None:
         self._tell(Control(self._index, "flush"))
 
+    def finish_step(self, undo: Callable[[], None]) -> None:
+        if self.defers_errors:
+            self._client.connection().finish_step(self._index, undo)
+        else:
+            self.flush()
+
     def sync(self) -> None:
         self._ask(Query(self._index, "sync"))
 
@@ -190,6 +212,11 @@ class RemoteBackend(Backend):
             return msgspec.convert(answer, list[KernelRecord])
 
         return read
+
+
+def _graph_of(call: Call) -> Graph:
+    inputs = [Symbol(spec) for spec in call.inputs]
+    return build_graph(inputs, apply_symbolically(call, inputs))
 
 
 def open_device(selector: Selector) -> RemoteBackend:

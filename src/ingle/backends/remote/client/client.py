@@ -8,15 +8,18 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 from ingle.backend.base import Kernel
 from ingle.backends.remote import address, messages
 from ingle.backends.remote.client.connection import Connection
-from ingle.backends.remote.client.sequencer import DROP, Event, Program
+from ingle.backends.remote.client.sequencer import DROP, Event, Lease, Program
 from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentTypeError, UnsupportedError
+from ingle.core.signals import Finalized
 from ingle.ir.codec import Plain
+from ingle.ir.commit import replaced_inputs
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
 
@@ -28,27 +31,12 @@ batches repeat.
 """
 
 
-class RemoteHandle:
-    __slots__ = ("_events", "id")
+class RemoteHandle(Finalized):
+    __slots__ = ("id",)
 
     def __init__(self, id: int, events: deque[Event]) -> None:
         self.id = id
-        self._events = events
-
-    def __del__(self, drop: Program = DROP) -> None:  # Globals may be gone by now.
-        self._events.append((drop, (self.id,), ()))
-
-
-class Lease:
-    """Keeps a profile window or an offer on the server."""
-
-    def __init__(self, id: int, events: deque[Event]) -> None:
-        self.id = id
-        self._events = events
-        self._farewell: Event = [messages.Forget(id)]
-
-    def __del__(self) -> None:
-        self._events.append(self._farewell)
+        self.__del__ = partial(events.append, (DROP, (id,), ()))
 
 
 class Client:
@@ -97,7 +85,7 @@ class Client:
                 f"remote: this {kind} takes {len(encoded):,} bytes to describe, past the limit of "
                 f"{messages.MAX_MESSAGE_BYTES:,} for one message"
             )
-        definition = messages.Define(self._next_object(), device, kind, encoded)
+        definition = messages.Define(self._next_object(), device, kind, encoded, _replaced(subject))
         scalars = sum(spec.scalar for spec in subject.inputs)
         step = definition.id, len(subject.inputs) - scalars, scalars, len(subject.outputs)
         return Program(step, definition, constants)
@@ -139,6 +127,16 @@ class Client:
             return result
 
         return run
+
+
+def _replaced(subject: Call | Graph) -> list[tuple[int, int]]:
+    if isinstance(subject, Call):
+        olds = dict(enumerate(subject.op.replaces[: len(subject.outputs)]))
+    else:
+        olds = replaced_inputs(subject)
+    tensors = [position for position, spec in enumerate(subject.inputs) if not spec.scalar]
+    among_tensors = {position: index for index, position in enumerate(tensors)}
+    return [(result, among_tensors[old]) for result, old in olds.items() if old in among_tensors]
 
 
 def _number(value: Any) -> Any:

@@ -6,7 +6,9 @@ So there is no lock, a drop keeps its place among the ops, and Ctrl-C can't cut 
 from __future__ import annotations
 
 import asyncio
+import itertools
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NamedTuple
 
@@ -35,8 +37,11 @@ class Connection:
         self.stats: list[Stats] | None = None
         """What the last reply gave, if nothing has been sent since."""
         self._timeout = transport.patience()
-        self._sequencer = Sequencer(self.events.append)
+        self._sequencer = Sequencer(self.events)
         self._unanswered: deque[Future[Answer | None]] = deque()
+        self._undos: dict[int, tuple[int, Callable[[], None]]] = {}
+        """For each step that may yet turn out to have failed, its device and its undo."""
+        self._next_step = itertools.count().__next__
         self._sending = asyncio.Lock()
         transport.spawn(self._open(transport.authorization("Bearer", token))).result()
 
@@ -46,16 +51,26 @@ class Connection:
         transport.spawn(self._send_queued()).result()
         self._check_alive()
 
+    def finish_step(self, device: int, undo: Callable[[], None]) -> None:
+        step = self._next_step()
+        self.events.append([messages.FinishStep(step, device)])
+        self._undos[step] = device, undo
+        self.send()
+
     def ask(self, request: Request) -> Answer:
         """Send what is queued and then a request, and wait for the reply."""
         self._check_alive()
         waiter: Future[Answer | None] = Future()
+        earlier = self._undos.copy() if messages.waits_for_device(request) else {}
         transport.spawn(self._send_queued((request, waiter)))
         answer = waiter.result()
         if answer is None:
             raise self._loss()
         if answer.reply.fault:
             raise answer.reply.fault.error()
+        for step, (device, _) in earlier.items():
+            if device == request.device:
+                self._undos.pop(step, None)
         return answer
 
     def _check_alive(self) -> None:
@@ -103,6 +118,9 @@ class Connection:
         except OutOfMemoryError as error:
             buffers, reply.fault = [], Fault.of(error, "read")
         self.stats = reply.stats
+        for step in reply.failed_steps:
+            if found := self._undos.pop(step, None):
+                found[1]()
         self._unanswered.popleft().set_result(Answer(reply, buffers))
 
     async def _beat(self) -> None:

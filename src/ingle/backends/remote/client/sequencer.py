@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
-import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ingle.backends.remote import blobs, messages
 from ingle.backends.remote.messages import OLDER, Define, DefineUpdate, Forget, Message, Step
 from ingle.core.dtypes import Array
+from ingle.core.signals import Finalized
 
 MAX_STEPS = 4096
 _NO_ID = 2**63 - 1
 _COLUMNS = [operator.itemgetter(column) for column in range(3)]
+
+
+class Lease(Finalized):
+    """Keeps a program, a profile window or an offer on the server, for one connection."""
+
+    __slots__ = ("events", "id")
+
+    def __init__(self, id: int, events: deque[Event]) -> None:
+        self.id, self.events = id, events
+        self.__del__ = functools.partial(events.append, [Forget(id)])
 
 
 @dataclass(eq=False)
@@ -29,6 +41,7 @@ class Program:
     """The program that a `DefineUpdate` names."""
     consumed: Sequence[int] = ()
     """The operands whose ids its first results take over."""
+    lease: Lease | None = None
 
 
 DROP = Program((messages.DROP, 1, 0, 0))
@@ -45,9 +58,8 @@ def only_drops(events: Iterable[Event]) -> bool:
 
 
 class Sequencer:
-    def __init__(self, post: Callable[[Event], None]) -> None:
-        self._post = post
-        self._defined: weakref.WeakSet[Program] = weakref.WeakSet()
+    def __init__(self, events: deque[Event]) -> None:
+        self._events = events
         self._numbers: dict[tuple[tuple[Step, ...], tuple[int, ...]], int] = {}
         self._words = 0
 
@@ -80,12 +92,11 @@ class Sequencer:
         yield messages.Run(number, first, [id for id in ids if id < first], numbers)
 
     def _define(self, program: Program) -> Iterator[Message]:
-        if program.definition is None or program in self._defined:
+        if program.definition is None or (program.lease and program.lease.events is self._events):
             return
         if program.base:
             yield from self._define(program.base)
-        self._defined.add(program)
-        weakref.finalize(program, self._post, [Forget(program.definition.id)])
+        program.lease = Lease(program.definition.id, self._events)
         for array in program.constants:
             yield from blobs.split(array)
         yield program.definition

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from ingle.core.errors import ArgumentError, OutOfMemoryError
 from ingle.core.shapes import as_integer
+from ingle.core.signals import Finalized
 
 MAX_TENSORS = 2**20
 MAX_NESTING = 1024
@@ -32,7 +34,20 @@ class Quota:
     """A number of bytes that one client may hold."""
 
     def __init__(self, limit: int, of: str) -> None:
-        self.limit, self.used, self._of = limit, 0, of
+        self.limit, self._taken, self._of = limit, 0, of
+        self.released: list[int] = []
+        """The sizes of dead charges, which are still to be subtracted."""
+
+    @property
+    def used(self) -> int:
+        while self.released:
+            self._taken -= self.released.pop()
+        return self._taken
+
+    def take(self, size: int, subject: str) -> None:
+        if self.used + size > self.limit:
+            raise self.refusal(size, subject)
+        self._taken += size
 
     def refusal(self, size: int, subject: str) -> OutOfMemoryError:
         return OutOfMemoryError(
@@ -41,17 +56,11 @@ class Quota:
         )
 
 
-class Charge:
+class Charge(Finalized):
     """Counts against a quota for as long as something holds it, or is refused."""
 
-    __slots__ = ("_quota", "size")
+    __slots__ = ("size",)
 
     def __init__(self, quota: Quota, size: int, subject: str) -> None:
-        self._quota, self.size = quota, size
-        quota.used += size
-        if quota.used > quota.limit:
-            quota.used, self.size = quota.used - size, 0
-            raise quota.refusal(size, subject)
-
-    def __del__(self) -> None:
-        self._quota.used -= self.size
+        quota.take(size, subject)
+        self.size, self.__del__ = size, partial(quota.released.append, size)

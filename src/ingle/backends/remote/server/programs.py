@@ -18,6 +18,7 @@ from ingle.backends.remote.server.limits import Charge, Quota
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import DataError, DeviceError, DTypeError, UnsupportedError
 from ingle.ir import codec, ops
+from ingle.ir.commit import commit
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
 
@@ -51,6 +52,11 @@ class Tensors(dict[int, Held | Fault]):
             )
         raise SpoiledError(found)
 
+    def alias(self, id: int, old: int) -> None:
+        """Give `id` the value that `old` has, if it has one."""
+        if type(found := self.get(old)) is Held:
+            self[id] = copy.copy(found)
+
 
 def check_spec(backend: Backend, spec: Spec) -> None:
     if not backend.supports_dtype(spec.dtype):
@@ -82,7 +88,8 @@ class Program:
 
     def _prepare_call(self, call: Call) -> None:
         self.name, self._inputs, self._outputs = call.op.name, call.inputs, call.outputs
-        self._is_view = call.op.layout and call.op is not ops.reshape  # That one may copy.
+        # A reshape may copy. A commit gives its last operand.
+        self._is_view = (call.op.layout and call.op is not ops.reshape) or call.op is commit
         self._number_dtypes: list[Collection[DType]] = [[spec.dtype] for spec in call.inputs]
         self._admit(_specs_within(call))
         self._kernel = self._backend.kernel_for(call)
@@ -125,6 +132,10 @@ class Program:
         update._counts = *self._counts[:2], len(self._outputs) - len(consumed)
         if self._call:
             update._in_place = self._backend.prepare_in_place(self._call)
+            if self._backend.defers_errors and len(self._outputs) == 1:
+                compute = self._kernel
+                replace = self._backend.kernel_for(commit.call(*replaced * 2))
+                update._kernel = lambda old, *operands: replace(old, compute(old, *operands))
         else:
             with contextlib.suppress(UnsupportedError):
                 update._in_place = self._backend.record_replay(self._kernel, consumed)
@@ -143,7 +154,7 @@ class Program:
                 tensors[id] = Held(handle, spec, backend, charge)
         else:
             if self._is_view:
-                charge = tensors.held(ids[0]).charge
+                charge = tensors.held(ids[-1]).charge
             else:
                 charge = Charge(self._memory, self._sizes[0], self.name)
             tensors[results[0]] = Held(self._kernel(*operands), self._outputs[0], backend, charge)
@@ -164,7 +175,12 @@ class Program:
         charges = [Charge(self._memory, size, self.name) for size in self._sizes[count:]]
         for held in replaced:
             held.handle = None
-        handles = kernel(*operands) if len(self._outputs) > 1 else [kernel(*operands)]
+        try:
+            handles = kernel(*operands) if len(self._outputs) > 1 else [kernel(*operands)]
+        except Exception:
+            for held, position in zip(replaced, self.consumed, strict=True):
+                held.handle = operands[position]
+            raise
         for held, handle in zip(replaced, handles, strict=False):
             held.handle = handle
         made = zip(results, handles[count:], self._outputs[count:], charges, strict=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -37,12 +38,17 @@ class Session:
         )
         self._tensors = Tensors()
         self._objects: dict[int, tuple[Program | Fault | Window | peers.Offered, Charge]] = {}
-        self._consumed: dict[int, list[int]] = {}
-        """What each update replaces, and so spoils if it fails, even in its definition."""
+        self._updates: dict[int, Sequence[tuple[int, int]]] = {}
+        """For each program that updates tensors, even if its definition failed, the results that
+        then take an operand's value. An operand that is updated in place just keeps its own."""
         self._sequences: list[wire.Sequence] = []
         self._words = 0
         self._persistent: list[contextlib.ExitStack] = []
         self._unreported: Fault | None = None
+        self._step_fault: Fault | None = None
+        """It cancels every update until the step ends or the client hears of it."""
+        self._last_update_failed = False
+        self._failed_steps: deque[int] = deque()
 
     def execute(self, command: wire.Command) -> Iterator[Message]:
         """Gives the answer, if there is one. Only a `ProtocolError` is raised."""
@@ -62,7 +68,7 @@ class Session:
         """Keep a new failure for the next read. A dependent of an old one adds nothing."""
         fault = _fault(error, subject)
         if not isinstance(error, SpoiledError):
-            self._unreported = self._unreported or fault
+            self._unreported, self._step_fault = self._unreported or fault, fault
         return fault
 
     def _obey(self, command: Message) -> None:
@@ -84,6 +90,8 @@ class Session:
                 self._remember(command)
             case wire.Control(device, action):
                 self._control(self._backend(device), action)
+            case wire.FinishStep(id, device):
+                self._finish_step(id, self._backend(device))
             case wire.StartProfile(id, device):
                 self._keep(id, functools.partial(Window, self._backend(device)))
             case wire.EndProfile(id):
@@ -108,12 +116,30 @@ class Session:
                 continue
             operands, results = ids[start : start + takes], ids[start + takes : end]
             given += scalars
+            replaced = self._updates.get(id)
             try:
+                if replaced is not None:
+                    self._last_update_failed = False
+                    if self._step_fault:
+                        raise SpoiledError(self._step_fault)
                 program = self._object(id, Program)
                 program.run(tensors, operands, numbers[given - scalars : given], results)
             except Exception as error:
-                results += [operands[i] for i in self._consumed.get(id, ()) if i < takes]
                 tensors.update(dict.fromkeys(results, self._note(error, "an op")))
+                self._last_update_failed |= replaced is not None
+                for result, old in replaced or ():
+                    if result < makes and old < takes:
+                        tensors.alias(results[result], operands[old])
+
+    def _finish_step(self, id: int, backend: Backend) -> None:
+        note_failure = functools.partial(self._failed_steps.append, id)
+        if self._last_update_failed:
+            note_failure()
+        try:
+            backend.finish_step(note_failure)
+        except Exception as error:
+            self._note(error, "a step")
+        self._step_fault, self._last_update_failed = None, False
 
     def _remember(self, sequence: wire.Sequence) -> None:
         if sequence.number == 0:
@@ -138,8 +164,11 @@ class Session:
                 return _fault(error, "preparing an op")
 
         self._keep(command.id, build, len(wire.encode(command)))
-        if isinstance(command, wire.DefineUpdate):
-            self._consumed[command.id] = command.consumed
+        if isinstance(command, wire.Define):
+            if command.replaces:
+                self._updates[command.id] = command.replaces
+        elif command.consumed:
+            self._updates[command.id] = ()
 
     def _keep(self, id: int, build: Callable[[], Any], size: int = 0) -> None:
         self._forget(id)
@@ -156,7 +185,7 @@ class Session:
         raise DeviceError(f"the server has no {kind.__name__.lower()} {id} for this connection")
 
     def _forget(self, id: int) -> None:
-        self._consumed.pop(id, None)
+        self._updates.pop(id, None)
         found, _ = self._objects.pop(id, (None, None))
         if isinstance(found, Window):
             found.close()
@@ -206,11 +235,14 @@ class Session:
                 answer = self._answer(request)
         except Exception as error:
             fault = _fault(error, type(request).__name__.lower())
-        if isinstance(request, wire.Read) or request == wire.Query(request.device, "sync"):
-            fault, self._unreported = fault or self._unreported, None
+        if wire.waits_for_device(request):
+            fault, self._unreported, self._step_fault = fault or self._unreported, None, None
         for array in arrays if fault is None else ():
             yield from blobs.split(array)
-        yield wire.Reply(fault, answer, [backend.read_stats() for backend in self._backends])
+        stats = [backend.read_stats() for backend in self._backends]
+        # Another client's wait for the device may be adding to these.
+        failed_steps = [self._failed_steps.popleft() for _ in range(len(self._failed_steps))]
+        yield wire.Reply(fault, answer, stats, failed_steps)
 
     def _read(self, device: int, ids: list[int]) -> list[Array]:
         backend, values = self._backend(device), [self._tensors.held(id) for id in ids]
