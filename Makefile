@@ -1,10 +1,13 @@
 PYTHON ?= python3
 DEMO := .venv-demo
 TEST := .venv
+OLDEST := .venv-minimums
+EXTRAS := cpu,wgpu,remote,mpi,onnx
 DEVICE ?= cpu
 PROGRAMS ?= 2000
 
-.PHONY: demo test test-exhaustive test-compilers test-weights lint check-install bench fuzz conformance reference
+.PHONY: demo test test-exhaustive test-compilers test-weights test-minimums lint check-install \
+	bench fuzz conformance reference
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/train_text.py
@@ -21,6 +24,16 @@ test-compilers: $(TEST)/.ready
 test-weights: $(TEST)/.ready
 	$(TEST)/bin/pip install --quiet --no-deps timm
 	$(TEST)/bin/pytest -m weights
+
+# The tests that lean hardest on other libraries, with the oldest that pyproject.toml allows.
+test-minimums: $(OLDEST)/.ready
+	INGLE_TEST_DEVICES=flex,cpu $(OLDEST)/bin/pytest -n auto --dist worksteal \
+		-k "not gpt2 and not resnet" tests/core tests/tensor/test_asarray.py \
+		tests/capture/test_files.py tests/capture/test_onnx.py tests/cube/test_math.py \
+		tests/cube/test_cpu_threads.py tests/devices/test_interop.py tests/devices/test_profile.py \
+		tests/devices/test_environment.py tests/group/test_mpi.py tests/models/test_store.py \
+		tests/models/test_foreign_files.py tests/remote/test_addresses.py \
+		tests/remote/test_protocol.py tests/wgpu_runtime/test_sharing.py
 
 lint: $(TEST)/.ready
 	$(TEST)/bin/ruff check .
@@ -51,5 +64,13 @@ $(DEMO)/.ready: pyproject.toml
 
 $(TEST)/.ready: pyproject.toml requirements-test.txt
 	$(PYTHON) -m venv $(TEST)
-	$(TEST)/bin/pip install --quiet --editable ".[cpu,wgpu,remote,mpi,onnx]" -r requirements-test.txt
+	$(TEST)/bin/pip install --quiet --editable ".[$(EXTRAS)]" -r requirements-test.txt
+	touch $@
+
+$(OLDEST)/.ready: pyproject.toml requirements-minimums.txt
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/pip install --quiet uv
+	$(OLDEST)/bin/uv pip compile --quiet --python $(OLDEST)/bin/python --resolution lowest-direct \
+		--extra $(EXTRAS) --output-file $(OLDEST)/pins.txt pyproject.toml
+	$(OLDEST)/bin/pip install --quiet --editable . -r $(OLDEST)/pins.txt -r requirements-minimums.txt
 	touch $@

@@ -23,7 +23,7 @@ def test_every_dtype_and_layout_comes_back(path, device):
     values = np.arange(6).reshape(2, 3)
     tensors = {
         dtype.name: ingle.asarray(values, dtype=dtype, device=device).T[::-1]
-        for dtype in dtypes.REAL
+        for dtype in (*dtypes.REAL, dtypes.complex64)
         if device.supports_dtype(dtype)
     }
     tensors |= {"number": ingle.ones((), device=device), "none": ingle.ones((0, 2), device=device)}
