@@ -17,6 +17,7 @@ from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AutodiffError
 from ingle.core.spellings import explaining
 from ingle.functions.creation import zeros_like
+from ingle.functions.quantized.tensor import become
 from ingle.ir.op import Op
 from ingle.optim.schedules import Schedule
 from ingle.store.restoring import Source, restore
@@ -24,7 +25,7 @@ from ingle.tensor.backward import Gradients
 from ingle.tensor.device import Device
 from ingle.tensor.dispatch import apply_many
 from ingle.tensor.notes import name_of, role_of
-from ingle.tensor.recording import afresh, finish_step, resolve
+from ingle.tensor.recording import afresh, finish_step, paused, resolve
 from ingle.tensor.tensor import Tensor
 
 Group: TypeAlias = dict[str, Any]
@@ -42,6 +43,16 @@ class Slot:
     state: dict[str, Tensor]
     steps: int = 0
 
+    def follow(self) -> None:
+        """Take the state to wherever the parameter was moved or converted."""
+        device, wide = self.parameter.device.inner(), dtypes.accumulator(self.parameter.dtype)
+        for x in self.state.values():
+            if x.dtype is not wide or x.device != device:
+                with paused():  # Convert on the side that has both dtypes.
+                    narrowed = x.astype(wide) if wide.bits < x.dtype.bits else x
+                    become(x, narrowed.to_device(device).astype(wide))
+                    device.flush()
+
 
 @explaining
 class Optimizer(ABC):
@@ -57,16 +68,41 @@ class Optimizer(ABC):
     def __init__(self, parameters: Parameters, **defaults: Any) -> None:
         self.steps = 0
         self.param_groups = _groups(type(self).__name__, parameters, defaults)
+        self._slots: list[list[Slot]] = []
+        self._settle()
+
+    def _settle(self) -> None:
+        """Give each parameter of `param_groups` a slot, which is its old one if it has one."""
         for group in self.param_groups:
             self._check(group)
             self._rate(group)
-        self._slots = [
-            [Slot(each, self._new_state(each, group)) for each in group["params"]]
-            for group in self.param_groups
-        ]
+        known = {id(slot.parameter): slot for slots in self._slots for slot in slots}
+
+        def slot_for(x: Tensor, group: Group) -> Slot:
+            slot = known.get(id(x))
+            fits = slot and list(slot.state) == list(self._state_names(group))
+            return slot if slot and fits else Slot(x, self._new_state(x, group))
+
+        self._slots = [[slot_for(x, group) for x in group["params"]] for group in self.param_groups]
         self._flush()  # Or a first step that fails would take the initial values with it.
         # Structure is settled here. Numbers are read afresh at every step.
         self._attributes = [self._options(group) for group in self.param_groups]
+
+    def _follow_groups(self) -> None:
+        """Take in the parameters and groups that were added, removed or moved."""
+        given = [[id(x) for x in _listed(group)] for group in self.param_groups]
+        if given == [[id(slot.parameter) for slot in slots] for slots in self._slots]:
+            return
+        name = type(self).__name__
+        _check_parameters(name, self.param_groups)
+        try:
+            with paused():
+                self._settle()
+        except KeyError as error:
+            raise ArgumentError(
+                f"{name}: a group in param_groups lacks {error}; start a new one from a copy of "
+                "another"
+            ) from None
 
     @abstractmethod
     def _check(self, group: Group) -> None:
@@ -118,6 +154,7 @@ class Optimizer(ABC):
 
     def step(self, grads: Gradients) -> None:
         """Update every parameter that has a gradient in `grads`, and launch the work."""
+        self._follow_groups()
         stepped: dict[Device, list[Slot]] = {}
         for index, pairs in self._cohorts(grads):
             slots = [slot for slot, _ in pairs]
@@ -125,6 +162,8 @@ class Optimizer(ABC):
             update, attributes = self._update, self._attributes[index]
             for done, (slot, gradient) in enumerate(pairs):
                 parameter, state = slot.parameter, slot.state.values()
+                if state and next(iter(state))._type is not gradient._type:
+                    slot.follow()
                 stepped.setdefault(gradient._type.device, []).append(slot)
                 try:
                     results = apply_many(
@@ -197,12 +236,14 @@ class Optimizer(ABC):
 
     def _state(self) -> dict[str, Tensor | Array]:
         """The state's own tensors, and the counts and numeric settings as host arrays."""
+        self._follow_groups()
         slots = [slot for group in self._slots for slot in group]
         state: dict[str, Tensor | Array] = {
             "steps": np.array(self.steps, np.int64),
             "parameter_steps": np.array([slot.steps for slot in slots], np.int64),
         }
         for index, slot in enumerate(slots):
+            slot.follow()
             state |= {f"state.{index}.{name}": tensor for name, tensor in slot.state.items()}
         for name, group, setting in self._settings():
             state[name] = np.array(math.nan if callable(group[setting]) else group[setting], float)
@@ -210,6 +251,9 @@ class Optimizer(ABC):
 
     def _activations(self) -> dict[str, Tensor]:
         return {}
+
+    def _trained(self) -> list[Tensor]:
+        return [slot.parameter for slots in self._slots for slot in slots]
 
     def _settings(self) -> list[tuple[str, Group, str]]:
         return [
@@ -262,12 +306,27 @@ def _groups(name: str, parameters: Parameters, defaults: Group) -> list[Group]:
     if not all(isinstance(each, Mapping) for each in given):
         given = [{"params": given}]
     groups = [_group(name, each, defaults) for each in given]
-    tensors = [id(each) for group in groups for each in group["params"]]
+    _check_parameters(name, groups)
+    return groups
+
+
+def _check_parameters(name: str, groups: list[Group]) -> None:
+    tensors = [each for group in groups for each in _listed(group)]
+    for each in tensors:
+        if not isinstance(each, Tensor) or each.dtype.kind != "float":
+            found = each.dtype if isinstance(each, Tensor) else type(each).__name__
+            raise ArgumentTypeError(f"{name}: parameters are float tensors, not {found}")
     if not tensors:
         raise ArgumentError(f"{name}: there are no parameters to optimize")
-    if len(set(tensors)) < len(tensors):
+    if len(set(map(id, tensors))) < len(tensors):
         raise ArgumentError(f"{name}: a parameter is given more than once")
-    return groups
+
+
+def _listed(group: Group) -> list[Any]:
+    """A group's parameters, which become a list if they were one tensor or an iterator."""
+    if type(given := group.get("params", ())) is not list:
+        given = group["params"] = [given] if isinstance(given, Tensor) else list(given)
+    return given
 
 
 def _group(name: str, given: Mapping[str, Any], defaults: Group) -> Group:
@@ -275,9 +334,4 @@ def _group(name: str, given: Mapping[str, Any], defaults: Group) -> Group:
         raise ArgumentError(
             f"{name}: a group has 'params' and any of {list(defaults)}, not {list(given)}"
         )
-    tensors = [given["params"]] if isinstance(given["params"], Tensor) else list(given["params"])
-    for each in tensors:
-        if not isinstance(each, Tensor) or each.dtype.kind != "float":
-            found = each.dtype if isinstance(each, Tensor) else type(each).__name__
-            raise ArgumentTypeError(f"{name}: parameters are float tensors, not {found}")
-    return {**defaults, **given, "params": tensors}
+    return {**defaults, **given, "params": list(_listed(dict(given)))}

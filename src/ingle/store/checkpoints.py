@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -29,6 +29,19 @@ class Stateful(Protocol):
     def _adopt(self, state: Mapping[str, Any]) -> None: ...
 
 
+@runtime_checkable
+class Training(Protocol):
+    """An optimizer, whose state is stored by each parameter's place in this list."""
+
+    def _trained(self) -> list[Tensor]: ...
+
+
+class _Record(NamedTuple):
+    random: dict[str, list[tuple[int, int, int]]]
+    parameters: dict[str, list[str]]
+    info: Any
+
+
 def save_checkpoint(path: PathLike, /, *, info: Any = None, **parts: Stateful) -> None:
     """Write modules and optimizers by keyword, their devices' random state, and JSON `info`.
 
@@ -36,18 +49,19 @@ def save_checkpoint(path: PathLike, /, *, info: Any = None, **parts: Stateful) -
     until the new one is.
     """
     states = _states("save_checkpoint", parts)
+    tensors = _flat({name: untied(state) for name, state in states.items()})
     generators = {name: _generators(state) for name, state in states.items()}
     fields = {
         "version": VERSION,
         "random": {name: [(g.seed, g.draws) for g in each] for name, each in generators.items()},
         "forks": {name: [g.forks for g in each] for name, each in generators.items()},
+        "parameters": _parameter_names(parts, tensors),
         "info": info,
     }
     try:
         record = json.dumps(fields, default=_plain)
     except (TypeError, ValueError) as error:
         raise ArgumentTypeError(f"save_checkpoint: info must be JSON data: {error}") from error
-    tensors = _flat({name: untied(state) for name, state in states.items()})
     files.save(path, tensors, {KEY: record})
 
 
@@ -58,12 +72,14 @@ def load_checkpoint(path: PathLike, /, **parts: Stateful) -> Any:
     """
     states = _states("load_checkpoint", parts)
     entries, metadata = files.contents(path)
-    random, info = _read_record(path, metadata)
+    random, saved_names, info = _read_record(path, metadata)
     if unknown := [name for name in parts if name not in random]:
         raise DataError(f"load_checkpoint: {path} holds {brief(list(random))}, but not {unknown}")
     stored = {name: each for name, each in entries.items() if name.split(".")[0] in parts}
     activations = {name: part._activations() for name, part in parts.items()}
-    restore(_flat(states), stored, optional=_flat(activations))
+    targets = _flat(states)
+    misplaced = list(_misplaced(parts, targets, saved_names))
+    restore(targets, stored, optional=_flat(activations), problems=misplaced)
     for name, state in states.items():
         parts[name]._adopt(state)
         for generator, position in zip(_generators(state), random[name], strict=False):
@@ -94,14 +110,34 @@ def _flat(states: Mapping[str, Mapping[str, Target]]) -> dict[str, Target]:
     return {f"{part}.{name}": x for part, state in states.items() for name, x in state.items()}
 
 
+def _parameter_names(
+    parts: Mapping[str, Stateful], tensors: Mapping[str, Target]
+) -> dict[str, list[str]]:
+    """For each optimizer. A parameter that is in none of the parts has an empty name."""
+    names = {id(x): name for name, x in tensors.items()}
+    return {
+        name: [names.get(id(x), "") for x in part._trained()]
+        for name, part in parts.items()
+        if isinstance(part, Training)
+    }
+
+
+def _misplaced(
+    parts: Mapping[str, Stateful], targets: Mapping[str, Target], saved: Mapping[str, list[str]]
+) -> Iterator[str]:
+    """Parameters of one shape would otherwise take each other's moments."""
+    for part, names in _parameter_names(parts, targets).items():
+        for index, (now, then) in enumerate(zip(names, saved.get(part, ()), strict=False)):
+            if now and then in targets and targets[then] is not targets[now]:
+                yield f"wrong order: parameter {index} of {part} is {now}, and must be {then}"
+
+
 def _generators(state: Mapping[str, Target]) -> list[Generator]:
     devices = dict.fromkeys(x.device for x in state.values() if isinstance(x, Tensor))
     return [device._backend.generator for device in devices]
 
 
-def _read_record(
-    path: PathLike, metadata: Mapping[str, str]
-) -> tuple[dict[str, list[tuple[int, int, int]]], Any]:
+def _read_record(path: PathLike, metadata: Mapping[str, str]) -> _Record:
     if (text := metadata.get(KEY)) is None:
         raise DataError(f"{path} isn't a checkpoint; for weights alone, use model.load(path)")
     try:
@@ -113,7 +149,8 @@ def _read_record(
             forks = record["forks"][name] if "forks" in record else [0] * len(positions)
             pairs = zip(positions, forks, strict=True)
             random[name] = [_position(seed, draws, count) for (seed, draws), count in pairs]
-        return random, record["info"]
+        names = {name: list(map(str, each)) for name, each in record.get("parameters", {}).items()}
+        return _Record(random, names, record["info"])
     except MALFORMED as error:
         raise DataError(f"the checkpoint {path} can't be read: {reason(error)}") from None
 

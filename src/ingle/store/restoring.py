@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -43,10 +43,12 @@ def restore(
     *,
     strict: bool = True,
     optional: Mapping[str, Target] | None = None,
+    problems: Sequence[str] = (),
 ) -> list[str]:
     """Check every source, then copy one at a time. Gives what only `strict` would refuse.
 
-    An `optional` target is filled if a source fits it, and is no problem otherwise.
+    An `optional` target is filled if a source fits it, and is no problem otherwise. `problems`
+    are those that the caller has found.
     """
     if optional:
         offered = [name for name in optional if name in sources]
@@ -57,6 +59,7 @@ def restore(
     unmatched = [f"missing: {names[0]}" for names, given in groups if not given]
     unmatched += [f"unexpected: {brief(name)}" for name in sources if name not in targets]
     misfits = [line for _, given in groups for line in _misfits(given, targets, sources)]
+    misfits += problems
     if misfits or (strict and unmatched):
         raise StateError((unmatched if strict else []) + misfits)
     used = (sources[given[0]] for _, given in groups if given)
@@ -87,6 +90,8 @@ def _misfits(
             yield f"wrong shape: {name} is {source.shape}, and must be {target.shape}"
         elif _family(source) != _family(target):
             yield f"wrong dtype: {name} is {source.dtype}, and must be like {target.dtype}"
+        elif (value := _out_of_range(source, target)) is not None:
+            yield f"out of range: {name} holds {value}, which {target.dtype} can't"
         elif name != names[0] and not _same_values(source, sources[names[0]]):
             yield f"tied, but with different values: {names[0]} and {name}"
 
@@ -94,6 +99,16 @@ def _misfits(
 def _family(x: Source) -> str:
     dtype = as_dtype(x.dtype)
     return "integer" if dtype.is_integer else dtype.kind
+
+
+def _out_of_range(source: Source, target: Target) -> int | None:
+    """An integer that the conversion would wrap round."""
+    given, wanted = as_dtype(source.dtype), as_dtype(target.dtype)
+    if not given.is_integer or np.can_cast(given.numpy, wanted.numpy):
+        return None
+    values, limits = _on_host(source), np.iinfo(wanted.numpy)
+    ends = int(values.min(initial=0)), int(values.max(initial=0))
+    return next((each for each in ends if not limits.min <= each <= limits.max), None)
 
 
 def _same_values(x: Source, y: Source) -> bool:

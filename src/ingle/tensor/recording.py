@@ -71,6 +71,19 @@ def recording(recorder: Recorder) -> Iterator[None]:
         RECORDERS.pop(threading.get_ident(), None)
 
 
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """Ops here run at once and aren't replayed: for setting up state that a recording then uses."""
+    recorder = RECORDERS.pop(threading.get_ident(), None)
+    try:
+        yield
+    finally:
+        if recorder:
+            with _lock:
+                RECORDERS[threading.get_ident()] = recorder
+                forget_routes()
+
+
 def remember(key: tuple[Any, ...], route: Route) -> None:
     with _lock:
         if len(ROUTES) >= MAX_ROUTES:
