@@ -205,6 +205,41 @@ def test_an_update_requantizes_and_reaches_no_other_tensor(device):
         assert other.is_quantized and other.tolist() == [[127, 1], [254, 2]]
 
 
+@pytest.mark.parametrize(
+    ("scheme", "calibration", "dtype"),
+    [
+        (QuantScheme("q4f", 8), "minmax", "float32"),
+        (QuantScheme("q4f", 8, "e4m3", global_scale=True), "minmax", "float32"),
+        (QuantScheme("q8f", 8, "float16"), "minmax", "float16"),
+        (QuantScheme("q2s", 8), "absmean", "float32"),
+        (QuantScheme("q2s"), "absmean", "float32"),
+    ],
+)
+def test_an_update_leaves_the_other_elements(device, scheme, calibration, dtype):
+    q = ingle.asarray(floats(4, 16), dtype=dtype, device=device).quantize(scheme, calibration).T
+    expected = q.numpy().copy()
+    expected[3, 0] = expected[:, 1] = 0
+    for _ in range(2):
+        q[3, 0] = 0
+        q[:, 1] = 0
+        q += 0
+    np.testing.assert_array_equal(q.numpy(), expected)
+
+
+@pytest.mark.parametrize(
+    "scheme", [QuantScheme("q8s"), QuantScheme("q8s", 8, "e4m3", global_scale=True)]
+)
+def test_an_update_takes_a_new_scale_when_it_needs_one(device, scheme):
+    q = quantized(floats(4, 16), scheme, device)
+    q[0, 0] = 1000
+    assert q[0, 0].item() == pytest.approx(1000, rel=0.01)
+    q.assign(small := ingle.asarray(floats(4, 16) / 1000, device=device))
+    np.testing.assert_allclose(q.numpy(), small.quantize(scheme).numpy(), rtol=1e-6)
+    for bad in (np.nan, np.inf):
+        with pytest.raises(ingle.QuantizationError, match="must be finite"):
+            q[1, 1] = bad
+
+
 def test_gradients_pass_a_quantized_weight(device):
     q = quantized(floats(3, 8), QuantScheme("q8s", 4), device.autodiff())
     x = ingle.ones((2, 8), device=device.autodiff()).require_grad()

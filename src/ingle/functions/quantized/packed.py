@@ -1,4 +1,4 @@
-"""What a quantized tensor stores, and the two ops that make it and read it."""
+"""What a quantized tensor stores, and the ops that make, update and read it."""
 
 from __future__ import annotations
 
@@ -79,6 +79,15 @@ def packed_from(stored: Tensor, encoding: Encoding) -> Packed:
     return Packed(encoding, apply_many(_quantize, stored, **options, **encoding.op_attributes()))
 
 
+def updated(old: Packed, stored: Tensor) -> Packed:
+    """`packed_from`, for new values of `old`: those that haven't changed stay where they can."""
+    encoding = old.encoding
+    if stored.size == 0:
+        return old
+    attributes = encoding.op_attributes() | {"calibration": encoding.calibration}
+    return Packed(encoding, apply_many(_requantize, stored, *old.parts, **attributes))
+
+
 def grid(shape: Shape, block: Shape) -> Shape:
     """The number of blocks along each axis."""
     return tuple(size // extent for size, extent in zip(shape, block, strict=True))
@@ -104,22 +113,74 @@ def _two_levels(scales: Tensor, scale_dtype: str) -> tuple[Tensor, Tensor]:
     return formats.encode_scales(minimum(scales / shared, greatest), scale_dtype), shared
 
 
+def _reach(x: Tensor, block: Shape, calibration: str = "minmax") -> Tensor:
+    """Each block's greatest or mean magnitude, in float32."""
+    split, beside = _split(x.shape, block)
+    sizes = abs(reshaped(converted(x, float32), split))
+    inside = tuple(axis for axis, size in enumerate(split) if size != beside[axis])
+    reach = sizes.max(inside) if calibration == "minmax" else sizes.mean(inside)
+    return reshaped(reach, grid(x.shape, block))
+
+
+def _exact_scales(x: Tensor, value: str, block: Shape, calibration: str) -> Tensor:
+    form = CODE_FORMATS[value]
+    return _reach(x, block, calibration) / ((form.high - form.low) / 2)
+
+
+def _with_scales(
+    x: Tensor, scales: tuple[Tensor, ...], value: str, block: Shape, scale_dtype: str
+) -> tuple[Tensor, ...]:
+    """The parts of `x`, for scales that are already chosen."""
+    form, (split, beside) = CODE_FORMATS[value], _split(x.shape, block)
+    blocks = reshaped(converted(x, float32), split)
+    factors = reshaped(_factors(scale_dtype, *scales), beside)
+    codes = formats.encode(where(factors > 0, blocks / factors, 0), form)
+    return packing.pack(reshaped(codes, x.shape), block, form), *scales
+
+
 @composite()
 def _quantize(
     x: Tensor, *, value: str, block: Shape, scale_dtype: str, calibration: str, two_level: bool
 ) -> tuple[Tensor, ...]:
-    form, (split, beside) = CODE_FORMATS[value], _split(x.shape, block)
-    blocks = reshaped(converted(x, float32), split)
-    inside = tuple(axis for axis, size in enumerate(split) if size != beside[axis])
-    reach = abs(blocks).max(inside) if calibration == "minmax" else abs(blocks).mean(inside)
-    exact = reshaped(reach / ((form.high - form.low) / 2), grid(x.shape, block))
+    exact = _exact_scales(x, value, block, calibration)
     if two_level:
         scales: tuple[Tensor, ...] = _two_levels(exact, scale_dtype)
     else:
         scales = (formats.encode_scales(exact, scale_dtype),)
-    factors = reshaped(_factors(scale_dtype, *scales), beside)
-    codes = formats.encode(where(factors > 0, blocks / factors, 0), form)
-    return packing.pack(reshaped(codes, x.shape), block, form), *scales
+    return _with_scales(x, scales, value, block, scale_dtype)
+
+
+@composite()
+def _requantize(
+    x: Tensor, *old: Tensor, value: str, block: Shape, scale_dtype: str, calibration: str
+) -> tuple[Tensor, ...]:
+    """Calibrating on rounded values moves the scales, and so would move what wasn't written.
+
+    So a block with an unchanged element keeps its scale, unless a new one is more exact.
+    """
+    scheme: dict[str, Any] = {"value": value, "block": block, "scale_dtype": scale_dtype}
+    shared = old[2:]
+
+    def floats(parts: tuple[Tensor, ...]) -> Tensor:
+        return apply(_dequantize, *parts, shape=x.shape, dtype=x.dtype, **scheme)
+
+    def errors(scales: Tensor) -> Tensor:
+        rounded = floats(_with_scales(x, (scales, *shared), **scheme))
+        return _reach(converted(rounded, float32) - converted(x, float32), block)
+
+    fresh = apply_many(_quantize, x, calibration=calibration, two_level=bool(shared), **scheme)
+    scales, greatest = fresh[1], formats.GREATEST_RELATIVE_SCALE.get(scale_dtype, 1.0)
+    if shared:
+        relative = _exact_scales(x, value, block, calibration) / shared[0]
+        scales = formats.encode_scales(minimum(relative, greatest), scale_dtype)
+    has_unchanged = _reach(where(floats(old) == x, x, 0), block) > 0
+    old_errors = errors(old[1])
+    keeps = has_unchanged & (old_errors <= errors(scales))
+    kept = _with_scales(x, (where(keeps, old[1], scales), *shared), **scheme)
+    if not shared:
+        return kept
+    serves = has_unchanged.any() & ((old_errors == 0) | (relative <= greatest)).all()
+    return tuple(where(serves, *pair) for pair in zip(kept, fresh, strict=True))
 
 
 @composite()

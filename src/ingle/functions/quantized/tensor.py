@@ -13,7 +13,7 @@ from ingle.core.quant_scheme import CALIBRATIONS, QuantizationError, QuantScheme
 from ingle.core.shapes import inverse_permutation
 from ingle.functions.logic import isfinite
 from ingle.functions.quantized.layout import RULES
-from ingle.functions.quantized.packed import Encoding, Packed, packed_from
+from ingle.functions.quantized.packed import Encoding, Packed, packed_from, updated
 from ingle.ir import ops
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.ir.op import Op
@@ -122,7 +122,8 @@ class QuantizedTensor(Tensor):
         if isinstance(value, QuantizedTensor) and value._packed.encoding == encoding:
             new = value._packed
         else:
-            new = _checked(permuted(dense, inverse_permutation(encoding.order)), encoding)
+            stored = permuted(dense, inverse_permutation(encoding.order))
+            new = _checked(stored, updated(self._packed, stored))
         for part, replacement in zip(parts, new.parts, strict=True):
             part.assign(replacement)
 
@@ -213,8 +214,7 @@ def _encoding_of(x: Tensor, scheme: QuantScheme, calibration: str) -> Encoding:
     return Encoding(scheme, calibration, x.shape, x.dtype, tuple(range(x.ndim)))
 
 
-def _checked(stored: Tensor, encoding: Encoding) -> Packed:
-    packed = packed_from(stored, encoding)
+def _checked(stored: Tensor, packed: Packed) -> Packed:
     # A jitted function can't read. There, a bad block dequantizes to values that aren't finite.
     if recording.current() or isfinite(packed.scales()).all():
         return packed
@@ -224,7 +224,8 @@ def _checked(stored: Tensor, encoding: Encoding) -> Packed:
         )
     raise QuantizationError(
         f"quantize: values up to {float(abs(stored).max()):g} need a scale that "
-        f"{encoding.scheme.scale_dtype} can't hold; use a wider scale_dtype, or global_scale=True"
+        f"{packed.encoding.scheme.scale_dtype} can't hold; use a wider scale_dtype, or "
+        "global_scale=True"
     )
 
 
@@ -238,7 +239,8 @@ def quantize(
     check_kind("quantize", check_tensor("quantize", x).dtype, FLOAT)
     scheme = x.device.settings.quant_scheme if scheme is None else scheme
     encoding = _encoding_of(x, as_scheme(scheme), choice("calibration", calibration, CALIBRATIONS))
-    return from_packed(_checked(x._dense().inner(), encoding), x.device)
+    stored = x._dense().inner()
+    return from_packed(_checked(stored, packed_from(stored, encoding)), x.device)
 
 
 def dequantize(x: Tensor, /) -> Tensor:
