@@ -52,6 +52,9 @@ def test_a_pytorch_implementation(open_device, scale):
     scale.implementation("libtorch")(lambda x, factor, *, offset: x.double())
     with pytest.raises(ingle.ExtensionError, match="float64"):
         scale(x, 2)
+    scale.implementation("libtorch")(lambda x, factor, *, offset: x.mul_(factor))
+    with pytest.raises(ingle.ExtensionError, match="wrote to an operand"):
+        scale(x, 2)
 
 
 def test_a_gradient_to_any_order(scale):

@@ -21,7 +21,13 @@ from ingle.backends.libtorch.precision import at_precision
 from ingle.backends.libtorch.storage import Function, Handle
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
-from ingle.core.errors import DeviceError, IngleError, OutOfMemoryError, UnsupportedError
+from ingle.core.errors import (
+    DeviceError,
+    ExtensionError,
+    IngleError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
 from ingle.core.signals import reraise_if_signalled
 from ingle.ir.op import Call, Spec
 
@@ -85,7 +91,13 @@ class TorchBackend(Backend):
         def run(*handles: Handle) -> Any:
             given = zip(handles, call.inputs, strict=True)
             operands = [x if s.scalar else storage.undisguised(x, s.dtype) for x, s in given]
+            before = _versions(operands)
             results = implementation(*operands, **call.attrs)
+            if _versions(operands) != before:
+                raise ExtensionError(
+                    f"{call.op.name}: its libtorch implementation wrote to an operand, which other "
+                    "tensors may share; clone it first"
+                )
             checked_results(call, results, describe)
             held = [
                 x.detach().resolve_conj().resolve_neg().view(storage.stored(spec.dtype))
@@ -244,3 +256,8 @@ def _owns_its_memory(x: Handle) -> bool:
     memory = x.untyped_storage()
     alone = torch._C._storage_Use_Count(memory._cdata) == 2  # The tensor's use, and `memory`'s.
     return bool(alone and memory.resizable() and x.is_contiguous() and not x.is_inference())
+
+
+def _versions(operands: list[Any]) -> list[int]:
+    """PyTorch counts the writes to each tensor, except those made in inference mode."""
+    return [x._version for x in operands if isinstance(x, torch.Tensor) and not x.is_inference()]
