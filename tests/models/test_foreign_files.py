@@ -184,3 +184,34 @@ def test_an_index_is_found_and_read_as_other_systems_leave_it(path, encoding):
     path.with_name("model.safetensors.index.json").write_text(json.dumps(index), encoding)
     path.with_name("._model.safetensors.index.json").write_bytes(b"\x00\x05\x16\x07")
     assert list(store.open(path.parent)) == ["x", "y"]
+
+
+@pytest.mark.parametrize(
+    ("tensors", "metadata", "cause"),
+    [
+        ({"x": np.ones((1,) * 40)}, {}, "'x'.*at most 32 axes"),
+        ({}, {"note": "\udc80"}, "isn't valid Unicode"),
+        ({"\udc80": np.ones(1)}, {}, "isn't valid Unicode"),
+    ],
+)
+def test_what_could_not_be_loaded_is_not_saved(path, tensors, metadata, cause):
+    store.save(path, {"old": np.ones(1)})
+    with pytest.raises(ingle.IngleError, match=cause):
+        store.save(path, tensors, metadata)
+    assert list(store.open(path)) == ["old"]
+
+
+def test_a_null_in_a_path_is_named():
+    with pytest.raises(ingle.ArgumentError, match="null character"):
+        store.load("a\0b")
+
+
+@pytest.mark.parametrize("count", [2**31, -(2**31) - 1])
+def test_an_integer_is_not_wrapped_round_on_loading(path, count):
+    model = nn.Module()
+    model.register_buffer("count", ingle.zeros(2, dtype="int32", device=FLEX))
+    model.load_state_dict({"count": np.int64([2**31 - 1, -(2**31)])})
+    store.save(path, {"count": np.int64([1, count])})
+    with pytest.raises(store.StateError, match=f"count holds {count}, which int32 can't"):
+        model.load(path)
+    assert model.count.tolist() == [2**31 - 1, -(2**31)]

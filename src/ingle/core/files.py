@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-from ingle.core.errors import ArgumentTypeError, IngleError
+from ingle.core.errors import ArgumentError, ArgumentTypeError, IngleError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -29,6 +29,8 @@ class MissingFileError(FileError, FileNotFoundError):
 def as_path(op: str, path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"{op}: needs a path, not {type(path).__name__}")
+    if "\0" in str(path):
+        raise ArgumentError(f"{op}: the path {path!r} holds a null character")
     return Path(path).expanduser()
 
 

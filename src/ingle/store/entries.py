@@ -134,6 +134,7 @@ def _as_array(name: str, value: Tensor | Array) -> Array:
         raise ArgumentTypeError(f"save: {name!r} is a {type(value).__name__}, not a tensor")
     if name == "__metadata__":
         raise DataError("save: safetensors reserves the name '__metadata__'")
+    check_shape(f"save: {name!r}", value.shape)
     if as_dtype(value.dtype) not in DTYPES.values():
         raise DataError(f"save: {name!r} is {value.dtype}, which safetensors can't hold")
     return np.asarray(value, order="C")  # The library writes the memory as it lies.

@@ -92,6 +92,8 @@ def save(
             safetensors.numpy.save_file(arrays, draft, text | description or None)
     except SafetensorError as error:
         raise FileError(f"save: can't write {path}: {error}") from error
+    except UnicodeEncodeError as error:
+        raise DataError(f"save: '{brief(error.object, 40)}' isn't valid Unicode") from None
 
 
 def _shards(given: PathLike) -> list[Snapshot]:
