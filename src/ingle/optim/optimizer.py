@@ -27,6 +27,7 @@ from ingle.tensor.dispatch import apply_many
 from ingle.tensor.notes import name_of, role_of
 from ingle.tensor.recording import afresh, finish_step, paused, resolve
 from ingle.tensor.tensor import Tensor
+from ingle.tensor.types import TensorType
 
 Group: TypeAlias = dict[str, Any]
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
@@ -162,7 +163,7 @@ class Optimizer(ABC):
             update, attributes = self._update, self._attributes[index]
             for done, (slot, gradient) in enumerate(pairs):
                 parameter, state = slot.parameter, slot.state.values()
-                if state and next(iter(state))._type is not gradient._type:
+                if state and not _suits(next(iter(state))._type, gradient._type):
                     slot.follow()
                 stepped.setdefault(gradient._type.device, []).append(slot)
                 try:
@@ -286,6 +287,13 @@ class Optimizer(ABC):
     def __repr__(self) -> str:
         count = sum(map(len, self._slots))
         return f"{type(self).__name__}({count} parameters, lr={self.lr:g}, steps={self.steps})"
+
+
+def _suits(state: TensorType, gradient: TensorType) -> bool:
+    """A quick look, since every step takes it for every parameter."""
+    return state is gradient or (
+        state.device is gradient.device and state.dtype is dtypes.accumulator(gradient.dtype)
+    )
 
 
 def _is_stranded(x: Tensor) -> bool:

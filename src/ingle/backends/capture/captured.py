@@ -10,6 +10,7 @@ from ingle.backends.capture import dot, files
 from ingle.core.dtypes import Array
 from ingle.core.errors import (
     ArgumentTypeError,
+    DataError,
     DeviceMismatchError,
     DTypeError,
     ShapeError,
@@ -26,6 +27,9 @@ from ingle.tensor.dispatch import apply_many, create, scalar
 from ingle.tensor.host import as_tensor, check_tensor
 from ingle.tensor.placement import alias
 from ingle.tensor.tensor import Tensor
+
+_UNRECORDED_COUNTS = {"attention": 2, "class_losses": 2, "cross_entropy": 2, "logsumexp": 1}
+"""The results that these ops had when pickles held no counts."""
 
 
 class CapturedGraph:
@@ -125,14 +129,31 @@ class CapturedGraph:
 
     def __reduce__(self) -> tuple[Any, ...]:
         record, arrays = codec.encode_graph(self._graph)
-        return _restore, (record, [codec.to_bytes(array) for array in arrays])
+        buffers = [codec.to_bytes(array) for array in arrays]
+        return _restore, (record, buffers, [len(call.outputs) for call, _ in self._graph.nodes])
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(dot.label, each)) for each in (self.inputs, self.outputs))
         return f"CapturedGraph(({inputs}) -> ({outputs}), {len(self.ops)} ops)"
 
 
-def _restore(record: codec.Plain, buffers: Sequence[Array]) -> CapturedGraph:
-    """Pickles name this function."""
+def _restore(
+    record: codec.Plain, buffers: Sequence[Array], counts: list[int] | None = None
+) -> CapturedGraph:
+    """Pickles name this function. `counts` has each op's number of results.
+
+    Values are numbered in order, so an op that has gained a result would shift all later ones.
+    """
     load_every_chapter()
-    return CapturedGraph(codec.decode_graph(record, buffers))
+    try:
+        graph = codec.decode_graph(record, buffers)
+        for position, (call, _) in enumerate(graph.nodes):
+            count = _UNRECORDED_COUNTS.get(call.op.name) if counts is None else counts[position]
+            if count not in (None, len(call.outputs)):
+                raise DataError(f"the op {call.op} has changed")
+    except (DataError, UnsupportedError) as error:
+        raise type(error)(
+            f"this graph can't be unpickled: {error}. If another release of Ingle pickled it, "
+            "unpickle it there and call save(), whose files every later release loads"
+        ) from error
+    return CapturedGraph(graph)
