@@ -27,6 +27,10 @@ found = {"unseeded": [forked(), forked(), draw()], "unopened": [forked("ndarray"
 found["alone"] = draw("flex", 7)
 flex.seed(7)
 found["seeded"] = [forked(), forked(), draw()]
+cpu = Device("cpu")
+cpu.seed(8)
+draw("cpu")
+found["seeded"] += [forked("cpu"), forked("cpu")]
 found["reseeded"] = forked("flex", 7)
 with tempfile.TemporaryDirectory() as folder:
     model = nn.Linear(1, 1, device=flex)
@@ -38,7 +42,8 @@ print(json.dumps(found))
 """
 
 
-def test_forked_workers_differ_and_repeat(run_python):
+def test_forked_workers_differ_and_repeat(open_device, run_python):
+    open_device("cpu")
     first, second = (json.loads(run_python(PROGRAM)) for _ in range(2))
     draws = [*first["unseeded"], *first["unopened"], *first["seeded"], *second["unseeded"]]
     assert len(set(map(tuple, draws))) == len(draws)

@@ -141,3 +141,12 @@ def test_state_may_be_added_in_forward_or_after_it(device):
     model.table = ingle.ones(2, device=device)
     names = ["gain", "mean", "table", "layers.0.weight", "layers.0.bias"]
     assert list(model.state_dict()) == list(repickled(model).freeze().state_dict()) == names
+
+
+def test_a_frozen_weight_from_a_pickle_without_notes_is_left_alone():
+    restore, arguments, _ = linear().freeze().bias.__reduce__()
+    w = ingle.ones(2, device=TRACKING).require_grad()
+    optim.SGD([w, restore(*arguments)], lr=1).step(w.sum().backward())
+    assert w.tolist() == [0, 0]
+    with pytest.raises(ingle.AutodiffError, match="would never train"):
+        optim.SGD([w, repickled(X)]).step(w.sum().backward())

@@ -30,7 +30,7 @@ from ingle.tensor.dispatch import filled, rebind
 from ingle.tensor.habits import Habits
 from ingle.tensor.host import as_tensor, download
 from ingle.tensor.methods import Methods, namespace
-from ingle.tensor.notes import notes_of
+from ingle.tensor.notes import notes_of, set_name
 from ingle.tensor.operators import Operators
 from ingle.tensor.printing import describe
 from ingle.tensor.quantization import QuantizationMethods
@@ -202,7 +202,7 @@ class Tensor(Value, Operators, Methods, Habits, ShardingMethods, QuantizationMet
         if self.requires_grad and not self.is_leaf:
             notes = {"role": "computed"} | notes
         arguments = (_PICKLE_VERSION, download(self), self.device, self.requires_grad)
-        return _restore, arguments, (None, {"_notes": notes}) if notes else None
+        return _restore, arguments, (None, {"_notes": notes})
 
     @property
     def is_leaf(self) -> bool:
@@ -299,6 +299,7 @@ def _restore(version: int, *state: Any) -> Tensor:
         raise DataError(f"this Ingle reads pickles of version {_PICKLE_VERSION}, not {version}")
     values, device, tracked = state
     x = as_tensor(values, None, device)
+    set_name(x, "")  # Stays if the pickle has no notes: this may be a model's frozen weight.
     return x.require_grad() if tracked else x
 
 
