@@ -1,5 +1,6 @@
 """What a signal handler raises reaches the program as it is, and the device's work goes on."""
 
+import gc
 import signal
 import sys
 
@@ -8,7 +9,10 @@ import pytest
 
 import ingle
 from ingle import nn, optim
+from ingle.backend import registry
+from ingle.backend.selector import Selector
 from ingle.core.signals import reraise_if_signalled
+from ingle.tensor.recording import forget_routes
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs POSIX signals")
 
@@ -67,6 +71,30 @@ def test_a_training_step_runs_no_finalizer_that_could_swallow_ctrl_c(device, wra
     assert not [each for each in called if each[0].startswith("ingle") and each[1] == "__del__"]
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, ingle.jit], ids=["eager", "jit"])
+def test_what_a_program_drops_runs_no_python_that_could_swallow_ctrl_c(device, wrap, tmp_path):
+    def work():
+        model = nn.Linear(67, 67, device=device.autodiff())
+        optimizer, x = optim.AdamW(model.parameters()), ingle.ones((67, 67), device=device)
+        step = wrap(lambda: optimizer.step(model(x).mean().backward()))
+        for _ in range(5):
+            step()
+        model.save(tmp_path / "model.safetensors")
+        captured = ingle.Device.capture()
+        return [step, captured, model(x), ingle.store.open(tmp_path / "model.safetensors")]
+
+    kept, called = work(), []
+    forget_routes()  # They hold the tensors' types.
+    gc.collect()
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
+    try:
+        kept.clear()
+        gc.collect()
+    finally:
+        sys.setprofile(None)
+    assert not called
+
+
 def test_looking_for_a_signal_keeps_no_frame_alive():
     def work(held):
         try:
@@ -77,3 +105,16 @@ def test_looking_for_a_signal_keeps_no_frame_alive():
     held = np.ones(1)
     work(held)
     assert sys.getrefcount(held) == 2
+
+
+def test_a_time_out_while_a_device_opens_is_not_a_device_error(time_out):
+    with pytest.raises(TimeoutError, match="too slow"):
+        registry.open_with(Selector("flex", 999), time_out)
+
+
+def test_a_time_out_while_a_group_clears_up_is_not_swallowed(cube, time_out, monkeypatch):
+    group = ingle.Device.group([cube] * 2)
+    bad = ingle.ones(2, device=group)[ingle.asarray([2], device=group)]
+    monkeypatch.setattr(cube._backend, "check", lambda handles: time_out())
+    with pytest.raises(TimeoutError, match="too slow"):
+        bad.tolist()

@@ -1,6 +1,7 @@
 """What each rank runs in the tests of failures: `failing_ranks.py DEVICE PROGRAM...`."""
 
 import contextlib
+import signal
 import sys
 from unittest import mock
 
@@ -102,6 +103,24 @@ def no_memory_for_a_collective(group):
     ):
         x.tolist()
     assert x.tolist() == TABLE.tolist()
+
+
+def time_outs(group):
+    """A handler's error is raised as it is, and isn't taken for an op's failure."""
+    error = TimeoutError()
+
+    def handler(number, frame):
+        raise error
+
+    def time_out(*arguments):
+        signal.raise_signal(signal.SIGUSR1)
+
+    signal.signal(signal.SIGUSR1, handler)
+    x, backend = rows(group, TABLE), group._backend
+    for owner, name in [(backend._mover.collectives, "gather"), (backend._members[0], "upload")]:
+        with pytest.raises(TimeoutError) as caught, mock.patch.object(owner, name, time_out):
+            (x + rows(group, TABLE)).tolist()
+        assert caught.value is error
 
 
 def work_of_one_rank_alone(group):

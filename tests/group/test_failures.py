@@ -14,6 +14,7 @@ PROGRAMS = [
     "bad_index_everywhere",
     "no_memory_for_an_op",
     "no_memory_for_a_collective",
+    "time_outs",
     "work_of_one_rank_alone",
     "out_of_step",
 ]

@@ -6,9 +6,9 @@ import hashlib
 import os
 import struct
 import threading
-import weakref
 
 from ingle.core.errors import RangeError
+from ingle.core.signals import WeakValues
 
 
 class Generator:
@@ -20,7 +20,7 @@ class Generator:
     def __init__(self) -> None:
         self._lock = threading.RLock()  # A signal handler may fork.
         self.restore(int.from_bytes(os.urandom(8)), 0)
-        _GENERATORS[id(self)] = self
+        _GENERATORS.put(id(self), self)
 
     def restore(self, seed: int, draws: int, forks: int = 0) -> None:
         if not 0 <= seed < 2**64:
@@ -43,22 +43,17 @@ class Generator:
         return int.from_bytes(hashlib.blake2b(state, digest_size=8).digest())
 
 
-_GENERATORS: weakref.WeakValueDictionary[int, Generator] = weakref.WeakValueDictionary()
+_GENERATORS: WeakValues[int, Generator] = WeakValues()
 _forking = threading.local()
 """Holds the next child's seeds. Several threads may fork at once."""
 
 
-def _living() -> list[Generator]:
-    # `valuerefs` takes its copy in one step, so another thread may be opening a device.
-    return [each for ref in _GENERATORS.valuerefs() if (each := ref()) is not None]
-
-
 def _before_fork() -> None:
-    _forking.seeds = {id(each): each.next_child_seed() for each in _living()}
+    _forking.seeds = {id(each): each.next_child_seed() for each in _GENERATORS.values()}
 
 
 def _in_child() -> None:
-    for each in _living():
+    for each in _GENERATORS.values():
         each._lock = threading.RLock()  # A thread that the child lacks may have held it.
         each.restore(_forking.seeds.get(id(each), int.from_bytes(os.urandom(8))), 0)
 

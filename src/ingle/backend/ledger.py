@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import weakref
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,23 +31,32 @@ class Ledger:
 
     def __init__(self) -> None:
         self._entries: dict[int, _Entry] = {}
+        self._freed: deque[_Entry] = deque()
+        """Appending is the whole callback, since one in Python could swallow Ctrl-C."""
         self._thread = _Thread()
         self._in_use = self._peak = 0
 
     def add(self, owner: object, nbytes: int) -> None:
-        if id(owner) in self._entries:
+        if self._freed:
+            self._remove_freed()
+        if (known := self._entries.get(id(owner))) and known() is owner:
             return
-        entry = _Entry(owner, self._remove)
+        entry = _Entry(owner, self._freed.append)
         entry.key, entry.nbytes, entry.persistent = id(owner), nbytes, self._thread.persistent
         self._entries[entry.key] = entry
         self._in_use += nbytes
         if self._in_use > self._peak:
             self._peak = self._in_use
 
-    def _remove(self, entry: Any) -> None:
-        # This can run inside any allocation, so it takes no lock.
-        self._entries.pop(entry.key, None)
-        self._in_use -= entry.nbytes
+    def _remove_freed(self) -> None:
+        while self._freed:
+            try:
+                entry = self._freed.popleft()
+            except IndexError:  # Another thread took it.
+                return
+            self._in_use -= entry.nbytes
+            if self._entries.get(entry.key) is entry:
+                del self._entries[entry.key]
 
     @contextlib.contextmanager
     def persistent(self) -> Iterator[None]:
@@ -57,9 +67,11 @@ class Ledger:
             self._thread.persistent = before
 
     def start_new_peak(self) -> None:
+        self._remove_freed()
         self._peak = self._in_use
 
     def usage(self) -> MemoryUsage:
+        self._remove_freed()
         entries = self._entries.copy().values()
 
         def pool(name: str, persistent: bool) -> PoolUsage:

@@ -28,7 +28,10 @@ class Finalized:
 
 
 class WeakValues(Generic[K, V]):
-    """A table that forgets dead values. `WeakValueDictionary` does that in Python."""
+    """A table that forgets dead values. `WeakValueDictionary` does that in Python.
+
+    So that no Python runs then, the keys must hash in C.
+    """
 
     def __init__(self) -> None:
         self._references: dict[K, weakref.ref[V]] = {}
@@ -39,6 +42,15 @@ class WeakValues(Generic[K, V]):
 
     def put(self, key: K, value: V) -> None:
         self._references[key] = weakref.ref(value, functools.partial(self._references.pop, key))
+
+    def setdefault(self, key: K, value: V) -> V:
+        found = self.get(key)
+        if found is None:
+            self.put(key, found := value)
+        return found
+
+    def values(self) -> list[V]:
+        return [each for ref in self._references.copy().values() if (each := ref()) is not None]
 
 
 def reraise_if_signalled(error: BaseException) -> None:

@@ -19,13 +19,21 @@ import numpy as np
 from ingle.core.dtypes import Array
 from ingle.core.errors import DataError
 from ingle.core.files import FileError, reading
+from ingle.core.signals import Finalized
 
 _TICK_NS = 10_000_000
 """Linux stamps files from a clock that moves only this often, at the worst."""
 _MOST_HELD = 128
 """A process may have as few as 256 descriptors."""
-_holders: weakref.WeakSet[Snapshot] = weakref.WeakSet()
+_holders: dict[weakref.ref[Snapshot], _Closer] = {}
 _seeking = threading.Lock()
+
+
+class _Closer(Finalized):
+    __slots__ = ()
+
+    def __init__(self, file: io.FileIO) -> None:
+        self.__del__ = file.close
 
 
 class Snapshot:
@@ -44,8 +52,8 @@ class Snapshot:
             self._status = os.fstat(file.fileno())
             if len(_holders) < _MOST_HELD:
                 self._file = file
-                _holders.add(self)
-                weakref.finalize(self, closing.pop_all().close)
+                _holders[weakref.ref(self, _holders.pop)] = _Closer(file)
+                closing.pop_all()
         self.size = self._status.st_size
 
     def __getstate__(self) -> dict[str, Any]:

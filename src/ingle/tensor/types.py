@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from typing import Any
 
 from ingle.core.errors import DTypeError
+from ingle.core.signals import WeakValues
 from ingle.ir.op import Spec
 from ingle.tensor.device import Device
 
@@ -30,7 +30,7 @@ class TensorType:
         return self._plain or self
 
 
-_types: weakref.WeakValueDictionary[tuple[Any, ...], TensorType] = weakref.WeakValueDictionary()
+_types: WeakValues[tuple[Any, ...], TensorType] = WeakValues()
 _making = threading.RLock()
 
 

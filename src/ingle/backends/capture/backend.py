@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import threading
-import weakref
 from dataclasses import dataclass
 
 from ingle.backend.base import Backend, Kernel
@@ -13,6 +12,7 @@ from ingle.backend.settings import Settings
 from ingle.backends.capture.errors import CaptureError
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType, Number
+from ingle.core.signals import WeakValues
 from ingle.ir.graph import Symbol, apply_symbolically
 from ingle.ir.op import Call, Spec
 
@@ -90,11 +90,11 @@ class CaptureBackend(Backend):
 
 
 _ordinals = itertools.count(1)
-_alive: weakref.WeakValueDictionary[Selector, CaptureBackend] = weakref.WeakValueDictionary()
+_alive: WeakValues[Selector, CaptureBackend] = WeakValues()
 
 
 def new_backend() -> CaptureBackend:
-    while (selector := Selector("capture", next(_ordinals))) in _alive:
+    while _alive.get(selector := Selector("capture", next(_ordinals))):
         pass  # That one was opened by name.
     return open_device(selector)
 

@@ -9,6 +9,7 @@ from operator import attrgetter
 
 from ingle.backends.cube.fusion.queue import Value
 from ingle.backends.cube.memory import Allocation, Memory, Storage
+from ingle.core.signals import WeakValues
 
 
 class Lease:
@@ -28,8 +29,8 @@ def holders(leases: Iterable[Lease]) -> list[int]:
 class Commons:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
-        self._homes: weakref.WeakValueDictionary[int, Lease] = weakref.WeakValueDictionary()
-        self._tenants: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
+        self._homes: WeakValues[int, Lease] = WeakValues()
+        self._tenants: dict[weakref.ref[object], int] = {}
         """The plans in the arena, and how much of it each needs."""
         self._arena: weakref.ref[Lease] | None = None
         self._arena_bytes = 0
@@ -43,12 +44,12 @@ class Commons:
             self._arena_bytes = nbytes + nbytes // 8 * bool(arena)  # It has grown, and may again.
             arena = Lease(self._memory.persistent.allocate(self._arena_bytes))
             self._arena = weakref.ref(arena)
-        self._tenants[plan] = nbytes
+        self._tenants[weakref.ref(plan, self._tenants.pop)] = nbytes
         return arena
 
     def shrink(self) -> None:
         """Give the arena up if the plans that needed most of it are gone."""
-        if 2 * max(self._tenants.values(), default=0) < self._arena_bytes:
+        if 2 * max(self._tenants.copy().values(), default=0) < self._arena_bytes:
             self._evict()
 
     def _evict(self) -> None:
@@ -61,7 +62,7 @@ class Commons:
     def homes(self, values: Sequence[Value]) -> list[Lease]:
         """Where a plan keeps each value that it updates."""
         vacant: dict[int, list[Lease]] = {}
-        for home in reversed(list(self._homes.values())):
+        for home in reversed(self._homes.values()):
             if isinstance(home.storage, Allocation) and holders([home]) == [0]:
                 vacant.setdefault(home.storage.nbytes, []).append(home)
         return [self._home(value, vacant.get(value.layout.nbytes, [])) for value in values]
@@ -76,5 +77,5 @@ class Commons:
             return vacant.pop()
         if not is_usable:
             home = Lease(self._memory.persistent.allocate(value.layout.nbytes))
-        self._homes[id(home.storage)] = home
+        self._homes.put(id(home.storage), home)
         return home

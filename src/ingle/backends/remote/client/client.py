@@ -36,7 +36,7 @@ class RemoteHandle(Finalized):
 
     def __init__(self, id: int, events: deque[Event]) -> None:
         self.id = id
-        self.__del__ = partial(events.append, (DROP, (id,), ()))
+        self.__del__ = partial(events.append, (DROP, (id,), (), None))
 
 
 class Client:
@@ -102,7 +102,7 @@ class Client:
         scalars = [position for position, spec in enumerate(inputs) if spec.scalar]
         (id, _, _, makes), consumed, next_id = program.step, program.consumed, self._next_tensor
         batch = MAX_BATCH_EVENTS if id % 4 else MIN_BATCH_EVENTS
-        is_plain = makes == 1 and not consumed
+        is_plain, is_update = makes == 1 and not consumed, program.is_update
 
         def run(*operands: Any) -> Any:
             connection = self._connection
@@ -121,7 +121,9 @@ class Client:
                     ids.append(next_id())
                     result.append(RemoteHandle(ids[-1], events))
                 result = result[0] if len(result) == 1 else result
-            events.append((program, ids, numbers))
+            events.append(
+                (program, ids, numbers, threading.current_thread() if is_update else None)
+            )
             if len(events) > batch:
                 connection.send()
             return result

@@ -10,6 +10,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from threading import Thread, current_thread
 from typing import NamedTuple
 
 import msgspec
@@ -17,7 +18,7 @@ from websockets.exceptions import WebSocketException
 
 from ingle.backend.records import Stats
 from ingle.backends.remote import blobs, messages, transport
-from ingle.backends.remote.client.sequencer import Event, Sequencer, only_drops
+from ingle.backends.remote.client.sequencer import Event, Sequencer, only_drops, updaters
 from ingle.backends.remote.messages import Fault, ProtocolError, Reply, Request
 from ingle.core.dtypes import Array
 from ingle.core.errors import DeviceError, OutOfMemoryError
@@ -38,7 +39,11 @@ class Connection:
         """What the last reply gave, if nothing has been sent since."""
         self._timeout = transport.patience()
         self._sequencer = Sequencer(self.events)
-        self._unanswered: deque[Future[Answer | None]] = deque()
+        self._unanswered: deque[tuple[Future[Answer | None], set[Thread]]] = deque()
+        """Each waiter, and the threads whose updates its reply accounts for."""
+        self._updaters: set[Thread] = set()
+        self._owed: dict[Thread, Fault] = {}
+        """A failure cancels every thread's updates, so each that made some must hear of it."""
         self._undos: dict[int, tuple[int, Callable[[], None]]] = {}
         """For each step that may yet turn out to have failed, its device and its undo."""
         self._next_step = itertools.count().__next__
@@ -61,13 +66,15 @@ class Connection:
         """Send what is queued and then a request, and wait for the reply."""
         self._check_alive()
         waiter: Future[Answer | None] = Future()
-        earlier = self._undos.copy() if messages.waits_for_device(request) else {}
+        waits = messages.waits_for_device(request)
+        earlier = self._undos.copy() if waits else {}
         transport.spawn(self._send_queued((request, waiter)))
         answer = waiter.result()
         if answer is None:
             raise self._loss()
-        if answer.reply.fault:
-            raise answer.reply.fault.error()
+        owed = self._owed.pop(current_thread(), None) if waits else None
+        if fault := answer.reply.fault or owed:
+            raise fault.error()
         for step, (device, _) in earlier.items():
             if device == request.device:
                 self._undos.pop(step, None)
@@ -99,7 +106,7 @@ class Connection:
         self._socket.transport.abort()
         self.events.clear()
         while self._unanswered:
-            self._unanswered.popleft().set_result(None)
+            self._unanswered.popleft()[0].set_result(None)
 
     async def _listen(self) -> None:
         assembly = blobs.Assembly()
@@ -113,6 +120,12 @@ class Connection:
                     assembly.add(item)
 
     def _deliver(self, reply: Reply, assembly: blobs.Assembly) -> None:
+        waiter, threads = self._unanswered[0]
+        if reply.fault:
+            self._owed.update(dict.fromkeys(threads, reply.fault))
+            for thread in list(self._owed):
+                if not thread.is_alive():
+                    self._owed.pop(thread, None)
         try:
             buffers = assembly.take()
         except OutOfMemoryError as error:
@@ -121,7 +134,8 @@ class Connection:
         for step in reply.failed_steps:
             if found := self._undos.pop(step, None):
                 found[1]()
-        self._unanswered.popleft().set_result(Answer(reply, buffers))
+        self._unanswered.popleft()
+        waiter.set_result(Answer(reply, buffers))
 
     async def _beat(self) -> None:
         """Also sends what an idle program has left queued, such as the tensors that it dropped."""
@@ -138,9 +152,13 @@ class Connection:
         async with self._sending:
             # The list holds the programs until their uses have gone, ahead of any `Forget`.
             events = [self.events.popleft() for _ in range(len(self.events))]
+            self._updaters |= updaters(events)
             if question:
-                events.append([question[0]])
-                self._unanswered.append(question[1])
+                request, waiter = question
+                threads = self._updaters.copy() if messages.waits_for_device(request) else set()
+                self._updaters -= threads
+                events.append([request])
+                self._unanswered.append((waiter, threads))
             if self.lost:  # Since the caller looked. Nothing else would wake it now.
                 self._end(None)
                 return

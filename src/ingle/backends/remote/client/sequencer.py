@@ -8,6 +8,7 @@ import operator
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from threading import Thread
 from typing import Any, TypeAlias
 
 from ingle.backends.remote import blobs, messages
@@ -43,11 +44,16 @@ class Program:
     """The operands whose ids its first results take over."""
     lease: Lease | None = None
 
+    @property
+    def is_update(self) -> bool:
+        return bool(self.consumed or (type(self.definition) is Define and self.definition.replaces))
+
 
 DROP = Program((messages.DROP, 1, 0, 0))
 
-Use: TypeAlias = tuple[Program, Sequence[int], Sequence[Any]]
-"""A program, the ids of its operands and then of its results, and its numbers."""
+Use: TypeAlias = tuple[Program, Sequence[int], Sequence[Any], Thread | None]
+"""A program, the ids of its operands and then of its results, its numbers, and for an update, the
+thread that made it."""
 
 Event: TypeAlias = Use | list[Message]
 """A list holds messages that must stay together."""
@@ -55,6 +61,10 @@ Event: TypeAlias = Use | list[Message]
 
 def only_drops(events: Iterable[Event]) -> bool:
     return all(event[0] is DROP for event in events)
+
+
+def updaters(events: Iterable[Event]) -> set[Thread]:
+    return {event[3] for event in events if type(event) is tuple and event[3]}
 
 
 class Sequencer:
@@ -74,7 +84,7 @@ class Sequencer:
     def _run(self, uses: list[Use]) -> Iterator[Message]:
         """This is paid for every op, so it works on whole columns."""
         programs, id_lists, number_lists = (map(column, uses) for column in _COLUMNS)
-        first = next((ids[each.step[1]] for each, ids, _ in uses if each.step[3]), _NO_ID)
+        first = next((ids[each.step[1]] for each, ids, _, _ in uses if each.step[3]), _NO_ID)
         ids = list(itertools.chain.from_iterable(id_lists))
         steps = tuple([program.step for program in programs])
         key = steps, tuple([id - first if id >= first else OLDER for id in ids])
