@@ -9,7 +9,7 @@ from ingle.core.shapes import Axes, broadcast, check_broadcasts_to
 from ingle.functions.dtype_info import result_type
 from ingle.functions.logic import where
 from ingle.functions.losses import Reduction, float_operands, reduce_losses, weighed
-from ingle.functions.magnitudes import p_norm, plain_norm, unit_for
+from ingle.functions.magnitudes import direction, p_norm, unit_for
 from ingle.functions.manipulation import broadcast_arrays
 from ingle.functions.options import as_operand, as_real
 from ingle.functions.statistics import sorted_axes, widened
@@ -29,9 +29,7 @@ def normalize(x: Tensor, /, p: float = 2.0, axis: Axes = -1, eps: float = 1e-12)
     axes = sorted_axes("normalize", x, axis)
     check_kind("normalize", x.dtype, FLOAT)
     p, eps = as_real("normalize", "p", p), as_operand("normalize", "eps", eps, 0)
-    unit = unit_for(x, p, axes)
-    scaled = widened(x) / unit  # The direction is finite even where the norm isn't.
-    return converted(scaled / plain_norm(scaled, p, axes).clip(eps / unit), x.dtype)
+    return converted(direction(x, p, axes, eps), x.dtype)
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, /, axis: int = -1, eps: float = 1e-8) -> Tensor:
@@ -150,12 +148,12 @@ def cosine_embedding_loss(
     op = "cosine_embedding_loss"
     x1, x2 = float_operands(op, x1, x2)
 
-    def direction(x: Tensor) -> Tensor:
+    def heading(x: Tensor) -> Tensor:
         unit = unit_for(x, 2, sorted_axes(op, x, -1)).clip(1)
         x = x / unit
         return x / sqrt((x * x).sum(-1, keepdims=True) + 1e-12 / unit / unit)
 
-    cosines = (direction(x1) * direction(x2)).sum(-1)
+    cosines = (heading(x1) * heading(x2)).sum(-1)
     if check_tensor(op, targets).shape != cosines.shape:
         raise ShapeError(f"{op}: vectors {x1.shape} need one target each, not {targets.shape}")
     apart = where(targets < 0, (cosines - margin).clip(0), 0)

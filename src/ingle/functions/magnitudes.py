@@ -98,19 +98,20 @@ def joint_sum_of_squares(
 def _euclidean_norm(
     x: Tensor, *, axes: Shape, count: float, careful: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`root_mean_square`, then a factor and the same of `x * factor`, which carry no gradient."""
+    """`root_mean_square`, then a constant factor, and the same of `x * factor`."""
     squares, factor = sum_of_squares(x, axes, careful)
     length = sqrt(squares if count == 1 else squares / count)
     return length / factor, factor, length
 
 
 def _euclidean_norm_gradient(
-    g_first: Tensor, x: Tensor, out: Sequence[Tensor], axes: Shape, count: float
+    g: Sequence[Tensor], x: Tensor, out: Sequence[Tensor], axes: Shape, count: float
 ) -> Tensor:
-    scaled = widened(x) * out[1].detach()
+    factor = out[1].detach()
+    scaled = widened(x) * factor
     # A higher derivative has to see how the length depends on `x`.
     length = root_mean_square(scaled, axes, count) if x.requires_grad else out[2]
-    return scaled / where(length == 0, math.inf, length * count) * g_first
+    return scaled / where(length == 0, math.inf, length * count) * (g[0] + g[2] * factor)
 
 
 gradient(_euclidean_norm, _euclidean_norm_gradient)
@@ -140,7 +141,7 @@ def unit_for(x: Tensor, p: float, axes: Shape) -> Tensor:
     return where(is_far, peak, 1)
 
 
-def plain_norm(x: Tensor, p: float, axes: Shape) -> Tensor:
+def _plain_norm(x: Tensor, p: float, axes: Shape) -> Tensor:
     """The norm of order `p`, with the axes kept, for elements whose powers are in range."""
     sizes = abs(widened(x))
     if p == 0:
@@ -153,14 +154,24 @@ def plain_norm(x: Tensor, p: float, axes: Shape) -> Tensor:
     return _power(powers.sum(axes, keepdims=True), 1 / p)
 
 
+def direction(x: Tensor, p: float, axes: Shape, eps: Tensor | float) -> Tensor:
+    """`x` over the greater of its norm and `eps`, which is finite even where the norm isn't."""
+    if p == 2:  # Finding a unit first would take another pass over the elements.
+        _, factor, length = apply_many(_euclidean_norm, x, axes=axes, count=1.0, careful=True)
+        return widened(x) * factor.detach() / length.clip(eps * factor.detach())
+    unit = unit_for(x, p, axes)
+    scaled = widened(x) / unit
+    return scaled / _plain_norm(scaled, p, axes).clip(eps / unit)
+
+
 def p_norm(x: Tensor, p: float, axes: Shape, keepdims: bool) -> Tensor:
     """The norm of order `p`, in the dtype to compute in. At a zero, its gradient is 0."""
     x = abs(x) if x.dtype.kind == "complex" else x
     if p == 2:
         norm = root_mean_square(x, axes, 1)
     elif p in (0, 1) or math.isinf(p):
-        norm = plain_norm(x, p, axes)
+        norm = _plain_norm(x, p, axes)
     else:
         unit = unit_for(x, p, axes)
-        norm = plain_norm(widened(x) / unit, p, axes) * unit
+        norm = _plain_norm(widened(x) / unit, p, axes) * unit
     return reshaped(norm, reduced_shape(x.shape, axes, keepdims))
