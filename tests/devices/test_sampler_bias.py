@@ -26,7 +26,7 @@ def with_bits(monkeypatch, bits):
     def fixed(shape, device):
         return ingle.asarray(bits, dtype="uint32", device=device)
 
-    monkeypatch.setattr("ingle.functions.random._bits", fixed)
+    monkeypatch.setattr("ingle.functions.random.random_bits", fixed)
 
 
 def test_a_very_rare_class_can_win(device, monkeypatch):

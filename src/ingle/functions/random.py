@@ -66,7 +66,7 @@ def _threefry(index: Tensor, key0: Tensor, key1: Tensor, draw: Tensor) -> Tensor
     return a
 
 
-def _bits(shape: Shape, device: Device) -> Tensor:
+def random_bits(shape: Shape, device: Device) -> Tensor:
     size = math.prod(check_shape("random", shape))
     if size > 2**32:
         raise ShapeError(f"random: shape {shape} is past the limit of 2**32 elements a draw")
@@ -82,9 +82,9 @@ def _fraction(bits: Tensor, count: int) -> Tensor:
 def _unit(shape: Shape, dtype: DType, device: Device) -> Tensor:
     """Evenly spaced values in [0, 1), as many as `dtype` holds exactly."""
     if dtype is dtypes.float64:
-        high, low = (converted(_bits(shape, device) >> drop, dtype) for drop in (5, 6))
+        high, low = (converted(random_bits(shape, device) >> drop, dtype) for drop in (5, 6))
         return (high * 2.0**26 + low) * 2.0**-53
-    return _fraction(_bits(shape, device), _MANTISSA_BITS[dtype])
+    return _fraction(random_bits(shape, device), _MANTISSA_BITS[dtype])
 
 
 def _refined(bits: Tensor, below: float, otherwise: Tensor) -> Tensor:
@@ -182,7 +182,7 @@ def bernoulli(
     else:
         Distribution.bernoulli(p)
     device = as_device(device or (p.device if isinstance(p, Tensor) else None))
-    bits = _bits(shape, device)
+    bits = random_bits(shape, device)
     unit = _fraction(bits, 24)
     if isinstance(p, Tensor) or p < _RARE:
         unit = _refined(bits, _RARE, unit)
@@ -230,7 +230,7 @@ def randint(
         )
     for bound in (low, high - 1):
         number_converter(dtype)(bound)
-    span, first, second = high - low, _bits(shape, device), _bits(shape, device)
+    span, first, second = high - low, random_bits(shape, device), random_bits(shape, device)
     if span <= 2**16:  # 64 bits modulo the span, with no 64-bit arithmetic.
         offsets = (first % span * (2**32 % span) + second % span) % span
     else:
@@ -242,7 +242,7 @@ def _exponential(shape: Shape, dtype: DType, device: Device) -> Tensor:
     """Values from the exponential distribution. It takes a small one for a rare class to win."""
     if dtype is dtypes.float64:
         return -log(apply(ops.maximum, _unit(shape, dtype, device), 1e-30))
-    bits = _bits(shape, device)
+    bits = random_bits(shape, device)
     unit = apply(ops.maximum, _fraction(bits, 24), 1e-30)
     return _refined(~bits, 2.0**-19, -log(unit))  # Near 1, `-log(unit)` is `1 - unit`.
 
@@ -280,7 +280,9 @@ def permutation(
     dtype = device.settings.int_dtype if dtype is None else as_dtype(dtype)
     shape = (as_integer("permutation", "n", n),)
     # Two sorts give each element a 64-bit key, so that ties leave no trace of the first order.
-    first, second = (apply(ops.argsort, _bits(shape, device), axis=0, dtype=dtype) for _ in "12")
+    first, second = (
+        apply(ops.argsort, random_bits(shape, device), axis=0, dtype=dtype) for _ in "12"
+    )
     return apply(ops.gather, first, second, axis=0)
 
 

@@ -7,9 +7,11 @@ import threading
 from dataclasses import dataclass
 
 from ingle.backend.base import Backend, Kernel
+from ingle.backend.generator import Generator
 from ingle.backend.selector import Selector
 from ingle.backend.settings import Settings
 from ingle.backends.capture.errors import CaptureError
+from ingle.backends.capture.program import KEY
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType, Number
 from ingle.core.signals import WeakValues
@@ -30,10 +32,21 @@ class Recorded:
         return self.symbol.source is not None
 
 
+class _WatchedGenerator(Generator):
+    def restore(self, seed: int, draws: int, forks: int = 0) -> None:
+        super().restore(seed, draws, forks)
+        self.was_seeded = True
+
+
 class CaptureBackend(Backend):
+    generator: _WatchedGenerator
+
     def __init__(self, selector: Selector) -> None:
         super().__init__(selector, Settings(int_dtype=dtypes.int64))
         self.scope: object | None = None
+        self.generator = _WatchedGenerator()
+        self.key = [Symbol(spec) for spec in KEY]
+        """Stands for the key that each run supplies."""
         self._lock = threading.Lock()
 
     def begin(self, scope: object) -> None:
@@ -43,7 +56,7 @@ class CaptureBackend(Backend):
                     f"capture_scope: {self.selector} already has an active scope; finish that "
                     "one, or use another Device.capture()"
                 )
-            self.scope = scope
+            self.scope, self.generator.was_seeded = scope, False
 
     def end(self, scope: object) -> None:
         with self._lock:
@@ -71,6 +84,9 @@ class CaptureBackend(Backend):
                     )
                 operand.scope = scope
         symbols = [each.symbol if isinstance(each, Recorded) else each for each in operands]
+        # A program that seeds the device means to draw the same numbers in every run.
+        if call.op.name == "threefry" and call.inputs[1].scalar and not self.generator.was_seeded:
+            call, symbols[1:3] = call.op.call(call.inputs[0], *KEY, call.inputs[3]), self.key
         return [Recorded(symbol, scope) for symbol in apply_symbolically(call, symbols)]
 
     def upload(self, array: Array) -> Recorded:

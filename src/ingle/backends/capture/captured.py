@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ingle.backends.capture import dot, files
+from ingle.backends.capture.program import KEY, Program
 from ingle.core.dtypes import Array
 from ingle.core.errors import (
     ArgumentTypeError,
@@ -18,8 +19,9 @@ from ingle.core.errors import (
 )
 from ingle.core.files import PathLike
 from ingle.functions import load_every_chapter
+from ingle.functions.random import random_bits
 from ingle.ir import codec
-from ingle.ir.graph import Constant, Graph
+from ingle.ir.graph import Constant
 from ingle.ir.op import Call, Spec
 from ingle.tensor import recording
 from ingle.tensor.device import Device, DeviceLike, as_device
@@ -35,14 +37,14 @@ _UNRECORDED_COUNTS = {"attention": 2, "class_losses": 2, "cross_entropy": 2, "lo
 class CapturedGraph:
     """Ops, both boundaries and the constants. Get one from `scope.complete` or `load`."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, program: Program) -> None:
+        self._program, self._graph = program, program.graph
         self._uploaded: dict[tuple[Device, int], Tensor] = {}
 
     @property
     def inputs(self) -> tuple[Spec, ...]:
         """The `shape` and `dtype` of each input."""
-        return self._graph.inputs
+        return self._program.inputs
 
     @property
     def outputs(self) -> tuple[Spec, ...]:
@@ -62,6 +64,8 @@ class CapturedGraph:
     def run(self, *inputs: Tensor, device: DeviceLike | None = None) -> tuple[Tensor, ...]:
         """The outputs for new inputs, on their device. A graph with no input takes `device`."""
         place = self._check(inputs, device)
+        if self._program.is_random:
+            inputs = (*inputs, *random_bits((len(KEY),), place))
 
         def apply(call: Call, operands: list[Any]) -> Sequence[Tensor]:
             if not operands:
@@ -108,7 +112,7 @@ class CapturedGraph:
 
     def save(self, path: PathLike) -> None:
         """Write one file that holds data only. A failure leaves an existing file as it was."""
-        files.save(self._graph, path)
+        files.save(self._program, path)
 
     @classmethod
     def load(cls, path: PathLike) -> CapturedGraph:
@@ -121,14 +125,14 @@ class CapturedGraph:
             raise UnsupportedError("to_onnx needs an extra: pip install 'ingle[onnx]'")
         from ingle.backends.capture.onnx.export import export
 
-        export(self._graph, path)
+        export(self._program, path)
 
     def to_dot(self) -> str:
         """The graph in Graphviz's DOT language."""
-        return dot.describe(self._graph)
+        return dot.describe(self._program)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        record, arrays = codec.encode_graph(self._graph)
+        record, arrays = self._program.encode()
         buffers = [codec.to_bytes(array) for array in arrays]
         return _restore, (record, buffers, [len(call.outputs) for call, _ in self._graph.nodes])
 
@@ -146,8 +150,8 @@ def _restore(
     """
     load_every_chapter()
     try:
-        graph = codec.decode_graph(record, buffers)
-        for position, (call, _) in enumerate(graph.nodes):
+        program = Program.decode(record, buffers)
+        for position, (call, _) in enumerate(program.graph.nodes):
             count = _UNRECORDED_COUNTS.get(call.op.name) if counts is None else counts[position]
             if count not in (None, len(call.outputs)):
                 raise DataError(f"the op {call.op} has changed")
@@ -156,4 +160,4 @@ def _restore(
             f"this graph can't be unpickled: {error}. If another release of Ingle pickled it, "
             "unpickle it there and call save(), whose files every later release loads"
         ) from error
-    return CapturedGraph(graph)
+    return CapturedGraph(program)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ingle.ir.graph import Graph
+from ingle.backends.capture.program import Program
 from ingle.ir.op import Spec
 
 
@@ -12,13 +12,15 @@ def label(spec: Spec) -> str:
     return f"{spec.dtype}{list(spec.shape)}"
 
 
-def describe(graph: Graph) -> str:
-    return "digraph {\n" + "".join(f"  {line};\n" for line in _statements(graph)) + "}\n"
+def describe(program: Program) -> str:
+    return "digraph {\n" + "".join(f"  {line};\n" for line in _statements(program)) + "}\n"
 
 
-def _statements(graph: Graph) -> Iterator[str]:
+def _statements(program: Program) -> Iterator[str]:
+    graph = program.graph
     for number, spec in enumerate(graph.inputs):
-        yield _vertex(f"v{number}", "ellipse", f"input {number}", label(spec))
+        name = f"input {number}" if number < len(program.inputs) else "random key"
+        yield _vertex(f"v{number}", "ellipse", name, label(spec))
     for number, (spec, value) in enumerate(graph.constants, len(graph.inputs)):
         lines = [str(value)] if spec.scalar else ["constant", label(spec)]
         yield _vertex(f"v{number}", "plain" if spec.scalar else "note", *lines)

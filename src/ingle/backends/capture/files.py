@@ -10,15 +10,15 @@ from typing import BinaryIO
 
 import numpy as np
 
+from ingle.backends.capture.program import Program
 from ingle.core.dtypes import Array
 from ingle.core.errors import DataError, IngleError, UnsupportedError
 from ingle.core.files import MALFORMED, PathLike, as_path, brief, reading, reason, replacing
 from ingle.functions import load_every_chapter
 from ingle.ir import codec
-from ingle.ir.graph import Graph
 from ingle.ir.lowering import lower
 
-VERSION = 1
+VERSION = 2
 MAX_RECORD_BYTES = 2**28
 """Of the ops' JSON, which takes many times its size once parsed. Constants aren't counted."""
 _MAGIC = b"\x89INGLE GRAPH\r\n\x1a\n"
@@ -26,9 +26,9 @@ _HEAD = struct.Struct("<16sIIQQ")  # The magic, version, CRC-32, record's size a
 _ALIGNMENT = 64
 
 
-def save(graph: Graph, path: PathLike) -> None:
+def save(program: Program, path: PathLike) -> None:
     # Composite ops change between releases, and primitives don't.
-    record, arrays = codec.encode_graph(lower(graph))
+    record, arrays = program._replace(graph=lower(program.graph)).encode()
     record["sizes"] = [array.nbytes for array in arrays]
     text = json.dumps(record, separators=(",", ":")).encode()
     _check_record_size(len(text), path)
@@ -39,12 +39,13 @@ def save(graph: Graph, path: PathLike) -> None:
             for part in (bytes(-file.tell() % _ALIGNMENT), codec.to_bytes(array).data):
                 file.write(part)
                 checksum = zlib.crc32(part, checksum)
-        head = _HEAD.pack(_MAGIC, VERSION, checksum, len(text), file.tell())
+        version = 2 if program.is_random else 1  # The oldest that can hold it.
+        head = _HEAD.pack(_MAGIC, version, checksum, len(text), file.tell())
         file.seek(0)
         file.write(head)
 
 
-def load(path: PathLike) -> Graph:
+def load(path: PathLike) -> Program:
     with reading(path), as_path("load", path).open("rb") as file:
         checksum, text_size = _read_head(file, path)
         file.seek(0)
@@ -87,14 +88,14 @@ def _check_record_size(size: int, path: PathLike) -> None:
         )
 
 
-def _decode(content: Array, end: int) -> Graph:
+def _decode(content: Array, end: int) -> Program:
     record = json.loads(content[_HEAD.size : end].tobytes())
     buffers = []
     for size in record["sizes"]:
         start = end + -end % _ALIGNMENT
         end = start + size
         buffers.append(content[start:end])
-    graph = codec.decode_graph(record, buffers)
-    if any(spec.scalar for spec in graph.inputs):
+    program = Program.decode(record, buffers)
+    if any(spec.scalar for spec in program.inputs):
         raise DataError("an input is a number, not a tensor")
-    return graph
+    return program

@@ -8,7 +8,8 @@ from typing import Any, Self
 from ingle.backends.capture.backend import CaptureBackend, Recorded
 from ingle.backends.capture.captured import CapturedGraph
 from ingle.backends.capture.errors import CaptureError
-from ingle.ir.graph import build_graph
+from ingle.backends.capture.program import Program
+from ingle.ir.graph import ancestry, build_graph
 from ingle.tensor.device import Device
 from ingle.tensor.host import check_tensor
 from ingle.tensor.tensor import Tensor
@@ -48,9 +49,11 @@ class CaptureScope:
                     f"{source.symbol.source.call.op}; make an input with to_device or asarray, "
                     "and don't update it in place"
                 )
-        graph = build_graph([each.symbol for each in sources], [each.symbol for each in results])
+        starts, ends = ([each.symbol for each in side] for side in (sources, results))
+        is_random = self._backend.key[0] in ancestry(ends)[0]
+        graph = build_graph(starts + self._backend.key if is_random else starts, ends)
         self._backend.end(self._identity)
-        return CapturedGraph(graph)
+        return CapturedGraph(Program(graph, is_random))
 
     def _handles(self, role: str, tensors: Sequence[Tensor]) -> list[Recorded]:
         for position, x in enumerate(tensors):

@@ -12,6 +12,7 @@ from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from ingle.backends.capture.onnx import elementwise, structure
 from ingle.backends.capture.onnx.builder import Builder, Value, carrier, element_type
+from ingle.backends.capture.program import Program
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.errors import UnsupportedError
@@ -29,19 +30,19 @@ MAX_INLINE_BYTES = 2**31 - 2**27
 _MAPPINGS = elementwise.MAPPINGS | structure.MAPPINGS | structure.COMPOSITES
 
 
-def export(graph: Graph, path: PathLike) -> None:
+def export(program: Program, path: PathLike) -> None:
     path = as_path("to_onnx", path)
-    _check_expressible(graph)
-    graph = lower(graph, keep=_has_own_op)
+    _check_expressible(program.graph)
+    graph = lower(program.graph, keep=_has_own_op)
     builder = Builder()
-    inputs = [f"input_{number}" for number in range(len(graph.inputs))]
+    inputs = [f"input_{number}" for number in range(len(program.inputs))]
     outputs = [f"output_{number}" for number in range(len(graph.outputs))]
     _translate(graph, builder, inputs, outputs)
     nodes, needed = _used(builder.nodes, outputs)
     body = helper.make_graph(
         nodes,
         "ingle",
-        list(map(_boundary, inputs, graph.inputs)),
+        list(map(_boundary, inputs, program.inputs)),
         list(map(_boundary, outputs, (graph.specs[number] for number in graph.outputs))),
     )
     _write(body, {k: v for k, v in builder.initializers.items() if k in needed}, path)
@@ -93,12 +94,19 @@ def _translate(graph: Graph, builder: Builder, inputs: list[str], outputs: list[
 
     given = [
         Value(builder, name, spec.dtype).cast(carrier(spec.dtype))
-        for name, spec in zip(inputs, graph.inputs, strict=True)
+        for name, spec in zip(inputs, graph.inputs, strict=False)
     ]
+    given += [_random_word(builder) for _ in graph.inputs[len(inputs) :]]
     results = graph.evaluate(given, constant, apply)
     for name, result, number in zip(outputs, results, graph.outputs, strict=True):
         final = result.cast(graph.specs[number].dtype)
         builder.nodes.append(helper.make_node("Identity", [final.name], [name]))
+
+
+def _random_word(builder: Builder) -> Value:
+    """A part of the key, which the runtime draws in each run."""
+    word = builder.emit("RandomUniform", dtypes.float32, shape=[1], high=2.0**24)
+    return word.cast(carrier(dtypes.uint32)).shaped("Reshape", ())
 
 
 def _result(builder: Builder, call: Call, operands: list[Value]) -> Value:
