@@ -161,10 +161,9 @@ def test_a_graph_can_be_pickled(capture, flex):
     assert (copy.ops, copy.run(x)[0].tolist()) == (graph.ops, [1.5, 1.5])
 
 
-@pytest.mark.parametrize("counts", [(), ([1],)], ids=["no counts", "other counts"])
-def test_a_pickle_whose_op_has_gained_results_is_refused(capture, flex, counts):
+def test_a_pickle_whose_op_has_gained_results_is_refused(capture, flex):
     x = ingle.ones(2, device=flex)
     graph = capture(lambda x: [ingle.logsumexp(x, keepdims=True)], x)
     restore, (record, buffers, _) = graph.__reduce__()
     with pytest.raises(DataError, match=r"logsumexp has changed.*call save"):
-        restore(record, buffers, *counts)
+        restore(record, buffers, [1])

@@ -6,7 +6,7 @@ import importlib.util
 from collections.abc import Sequence
 from typing import Any
 
-from ingle.backends.capture import dot, files
+from ingle.backends.capture import dot, files, first_release
 from ingle.backends.capture.program import KEY, Program
 from ingle.core.dtypes import Array
 from ingle.core.errors import (
@@ -29,9 +29,6 @@ from ingle.tensor.dispatch import apply_many, create, scalar
 from ingle.tensor.host import as_tensor, check_tensor
 from ingle.tensor.placement import alias
 from ingle.tensor.tensor import Tensor
-
-_UNRECORDED_COUNTS = {"attention": 2, "class_losses": 2, "cross_entropy": 2, "logsumexp": 1}
-"""The results that these ops had when pickles held no counts."""
 
 
 class CapturedGraph:
@@ -149,11 +146,12 @@ def _restore(
     Values are numbered in order, so an op that has gained a result would shift all later ones.
     """
     load_every_chapter()
+    if counts is None:
+        return CapturedGraph(Program(first_release.decode(record, buffers), is_random=False))
     try:
         program = Program.decode(record, buffers)
-        for position, (call, _) in enumerate(program.graph.nodes):
-            count = _UNRECORDED_COUNTS.get(call.op.name) if counts is None else counts[position]
-            if count not in (None, len(call.outputs)):
+        for (call, _), count in zip(program.graph.nodes, counts, strict=True):
+            if count != len(call.outputs):
                 raise DataError(f"the op {call.op} has changed")
     except (DataError, UnsupportedError) as error:
         raise type(error)(
