@@ -75,6 +75,12 @@ def test_trunc_normal_in_a_far_tail(fresh_flex, mean, std, a, b):
     assert stats.kstest(values, expected.cdf).pvalue > 0.01
 
 
+def test_a_far_tail_in_float32(device):
+    device.seed(0)
+    values = init.trunc_normal_(ingle.zeros(20000, device=device), a=-12, b=-9).numpy()
+    assert values.mean() == pytest.approx(-9.1085, abs=0.003)  # Four standard errors.
+
+
 def test_a_sliver_of_a_normal_distribution_is_uniform(device):
     device.seed(0)
     values = init.trunc_normal_(ingle.zeros(5000, device=device), std=1e18).numpy()
