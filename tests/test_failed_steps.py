@@ -255,3 +255,62 @@ def test_a_step_that_runs_out_of_memory_loses_nothing(cube, wrap, good_steps):
     assert trainer.step(trainer.batch(7)).item() == pytest.approx(
         twin.step(twin.batch(7)).item(), rel=2e-3
     )
+
+
+def step_on_a_batch_that_has_raised(cube, wrap):
+    """Only one of the gradients depends on the batch."""
+    scale, shift = (ingle.ones(2, device=cube.autodiff()).require_grad() for _ in range(2))
+    optimizer, data = optim.SGD([shift, scale], 1.0), ingle.ones(3, device=cube)
+    step = wrap(lambda x: optimizer.step((scale * x + shift).sum().backward()))
+    for _ in range(4):
+        step(data[ingle.asarray([0, 1], device=cube)])
+    batch = data[ingle.asarray([0, 3], device=cube)]
+    with pytest.raises(IndexError):
+        cube.sync()
+    with pytest.raises(IndexError):
+        step(batch)
+        cube.sync()
+    counts = optimizer.state_dict()["parameter_steps"].tolist()
+    assert [1 - each[0].item() for each in (shift, scale)] == counts
+    assert optimizer.steps == 4
+    return counts
+
+
+@WAYS
+def test_a_step_is_dropped_whole_if_one_gradient_has_failed(cube, wrap):
+    assert step_on_a_batch_that_has_raised(cube, wrap) == [4, 4]
+
+
+@WAYS
+@pytest.mark.parametrize("bad", [0, 1, 2])
+def test_each_optimizer_of_a_step_counts_what_it_has_applied(device, wrap, bad):
+    weights = [ingle.zeros(3, device=device.autodiff()).require_grad() for _ in range(2)]
+    optimizers = [optim.SGD([each], 1.0) for each in weights]
+    table, total = ingle.ones(3, device=device), ingle.zeros((), device=device)
+
+    @wrap
+    def step(*indices):
+        for weight, optimizer, own in zip(weights, optimizers, indices, strict=False):
+            optimizer.step(weight[own].sum().backward())
+        add(total, table[indices[2]].sum())
+
+    for _ in range(4):
+        step(*[ingle.asarray([0], device=device) for _ in range(3)])
+    with pytest.raises(IndexError):
+        step(*[ingle.asarray([3 * (place == bad)], device=device) for place in range(3)])
+        device.sync()
+    assert [-each[0].item() for each in weights] == [each.steps for each in optimizers]
+    assert bad < 2 or total.item() == 4
+
+
+@WAYS
+def test_an_optimizers_state_never_counts_a_step_that_will_fail(device, wrap):
+    trainer, states = Trainer(device, wrap), []
+    for number in range(4):
+        trainer.step(trainer.batch(number))
+    with pytest.raises(IndexError):
+        trainer.step(trainer.batch(0, bad=True))
+        states.append(trainer.optimizer.state_dict())
+        device.sync()
+    states.append(trainer.optimizer.state_dict())
+    assert {int(state["steps"]) for state in states} == {4}

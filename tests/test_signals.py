@@ -1,6 +1,7 @@
 """What a signal handler raises reaches the program as it is, and the device's work goes on."""
 
 import gc
+import itertools
 import signal
 import sys
 
@@ -12,6 +13,7 @@ from ingle import nn, optim
 from ingle.backend import registry
 from ingle.backend.selector import Selector
 from ingle.core.signals import reraise_if_signalled
+from ingle.tensor.dispatch import apply_many
 from ingle.tensor.recording import forget_routes
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs POSIX signals")
@@ -93,6 +95,22 @@ def test_what_a_program_drops_runs_no_python_that_could_swallow_ctrl_c(device, w
     finally:
         sys.setprofile(None)
     assert not called
+
+
+@pytest.mark.parametrize("at", [0, 1])
+def test_a_time_out_leaves_an_optimizers_step_whole(device, time_out, monkeypatch, at):
+    weights = [ingle.zeros((), device=device.autodiff()).require_grad() for _ in range(2)]
+    optimizer, calls = optim.SGD(weights, 1.0), itertools.count()
+
+    def interrupted(*operands, **attributes):
+        if next(calls) == at:
+            time_out()
+        return apply_many(*operands, **attributes)
+
+    monkeypatch.setattr("ingle.optim.optimizer.apply_many", interrupted)
+    with pytest.raises(TimeoutError):
+        optimizer.step(sum(weights).backward())
+    assert [-each.item() for each in weights] == [optimizer.steps] * 2 == [1, 1]
 
 
 def test_looking_for_a_signal_keeps_no_frame_alive():

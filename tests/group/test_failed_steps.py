@@ -22,6 +22,15 @@ def cube(two_members):
     return two_members
 
 
+del globals()["test_a_step_is_dropped_whole_if_one_gradient_has_failed"]
+
+
+@_shared["WAYS"]
+def test_a_step_stops_at_a_gradient_that_has_failed(cube, wrap):
+    """A group raises at the update itself, so the parameters before it keep theirs."""
+    assert _shared["step_on_a_batch_that_has_raised"](cube, wrap)[1] == 4
+
+
 @_shared["WAYS"]
 @pytest.mark.parametrize("splits_targets", [False, True])
 @pytest.mark.parametrize("check", _split["CHECKS"])

@@ -19,6 +19,7 @@ from ingle.backends.cube.runtimes.cpu.runtime import CpuRuntime
 from ingle.backends.cube.runtimes.streamed import Block, StreamedRuntime
 
 OK = real.CUresult.CUDA_SUCCESS
+MEMORY = 1 << 30
 
 
 class Stream:
@@ -79,6 +80,8 @@ class MockCuda:
 
         def call(*arguments):
             self.calls[name] += 1
+            if name == "cuMemAlloc" and arguments[0] > MEMORY:
+                return real.CUresult.CUDA_ERROR_OUT_OF_MEMORY, None
             return OK, function(*arguments)
 
         return (lambda flags: (OK,)) if name == "cuInit" else call
@@ -89,7 +92,7 @@ class MockCuda:
     _DriverGetVersion = lambda self: self.version
     _DeviceGetCount = lambda self: len(self.capabilities)
     _DeviceGetName = lambda self, size, device: b"Mock GPU\0"
-    _DeviceTotalMem = lambda self, device: 1 << 30
+    _DeviceTotalMem = lambda self, device: MEMORY
     _CtxPushCurrent = lambda self, context: self.thread.contexts.append(context)
     _CtxPopCurrent = lambda self: self.thread.contexts.pop()
     _StreamCreate = lambda self, flags: self.new_stream(self.context)

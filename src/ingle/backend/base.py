@@ -216,6 +216,9 @@ class Backend(ABC):
         """
         self.flush()
 
+    def settle_steps(self) -> None:  # noqa: B027
+        """Wait until the `undo` of each step that has failed has been called. It may raise."""
+
     def sync(self) -> None:
         """Flush, wait for the device, and raise what failed."""
         self.flush()

@@ -15,6 +15,7 @@ import numpy as np
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AutodiffError
+from ingle.core.signals import HeldSignals
 from ingle.core.spellings import explaining
 from ingle.functions.creation import zeros_like
 from ingle.functions.quantized.tensor import become
@@ -156,6 +157,12 @@ class Optimizer(ABC):
     def step(self, grads: Gradients) -> None:
         """Update every parameter that has a gradient in `grads`, and launch the work."""
         self._follow_groups()
+        with HeldSignals():  # Ctrl-C mustn't leave only some parameters updated.
+            stepped = self._apply(grads)
+        for position, (device, slots) in enumerate(stepped.items()):
+            finish_step(device, functools.partial(self._take_back, slots, position == 0))
+
+    def _apply(self, grads: Gradients) -> dict[Device, list[Slot]]:
         stepped: dict[Device, list[Slot]] = {}
         for index, pairs in self._cohorts(grads):
             slots = [slot for slot, _ in pairs]
@@ -177,11 +184,13 @@ class Optimizer(ABC):
                 for target, result in zip((parameter, *state), results, strict=True):
                     resolve(target)._handle = result._handle
         afresh(self._count_step)
-        for position, (device, slots) in enumerate(stepped.items()):
-            finish_step(device, functools.partial(self._take_back, slots, position == 0))
+        return stepped
+
+    def _devices(self) -> set[Device]:
+        return {slot.parameter.device for slots in self._slots for slot in slots}
 
     def _flush(self) -> None:
-        for device in {slot.parameter.device for slots in self._slots for slot in slots}:
+        for device in self._devices():
             device.flush()
 
     def _take_back(self, slots: Sequence[Slot], whole_step: bool) -> None:
@@ -238,6 +247,8 @@ class Optimizer(ABC):
     def _state(self) -> dict[str, Tensor | Array]:
         """The state's own tensors, and the counts and numeric settings as host arrays."""
         self._follow_groups()
+        for device in self._devices():
+            device._backend.settle_steps()
         slots = [slot for group in self._slots for slot in group]
         state: dict[str, Tensor | Array] = {
             "steps": np.array(self.steps, np.int64),

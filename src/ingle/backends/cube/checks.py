@@ -26,12 +26,14 @@ _MOST_UNSETTLED_RUNS = 256
 class Caller:
     """One thread's use of a device, for one tenant. Its errors are raised to it."""
 
-    __slots__ = ("last_update", "tenant", "thread")
+    __slots__ = ("last_update", "lost_until", "tenant", "thread")
 
     def __init__(self) -> None:
         self.tenant, self.thread = TENANT.get(), threading.current_thread()
         self.last_update: Doubts = ()
         """If one of these fails, the last update that it launched kept the old value."""
+        self.lost_until = -1
+        """The last `Check.batch` in which a failure has cost it updates."""
 
     @property
     def is_current(self) -> bool:
@@ -43,22 +45,26 @@ class Caller:
 class Check:
     """Whether one launch went well. Every value that depends on it carries it until it passes."""
 
-    __slots__ = ("caller", "causes", "dropped_updates", "error", "passed", "reported", "size")
+    __slots__ = ("batch", "caller", "causes", "error", "passed", "reported", "size")
 
-    def __init__(self, caller: Caller, size: int = 0) -> None:
+    def __init__(self, caller: Caller, batch: int, size: int = 0) -> None:
         self.caller = caller
+        self.batch = batch
+        """How many batches of updates the device had launched before it."""
         self.size = size
         self.passed = False
         self.reported = False
-        self.dropped_updates = False
         self.error: IngleError | None = None
         self.causes: Doubts = ()
         """If it stands for several checks, those that failed."""
 
     @property
     def is_news(self) -> bool:
-        """It has failed, and that has neither been raised nor cost a step yet."""
-        return any(not (each.reported or each.dropped_updates) for each in _causes([self]))
+        """It has failed, and that has neither been raised nor cost a step yet.
+
+        One bad index fails several checks, so a lost step accounts for all up to its end.
+        """
+        return any(not c.reported and c.batch > c.caller.lost_until for c in _causes([self]))
 
 
 Doubts: TypeAlias = tuple[Check, ...]
@@ -73,6 +79,7 @@ class Checks:
         self.caller = Caller()
         """Whose ops are being launched."""
         self._runtime = runtime
+        self._batch = 0
         self.flags = Storage(runtime.allocate(4 * MOST_FLAGS), 0, self)
         self._words = [self.flags.window(4 * word) for word in range(MOST_FLAGS)]
         self._pending: list[Check] = []
@@ -92,7 +99,8 @@ class Checks:
         """A check and its flag, for each axis size that a launch checks indices against."""
         if len(self._pending) + len(sizes) > MOST_FLAGS:
             self.read(())
-        checks, start = [Check(self.caller, size) for size in sizes], len(self._pending)
+        checks = [Check(self.caller, self._batch, size) for size in sizes]
+        start = len(self._pending)
         self._pending += checks
         return checks, self._words[start : start + len(sizes)]
 
@@ -107,7 +115,7 @@ class Checks:
         unsettled = [pair for pair in checks if pair[0].error is None]
         in_doubt = functools.reduce(operator.or_, [bits for _, bits in unsettled], 0)
         keys = [each & in_doubt for each in sources]
-        joints: dict[int, Doubts] = {key: (Check(self.caller),) for key in set(keys) if key}
+        joints: dict[int, Doubts] = {k: (Check(self.caller, self._batch),) for k in set(keys) if k}
         if joints:
             self._joints.append((unsettled, joints))
         found = [joints.get(key, ()) for key in keys]
@@ -156,7 +164,7 @@ class Checks:
             self.read(())
 
     def fail(self, error: BaseException, check: Check | None = None) -> Check:
-        check = check or Check(self.caller)
+        check = check or Check(self.caller, self._batch)
         if isinstance(error, IngleError):
             check.error = error.with_traceback(None)  # The frames would hold buffers.
         else:
@@ -184,13 +192,15 @@ class Checks:
     def guard_updates(self, doubts: Doubts) -> None:
         """The updates just launched kept their old values if one of these checks fails."""
         self.caller.last_update = doubts
+        self._batch += 1
         if doubts:
             self.when_failed(doubts, functools.partial(self.owe, self.caller, doubts))
 
-    def owe(self, caller: Caller, doubts: Doubts) -> None:
+    def owe(self, caller: Caller, doubts: Doubts, again: bool = False) -> None:
         """Have the caller's next read raise these failures, which have cost it updates."""
         for check in _causes(doubts):
-            check.dropped_updates = True
+            check.reported &= not again
+            check.caller.lost_until = max(check.caller.lost_until, check.batch)
             if not check.reported and (caller not in self._owed or self._owed[caller].reported):
                 self._owed[caller] = check
 

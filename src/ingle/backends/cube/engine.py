@@ -145,6 +145,10 @@ class Engine(Backend):
                 self.checks.when_failed(doubts, undo)
                 self.checks.raise_failure(doubts)
 
+    def settle_steps(self) -> None:
+        with self.queue.lock, self.runtime.active():
+            self.checks.settle()
+
     def recorder(
         self,
         token: Token,

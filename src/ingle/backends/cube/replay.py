@@ -29,19 +29,22 @@ class Queued:
         arrays = [constant for constant in graph.constants if not constant.spec.scalar]
         self.constants = [engine.upload(constant.value) for constant in arrays]  # type: ignore[arg-type]
         self.inputs = [*graph.inputs, *(constant.spec for constant in arrays)]
+        replaced = replaced_inputs(graph)
 
         def translate(translator: Translator, nodes: list[Node]) -> list[Node]:
             given, rest = nodes[: len(graph.inputs)], iter(nodes[len(graph.inputs) :])
-            return graph.evaluate(
+            results = graph.evaluate(
                 given,
                 lambda each: translator.constant(each) if each.spec.scalar else next(rest),
                 translator.results,
             )
+            if translator.commits.splits_step:  # The host takes back all of its counts, or none.
+                for position, old in replaced.items():
+                    results[position] = translator.commits.commit(given[old], results[position])
+            return results
 
         self.token = Token(translate)
-        self._record = engine.recorder(
-            self.token, self.inputs, len(graph.outputs), replaced_inputs(graph)
-        )
+        self._record = engine.recorder(self.token, self.inputs, len(graph.outputs), replaced)
 
     def __call__(self, *handles: Any) -> Any:
         self.engine.flush()

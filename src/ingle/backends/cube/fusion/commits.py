@@ -26,6 +26,8 @@ class Failure(NamedTuple):
     """Those that follow the first use of one of these."""
     after: float = math.inf
     """Those from this `Node.order` on."""
+    drops_step: bool = False
+    """All of an optimizer's."""
 
 
 NO_FAILURE = Failure()
@@ -42,6 +44,11 @@ class Commits:
         self.results: set[Node] = set()
         self.exposed_inputs = 0
         """The inputs whose failure would spoil an updated value."""
+        self.stepped_inputs = 0
+        """Those of them that an optimizer's updates use."""
+        self._checks_at_first_step: int | None = None
+        self.splits_step = False
+        """A bad index could cancel the last update, and leave an optimizer's before it."""
         self.tests: list[Node] = []
         """The nodes that report what made a guarded update keep its old value."""
         self.guarded: dict[Node, Node] = {}
@@ -63,13 +70,19 @@ class Commits:
         result.origins |= self._checks[check]
         return result
 
-    def commit(self, old: Node, new: Node) -> Node:
-        """The value that a tensor has after an update from `old` to `new`."""
+    def commit(self, old: Node, new: Node, *, is_step: bool = False) -> Node:
+        """The value that a tensor has after an update, which may be an optimizer's step."""
         dag, failure = self._dag, self._failure
         exposed = new.origins & ~old.origins & self._all_inputs
         self.exposed_inputs |= exposed
+        if is_step:
+            self.stepped_inputs |= exposed
+            if self._checks_at_first_step is None:
+                self._checks_at_first_step = len(self._checks)
+        self.splits_step = self._checks_at_first_step not in (None, len(self._checks))
         self.drops_last = bool(
             exposed & failure.inputs
+            or (is_step and failure.drops_step)
             or dag.inputs_so_far & failure.fatal_inputs
             or dag.count >= failure.after
         )

@@ -84,6 +84,7 @@ class Updates(NamedTuple):
 
     outputs: list[int]
     exposed_inputs: int
+    stepped_inputs: int
     test_bits: int
     """The index checks that decide, on the device, whether they take effect."""
     drops_last: bool
@@ -106,9 +107,8 @@ def build_plan(dag: Dag, outputs: Sequence[Node], commits: Commits, compiler: Co
         return plan
     updated = [index for index, node in enumerate(outputs) if node in commits.results]
     tests = sum(builder.check_bits.get(node, 0) for node in commits.tests)
-    return plan._replace(
-        updates=Updates(updated, commits.exposed_inputs, tests, commits.drops_last)
-    )
+    inputs = commits.exposed_inputs, commits.stepped_inputs
+    return plan._replace(updates=Updates(updated, *inputs, tests, commits.drops_last))
 
 
 class _Builder:

@@ -18,12 +18,15 @@ def failure_among(checks: Checks, plan: Plan, doubts: dict[Doubts, int]) -> Fail
 
     The plan's own kernels can't tell, so this waits for the checks of earlier launches. A new
     failure cancels the rest of the step. One that was raised, or that has cost an earlier step,
-    cancels only the updates that depend on it.
+    cancels only the updates that depend on it, unless one is an optimizer's: those go together.
     """
-    failed = checks.failed_among(doubts, plan.updates.exposed_inputs) if plan.updates else []
-    if not failed:
+    updates = plan.updates
+    if not updates or not (failed := checks.failed_among(doubts, updates.exposed_inputs)):
         return None
-    return Failure(_union(bits for _, bits in failed), _union(b for c, b in failed if c.is_news))
+    inputs = _union(bits for _, bits in failed)
+    stepped = inputs & updates.stepped_inputs
+    fatal = stepped | _union(bits for check, bits in failed if check.is_news)
+    return Failure(inputs, fatal, drops_step=bool(stepped))
 
 
 def conclude(
@@ -36,7 +39,7 @@ def conclude(
     results = list(execution.results())
     if failure.inputs:
         failed = tuple(check for check, _ in checks.failed_among(execution.doubts, failure.inputs))
-        checks.owe(checks.caller, failed)
+        checks.owe(checks.caller, failed, again=failure.drops_step)
         tests = (*failed, *tests) if updates.drops_last else tests
     if step := execution.first_failed:
         lost = updates.outputs

@@ -15,6 +15,7 @@ from ingle.backends.cube.runtime import Routine, Runtime
 from ingle.core.dtypes import accumulator, index_dtype
 from ingle.core.shapes import inverse_permutation, ravel_index, with_size
 from ingle.ir import ops
+from ingle.ir.commit import commit
 from ingle.ir.graph import Constant
 from ingle.ir.op import Call, Spec
 
@@ -47,7 +48,8 @@ class Translator:
     def results(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
         results = self._computed(call, inputs)
         for index, position in enumerate(call.op.replaces[: len(results)]):
-            results[index] = self.commits.commit(inputs[position], results[index])
+            old, new = inputs[position], results[index]
+            results[index] = self.commits.commit(old, new, is_step=call.op is not commit)
         return results
 
     def _computed(self, call: Call, inputs: Sequence[Node]) -> list[Node]:

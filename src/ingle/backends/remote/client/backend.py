@@ -181,6 +181,10 @@ class RemoteBackend(Backend):
         else:
             self.flush()
 
+    def settle_steps(self) -> None:
+        if self._client.connection().has_unsettled_steps:
+            self.sync()
+
     def sync(self) -> None:
         self._ask(Query(self._index, "sync"))
 

@@ -62,6 +62,10 @@ class Connection:
         self._undos[step] = device, undo
         self.send()
 
+    @property
+    def has_unsettled_steps(self) -> bool:
+        return bool(self._undos)
+
     def ask(self, request: Request) -> Answer:
         """Send what is queued and then a request, and wait for the reply."""
         self._check_alive()

@@ -52,10 +52,18 @@ class Tensors(dict[int, Held | Fault]):
             )
         raise SpoiledError(found)
 
-    def alias(self, id: int, old: int) -> None:
-        """Give `id` the value that `old` has, if it has one."""
-        if type(found := self.get(old)) is Held:
-            self[id] = copy.copy(found)
+    def keep(
+        self,
+        source: Tensors,
+        replaced: Sequence[tuple[int, int]],
+        operands: Sequence[int],
+        results: Sequence[int],
+    ) -> None:
+        """Give each result of an update the value that it replaces, if that has one."""
+        for result, old in replaced:
+            is_known = result < len(results) and old < len(operands)
+            if is_known and type(found := source.get(operands[old])) is Held:
+                self[results[result]] = copy.copy(found)
 
 
 def check_spec(backend: Backend, spec: Spec) -> None:
@@ -85,6 +93,11 @@ class Program:
             if spec.scalar
         ]
         self._counts = len(self._tensors), len(self._scalars), len(self._outputs)
+
+    @property
+    def is_step(self) -> bool:
+        """Whether it is an optimizer's update of one parameter."""
+        return bool(self._call and self._call.op.replaces and self._call.op is not commit)
 
     def _prepare_call(self, call: Call) -> None:
         self.name, self._inputs, self._outputs = call.op.name, call.inputs, call.outputs

@@ -47,7 +47,10 @@ class Session:
         self._unreported: Fault | None = None
         self._step_fault: Fault | None = None
         """It cancels every update until the step ends or the client hears of it."""
-        self._last_update_failed = False
+        self._last_update_fault: Fault | None = None
+        self._has_spoiled = False
+        self._olds = Tensors()
+        """What an optimizer's results replace, kept while a gradient to come may be spoiled."""
         self._failed_steps: deque[int] = deque()
 
     def execute(self, command: wire.Command) -> Iterator[Message]:
@@ -66,7 +69,7 @@ class Session:
 
     def _note(self, error: Exception, subject: str) -> Fault:
         """Keep a new failure for the next read. A dependent of an old one adds nothing."""
-        fault = _fault(error, subject)
+        fault, self._has_spoiled = _fault(error, subject), True
         if not isinstance(error, SpoiledError):
             self._unreported, self._step_fault = self._unreported or fault, fault
         return fault
@@ -116,30 +119,42 @@ class Session:
                 continue
             operands, results = ids[start : start + takes], ids[start + takes : end]
             given += scalars
-            replaced = self._updates.get(id)
+            replaced, is_step = self._updates.get(id), False
             try:
                 if replaced is not None:
-                    self._last_update_failed = False
+                    self._last_update_fault = None
                     if self._step_fault:
                         raise SpoiledError(self._step_fault)
                 program = self._object(id, Program)
+                if replaced and (is_step := program.is_step) and self._has_spoiled:
+                    self._olds.keep(tensors, replaced, operands, results)
                 program.run(tensors, operands, numbers[given - scalars : given], results)
             except Exception as error:
-                tensors.update(dict.fromkeys(results, self._note(error, "an op")))
-                self._last_update_failed |= replaced is not None
-                for result, old in replaced or ():
-                    if result < makes and old < takes:
-                        tensors.alias(results[result], operands[old])
+                fault = self._note(error, "an op")
+                tensors.update(dict.fromkeys(results, fault))
+                if replaced is not None:
+                    self._last_update_fault = fault
+                    tensors.keep(tensors, replaced, operands, results)
+                if is_step:
+                    self._cancel_step(fault)
+
+    def _cancel_step(self, fault: Fault) -> None:
+        """An optimizer updates all of its parameters, or none."""
+        self._step_fault = fault
+        self._tensors.update({id: old for id, old in self._olds.items() if id in self._tensors})
 
     def _finish_step(self, id: int, backend: Backend) -> None:
         note_failure = functools.partial(self._failed_steps.append, id)
-        if self._last_update_failed:
+        self._olds.clear()
+        if self._last_update_fault:
             note_failure()
+            self._unreported = self._unreported or self._last_update_fault
         try:
             backend.finish_step(note_failure)
         except Exception as error:
             self._note(error, "a step")
-        self._step_fault, self._last_update_failed = None, False
+        self._step_fault = self._last_update_fault = None
+        self._has_spoiled = self._has_spoiled and Fault in map(type, self._tensors.values())
 
     def _remember(self, sequence: wire.Sequence) -> None:
         if sequence.number == 0:
@@ -237,6 +252,7 @@ class Session:
             fault = _fault(error, type(request).__name__.lower())
         if wire.waits_for_device(request):
             fault, self._unreported, self._step_fault = fault or self._unreported, None, None
+            self._olds.clear()
         for array in arrays if fault is None else ():
             yield from blobs.split(array)
         stats = [backend.read_stats() for backend in self._backends]
@@ -285,6 +301,7 @@ class Session:
         """Drop the client's queued ops, and give back the memory that it used."""
         self.tenant.has_left = True
         self._tensors.clear()
+        self._olds.clear()
         for id in list(self._objects):
             self._forget(id)
         while self._persistent:
