@@ -213,13 +213,26 @@ def test_a_block_gives_the_same_with_a_cache(device):
     np.testing.assert_allclose(np.hstack(parts), block(x, rotary(positions)).numpy(), atol=1e-5)
 
 
-def test_a_position_past_the_cache_is_an_error(device):
+@pytest.mark.parametrize("bad", [np.inf, np.nan])
+def test_a_new_prompt_is_not_spoilt_by_an_earlier_one(device, bad):
+    layer, positions = nn.SelfAttention(4, 2, device=device), ingle.arange(4, device=device)
+    x, cache = ingle.asarray(floats(1, 4, 4), device=device), layer.new_cache(5)
+    layer(x * bad, cache=cache, positions=positions)
+    parts = [
+        layer(x[:, part], cache=cache, positions=positions[part]).numpy()
+        for part in (slice(0, 2), slice(2, 3))
+    ]
+    np.testing.assert_allclose(np.hstack(parts), layer(x[:, :3]).numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize("position", [2, -1])
+def test_a_position_outside_the_cache_is_an_error(device, position):
     cache, new = (
         nn.KeyValueCache(1, 1, 2, 3, device=device),
         ingle.ones((1, 1, 1, 3), device=device),
     )
-    with pytest.raises(IndexError):
-        cache.write(new, new, ingle.asarray([2], device=device))
+    with pytest.raises(IndexError, match=f"index {position} is"):
+        cache.write(new, new, ingle.asarray([position], device=device))
         device.sync()
 
 

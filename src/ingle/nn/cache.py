@@ -5,8 +5,12 @@ from __future__ import annotations
 from ingle.core.dtypes import DTypeLike
 from ingle.core.errors import ShapeError
 from ingle.functions import creation
+from ingle.functions.bounds import checked_index, signed
+from ingle.functions.logic import isfinite, where
+from ingle.ir.checks import INTEGER, check_kind
 from ingle.nn.checks import check_sizes
 from ingle.tensor.device import DeviceLike, as_device
+from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
 from ingle.tensor.tensor import Tensor
 
@@ -35,16 +39,25 @@ class KeyValueCache:
 
     def write(self, keys: Tensor, values: Tensor, positions: Tensor) -> None:
         """Keep the keys and values of some tokens, without history, in the slots `positions`."""
-        batch, heads, _, width = self.keys.shape
+        batch, heads, count, width = self.keys.shape
         expected = (batch, heads, *check_tensor("KeyValueCache", positions).shape, width)
         if positions.ndim != 1 or not keys.shape == values.shape == expected:
             raise ShapeError(
                 f"KeyValueCache: a cache of shape {self.keys.shape} can't take keys {keys.shape} "
                 f"and values {values.shape} at positions of shape {positions.shape}"
             )
-        slots = positions.inner()
+        check_kind("KeyValueCache", positions.dtype, INTEGER, "positions")
+        slots = apply(checked_index, signed(positions.inner()), size=count)
+        if slots.size > 1:  # A pass over the whole cache would be too slow for each single token.
+            self._scrub_past(slots.max())
         self.keys[:, :, slots] = keys.inner()
         self.values[:, :, slots] = values.inner()
+
+    def _scrub_past(self, last: Tensor) -> None:
+        """An earlier sequence's infinity or NaN would show through the mask: 0 * NaN is NaN."""
+        is_seen = creation.positions(self.keys.shape[2], self.keys.device, 1) <= last
+        for held in (self.keys, self.values):
+            held.assign(where(is_seen | isfinite(held), held, 0))
 
     def mask(self, positions: Tensor) -> Tensor:
         """For `attention`: each position sees the slots up to its own."""
