@@ -1,6 +1,7 @@
 """Which of a model's tensors are trained and saved."""
 
 import copy
+import json
 import pickle
 
 import pytest
@@ -150,3 +151,26 @@ def test_a_frozen_weight_from_a_pickle_without_notes_is_left_alone():
     assert w.tolist() == [0, 0]
     with pytest.raises(ingle.AutodiffError, match="would never train"):
         optim.SGD([w, repickled(X)]).step(w.sum().backward())
+
+
+def test_a_checkpoint_whose_optimizer_listed_an_activation_loads(tmp_path):
+    class Keeper(nn.Sequential):
+        def forward(self, x):
+            self.last = super().forward(x)
+            return self.last
+
+    path, model = tmp_path / "run", Keeper(linear(TRACKING))
+    model(X)
+    saved = optim.Adam([model.last, *model.parameters()])
+    saved.step(model(X).sum().backward())
+    store.save_checkpoint(path, model=model, adam=saved)
+    record = json.loads(store.metadata(path)["ingle.checkpoint"])
+    del record["parameters"]
+    store.save(path, store.load(path, device=FLEX), {"ingle.checkpoint": json.dumps(record)})
+
+    adam = optim.Adam(model.parameters())
+    store.load_checkpoint(path, model=model, adam=adam)
+    before, after = saved.state_dict(), adam.state_dict()
+    assert after["parameter_steps"].tolist() == [1, 1]
+    assert after["state.0.exp_avg"].tolist() == before["state.1.exp_avg"].tolist()
+    assert after["state.1.exp_avg"].tolist() == before["state.2.exp_avg"].tolist()

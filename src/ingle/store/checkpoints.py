@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -12,7 +13,8 @@ from ingle.backend.generator import Generator
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DataError
 from ingle.core.files import MALFORMED, PathLike, brief, reason
 from ingle.store import files
-from ingle.store.restoring import Target, restore, untied
+from ingle.store.entries import StoredTensor
+from ingle.store.restoring import Source, Target, restore, untied
 from ingle.tensor.tensor import Tensor
 
 KEY, VERSION = "ingle.checkpoint", 1
@@ -75,8 +77,11 @@ def load_checkpoint(path: PathLike, /, **parts: Stateful) -> Any:
     random, saved_names, info = _read_record(path, metadata)
     if unknown := [name for name in parts if name not in random]:
         raise DataError(f"load_checkpoint: {path} holds {brief(list(random))}, but not {unknown}")
-    stored = {name: each for name, each in entries.items() if name.split(".")[0] in parts}
+    stored: dict[str, Source] = {n: x for n, x in entries.items() if n.split(".")[0] in parts}
     activations = {name: part._activations() for name, part in parts.items()}
+    for name, part in parts.items():
+        if isinstance(part, Training) and name not in saved_names and any(activations.values()):
+            stored = _without_activations(name, part._trained(), stored)
     targets = _flat(states)
     misplaced = list(_misplaced(parts, targets, saved_names))
     restore(targets, stored, optional=_flat(activations), problems=misplaced)
@@ -130,6 +135,30 @@ def _misplaced(
         for index, (now, then) in enumerate(zip(names, saved.get(part, ()), strict=False)):
             if now and then in targets and targets[then] is not targets[now]:
                 yield f"wrong order: parameter {index} of {part} is {now}, and must be {then}"
+
+
+def _without_activations(
+    part: str, parameters: list[Tensor], stored: dict[str, Source]
+) -> dict[str, Source]:
+    """In a file that names no parameters, an optimizer may have state for a model's activations.
+
+    Such a place was never stepped, and has no parameter's shape.
+    """
+    counts = stored.get(key := f"{part}.parameter_steps")
+    if not isinstance(counts, StoredTensor) or len(counts.shape) != 1:
+        return stored
+    steps, shapes = counts.numpy(), {x.shape for x in parameters}
+    moments = {n: m for n in stored if (m := re.fullmatch(rf"{part}\.state\.(\d+)\.(.+)", n))}
+    fitting = {int(m[1]) for name, m in moments.items() if stored[name].shape in shapes}
+    idle = [place for place, count in enumerate(steps) if not count and place not in fitting]
+    dropped = idle[: max(len(steps) - len(parameters), 0)]
+    kept = [place for place in range(len(steps)) if place not in dropped]
+    places = {str(old): new for new, old in enumerate(kept)}
+    result = {name: each for name, each in stored.items() if name not in moments}
+    for name, match in moments.items():
+        if match[1] in places:
+            result[f"{part}.state.{places[match[1]]}.{match[2]}"] = stored[name]
+    return result | {key: steps[kept]}
 
 
 def _generators(state: Mapping[str, Target]) -> list[Generator]:
