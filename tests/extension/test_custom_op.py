@@ -57,6 +57,34 @@ def test_a_pytorch_implementation(open_device, scale):
         scale(x, 2)
 
 
+@pytest.mark.parametrize("name", ["flex", "ndarray", "libtorch"])
+def test_an_implementation_may_reuse_its_buffer(open_device, scale, name):
+    x, buffers = vector(open_device(name)), {}
+
+    @scale.implementation(name)
+    def _(x, factor, *, offset):
+        out = buffers.setdefault("out", x * 0)
+        out[:] = x * factor
+        return out
+
+    assert [y.tolist() for y in (scale(x, 2), scale(x, 3))] == [[2, 4], [3, 6]]
+
+
+def test_a_decomposition_cannot_freeze_a_random_draw(device, scale):
+    scale.decomposition(lambda x, factor, *, offset: ingle.random.normal(x.shape, device=x.device))
+    with pytest.raises(ingle.UnsupportedError, match="can't draw random numbers"):
+        scale(vector(device), 2).tolist()
+
+
+def test_a_replaced_op_is_not_saved_as_its_successor(scale, tmp_path):
+    device = Device.capture()
+    with device.capture_scope() as scope:
+        graph = scope.complete([x := vector(device)], [scale(x, 2)])
+    extension.op(scale.__wrapped__)
+    with pytest.raises(ingle.UnsupportedError, match=r"custom_scale .* declared later"):
+        graph.save(tmp_path / "graph")
+
+
 def test_a_gradient_to_any_order(scale):
     scale.implementation("numpy")(lambda x, factor, *, offset: x * factor + offset)
     x = vector(Device.flex(), tracked=True)

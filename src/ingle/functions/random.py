@@ -7,10 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from ingle.backend.tracer import TRACER
 from ingle.core import dtypes
 from ingle.core.distribution import Distribution
 from ingle.core.dtypes import DType, DTypeLike, as_dtype
-from ingle.core.errors import ArgumentError, ArgumentTypeError, RangeError, ShapeError
+from ingle.core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    RangeError,
+    ShapeError,
+    UnsupportedError,
+)
 from ingle.core.promotion import number_converter
 from ingle.core.shapes import (
     Shape,
@@ -67,6 +74,11 @@ def _threefry(index: Tensor, key0: Tensor, key1: Tensor, draw: Tensor) -> Tensor
 
 
 def random_bits(shape: Shape, device: Device) -> Tensor:
+    if device._backend is TRACER:
+        raise UnsupportedError(
+            "a decomposition can't draw random numbers: it runs once per signature. "
+            "Draw them outside, and pass them as an operand"
+        )
     size = math.prod(check_shape("random", shape))
     if size > 2**32:
         raise ShapeError(f"random: shape {shape} is past the limit of 2**32 elements a draw")

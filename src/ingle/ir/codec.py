@@ -84,6 +84,10 @@ def decode_value(record: Plain) -> Any:
 
 
 def encode_call(call: Call) -> Plain:
+    if OPS.get(call.op.name, call.op) is not call.op:
+        raise UnsupportedError(
+            f"{call.op} can't be stored or sent: its name now means an op that was declared later"
+        )
     attrs = {name: encode_value(value) for name, value in call.attr_items}
     return [call.op.name, [encode_spec(spec) for spec in call.inputs], attrs]
 

@@ -99,8 +99,8 @@ class TorchBackend(Backend):
                     "tensors may share; clone it first"
                 )
             checked_results(call, results, describe)
-            held = [
-                x.detach().resolve_conj().resolve_neg().view(storage.stored(spec.dtype))
+            held = [  # Copies, since the implementation may fill the same tensors on its next call.
+                x.detach().clone().resolve_conj().resolve_neg().view(storage.stored(spec.dtype))
                 for x, spec in zip(results, call.outputs, strict=True)
             ]
             return held[0] if len(held) == 1 else held

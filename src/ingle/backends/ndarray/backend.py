@@ -42,7 +42,8 @@ class NdarrayBackend(Backend):
     def prepare_extension(self, call: Call, implementation: Any) -> Kernel:
         def run(*handles: Any) -> Any:
             operands = [_read_only(h) if isinstance(h, np.ndarray) else h for h in handles]
-            results = [np.asarray(each) for each in implementation(*operands, **call.attrs)]
+            # Copies, since the implementation may fill the same arrays on its next call.
+            results = [np.array(each) for each in implementation(*operands, **call.attrs)]
             return checked_results(call, results, lambda x: (x.shape, str(x.dtype)))
 
         return self.launcher(run, call)
