@@ -69,7 +69,8 @@ def installed(tmp_path_factory, run_python):
 
 
 def test_it_passes_the_op_suite(installed):
-    assert installed("from ingle import testing; print(testing.check_device('boxed'))") == "{}"
+    program = "from ingle import testing; print(testing.check_device('boxed'))"
+    assert installed(program, OMP_NUM_THREADS="1") == "{}"  # PyTorch's threads only slow it.
 
 
 def test_the_suite_finds_a_fault(installed):

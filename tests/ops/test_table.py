@@ -1,10 +1,20 @@
 """The op table on each device. `INGLE_TEST_EXHAUSTIVE=1` runs every sample in every dtype."""
 
 import pytest
+import torch
 
 from ingle import Device, testing
 
 ROWS = testing.rows()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_torch_thread():
+    """On busy cores, each of the references' many tiny calls would wait for a second thread."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 def each(rows):
