@@ -174,17 +174,11 @@ def test_routes_are_bounded(monkeypatch):
 
 
 def test_jit_forgets_its_oldest_signature():
-    recorded = []
-
-    @ingle.jit
-    def double(x):
-        recorded.append(len(x))
-        return x * 2
-
-    sizes = list(range(1, MAX_SIGNATURES + 2))
-    for size in [*sizes, sizes[-1], 1]:
-        double(ingle.ones(size, device="flex"))
-    assert recorded == [*sizes, 1]
+    double, sizes = ingle.jit(lambda x: x * 2), range(1, MAX_SIGNATURES + 2)
+    with pytest.warns(ingle.ReplayWarning):
+        for size in [*sizes, sizes[-1], 1]:
+            double(ingle.ones(size, device="flex"))
+    assert (double.report().plain, double.report().recorded) == (len(sizes) + 1, 1)
 
 
 def test_a_recent_cache_keeps_what_was_used_last():

@@ -45,6 +45,7 @@ from .core.errors import (
     MismatchError,
     OutOfMemoryError,
     RangeError,
+    ReplayWarning,
     ShapeError,
     UnsupportedError,
 )
@@ -317,6 +318,7 @@ __all__ = [
     "QuantScheme",
     "QuantizationError",
     "RangeError",
+    "ReplayWarning",
     "ShapeError",
     "Sharding",
     "ShardingError",

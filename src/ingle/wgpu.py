@@ -15,9 +15,9 @@ import wgpu  # noqa: E402
 
 from ingle.backends.cube.runtimes.wgpu.backend import WgpuBackend  # noqa: E402
 from ingle.backends.cube.runtimes.wgpu.initialisation import WgpuOptions  # noqa: E402
-from ingle.core import dtypes, errors, shapes  # noqa: E402
+from ingle.core import dtypes, errors, host_state, shapes  # noqa: E402
 from ingle.ir.op import Spec  # noqa: E402
-from ingle.tensor import host, recording, twins, types, value  # noqa: E402
+from ingle.tensor import host, twins, types, value  # noqa: E402
 from ingle.tensor.device import Device, DeviceLike, as_device  # noqa: E402
 from ingle.tensor.tensor import Tensor  # noqa: E402
 
@@ -45,8 +45,7 @@ def _backend(function: str, device: Device, dtype: dtypes.DType) -> WgpuBackend:
         raise errors.DeviceError(f"{function}: needs a wgpu device, not {device}")
     if dtype.kind == "complex":
         raise errors.DTypeError(f"{function}: {dtype} has no one buffer; share its two parts")
-    if recording.current():
-        raise errors.UnsupportedError(f"{function}: can't be used inside a jitted function")
+    host_state.unrepeatable("shares memory with wgpu")
     return backend
 
 

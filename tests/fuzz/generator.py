@@ -9,6 +9,7 @@ import ingle
 
 from .expressions import RULES, axis_of, key_of
 from .programs import SECTIONS, Program, Run, expected
+from .python_state import Nest
 from .reference import InexactError, reference
 
 MODES = ("eager", "jit", "group")
@@ -46,6 +47,7 @@ class Generator(random.Random):
         self.program, self.run = program, Run(reference(program.may_round))
         self.lines = {section: [] for section in SECTIONS}
         self.variables, self.unused, self.leaves, self.count = [], [], [], 0
+        self.numbers, self.held = [], []
         family = self.choices(list(_SIZES), [8, 8, 3, 1, 3])[0]
         self.sizes, self.largest = _SIZES[family], 400_000 if family == "long" else 20_000
         self.specials = self.chance(0.25) and _follows_ieee(device)
@@ -209,6 +211,34 @@ class Generator(random.Random):
     def _is_tracked(self, x):
         return self.run.names[x.name].requires_grad
 
+    def add_python_state(self):
+        """A number or a tensor that is read after each call, and now and then changed."""
+        nest, x = Nest(self, f"s{len(self.numbers + self.held)}"), self.choice(self.variables)
+        is_number = self.chance(0.7) or x.section != "once"
+        self.execute(f"{nest.name} = {nest.made('1' if is_number else f'{x}.copy()')}", "once")
+        self.execute(f"read(ingle.asarray({nest.read()}, device=device))", "each")
+        value = "call % 3" if is_number else f"data(0, {x.shape}, {x.dtype.name!r})"
+        calls = sorted(self.sample(range(1, 9), self.randint(0, 3)))
+        self.execute(f"if call in {calls}: {nest.write(value)}", "each")
+        (self.numbers if is_number else self.held).append(nest)
+
+    def read_state(self):
+        if self.held and self.chance(0.5):
+            self.add(f"{self.choice(self.held).read()}.copy()")
+        else:
+            self.add(f"{self.operand()} * {self.choice(self.numbers).read()}")
+
+    def write_state(self):
+        nest = self.choice(self.numbers + self.held)
+        if nest in self.held:
+            self.execute(nest.write(self.choice([f"{nest.read()}[...].copy()", nest.read()])))
+        elif self.chance(0.3):  # It is put back, so the step has no effect.
+            self.execute(f"before = {nest.read()}; {nest.write('2')}")
+            self.attempt(self.read_state)
+            self.execute(nest.write("before"))
+        else:
+            self.execute(nest.write(self.choice(["1", "k % 2", f"({nest.read()} + 1) % 3"])))
+
     def attempt(self, action):
         unused = list(self.unused)
         try:
@@ -221,6 +251,10 @@ class Generator(random.Random):
         actions = {self.compute: 30, self.update: self.choice([0, 3, 10]), self.alias: 1}
         actions |= {self.drop: self.choice([3, 25]), self.observe: self.choice([0, 0, 3])}
         actions[self.shard] = 12 * bool(self.program.members)
+        if section == "step" and self.program.jit and self.chance(0.5):
+            for _ in range(self.randint(1, 3)):
+                self.add_python_state()
+            actions |= {self.read_state: 15, self.write_state: self.choice([0, 3, 6])}
         has_gradients = section == "step" and self.chance(0.3)
         actions[self.track] = 2 * has_gradients
         if has_gradients:
@@ -260,7 +294,7 @@ def generate(seed, device, mode=None):
         g.write("each", g.choice([0, 0, 3]))
         g.write("step", g.randint(*g.choices([(3, 12), (12, 40)], [3, 1])[0]))
         program = g.finish()
-        for calls in (5, 3, 1) if jit else (2, 1):
+        for calls in (10, 5, 3, 1) if jit else (2, 1):
             try:
                 expected(program := dataclasses.replace(program, calls=calls))
             except _REFUSALS:

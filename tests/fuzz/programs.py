@@ -11,6 +11,7 @@ import ingle
 from ingle import Device, Sharding
 from ingle.backend.selector import Selector
 
+from .python_state import NAMES
 from .reference import InexactError, reference
 
 SECTIONS = ("once", "each", "step")
@@ -59,6 +60,7 @@ class Run:
         self.names = {"ingle": ingle, "Sharding": Sharding, "inf": np.inf, "nan": np.nan}
         self.names |= {"device": device.autodiff(), "data": self.data, "indices": self.indices}
         self.names |= {"read": self.read, "keep": self.keep, "flush": device.flush, "k": 2}
+        self.names |= {**NAMES, "call": 0}
 
     def data(self, seed, shape, dtype, limit=4, special=False):
         """Small whole numbers, which are new in each call."""
@@ -81,27 +83,29 @@ class Run:
 
     def whole(self, program):
         _execute(program.lines("once"), self.names)
-
-        def step(arguments):
-            results = []
-            names = self.names | arguments
-            names["keep"] = lambda *tensors: results.extend(x.detach() for x in tensors)
-            if program.jit:
-                names |= {"read": names["keep"], "flush": lambda: None}
-            _execute(program.lines("step"), names)
-            names.clear()
-            return results
-
-        is_jitted = program.jit and self.device != reference(program.may_round)
-        function = ingle.jit(step) if is_jitted else step
         for self.call in range(program.calls):
-            self.keep(*function(self._arguments(program)))
+            arguments = self._arguments(program)
+            if self.call == 0:
+                self.step = self._compiled(program, list(arguments))
+            self.keep(*self.step(**arguments))
+            del arguments
         self.read(*self.kept, *(x for x in self.names.values() if isinstance(x, ingle.Tensor)))
         self.device.sync()
         return self.seen
 
+    def _compiled(self, program, parameters):
+        """A real function, whose state is in its globals."""
+        state = [name for name, x in self.names.items() if isinstance(x, ingle.Tensor)]
+        lines = [f"global {name}" for name in state]
+        lines += ["results = []", "keep = lambda *xs: results.extend(x.detach() for x in xs)"]
+        lines += ["read, flush = keep, lambda: None"] * program.jit
+        lines += [*program.lines("step"), "return results"]
+        _execute([f"def step({', '.join(parameters)}):", *(f" {x}" for x in lines)], self.names)
+        is_jitted = program.jit and self.device != reference(program.may_round)
+        return ingle.jit(self.names["step"]) if is_jitted else self.names["step"]
+
     def _arguments(self, program):
-        names = dict(self.names)
+        names = self.names | {"call": self.call}
         _execute(program.lines("each"), names)
         new = {name: x for name, x in names.items() if name not in self.names}
         return {"k": 2 - self.call} | {n: x for n, x in new.items() if isinstance(x, ingle.Tensor)}

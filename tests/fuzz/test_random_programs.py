@@ -1,5 +1,7 @@
 import pytest
 
+import ingle
+
 from . import Program, programs
 from .generator import generate
 from .reducer import report
@@ -10,6 +12,18 @@ from .reference import InexactError
 def test_a_random_program_agrees_with_ndarray(device, seed):
     found = report(generate(seed, device), str(device))
     assert found is None, found
+
+
+def test_jitted_programs_with_python_state_agree_and_mostly_replay():
+    device, replayed = ingle.Device.flex(), 0
+    for seed in range(150):
+        program = generate(seed, device, "jit")
+        found = report(program, "flex")
+        assert found is None, found
+        run = programs.Run(device)
+        run.whole(program)
+        replayed += run.step.report().replayed > 0
+    assert replayed > 100
 
 
 @pytest.mark.parametrize("text", ["(v0 / 3).sum()", "v0 / (v0 * 0)", "(v0 * 2.0**23).sum()"])

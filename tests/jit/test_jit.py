@@ -1,4 +1,3 @@
-import gc
 import math
 
 import numpy as np
@@ -18,22 +17,13 @@ def staged(x):
     return x
 
 
-def counted(function):
-    def wrapper(*args, **kwargs):
-        wrapper.runs += 1
-        return function(*args, **kwargs)
-
-    wrapper.runs = 0
-    return wrapper
-
-
-def test_python_runs_once_for_each_signature(device):
-    body = counted(staged)
-    fast = ingle.jit(body)
+def test_each_signature_is_run_then_recorded_then_replayed(device):
+    fast = ingle.jit(staged)
     for size in (4, 6) * CALLS:
         x = ingle.random.uniform(size, device=device)
         np.testing.assert_allclose(fast(x).numpy(), staged(x).numpy(), 1e-5, 1e-5)
-    assert body.runs == 2
+    report = fast.report()
+    assert (report.plain, report.recorded, report.replayed) == (2, 2, 2 * CALLS - 4)
 
 
 def test_a_later_call_leaves_earlier_results_alone(device):
@@ -50,11 +40,10 @@ def test_a_number_is_never_frozen(device):
         nonlocal w
         w -= rate
 
-    body = counted(descend)
-    fast = ingle.jit(body)
+    fast = ingle.jit(descend)
     for rate in (1.0, 0.5, 0.25):
         fast(rate)
-    assert (w.item(), body.runs) == (6.25, 1)
+    assert (w.item(), fast.report().replayed) == (6.25, 1)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +66,7 @@ def test_whatever_python_does_with_a_number(device, function):
 
 def test_a_number_that_doesnt_fit_is_refused(device):
     fast, x = ingle.jit(lambda x, n: x + n), ingle.ones(2, dtype="uint8", device=device)
-    assert fast(x, 1).tolist() == [2, 2]
+    assert [fast(x, n).tolist() for n in (1, 2)] == [[2, 2], [3, 3]]
     with pytest.raises(OverflowError, match="300"):
         fast(x, 300)
 
@@ -134,7 +123,7 @@ def test_an_argument_updated_in_place(device):
 def test_an_argument_that_is_also_captured(device):
     w, other = ingle.ones(2, device=device), ingle.full(2, 10.0, device=device)
     fast = ingle.jit(lambda x: x + w)
-    assert [fast(x)[0].item() for x in (w, other, w)] == [2, 11, 2]
+    assert [fast(x)[0].item() for x in (w, other) * 3] == [2, 11] * 3
 
 
 def test_random_ops_draw_as_they_would_unrecorded(device):
@@ -164,24 +153,6 @@ def train(device, wrap):
 
     step = wrap(step)
     return [step(ingle.random.randint(12, 0, 9, device=device)).item() for _ in range(8)]
-
-
-@pytest.mark.parametrize("collects", [False, True])
-def test_a_kept_tensor_is_found_whenever_garbage_is_collected(collects):
-    kept = []
-
-    @ingle.jit
-    def step(x):
-        kept.append(x + 1)
-        cycle = [x * 3]
-        cycle.append(cycle)
-        if collects:
-            gc.collect()
-        return x * 2
-
-    assert [step(ingle.asarray(i, device="flex")).item() for i in range(4)] == [0, 2, 4, 6]
-    assert [x.item() for x in kept] == [1, 2, 3, 4]
-    assert gc.isenabled()
 
 
 def test_a_whole_training_step(device):
@@ -268,7 +239,7 @@ def test_a_bad_index_spoils_only_its_call(device):
 def test_nested_arguments_results_and_functions(device):
     inner = ingle.jit(lambda x: x + 1)
     fast = ingle.jit(lambda d, *, how: {"y": [inner(d["x"]) * d["k"]], "k": d["k"] + 1, "how": how})
-    for k in (2, 3):
+    for k in (2, 3, 4):
         result = fast({"x": ingle.ones(1, device=device), "k": k}, how="fast")
         assert (result["y"][0].item(), result["k"], result["how"]) == (2 * k, k + 1, "fast")
 
@@ -277,7 +248,8 @@ def test_a_capture_in_progress_is_left_alone():
     capture, x = ingle.Device.capture(), ingle.ones(2, device="flex")
     with capture.capture_scope() as scope:
         y = ingle.ones(2, device=capture) * 3
-        assert ingle.jit(lambda x: x + 1)(x).tolist() == [2, 2]
+        fast = ingle.jit(lambda x: x + 1)
+        assert [fast(x).tolist() for _ in range(3)] == [[2, 2]] * 3
         assert scope.complete(inputs=[], outputs=[y]) is not None
 
 
@@ -291,15 +263,19 @@ def test_clear_errors(device):
 
 
 def test_the_op_table():
-    harness = testing.Harness(run=lambda function, tensors: ingle.jit(function)(*tensors))
-    device = ingle.Device.flex()
-    # A recording looks through the heap, so leave out what other tests have put there.
-    gc.freeze()
-    try:
-        for row in (row for row in testing.rows() if not row.reads_values):
-            for case in testing.cases(row)[:1]:
-                testing.check_value(case, device, harness)
-            for case in testing.gradient_cases(row)[:1]:
-                testing.check_gradient(case, device, harness)
-    finally:
-        gc.unfreeze()
+    reports = []
+
+    def replay(function, tensors):
+        fast = ingle.jit(function)
+        fast(*[x.copy() for x in tensors])
+        result = fast(*tensors)
+        reports.append(fast.report())
+        return result
+
+    harness, device = testing.Harness(run=replay), ingle.Device.flex()
+    for row in (row for row in testing.rows() if not row.reads_values):
+        for case in testing.cases(row)[:1]:
+            testing.check_value(case, device, harness)
+        for case in testing.gradient_cases(row)[:1]:
+            testing.check_gradient(case, device, harness)
+    assert [each for each in reports if not each.recorded] == []

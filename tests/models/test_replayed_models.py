@@ -47,13 +47,13 @@ def test_a_replayed_step_trains_and_resumes_as_a_plain_one(device, tmp_path):
 
 def test_a_replay_follows_every_edit():
     model, x = new_model(FLEX).eval(), ingle.random.normal((4, 8), device=FLEX)
-    floats, runs = new_model(FLEX, 1).state_dict(), []
+    floats = new_model(FLEX, 1).state_dict()
 
     def run():
         FLEX.seed(5)
         return model(x).tolist()
 
-    replayed = ingle.jit(lambda: (runs.append(1), model(x))[1])
+    replayed = ingle.jit(model)
     edits = [
         lambda: None,
         model.train,
@@ -72,17 +72,18 @@ def test_a_replay_follows_every_edit():
     for edit in edits:
         edit()
         expected = run()
-        FLEX.seed(5)
-        assert replayed().tolist() == expected != previous
-        recorded, previous = len(runs), expected
-        replayed()
-        assert len(runs) == recorded
+        count = replayed.report().replayed
+        for _ in range(20):
+            FLEX.seed(5)
+            assert replayed(x).tolist() == expected != previous
+        assert replayed.report().replayed > count
+        previous = expected
 
 
 def test_switching_between_training_and_evaluation_records_each_once():
-    model, runs = nn.Dropout(1.0), []
-    replayed = ingle.jit(lambda x: (runs.append(1), model(x))[1])
-    for mode in (True, False, True, False):
+    model = nn.Dropout(1.0)
+    replayed = ingle.jit(lambda x: model(x))
+    for mode in (True, False) * 4:
         model.train(mode)
         assert replayed(ingle.ones(1, device=FLEX)).item() == (0 if mode else 1)
-    assert len(runs) == 2
+    assert (replayed.report().recorded, replayed.report().replayed) == (2, 4)

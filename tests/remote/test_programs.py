@@ -297,7 +297,7 @@ def test_a_jitted_function_is_sent_once_and_freed_with_its_constants(host, proxi
     x = ingle.ones(1, device=remote)
     for _ in range(6):
         scaled = ingle.jit(lambda x, factor: (x * table).max() * factor)
-        assert scaled(x, 1.0).item() == table[-1]
+        assert [scaled(x, factor).item() for factor in (0.0, 1.0)] == [0, table[-1]]
         before = proxy.sent
         assert [scaled(x, factor).item() for factor in (2.0, 0.5)] == [2 * table[-1], table[-1] / 2]
         assert proxy.sent - before < 400

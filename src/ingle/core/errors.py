@@ -75,3 +75,7 @@ class ExtensionError(IngleError, RuntimeError):
 
 class UnknownNameError(IngleError, AttributeError):
     """A module or a tensor has no such name."""
+
+
+class ReplayWarning(UserWarning):
+    """A jitted function keeps being recorded or run plainly, so `jit` isn't speeding it up."""

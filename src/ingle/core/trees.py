@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from ingle.core import host_state
 from ingle.core.errors import ArgumentError
 
 MAX_DEPTH = 100
@@ -76,25 +77,24 @@ def _branches(tree: Any) -> dict[Any, Any] | None:
     if isinstance(tree, tuple | list):
         return dict(enumerate(tree))
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+        host_state.inspected(tree)
         return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
     return {} if tree is None else None
 
 
 def flatten(
-    tree: Any, leaf_type: type | tuple[type, ...] = (), *, sort_keys: bool = False
+    tree: Any, is_leaf: Callable[[Any], bool] | None = None, *, sort_keys: bool = False
 ) -> tuple[list[Any], Structure]:
-    """Whatever is no container is a leaf, and so is a `leaf_type`. `None` has no leaves.
+    """Whatever is no container is a leaf, and so is what `is_leaf` picks. `None` has no leaves.
 
     With `sort_keys`, equal dicts give their leaves in the same order.
     """
     leaves: list[Any] = []
-    return leaves, _flatten(tree, leaf_type, sort_keys, leaves, 0)
+    return leaves, _flatten(tree, is_leaf, sort_keys, leaves, 0)
 
 
-def _flatten(
-    tree: Any, leaf_type: Any, sort_keys: bool, leaves: list[Any], depth: int
-) -> Structure:
-    branches = None if isinstance(tree, leaf_type) else _branches(tree)
+def _flatten(tree: Any, is_leaf: Any, sort_keys: bool, leaves: list[Any], depth: int) -> Structure:
+    branches = None if is_leaf and is_leaf(tree) else _branches(tree)
     if branches is None:
         leaves.append(tree)
         return LEAF
@@ -104,5 +104,5 @@ def _flatten(
             f"a {type(tree).__name__} may hold itself"
         )
     keys = sorted(branches, key=repr) if sort_keys and isinstance(tree, dict) else branches
-    children = [_flatten(branches[key], leaf_type, sort_keys, leaves, depth + 1) for key in keys]
+    children = [_flatten(branches[key], is_leaf, sort_keys, leaves, depth + 1) for key in keys]
     return Structure(type(tree), tuple(keys), tuple(children))

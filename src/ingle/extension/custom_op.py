@@ -177,7 +177,7 @@ class CustomOp:
         @functools.wraps(function)
         def flat(*operands: Any, **attrs: Any) -> list[Any]:
             result = _call_nested(function, operands, attrs)
-            return flatten(result, Spec, sort_keys=True)[0]
+            return flatten(result, _is_spec, sort_keys=True)[0]
 
         return flat
 
@@ -185,8 +185,8 @@ class CustomOp:
         self, operands: tuple[Spec, ...], *attrs: tuple[str, Any]
     ) -> tuple[tuple[Spec, ...], Structure]:
         result = _call_nested(self._checked_rule, operands, dict(attrs))
-        specs, structure = flatten(result, Spec, sort_keys=True)
-        if not specs or not all(isinstance(spec, Spec) for spec in specs):
+        specs, structure = flatten(result, _is_spec, sort_keys=True)
+        if not specs or not all(map(_is_spec, specs)):
             raise ExtensionError(f"{self.name}: its rule must return Specs, not {result!r}")
         tidy = [Spec(as_integers(self.name, "a shape", s.shape), as_dtype(s.dtype)) for s in specs]
         return tuple(tidy), structure
@@ -197,6 +197,10 @@ class CustomOp:
             raise ExtensionError(
                 f"{self.name}: its decomposition gives {given}, but its rule says {wanted}"
             )
+
+
+def _is_spec(value: Any) -> bool:
+    return isinstance(value, Spec)
 
 
 def _spelling(value: Any) -> str:

@@ -18,6 +18,7 @@ from ingle.core.errors import (
     ShapeError,
     UnsupportedError,
 )
+from ingle.core.host_state import afresh
 from ingle.core.promotion import number_converter
 from ingle.core.shapes import (
     Shape,
@@ -40,7 +41,6 @@ from ingle.tensor.device import Device, DeviceLike, as_device
 from ingle.tensor.dispatch import apply, create
 from ingle.tensor.host import check_tensor, number_type
 from ingle.tensor.indexing import converted, reshaped
-from ingle.tensor.recording import afresh
 from ingle.tensor.tensor import Tensor
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)

@@ -1,33 +1,36 @@
-"""`ingle.jit`: record a function once per signature, and replay it."""
+"""`ingle.jit`: record a function's ops, and replay them for as long as that changes nothing."""
 
-import functools
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from ingle.core.errors import ArgumentTypeError
-from ingle.tensor import recording as _recording
+
+if TYPE_CHECKING:
+    from ingle.jit.function import Jitted
+    from ingle.nn.module import Module
 
 P = ParamSpec("P")
 R = TypeVar("R")
+M = TypeVar("M", bound="Module")
 
 
-def jit(function: Callable[P, R], /) -> Callable[P, R]:
-    """`function`, recorded once for each signature and then replayed without its Python.
+@overload
+def jit(function: M, /) -> M: ...  # type: ignore[overload-overlap]
+@overload
+def jit(function: Callable[P, R], /) -> Jitted[P, R]: ...
+def jit(function: Any, /) -> Any:
+    """`function`, replayed without its Python whenever it would do what it did before.
 
-    On cuda a replay is one CUDA graph. It may be a whole training step: tensors that the function
-    reads or updates through a closure, a module or an optimizer are read and updated afresh,
-    random ops draw anew, and number arguments are never frozen. Reading a value inside it is an
-    error.
+    It returns what `function` would, and leaves the same state. Only output, such as `print`, may
+    be skipped. On cuda a replay is one CUDA graph, and it may be a whole training step. A module
+    stays a module. The result's `report()` says which calls weren't replayed, and why.
     """
     if not callable(function):
         raise ArgumentTypeError(f"jit: needs a function, not {type(function).__name__}")
-    from ingle.jit.function import Recordings  # Kept out of `import ingle`.
+    if hasattr(type(function), "_jitted"):
+        return function._jitted()
+    from ingle.jit.function import Jitted  # Kept out of `import ingle`.
 
-    cache = Recordings(function)
-
-    @functools.wraps(function, updated=())
-    def replayed(*args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = function(*args, **kwargs) if _recording.current() else cache.call(args, kwargs)
-        return result
-
-    return replayed
+    return Jitted(function)

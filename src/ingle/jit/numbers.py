@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import operator
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ingle.core.errors import UnsupportedError
+from ingle.core.trees import flatten
+from ingle.jit.objects import origin_of
+from ingle.jit.report import Place
+
+NUMBER_TYPES = frozenset(
+    {int, float, *(np.dtype(code).type for code in np.typecodes["AllInteger"] + "efd")}
+)
+_OPERANDS = (int, float, complex, np.number, np.bool_)
 
 
 class _Step(NamedTuple):
@@ -18,12 +28,13 @@ class _Step(NamedTuple):
     """Each gives its operand from the values so far."""
     expected: Any
     """The result's type, or else the very result that the recording went on from."""
+    place: Place | None
 
 
 class Arithmetic:
     """What a recording did with its number arguments, to be done again on others."""
 
-    def __init__(self, arguments: Sequence[int | float]) -> None:
+    def __init__(self, arguments: Sequence[Any]) -> None:
         self._steps: list[_Step] = []
         self.arguments = [
             Varying(self, value, operator.itemgetter(i)) for i, value in enumerate(arguments)
@@ -31,27 +42,41 @@ class Arithmetic:
 
     def compute(self, function: Callable[..., Any], operands: Sequence[Any], decides: bool) -> Any:
         """If the result `decides` what Python does next, it is plain, and must stay the same."""
-        if not all(type(each) is Varying or isinstance(each, int | float) for each in operands):
+        if not all(type(each) is Varying or isinstance(each, _OPERANDS) for each in operands):
             return NotImplemented
         result = function(*[each.value if type(each) is Varying else each for each in operands])
-        decides = decides or type(result) not in (int, float)
+        decides = decides or type(result) not in NUMBER_TYPES
         position = len(self.arguments) + len(self._steps)
-        self._steps.append(
-            _Step(function, tuple(map(reader, operands)), result if decides else type(result))
-        )
+        expected, place = (result, _place_in_program()) if decides else (type(result), None)
+        self._steps.append(_Step(function, tuple(map(reader, operands)), expected, place))
         return result if decides else Varying(self, result, operator.itemgetter(position))
 
-    def replay(self, arguments: Sequence[int | float]) -> list[Any] | None:
+    def replay(self, arguments: Sequence[Any]) -> list[Any] | None:
         """Every value for these arguments, or `None` if Python would have gone another way."""
         values = list(arguments)
-        for function, operands, expected in self._steps:
+        return None if self._first_change(values) else values
+
+    def place_of_change(self, arguments: Sequence[Any]) -> Place | None:
+        step = self._first_change(list(arguments))
+        return step.place if step else None
+
+    def _first_change(self, values: list[Any]) -> _Step | None:
+        for step in self._steps:
+            function, operands, expected, _ = step
             try:
                 values.append(function(*[operand(values) for operand in operands]))
             except (ArithmeticError, ValueError):
-                return None  # Recording again raises it from the user's own line.
+                return step  # A plain call raises it from the program's own line.
             if type(values[-1]) is not expected and repr(values[-1]) != repr(expected):
-                return None
-        return values
+                return step
+        return None
+
+
+def _place_in_program() -> Place | None:
+    for frame, line in traceback.walk_stack(inspect.currentframe()):
+        if origin_of(frame.f_globals.get("__name__")) == "program":
+            return Place(frame.f_code.co_filename, line)
+    return None
 
 
 def reader(number: Any) -> Callable[[list[Any]], Any]:
@@ -74,7 +99,7 @@ def _both_ways(function: Callable[..., Any]) -> tuple[Any, Any]:
 
 
 class Varying:
-    """Acts as an `int` or a `float`. It isn't one, since C code would read that unseen."""
+    """Acts as a number of its value's type. It isn't one, since C code would read that unseen."""
 
     __slots__ = ("arithmetic", "read", "value")
 
@@ -113,15 +138,24 @@ class Varying:
     __int__, __float__ = _method(int, decides=True), _method(float, decides=True)
     __index__, __hash__ = _method(operator.index, decides=True), _method(hash, decides=True)
 
-    def _plain(self) -> Any:
-        return self.__index__() if type(self.value) is int else self.__float__()
+    __trunc__ = _method(math.trunc)
+    _plain, _item = _method(lambda value: value, decides=True), _method(np.generic.item)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(self._plain(), dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        return self.__array_function__(getattr(ufunc, method), (), args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy gets the number itself, since an array of it would promote in another way."""
+        leaves, structure = flatten((args, kwargs))
+        args, kwargs = structure.build(x._plain() if type(x) is Varying else x for x in leaves)
+        return function(*args, **kwargs)
 
     def __format__(self, spec: str) -> str:
         return format(self._plain(), spec)
 
     def __getattr__(self, name: str) -> Any:
         getattr(self.value, name)
-        return getattr(self._plain(), name)
+        return self._item if name == "item" else getattr(self._plain(), name)

@@ -9,8 +9,6 @@ from typing import Any, Self
 from ingle.core.errors import ArgumentTypeError
 from ingle.core.shapes import as_integer, wrap_index
 from ingle.nn.module import Module
-from ingle.tensor import revision
-from ingle.tensor.recording import observed
 from ingle.tensor.tensor import Tensor
 
 
@@ -24,12 +22,10 @@ class _Container(Module):
             raise ArgumentTypeError(
                 f"{type(self).__name__}: holds modules, but item {key} is {module!r}"
             )
-        if self._recorded or key in self._items:
-            revision.advance()
         self._items[key] = module
 
-    def _members(self) -> Iterator[tuple[str, Module | Tensor]]:
-        return ((name.removeprefix("_items."), member) for name, member in super()._members())
+    def _members(self) -> list[tuple[str, Module | Tensor]]:
+        return [(name.removeprefix("_items."), member) for name, member in super()._members()]
 
     def __len__(self) -> int:
         return len(self._items)
@@ -69,7 +65,6 @@ class ModuleList(_Container):
         self._put(self._key(index), module)
 
     def __iter__(self) -> Iterator[Module]:
-        observed(self.__len__)
         return iter(self._items.values())
 
 
@@ -109,7 +104,6 @@ class ModuleDict(_Container, MutableMapping[str, Module]):
 
     def __delitem__(self, key: str) -> None:
         del self._items[key]
-        revision.advance()
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._items)

@@ -9,6 +9,7 @@ from ingle import store
 from ingle.core.dtypes import DTypeLike, as_dtype
 from ingle.core.errors import ArgumentTypeError, DTypeError, UnsupportedError
 from ingle.core.files import PathLike
+from ingle.core.host_state import OBSERVERS, inspected, unwatched
 from ingle.core.quant_scheme import QuantizationError, QuantScheme
 from ingle.core.spellings import explaining
 from ingle.functions.quantized.tensor import become
@@ -17,11 +18,9 @@ from ingle.nn.activity import MODULE_CLASSES, instance_of, methods_in_progress
 from ingle.nn.parameters import is_weight, parameter, tracked
 from ingle.store.files import contents
 from ingle.store.restoring import Source, restore, untied
-from ingle.tensor import revision
 from ingle.tensor.device import DeviceLike, as_device
 from ingle.tensor.host import check_tensor
 from ingle.tensor.notes import Role, role_of, set_name, set_role
-from ingle.tensor.recording import RECORDERS, observed
 from ingle.tensor.tensor import Tensor
 
 P = ParamSpec("P")
@@ -47,8 +46,6 @@ class Module:
     """
 
     _training = True
-    _recorded = False
-    """Whether a jitted function has called this module, and so has its settings built in."""
     _buffers: Mapping[str, bool] = {}
     """Whether each buffer is saved."""
     _declared: frozenset[str] | None = None
@@ -62,22 +59,22 @@ class Module:
         raise UnsupportedError(f"{type(self).__name__} defines no forward method to call")
 
     def __call__(self: _Forward[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        if RECORDERS:
-            vars(self)["_recorded"] = True
-            revision.watch()
-        if self._declared is None:  # type: ignore[attr-defined]
+        if OBSERVERS:  # Apart, so that `jit` doesn't take the first call for a change of state.
+            _before_call(self)  # type: ignore[arg-type]
+        elif self._declared is None:  # type: ignore[attr-defined]
             _before_first_call(self)  # type: ignore[arg-type]
         return self.forward(*args, **kwargs)
 
+    def _jitted(self) -> Self:
+        from ingle.nn.jitted import twin_of  # Only `jit` needs what it imports.
+
+        return twin_of(self)  # type: ignore[no-any-return]
+
     def __setattr__(self, name: str, value: Any) -> None:
-        old = vars(self).get(name, value)
-        is_edit = self._recorded or _holds_members(old) or _holds_members(value)
-        if old is not value and is_edit:
-            revision.advance()
-        if is_edit:
-            self._declare(name, value)
+        self._declare(name, value)
         super().__setattr__(name, value)
 
+    @unwatched
     def _declare(self, attribute: str, value: Any) -> None:
         """Count the tensors in `value` as state, unless they are a running model's results."""
         known = self._declared or ()
@@ -104,7 +101,7 @@ class Module:
     @property
     def training(self) -> bool:
         """Whether layers such as dropout and batch norm act as in training. See `train`."""
-        return observed(lambda: self._training)
+        return self._training
 
     @training.setter
     def training(self, mode: bool) -> None:
@@ -115,16 +112,16 @@ class Module:
         setattr(self, name, check_tensor("register_buffer", tensor).inner())
         self._buffers = {**self._buffers, name: persistent}
 
-    def _members(self) -> Iterator[tuple[str, Module | Tensor]]:
-        for name, value in vars(self).items():
-            yield from _found_in(name, value)
+    def _members(self) -> list[tuple[str, Module | Tensor]]:
+        inspected(self, _may_hold_members)
+        return _members_in(self)
 
     def _walk(self, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Module]]:
         """Every module under each of its names. A reference back to a parent isn't followed."""
         yield path, self
-        above = (*above, id(self))
+        above = (*above, _identity(self))
         for name, child in self.named_children():
-            if id(child) not in above:
+            if _identity(child) not in above:
                 yield from child._walk(_joined(path, name), above)
 
     def _tensors(self, wanted: Callable[[Module, str, Tensor], bool]) -> dict[str, Tensor]:
@@ -154,7 +151,7 @@ class Module:
         """This module and all below it, once each."""
         found: dict[int, tuple[str, Module]] = {}
         for path, module in self._walk():
-            found.setdefault(id(module), (path, module))
+            found.setdefault(_identity(module), (path, module))
         return list(found.values())
 
     def modules(self) -> list[Module]:
@@ -301,6 +298,18 @@ class Module:
         return summary.table(self.named_parameters())
 
 
+@unwatched
+def _before_call(module: Module) -> None:
+    if module._declared is None:
+        _before_first_call(module)
+
+
+@unwatched
+def _identity(module: Module) -> int:
+    """A module and its jitted twin are one."""
+    return id(vars(module))
+
+
 def _before_first_call(module: Module) -> None:
     """Its callers are running too, even if they were entered by `forward` or another method."""
     callers = [(instance_of(frame), method) for frame, method in methods_in_progress()]
@@ -335,8 +344,14 @@ def _joined(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-def _holds_members(value: Any) -> bool:
-    return next(_found_in("", value), None) is not None
+@unwatched
+def _members_in(module: Module) -> list[tuple[str, Module | Tensor]]:
+    return [member for name, value in vars(module).items() for member in _found_in(name, value)]
+
+
+def _may_hold_members(value: Any) -> bool:
+    is_empty = isinstance(value, list | dict) and not value
+    return is_empty or next(_found_in("", value), None) is not None
 
 
 def _found_in(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ import numpy as np
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AutodiffError
+from ingle.core.host_state import OBSERVERS, afresh, observed, unwatched
 from ingle.core.signals import HeldSignals
 from ingle.core.spellings import explaining
 from ingle.functions.creation import zeros_like
@@ -26,7 +28,7 @@ from ingle.tensor.backward import Gradients
 from ingle.tensor.device import Device
 from ingle.tensor.dispatch import apply_many
 from ingle.tensor.notes import name_of, role_of
-from ingle.tensor.recording import afresh, finish_step, paused, resolve
+from ingle.tensor.recording import finish_step, resolve
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.types import TensorType
 
@@ -35,6 +37,8 @@ Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 
 PARAMETER_AND_STATE = (0, 2, 3, 4)
 """The operands that an update op's results replace. The gradient is the second."""
+
+_steps_of = operator.attrgetter("steps")
 
 
 @dataclass(slots=True, eq=False)
@@ -50,10 +54,10 @@ class Slot:
         device, wide = self.parameter.device.inner(), dtypes.accumulator(self.parameter.dtype)
         for x in self.state.values():
             if x.dtype is not wide or x.device != device:
-                with paused():  # Convert on the side that has both dtypes.
-                    narrowed = x.astype(wide) if wide.bits < x.dtype.bits else x
-                    become(x, narrowed.to_device(device).astype(wide))
-                    device.flush()
+                # Convert on the side that has both dtypes.
+                narrowed = x.astype(wide) if wide.bits < x.dtype.bits else x
+                become(x, narrowed.to_device(device).astype(wide))
+                device.flush()
 
 
 @explaining
@@ -98,8 +102,7 @@ class Optimizer(ABC):
         name = type(self).__name__
         _check_parameters(name, self.param_groups)
         try:
-            with paused():
-                self._settle()
+            self._settle()
         except KeyError as error:
             raise ArgumentError(
                 f"{name}: a group in param_groups lacks {error}; start a new one from a copy of "
@@ -141,7 +144,9 @@ class Optimizer(ABC):
             group["lr"] = value
 
     def _rate(self, group: Group) -> float:
-        rate = group["lr"](self.steps) if callable(group["lr"]) else group["lr"]
+        rate = group["lr"]
+        if callable(rate):
+            rate = rate(self.steps)
         self._check_range("lr", rate)
         return float(rate)
 
@@ -154,6 +159,7 @@ class Optimizer(ABC):
                 f"not {value}"
             )
 
+    @unwatched
     def step(self, grads: Gradients) -> None:
         """Update every parameter that has a gradient in `grads`, and launch the work."""
         self._follow_groups()
@@ -164,9 +170,13 @@ class Optimizer(ABC):
 
     def _apply(self, grads: Gradients) -> dict[Device, list[Slot]]:
         stepped: dict[Device, list[Slot]] = {}
-        for index, pairs in self._cohorts(grads):
+        cohorts = self._cohorts(grads)
+        if OBSERVERS:
+            lots = [[slot for slot, _ in pairs] for _, pairs in cohorts]
+            observed(functools.partial(self._layout, lots), "which parameters an optimizer steps")
+        for index, pairs in cohorts:
             slots = [slot for slot, _ in pairs]
-            numbers = afresh(functools.partial(self._advance, index, slots))
+            numbers = afresh(functools.partial(self._advance, index, slots), (self, "steps"))
             update, attributes = self._update, self._attributes[index]
             for done, (slot, gradient) in enumerate(pairs):
                 parameter, state = slot.parameter, slot.state.values()
@@ -183,8 +193,13 @@ class Optimizer(ABC):
                 # `assign`, without the checks that the op's own output rule has made.
                 for target, result in zip((parameter, *state), results, strict=True):
                     resolve(target)._handle = result._handle
-        afresh(self._count_step)
+        afresh(self._count_step, (self, "steps"))
         return stepped
+
+    def _layout(self, cohorts: list[list[Slot]]) -> list[Any]:
+        """What decides a step's ops: the groups' members, and that each cohort shares a count."""
+        members = [[*map(id, _listed(group))] for group in self.param_groups]
+        return [self._slots, members, [len({*map(_steps_of, slots)}) for slots in cohorts]]
 
     def _devices(self) -> set[Device]:
         return {slot.parameter.device for slots in self._slots for slot in slots}
@@ -240,9 +255,8 @@ class Optimizer(ABC):
             slot.steps += 1
         return tuple(map(float, numbers))
 
-    def _count_step(self) -> int:
+    def _count_step(self) -> None:
         self.steps += 1
-        return self.steps
 
     def _state(self) -> dict[str, Tensor | Array]:
         """The state's own tensors, and the counts and numeric settings as host arrays."""

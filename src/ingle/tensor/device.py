@@ -13,6 +13,7 @@ from ingle.backend.base import Backend
 from ingle.backend.identity import DeviceId, id_of, selector_of
 from ingle.backend.selector import Selector
 from ingle.backend.wgpu_selection import DeviceKind, wgpu_selector
+from ingle.core import host_state
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AutodiffError
 from ingle.core.shapes import as_integer, as_integers
 from ingle.tensor.device_controls import DeviceControls
@@ -79,7 +80,7 @@ class Device(DeviceControls):
     @classmethod
     def default(cls) -> Device:
         """The device that `INGLE_DEVICE` names, or else the best one that works here."""
-        return _default(os.environ.get("INGLE_DEVICE", ""), os.environ.get("INGLE_BACKENDS", ""))
+        return _default(*host_state.observed(_default_settings, "the default device"))
 
     @classmethod
     def from_id(cls, id: DeviceId | tuple[int, int]) -> Device:
@@ -159,20 +160,24 @@ class Device(DeviceControls):
     @classmethod
     def capture(cls) -> Device:
         """A new device that records ops, and never runs them."""
+        host_state.unrepeatable("makes a device")
         return cls._of(registry.attribute("capture", "new_backend")())
 
     @classmethod
     def group(cls, members: Sequence[DeviceLike]) -> Device:
         """A new device whose tensors can be split over plain local devices of one backend."""
+        host_state.unrepeatable("makes a device")
         return cls._of(registry.attribute("group", "local_group")(members))
 
     @classmethod
     def group_mpi(cls, local: DeviceLike) -> Device:
         """A group with one member for each MPI rank; `local` is this rank's."""
+        host_state.unrepeatable("makes a device")
         return cls._of(registry.attribute("group", "mpi_group")(local))
 
     def capture_scope(self) -> Any:
         """A context in which this capture device records; its `complete` gives the graph."""
+        host_state.unrepeatable("captures a graph")
         return registry.attribute("capture", "open_scope")(self)
 
     def autodiff(self) -> Device:
@@ -237,6 +242,10 @@ def as_device(device: DeviceLike | None) -> Device:
     if isinstance(device, Device):
         return device
     return Device.default() if device is None else Device(device)
+
+
+def _default_settings() -> tuple[str, str]:
+    return os.environ.get("INGLE_DEVICE", ""), os.environ.get("INGLE_BACKENDS", "")
 
 
 @functools.lru_cache(maxsize=8)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import pkgutil
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
@@ -11,6 +12,7 @@ from typing import Any, TypeVar, overload
 from ingle.backend.base import Backend
 from ingle.backend.records import DTypeUsage, Hardware, MemoryUsage, PerformanceStats, Stats
 from ingle.backend.settings import Settings
+from ingle.core import host_state
 from ingle.core.dtypes import Array, DTypeLike, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DeviceError, DTypeError
 from ingle.core.host_data import to_array
@@ -45,6 +47,7 @@ class DeviceControls:
         quant_propagation: bool | None = None,
     ) -> None:
         """Change the settings. This works once, before the device's first tensor."""
+        host_state.unrepeatable("configures a device")
         backend = self._backend
         if backend.settings_locked:
             raise DeviceError(
@@ -85,13 +88,15 @@ class DeviceControls:
 
     def performance_stats(self) -> PerformanceStats:
         """Measure the bandwidth, the FLOP/s and the cost of a launch. It takes a few seconds."""
+        host_state.unrepeatable("measures a device")
         measure = pkgutil.resolve_name("ingle.functions.performance:measure")  # Needs tensors.
         stats: PerformanceStats = measure(self)
         return stats
 
     def seed(self, seed: int) -> None:
         """Restart the random numbers. One seed gives the same bits on every device."""
-        self._backend.generator.restore(as_integer("seed", "the seed", seed), 0)
+        seed = as_integer("seed", "the seed", seed)
+        host_state.afresh(functools.partial(self._backend.generator.restore, seed, 0))
 
     def flush(self) -> None:
         """Launch every queued op whose result is still held."""
@@ -103,6 +108,7 @@ class DeviceControls:
 
     def stats(self) -> Stats:
         """A snapshot of the device's counters."""
+        host_state.unrepeatable("measures a device")
         return self._backend.read_stats()
 
     def profile(self, fn: Callable[[], T], flush: bool = False) -> tuple[T, Profile]:
@@ -122,11 +128,13 @@ class DeviceControls:
 
     def profile_start(self) -> ProfileToken:
         """Open a window for `profile_end` to close. Earlier ops are launched first, outside it."""
+        host_state.unrepeatable("measures a device")
         self.flush()
         return ProfileToken(self._backend)
 
     def profile_end(self, token: ProfileToken, flush: bool = False) -> Profile:
         """Close a window. Windows may nest and overlap."""
+        host_state.unrepeatable("measures a device")
         if not isinstance(token, ProfileToken):
             raise ArgumentTypeError(f"profile_end: needs a token of profile_start, not {token!r}")
         if token._backend is not self._backend:
@@ -144,14 +152,17 @@ class DeviceControls:
 
     def memory_usage(self) -> MemoryUsage:
         """The memory that the device's tensors take, in all and by pool."""
+        host_state.unrepeatable("measures a device")
         return self._backend.memory_usage()
 
     def memory_cleanup(self) -> None:
         """Give the memory that no tensor uses back to the system, and start a new peak."""
+        host_state.unrepeatable("manages memory")
         self._backend.memory_cleanup()
 
     def persistent_allocations(self) -> contextlib.AbstractContextManager[None]:
         """A context for making tensors that live long, such as weights, in a pool of their own."""
+        host_state.unrepeatable("manages memory")
         return self._backend.persistent_allocations()
 
     @overload

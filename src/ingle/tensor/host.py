@@ -12,9 +12,11 @@ import numpy as np
 
 from ingle.backend.base import Backend
 from ingle.backend.tracer import TRACER
+from ingle.core import host_state
 from ingle.core.dtypes import Array, DType, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ingle.core.host_data import nesting_depth, to_array
+from ingle.core.host_state import OBSERVERS
 from ingle.core.shapes import Shape, check_shape
 from ingle.ir.graph import Symbol
 from ingle.ir.op import Spec
@@ -91,6 +93,7 @@ def from_array(array: Array, device: Device) -> Tensor:
 
 def shared_tensor(array: Array, device: Device) -> Tensor:
     """A tensor on the array's own memory."""
+    host_state.unrepeatable("shares memory with an array")
     type_ = _type_of(array, device)
     handle = device._backend.share(array)
     if handle is None:
@@ -99,11 +102,8 @@ def shared_tensor(array: Array, device: Device) -> Tensor:
 
 
 def check_readable(x: Tensor) -> None:
-    if recording.current():
-        raise UnsupportedError(
-            "a value can't be read inside a jitted function: Python runs only while it is "
-            "recorded, so a replay couldn't act on the value. Return the tensor, and read it there"
-        )
+    if OBSERVERS and (observer := host_state.current()):
+        observer.reading()
     if isinstance(x._handle, Symbol) and x._type.device._backend is not TRACER:
         raise UnsupportedError(
             "this tensor was made while a jitted function was recorded, and has no value. "

@@ -11,9 +11,10 @@ import numpy as np
 from ingle.backend import capsules
 from ingle.backend.host_memory import array_of, memory_of
 from ingle.backend.records import CUDA, HOST, ROCM, Memory, Place
+from ingle.core import host_state
 from ingle.core.errors import ArgumentError, DeviceError, DLPackError
 from ingle.core.shapes import check_shape, contiguous_strides
-from ingle.tensor import recording, twins
+from ingle.tensor import twins
 from ingle.tensor.device import Device
 from ingle.tensor.host import as_tensor, check_readable, download
 from ingle.tensor.methods import namespace
@@ -128,7 +129,8 @@ def _needs_a_copy(place: Place, device: Device | None) -> str:
 def _on(memory: Memory, device: Device) -> Tensor | None:
     check_shape("from_dlpack", memory.spec.shape)
     type_ = tensor_type(memory.spec, device)
-    handle = None if recording.current() else device._backend.import_memory(memory)
+    host_state.unrepeatable("shares memory with another library")
+    handle = device._backend.import_memory(memory)
     return None if handle is None else make(type_, handle)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ingle.core.errors import UnsupportedError
+from ingle.core import host_state
 from ingle.tensor import recording, twins
 from ingle.tensor.device import Checkpointing, Device
 from ingle.tensor.recording import RECORDERS, resolve
@@ -56,11 +56,7 @@ def to_device(x: Tensor, target: Device) -> Tensor:
     source = x._type.device
     if target == source:
         return view(x)
-    if recording.current():
-        raise UnsupportedError(
-            f"to_device: a jitted function stays on one device, so it can't move a tensor from "
-            f"{source} to {target}; move it before the call"
-        )
+    host_state.unrepeatable("moves a tensor to another device")
     type_ = tensor_type(x._type.spec, target._in_context(source._context), x._type.tracked)
     handle = target._backend.receive(source._backend, x._handle, type_.spec)
     if target._selector.name == "group":  # It keeps a member's value where it lies.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ingle.core import dtypes
+from ingle.core import dtypes, host_state
 from ingle.core.dtypes import Array
 from ingle.core.errors import IngleError
 from ingle.tensor.host import check_readable, download, download_all
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 def describe(x: Tensor) -> str:
+    host_state.unrepeatable("prints a tensor")
     try:
         values = _values(x)
     except IngleError as error:

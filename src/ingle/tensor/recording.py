@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ingle.ir.op import Op
 from ingle.tensor.device import Device
@@ -14,8 +15,6 @@ from ingle.tensor.types import TensorType
 
 if TYPE_CHECKING:
     from ingle.tensor.tensor import Tensor
-
-T = TypeVar("T")
 
 MAX_ROUTES = 16384
 ROUTES: dict[tuple[Any, ...], Route] = {}
@@ -36,12 +35,6 @@ class Recorder(Protocol):
 
     def stand_in(self, tensor: Tensor) -> Tensor:
         """The symbolic tensor that takes a real one's place."""
-
-    def afresh(self, source: Callable[[], Any]) -> Any:
-        """A symbolic number, or tuple of them, that each replay gets from `source`."""
-
-    def observed(self, source: Callable[[], Any]) -> Any:
-        """What `source` gives. A replay is only right while it gives the same."""
 
     def is_varying(self, number: Any) -> bool:
         """Whether it is a symbolic number."""
@@ -71,19 +64,6 @@ def recording(recorder: Recorder) -> Iterator[None]:
         RECORDERS.pop(threading.get_ident(), None)
 
 
-@contextlib.contextmanager
-def paused() -> Iterator[None]:
-    """Ops here run at once and aren't replayed: for setting up state that a recording then uses."""
-    recorder = RECORDERS.pop(threading.get_ident(), None)
-    try:
-        yield
-    finally:
-        if recorder:
-            with _lock:
-                RECORDERS[threading.get_ident()] = recorder
-                forget_routes()
-
-
 def remember(key: tuple[Any, ...], route: Route) -> None:
     with _lock:
         if len(ROUTES) >= MAX_ROUTES:
@@ -100,20 +80,6 @@ def resolve(tensor: Tensor) -> Tensor:
     return recorder.stand_in(tensor._dense()) if recorder else tensor
 
 
-def afresh(source: Callable[[], T]) -> T:
-    """Host state that changes between calls, such as a step count: a replay asks for it again."""
-    recorder = current()
-    result: T = recorder.afresh(source) if recorder else source()
-    return result
-
-
-def observed(source: Callable[[], T]) -> T:
-    """Host state that decides which ops run, such as a flag: if it changes, `jit` records again."""
-    recorder = current()
-    result: T = recorder.observed(source) if recorder else source()
-    return result
-
-
 def finish_step(device: Device, undo: Callable[[], None]) -> None:
     """Launch a step's work. `undo` takes back what the host has counted, if the step fails."""
     recorder = current()
@@ -121,3 +87,15 @@ def finish_step(device: Device, undo: Callable[[], None]) -> None:
         recorder.undos.append(undo)
     else:
         device._backend.finish_step(undo)
+
+
+def _forget_other_threads() -> None:
+    """A forked child has only the thread that forked."""
+    global _lock
+    _lock = threading.Lock()
+    for thread in RECORDERS.keys() - {threading.get_ident()}:
+        del RECORDERS[thread]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from ingle.core import host_state
 from ingle.core.dtypes import Array, DType, Number
 from ingle.core.errors import (
     ArgumentError,
@@ -183,6 +184,7 @@ class Tensor(Value, Operators, Methods, Habits, ShardingMethods, QuantizationMet
         return describe(self)
 
     def __format__(self, spec: str) -> str:
+        host_state.unrepeatable("prints a tensor")
         if not spec and not self.ndim:
             with contextlib.suppress(IngleError):  # `repr` says why a value can't be read.
                 return str(download(self)[()])

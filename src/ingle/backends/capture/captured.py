@@ -8,6 +8,7 @@ from typing import Any
 
 from ingle.backends.capture import dot, files, first_release
 from ingle.backends.capture.program import KEY, Program
+from ingle.core import host_state
 from ingle.core.dtypes import Array
 from ingle.core.errors import (
     ArgumentTypeError,
@@ -109,11 +110,13 @@ class CapturedGraph:
 
     def save(self, path: PathLike) -> None:
         """Write one file that holds data only. A failure leaves an existing file as it was."""
+        host_state.unrepeatable("writes a file")
         files.save(self._program, path)
 
     @classmethod
     def load(cls, path: PathLike) -> CapturedGraph:
         """Read what `save` wrote, in this version of Ingle or an earlier one."""
+        host_state.unrepeatable("reads a file")
         return cls(files.load(path))
 
     def to_onnx(self, path: PathLike) -> None:
@@ -122,6 +125,7 @@ class CapturedGraph:
             raise UnsupportedError("to_onnx needs an extra: pip install 'ingle[onnx]'")
         from ingle.backends.capture.onnx.export import export
 
+        host_state.unrepeatable("writes a file")
         export(self._program, path)
 
     def to_dot(self) -> str:

@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ingle.core import host_state
 from ingle.core.dtypes import Array, DType, Number
-from ingle.core.errors import UnsupportedError
 from ingle.core.quant_scheme import CALIBRATIONS, QuantizationError, QuantScheme, as_scheme, choice
 from ingle.core.shapes import inverse_permutation
 from ingle.functions.logic import isfinite
@@ -17,7 +17,7 @@ from ingle.functions.quantized.packed import Encoding, Packed, packed_from, upda
 from ingle.ir import ops
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.ir.op import Op
-from ingle.tensor import recording, revision
+from ingle.tensor import recording
 from ingle.tensor.device import Device, DeviceLike
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
@@ -43,7 +43,6 @@ class QuantizedTensor(Tensor):
 
     @property
     def _packed(self) -> Packed:
-        revision.watch()  # A recording holds the parts, and wouldn't see `become` replace them.
         return _HANDLE_SLOT.__get__(self)  # type: ignore[no-any-return]
 
     @property
@@ -201,10 +200,7 @@ def from_packed(packed: Packed, device: Device) -> Tensor:
 
 def become(target: Tensor, source: Tensor) -> None:
     """Make `target` stand for `source`, whatever their dtypes, devices, histories and storage."""
-    if recording.current():
-        raise UnsupportedError("a jitted function can't move, convert or freeze a module's weights")
-    if isinstance(target, QuantizedTensor) or isinstance(source, QuantizedTensor):
-        revision.advance()
+    host_state.unrepeatable("moves, converts or freezes weights")
     target.__class__ = type(source)
     target._type, target._node = source._type, source._node
     _HANDLE_SLOT.__set__(target, _HANDLE_SLOT.__get__(source))
@@ -214,8 +210,9 @@ def _encoding_of(x: Tensor, scheme: QuantScheme, calibration: str) -> Encoding:
     return Encoding(scheme, calibration, x.shape, x.dtype, tuple(range(x.ndim)))
 
 
+@host_state.unwatched
 def _checked(stored: Tensor, packed: Packed) -> Packed:
-    # A jitted function can't read. There, a bad block dequantizes to values that aren't finite.
+    # A replay can't read. There, a bad block dequantizes to values that aren't finite.
     if recording.current() or isfinite(packed.scales()).all():
         return packed
     if count := int((~isfinite(stored)).sum()):
