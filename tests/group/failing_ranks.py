@@ -151,6 +151,19 @@ def steps_jitted_on_one_rank(group):
     failed_steps(group, ingle.jit if RANK == LAST else lambda f: f)
 
 
+def unused_ops_jitted_on_one_rank(group):
+    """The other ranks run their collectives, so the replay must too."""
+
+    def total(x):
+        x.max()
+        result = x.sum()
+        x.with_sharding(COLUMNS)
+        return result
+
+    step = ingle.jit(total) if RANK == LAST else total
+    assert [step(rows(group, TABLE + n)).item() for n in range(5)] == [*range(780, 980, 40)]
+
+
 def strays(group, work):
     world = group._backend._mover.collectives.world
     with pytest.raises(GroupError, match="different data or by different ops"):

@@ -16,6 +16,7 @@ PROGRAMS = [
     "no_memory_for_a_collective",
     "time_outs",
     "work_of_one_rank_alone",
+    "unused_ops_jitted_on_one_rank",
     "out_of_step",
 ]
 

@@ -47,6 +47,8 @@ class Backend(ABC):
     """The values of `Settings.bool_store` that the backend can honour."""
     place: Place = HOST
     """Where DLPack finds the values. Those that can't be shared are copied to the host."""
+    runs_unused_ops = False
+    """A replay must run even the ops whose results are dropped, since other processes take part."""
     defers_errors = False
     """An op may fail after its kernel has returned. Dispatch then passes each update of a tensor
     through `ir.commit`, which must give the old value if an earlier op has failed. So must the ops

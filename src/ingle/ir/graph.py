@@ -137,9 +137,11 @@ def ancestry(outputs: Sequence[Symbol]) -> tuple[list[Symbol], list[_Application
     return list(leaves), [applications[serial] for serial in sorted(applications)]
 
 
-def build_graph(inputs: Sequence[Symbol], outputs: Sequence[Symbol]) -> Graph:
-    """The graph from `inputs` to `outputs`. Every other leaf must hold a constant."""
-    leaves, applications = ancestry(outputs)
+def build_graph(
+    inputs: Sequence[Symbol], outputs: Sequence[Symbol], kept: Sequence[Symbol] = ()
+) -> Graph:
+    """The graph from `inputs` to `outputs` and `kept`. Every other leaf must hold a constant."""
+    leaves, applications = ancestry([*kept, *outputs])
     numbers = {symbol: number for number, symbol in enumerate(inputs)}
     constants = []
     for leaf in leaves:

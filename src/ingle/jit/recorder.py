@@ -54,6 +54,7 @@ class Recorder(host_state.Observer):
         self.scalars: list[tuple[Symbol, Callable[[list[Any]], Any]]] = []
         """Each scalar input, and what gives it from a replay's numbers."""
         self.undos: list[Callable[[], None]] = []
+        self.kept: list[Symbol] = []
         self.sources: list[Callable[[], Any]] = []
         """A replay keeps a list of what they give as the last of its numbers."""
         self._answers = answers

@@ -79,7 +79,7 @@ class Recording:
         self._run_in_place: Kernel | None = None
         if outputs:
             types = [x._type for x in (*outputs, *(each.real for each in inputs))]
-            self._graph = build_graph(symbols, [*map(_handle_of, outputs)])
+            self._graph = build_graph(symbols, [*map(_handle_of, outputs)], recorder.kept)
             self._backend = _one_device(types)._backend
         else:
             self._run = lambda *operands: ()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ingle.backend.base import Handle
+from ingle.backend.base import Handle, Kernel
 from ingle.backend.tracer import TRACER
 from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentTypeError, AutodiffError, DTypeError, ShapeError
@@ -223,10 +223,22 @@ def _new_route(
     attrs: Mapping[str, Any],
     device: Device | None,
 ) -> Route:
-    backend = TRACER if recording.current() else None
+    recorder = recording.current()
+    backend = TRACER if recorder else None
     route = Route(op, [_type_of(each) for each in operands], attrs, device, backend)
+    if recorder and route.type.device._backend.runs_unused_ops and not route.inline:
+        route.run = _keeping(route.run, recorder.kept)
     recording.remember(key, route)
     return route
+
+
+def _keeping(run: Kernel, kept: list[Any]) -> Kernel:
+    def run_and_keep(*operands: Any) -> Any:
+        result = run(*operands)
+        kept.append(result[0] if isinstance(result, list) else result)
+        return result
+
+    return run_and_keep
 
 
 def _follow(route: Route, operands: Sequence[Any], handles: Sequence[Handle]) -> Any:

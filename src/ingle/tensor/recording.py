@@ -32,6 +32,8 @@ def forget_routes() -> None:
 
 class Recorder(Protocol):
     undos: list[Callable[[], None]]
+    kept: list[Any]
+    """Symbols that a replay computes even if nothing uses them."""
 
     def stand_in(self, tensor: Tensor) -> Tensor:
         """The symbolic tensor that takes a real one's place."""

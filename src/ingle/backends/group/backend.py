@@ -46,7 +46,7 @@ class GroupBackend(Backend):
         super().__init__(selector, self._shared_settings())
         self.stats = GroupStats()
         self.timing_method = self._members[0].timing_method
-        self.defers_errors = team.defers_errors
+        self.defers_errors, self.runs_unused_ops = team.defers_errors, not team.is_whole
         self._mover = Mover(team, collectives, self.stats)
 
     def _shared_settings(self) -> Settings:
