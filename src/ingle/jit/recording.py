@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import operator
 import sys
 from collections.abc import Callable, Sequence
@@ -108,8 +109,8 @@ class Recording:
         tensors = [*arguments, *self.captured]
         updated = list(map(tensors.__getitem__, self._updated))
         outputs = self._launch(tensors, updated, values, check)
-        for each, handle in zip(updated, outputs, strict=False):
-            each._handle = handle
+        # In one pass of C, which Ctrl-C can't split.
+        any(map(setattr, updated, itertools.repeat("_handle"), outputs))
         for position, type_, node in self._retyped:
             each = tensors[position]
             each._type, each._node, each._recipe = type_, node, None
