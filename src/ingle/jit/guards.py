@@ -144,7 +144,7 @@ def _compiled(guards: Iterable[Guard]) -> Callable[[], Guard | None]:
     Python specialises each line for the object that it reads, so it is several times faster than
     any loop. The source holds only made-up names, and the attributes' own are put in afterwards.
     """
-    values: dict[str, Any] = {"is_not": operator.is_not}
+    values: dict[str, Any] = {"__name__": __name__, "is_not": operator.is_not}
     attributes: dict[str, str] = {}
 
     def name(value: Any) -> str:
