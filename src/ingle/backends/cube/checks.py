@@ -154,6 +154,10 @@ class Checks:
                 else:
                     joint.passed = True
 
+    @property
+    def has_updates_in_doubt(self) -> bool:
+        return bool(self._awaited)
+
     def settle(self) -> None:
         if self._pending:
             self.read(())

@@ -84,7 +84,7 @@ class Sharing(Engine):
     def _settle(self, value: Value) -> None:
         """Launch a value and raise what a read would, since its checks can't follow it."""
         self.queue.launch(value)
-        if not all(check.passed for check in value.doubts):
+        if self.checks.has_updates_in_doubt or not all(check.passed for check in value.doubts):
             self.checks.read(())
         self.checks.raise_failure(value.doubts)
         self.checks.raise_owed()

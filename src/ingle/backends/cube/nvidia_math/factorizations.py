@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ingle.backends.cube.nvidia_math import cusolver
@@ -11,7 +12,7 @@ from ingle.core import dtypes
 from ingle.functions.arithmetic import sign
 from ingle.functions.creation import positions, tril, triu
 from ingle.functions.linear_algebra import diagonal
-from ingle.functions.logic import isfinite, where
+from ingle.functions.logic import isfinite, isnan, where
 from ingle.functions.transcendental import log
 from ingle.functions.windows import framed
 from ingle.ir.op import Spec
@@ -42,7 +43,9 @@ def cholesky(x: Tensor) -> tuple[Tensor, ...]:
 
 
 def _lu(x: Tensor) -> tuple[Tensor, ...]:
-    return _solved(cusolver.LU, x, results=(_per_diagonal(x, dtypes.int64),))
+    """cuSOLVER makes ordinary numbers of a NaN pivot, where LAPACK spreads it."""
+    factors, *rest = _solved(cusolver.LU, x, results=(_per_diagonal(x, dtypes.int64),))
+    return where(isnan(x).any((-2, -1), keepdims=True), math.nan, factors), *rest
 
 
 def solve(a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
