@@ -7,6 +7,7 @@ the reason; in CI, that is a failure unless the device needs a GPU.
 import gc
 import itertools
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -23,6 +24,8 @@ DEVICES = os.environ.get("INGLE_TEST_DEVICES", ALL_DEVICES).split(",")
 os.environ.setdefault("GALLIVM_PERF", "nopt")
 # Or each of the tests' many child processes would compile Ingle's source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# A shell's background job ignores Ctrl-C, and so would the processes that the tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -94,7 +94,7 @@ def test_what_a_program_drops_runs_no_python_that_could_swallow_ctrl_c(device, w
         gc.collect()
     finally:
         sys.setprofile(None)
-    assert not called
+    assert set(called) <= {each.__code__ for each in gc.callbacks}  # Hypothesis has one.
 
 
 @pytest.mark.parametrize("at", [0, 1])

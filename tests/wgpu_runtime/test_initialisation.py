@@ -171,6 +171,7 @@ def test_a_tensor_in_a_reference_cycle_leaves_its_buffer_usable(options, new_set
     cycle.append(cycle)
     del cycle
     gc.collect()
+    device._backend.memory.take_back()
     (block,) = (
         block for each in device._backend.memory.dynamic.classes.values() for block in each.spare
     )
