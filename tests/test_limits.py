@@ -7,10 +7,10 @@ import pytest
 
 import ingle
 from ingle import Device, nn, optim
-from ingle.backends.capture import files
-from ingle.backends.cube.recent import Recent
-from ingle.jit.function import MAX_SIGNATURES
+from ingle.core.cache import Recent
+from ingle.formats.graph import files
 from ingle.tensor import recording
+from ingle.transforms.jit.function import MAX_SIGNATURES
 
 
 def nested(depth, item=1.0):

@@ -10,9 +10,9 @@ import pytest
 
 import ingle
 from ingle import nn, optim
-from ingle.backend import registry
-from ingle.backend.selector import Selector
 from ingle.core.signals import reraise_if_signalled
+from ingle.device import registry
+from ingle.device.selector import Selector
 from ingle.tensor.dispatch import apply_many
 from ingle.tensor.recording import forget_routes
 

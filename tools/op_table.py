@@ -9,11 +9,11 @@ from collections import defaultdict
 
 import ingle
 from ingle import testing
-from ingle.backend.host_ops import HOST_OPS
-from ingle.backend.selector import Selector
-from ingle.backends.cube.engine import Engine
 from ingle.backends.ndarray import NdarrayBackend
 from ingle.core import dtypes
+from ingle.device.host_ops import HOST_OPS
+from ingle.device.selector import Selector
+from ingle.engine.engine import Engine
 from ingle.ir import ops
 
 PAGE = """\

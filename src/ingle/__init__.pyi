@@ -3,12 +3,7 @@
 from . import extension, fft, linalg, nn, optim, random, shapes, store, testing
 from . import remote as remote
 from . import wgpu as wgpu
-from .backend.identity import DeviceId
-from .backend.profiling import TimingMethod
-from .backend.streams import StreamId
-from .backend.wgpu_errors import WgpuInitError
-from .backend.wgpu_selection import DeviceKind
-from .backend.wgpu_setup import WgpuSetup
+from .autodiff.custom_gradient import custom_gradient
 from .backends.capture import CapturedGraph, CaptureError, CaptureScope
 from .core.constants import bool, e, inf, nan, newaxis, pi
 from .core.distribution import Distribution
@@ -53,16 +48,33 @@ from .core.group_errors import GroupError, ShardingError
 from .core.quant_scheme import QuantizationError, QuantScheme
 from .core.tensor_data import TensorData
 from .core.tolerance import Tolerance
-from .functions.activations import gelu, log_softmax, logsumexp, relu, sigmoid, silu, softmax
-from .functions.adaptive_pooling import (
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_avg_pool3d,
-    adaptive_max_pool1d,
-    adaptive_max_pool2d,
-    adaptive_max_pool3d,
+from .device.device import Checkpointing, Device
+from .device.identity import DeviceId
+from .device.profile import Profile
+from .device.profiling import TimingMethod
+from .device.streams import StreamId
+from .device.wgpu_errors import WgpuInitError
+from .device.wgpu_selection import DeviceKind
+from .device.wgpu_setup import WgpuSetup
+from .functions.creation import (
+    arange,
+    asarray,
+    astype,
+    empty,
+    empty_like,
+    eye,
+    full,
+    full_like,
+    linspace,
+    ones,
+    ones_like,
+    tril,
+    triu,
+    zeros,
+    zeros_like,
 )
-from .functions.arithmetic import (
+from .functions.dtype_info import can_cast, finfo, iinfo, isdtype, result_type
+from .functions.elementwise.arithmetic import (
     abs,
     add,
     ceil,
@@ -84,54 +96,8 @@ from .functions.arithmetic import (
     subtract,
     trunc,
 )
-from .functions.attention import attention
-from .functions.complex_numbers import angle, conj, imag, real, to_complex
-from .functions.contraction import einsum, tensordot, vecdot
-from .functions.convolution import (
-    conv1d,
-    conv2d,
-    conv3d,
-    conv_transpose1d,
-    conv_transpose2d,
-    conv_transpose3d,
-)
-from .functions.coordinates import gather_nd, one_hot, scatter_nd
-from .functions.creation import (
-    arange,
-    asarray,
-    astype,
-    empty,
-    empty_like,
-    eye,
-    full,
-    full_like,
-    linspace,
-    ones,
-    ones_like,
-    tril,
-    triu,
-    zeros,
-    zeros_like,
-)
-from .functions.ctc import ctc_loss
-from .functions.custom_gradient import custom_gradient
-from .functions.differentiation import grad, value_and_grad
-from .functions.dispersion import std, var
-from .functions.distances import (
-    cosine_embedding_loss,
-    cosine_similarity,
-    gaussian_nll_loss,
-    huber_loss,
-    l1_loss,
-    margin_ranking_loss,
-    mse_loss,
-    normalize,
-    poisson_nll_loss,
-    smooth_l1_loss,
-    triplet_margin_loss,
-)
-from .functions.dtype_info import can_cast, finfo, iinfo, isdtype, result_type
-from .functions.floating import (
+from .functions.elementwise.complex_numbers import angle, conj, imag, real, to_complex
+from .functions.elementwise.floating import (
     allclose,
     copysign,
     hypot,
@@ -141,13 +107,7 @@ from .functions.floating import (
     nextafter,
     signbit,
 )
-from .functions.grid_sampling import affine_grid, deform_conv2d, grid_sample
-from .functions.image_patches import col2im, im2col, pixel_shuffle, pixel_unshuffle
-from .functions.inspection import __array_namespace_info__
-from .functions.interop import from_dlpack
-from .functions.interpolation import interpolate
-from .functions.layers import dropout, embedding
-from .functions.logic import (
+from .functions.elementwise.logic import (
     bitwise_and,
     bitwise_invert,
     bitwise_left_shift,
@@ -169,93 +129,7 @@ from .functions.logic import (
     not_equal,
     where,
 )
-from .functions.losses import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
-    cross_entropy,
-    kl_div,
-    nll_loss,
-)
-from .functions.manipulation import (
-    broadcast_arrays,
-    broadcast_shapes,
-    broadcast_to,
-    concat,
-    expand_dims,
-    flatten,
-    flip,
-    matrix_transpose,
-    moveaxis,
-    permute_dims,
-    reshape,
-    split,
-    squeeze,
-    stack,
-    swapaxes,
-    unstack,
-)
-from .functions.norms import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
-from .functions.pooling import (
-    avg_pool1d,
-    avg_pool2d,
-    avg_pool3d,
-    max_pool1d,
-    max_pool2d,
-    max_pool3d,
-)
-from .functions.products import linear, matmul
-from .functions.quantized.tensor import dequantize, quantize
-from .functions.ranking import median, topk
-from .functions.reading import read, read_async
-from .functions.rectifiers import (
-    celu,
-    elu,
-    glu,
-    hardshrink,
-    hardsigmoid,
-    hardswish,
-    hardtanh,
-    leaky_relu,
-    logsigmoid,
-    mish,
-    prelu,
-    relu6,
-    selu,
-    softmin,
-    softplus,
-    softshrink,
-    softsign,
-    tanhshrink,
-    threshold,
-)
-from .functions.repetition import meshgrid, pad, repeat, roll, tile
-from .functions.searching import argwhere, bincount, count_nonzero, isin, nonzero, searchsorted
-from .functions.selection import scatter, take, take_along_axis, unfold
-from .functions.sets import unique_all, unique_counts, unique_inverse, unique_values
-from .functions.sorting import argmax, argmin, argsort, sort
-from .functions.spectrogram import (
-    bartlett_window,
-    blackman_window,
-    hamming_window,
-    hann_window,
-    istft,
-    stft,
-)
-from .functions.statistics import (
-    all,
-    any,
-    cumulative_max,
-    cumulative_min,
-    cumulative_prod,
-    cumulative_sum,
-    diff,
-    max,
-    mean,
-    min,
-    prod,
-    sum,
-)
-from .functions.transcendental import (
+from .functions.elementwise.transcendental import (
     acos,
     acosh,
     asin,
@@ -278,12 +152,145 @@ from .functions.transcendental import (
     tan,
     tanh,
 )
-from .jit import jit
+from .functions.inspection import __array_namespace_info__
+from .functions.interop import from_dlpack
+from .functions.linalg.contraction import einsum, tensordot, vecdot
+from .functions.linalg.products import linear, matmul
+from .functions.neural.activations import gelu, log_softmax, logsumexp, relu, sigmoid, silu, softmax
+from .functions.neural.adaptive_pooling import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+)
+from .functions.neural.attention import attention
+from .functions.neural.convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
+from .functions.neural.ctc import ctc_loss
+from .functions.neural.distances import (
+    cosine_embedding_loss,
+    cosine_similarity,
+    gaussian_nll_loss,
+    huber_loss,
+    l1_loss,
+    margin_ranking_loss,
+    mse_loss,
+    normalize,
+    poisson_nll_loss,
+    smooth_l1_loss,
+    triplet_margin_loss,
+)
+from .functions.neural.grid_sampling import affine_grid, deform_conv2d, grid_sample
+from .functions.neural.image_patches import col2im, im2col, pixel_shuffle, pixel_unshuffle
+from .functions.neural.interpolation import interpolate
+from .functions.neural.layers import dropout, embedding
+from .functions.neural.losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    kl_div,
+    nll_loss,
+)
+from .functions.neural.norms import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
+from .functions.neural.pooling import (
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+)
+from .functions.neural.rectifiers import (
+    celu,
+    elu,
+    glu,
+    hardshrink,
+    hardsigmoid,
+    hardswish,
+    hardtanh,
+    leaky_relu,
+    logsigmoid,
+    mish,
+    prelu,
+    relu6,
+    selu,
+    softmin,
+    softplus,
+    softshrink,
+    softsign,
+    tanhshrink,
+    threshold,
+)
+from .functions.quantized.tensor import dequantize, quantize
+from .functions.reading import read, read_async
+from .functions.reduce.dispersion import std, var
+from .functions.reduce.ranking import median, topk
+from .functions.reduce.searching import (
+    argwhere,
+    bincount,
+    count_nonzero,
+    isin,
+    nonzero,
+    searchsorted,
+)
+from .functions.reduce.sets import unique_all, unique_counts, unique_inverse, unique_values
+from .functions.reduce.sorting import argmax, argmin, argsort, sort
+from .functions.reduce.statistics import (
+    all,
+    any,
+    cumulative_max,
+    cumulative_min,
+    cumulative_prod,
+    cumulative_sum,
+    diff,
+    max,
+    mean,
+    min,
+    prod,
+    sum,
+)
+from .functions.shape.coordinates import gather_nd, one_hot, scatter_nd
+from .functions.shape.manipulation import (
+    broadcast_arrays,
+    broadcast_shapes,
+    broadcast_to,
+    concat,
+    expand_dims,
+    flatten,
+    flip,
+    matrix_transpose,
+    moveaxis,
+    permute_dims,
+    reshape,
+    split,
+    squeeze,
+    stack,
+    swapaxes,
+    unstack,
+)
+from .functions.shape.repetition import meshgrid, pad, repeat, roll, tile
+from .functions.shape.selection import scatter, take, take_along_axis, unfold
+from .functions.signal.spectrogram import (
+    bartlett_window,
+    blackman_window,
+    hamming_window,
+    hann_window,
+    istft,
+    stft,
+)
 from .tensor.backward import Gradients
-from .tensor.device import Checkpointing, Device
-from .tensor.profile import Profile
 from .tensor.sharding import Sharding
 from .tensor.tensor import ChainedAssignmentWarning, Tensor
+from .transforms.differentiation import grad, value_and_grad
+from .transforms.jit import jit
 
 __version__: str
 __array_api_version__: str

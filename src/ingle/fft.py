@@ -1,6 +1,6 @@
 """The Array API's Fourier transform extension."""
 
-from ingle.functions.fourier import (
+from ingle.functions.signal.fourier import (
     fft,
     fftfreq,
     fftn,

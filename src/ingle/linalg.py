@@ -3,10 +3,10 @@
 import functools
 from typing import TYPE_CHECKING
 
-from ingle.backend.host_ops import LinAlgError
 from ingle.core import spellings
-from ingle.functions.contraction import tensordot, vecdot
-from ingle.functions.factorizations import (
+from ingle.device.host_ops import LinAlgError
+from ingle.functions.linalg.contraction import tensordot, vecdot
+from ingle.functions.linalg.factorizations import (
     cholesky,
     det,
     eig,
@@ -22,7 +22,7 @@ from ingle.functions.factorizations import (
     svd,
     svdvals,
 )
-from ingle.functions.linear_algebra import (
+from ingle.functions.linalg.linear_algebra import (
     cross,
     diagonal,
     matrix_norm,
@@ -31,8 +31,8 @@ from ingle.functions.linear_algebra import (
     trace,
     vector_norm,
 )
-from ingle.functions.manipulation import matrix_transpose
-from ingle.functions.products import matmul
+from ingle.functions.linalg.products import matmul
+from ingle.functions.shape.manipulation import matrix_transpose
 
 __all__ = [
     "LinAlgError",

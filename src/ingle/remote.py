@@ -1,7 +1,7 @@
 """Host this machine's devices for programs that run elsewhere."""
 
 from ingle import nn, optim  # noqa: F401  So that a server knows their ops.
-from ingle.backend import registry
+from ingle.device import registry
 
 registry.check_available("remote")
 

@@ -6,19 +6,19 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from ingle.backend import registry
-from ingle.backend.wgpu_setup import WgpuSetup
+from ingle.device import registry
+from ingle.device.wgpu_setup import WgpuSetup
 
 registry.check_available("wgpu")
 
 import wgpu  # noqa: E402
 
-from ingle.backends.cube.runtimes.wgpu.backend import WgpuBackend  # noqa: E402
-from ingle.backends.cube.runtimes.wgpu.initialisation import WgpuOptions  # noqa: E402
+from ingle.backends.cube.wgpu.backend import WgpuBackend  # noqa: E402
+from ingle.backends.cube.wgpu.initialisation import WgpuOptions  # noqa: E402
 from ingle.core import dtypes, errors, host_state, shapes  # noqa: E402
+from ingle.device.device import Device, DeviceLike, as_device  # noqa: E402
 from ingle.ir.op import Spec  # noqa: E402
 from ingle.tensor import host, twins, types, value  # noqa: E402
-from ingle.tensor.device import Device, DeviceLike, as_device  # noqa: E402
 from ingle.tensor.tensor import Tensor  # noqa: E402
 
 __all__ = ["SharedBuffer", "WgpuOptions", "WgpuSetup", "as_buffer", "from_buffer"]

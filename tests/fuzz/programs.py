@@ -9,7 +9,7 @@ import numpy as np
 
 import ingle
 from ingle import Device, Sharding
-from ingle.backend.selector import Selector
+from ingle.device.selector import Selector
 
 from .python_state import NAMES
 from .reference import InexactError, reference
@@ -125,7 +125,7 @@ def expected(program):
 def freezing_cpu():
     """A cpu device that freezes jitted plans of any size, and learns of a bad index late."""
     from ingle.backends.cube.backend import CubeBackend
-    from ingle.backends.cube.runtimes.cpu.runtime import CpuRuntime
+    from ingle.runtimes.cpu.runtime import CpuRuntime
 
     class Freezing(CpuRuntime):
         is_synchronous, launch_bytes = False, 1 << 40
@@ -160,7 +160,7 @@ def check(program, device_name):
     """Raise an `AssertionError` if the device reads anything but what the reference does."""
     wanted = expected(program)
     # Small results go over their operands too, as only large ones usually do.
-    with mock.patch("ingle.backends.cube.fusion.plan._SMALLEST_REUSE", 1):
+    with mock.patch("ingle.engine.plan._SMALLEST_REUSE", 1):
         found = Run(_device(device_name, program.members, program.jit)).whole(program)
     mismatch = _mismatch(wanted, found)
     assert mismatch is None, mismatch

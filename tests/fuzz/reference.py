@@ -8,8 +8,8 @@ import functools
 import numpy as np
 
 from ingle import Device
-from ingle.backend.selector import Selector
 from ingle.backends.ndarray.backend import NdarrayBackend
+from ingle.device.selector import Selector
 
 _FINEST_STEP = 2.0**-8
 _TINY = 2.0**-100

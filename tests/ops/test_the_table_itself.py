@@ -9,8 +9,8 @@ import pytest
 
 import ingle
 from ingle import testing
-from ingle.backend.selector import Selector
 from ingle.backends.ndarray import NdarrayBackend
+from ingle.device.selector import Selector
 from ingle.ir import ops
 from ingle.testing.inputs import tensor
 from ingle.testing.row import call, refuses

@@ -7,10 +7,10 @@ import dataclasses
 import json
 from typing import Any
 
-from ingle.backend import discovery, registry
 from ingle.core import dtypes
 from ingle.core.errors import DeviceError, IngleError
-from ingle.tensor.device import Device
+from ingle.device import discovery, registry
+from ingle.device.device import Device
 
 FORMAT_VERSION = 1
 

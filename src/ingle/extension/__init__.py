@@ -11,10 +11,10 @@
 A whole backend is a subclass of `Backend`, named by an `ingle.backends` entry point.
 """
 
-from ingle.backend.base import Backend, Kernel
-from ingle.backend.records import DTypeUsage, Hardware, Memory, MemoryUsage, PoolUsage
-from ingle.backend.selector import Selector
-from ingle.backend.settings import Settings
+from ingle.device.backend import Backend, Kernel
+from ingle.device.records import DTypeUsage, Hardware, Memory, MemoryUsage, PoolUsage
+from ingle.device.selector import Selector
+from ingle.device.settings import Settings
 from ingle.extension import kernel
 from ingle.extension.custom_op import CustomOp, op
 from ingle.ir.op import Call, Spec

@@ -8,23 +8,23 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from ingle.backend import registry
-from ingle.backend.base import IMPLEMENTATIONS
-from ingle.backend.tracer import TRACER
+from ingle.autodiff.custom_gradient import custom_gradient
 from ingle.core.dtypes import DType, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, ExtensionError
 from ingle.core.shapes import as_integers
 from ingle.core.trees import Structure, flatten
+from ingle.device import registry
+from ingle.device.backend import IMPLEMENTATIONS
+from ingle.device.device import Device
 from ingle.extension import nesting
-from ingle.functions.custom_gradient import custom_gradient
 from ingle.ir.graph import Graph, Symbol, build_graph
 from ingle.ir.op import OPS, Call, Op, Spec, keep_dtypes
-from ingle.tensor.device import Device
 from ingle.tensor.dispatch import apply_many, scalar
 from ingle.tensor.host import number_type
 from ingle.tensor.recording import forget_routes
 from ingle.tensor.rules import DECOMPOSITIONS
 from ingle.tensor.tensor import Tensor
+from ingle.tensor.tracer import TRACER
 from ingle.tensor.types import tensor_type
 from ingle.tensor.value import make
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ingle.backends.cube import elements
-from ingle.backends.cube.elements import Element, Operand
+from ingle.compiler.kernel import elements
+from ingle.compiler.kernel.elements import Element, Operand
 from ingle.core.dtypes import DTypeLike, as_dtype
 from ingle.ir import ops
 from ingle.ir.op import Op

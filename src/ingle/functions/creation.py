@@ -14,9 +14,9 @@ from ingle.core.errors import ArgumentError, ArgumentTypeError, DTypeError, Shap
 from ingle.core.host_data import convert, few_numbers, small_array
 from ingle.core.promotion import number_converter, promote
 from ingle.core.shapes import ShapeLike, as_integer, as_integers, check_shape
+from ingle.device.device import Device, DeviceLike, as_device
 from ingle.functions.nested import assembled
 from ingle.ir import ops
-from ingle.tensor.device import Device, DeviceLike, as_device
 from ingle.tensor.dispatch import apply, create, filled
 from ingle.tensor.host import (
     check_tensor,

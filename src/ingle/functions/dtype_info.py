@@ -12,8 +12,8 @@ from ingle.core import dtypes
 from ingle.core.dtypes import DType, DTypeLike, Kind, Number, as_dtype
 from ingle.core.errors import ArgumentError, DTypeError
 from ingle.core.promotion import promote, promote_pair
+from ingle.device.device import Device
 from ingle.ir import checks
-from ingle.tensor.device import Device
 from ingle.tensor.tensor import Tensor
 
 DTypeKind: TypeAlias = DType | str

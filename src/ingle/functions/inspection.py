@@ -7,8 +7,8 @@ from typing import Any
 from ingle.core.dtypes import ALL, DType
 from ingle.core.promotion import complex_of
 from ingle.core.shapes import MAX_RANK
+from ingle.device.device import Device, DeviceLike, as_device
 from ingle.functions.dtype_info import isdtype
-from ingle.tensor.device import Device, DeviceLike, as_device
 
 
 class Info:

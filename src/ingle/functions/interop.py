@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ingle.core.errors import DLPackError, NotDLPackError
+from ingle.device.device import DeviceLike, as_device
 from ingle.tensor import interop, placement
-from ingle.tensor.device import DeviceLike, as_device
 from ingle.tensor.tensor import Tensor
 
 

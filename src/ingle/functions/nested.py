@@ -7,8 +7,8 @@ from typing import Any
 from ingle.core.dtypes import DType
 from ingle.core.promotion import promote
 from ingle.core.shapes import MAX_RANK
-from ingle.functions.manipulation import stack
-from ingle.tensor.device import Device
+from ingle.device.device import Device
+from ingle.functions.shape.manipulation import stack
 from ingle.tensor.host import number_type, uploaded
 from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor

@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable
 
-from ingle.backend.records import PerformanceStats
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.errors import DeviceError, OutOfMemoryError
+from ingle.device.device import Device
+from ingle.device.records import PerformanceStats
 from ingle.functions.creation import arange, astype
-from ingle.functions.transcendental import sin
-from ingle.tensor.device import Device
+from ingle.functions.elementwise.transcendental import sin
 from ingle.tensor.tensor import Tensor
 
 _LONG_ENOUGH = 0.02

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ingle.backend.tracer import TRACER
 from ingle.core import dtypes
 from ingle.core.distribution import Distribution
 from ingle.core.dtypes import DType, DTypeLike, as_dtype
@@ -29,19 +28,20 @@ from ingle.core.shapes import (
     check_shape,
     wrap_axis,
 )
-from ingle.functions.logic import where
-from ingle.functions.sorting import argmax
-from ingle.functions.statistics import widened
-from ingle.functions.transcendental import cos, log, sqrt
+from ingle.device.device import Device, DeviceLike, as_device
+from ingle.functions.elementwise.logic import where
+from ingle.functions.elementwise.transcendental import cos, log, sqrt
+from ingle.functions.reduce.sorting import argmax
+from ingle.functions.reduce.statistics import widened
 from ingle.ir import ops
 from ingle.ir.checks import FLOAT, INTEGER, check_kind
 from ingle.ir.op import common_dtype
 from ingle.tensor.composite import composite
-from ingle.tensor.device import Device, DeviceLike, as_device
 from ingle.tensor.dispatch import apply, create
 from ingle.tensor.host import check_tensor, number_type
 from ingle.tensor.indexing import converted, reshaped
 from ingle.tensor.tensor import Tensor
+from ingle.tensor.tracer import TRACER
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _ROUNDS = 13

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 from ingle.core.dtypes import DTypeLike
-from ingle.functions import activations, rectifiers, transcendental
+from ingle.device.device import DeviceLike
+from ingle.functions.elementwise import transcendental
+from ingle.functions.neural import activations, rectifiers
 from ingle.nn.checks import check_sizes
 from ingle.nn.init import new_weight
 from ingle.nn.module import Module
 from ingle.nn.parameters import like_input
-from ingle.tensor.device import DeviceLike
 from ingle.tensor.tensor import Tensor
 
 

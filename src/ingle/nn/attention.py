@@ -8,17 +8,17 @@ from typing import Any
 from ingle.core import dtypes
 from ingle.core.dtypes import DTypeLike
 from ingle.core.errors import ArgumentError, ShapeError
-from ingle.functions.attention import attention
+from ingle.device.device import DeviceLike
 from ingle.functions.creation import eye
-from ingle.functions.logic import where
-from ingle.functions.manipulation import split
+from ingle.functions.elementwise.logic import where
+from ingle.functions.neural.attention import attention
+from ingle.functions.shape.manipulation import split
 from ingle.nn import init
 from ingle.nn.cache import KeyValueCache
 from ingle.nn.checks import check_divides, check_features, check_probability, check_sizes
 from ingle.nn.layers import Linear, project
 from ingle.nn.module import Module
 from ingle.nn.rotary import Rotation
-from ingle.tensor.device import DeviceLike
 from ingle.tensor.tensor import Tensor
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from ingle.core.dtypes import DTypeLike
 from ingle.core.errors import ShapeError
+from ingle.device.device import DeviceLike, as_device
 from ingle.functions import creation
-from ingle.functions.bounds import checked_index, signed
-from ingle.functions.logic import isfinite, where
+from ingle.functions.elementwise.logic import isfinite, where
+from ingle.functions.shape.bounds import checked_index, signed
 from ingle.ir.checks import INTEGER, check_kind
 from ingle.nn.checks import check_sizes
-from ingle.tensor.device import DeviceLike, as_device
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
 from ingle.tensor.tensor import Tensor

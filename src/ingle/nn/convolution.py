@@ -9,12 +9,12 @@ from typing import ClassVar
 from ingle.core.dtypes import DTypeLike
 from ingle.core.errors import ArgumentError
 from ingle.core.shapes import Shape, ShapeLike, as_integers
-from ingle.functions import convolution
+from ingle.device.device import DeviceLike
+from ingle.functions.neural import convolution
 from ingle.nn import init
 from ingle.nn.checks import check_divides, check_sizes
 from ingle.nn.module import Module
 from ingle.nn.parameters import like_input
-from ingle.tensor.device import DeviceLike
 from ingle.tensor.tensor import Tensor
 
 

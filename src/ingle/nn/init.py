@@ -14,11 +14,11 @@ from ingle.core import dtypes
 from ingle.core.dtypes import Array, DTypeLike
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape
+from ingle.device.device import DeviceLike
 from ingle.functions import creation, random
 from ingle.functions.options import as_choice
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.nn.parameters import parameter
-from ingle.tensor.device import DeviceLike
 from ingle.tensor.host import check_tensor
 from ingle.tensor.tensor import Tensor
 

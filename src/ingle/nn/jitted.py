@@ -6,8 +6,8 @@ import copy
 import functools
 from typing import Any
 
-from ingle.jit.function import Jitted
-from ingle.jit.report import Report
+from ingle.transforms.jit.function import Jitted
+from ingle.transforms.jit.report import Report
 
 
 class _Twin:

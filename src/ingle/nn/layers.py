@@ -6,16 +6,16 @@ from typing import ClassVar
 
 from ingle.core.dtypes import DTypeLike
 from ingle.core.shapes import wrap_index
-from ingle.functions.layers import dropout, dropped, embedding
-from ingle.functions.logic import where
-from ingle.functions.manipulation import flatten
-from ingle.functions.products import linear
-from ingle.functions.windows import spatial_shape
+from ingle.device.device import DeviceLike
+from ingle.functions.elementwise.logic import where
+from ingle.functions.linalg.products import linear
+from ingle.functions.neural.layers import dropout, dropped, embedding
+from ingle.functions.shape.manipulation import flatten
+from ingle.functions.shape.windows import spatial_shape
 from ingle.nn import init
 from ingle.nn.checks import check_features, check_probability, check_sizes
 from ingle.nn.module import Module
 from ingle.nn.parameters import like_input
-from ingle.tensor.device import DeviceLike
 from ingle.tensor.host import check_tensor
 from ingle.tensor.placement import alias
 from ingle.tensor.tensor import Tensor

@@ -12,13 +12,13 @@ from ingle.core.files import PathLike
 from ingle.core.host_state import OBSERVERS, inspected, unwatched
 from ingle.core.quant_scheme import QuantizationError, QuantScheme
 from ingle.core.spellings import explaining
+from ingle.device.device import DeviceLike, as_device
+from ingle.formats.safetensors.files import contents
 from ingle.functions.quantized.tensor import become
 from ingle.nn import summary
 from ingle.nn.activity import MODULE_CLASSES, instance_of, methods_in_progress
 from ingle.nn.parameters import is_weight, parameter, tracked
-from ingle.store.files import contents
 from ingle.store.restoring import Source, restore, untied
-from ingle.tensor.device import DeviceLike, as_device
 from ingle.tensor.host import check_tensor
 from ingle.tensor.notes import Role, role_of, set_name, set_role
 from ingle.tensor.tensor import Tensor

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ingle.tensor.device import Device
+from ingle.device.device import Device
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted
 from ingle.tensor.notes import role_of, set_role

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ingle.core.shapes import ShapeLike
-from ingle.functions import adaptive_pooling, pooling
+from ingle.functions.neural import adaptive_pooling, pooling
 from ingle.nn.activations import FunctionLayer
 
 

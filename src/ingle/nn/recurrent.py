@@ -8,16 +8,16 @@ from typing import Any, ClassVar
 from ingle.core.dtypes import DTypeLike
 from ingle.core.errors import ShapeError
 from ingle.core.shapes import Shape
-from ingle.functions import layers
-from ingle.functions.activations import sigmoid
+from ingle.device.device import DeviceLike
 from ingle.functions.creation import zeros
-from ingle.functions.manipulation import concat, split, stack, unstack
-from ingle.functions.transcendental import tanh
+from ingle.functions.elementwise.transcendental import tanh
+from ingle.functions.neural import layers
+from ingle.functions.neural.activations import sigmoid
+from ingle.functions.shape.manipulation import concat, split, stack, unstack
 from ingle.nn import init
 from ingle.nn.checks import check_features, check_probability, check_sizes
 from ingle.nn.layers import project
 from ingle.nn.module import Module
-from ingle.tensor.device import DeviceLike
 from ingle.tensor.tensor import Tensor
 
 State = Sequence[Tensor]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ingle.core.shapes import ShapeLike
-from ingle.functions import image_patches, interpolation
+from ingle.functions.neural import image_patches, interpolation
 from ingle.nn.activations import FunctionLayer
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from ingle.core.dtypes import float32
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.functions import creation
-from ingle.functions.manipulation import flip
-from ingle.functions.statistics import widened
-from ingle.functions.transcendental import cos, sin
+from ingle.functions.elementwise.transcendental import cos, sin
+from ingle.functions.reduce.statistics import widened
+from ingle.functions.shape.manipulation import flip
 from ingle.nn.checks import check_sizes
 from ingle.nn.module import Module
 from ingle.tensor.composite import composite

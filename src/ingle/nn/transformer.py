@@ -8,7 +8,8 @@ from typing import Any
 
 from ingle.core.dtypes import DTypeLike
 from ingle.core.errors import ArgumentError
-from ingle.functions.activations import gelu, relu, silu
+from ingle.device.device import DeviceLike
+from ingle.functions.neural.activations import gelu, relu, silu
 from ingle.nn.attention import MultiheadAttention, SelfAttention
 from ingle.nn.checks import check_sizes
 from ingle.nn.containers import ModuleList
@@ -16,7 +17,6 @@ from ingle.nn.layers import Dropout, Linear
 from ingle.nn.module import Module
 from ingle.nn.norms import LayerNorm, RMSNorm
 from ingle.nn.rotary import Rotation
-from ingle.tensor.device import DeviceLike
 from ingle.tensor.tensor import Tensor
 
 Function = Callable[[Tensor], Tensor]

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AutodiffError
-from ingle.functions.arithmetic import clip, minimum
 from ingle.functions.dtype_info import result_type
-from ingle.functions.logic import where
-from ingle.functions.magnitudes import joint_sum_of_squares
-from ingle.functions.transcendental import sqrt
+from ingle.functions.elementwise.arithmetic import clip, minimum
+from ingle.functions.elementwise.logic import where
+from ingle.functions.elementwise.transcendental import sqrt
+from ingle.functions.reduce.magnitudes import joint_sum_of_squares
 from ingle.tensor.backward import Gradients
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many

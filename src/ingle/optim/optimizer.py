@@ -19,13 +19,13 @@ from ingle.core.errors import ArgumentError, ArgumentTypeError, AutodiffError
 from ingle.core.host_state import OBSERVERS, afresh, observed, unwatched
 from ingle.core.signals import HeldSignals
 from ingle.core.spellings import explaining
+from ingle.device.device import Device
 from ingle.functions.creation import zeros_like
 from ingle.functions.quantized.tensor import become
 from ingle.ir.op import Op
 from ingle.optim.schedules import Schedule
 from ingle.store.restoring import Source, restore
 from ingle.tensor.backward import Gradients
-from ingle.tensor.device import Device
 from ingle.tensor.dispatch import apply_many
 from ingle.tensor.notes import name_of, role_of
 from ingle.tensor.recording import finish_step, resolve

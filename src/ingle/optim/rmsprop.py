@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ingle.functions.arithmetic import maximum
-from ingle.functions.statistics import widened
-from ingle.functions.transcendental import sqrt
+from ingle.functions.elementwise.arithmetic import maximum
+from ingle.functions.elementwise.transcendental import sqrt
+from ingle.functions.reduce.statistics import widened
 from ingle.optim.adam import running_square
 from ingle.optim.optimizer import PARAMETER_AND_STATE, Group, Optimizer, Parameters
 from ingle.optim.schedules import Schedule

@@ -1,9 +1,9 @@
 """Tensors and training checkpoints, in safetensors files."""
 
 from ingle.core.files import FileError
+from ingle.formats.safetensors.entries import StoredTensor
+from ingle.formats.safetensors.files import load, metadata, open, save
 from ingle.store.checkpoints import load_checkpoint, save_checkpoint
-from ingle.store.entries import StoredTensor
-from ingle.store.files import load, metadata, open, save
 from ingle.store.restoring import StateError
 
 __all__ = [

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from ingle.backend.generator import Generator
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DataError
 from ingle.core.files import MALFORMED, PathLike, brief, reason
-from ingle.store import files
-from ingle.store.entries import StoredTensor
+from ingle.device.generator import Generator
+from ingle.formats.safetensors import files
+from ingle.formats.safetensors.entries import StoredTensor
 from ingle.store.restoring import Source, Target, restore, untied
 from ingle.tensor.tensor import Tensor
 

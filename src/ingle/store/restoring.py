@@ -10,9 +10,9 @@ import numpy as np
 from ingle.core.dtypes import Array, as_dtype
 from ingle.core.errors import DataError
 from ingle.core.files import brief
+from ingle.formats.safetensors.entries import StoredTensor
 from ingle.functions.creation import asarray
 from ingle.functions.quantized.tensor import become
-from ingle.store.entries import StoredTensor
 from ingle.tensor.notes import role_of
 from ingle.tensor.tensor import Tensor
 

@@ -6,11 +6,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ingle.backend.tracer import TRACER
+from ingle.device.device import Device
 from ingle.ir.graph import Graph, Symbol, build_graph
 from ingle.ir.op import Call, Op, Spec
-from ingle.tensor.device import Device
 from ingle.tensor.rules import DECOMPOSITIONS
+from ingle.tensor.tracer import TRACER
 from ingle.tensor.types import tensor_type
 from ingle.tensor.value import make
 

@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ingle.backend.base import Handle, Kernel
-from ingle.backend.tracer import TRACER
 from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentTypeError, AutodiffError, DTypeError, ShapeError
 from ingle.core.promotion import number_converter
 from ingle.core.shapes import Shape
+from ingle.device.backend import Handle, Kernel
+from ingle.device.device import Device
 from ingle.ir import ops
 from ingle.ir.commit import commit
 from ingle.ir.op import Op, Spec
 from ingle.tensor import recording, twins, value
-from ingle.tensor.device import Device
 from ingle.tensor.host import as_tensor, number_type
 from ingle.tensor.recording import OPERATOR_ROUTES, RECORDERS, ROUTES, resolve
 from ingle.tensor.routes import Route
 from ingle.tensor.rules import DECOMPOSITIONS, mixed_rule_of
 from ingle.tensor.tape import MAX_RECIPE_DEPTH, Node, Recipe
+from ingle.tensor.tracer import TRACER
 from ingle.tensor.types import tensor_type
 from ingle.tensor.value import Value, make
 

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ingle.backend.base import Backend
-from ingle.backend.tracer import TRACER
 from ingle.core import host_state
 from ingle.core.dtypes import Array, DType, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ingle.core.host_data import nesting_depth, to_array
 from ingle.core.host_state import OBSERVERS
 from ingle.core.shapes import Shape, check_shape
+from ingle.device.backend import Backend
+from ingle.device.device import Device
 from ingle.ir.graph import Symbol
 from ingle.ir.op import Spec
 from ingle.tensor import recording
-from ingle.tensor.device import Device
 from ingle.tensor.methods import namespace
+from ingle.tensor.tracer import TRACER
 from ingle.tensor.types import TensorType, tensor_type
 from ingle.tensor.value import Value, make
 

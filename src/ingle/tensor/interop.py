@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ingle.backend import capsules
-from ingle.backend.host_memory import array_of, memory_of
-from ingle.backend.records import CUDA, HOST, ROCM, Memory, Place
 from ingle.core import host_state
 from ingle.core.errors import ArgumentError, DeviceError, DLPackError
 from ingle.core.shapes import check_shape, contiguous_strides
+from ingle.device import capsules
+from ingle.device.device import Device
+from ingle.device.host_memory import array_of, memory_of
+from ingle.device.records import CUDA, HOST, ROCM, Memory, Place
 from ingle.tensor import twins
-from ingle.tensor.device import Device
 from ingle.tensor.host import as_tensor, check_readable, download
 from ingle.tensor.methods import namespace
 from ingle.tensor.types import tensor_type

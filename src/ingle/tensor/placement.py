@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ingle.core import host_state
+from ingle.device.device import Checkpointing, Device
 from ingle.tensor import recording, twins
-from ingle.tensor.device import Checkpointing, Device
 from ingle.tensor.recording import RECORDERS, resolve
 from ingle.tensor.tape import Node
 from ingle.tensor.types import tensor_type

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ingle.core.dtypes import DType
 from ingle.core.quant_scheme import QuantScheme
-from ingle.tensor.device import Device
+from ingle.device.device import Device
 from ingle.tensor.methods import namespace
 from ingle.tensor.placement import in_context
 

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
+from ingle.device.device import Device
 from ingle.ir.op import Op
-from ingle.tensor.device import Device
 from ingle.tensor.routes import Route
 from ingle.tensor.types import TensorType
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from ingle.backend.base import Backend, Handle, Kernel
 from ingle.core.dtypes import DType
 from ingle.core.errors import AutodiffError, DeviceMismatchError
 from ingle.core.promotion import number_converter
+from ingle.device.backend import Backend, Handle, Kernel
+from ingle.device.device import Checkpointing, Device
 from ingle.ir import ops
 from ingle.ir.op import Op, Spec
-from ingle.tensor.device import Checkpointing, Device
 from ingle.tensor.rules import DECOMPOSITIONS, Rule, rules_of
 from ingle.tensor.types import TensorType, tensor_type
 

@@ -52,7 +52,13 @@ def mixed_rule_of(op: Op) -> Callable[..., Any] | None:
 @functools.cache
 def _load_primitive_rules() -> None:
     """An operator can run a primitive before its chapter, which has its rules, is imported."""
-    for chapter in ("arithmetic", "complex_numbers", "products", "statistics", "transcendental"):
+    for chapter in (
+        "elementwise.arithmetic",
+        "elementwise.complex_numbers",
+        "linalg.products",
+        "reduce.statistics",
+        "elementwise.transcendental",
+    ):
         importlib.import_module(f"ingle.functions.{chapter}")
 
 

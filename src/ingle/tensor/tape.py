@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from ingle.backend.base import Handle, Kernel
+from ingle.device.backend import Handle, Kernel
 
 MAX_RECIPE_DEPTH = 24
 """A longer chain of recomputation would hold too many values at once."""

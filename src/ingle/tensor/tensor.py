@@ -24,9 +24,9 @@ from ingle.core.errors import (
 from ingle.core.shapes import Shape
 from ingle.core.spellings import explaining
 from ingle.core.tensor_data import TensorData
+from ingle.device.device import Device, DeviceLike, as_device
 from ingle.tensor import indexing, interop, placement
 from ingle.tensor.backward import Gradients, backpropagate
-from ingle.tensor.device import Device, DeviceLike, as_device
 from ingle.tensor.dispatch import filled, rebind
 from ingle.tensor.habits import Habits
 from ingle.tensor.host import as_tensor, download

@@ -12,7 +12,7 @@ from ingle.ir.graph import Symbol
 from ingle.tensor.value import Value
 
 if TYPE_CHECKING:
-    from ingle.backend.base import Backend
+    from ingle.device.backend import Backend
 
 
 class _Twin(weakref.ref[Value]):

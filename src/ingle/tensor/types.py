@@ -7,8 +7,8 @@ from typing import Any
 
 from ingle.core.errors import DTypeError
 from ingle.core.signals import WeakValues
+from ingle.device.device import Device
 from ingle.ir.op import Spec
-from ingle.tensor.device import Device
 
 
 class TensorType:

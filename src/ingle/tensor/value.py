@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ingle.backend.base import Handle
+from ingle.device.backend import Handle
 from ingle.tensor.tape import Node, Recipe
 from ingle.tensor.types import TensorType
 

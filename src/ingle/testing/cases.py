@@ -13,8 +13,8 @@ import numpy as np
 
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
+from ingle.device.device import Device
 from ingle.functions.creation import asarray, zeros_like
-from ingle.tensor.device import Device
 from ingle.tensor.tensor import Tensor
 from ingle.testing.inputs import Input, widened
 from ingle.testing.row import Row, Sample, map_nested

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ingle.backend.settings import Settings
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import IngleError
 from ingle.core.promotion import complex_of
+from ingle.device.device import Device, DeviceLike, as_device
+from ingle.device.settings import Settings
 from ingle.functions.creation import asarray
-from ingle.tensor.device import Device, DeviceLike, as_device
 from ingle.tensor.tensor import Tensor
 from ingle.testing import differences
 from ingle.testing.cases import Case, cases, gradient_cases, main_dtype

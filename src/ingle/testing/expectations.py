@@ -11,8 +11,8 @@ import numpy as np
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.host_data import convert
+from ingle.device.device import Device
 from ingle.functions.creation import asarray
-from ingle.tensor.device import Device
 from ingle.testing import differences
 from ingle.testing.cases import Case
 from ingle.testing.extremes import Extreme

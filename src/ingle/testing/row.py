@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ingle.backend.settings import Settings
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
+from ingle.device.settings import Settings
 
 BOOL = (dtypes.bool_,)
 INTEGERS = (*dtypes.SIGNED, *dtypes.UNSIGNED)

@@ -6,15 +6,15 @@ import itertools
 import threading
 from dataclasses import dataclass
 
-from ingle.backend.base import Backend, Kernel
-from ingle.backend.generator import Generator
-from ingle.backend.selector import Selector
-from ingle.backend.settings import Settings
 from ingle.backends.capture.errors import CaptureError
-from ingle.backends.capture.program import KEY
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType, Number
 from ingle.core.signals import WeakValues
+from ingle.device.backend import Backend, Kernel
+from ingle.device.generator import Generator
+from ingle.device.selector import Selector
+from ingle.device.settings import Settings
+from ingle.formats.graph.program import KEY
 from ingle.ir.graph import Symbol, apply_symbolically
 from ingle.ir.op import Call, Spec
 

@@ -6,8 +6,6 @@ import importlib.util
 from collections.abc import Sequence
 from typing import Any
 
-from ingle.backends.capture import dot, files, first_release
-from ingle.backends.capture.program import KEY, Program
 from ingle.core import host_state
 from ingle.core.dtypes import Array
 from ingle.core.errors import (
@@ -19,13 +17,15 @@ from ingle.core.errors import (
     UnsupportedError,
 )
 from ingle.core.files import PathLike
+from ingle.device.device import Device, DeviceLike, as_device
+from ingle.formats.graph import dot, files, first_release
+from ingle.formats.graph.program import KEY, Program
 from ingle.functions import load_every_chapter
 from ingle.functions.random import random_bits
 from ingle.ir import codec
 from ingle.ir.graph import Constant
 from ingle.ir.op import Call, Spec
 from ingle.tensor import recording
-from ingle.tensor.device import Device, DeviceLike, as_device
 from ingle.tensor.dispatch import apply_many, create, scalar
 from ingle.tensor.host import as_tensor, check_tensor
 from ingle.tensor.placement import alias
@@ -123,7 +123,7 @@ class CapturedGraph:
         """Write an ONNX model, with inputs `input_0`, ... and outputs `output_0`, ..."""
         if importlib.util.find_spec("onnx") is None:
             raise UnsupportedError("to_onnx needs an extra: pip install 'ingle[onnx]'")
-        from ingle.backends.capture.onnx.export import export
+        from ingle.formats.onnx.export import export
 
         host_state.unrepeatable("writes a file")
         export(self._program, path)

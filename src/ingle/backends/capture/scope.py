@@ -8,9 +8,9 @@ from typing import Any, Self
 from ingle.backends.capture.backend import CaptureBackend, Recorded
 from ingle.backends.capture.captured import CapturedGraph
 from ingle.backends.capture.errors import CaptureError
-from ingle.backends.capture.program import Program
+from ingle.device.device import Device
+from ingle.formats.graph.program import Program
 from ingle.ir.graph import ancestry, build_graph
-from ingle.tensor.device import Device
 from ingle.tensor.host import check_tensor
 from ingle.tensor.tensor import Tensor
 

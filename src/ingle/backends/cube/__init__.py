@@ -1,1 +1,1 @@
-"""One backend for every compiled device: it queues ops, fuses them, and generates kernels."""
+"""The compiled devices: the engine on each runtime, behind the backend protocol."""

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ingle.backend import records
-from ingle.backend.base import Kernel
-from ingle.backend.profiling import KernelRecord
-from ingle.backend.selector import Selector
 from ingle.backends.cube.complex import ComplexPairs
-from ingle.backends.cube.fusion.queue import Value
-from ingle.backends.cube.layout import dense
-from ingle.backends.cube.replay import Queued, Recorded
-from ingle.backends.cube.runtime import Runtime
-from ingle.backends.cube.sharing import Sharing, storage_of
+from ingle.compiler.layout import dense
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import OutOfMemoryError, UnsupportedError
+from ingle.device import records
+from ingle.device.backend import Kernel
+from ingle.device.profiling import KernelRecord
+from ingle.device.selector import Selector
+from ingle.engine.queue import Value
+from ingle.engine.replay import Queued, Recorded
+from ingle.engine.runtime import Runtime
+from ingle.engine.sharing import Sharing, storage_of
 from ingle.ir.graph import Graph
 from ingle.ir.op import Spec
 

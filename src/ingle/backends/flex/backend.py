@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from ingle.backend.base import Kernel
-from ingle.backend.records import MemoryUsage, PoolUsage
-from ingle.backend.selector import Selector
-from ingle.backend.settings import Settings
-from ingle.backend.shortcuts import shortcut
 from ingle.backends.flex import kernels
 from ingle.backends.flex.blocks import in_blocks
 from ingle.backends.flex.buffers import Buffers, owns_its_memory
 from ingle.backends.ndarray import NdarrayBackend
 from ingle.core.dtypes import Array
+from ingle.device.backend import Kernel
+from ingle.device.records import MemoryUsage, PoolUsage
+from ingle.device.selector import Selector
+from ingle.device.settings import Settings
+from ingle.device.shortcuts import shortcut
 from ingle.ir.op import Call
 
 

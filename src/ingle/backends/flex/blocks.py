@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ingle.backend.base import Kernel
 from ingle.backends.ndarray.elementwise import Function
+from ingle.device.backend import Kernel
 from ingle.ir.op import Call, Spec
 
 _BLOCK_ELEMENTS = 1 << 15

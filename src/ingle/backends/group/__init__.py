@@ -5,16 +5,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from ingle.backend import registry
-from ingle.backend.base import Backend
-from ingle.backend.selector import Selector
 from ingle.backends.group.backend import GroupBackend
 from ingle.backends.group.collectives import DeviceCopies
 from ingle.backends.group.team import Team
 from ingle.core.errors import DeviceError
 from ingle.core.group_errors import GroupError
 from ingle.core.signals import reraise_if_signalled
-from ingle.tensor.device import Device, DeviceLike
+from ingle.device import registry
+from ingle.device.backend import Backend
+from ingle.device.device import Device, DeviceLike
+from ingle.device.selector import Selector
 
 _NOT_LOCAL = ("remote", "capture", "group")
 _ordinals = itertools.count()

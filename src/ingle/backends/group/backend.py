@@ -10,11 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from ingle.backend.base import Backend, Handle, Kernel
-from ingle.backend.profiling import KernelRecord
-from ingle.backend.records import DTypeUsage, Hardware, MemoryUsage, Stats
-from ingle.backend.selector import Selector
-from ingle.backend.settings import Settings
 from ingle.backends.group import digests, updates
 from ingle.backends.group.collectives import Collectives
 from ingle.backends.group.layouts import FACTOR, REPLICATED, ZEROS, Layout, Split
@@ -28,6 +23,11 @@ from ingle.backends.group.values import Filled, Held, OnHost, OnOneMember, Shard
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType, Number
 from ingle.core.group_errors import GroupError
+from ingle.device.backend import Backend, Handle, Kernel
+from ingle.device.profiling import KernelRecord
+from ingle.device.records import DTypeUsage, Hardware, MemoryUsage, Stats
+from ingle.device.selector import Selector
+from ingle.device.settings import Settings
 from ingle.ir import ops
 from ingle.ir.commit import commit
 from ingle.ir.graph import Graph

@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TypeAlias, TypeVar
 
-from ingle.backend.base import Handle
 from ingle.backends.group import pieces
 from ingle.backends.group.layouts import Split, part_of
 from ingle.backends.group.team import Member, Team
 from ingle.backends.group.values import cut_up, join, send
+from ingle.device.backend import Handle
 from ingle.ir.op import Spec
 
 T = TypeVar("T")

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from ingle.backend.base import Backend, Handle
 from ingle.backends.group.team import Member
 from ingle.core.dtypes import Array, Number
+from ingle.device.backend import Backend, Handle
 from ingle.ir.op import Call, Spec
 
 _MOST_SAMPLED = 1 << 16

@@ -6,9 +6,9 @@ import pickle
 from collections.abc import Iterable
 from typing import Any
 
-from ingle.backend.base import Handle, Kernel
 from ingle.core.errors import DeviceError, IndexingError, IngleError, OutOfMemoryError
 from ingle.core.signals import reraise_if_signalled
+from ingle.device.backend import Handle, Kernel
 
 
 class Failure:

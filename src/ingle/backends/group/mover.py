@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ingle.backend.base import Handle
 from ingle.backends.group import pieces
 from ingle.backends.group.collectives import Collectives, Local, column
 from ingle.backends.group.failures import Failure
@@ -10,6 +9,7 @@ from ingle.backends.group.layouts import PARTIAL, REPLICATED, ZEROS, Layout, Spl
 from ingle.backends.group.stats import GroupStats
 from ingle.backends.group.team import Team
 from ingle.backends.group.values import Filled, Held, Sharded, copy_own, cut, cut_up, join
+from ingle.device.backend import Handle
 from ingle.ir.op import Spec
 
 

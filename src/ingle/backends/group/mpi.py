@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 from mpi4py import MPI
 
-from ingle.backend.base import Handle
 from ingle.backends.group.collectives import ByRank
 from ingle.backends.group.network import Network, Transfer
 from ingle.core.dtypes import Array
+from ingle.device.backend import Handle
 from ingle.ir.op import Spec
 
 MAX_MESSAGE_BYTES = 1 << 30

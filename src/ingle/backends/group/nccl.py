@@ -8,12 +8,12 @@ import functools
 from collections.abc import Iterator
 from typing import Any, cast
 
-from ingle.backend.base import Handle
 from ingle.backends.group.collectives import ByRank
 from ingle.backends.group.network import Network, Transfer
 from ingle.backends.group.team import Team
 from ingle.backends.group.world import World
 from ingle.core.errors import DeviceError
+from ingle.device.backend import Handle
 from ingle.ir.op import Spec
 
 _SUM = 0

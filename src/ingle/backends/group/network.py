@@ -6,15 +6,15 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 
-from ingle.backend.base import Handle
 from ingle.backends.group.collectives import ByRank, Collectives, Local, column
 from ingle.backends.group.team import Team
 from ingle.backends.group.world import World
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.signals import reraise_if_signalled
-from ingle.functions.complex_numbers import imag, real, to_complex
-from ingle.functions.manipulation import stack
+from ingle.device.backend import Handle
+from ingle.functions.elementwise.complex_numbers import imag, real, to_complex
+from ingle.functions.shape.manipulation import stack
 from ingle.ir.op import Spec
 from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor

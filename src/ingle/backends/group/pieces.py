@@ -6,17 +6,17 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from ingle.backend.tracer import TRACER
 from ingle.core import dtypes
 from ingle.core.shapes import with_size
-from ingle.functions.manipulation import along, concat
+from ingle.device.device import Device
+from ingle.functions.shape.manipulation import along, concat
 from ingle.ir import ops
 from ingle.ir.graph import Graph, Symbol, build_graph
 from ingle.ir.op import Spec
-from ingle.tensor.device import Device
 from ingle.tensor.dispatch import apply
 from ingle.tensor.indexing import converted, reshaped
 from ingle.tensor.tensor import Tensor
+from ingle.tensor.tracer import TRACER
 from ingle.tensor.types import tensor_type
 from ingle.tensor.value import make
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ingle.backend.base import Backend, Handle
 from ingle.backends.group.failures import raise_failed
 from ingle.backends.group.layouts import PARTIAL, REPLICATED, Split, part_of
 from ingle.backends.group.mover import Mover
 from ingle.backends.group.values import Held, Sharded, by_block
 from ingle.core.dtypes import Array
+from ingle.device.backend import Backend, Handle
 from ingle.ir.op import Spec
 
 

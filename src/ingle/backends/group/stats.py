@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
-from ingle.backend.records import Stats
+from ingle.device.records import Stats
 
 
 @dataclass(slots=True)

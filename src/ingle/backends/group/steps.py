@@ -8,7 +8,6 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ingle.backend.base import Handle, Kernel
 from ingle.backends.group import digests, updates
 from ingle.backends.group.collectives import Local
 from ingle.backends.group.failures import Failure
@@ -19,6 +18,7 @@ from ingle.backends.group.team import Member, Team
 from ingle.backends.group.values import Held, Sharded
 from ingle.core import dtypes
 from ingle.core.dtypes import DType, Number
+from ingle.device.backend import Handle, Kernel
 from ingle.ir import ops
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ingle.backend import registry
-from ingle.backend.base import Backend, Handle, Kernel
 from ingle.backends.group.failures import DeferredErrors, raise_failed
 from ingle.backends.group.pieces import Program, traced
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, Number
 from ingle.core.promotion import number_converter
 from ingle.core.signals import reraise_if_signalled
+from ingle.device import registry
+from ingle.device.backend import Backend, Handle, Kernel
 from ingle.ir import ops
 from ingle.ir.commit import commit
 from ingle.ir.op import Spec

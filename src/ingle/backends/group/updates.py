@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from ingle.backend.base import Handle, Kernel
 from ingle.backends.group.collectives import Local
 from ingle.backends.group.mover import Mover
 from ingle.backends.group.values import Held, Sharded
+from ingle.device.backend import Handle, Kernel
 
 _IN_REPLAY = ContextVar("in_replay", default=False)
 

@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ingle.backend.base import Backend, Handle
 from ingle.backends.group import pieces
 from ingle.backends.group.layouts import PARTIAL, REPLICATED, ZEROS, Layout, Split, part_of
 from ingle.backends.group.team import Member
 from ingle.core.dtypes import Array, Number
+from ingle.device.backend import Backend, Handle
 from ingle.ir.op import Spec
 from ingle.tensor.sharding import Sharding
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import torch
 
-from ingle.backend.selector import Selector
 from ingle.backends.libtorch.backend import TorchBackend
 from ingle.backends.libtorch.cuda import CudaBackend
+from ingle.device.selector import Selector
 
 
 def open_device(selector: Selector) -> TorchBackend:

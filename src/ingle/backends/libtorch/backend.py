@@ -8,13 +8,6 @@ from typing import Any
 
 import torch
 
-from ingle.backend.base import Backend, Kernel, checked_results
-from ingle.backend.host_memory import array_of, host_hardware, memory_of
-from ingle.backend.ledger import SMALLEST_COUNTED, Ledger
-from ingle.backend.records import Hardware, Memory, MemoryUsage
-from ingle.backend.selector import Selector
-from ingle.backend.settings import Settings
-from ingle.backend.shortcuts import LIBRARY_TESTS, guarded, shortcut
 from ingle.backends.libtorch import elementwise, layout, reductions, storage
 from ingle.backends.libtorch.fused import fused
 from ingle.backends.libtorch.precision import at_precision
@@ -29,6 +22,13 @@ from ingle.core.errors import (
     UnsupportedError,
 )
 from ingle.core.signals import reraise_if_signalled
+from ingle.device.backend import Backend, Kernel, checked_results
+from ingle.device.host_memory import array_of, host_hardware, memory_of
+from ingle.device.ledger import SMALLEST_COUNTED, Ledger
+from ingle.device.records import Hardware, Memory, MemoryUsage
+from ingle.device.selector import Selector
+from ingle.device.settings import Settings
+from ingle.device.shortcuts import LIBRARY_TESTS, guarded, shortcut
 from ingle.ir.op import Call, Spec
 
 _BUILDERS = elementwise.BUILDERS | layout.BUILDERS | reductions.BUILDERS

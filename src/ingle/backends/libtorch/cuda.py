@@ -9,16 +9,16 @@ from typing import Any
 
 import torch
 
-from ingle.backend import capsules
-from ingle.backend.base import Backend, Kernel
-from ingle.backend.profiling import KernelRecord, TimingMethod
-from ingle.backend.records import CUDA, ROCM, DTypeUsage, Hardware, Memory, MemoryUsage, PoolUsage
-from ingle.backend.selector import Selector
-from ingle.backend.streams import StreamId
 from ingle.backends.libtorch.backend import TorchBackend
 from ingle.backends.libtorch.storage import Function, Handle, held_as
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
+from ingle.device import capsules
+from ingle.device.backend import Backend, Kernel
+from ingle.device.profiling import KernelRecord, TimingMethod
+from ingle.device.records import CUDA, ROCM, DTypeUsage, Hardware, Memory, MemoryUsage, PoolUsage
+from ingle.device.selector import Selector
+from ingle.device.streams import StreamId
 from ingle.ir.op import Call, Spec
 
 _NO_WAIT, _LEGACY_STREAM, _PER_THREAD_STREAM = -1, 1, 2

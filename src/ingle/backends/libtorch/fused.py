@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from ingle.backends.libtorch.storage import Builder, Function, Handle, in_float32, stored
 from ingle.core import dtypes
-from ingle.functions.activations import SATURATED
+from ingle.functions.neural.activations import SATURATED
 from ingle.ir.op import Call
 
 aten = torch.ops.aten

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ingle.backend.base import Backend, Kernel, checked_results
-from ingle.backend.host_memory import host_hardware, memory_of
-from ingle.backend.ledger import SMALLEST_COUNTED, Ledger
-from ingle.backend.records import Hardware, Memory, MemoryUsage
-from ingle.backend.selector import Selector
-from ingle.backend.settings import Settings
 from ingle.backends.ndarray import elementwise, layout, reductions
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import OutOfMemoryError
+from ingle.device.backend import Backend, Kernel, checked_results
+from ingle.device.host_memory import host_hardware, memory_of
+from ingle.device.ledger import SMALLEST_COUNTED, Ledger
+from ingle.device.records import Hardware, Memory, MemoryUsage
+from ingle.device.selector import Selector
+from ingle.device.settings import Settings
 from ingle.ir.op import Call, Spec
 
 _BUILDERS = elementwise.BUILDERS | layout.BUILDERS | reductions.BUILDERS

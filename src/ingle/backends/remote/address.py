@@ -8,9 +8,9 @@ import re
 import threading
 from urllib.parse import urlsplit
 
-from ingle.backend.selector import Selector
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DeviceError
 from ingle.core.shapes import as_integer
+from ingle.device.selector import Selector
 
 DEFAULT_PORTS = {"ws": 7433, "wss": 443}
 """That of `ingle serve`, and that of whatever ends TLS in front of it."""

@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 
-from ingle.backend.records import DTypeUsage, Hardware, Stats
-from ingle.backend.settings import Settings
 from ingle.core.errors import DeviceError, IngleError, OutOfMemoryError
 from ingle.core.quant_scheme import QuantScheme
+from ingle.device.records import DTypeUsage, Hardware, Stats
+from ingle.device.settings import Settings
 from ingle.ir.codec import decode_value, encode_value
 
 VERSION = 1

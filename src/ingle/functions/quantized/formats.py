@@ -6,8 +6,8 @@ import math
 
 from ingle.core.dtypes import DType, bfloat16, float16, float32, int16, int32, uint8
 from ingle.core.quant_scheme import CODE_FORMATS, CodeFormat
-from ingle.functions.arithmetic import clip, maximum, minimum
-from ingle.functions.logic import isfinite, where
+from ingle.functions.elementwise.arithmetic import clip, maximum, minimum
+from ingle.functions.elementwise.logic import isfinite, where
 from ingle.ir import ops
 from ingle.tensor.dispatch import apply
 from ingle.tensor.indexing import converted

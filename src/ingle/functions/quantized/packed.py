@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from ingle.core.dtypes import DType, float16, float32, int8
 from ingle.core.quant_scheme import CODE_FORMATS, CodeFormat, QuantScheme
 from ingle.core.shapes import Shape
-from ingle.functions.arithmetic import clip, maximum, minimum
-from ingle.functions.logic import where
+from ingle.functions.elementwise.arithmetic import clip, maximum, minimum
+from ingle.functions.elementwise.logic import where
 from ingle.functions.quantized import formats, packing
 from ingle.ir.op import Spec
 from ingle.tensor.composite import composite

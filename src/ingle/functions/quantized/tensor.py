@@ -11,14 +11,14 @@ from ingle.core import host_state
 from ingle.core.dtypes import Array, DType, Number
 from ingle.core.quant_scheme import CALIBRATIONS, QuantizationError, QuantScheme, as_scheme, choice
 from ingle.core.shapes import inverse_permutation
-from ingle.functions.logic import isfinite
+from ingle.device.device import Device, DeviceLike
+from ingle.functions.elementwise.logic import isfinite
 from ingle.functions.quantized.layout import RULES
 from ingle.functions.quantized.packed import Encoding, Packed, packed_from, updated
 from ingle.ir import ops
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.ir.op import Op
 from ingle.tensor import recording
-from ingle.tensor.device import Device, DeviceLike
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import permuted

@@ -8,8 +8,8 @@ from ingle.backends.group.layouts import PARTIAL, Layout, Split
 from ingle.backends.group.pieces import traced
 from ingle.backends.group.rules import arithmetic, layers, layout, linear, selection
 from ingle.backends.group.rules.plan import Plan, whole
-from ingle.functions.statistics import widened
-from ingle.functions.wide_matmul import wide_matmul
+from ingle.functions.linalg.wide_matmul import wide_matmul
+from ingle.functions.reduce.statistics import widened
 from ingle.ir import ops
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call

@@ -10,7 +10,7 @@ from ingle.backends.group.rules.labels import Labelling, broadcasting, divide
 from ingle.backends.group.rules.plan import Plan, Rule, split_along
 from ingle.core.shapes import with_size
 from ingle.functions.creation import positions
-from ingle.functions.manipulation import along, placed
+from ingle.functions.shape.manipulation import along, placed
 from ingle.ir import ops
 from ingle.ir.op import Call
 from ingle.tensor.dispatch import apply

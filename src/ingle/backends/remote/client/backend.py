@@ -9,11 +9,6 @@ from typing import Any
 
 import msgspec
 
-from ingle.backend.base import Backend, Handle, Kernel
-from ingle.backend.profiling import KernelRecord, TimingMethod
-from ingle.backend.records import DTypeUsage, Hardware, MemoryUsage, Stats
-from ingle.backend.selector import Selector
-from ingle.backend.settings import Settings
 from ingle.backends.remote import address, blobs, messages
 from ingle.backends.remote.client.client import (
     MAX_BATCH_EVENTS,
@@ -27,6 +22,11 @@ from ingle.backends.remote.messages import Control, Query, Request
 from ingle.core.dtypes import Array, DType, as_dtype
 from ingle.core.errors import DeviceError, OutOfMemoryError
 from ingle.core.signals import WeakValues
+from ingle.device.backend import Backend, Handle, Kernel
+from ingle.device.profiling import KernelRecord, TimingMethod
+from ingle.device.records import DTypeUsage, Hardware, MemoryUsage, Stats
+from ingle.device.selector import Selector
+from ingle.device.settings import Settings
 from ingle.ir import codec, ops
 from ingle.ir.commit import commit
 from ingle.ir.graph import Graph, Symbol, apply_symbolically, build_graph

@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal
 
-from ingle.backend.base import Kernel
 from ingle.backends.remote import address, messages
 from ingle.backends.remote.client.connection import Connection
 from ingle.backends.remote.client.sequencer import DROP, Event, Lease, Program
 from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentTypeError, UnsupportedError
 from ingle.core.signals import Finalized
+from ingle.device.backend import Kernel
 from ingle.ir.codec import Plain
 from ingle.ir.commit import replaced_inputs
 from ingle.ir.graph import Graph

@@ -16,12 +16,12 @@ from typing import NamedTuple
 import msgspec
 from websockets.exceptions import WebSocketException
 
-from ingle.backend.records import Stats
 from ingle.backends.remote import blobs, messages, transport
 from ingle.backends.remote.client.sequencer import Event, Sequencer, only_drops, updaters
 from ingle.backends.remote.messages import Fault, ProtocolError, Reply, Request
 from ingle.core.dtypes import Array
 from ingle.core.errors import DeviceError, OutOfMemoryError
+from ingle.device.records import Stats
 
 
 class Answer(NamedTuple):

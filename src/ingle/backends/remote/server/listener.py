@@ -18,13 +18,13 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 from websockets.http11 import Request, Response
 
-from ingle.backend.base import Backend
-from ingle.backend.tenancy import TENANT
 from ingle.backends.remote import blobs, messages, transport
 from ingle.backends.remote.messages import ProtocolError, Reply, Welcome
 from ingle.backends.remote.server import peers
 from ingle.backends.remote.server.limits import Limits
 from ingle.backends.remote.server.session import Session
+from ingle.device.backend import Backend
+from ingle.device.tenancy import TENANT
 
 log = logging.getLogger("ingle.remote")
 

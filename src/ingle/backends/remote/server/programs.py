@@ -12,11 +12,11 @@ from typing import Any
 
 import msgspec
 
-from ingle.backend.base import Backend, Handle, Kernel
 from ingle.backends.remote.messages import Define, Fault
 from ingle.backends.remote.server.limits import Charge, Quota
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import DataError, DeviceError, DTypeError, UnsupportedError
+from ingle.device.backend import Backend, Handle, Kernel
 from ingle.ir import codec, ops
 from ingle.ir.commit import commit
 from ingle.ir.graph import Graph

@@ -15,8 +15,6 @@ from typing import Self
 
 from websockets.asyncio import server as websockets_server
 
-from ingle.backend.base import Backend
-from ingle.backend.streams import StreamId
 from ingle.backends.remote import address, transport
 from ingle.backends.remote.messages import Hosted, Welcome, describe_settings
 from ingle.backends.remote.server.limits import Limits
@@ -24,9 +22,11 @@ from ingle.backends.remote.server.listener import Listener
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DeviceError
 from ingle.core.shapes import as_integer
+from ingle.device.backend import Backend
+from ingle.device.device import Device, DeviceLike, as_device
+from ingle.device.streams import StreamId
 from ingle.functions import load_every_chapter
 from ingle.ir.op import OPS
-from ingle.tensor.device import Device, DeviceLike, as_device
 
 CLOSE_SECONDS = 10
 

@@ -8,8 +8,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from ingle.backend.base import Backend
-from ingle.backend.tenancy import Tenant
 from ingle.backends.remote import blobs, transport
 from ingle.backends.remote import messages as wire
 from ingle.backends.remote.messages import DROP, Fault, Message, ProtocolError
@@ -19,6 +17,8 @@ from ingle.backends.remote.server.programs import Held, Program, SpoiledError, T
 from ingle.backends.remote.server.windows import Window
 from ingle.core.dtypes import Array
 from ingle.core.errors import DataError, DeviceError
+from ingle.device.backend import Backend
+from ingle.device.tenancy import Tenant
 from ingle.ir import codec
 from ingle.ir.op import Spec
 

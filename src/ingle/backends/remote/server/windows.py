@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ingle.backend.base import Backend
-from ingle.backend.profiling import KernelRecord
-from ingle.backend.streams import StreamId
+from ingle.device.backend import Backend
+from ingle.device.profiling import KernelRecord
+from ingle.device.streams import StreamId
 
 
 class Window:

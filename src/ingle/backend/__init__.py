@@ -1,1 +1,0 @@
-"""What a backend must provide, and how backends are found."""

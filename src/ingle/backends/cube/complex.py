@@ -1,0 +1,127 @@
+"""The base class that adds complex dtypes. Real ops get the same kernels as without it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ingle.core import dtypes
+from ingle.core.dtypes import Array, DType
+from ingle.device.backend import Backend, Handle, Kernel
+from ingle.device.records import Memory
+from ingle.ir.graph import Graph
+from ingle.ir.op import Call, Spec
+from ingle.transforms.complex.lowering import as_graph, can_lower, has_complex, lower, part_specs
+
+
+class Pair(NamedTuple):
+    """The handle of a complex value. A Python number has the same two attributes."""
+
+    real: Handle
+    imag: Handle
+
+
+def _split(values: Sequence[Any], specs: Sequence[Spec]) -> Iterator[Any]:
+    for value, spec in zip(values, specs, strict=True):
+        yield from (value.real, value.imag) if spec.dtype.kind == "complex" else (value,)
+
+
+def _joined(parts: Sequence[Any], specs: Sequence[Spec], join: Callable[..., Any]) -> list[Any]:
+    rest = iter(parts)
+    return [
+        join(next(rest), next(rest)) if s.dtype.kind == "complex" else next(rest) for s in specs
+    ]
+
+
+def _complex_array(real: Array, imag: Array) -> Array:
+    result = real.astype(np.result_type(real, np.complex64))
+    result.imag = imag
+    return result
+
+
+def _on_pairs(graph: Graph, prepare: Callable[[Graph], Kernel]) -> Kernel:
+    lowered = lower(graph)
+    kernel, outputs = prepare(lowered), [graph.specs[number] for number in graph.outputs]
+
+    def run(*handles: Handle) -> Any:
+        parts = kernel(*_split(handles, graph.inputs))
+        results = _joined([parts] if len(lowered.outputs) == 1 else parts, outputs, Pair)
+        return results[0] if len(results) == 1 else results
+
+    return run
+
+
+class ComplexPairs(Backend):
+    """List it before the real backend: `class Whole(ComplexPairs, RealOnly)`."""
+
+    def supports_dtype(self, dtype: DType) -> bool:
+        return super().supports_dtype(dtypes.real_part(dtype))
+
+    def prepare(self, call: Call) -> Kernel | None:
+        if has_complex((*call.inputs, *call.outputs)):
+            graph = as_graph(call)
+            return self.prepare_graph(graph) if can_lower(graph) else None
+        return super().prepare(call)  # type: ignore[safe-super]
+
+    def prepare_in_place(self, call: Call) -> Kernel | None:
+        return None if has_complex(call.inputs) else super().prepare_in_place(call)
+
+    def prepare_graph(self, graph: Graph) -> Kernel:
+        return self._prepare_by(super().prepare_graph, graph)
+
+    def prepare_replay(self, graph: Graph) -> Kernel:
+        return self._prepare_by(super().prepare_replay, graph)
+
+    def _prepare_by(self, prepare: Callable[[Graph], Kernel], graph: Graph) -> Kernel:
+        if not has_complex(graph.specs):
+            return prepare(graph)
+        return _on_pairs(graph, prepare) if can_lower(graph) else Backend.prepare_graph(self, graph)
+
+    def upload(self, array: Array) -> Handle:
+        upload = super().upload  # type: ignore[safe-super]
+        if array.dtype.kind == "c":
+            return Pair(upload(array.real.copy()), upload(array.imag.copy()))
+        return upload(array)
+
+    def download(self, handle: Handle, spec: Spec) -> Array:
+        if type(handle) is Pair:
+            return self.download_all([(handle, spec)])[0]
+        return super().download(handle, spec)  # type: ignore[safe-super]
+
+    def download_all(self, values: Sequence[tuple[Handle, Spec]]) -> list[Array]:
+        handles, specs = [handle for handle, _ in values], [spec for _, spec in values]
+        parts = list(zip(_split(handles, specs), part_specs(specs), strict=True))
+        return _joined(super().download_all(parts), specs, _complex_array)
+
+    def check(self, handles: Sequence[Handle]) -> None:
+        super().check([part for h in handles for part in (h if type(h) is Pair else [h])])
+
+    def copy(self, handle: Handle, spec: Spec) -> Handle:
+        copy = super().copy
+        if type(handle) is Pair:
+            return Pair(*map(copy, handle, part_specs([spec])))
+        return copy(handle, spec)
+
+    def receive(self, source: Backend, handle: Handle, spec: Spec) -> Handle:
+        if type(handle) is Pair:
+            parts = zip(handle, part_specs([spec]), strict=True)
+            return Pair(*[self.receive(source, part, own) for part, own in parts])
+        if spec.dtype.kind == "complex":
+            return self.upload(source.download(handle, spec))
+        return super().receive(source, handle, spec)
+
+    # Other libraries interleave the parts, so complex memory can't be shared with them.
+
+    def allocation(self, handle: Handle) -> int | None:
+        return None if type(handle) is Pair else super().allocation(handle)
+
+    def share(self, array: Array) -> Handle | None:
+        return None if array.dtype.kind == "c" else super().share(array)
+
+    def export_memory(self, handle: Handle, spec: Spec, stream: int | None) -> Memory | None:
+        return None if type(handle) is Pair else super().export_memory(handle, spec, stream)
+
+    def import_memory(self, memory: Memory) -> Handle | None:
+        return None if has_complex([memory.spec]) else super().import_memory(memory)

@@ -1,1 +1,0 @@
-"""From a queue of ops to a plan of kernel launches."""

@@ -1,0 +1,183 @@
+"""Initialises wgpu devices: from a selector, with options, or from the application's handles."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import numbers
+import os
+import threading
+from typing import Any
+
+import wgpu
+
+from ingle.backends.cube.wgpu.backend import WgpuBackend
+from ingle.core.errors import ArgumentError, ArgumentTypeError, IngleError
+from ingle.device import registry
+from ingle.device.device import Device
+from ingle.device.selector import Selector
+from ingle.device.wgpu_errors import WgpuInitError
+from ingle.device.wgpu_selection import GRAPHICS_APIS, DeviceKind, wgpu_selector
+from ingle.device.wgpu_setup import WgpuSetup
+from ingle.runtimes.wgpu.adapters import find_adapter
+from ingle.runtimes.wgpu.capabilities import capabilities_of, wanted_features
+from ingle.runtimes.wgpu.runtime import WgpuRuntime
+
+_TASKS_VARIABLE = "INGLE_WGPU_MAX_TASKS"
+_USUAL_TASKS = 64
+_adopting = threading.Lock()
+
+
+def _choice(what: str, given: Any, choices: tuple[str, ...]) -> str:
+    if not isinstance(given, str):
+        raise ArgumentTypeError(f"{what}: needs one of {', '.join(choices)}, not {given!r}")
+    name = given.strip().lower().replace("-", "_").replace(" ", "_")
+    if name not in choices:
+        raise ArgumentError(f"{what}: needs one of {', '.join(choices)}, not {given!r}")
+    return name
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class WgpuOptions:
+    """How to initialise a wgpu device. Each method returns new options, and acquires nothing."""
+
+    _kind: DeviceKind | None = None
+    _api: str | None = None
+    _memory: str | None = None
+    _tasks: int | None = None
+    _setup: WgpuSetup | None = None
+
+    def __repr__(self) -> str:
+        methods = ("device_kind", "graphics_api", "memory_config", "tasks_max", "setup")
+        given = zip(methods, vars(self).values(), strict=True)
+        calls = (f".{method}({value!r})" for method, value in given if value is not None)
+        return "Device.wgpu_options()" + "".join(calls)
+
+    def device_kind(self, kind: DeviceKind) -> WgpuOptions:
+        """Which adapter to take."""
+        if not isinstance(kind, DeviceKind):
+            raise ArgumentTypeError(f"device_kind: needs a DeviceKind, not {kind!r}")
+        return dataclasses.replace(self, _kind=kind)
+
+    def graphics_api(self, name: str) -> WgpuOptions:
+        """One of "auto", "vulkan", "metal", "dx12", "gl" and "webgpu". None falls back."""
+        api = _choice("graphics_api", name, ("auto", *GRAPHICS_APIS[1:]))
+        return dataclasses.replace(self, _api=api)
+
+    def memory_config(self, config: str) -> WgpuOptions:
+        """A buffer serves nearby sizes of tensor ("adaptive"), or one ("exclusive_pages")."""
+        memory = _choice("memory_config", config, ("adaptive", "exclusive_pages"))
+        return dataclasses.replace(self, _memory=memory)
+
+    def tasks_max(self, count: int) -> WgpuOptions:
+        """The most dispatches in one submission. It overrides `INGLE_WGPU_MAX_TASKS`."""
+        if isinstance(count, bool) or not isinstance(count, numbers.Integral):
+            raise ArgumentTypeError(f"tasks_max: needs an integer, not {count!r}")
+        return dataclasses.replace(self, _tasks=int(count))
+
+    def setup(self, setup: WgpuSetup) -> WgpuOptions:
+        """Adopt the application's handles, in place of acquiring a GPU."""
+        kinds = (wgpu.GPUAdapter, wgpu.GPUDevice, wgpu.GPUQueue)
+        if not isinstance(setup, WgpuSetup) or not all(map(isinstance, setup, kinds)):
+            raise ArgumentTypeError(
+                f"setup: needs WgpuSetup(adapter, device, queue), not {setup!r}"
+            )
+        return dataclasses.replace(self, _setup=setup)
+
+    def init(self) -> Device:
+        """Initialise the device. If that fails, with `WgpuInitError`, nothing has changed."""
+        return self.init_with_setup()[0]
+
+    async def init_async(self) -> Device:
+        """`init`, for a running event loop."""
+        return (await self.init_with_setup_async())[0]
+
+    def init_with_setup(self) -> tuple[Device, WgpuSetup]:
+        """`init`, which also gives the handles for the application's own GPU work."""
+        tasks = self._tasks_max()
+        if self._setup is not None:
+            return self._adopt(self._setup, tasks), self._setup
+        selector = self._selector()
+        setup = _acquired(find_adapter(selector))
+        return self._register(selector, setup, tasks), setup
+
+    async def init_with_setup_async(self) -> tuple[Device, WgpuSetup]:
+        """`init_with_setup`, for a running event loop."""
+        if self._setup is not None:
+            return self.init_with_setup()
+        tasks, selector = self._tasks_max(), self._selector()
+        adapter = find_adapter(selector)
+        try:
+            device = await _requested(adapter)
+        except Exception as error:
+            raise _refusal(adapter, error) from error
+        setup = WgpuSetup(adapter, device, device.queue)
+        return self._register(selector, setup, tasks), setup
+
+    def _tasks_max(self) -> int:
+        if self._tasks is not None:
+            if self._tasks < 1:
+                raise WgpuInitError(f"tasks_max must be positive, not {self._tasks}")
+            return self._tasks
+        text = os.environ.get(_TASKS_VARIABLE, "").strip() or str(_USUAL_TASKS)
+        if not (text.isdecimal() and len(text) < 20 and int(text)):
+            raise WgpuInitError(f"{_TASKS_VARIABLE} must be a positive integer, not {text!r}")
+        return int(text)
+
+    def _selector(self) -> Selector:
+        api = "wgpu" if self._api in (None, "auto") else str(self._api)
+        selector = wgpu_selector(api, self._kind)
+        if registry.is_open(selector) and selector.variant != "existing":
+            raise WgpuInitError(
+                f"{selector} is already initialised, by init or by its first use; "
+                "set its options before that"
+            )
+        return selector
+
+    def _adopt(self, setup: WgpuSetup, tasks: int) -> Device:
+        if self._kind is not None or self._api is not None:
+            raise WgpuInitError("a setup has its own adapter: drop device_kind and graphics_api")
+        if setup.queue is not setup.device.queue or setup.adapter.info != setup.device.adapter.info:
+            raise WgpuInitError("a setup's adapter and queue must be its device's own")
+        with _adopting:
+            selectors = (wgpu_selector("wgpu", DeviceKind.existing(i)) for i in itertools.count())
+            return self._register(
+                next(s for s in selectors if not registry.is_open(s)), setup, tasks
+            )
+
+    def _backend(self, selector: Selector, setup: WgpuSetup, tasks: int) -> WgpuBackend:
+        runtime = WgpuRuntime(setup.device, capabilities_of(setup.device), tasks)
+        return WgpuBackend(selector, runtime, self._memory == "exclusive_pages")
+
+    def _register(self, selector: Selector, setup: WgpuSetup, tasks: int) -> Device:
+        try:
+            registry.open_with(selector, lambda: self._backend(selector, setup, tasks))
+        except IngleError as error:
+            raise WgpuInitError(str(error)) from error
+        return Device._make(selector)
+
+
+def _requested(adapter: Any) -> Any:
+    """The promise of a device with all of the adapter's limits."""
+    return adapter.request_device_async(
+        label="ingle", required_features=wanted_features(adapter), required_limits=adapter.limits
+    )
+
+
+def _refusal(adapter: Any, error: Exception) -> WgpuInitError:
+    return WgpuInitError(f"wgpu can't open {adapter.info['device']}: {error}")
+
+
+def _acquired(adapter: Any) -> WgpuSetup:
+    try:
+        device = _requested(adapter).sync_wait()
+    except Exception as error:
+        raise _refusal(adapter, error) from error
+    return WgpuSetup(adapter, device, device.queue)
+
+
+def open_device(selector: Selector) -> WgpuBackend:
+    """A device that is initialised by its first use."""
+    options = WgpuOptions()
+    tasks = options._tasks_max()
+    return options._backend(selector, _acquired(find_adapter(selector)), tasks)

@@ -1,0 +1,103 @@
+"""A program's loops on a CPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from ingle.compiler.kernel.builder import Value
+from ingle.compiler.kernel.evaluator import Evaluator, Span
+from ingle.compiler.kernel.ir import Geometry
+from ingle.compiler.kernel.loops import Loops, ceil_div, divide, rows_and_columns
+from ingle.compiler.kernel.program import Program
+from ingle.compiler.kernel.target import Target
+from ingle.compiler.kernel.transcendental import is_own
+
+
+class CpuLoops(Loops):
+    """A group takes a band of short rows, or a stretch of a long one.
+
+    Along a row it takes whole vectors first, then part of one, or else single elements.
+    """
+
+    _ELEMENTS = 4096
+
+    @staticmethod
+    def geometry(
+        program: Program, sizes: Sequence[int], target: Target
+    ) -> tuple[Geometry, tuple[int, ...]]:
+        rows, columns = rows_and_columns(program, sizes)
+        work = math.prod(sizes) * len(program.expressions)
+        last = (1, *sizes)[program.kept - (not program.along_reduced)]
+        band = max(CpuLoops._ELEMENTS * rows // math.prod(sizes), 1)
+        bands = ceil_div(last, band)
+        if program.along_reduced:
+            return Geometry(rows // last * bands, work=work), (band, bands)
+        stretch = max(CpuLoops._ELEMENTS // math.prod(sizes[program.kept :]) // 64, 1) * 64
+        stretches = ceil_div(columns, stretch)
+        groups = rows // last * bands * stretches
+        return Geometry(groups, work=work), (band, bands, stretch, stretches)
+
+    def kept(self) -> Iterator[Evaluator]:
+        band, bands = self._parameter(), self._parameter()
+        if self.program.along_reduced:
+            yield from self._band(self.group, self.program.kept - 1, band, bands)
+            return
+        stretch, stretches = self._parameter(), self._parameter()
+        rest, part = divide(self.group, stretches)
+        start = part * stretch
+        stop = (start + stretch).at_most(self.columns)
+        for row in self._band(rest, self.program.kept - 2, band, bands):
+            yield from self._between(row, start, stop)
+
+    def _band(self, number: Value, axis: int, band: Value, bands: Value) -> Iterator[Evaluator]:
+        """Neighbouring rows along `axis`, which share one round of divisions."""
+        if axis < 0:
+            yield self.outer
+            return
+        rest, part = divide(number, bands)
+        outer, first = self._row(rest, axis), part * band
+        with self.builder.loop(first, (first + band).at_most(self.sizes[axis])) as position:
+            yield outer.at([(axis, position)])
+
+    def _along_row(self, row: Evaluator) -> Iterator[Evaluator]:
+        return self._between(row, self.columns.like(0), self.columns)
+
+    def _between(self, row: Evaluator, start: Value, stop: Value) -> Iterator[Evaluator]:
+        lanes = self.program.lanes
+        whole = stop - ((stop - start) & (lanes - 1))
+        with self.builder.loop(start, whole, lanes) as first:
+            yield row.at(span=Span(first, lanes))
+        if _gains_from_masks(self.program, self.builder.target):
+            with self.builder.when(whole < stop):
+                inside = self.builder.ramp(stop.dtype, lanes) < stop - whole
+                yield row.at(span=Span(whole, lanes, None, inside))
+        else:
+            with self.builder.loop(whole, stop) as first:
+                yield row.at(span=Span(first))
+
+
+def _gains_from_masks(program: Program, target: Target) -> bool:
+    """A masked store costs as much as a dozen plain ones, so each element must be real work."""
+    is_heavy = any(is_own(each.op, each.dtype, target) for each in program.expressions)
+    return target.masks_runs and is_heavy and _has_only_wide_runs(program)
+
+
+def _has_only_wide_runs(program: Program) -> bool:
+    """Whether all that differs from lane to lane is neighbours in memory, of 4 bytes or more."""
+    differs: list[bool] = []
+    is_run: list[bool] = []
+    for op, _, args, attr in program.expressions:
+        is_axis = op == "axis" and attr == program.vector_axis
+        is_total = op == "reduce" and program.along_reduced
+        differs.append(is_axis or (not is_total and any(differs[arg] for arg in args)))
+        terms = zip(args, attr.factors, strict=True) if op == "affine" else ()
+        steps = [factor is None and is_run[arg] for arg, factor in terms if differs[arg]]
+        is_run.append(is_axis or steps == [True])
+    accesses = [(each.attr, each.args) for each in program.expressions if each.op == "load"]
+    accesses += [(store.buffer, (store.position, store.value)) for store in program.stores]
+    return all(
+        is_run[args[0]] and program.buffers[buffer].itemsize >= 4
+        for buffer, args in accesses
+        if any(differs[arg] for arg in args)
+    )

@@ -1,0 +1,177 @@
+"""The elementwise primitives, in kernel IR."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+from ingle.compiler.kernel import transcendental
+from ingle.compiler.kernel.builder import Builder, Value
+from ingle.compiler.kernel.halves import from_memory, memory_dtype, rounded, to_memory
+from ingle.core import dtypes
+from ingle.core.dtypes import DType, bool_, float32, float64
+
+
+def maximum(x: Value, y: Value) -> Value:
+    return x | y if x.dtype is bool_ else _unless_nan(x, (x > y).select(x, y))
+
+
+def minimum(x: Value, y: Value) -> Value:
+    return x & y if x.dtype is bool_ else _unless_nan(x, (x < y).select(x, y))
+
+
+def _unless_nan(x: Value, otherwise: Value) -> Value:
+    return x.ne(x).select(x, otherwise) if x.dtype.kind == "float" else otherwise
+
+
+def _absolute(x: Value) -> Value:
+    if x.dtype.kind == "float":
+        return x.math("fabs")
+    return (x < 0).select(-x, x) if x.dtype.kind == "signed" else x
+
+
+def _integer_divmod(x: Value, y: Value) -> tuple[Value, Value]:
+    signed = x.dtype.kind == "signed"
+    traps = y.eq(0) | y.eq(-1) if signed else y.eq(0)
+    divisor = traps.select(1, y)
+    quotient = x / divisor
+    rest = x - quotient * divisor
+    if not signed:
+        return traps.select(0, quotient), rest
+    wrong_side = rest.ne(0) & ((rest ^ divisor) < 0)
+    floored = quotient - wrong_side.to(x.dtype)
+    return traps.select(x * y, floored), wrong_side.select(rest + divisor, rest)
+
+
+def _float_divmod(x: Value, y: Value) -> tuple[Value, Value]:
+    """As Python does it, so that the quotient and the remainder agree."""
+    rest = x.math("fmod", y)
+    wrong_side = rest.ne(0) & ((rest < 0) ^ (y < 0))
+    quotient = (x - rest) / y - wrong_side.to(x.dtype)
+    whole = quotient.math("floor")
+    whole = (quotient - whole > 0.5).select(whole + 1, whole)
+    whole = quotient.eq(0).select(quotient.math("copysign", x / y), whole)
+    rest = rest.eq(0).select(rest.math("copysign", y), wrong_side.select(rest + y, rest))
+    is_plain = y.eq(0) | x.math("fabs").eq(math.inf) | y.math("fabs").eq(math.inf)
+    return is_plain.select(x / y, whole), rest
+
+
+def _divmod(x: Value, y: Value) -> tuple[Value, Value]:
+    return _float_divmod(x, y) if x.dtype.kind == "float" else _integer_divmod(x, y)
+
+
+def _power(x: Value, y: Value) -> Value:
+    if x.dtype.kind == "float":
+        return x.math("pow", y)
+    builder, lanes = x.builder, max(x.lanes, y.lanes)
+    total, square = builder.variable(x.like(1), lanes), builder.variable(x, lanes)
+    with builder.loop(0, builder.constant(x.dtype.bits, dtypes.int32)) as bit:
+        is_set = ((y >> bit.to(y.dtype)) & 1).ne(0)
+        total.set(is_set.select(total.get() * square.get(), total.get()))
+        square.set(square.get() * square.get())
+    if x.dtype.kind == "unsigned":
+        return total.get()
+    return ((y < 0) & x.ne(1) & x.ne(-1)).select(0, total.get())
+
+
+def _shift_left(x: Value, count: Value) -> Value:
+    return (count.unsigned() < x.dtype.bits).select(x << (count & (x.dtype.bits - 1)), 0)
+
+
+def _shift_right(x: Value, count: Value) -> Value:
+    shifted = x >> count.unsigned().at_most(x.dtype.bits - 1).bitcast(x.dtype)
+    return shifted if x.dtype.kind == "signed" else (count < x.dtype.bits).select(shifted, 0)
+
+
+def _ordering(compare: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    return lambda x, y: compare(*(v.to(dtypes.int32) if v.dtype is bool_ else v for v in (x, y)))
+
+
+_EXACT: dict[str, Callable[..., Value]] = {
+    "negative": operator.neg,
+    "abs": _absolute,
+    "maximum": maximum,
+    "minimum": minimum,
+    "where": Value.select,
+    "bitwise_invert": operator.invert,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "bitwise_left_shift": _shift_left,
+    "bitwise_right_shift": _shift_right,
+    "equal": Value.eq,
+    "not_equal": Value.ne,
+    "less": _ordering(operator.lt),
+    "less_equal": _ordering(operator.le),
+    "greater": _ordering(operator.gt),
+    "greater_equal": _ordering(operator.ge),
+}
+_ROUNDED: dict[str, Callable[..., Value]] = {
+    "add": lambda x, y: x | y if x.dtype is bool_ else x + y,
+    "subtract": operator.sub,
+    "multiply": lambda x, y: x & y if x.dtype is bool_ else x * y,
+    "divide": operator.truediv,
+    "floor_divide": lambda x, y: _divmod(x, y)[0],
+    "remainder": lambda x, y: _divmod(x, y)[1],
+    "pow": _power,
+    "round": lambda x: x.math("rint"),
+}
+
+
+def compute(op: str, args: Sequence[Value], source: DType, dtype: DType) -> Value:
+    """A primitive on registers. `source` is its first operand's dtype, and `dtype` its result's."""
+    if op == "copy":
+        return args[0]
+    if op == "cast":
+        return _cast(args[0], dtype)
+    if op == "bitcast":
+        return from_memory(to_memory(args[0], source).bitcast(memory_dtype(dtype)), dtype)
+    if op in _EXACT:
+        return _EXACT[op](*args)
+    if op in _ROUNDED:
+        return rounded(_ROUNDED[op](*args), dtype)
+    return rounded(transcendental.function(op, *args), dtype)
+
+
+def _cast(x: Value, dtype: DType) -> Value:
+    if x.dtype.kind == "float" and dtype.is_integer:
+        return _saturate(x, dtype)
+    if x.dtype is float64 and dtype.is_half:
+        return rounded(_narrow_to_odd(x), dtype)
+    return rounded(x.to(dtypes.accumulator(dtype)), dtype)
+
+
+def _saturate(x: Value, dtype: DType) -> Value:
+    low, high = dtypes.integer_range(dtype)
+    inside = (x >= low) & (x < high + 1)
+    return (x >= high + 1).select(high, (x < low).select(low, inside.select(x, 0).to(dtype)))
+
+
+def _narrow_to_odd(x: Value) -> Value:
+    """To float32, with the last bit set if any were lost, so that rounding again is exact."""
+    near = x.to(float32)
+    back = near.to(float64)
+    bits = near.bitcast(dtypes.uint32) - (back.math("fabs") > x.math("fabs")).to(dtypes.uint32)
+    return (bits | back.ne(x).to(dtypes.uint32)).bitcast(float32)
+
+
+Join = Callable[[Value, Value], Value]
+COMBINERS: dict[str, Join] = {
+    "sum": operator.add,
+    "prod": operator.mul,
+    "max": maximum,
+    "min": minimum,
+}
+
+
+def identity(combine: str, dtype: DType) -> float:
+    """The number that `combine` leaves others unchanged by."""
+    if combine in ("sum", "prod"):
+        return int(combine == "prod")
+    low, high = (-math.inf, math.inf) if dtype.kind == "float" else dtypes.integer_range(dtype)
+    return low if combine == "max" else high
+
+
+def start_of(builder: Builder, combine: str, dtype: DType) -> Value:
+    return builder.constant(identity(combine, dtype), dtypes.accumulator(dtype))

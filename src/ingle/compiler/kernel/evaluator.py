@@ -1,0 +1,182 @@
+"""Writes a program's expressions as kernel IR, at one point of its loops."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import operator
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ingle.compiler.kernel import elementwise
+from ingle.compiler.kernel.builder import Builder, Value
+from ingle.compiler.kernel.halves import from_memory, memory_dtype, rounded, to_memory
+from ingle.compiler.kernel.program import Expression, Program, Store
+from ingle.core import dtypes
+
+
+class Span(NamedTuple):
+    """The positions along the vector axis that one thread has in hand."""
+
+    first: Value
+    lanes: int = 1
+    step: Value | None = None
+    """The distance between lanes, if they aren't neighbours."""
+    mask: Value | None = None
+    """Which lanes are inside the axis, if some may not be."""
+
+
+class Run(NamedTuple):
+    """An index that goes up by one from lane to lane."""
+
+    first: Value
+
+
+def both(first: Value | None, second: Value | None) -> Value | None:
+    return first & second if first and second else first or second
+
+
+class Evaluator:
+    """Knows the values that are in scope. `at` gives the evaluator for a nested block."""
+
+    def __init__(self, builder: Builder, program: Program) -> None:
+        self.builder, self.program = builder, program
+        written = {store.buffer for store in program.stores}
+        flags = {each.attr[0] for each in program.expressions if each.op == "checked"}
+        self.buffers = [
+            builder.buffer(memory_dtype(dtype), number in written or number in flags)
+            for number, dtype in enumerate(program.buffers)
+        ]
+        for number in flags:
+            self.buffers[number].is_flag = True
+        for result, inputs in program.overwritable().items():
+            for number in inputs:
+                self.buffers[number].may_overlap = self.buffers[result].may_overlap = True
+        self.scalars = [builder.parameter(dtypes.accumulator(dtype)) for dtype in program.scalars]
+        self.numbers = [builder.parameter(program.index_dtype) for _ in range(program.numbers)]
+        for axis, size in program.fixed:
+            self.numbers[axis] = builder.constant(size, program.index_dtype)
+        self.known: dict[int, Value | Run] = {}
+        self._axes: dict[int, Value | Run] = {}
+        self.lanes = 1
+        self.mask: Value | None = None
+
+    def at(self, axes: Iterable[tuple[int, Value]] = (), span: Span | None = None) -> Evaluator:
+        inner = copy.copy(self)
+        inner.known, inner._axes = dict(self.known), {**self._axes, **dict(axes)}
+        if span:
+            inner.lanes, inner.mask = span.lanes, span.mask
+            position: Value | Run = Run(span.first) if span.lanes > 1 else span.first
+            if span.step:
+                position = self.builder.ramp(span.first.dtype, span.lanes) * span.step + span.first
+            inner._axes[self.program.vector_axis] = position
+        return inner
+
+    def value(self, number: int) -> Value:
+        return self._expanded(self._index(number))
+
+    def prepare(self, numbers: Iterable[int]) -> None:
+        """Evaluate these now. In ascending order, that keeps the recursion shallow."""
+        for number in numbers:
+            self._index(number)
+
+    def _expanded(self, index: Value | Run) -> Value:
+        if isinstance(index, Run):
+            return self.builder.ramp(index.first.dtype, self.lanes) + index.first
+        return index
+
+    def _index(self, number: int) -> Value | Run:
+        if number not in self.known:
+            self.known[number] = self._evaluate(self.program.expressions[number])
+        return self.known[number]
+
+    def _evaluate(self, expression: Expression) -> Value | Run:
+        op, dtype, args, attr = expression
+        match op:
+            case "axis":
+                return self._axes[attr]
+            case "number":
+                return self.numbers[int(attr)]
+            case "scalar":
+                return rounded(self.scalars[attr], dtype)
+            case "affine":
+                return self._affine(expression)
+            case "quotient" | "modulo":
+                index, size = (self.value(arg).unsigned() for arg in args)
+                return (index / size if op == "quotient" else index % size).bitcast(dtype)
+            case "within":
+                return self._within(self._index(args[0]), self.value(args[1]))
+            case "load":
+                mask = self.value(args[1]) if len(args) > 1 else None
+                return self._load(attr, self._index(args[0]), mask)
+            case "checked":
+                return self._checked(expression)
+        source = self.program.expressions[args[0]].dtype
+        return elementwise.compute(op, [self.value(arg) for arg in args], source, dtype)
+
+    def _affine(self, expression: Expression) -> Value | Run:
+        factors, offset = expression.attr
+        terms = [] if offset is None else [self.numbers[offset]]
+        is_run = False
+        for arg, factor in zip(expression.args, factors, strict=True):
+            term = self._index(arg)
+            if factor is not None:
+                terms.append(self._expanded(term) * self.numbers[factor])
+            elif isinstance(term, Run):
+                is_run = True
+                terms.append(term.first)
+            else:
+                terms.append(term)
+        terms.sort(key=lambda term: term.lanes)
+        total: Value = functools.reduce(operator.add, terms or [self.numbers[0].like(0)])
+        if not is_run:
+            return total
+        return Run(total) if total.lanes == 1 else self._expanded(Run(total))
+
+    def _within(self, index: Value | Run, size: Value) -> Value:
+        if isinstance(index, Run) and self.program.aligned:
+            index = index.first  # All lanes are on the same side of the edge.
+        return self._expanded(index).unsigned() < size.unsigned()
+
+    def _load(self, buffer: int, index: Value | Run, mask: Value | None) -> Value:
+        if isinstance(index, Run):
+            # One mask for all lanes only says that a run, which is there to be read, is ignored.
+            mask = both(mask, self.mask) if self.mask and self.mask.lanes > 1 else mask
+            raw = self.builder.load(self.buffers[buffer], index.first, mask, self.lanes)
+        else:
+            mask = both(mask, self.mask) if index.lanes > 1 or (mask and mask.lanes > 1) else mask
+            index = self.builder.spread(index, max(index.lanes, mask.lanes if mask else 1))
+            raw = self.builder.load(self.buffers[buffer], index, mask)
+        return from_memory(raw, self.program.buffers[buffer])
+
+    def _checked(self, expression: Expression) -> Value:
+        given, size, *masks = (self.value(arg) for arg in expression.args)
+        itemsize = max(given.dtype.itemsize, size.dtype.itemsize)
+        given = given.to(dtypes.sized(given.dtype.kind, itemsize))
+        limit = size.to(given.dtype)
+        is_signed, (flag, wraps) = given.dtype.kind == "signed", expression.attr
+        wrapped = (given < 0).select(given + limit, given) if is_signed and wraps else given
+        inside = wrapped.unsigned() < limit.unsigned()
+        bad = functools.reduce(operator.and_, masks, ~inside)
+        bad = bad & self.mask if self.mask and bad.lanes > 1 else bad
+        # An index that is out of range is never 0, so 0 can mean that all is well.
+        shown = (given.at_least(-(2**31)) if is_signed else given).at_most(2**31 - 1)
+        first = self.builder.spread(size.like(0), bad.lanes)
+        self.builder.store(self.buffers[flag], first, shown.to(dtypes.int32), bad)
+        return inside.select(wrapped, 0).to(size.dtype)
+
+    def store(self, store: Store) -> None:
+        buffer, dtype = self.buffers[store.buffer], self.program.buffers[store.buffer]
+        index, value = self._index(store.position), self.value(store.value)
+        value = self.builder.spread(value, self.lanes)
+        is_run = isinstance(index, Run)
+        where = index.first if isinstance(index, Run) else self.builder.spread(index, self.lanes)
+        if (store.combine, dtype) in self.builder.target.atomics and not self.program.reduced:
+            where = self._expanded(index) if is_run else where
+            self.builder.atomic(store.combine, buffer, where, value, self.mask)
+            return
+        if store.combine:
+            combine = elementwise.COMBINERS["sum" if store.combine == "add" else store.combine]
+            value = combine(self._load(store.buffer, index, None), value)
+        mask = functools.reduce(both, map(self.value, store.mask), self.mask)
+        self.builder.store(buffer, where, to_memory(value, dtype), mask)

@@ -1,0 +1,94 @@
+"""How a program's loops are shared out among groups, threads and lanes."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+from ingle.compiler.kernel.builder import Operand, Value
+from ingle.compiler.kernel.evaluator import Evaluator
+from ingle.compiler.kernel.ir import Geometry
+from ingle.compiler.kernel.program import Program
+from ingle.compiler.kernel.target import Target
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def next_power_of_two(n: int) -> int:
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def rows_and_columns(program: Program, sizes: Sequence[int]) -> tuple[int, int]:
+    rows = math.prod(sizes[: program.kept if program.along_reduced else program.kept - 1])
+    return rows, sizes[program.vector_axis]
+
+
+class Loops(ABC):
+    """Each generator opens blocks in the kernel, and yields an evaluator for each one's body."""
+
+    def __init__(self, outer: Evaluator) -> None:
+        self.outer, self.builder, self.program = outer, outer.builder, outer.program
+        self.sizes = outer.numbers
+        self.columns = self.sizes[self.program.vector_axis]
+        self.group = self.builder.place("group", self.program.index_dtype)
+
+    @staticmethod
+    @abstractmethod
+    def geometry(
+        program: Program, sizes: Sequence[int], target: Target
+    ) -> tuple[Geometry, tuple[int, ...]]:
+        """The launch for these axis sizes, and the arguments that the loops add."""
+
+    @abstractmethod
+    def kept(self) -> Iterator[Evaluator]:
+        """This thread's positions along the kept axes."""
+
+    @abstractmethod
+    def _along_row(self, row: Evaluator) -> Iterator[Evaluator]:
+        """This thread's positions along the last reduced axis, where vectors run along it."""
+
+    def across_threads(self, combine: str, value: Value) -> Value:
+        """The total over the threads that share a row, known to each of them."""
+        return value
+
+    def once_per_row(self) -> Iterator[None]:
+        yield
+
+    def reduced(self, row: Evaluator) -> Iterator[Evaluator]:
+        """This thread's positions along the reduced axes."""
+        program = self.program
+        axes = range(program.kept, program.kept + program.reduced - program.along_reduced)
+        for inner in self._nested(row, axes):
+            yield from self._along_row(inner) if program.along_reduced else (inner,)
+
+    def _nested(self, outer: Evaluator, axes: Sequence[int]) -> Iterator[Evaluator]:
+        if not axes:
+            yield outer
+            return
+        innermost = len(axes) == 1 and not self.program.along_reduced
+        start, step = self._share(axes[0])
+        with self.builder.loop(start, self.sizes[axes[0]], step, 4 if innermost else 1) as position:
+            yield from self._nested(outer.at([(axes[0], position)]), axes[1:])
+
+    def _share(self, axis: int) -> tuple[Operand, Operand]:
+        """This thread's start and step along a reduced axis that vectors don't run along."""
+        return 0, 1
+
+    def _parameter(self) -> Value:
+        return self.builder.parameter(self.program.index_dtype)
+
+    def _row(self, row: Value, count: int) -> Evaluator:
+        """At a row-major position among the first `count` kept axes."""
+        positions = []
+        for axis in range(count - 1, 0, -1):
+            row, position = divide(row, self.sizes[axis])
+            positions.append((axis, position))
+        return self.outer.at([*positions, (0, row)] if count else [])
+
+
+def divide(a: Value, b: Value) -> tuple[Value, Value]:
+    quotient = (a.unsigned() / b.unsigned()).bitcast(a.dtype)
+    return quotient, a - quotient * b

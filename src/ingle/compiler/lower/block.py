@@ -1,0 +1,90 @@
+"""A group as plain data, so that the same group in another layer or plan is lowered once."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from typing import Any, NamedTuple
+
+from ingle.compiler.layout import restride
+from ingle.compiler.schedule.dag import UPDATES, VIEWS, Node, Pattern, pattern_of
+from ingle.compiler.schedule.fusion import Group
+from ingle.compiler.schedule.views import whole
+from ingle.core.dtypes import DType
+from ingle.core.shapes import Shape, contiguous_strides, with_size
+
+
+class Entry(NamedTuple):
+    """A node, with its inputs by position. Two ops are new: "buffer", whose `attr` is a layout,
+    and "view", whose `attr` is strides and an offset over its input in row-major order. An update
+    doesn't list the memory that it updates."""
+
+    op: str
+    inputs: tuple[int, ...]
+    shape: Shape
+    dtype: DType
+    attr: Any
+
+
+class Member(NamedTuple):
+    entry: int
+    per_row: bool
+    is_stored: bool
+
+
+class Block(NamedTuple):
+    entries: tuple[Entry, ...]
+    members: tuple[Member, ...]
+    pattern: Pattern
+    """The loops."""
+
+
+class Bindings(NamedTuple):
+    """The nodes behind a block's buffers, scalars, stored members and entries, each in order."""
+
+    buffers: list[Node]
+    scalars: list[Node]
+    results: list[Node]
+    entries: list[Node]
+
+
+def describe(
+    group: Group, roots: Container[Node], stored: Container[Node]
+) -> tuple[Block, Bindings]:
+    entries: list[Entry] = []
+    positions: dict[Node, int] = {}
+    bindings = Bindings([], [], [], [])
+
+    def visit(node: Node) -> int:
+        if node in positions:
+            return positions[node]
+        op, inputs, attr = node.op, node.inputs, node.attr
+        if node in roots and node not in group.members:
+            op, inputs, attr = "buffer", (), whole(node).layout
+            bindings.buffers.append(node)
+        elif op == "scalar":
+            attr = None
+            bindings.scalars.append(node)
+        elif op in VIEWS:
+            shape = inputs[0].shape
+            op, attr = "view", restride(op, attr, shape, contiguous_strides(shape))
+        elif op in UPDATES:
+            inputs = inputs[1:]
+        entry = Entry(op, tuple([visit(each) for each in inputs]), node.shape, node.dtype, attr)
+        positions[node] = len(entries)
+        entries.append(entry)
+        bindings.entries.append(node)
+        return positions[node]
+
+    nodes = sorted(group.members, key=lambda node: node.order)
+    members = tuple(Member(visit(node), group.members[node], node in stored) for node in nodes)
+    bindings.results.extend(node for node in nodes if node in stored)
+    return Block(tuple(entries), members, _loops(group, nodes[0])), bindings
+
+
+def _loops(group: Group, first: Node) -> Pattern:
+    if first.op == "write_slice":
+        return ((first.inputs[1].size, False),)
+    if first.op == "scatter":
+        shape, (axis, _, in_order) = first.inputs[2].shape, first.attr
+        return pattern_of(shape, with_size(shape, axis, 1) if in_order else shape)
+    return group.pattern or ((group.size, False),)

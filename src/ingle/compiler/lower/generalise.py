@@ -1,0 +1,201 @@
+"""Takes the sizes out of a lowered block, leaving a program that other shapes share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ingle.compiler.kernel.fused import loops_for
+from ingle.compiler.kernel.gpu_loops import RESIDENT_ELEMENTS
+from ingle.compiler.kernel.ir import Geometry
+from ingle.compiler.kernel.program import Coefficients, Expression, Program, Store
+from ingle.compiler.kernel.target import Target
+from ingle.compiler.lower.indices import Indices, Linear
+from ingle.compiler.schedule.split_reductions import LONGEST_SEQUENCE
+from ingle.core.dtypes import DType
+
+
+class Draft(NamedTuple):
+    indices: Indices
+    stores: list[Store]
+    buffers: tuple[DType, ...]
+    scalars: tuple[DType, ...]
+    unaligned: set[int]
+    checked: tuple[int, ...]
+    in_order: bool
+    """The reduced axes must be walked one element at a time."""
+
+
+class Lowered(NamedTuple):
+    program: Program
+    geometry: Geometry
+    numbers: tuple[int, ...]
+    checked: tuple[int, ...]
+    """The gather or scatter entry behind each flag. The flags are the last buffers."""
+
+
+class _Loop(NamedTuple):
+    axis: int
+    """The innermost of the loops that were merged into it, or -1 if it has one step."""
+    size: int
+
+
+def generalise(draft: Draft, target: Target) -> Lowered:
+    table = draft.indices.table
+    live = _live(draft)
+    linears = [table[number].attr for number in live if table[number].op == "affine"]
+    kept = _merged(draft.indices, linears, reduced=False) or [_Loop(-1, 1)]
+    reduced = _merged(draft.indices, linears, reduced=True)
+    along_reduced = bool(reduced) and _prefers_rows(draft, live, kept, reduced, target)
+    lanes, aligned = _vectors(draft, live, (reduced if along_reduced else kept)[-1], target)
+    writer = _Writer(draft.indices, [*kept, *reduced])
+    for number in live:
+        writer.rewrite(number, table[number])
+    moved = writer.moved
+    program = Program(
+        tuple(writer.expressions),
+        tuple(
+            Store(buffer, moved[position], moved[value], combine, tuple(moved[i] for i in mask))
+            for buffer, position, value, combine, mask in draft.stores
+        ),
+        draft.buffers,
+        draft.scalars,
+        len(writer.numbers),
+        draft.indices.dtype,
+        len(kept),
+        len(reduced),
+        along_reduced,
+        lanes,
+        aligned,
+        along_reduced and lanes > 1 and _is_resident(reduced, target),
+        _fixed_sizes(kept, reduced, target),
+    )
+    sizes = [loop.size for loop in (*kept, *reduced)]
+    geometry, extra = loops_for(target).geometry(program, sizes, target)
+    return Lowered(program, geometry, (*writer.numbers, *extra), draft.checked)
+
+
+def _fixed_sizes(
+    kept: list[_Loop], reduced: list[_Loop], target: Target
+) -> tuple[tuple[int, int], ...]:
+    """A short loop inside another reduced one, such as a block of codes, costs more to count than
+    to run. Only a few sizes qualify, so that few kernels are compiled."""
+    # So does a short row for each pair of two broadcast operands, as in a table of distances.
+    is_pairwise = (
+        len(kept) > 1 and len(reduced) == 1 and reduced[0].size <= 32 and not target.is_gpu
+    )
+    inner = list(enumerate(reduced, len(kept)))[0 if is_pairwise else 1 :]
+    return tuple((axis, loop.size) for axis, loop in inner if loop.size in (2, 4, 8, 16, 32, 64))
+
+
+def _is_resident(reduced: list[_Loop], target: Target) -> bool:
+    fits = len(reduced) == 1 and reduced[0].size <= RESIDENT_ELEMENTS * target.threads
+    return target.is_gpu and fits
+
+
+def _live(draft: Draft) -> list[int]:
+    table = draft.indices.table
+    needed = {number for s in draft.stores for number in (s.position, s.value, *s.mask)}
+    needed |= {number for number, each in enumerate(table) if each.op == "checked"}
+    for number in range(len(table) - 1, -1, -1):
+        if number in needed:
+            needed.update(table[number].args)
+    return sorted(needed)
+
+
+def _merged(indices: Indices, linears: list[Linear], reduced: bool) -> list[_Loop]:
+    """The loops of one kind, with neighbours as one wherever every index runs on through them."""
+    factors = [dict(linear.terms) for linear in linears]
+    loops: list[_Loop] = []
+    for axis, (size, is_reduced) in enumerate(indices.loops):
+        if is_reduced == reduced and size > 1:
+            if loops and all(f.get(loops[-1].axis, 0) == f.get(axis, 0) * size for f in factors):
+                size *= loops.pop().size
+            loops.append(_Loop(axis, size))
+    return loops
+
+
+def _accesses(draft: Draft, live: list[int]) -> Iterator[tuple[int, Linear]]:
+    table = draft.indices.table
+    for number in live:
+        if table[number].op == "load":
+            yield table[number].attr, table[table[number].args[0]].attr
+    for store in draft.stores:
+        yield store.buffer, table[store.position].attr
+
+
+def _prefers_rows(
+    draft: Draft, live: list[int], kept: list[_Loop], reduced: list[_Loop], target: Target
+) -> bool:
+    """Whether vectors should run along the reduced axis, and not across rows."""
+    if draft.in_order:
+        return False
+    rows, length = (math.prod(loop.size for loop in loops) for loops in (kept, reduced))
+    if length > LONGEST_SEQUENCE or (rows < 4096 and length >= 32 if target.is_gpu else rows < 8):
+        return True
+
+    def jumps(loop: _Loop) -> int:
+        factors = (dict(linear.terms) for _, linear in _accesses(draft, live))
+        varying = (f for f in factors if any(each.axis in f for each in reduced))
+        return sum(f.get(loop.axis, 0) not in (0, 1) for f in varying)
+
+    return jumps(reduced[-1]) <= jumps(kept[-1])
+
+
+def _vectors(draft: Draft, live: list[int], loop: _Loop, target: Target) -> tuple[int, bool]:
+    """How many lanes a thread has, and whether its runs of elements are aligned."""
+    table = draft.indices.table
+    if not target.is_gpu:
+        is_wide = any(draft.buffers[buffer].itemsize == 8 for buffer, _ in _accesses(draft, live))
+        return target.vector_bytes // (8 if is_wide else 4), False
+    runs = [(b, index) for b, index in _accesses(draft, live) if (loop.axis, 1) in index.terms]
+    multiples = [loop.size, *(1 for buffer, _ in runs if buffer in draft.unaligned)]
+    edges = [table[number] for number in live if table[number].op == "within"]
+    tested = [(table[edge.args[0]].attr, edge.attr) for edge in edges]
+    for index, limit in [*((index, 0) for _, index in runs), *tested]:
+        if (loop.axis, 1) in index.terms:
+            multiples += [limit, index.offset, *(f for term, f in index.terms if term != loop.axis)]
+    usual = max(target.vector_bytes // 4, 1)
+    has_narrow = any(draft.buffers[buffer].itemsize < 4 for buffer, _ in runs)
+    for lanes in (2 * usual, usual) if has_narrow else (usual,):
+        if math.gcd(*multiples) % lanes == 0:
+            return lanes, True
+    return usual, False
+
+
+class _Writer:
+    def __init__(self, indices: Indices, loops: list[_Loop]) -> None:
+        self.dtype = indices.dtype
+        self.axes = {loop.axis: position for position, loop in enumerate(loops)}
+        self.numbers = [loop.size for loop in loops]
+        self.expressions: list[Expression] = []
+        self.moved: dict[int, int] = {}
+
+    def _number(self, value: int) -> int:
+        half = 1 << (self.dtype.bits - 1)  # Under a mask, an offset may wrap around and back.
+        self.numbers.append((value + half) % (2 * half) - half)
+        return len(self.numbers) - 1
+
+    def _size(self, value: int) -> int:
+        self.expressions.append(Expression("number", self.dtype, (), self._number(value)))
+        return len(self.expressions) - 1
+
+    def rewrite(self, number: int, expression: Expression) -> None:
+        op, dtype, _, attr = expression
+        args = [self.moved[arg] for arg in expression.args if arg in self.moved]
+        if op == "axis":
+            if attr not in self.axes:  # It was merged into the next loop.
+                return
+            attr = self.axes[attr]
+        elif op == "affine":
+            factors = (f for term, f in attr.terms if term in self.moved)
+            attr = Coefficients(
+                tuple(None if factor == 1 else self._number(factor) for factor in factors),
+                self._number(attr.offset) if attr.offset else None,
+            )
+        elif op in ("quotient", "modulo", "within", "checked"):
+            attr, size = attr if op == "checked" else (None, attr)
+            args.insert(1, self._size(size))
+        self.moved[number] = len(self.expressions)
+        self.expressions.append(Expression(op, dtype, tuple(args), attr))

@@ -1,0 +1,145 @@
+"""Index arithmetic for one kernel, kept linear in the loop variables wherever it can be."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from ingle.compiler.kernel.program import Expression
+from ingle.compiler.layout import Strides, runs
+from ingle.compiler.schedule.dag import Pattern
+from ingle.core.dtypes import DType
+from ingle.core.shapes import Shape
+
+
+class Linear(NamedTuple):
+    """An offset plus a sum of (expression, factor) terms, in the expressions' order."""
+
+    terms: tuple[tuple[int, int], ...] = ()
+    offset: int = 0
+
+    def shifted(self, by: int) -> Linear:
+        return Linear(self.terms, self.offset + by)
+
+
+def weighted_sum(parts: Iterable[tuple[Linear, int]], offset: int = 0) -> Linear:
+    factors: dict[int, int] = {}
+    for part, weight in parts:
+        offset += part.offset * weight
+        for term, factor in part.terms:
+            factors[term] = factors.get(term, 0) + factor * weight
+    return Linear(tuple(sorted(item for item in factors.items() if item[1])), offset)
+
+
+class SplitAxis(Exception):  # noqa: N818
+    """An index would be linear if this loop were two; the inner one has `inner` steps."""
+
+    def __init__(self, axis: int, inner: int) -> None:
+        self.axis, self.inner = axis, inner
+
+
+class Indices:
+    """A table of distinct expressions, whose first are the loop variables.
+
+    Until the program is made, a size stands in an expression's `attr`, and an "affine" has its
+    `Linear` there.
+    """
+
+    def __init__(self, loops: Pattern, dtype: DType) -> None:
+        self.loops, self.dtype = loops, dtype
+        self.table: list[Expression] = []
+        self._numbers: dict[Expression, int] = {}
+        self._limits: dict[int, int] = {}
+        self._aliases: dict[int, Linear] = {}
+        for axis, (size, _) in enumerate(loops):
+            self.bounded(self.add("axis", dtype, (), axis), size)
+
+    def add(self, op: str, dtype: DType, args: tuple[int, ...] = (), attr: Any = None) -> int:
+        expression = Expression(op, dtype, args, attr)
+        if expression not in self._numbers:
+            self._numbers[expression] = len(self.table)
+            self.table.append(expression)
+        return self._numbers[expression]
+
+    def bounded(self, expression: int, size: int) -> Linear:
+        """An expression that is known to be at least 0 and less than `size`."""
+        # A mask may give it a tighter bound, which its other users can't rely on.
+        self._limits[expression] = max(size - 1, self._limits.get(expression, 0))
+        return Linear(((expression, 1),) if size > 1 else ())
+
+    def assume_inside(self, index: Linear, size: int) -> Linear:
+        """`index`, for use only where a mask says that it is at least 0 and less than `size`."""
+        alias = self.add("alias", self.dtype, (), (index, size))
+        self._aliases[alias] = self._resolved(index)
+        return self.bounded(alias, size)
+
+    def _resolved(self, index: Linear) -> Linear:
+        if not self._aliases:
+            return index
+        parts = ((self._aliases.get(t, Linear(((t, 1),))), factor) for t, factor in index.terms)
+        return weighted_sum(parts, index.offset)
+
+    def expression(self, index: Linear) -> int:
+        index = self._resolved(index)
+        return self.add("affine", self.dtype, tuple(term for term, _ in index.terms), index)
+
+    def position(self, per_row: bool) -> Linear:
+        """The loops' place among all their elements, or among their rows."""
+        terms, stride = [], 1
+        for axis, (size, reduced) in reversed(list(enumerate(self.loops))):
+            if size > 1 and not (per_row and reduced):
+                terms.append((axis, stride))
+                stride *= size
+        return Linear(tuple(reversed(terms)))
+
+    def range(self, index: Linear) -> tuple[int, int]:
+        reach = [factor * self._limits[term] for term, factor in index.terms]
+        low = sum(each for each in reach if each < 0)
+        return index.offset + low, index.offset + sum(reach) - low
+
+    def exact_divmod(self, index: Linear, size: int) -> tuple[Linear, Linear] | None:
+        """The quotient and remainder, if both are linear."""
+        quotient, rest = self._divide_terms(index, size)
+        if self.range(rest)[1] < size:
+            return quotient, rest
+        for term, factor in reversed(rest.terms):
+            inner, steps = size // abs(factor), self._limits[term] + 1
+            is_loop = term < len(self.loops) and size % factor == 0
+            if is_loop and steps > inner and steps % inner == 0:
+                raise SplitAxis(term, inner)
+        return None
+
+    def _divide_terms(self, index: Linear, size: int) -> tuple[Linear, Linear]:
+        """`index` as `quotient * size + rest`, where the least `rest` is from 0 to `size` - 1."""
+        rest = Linear(tuple(term for term in index.terms if term[1] % size), index.offset)
+        carry = self.range(rest)[0] // size
+        whole = tuple((term, factor // size) for term, factor in index.terms if factor % size == 0)
+        return Linear(whole, carry), rest.shifted(-carry * size)
+
+    def divmod(self, index: Linear, size: int) -> tuple[Linear, Linear]:
+        exact = self.exact_divmod(index, size)
+        if exact:
+            return exact
+        whole, rest = self._divide_terms(index, size)
+        dividend = (self.expression(rest),)
+        extra = self.add("quotient", self.dtype, dividend, size)
+        more = self.bounded(extra, self.range(rest)[1] // size + 1)
+        remainder = self.bounded(self.add("modulo", self.dtype, dividend, size), size)
+        return weighted_sum([(whole, 1), (more, 1)]), remainder
+
+    def coordinates(self, position: Linear, shape: Shape) -> list[Linear]:
+        """A row-major position, axis by axis."""
+        outermost = next((axis for axis, size in enumerate(shape) if size > 1), len(shape))
+        found = [Linear()] * len(shape)
+        for axis in range(len(shape) - 1, outermost - 1, -1):
+            if axis == outermost:
+                found[axis] = position
+            elif shape[axis] > 1:
+                position, found[axis] = self.divmod(position, shape[axis])
+        return found
+
+    def through(self, position: Linear, shape: Shape, strides: Strides, offset: int = 0) -> Linear:
+        """Where the element at a row-major position of `shape` lies under `strides`."""
+        merged = runs(shape, strides)
+        coordinates = self.coordinates(position, tuple(size for size, _ in merged))
+        return weighted_sum(zip(coordinates, (stride for _, stride in merged), strict=True), offset)

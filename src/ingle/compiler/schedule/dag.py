@@ -1,0 +1,182 @@
+"""The queued ops as a graph of nodes, which the planner can rewrite."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+from ingle.compiler.layout import Layout
+from ingle.core.dtypes import DType, Number, index_dtype
+from ingle.core.shapes import Shape, broadcast, reduced_shape, with_size
+
+VIEWS = frozenset(("reshape", "permute", "broadcast_to", "slice", "unfold"))
+UPDATES = frozenset(("write_slice", "scatter"))
+
+Pattern: TypeAlias = tuple[tuple[int, bool], ...]
+"""Runs of axes as (size, whether they are reduced or broadcast), outermost first."""
+
+
+class Node:
+    """One value. Besides the elementwise primitives and `VIEWS`, `op` is:
+
+    | op | attr | value |
+    |---|---|---|
+    | input, scalar | slot | memory with `layout`, or a number, that each run of the plan is given |
+    | empty | | it has no elements |
+    | copy | | its input, broadcast |
+    | iota | | each element's position |
+    | gather | axis | as the primitive |
+    | overlay | starts, steps | `set_slice`, computed element by element |
+    | write_slice | steps | `set_slice` in place; a third input is the first element's position |
+    | scatter | axis, combine, in order | in place |
+    | reduce, scan | combine, pattern | |
+    | routine, result | `Routine`; position | a library's call, and one of its results |
+
+    A write_slice or a scatter with a fourth input writes only if that is true.
+    """
+
+    __slots__ = ("attr", "dtype", "inputs", "layout", "op", "order", "origins", "shape", "size")
+
+    def __init__(
+        self, op: str, inputs: Sequence[Node], shape: Shape, dtype: DType, attr: Any, order: float
+    ) -> None:
+        self.op, self.inputs, self.attr, self.order = op, tuple(inputs), attr, order
+        self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
+        self.layout: Layout | None = None
+        self.origins = 0
+        """A bit for each input slot and each check of indices that it depends on."""
+        for node in inputs:
+            self.origins |= node.origins
+
+
+def pattern_of(shape: Shape, smaller: Shape) -> Pattern:
+    """How `shape` reduces to `smaller`, or `smaller` broadcasts to it."""
+    padded = (1,) * (len(shape) - len(smaller)) + smaller
+    runs: list[tuple[int, bool]] = []
+    for size, other in zip(shape, padded, strict=True):
+        if size != 1:
+            same_kind = runs and runs[-1][1] == (other == 1)
+            runs.append((size * runs.pop()[0] if same_kind else size, other == 1))
+    return tuple(runs)
+
+
+def needed_by(outputs: Iterable[Node]) -> list[Node]:
+    """The outputs and all that they depend on, in program order."""
+    found = set(outputs)
+    pending = list(found)
+    while pending:
+        for node in pending.pop().inputs:
+            if node not in found:
+                found.add(node)
+                pending.append(node)
+    return sorted(found, key=lambda node: node.order)
+
+
+class Dag:
+    """Makes nodes. Each method leaves out an op that would change nothing."""
+
+    def __init__(self, given: int) -> None:
+        self.given = given
+        self.constants: list[Number] = []
+        """They take the slots after the `given` ones."""
+        self.count = 0
+        self.inputs_so_far = 0
+
+    def node(
+        self, op: str, inputs: Sequence[Node], shape: Shape, dtype: DType, attr: Any = None
+    ) -> Node:
+        self.count += 1
+        if 0 in shape:
+            op, inputs = "empty", ()
+        return Node(op, inputs, shape, dtype, attr, self.count)
+
+    def input(self, slot: int, layout: Layout) -> Node:
+        node = self.node("input", (), layout.shape, layout.dtype, slot)
+        node.layout, node.origins = layout if node.size else None, 1 << slot
+        self.inputs_so_far |= node.origins
+        return node
+
+    def scalar(self, slot: int, dtype: DType) -> Node:
+        return self.node("scalar", (), (), dtype, slot)
+
+    def constant(self, value: Number, dtype: DType) -> Node:
+        self.constants.append(value)
+        return self.scalar(self.given + len(self.constants) - 1, dtype)
+
+    def full(self, value: Node | Number, shape: Shape, dtype: DType) -> Node:
+        number = value if isinstance(value, Node) else self.constant(value, dtype)
+        return self.node("copy", [number], shape, dtype)
+
+    def copy(self, x: Node) -> Node:
+        return self.node("copy", [x], x.shape, x.dtype)
+
+    def positions(self, shape: Shape, axis: int) -> Node:
+        """The position along one axis, shaped to broadcast against `shape`."""
+        own = with_size((1,) * len(shape), axis, shape[axis])
+        return self.node("iota", (), own, index_dtype(shape[axis]))
+
+    def elementwise(self, op: str, *inputs: Node) -> Node:
+        return self.node(op, inputs, broadcast(op, [x.shape for x in inputs]), inputs[-1].dtype)
+
+    def cast(self, x: Node, dtype: DType) -> Node:
+        return x if x.dtype is dtype else self.node("cast", [x], x.shape, dtype)
+
+    def reshape(self, x: Node, shape: Shape) -> Node:
+        x = x.inputs[0] if x.op == "reshape" else x
+        return (
+            x if x.shape == shape else self.node("reshape", [x], shape, x.dtype, {"shape": shape})
+        )
+
+    def permute(self, x: Node, axes: Sequence[int]) -> Node:
+        if x.op == "permute":
+            x, axes = x.inputs[0], [x.attr["axes"][axis] for axis in axes]
+        if list(axes) == sorted(axes):
+            return x
+        shape = tuple(x.shape[axis] for axis in axes)
+        moved = [axis for axis in axes if x.shape[axis] > 1]
+        if moved == sorted(moved):
+            return self.reshape(x, shape)
+        return self.node("permute", [x], shape, x.dtype, {"axes": tuple(axes)})
+
+    def transpose(self, x: Node) -> Node:
+        return self.permute(x, swapped_last(len(x.shape)))
+
+    def broadcast(self, x: Node, shape: Shape) -> Node:
+        if x.size == math.prod(shape):
+            return self.reshape(x, shape)
+        return self.node("broadcast_to", [x], shape, x.dtype, {"shape": shape})
+
+    def narrow(self, x: Node, axis: int, start: int, size: int) -> Node:
+        if size == x.shape[axis]:
+            return x
+        rank = len(x.shape)
+        attrs = {"starts": with_size((0,) * rank, axis, start), "steps": (1,) * rank}
+        return self.node("slice", [x], with_size(x.shape, axis, size), x.dtype, attrs)
+
+    def pad(self, x: Node, axis: int, before: int, size: int, value: Number) -> Node:
+        """`x` from position `before` of an axis that has `size` elements."""
+        if size == x.shape[axis]:
+            return x
+        shape, rank = with_size(x.shape, axis, size), len(x.shape)
+        region = with_size((0,) * rank, axis, before), (1,) * rank
+        return self.node("overlay", [self.full(value, shape, x.dtype), x], shape, x.dtype, region)
+
+    def gather(self, x: Node, indices: Node, axis: int) -> Node:
+        shape = broadcast("gather", (with_size(x.shape, axis, 1), indices.shape))
+        return self.node("gather", [x, indices], shape, x.dtype, axis)
+
+    def reduce(self, combine: str, x: Node, axes: Sequence[int]) -> Node:
+        """In one pass, keeping the axes at size 1."""
+        shape = reduced_shape(x.shape, axes, True)
+        if shape == x.shape:
+            return x
+        return self.node("reduce", [x], shape, x.dtype, (combine, pattern_of(x.shape, shape)))
+
+
+def swapped_last(rank: int) -> tuple[int, ...]:
+    return (*range(rank - 2), rank - 1, rank - 2)
+
+
+def is_transpose(node: Node) -> bool:
+    return node.op == "permute" and node.attr["axes"] == swapped_last(len(node.shape))

@@ -1,0 +1,92 @@
+"""Keeps values in the order that they lie in memory.
+
+An op on transposed operands becomes a transpose of the op on the operands as they lie. Kernels
+then read and write neighbouring elements, and a channels-last network stays channels-last.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from ingle.compiler.layout import Layout, layout_of
+from ingle.compiler.schedule.dag import Dag, Node
+from ingle.core.shapes import inverse_permutation
+from ingle.ir import ops
+from ingle.ir.op import Call, Spec
+
+T = TypeVar("T")
+Order: TypeAlias = tuple[int, ...]
+"""Axes, from the outermost in memory to the innermost."""
+
+_REDUCTIONS = (ops.sum_, ops.prod, ops.max_, ops.min_)
+
+
+def arranged(items: Sequence[T], order: Order) -> tuple[T, ...]:
+    return tuple(items[axis] for axis in order)
+
+
+def _moves_the_innermost(shape: Sequence[int], order: Order) -> bool:
+    real = [axis for axis in order if shape[axis] > 1]
+    return bool(real) and real[-1] != max(real)
+
+
+def input_node(dag: Dag, slot: int, layout: Layout) -> Node:
+    """A transposed input, as the transpose of a dense one."""
+    if not layout.is_contiguous:
+        order = tuple(sorted(range(len(layout.shape)), key=lambda axis: -layout.strides[axis]))
+        shape, strides = arranged(layout.shape, order), arranged(layout.strides, order)
+        lying = layout_of(shape, strides, layout.dtype, layout.aligned, layout.is_view)
+        if lying.is_contiguous:
+            return dag.permute(dag.input(slot, lying), inverse_permutation(order))
+    return dag.input(slot, layout)
+
+
+def _order_of(node: Node) -> Order | None:
+    if node.op != "permute":
+        return None
+    source = node.inputs[0]
+    if source.op == "result" and source.inputs[0].attr[1].op is ops.matmul:
+        return None  # The product itself will be transposed.
+    order = inverse_permutation(node.attr["axes"])
+    return order if _moves_the_innermost(node.shape, order) else None
+
+
+def _is_constant(node: Node) -> bool:
+    return node.op == "copy" and node.inputs[0].op == "scalar"
+
+
+def shared_order(call: Call, inputs: Sequence[Node]) -> Order | None:
+    """The order that a primitive's big operands all lie in, if it isn't their own."""
+    if call.op.elementwise:
+        big = [x for x in inputs if x.shape == call.output.shape and not _is_constant(x)]
+    elif call.op is ops.set_slice:
+        big = [x for x in inputs if not _is_constant(x)]
+    else:
+        big = list(inputs) if call.op is ops.slice_ or call.op in _REDUCTIONS else []
+    orders = set(map(_order_of, big))
+    return orders.pop() if len(orders) == 1 else None
+
+
+def reordered(
+    dag: Dag, call: Call, inputs: Sequence[Node], order: Order
+) -> tuple[Call, list[Node]]:
+    """The same call with its axes in `order`. A reduction keeps its axes."""
+
+    def operand(x: Node) -> Node:
+        if not x.shape:
+            return x
+        shape = (1,) * (len(order) - len(x.shape)) + x.shape
+        if _is_constant(x):
+            return dag.full(x.inputs[0], arranged(shape, order), x.dtype)
+        return dag.permute(dag.reshape(x, shape), order)
+
+    attrs: dict[str, Any] = {
+        name: arranged(value, order) if name in ("starts", "sizes", "steps") else value
+        for name, value in call.attr_items
+    }
+    if call.op in _REDUCTIONS:
+        attrs = {"axes": tuple(sorted(map(order.index, attrs["axes"]))), "keepdims": True}
+    operands = [operand(x) for x in inputs]
+    specs = (Spec(x.shape, x.dtype, s.scalar) for x, s in zip(operands, call.inputs, strict=True))
+    return call.op.call(*specs, **attrs), operands

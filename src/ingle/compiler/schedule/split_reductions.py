@@ -1,0 +1,97 @@
+"""Long reductions and scans, in stages.
+
+Stages give a device enough to do at once, and keep every sum short enough to be accurate.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ingle.compiler.kernel.elementwise import identity
+from ingle.compiler.kernel.loops import ceil_div
+from ingle.compiler.kernel.target import Target
+from ingle.compiler.schedule.dag import Dag, Node, Pattern, pattern_of
+from ingle.core.dtypes import accumulator
+from ingle.core.shapes import reduced_shape
+
+LONGEST_SEQUENCE = 4096
+"""How many terms one accumulator may take."""
+
+_OPS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+
+
+def _parts(pattern: Pattern, target: Target) -> int:
+    """How many pieces to cut a reduction into; 1 if one pass will do."""
+    length = math.prod(size for size, reduced in pattern if reduced)
+    outputs = math.prod(size for size, reduced in pattern if not reduced)
+    inner, along_rows = pattern[-1]
+    if along_rows and inner >= 32:
+        width = min(inner, target.threads if target.is_gpu else 16)
+        idle = outputs * target.threads < target.parallelism // 2 and length > 65536
+        if not idle and length <= LONGEST_SEQUENCE * width:
+            return 1
+        return ceil_div(length, 8192)
+    if length <= 64 or (length <= 1024 and length * outputs <= 1 << (19 if target.is_gpu else 17)):
+        return 1
+    if not target.is_gpu:  # A few rows at a time are what the processor's prefetcher can follow.
+        return ceil_div(length, 32)
+    # A thread totals up to 8 columns, and a busy kernel needs threads to spare.
+    to_fill = min(12 * target.parallelism // outputs, length // 32)
+    return max(to_fill, ceil_div(length, 1024), 1)
+
+
+def _chunk(length: int, parts: int) -> int:
+    """Near `length / parts`, and a divisor of `length` if one is near, to save padding."""
+    ideal = max(ceil_div(length, parts), 2)
+    nearby = range(ideal, min(2 * ideal, ideal + 512, length - 1) + 1)
+    usual = ideal if ideal < 64 else ceil_div(ideal, 16) * 16
+    return next((size for size in nearby if length % size == 0 and size % 8 == 0), usual)
+
+
+def _in_chunks(dag: Dag, combine: str, x: Node, axis: int, chunk: int) -> Node:
+    """`axis` split in two, the second of `chunk` elements."""
+    count = ceil_div(x.shape[axis], chunk)
+    padded = dag.pad(x, axis, 0, count * chunk, identity(combine, x.dtype))
+    return dag.reshape(padded, (*x.shape[:axis], count, chunk, *x.shape[axis + 1 :]))
+
+
+def reduce(dag: Dag, target: Target, combine: str, x: Node, axes: Sequence[int]) -> Node:
+    """The total along `axes`, which keep size 1."""
+    shape = reduced_shape(x.shape, axes, True)
+    if x.size == 0:
+        return dag.full(identity(combine, x.dtype), shape, x.dtype)
+    pattern = pattern_of(x.shape, shape)
+    reduced = [axis for axis, (_, is_reduced) in enumerate(pattern) if is_reduced]
+    parts = _parts(pattern, target) if reduced else 1
+    if parts == 1:
+        return dag.reduce(combine, x, axes)
+    runs = dag.reshape(dag.cast(x, accumulator(x.dtype)), tuple(size for size, _ in pattern))
+    first, *others = reduced
+    if others and runs.shape[first] <= 2 * parts:
+        partial = reduce(dag, target, combine, runs, others)
+    else:
+        chunks = _in_chunks(dag, combine, runs, first, _chunk(runs.shape[first], parts))
+        partial = dag.reduce(combine, chunks, [axis + 1 for axis in reduced])
+    return dag.cast(dag.reshape(reduce(dag, target, combine, partial, [first]), shape), x.dtype)
+
+
+def scan(dag: Dag, target: Target, combine: str, x: Node, axis: int) -> Node:
+    length = x.shape[axis]
+    if length == 1:
+        return x
+    is_busy = not target.is_gpu or x.size // length >= target.parallelism // 4
+    if length <= (1024 if is_busy else 64):
+        pattern = pattern_of(x.shape, reduced_shape(x.shape, (axis,), True))
+        return dag.node("scan", [x], x.shape, x.dtype, (combine, pattern))
+    chunk = 256 if is_busy else 32
+    chunks = _in_chunks(dag, combine, dag.cast(x, accumulator(x.dtype)), axis, chunk)
+    count = chunks.shape[axis]
+    within = scan(dag, target, combine, chunks, axis + 1)
+    ends = dag.narrow(dag.narrow(within, axis + 1, chunk - 1, 1), axis, 0, count - 1)
+    carried = dag.pad(
+        scan(dag, target, combine, ends, axis), axis, 1, count, identity(combine, x.dtype)
+    )
+    whole = dag.elementwise(_OPS[combine], carried, within)
+    whole = dag.reshape(whole, (*x.shape[:axis], count * chunk, *x.shape[axis + 1 :]))
+    return dag.cast(dag.narrow(whole, axis, 0, length), x.dtype)

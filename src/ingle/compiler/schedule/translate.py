@@ -1,0 +1,253 @@
+"""From calls to nodes: each op in the form that the device runs best."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ingle.compiler.kernel.halves import nearest
+from ingle.compiler.schedule import layouts, split_reductions
+from ingle.compiler.schedule.commits import Commits, Failure
+from ingle.compiler.schedule.dag import VIEWS, Dag, Node, is_transpose, needed_by
+from ingle.compiler.schedule.views import as_view
+from ingle.core.dtypes import accumulator, index_dtype
+from ingle.core.shapes import inverse_permutation, ravel_index, with_size
+from ingle.engine.runtime import Routine, Runtime
+from ingle.ir import ops
+from ingle.ir.commit import commit
+from ingle.ir.graph import Constant
+from ingle.ir.op import Call, Spec
+
+_MOST_OVERLAYS = 8
+_FEW_INDICES = 32
+_FEW_ROWS = 8
+_PRIMITIVES = frozenset(getattr(ops, name) for name in ops.__all__)
+
+
+def is_fusible(call: Call) -> bool:
+    """Whether a call is a primitive that `Translator` knows."""
+    return call.op in _PRIMITIVES
+
+
+def is_small_update(base_size: int, region_size: int) -> bool:
+    return 4 * region_size < base_size
+
+
+class Translator:
+    def __init__(
+        self,
+        dag: Dag,
+        runtime: Runtime,
+        routine: Callable[[Call], Routine | None],
+        failure: Failure,
+    ) -> None:
+        self.dag, self.runtime, self.target, self.routine = dag, runtime, runtime.target, routine
+        self.commits = Commits(dag, runtime.target, failure)
+
+    def results(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
+        results = self._computed(call, inputs)
+        for index, position in enumerate(call.op.replaces[: len(results)]):
+            old, new = inputs[position], results[index]
+            results[index] = self.commits.commit(old, new, is_step=call.op is not commit)
+        return results
+
+    def _computed(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
+        name, dag, (shape, dtype, _) = call.op.name, self.dag, call.output
+        if all(spec.size == 0 for spec in call.outputs):
+            return [dag.node("empty", (), spec.shape, spec.dtype) for spec in call.outputs]
+        # A scalar has its own dtype, and takes that of each op that uses it.
+        inputs = [dag.cast(x, spec.dtype) for x, spec in zip(inputs, call.inputs, strict=True)]
+        if is_fusible(call) and (order := layouts.shared_order(call, inputs)):
+            (lying,) = self.results(*layouts.reordered(dag, call, inputs, order))
+            return [dag.reshape(dag.permute(lying, inverse_permutation(order)), shape)]
+        if name in _TRANSLATIONS:
+            return [_TRANSLATIONS[name](self, call.output, *inputs, **call.attrs)]
+        if graph := self.runtime.rewrite(call):
+            return graph.evaluate(inputs, self.constant, self.results)
+        if routine := self.routine(call):
+            return self._call_routine(routine, call, inputs)
+        if call.op.expand is None:
+            return [dag.node(name, inputs, shape, dtype, call.attrs if name in VIEWS else None)]
+        results: list[Node] = call.op.expand(call).evaluate(inputs, self.constant, self.results)
+        return results
+
+    def constant(self, constant: Constant) -> Node:
+        value: Any = constant.value
+        dtype = constant.spec.dtype
+        return self.dag.constant(nearest(value, dtype) if dtype.is_half else value, dtype)
+
+    def _call_routine(self, routine: Routine, call: Call, inputs: Sequence[Node]) -> list[Node]:
+        dag, operands = self.dag, list(inputs)
+        for position, x in enumerate(inputs):
+            order = routine.input_order(position)
+            if order and not routine.accepts(position, as_view(x).layout):
+                operands[position] = dag.permute(
+                    dag.copy(dag.permute(x, order)), inverse_permutation(order)
+                )
+        node = dag.node("routine", operands, (), call.output.dtype, (routine, call))
+        results = []
+        for position, (shape, dtype, _) in enumerate(call.outputs):
+            order = routine.output_order(position) or tuple(range(len(shape)))
+            lying = dag.node("result", [node], layouts.arranged(shape, order), dtype, position)
+            results.append(dag.permute(lying, inverse_permutation(order)))
+        return results
+
+    def _library(self, op: Any, *inputs: Node, **attrs: Any) -> Node:
+        call = op.call(*(Spec(x.shape, x.dtype) for x in inputs), **attrs)
+        routine = self.routine(call)
+        assert routine is not None
+        return self._call_routine(routine, call, inputs)[0]
+
+    def _reduce(self, combine: str, out: Spec, x: Node, axes: Sequence[int]) -> Node:
+        return self.dag.reshape(
+            split_reductions.reduce(self.dag, self.target, combine, x, axes), out.shape
+        )
+
+    def _argsort(self, out: Spec, x: Node, axis: int, dtype: Any) -> Node:
+        order = list(range(len(x.shape)))
+        order[axis], order[-1] = order[-1], order[axis]
+        keys = self.dag.permute(self.dag.cast(x, accumulator(x.dtype)), order)
+        positions = self._library(ops.argsort, keys, axis=len(order) - 1, dtype=dtype)
+        return self.dag.permute(positions, order)
+
+    def _set_slice(self, out: Spec, x: Node, values: Node, starts: Any, steps: Any) -> Node:
+        if values.size == 0:
+            return x
+        if values.size == x.size and all(step == 1 for step in steps):
+            return values
+        below, depth = x, 0
+        while below.op == "overlay":
+            below, depth = below.inputs[0], depth + 1
+        is_filling = below.op == "copy" and below.inputs[0].op == "scalar"
+        if depth < _MOST_OVERLAYS and (is_filling or not is_small_update(x.size, values.size)):
+            return self.dag.node("overlay", [x, values], x.shape, x.dtype, (starts, steps))
+        first = ravel_index(starts, x.shape)
+        return self.write_slice(
+            x, values, self.dag.constant(first, index_dtype(x.size)), steps=steps
+        )
+
+    def write_slice(self, x: Node, values: Node, first: Node, *, steps: Any) -> Node:
+        return self.dag.node("write_slice", [x, values, first], x.shape, x.dtype, steps)
+
+    def _gather(self, out: Spec, x: Node, indices: Node, axis: int) -> Node:
+        return self.commits.note_indices(self.dag.gather(x, indices, axis), indices, x.shape[axis])
+
+    def _checked_index(self, out: Spec, indices: Node, size: int) -> Node:
+        result = self.dag.node("checked_index", [indices], out.shape, out.dtype, size)
+        return self.commits.note_indices(result, indices, size, from_the_end=False)
+
+    def _scatter(
+        self, out: Spec, x: Node, indices: Node, values: Node, axis: int, mode: str
+    ) -> Node:
+        if values.size == 0:
+            return x
+        result = self._scattered(out, x, indices, values, axis, mode)
+        return self.commits.note_indices(result, indices, x.shape[axis])
+
+    def _scattered(
+        self, out: Spec, x: Node, indices: Node, values: Node, axis: int, mode: str
+    ) -> Node:
+        dag, combine = self.dag, "" if mode == "set" else mode
+        if combine:
+            x, values = (dag.cast(each, accumulator(x.dtype)) for each in (x, values))
+        # One thread can take the indices in order. On a GPU, that suits only a few of them.
+        in_order = not self.target.is_gpu or indices.shape[axis] <= _FEW_INDICES
+        if not in_order and not combine:
+            values = dag.gather(values, self._last_of_equals(indices, axis, x.shape[axis]), axis)
+        in_order = in_order or bool(combine and (combine, x.dtype) not in self.target.atomics)
+        node = dag.node(
+            "scatter", [x, indices, values], x.shape, x.dtype, (axis, combine, in_order)
+        )
+        return dag.cast(node, out.dtype)
+
+    def _last_of_equals(self, indices: Node, axis: int, size: int) -> Node:
+        """For each index, the position of the last that equals it, whose value all will write."""
+        order = self.dag.broadcast(self.dag.positions(indices.shape, axis), indices.shape)
+        none = self.dag.full(0, with_size(indices.shape, axis, size), order.dtype)
+        last = self._scattered(Spec(none.shape, none.dtype), none, indices, order, axis, "max")
+        return self.dag.gather(last, indices, axis)
+
+    def _matmul(self, out: Spec, x: Node, y: Node) -> Node:
+        *batch, rows, columns = out.shape
+        inner, dtype = x.shape[-1], x.dtype
+        dtype = dtype if dtype in self.runtime.matmul_dtypes else accumulator(dtype)
+        # A few rows against a matrix that is still to be computed: computing it is the cost.
+        is_pending = rows <= _FEW_ROWS and _is_arithmetic(as_view(y).base) and y.size > 1 << 16
+        if dtype not in self.runtime.matmul_dtypes or is_pending or min(rows, columns, inner) <= 1:
+            return self._multiply_and_sum(out, x, y)
+        x, y = (
+            self.dag.broadcast(self.dag.cast(each, dtype), (*batch, *each.shape[-2:]))
+            for each in (x, y)
+        )
+        return self.dag.cast(self._library(ops.matmul, x, y), out.dtype)
+
+    def _multiply_and_sum(self, out: Spec, x: Node, y: Node) -> Node:
+        """The axis along which the larger operand is contiguous goes last."""
+        dag = self.dag
+        if x.size > y.size and out.shape[-1] == 1:
+            flipped = Spec((*out.shape[:-2], 1, out.shape[-2]), out.dtype)
+            total = self._multiply_and_sum(flipped, dag.transpose(y), dag.transpose(x))
+            return dag.reshape(total, out.shape)
+        inner_last = out.shape[-1] == 1 or as_view(y).layout.strides[-2] == 1
+        y = dag.transpose(y) if inner_last else y
+        x = dag.reshape(x, (*x.shape[:-1], 1, x.shape[-1]) if inner_last else (*x.shape, 1))
+        y = dag.reshape(y, (*y.shape[:-2], 1, *y.shape[-2:]))
+        terms = dag.elementwise("multiply", *(dag.cast(v, accumulator(out.dtype)) for v in (x, y)))
+        total = self._reduce("sum", out, terms, [len(terms.shape) - (1 if inner_last else 2)])
+        return dag.cast(total, out.dtype)
+
+    def separately(self, results: Sequence[Node]) -> list[Node]:
+        """The results, with a copy for each that wouldn't be dense memory of its own."""
+        separate: dict[Node, None] = {}
+        for node in results:
+            is_shared = node in separate or node.op in ("input", *VIEWS)
+            separate[self.dag.copy(node) if is_shared else node] = None
+        return list(separate)
+
+    def transpose_products(self, outputs: Sequence[Node]) -> None:
+        """Compute `(a @ b).mT` as `b.mT @ a.mT`, so that what follows reads it in order."""
+        nodes = needed_by(outputs)
+        uses = Counter([*outputs, *(each for node in nodes for each in node.inputs)])
+        for node in filter(is_transpose, nodes):
+            (result,) = node.inputs
+            if result.op == "result" and uses[result] == 1:
+                (product,) = result.inputs
+                if product.attr[1].op is ops.matmul:
+                    self._become_flipped(node, product)
+
+    def _become_flipped(self, node: Node, product: Node) -> None:
+        operands = [self.dag.transpose(each) for each in reversed(product.inputs)]
+        (flipped,) = self._library(ops.matmul, *operands).inputs
+        for each in operands:
+            each.order = min(each.order, product.order - 0.5)
+        flipped.order = product.order
+        node.op, node.inputs, node.attr = "result", (flipped,), 0
+
+
+def _is_arithmetic(node: Node) -> bool:
+    return node.op in ("cast", "multiply", "add", "subtract")
+
+
+def _reduction(combine: str) -> Callable[..., Node]:
+    return lambda self, out, x, axes, keepdims: self._reduce(combine, out, x, axes)
+
+
+_TRANSLATIONS: dict[str, Callable[..., Node]] = {
+    "full": lambda self, out, value, shape: self.dag.full(value, shape, out.dtype),
+    "iota": lambda self, out, size, dtype: self.dag.node("iota", (), out.shape, dtype),
+    "reshape": lambda self, out, x, shape: self.dag.reshape(x, shape),
+    "permute": lambda self, out, x, axes: self.dag.permute(x, axes),
+    "broadcast_to": lambda self, out, x, shape: self.dag.broadcast(x, shape),
+    "cast": lambda self, out, x, dtype: self.dag.cast(x, dtype),
+    "gather": Translator._gather,
+    "checked_index": Translator._checked_index,
+    "scan": lambda self, out, x, axis, combine: split_reductions.scan(
+        self.dag, self.target, combine, x, axis
+    ),
+    "set_slice": Translator._set_slice,
+    "scatter": Translator._scatter,
+    "argsort": Translator._argsort,
+    "matmul": Translator._matmul,
+    **{combine: _reduction(combine) for combine in ("sum", "prod", "max", "min")},
+}

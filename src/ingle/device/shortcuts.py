@@ -1,0 +1,75 @@
+"""Quick formulas for eager backends, which can look at a result and compute it again.
+
+The norms guard against overflow, underflow and cancellation with extra sums. A fused kernel gets
+those almost for nothing, but run op by op they double the time. So an eager backend first runs the
+op with `careful=False`, or a library's kernel, and decomposes it only if the statistics are far
+from 1.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ingle.device.backend import Backend, Kernel
+from ingle.ir.op import Call
+
+Test = Callable[[Call, Sequence[Any], Any], bool]
+"""Whether a quick result is sound, given the operands and results as NumPy or PyTorch arrays."""
+
+_MODERATE = 2.0**30
+_GREATEST_OFFSET = 8
+"""In standard deviations. A rounded mean costs the result as many roundings."""
+_GREATEST_SCORE = 256
+"""A rounded log-sum-exp costs each probability as many roundings."""
+
+
+def _is_moderate(x: Any) -> bool:
+    return bool(((x > 1 / _MODERATE) & (x < _MODERATE)).all())
+
+
+def _suits_plain_moments(call: Call, scale: Any, *others: Any) -> bool:
+    if not _is_moderate(scale):
+        return False
+    return not call.attrs["centred"] or bool((abs(others[0]) <= _GREATEST_OFFSET / scale).all())
+
+
+def _suits_logsumexp(shift: Any) -> bool:
+    return bool((abs(shift) < _GREATEST_SCORE).all())
+
+
+_TESTS: dict[str, Test] = {
+    "euclidean_norm": lambda call, operands, results: _is_moderate(results[0]),
+    "clipping_factors": lambda call, operands, results: _is_moderate(results[0]),
+    "normalization": lambda call, operands, results: _suits_plain_moments(call, *results[1:]),
+}
+LIBRARY_TESTS: dict[str, Test] = {
+    "normalization_backward": lambda call, operands, _: _suits_plain_moments(call, *operands[2:]),
+    "attention": lambda call, operands, out: len(out) == 2 or _suits_logsumexp(out[1]),
+    "attention_backward": lambda call, operands, _: _suits_logsumexp(operands[5]),
+}
+"""For kernels that keep only a rounded mean, or a rounded log-sum-exp."""
+
+
+def guarded(backend: Backend, call: Call, quick: Kernel, is_sound: Test) -> Kernel:
+    """`quick`, or the op's decomposition where the quick result can't be trusted."""
+
+    @functools.cache
+    def decomposition() -> Kernel:
+        assert call.op.expand is not None
+        return backend.prepare_graph(call.op.expand(call))
+
+    def run(*operands: Any) -> Any:
+        results = quick(*operands)
+        return results if is_sound(call, operands, results) else decomposition()(*operands)
+
+    return run
+
+
+def shortcut(backend: Backend, call: Call) -> Kernel | None:
+    """A kernel that tries an op's plain formula first, if it has one."""
+    if call.op.name not in _TESTS or not call.attrs["careful"]:
+        return None
+    plain = call.op.call(*call.inputs, **{**call.attrs, "careful": False})
+    return guarded(backend, call, backend.kernel_for(plain), _TESTS[call.op.name])

@@ -1,0 +1,1 @@
+"""Runs ops lazily on a runtime: the queue, its plans, their execution, and memory."""

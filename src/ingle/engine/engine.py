@@ -1,0 +1,191 @@
+"""Cube's ops: which calls it takes, and how each goes on the queue."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ingle.compiler.kernel.halves import nearest
+from ingle.compiler.layout import Layout, view_of
+from ingle.compiler.schedule.translate import is_fusible, is_small_update
+from ingle.core import dtypes
+from ingle.core.errors import UnsupportedError
+from ingle.core.shapes import Shape, ravel_index
+from ingle.device.backend import IMPLEMENTATIONS, Backend, Kernel
+from ingle.device.selector import Selector
+from ingle.engine.commons import Commons
+from ingle.engine.deferred_errors import Checks
+from ingle.engine.execute import Machine
+from ingle.engine.kernel_cache import Compiler
+from ingle.engine.memory import Memory
+from ingle.engine.plan import Plan
+from ingle.engine.planner import make_plan
+from ingle.engine.queue import Key, Queue, Token, Value
+from ingle.engine.routines import MergeSort
+from ingle.engine.runtime import Routine, Runtime
+from ingle.engine.shared_reads import SharedReads
+from ingle.ir import ops
+from ingle.ir.commit import commit
+from ingle.ir.graph import Graph
+from ingle.ir.op import Call, Spec
+
+_COPY = Token(lambda translator, inputs: [translator.dag.copy(inputs[0])])
+
+
+@functools.lru_cache(maxsize=32768)
+def _token(call: Call, implementation: Any = None) -> Token:
+    """Plans are kept by token, so an extension's new implementation needs a new one."""
+    return Token(lambda translator, inputs: translator.results(call, inputs), call)
+
+
+@functools.lru_cache(maxsize=256)
+def _write_token(steps: Shape) -> Token:
+    return Token(lambda translator, inputs: [translator.write_slice(*inputs, steps=steps)])
+
+
+class Engine(Backend):
+    defers_errors = True
+
+    def __init__(self, selector: Selector, runtime: Runtime) -> None:
+        super().__init__(selector)
+        self.runtime = runtime
+        self.families = (runtime.name, "cube")
+        self.memory = Memory(runtime, str(selector))
+        self.commons = Commons(self.memory)
+        with runtime.active():
+            self.checks = Checks(runtime)
+        self.compiler = Compiler(runtime, self.stats)
+        self.machine = Machine(self, runtime, self.memory, self.checks)
+        self.queue = Queue(self.machine, self.make_plan)
+        self._copy = self.recorder(_COPY, [Spec((), dtypes.bool_)], 1)
+        self.shared_reads = SharedReads(self.queue, self._copy)
+        self.queue.record_shared = self.shared_reads.record
+        self._library = functools.lru_cache(maxsize=4096)(self._find_in_library)
+
+    def make_plan(self, key: Key) -> Plan:
+        return make_plan(key, self.compiler, self.routine)
+
+    def contiguous(self, values: Sequence[Value]) -> list[Value]:
+        """The values, launched and in row-major order. The caller holds the lock."""
+        for value in values:
+            self.queue.launch(value)
+        copies = [v if not v.storage or v.layout.is_contiguous else self._copy(v) for v in values]
+        for value in copies:
+            self.queue.launch(value)
+            self.checks.raise_failure(value.doubts)
+        return copies
+
+    def routine(self, call: Call) -> Routine | None:
+        if any(spec.size == 0 for spec in call.inputs):
+            return None
+        for family in self.families:
+            if (call.op, family) in IMPLEMENTATIONS:
+                return self.extension_routine(call, IMPLEMENTATIONS[call.op, family])
+        return None if call.op.elementwise or call.op.layout else self._library(call)
+
+    def _find_in_library(self, call: Call) -> Routine | None:
+        with self.queue.lock, self.runtime.active():
+            found = self.runtime.routine(call, self.settings)
+        return found or (MergeSort(call, self.compiler) if call.op is ops.argsort else None)
+
+    def extension_routine(self, call: Call, implementation: Any) -> Routine:
+        from ingle.engine.extension import ExtensionKernel  # Few programs need it.
+
+        return ExtensionKernel(call, implementation, self.compiler)
+
+    def takes(self, call: Call) -> bool:
+        """Whether a call can go on the queue as one entry."""
+        if not all(spec.dtype in self.runtime.supported for spec in (*call.inputs, *call.outputs)):
+            return False
+        if is_fusible(call) or not any(spec.size for spec in call.outputs) or self.routine(call):
+            return True
+        if call.op.expand is None:
+            return False
+        graph: Graph = call.op.expand(call)
+        return all(c.spec.scalar for c in graph.constants) and self.takes_graph(graph)
+
+    def takes_graph(self, graph: Graph) -> bool:
+        return all(map(self.takes, {node.call for node in graph.nodes}))
+
+    def prepare(self, call: Call) -> Kernel | None:
+        if not self.takes(call):
+            return None
+        record = self.recorder(
+            _token(call), call.inputs, len(call.outputs), dict(enumerate(call.op.replaces))
+        )
+        if call.op.layout and is_fusible(call):
+            return _viewing(call, record)
+        if call.op is ops.set_slice and is_small_update(call.output.size, call.inputs[1].size):
+            return self._writing(call, record)
+        return record
+
+    def prepare_extension(self, call: Call, implementation: Any) -> Kernel:
+        # Building the routine now shows a mistake in the kernel at the call.
+        if self.routine(call) is None and not self.takes(call):
+            if call.op.expand is None:
+                raise UnsupportedError(f"{call.op}: a kernel can't read an empty operand")
+            return self.prepare_graph(call.op.expand(call))
+        return self.recorder(_token(call, implementation), call.inputs, len(call.outputs))
+
+    def prepare_in_place(self, call: Call) -> Kernel | None:
+        """The plan decides what is in place. This only saves dispatching the `commit`."""
+        is_update = call.op.elementwise or call.op in (ops.set_slice, ops.scatter)
+        if not is_update or call.op.replaces or call.inputs[0] != call.output:
+            return None
+        compute, replace = self.kernel_for(call), self.kernel_for(commit.call(*call.outputs * 2))
+        return lambda x, *operands: replace(x, compute(x, *operands))
+
+    def finish_step(self, undo: Callable[[], None]) -> None:
+        with self.queue.lock:
+            self.flush()
+            caller = self.queue.caller
+            doubts, caller.last_update = caller.last_update, ()
+            if doubts:
+                self.checks.when_failed(doubts, undo)
+                self.checks.raise_failure(doubts)
+
+    def settle_steps(self) -> None:
+        with self.queue.lock, self.runtime.active():
+            self.checks.settle()
+
+    def recorder(
+        self,
+        token: Token,
+        inputs: Sequence[Spec],
+        results: int,
+        replaces: Mapping[int, int] | None = None,
+    ) -> Kernel:
+        record = self.queue.recorder(token, inputs, results, replaces or {})
+        halves = [spec.dtype if spec.scalar and spec.dtype.is_half else None for spec in inputs]
+        if not any(halves):
+            return record
+        return lambda *operands: record(
+            *[nearest(x, half) if half else x for x, half in zip(operands, halves, strict=True)]
+        )
+
+    def _writing(self, call: Call, record: Kernel) -> Kernel:
+        """A small update takes its position as a scalar, so that a moving one keeps its plan."""
+        if call.inputs[1].size == 0:
+            return record
+        first = ravel_index(call.attrs["starts"], call.output.shape)
+        position = Spec((), dtypes.index_dtype(call.output.size), scalar=True)
+        write = self.recorder(_write_token(call.attrs["steps"]), (*call.inputs, position), 1)
+        return lambda x, values: write(x, values, first) if x.storage else record(x, values)
+
+
+def _viewing(call: Call, record: Kernel) -> Kernel:
+    """A layout op on launched memory needs no queue, and its offset stays out of the plan's key."""
+    name, attrs, shape = call.op.name, call.attrs, call.output.shape
+
+    @functools.lru_cache(maxsize=8)
+    def view(base: Layout) -> tuple[Layout, int] | None:
+        return view_of(base, name, attrs, shape)
+
+    def run(x: Value) -> Any:
+        storage = x.storage
+        if storage is None or (found := view(x.layout)) is None:
+            return record(x)
+        return Value(storage.window(found[1]) if found[1] else storage, found[0], x.doubts)
+
+    return run

@@ -1,0 +1,188 @@
+"""The memory pool. Blocks come in size classes, and a freed one waits for the next of its size."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import threading
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from ingle.core.errors import OutOfMemoryError
+from ingle.device.records import MemoryUsage, PoolUsage
+
+_SMALLEST = 256
+_SPARE_ALLOWANCE = 64 << 20
+
+
+class Allocator(ABC):
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Any:
+        """A block with an `address`, aligned to 64 bytes, or `None` if there is no room."""
+
+    @abstractmethod
+    def free(self, block: Any) -> None:
+        """Give a block back, once the work that was started on it is done."""
+
+
+class Storage:
+    """Bytes of a block from `offset` on. This base class is a window on memory held elsewhere."""
+
+    __slots__ = ("address", "block", "offset", "owner")
+
+    def __init__(self, block: Any, offset: int, owner: Any) -> None:
+        self.block, self.offset, self.owner = block, offset, owner
+        self.address = block.address + offset
+
+    def window(self, offset: int) -> Storage:
+        return Storage(self.block, self.offset + offset, self.owner or self)
+
+
+class _SizeClass:
+    __slots__ = ("pool", "reserved", "size", "spare", "used_at")
+
+    def __init__(self, pool: Pool, size: int) -> None:
+        self.pool, self.size = pool, size
+        self.spare: list[Any] = []
+        self.reserved: dict[int, Any] = {}
+        """Every block, by `id`. The cycle collector would finalise one that only garbage held."""
+        self.used_at = 0
+
+
+class Allocation(Storage):
+    """A block that goes back to the pool with its last holder."""
+
+    __slots__ = ("__del__", "nbytes")  # As in `signals.Finalized`.
+
+    def __init__(self, block: Any, nbytes: int, release: partial[None]) -> None:
+        self.block, self.address, self.offset, self.owner = block, block.address, 0, None
+        self.nbytes, self.__del__ = nbytes, release
+
+
+def _rounded_up(nbytes: int) -> int:
+    """Eight classes to each doubling, so that padding stays under an eighth."""
+    step = max(1 << max(nbytes.bit_length() - 4, 0), _SMALLEST)
+    return max(-(-nbytes // step), 1) * step
+
+
+class Pool:
+    def __init__(self, memory: Memory, name: str, exact: bool = False) -> None:
+        self.memory, self.name, self.exact = memory, name, exact
+        self.classes: dict[int, _SizeClass] = {}
+        self.in_use = 0
+        self._class_by_request: dict[int, _SizeClass] = {}
+        self._clock = 0
+
+    def allocate(self, nbytes: int) -> Allocation:
+        memory = self.memory
+        if memory.freed:
+            memory.take_back()
+        size_class = self._class_by_request.get(nbytes) or self._class_for(nbytes)
+        block = size_class.spare.pop() if size_class.spare else self._grow(size_class, nbytes)
+        size_class.used_at = self._clock
+        self.in_use += nbytes
+        if (total := memory.dynamic.in_use + memory.persistent.in_use) > memory.peak:
+            memory.peak = total
+        return Allocation(block, nbytes, partial(memory.freed.append, (size_class, block, nbytes)))
+
+    def _class_for(self, nbytes: int) -> _SizeClass:
+        if len(self._class_by_request) > 4096:
+            self._class_by_request.clear()
+        size = max(-(-nbytes // _SMALLEST), 1) * _SMALLEST if self.exact else _rounded_up(nbytes)
+        found = self.classes.setdefault(size, _SizeClass(self, size))
+        self._class_by_request[nbytes] = found
+        return found
+
+    def _grow(self, size_class: _SizeClass, nbytes: int) -> Any:
+        self._clock += 1
+        self.trim(max(self.memory.peak, _SPARE_ALLOWANCE))
+        block = self.memory.allocate_block(size_class.size, nbytes)
+        size_class.reserved[id(block)] = block
+        return block
+
+    def trim(self, allowance: int) -> None:
+        """Free spare blocks, of the sizes that were asked for longest ago, down to `allowance`."""
+        spare = sum(len(each.spare) * each.size for each in self.classes.values())
+        if spare <= allowance:
+            return
+        for size_class in sorted(self.classes.values(), key=lambda each: each.used_at):
+            while size_class.spare and spare > allowance:
+                self.memory.allocator.free(size_class.reserved.pop(id(size_class.spare.pop())))
+                spare -= size_class.size
+
+    def usage(self) -> PoolUsage:
+        classes = self.classes.values()
+        taken = [(len(each.reserved) - len(each.spare), each.size) for each in classes]
+        return PoolUsage(
+            self.name,
+            number_allocs=sum(count for count, _ in taken),
+            bytes_in_use=self.in_use,
+            bytes_padding=sum(count * size for count, size in taken) - self.in_use,
+            bytes_reserved=sum(len(each.reserved) * each.size for each in classes),
+        )
+
+
+class _Choice(threading.local):
+    is_persistent = False
+
+
+class Memory:
+    """A device's pools. The persistent one pads nothing, for tensors that will live long."""
+
+    def __init__(self, allocator: Allocator, device: str) -> None:
+        self.allocator, self._device = allocator, device
+        self.dynamic = Pool(self, "dynamic")
+        self.persistent = Pool(self, "persistent", exact=True)
+        self.peak = 0
+        self.freed: deque[tuple[_SizeClass, Any, int]] = deque()
+        """Blocks whose allocations have died, in any thread, and the bytes that they held."""
+        self._choice = _Choice()
+
+    def take_back(self) -> None:
+        freed = self.freed
+        while freed:
+            size_class, block, nbytes = freed.popleft()
+            size_class.pool.in_use -= nbytes
+            size_class.spare.append(block)
+
+    @property
+    def pool(self) -> Pool:
+        return self.persistent if self._choice.is_persistent else self.dynamic
+
+    @contextlib.contextmanager
+    def persistently(self) -> Iterator[None]:
+        before, self._choice.is_persistent = self._choice.is_persistent, True
+        try:
+            yield
+        finally:
+            self._choice.is_persistent = before
+
+    def allocate_block(self, size: int, wanted: int) -> Any:
+        block = self.allocator.allocate(size)
+        if block is None:
+            gc.collect()
+            self.release_spare()
+            block = self.allocator.allocate(size)
+        if block is None:
+            usage = self.usage()
+            raise OutOfMemoryError(
+                f"{self._device} has no room for {wanted:,} bytes; its tensors use "
+                f"{usage.bytes_in_use:,} of the {usage.bytes_reserved:,} that it holds"
+            )
+        return block
+
+    def release_spare(self) -> None:
+        self.take_back()
+        self.dynamic.trim(0)
+        self.persistent.trim(0)
+
+    def clean_up(self) -> None:
+        self.release_spare()
+        self.peak = self.dynamic.in_use + self.persistent.in_use
+
+    def usage(self) -> MemoryUsage:
+        self.take_back()
+        return MemoryUsage((self.dynamic.usage(), self.persistent.usage()), self.peak)

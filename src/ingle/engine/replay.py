@@ -1,0 +1,118 @@
+"""A jitted function's graph on cube: one plan for the whole step, and where it can, one launch."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from ingle.compiler.schedule.dag import Node
+from ingle.compiler.schedule.translate import Translator
+from ingle.core.errors import OutOfMemoryError
+from ingle.engine.engine import Engine
+from ingle.engine.frozen import FrozenPlan
+from ingle.engine.queue import Token, Value
+from ingle.ir.commit import replaced_inputs
+from ingle.ir.graph import Graph
+
+_FEWEST_LAUNCHES = 4
+"""With fewer, copying the arguments and results costs more than launching does."""
+_FREEZING_COST = 32
+"""In calls. A caller who keeps breaking the frozen plan pays for a new one only so often."""
+
+
+class Queued:
+    """The graph as one entry of the queue."""
+
+    def __init__(self, engine: Engine, graph: Graph) -> None:
+        self.engine, self.graph = engine, graph
+        arrays = [constant for constant in graph.constants if not constant.spec.scalar]
+        self.constants = [engine.upload(constant.value) for constant in arrays]  # type: ignore[arg-type]
+        self.inputs = [*graph.inputs, *(constant.spec for constant in arrays)]
+        replaced = replaced_inputs(graph)
+
+        def translate(translator: Translator, nodes: list[Node]) -> list[Node]:
+            given, rest = nodes[: len(graph.inputs)], iter(nodes[len(graph.inputs) :])
+            results = graph.evaluate(
+                given,
+                lambda each: translator.constant(each) if each.spec.scalar else next(rest),
+                translator.results,
+            )
+            if translator.commits.splits_step:  # The host takes back all of its counts, or none.
+                for position, old in replaced.items():
+                    results[position] = translator.commits.commit(given[old], results[position])
+            return results
+
+        self.token = Token(translate)
+        self._record = engine.recorder(self.token, self.inputs, len(graph.outputs), replaced)
+
+    def __call__(self, *handles: Any) -> Any:
+        self.engine.flush()
+        return self._record(*handles, *self.constants)
+
+
+class Recorded:
+    """Runs from the queue until it has seen which inputs stay the same, then freezes the plan."""
+
+    def __init__(self, queued: Queued, updated: Sequence[int]) -> None:
+        self._queued, self._engine, self._updated = queued, queued.engine, updated
+        tensors = [i for i, spec in enumerate(queued.inputs) if not spec.scalar]
+        self._steady = [position for position in tensors if position not in set(updated)]
+        self._seen: dict[int, weakref.ref[Value]] = {}
+        self._frozen: FrozenPlan | None = None
+        self._is_worth_it = True
+        self._credit = 4 * _FREEZING_COST
+
+    def __call__(self, *handles: Any) -> Any:
+        engine, inputs = self._engine, [*handles, *self._queued.constants]
+        with engine.queue.lock:
+            engine.flush()
+            engine.runtime.activate()
+            try:
+                if self._is_worth_it and not engine.kernel_log.windows and self._is_ready(inputs):
+                    outputs = self._run_frozen(inputs)
+                    if outputs is not None:
+                        return outputs[0] if len(outputs) == 1 else outputs
+            finally:
+                engine.runtime.deactivate()
+        return self._queued(*handles)
+
+    def _run_frozen(self, inputs: list[Any]) -> Any:
+        assert self._frozen
+        if not self._engine.shared:
+            return self._frozen.run(inputs)
+        with self._engine.shared_reads.in_order(inputs):
+            return self._frozen.run(inputs)
+
+    def _is_ready(self, inputs: list[Any]) -> bool:
+        self._credit = min(self._credit + 1, 4 * _FREEZING_COST)
+        if self._frozen and self._frozen.fits(inputs):
+            return True
+        self._frozen = None
+        values = [each for each in inputs if type(each) is Value]
+        if not all(value.storage for value in values):
+            return False  # An input has failed, and the queue knows what that spoils.
+        is_first_call = not self._seen
+        self._steady = [i for i in self._steady if is_first_call or self._seen[i]() is inputs[i]]
+        self._seen = {i: weakref.ref(each) for i, each in enumerate(inputs) if type(each) is Value}
+        if (is_first_call and self._seen) or self._credit < _FREEZING_COST:
+            return False
+        self._credit -= _FREEZING_COST
+        try:
+            frozen = FrozenPlan(
+                self._engine,
+                self._queued.token,
+                self._queued.graph,
+                inputs,
+                self._steady,
+                self._updated,
+            )
+            launches = len(frozen.plan.steps)
+            saved = launches * self._engine.runtime.launch_bytes
+            self._is_worth_it = launches >= _FEWEST_LAUNCHES and frozen.copied_bytes < saved
+            if self._is_worth_it:
+                frozen.freeze(inputs)
+                self._frozen = frozen
+        except OutOfMemoryError:
+            self._is_worth_it = False
+        return self._is_worth_it

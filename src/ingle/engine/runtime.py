@@ -1,0 +1,206 @@
+"""What cube needs from a kind of device."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from ingle.compiler.kernel.ir import Geometry, Kernel
+from ingle.compiler.kernel.target import Target
+from ingle.compiler.layout import Layout
+from ingle.core import dtypes
+from ingle.core.dtypes import Array, DType
+from ingle.core.errors import UnsupportedError
+from ingle.core.signals import Finalized
+from ingle.device.backend import Backend
+from ingle.device.profiling import KernelRecord, TimingMethod
+from ingle.device.records import HOST, Hardware, Place
+from ingle.device.settings import Settings
+from ingle.device.shared_memory import Loan
+from ingle.engine.memory import Allocator, Storage
+from ingle.ir.graph import Graph
+from ingle.ir.op import Call
+
+Launch: TypeAlias = Callable[[Sequence[Storage], Sequence[Any]], None]
+"""Starts prepared work on some buffers and scalars. It needn't wait."""
+
+
+class Routine(ABC):
+    """One call that isn't a fused kernel, such as a vendor library's matmul."""
+
+    name: str
+    scratch: tuple[int, ...] = ()
+    """The sizes in bytes of the temporary buffers that it needs."""
+    source = ""
+    """For profiles: its generated code, once it is bound."""
+
+    def accepts(self, position: int, layout: Layout) -> bool:
+        """Whether it can read an operand as it lies. It must accept a dense one."""
+        return layout.is_contiguous
+
+    def input_order(self, position: int) -> tuple[int, ...] | None:
+        """The order in memory, from the outermost axis, to copy an operand that it refuses in."""
+        return None
+
+    def scratch_for(self, layouts: Sequence[Layout]) -> tuple[int, ...]:
+        """`scratch`, for a routine whose needs depend on how its operands lie."""
+        return self.scratch
+
+    def output_order(self, position: int) -> tuple[int, ...] | None:
+        """A result's axes from outermost to innermost in memory, if not in their own order."""
+        return None
+
+    @abstractmethod
+    def bind(self, layouts: Sequence[Layout]) -> Launch:
+        """Its buffers are the tensor operands with these layouts, the results, then scratch."""
+
+
+class Held(Finalized):
+    """A resource of the device's, which is given back once nothing holds this."""
+
+    __slots__ = ("resource",)
+
+    def __init__(self, resource: Any, release: functools.partial[Any]) -> None:
+        self.resource, self.__del__ = resource, release
+
+
+class Runtime(Allocator):
+    """Work runs in the order that it is started. Cube calls a runtime from one thread at a time."""
+
+    name: str
+    target: Target
+    toolchain: str
+    """Everything besides the source that a compiled kernel depends on."""
+    supported: Sequence[DType] = dtypes.REAL
+    accelerated: Sequence[DType] = ()
+    matmul_dtypes: Sequence[DType] = ()
+    """Those that `routine` has a matmul for."""
+    is_synchronous = False
+    """Work has finished when its launch returns."""
+    shares_memory = False
+    """A block's address means something to other libraries."""
+    can_record = False
+    launch_bytes = 0
+    """About how many bytes it copies in the time that Python takes to start a launch."""
+    can_overwrite = False
+    """A kernel's result may lie over an input that it reads element by element."""
+    compiles_in_parallel = False
+    timing_method = TimingMethod.SYSTEM
+    place: Place = HOST
+
+    @abstractmethod
+    def hardware(self) -> Hardware: ...
+
+    @abstractmethod
+    def render(self, kernel: Kernel) -> str: ...
+
+    @abstractmethod
+    def compile(self, source: str) -> bytes:
+        """A binary that can be kept on disk."""
+
+    @abstractmethod
+    def load(self, binary: bytes, kernel: Kernel) -> Any:
+        """Whatever `launcher` needs. It is unloaded when nothing holds it."""
+
+    @abstractmethod
+    def launcher(self, loaded: Any, geometry: Geometry, numbers: Sequence[int]) -> Launch:
+        """The kernel's parameters are each launch's scalars, then `numbers`."""
+
+    @abstractmethod
+    def write(self, storage: Storage, array: Array) -> None:
+        """Copy a contiguous array in. The caller may change it once this returns."""
+
+    @abstractmethod
+    def read(self, requests: Sequence[tuple[Storage, Array]]) -> None:
+        """Wait for all work, and fill each contiguous array."""
+
+    @abstractmethod
+    def copy(self, target: Storage, source: Storage, nbytes: int) -> None: ...
+
+    def activate(self) -> None:
+        """Make the device the calling thread's, ahead of any of the calls above."""
+
+    def deactivate(self) -> None:
+        """Give the thread back the device that it had before `activate`. Such pairs nest."""
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        self.activate()
+        try:
+            yield
+        finally:
+            self.deactivate()
+
+    def as_current(self) -> contextlib.AbstractContextManager[None]:
+        """Like `active`, for calls to other libraries. It needs no lock."""
+        return contextlib.nullcontext()
+
+    def hold(self, resource: Any, release: Callable[[Any], Any]) -> Held:
+        return Held(resource, functools.partial(release, resource))
+
+    def reading(self, launch: Launch, layouts: Sequence[Layout]) -> Launch:
+        """`launch`, given how its first buffers lie, for a device that binds ranges of memory."""
+        return launch
+
+    def routine(self, call: Call, settings: Settings) -> Routine | None:
+        """A library's version of a call, none of whose operands is empty."""
+        return None
+
+    def rewrite(self, call: Call) -> Graph | None:
+        """Other calls with the same results, which its libraries run faster."""
+        return None
+
+    def timed(self, backend: Backend, name: str, source: str, launch: Launch, *args: Any) -> None:
+        """Launch, and log the time for an open profile."""
+        backend.kernel_log.timed(name, launch, *args, source=source)
+
+    def read_profile(self, entries: list[Any]) -> Sequence[KernelRecord]:
+        return entries
+
+    def staging(self, nbytes: int) -> Array | None:
+        return None
+
+    def record(self, work: Sequence[Callable[[], None]]) -> Callable[[], None]:
+        """Run each of `work` without effect, and return what repeats its launches in one call."""
+        raise UnsupportedError(f"{self.name} can't record launches")
+
+    def foreign_block(self, address: int, owner: Any) -> Any:
+        """A block for another library's memory at `place`, or `None`."""
+        return None
+
+    def make_room_for_import(self, nbytes: int) -> None:
+        """Let go of earlier imports, if they are only held for work that may be unfinished."""
+
+    def hold_until_returned(self, storage: Storage, loan: Loan) -> None:
+        """Keep memory from reuse until `loan` has died, and the work queued by then has run."""
+
+    def wait_for_others(self) -> None:
+        """Order later work after all that other libraries have queued on this device."""
+
+    def others_wait(self) -> None:
+        """Order other libraries' later work on this device after all work so far."""
+
+    def is_peer(self, other: Runtime) -> bool:
+        """Whether the three calls below work between the two."""
+        return False
+
+    def event(self) -> Any:
+        """Marks all work so far."""
+        raise UnsupportedError(f"{self.name} has no events")
+
+    def wait_for(self, event: Any) -> None:
+        """Order later work after an event, which may be a peer's."""
+        raise UnsupportedError(f"{self.name} has no events")
+
+    def copy_to_peer(self, peer: Any, target: Storage, source: Storage, nbytes: int) -> None:
+        raise UnsupportedError(f"{self.name} has no peers")
+
+    def consumer_waits(self, stream: int | None) -> None:
+        """Order another library's stream, numbered as in `__dlpack__`, after all work so far."""
+
+    def stream_number(self) -> int | None:
+        """This device's stream, numbered as in `__dlpack__`."""
+        return None

@@ -1,0 +1,1 @@
+"""File formats: safetensors, graph files and ONNX."""

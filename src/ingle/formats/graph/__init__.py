@@ -1,0 +1,1 @@
+"""Captured graphs as files and as DOT."""

@@ -1,0 +1,140 @@
+"""How one tensor, plain or quantized, lies in a safetensors file."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ingle.core.dtypes import Array, DType, DTypeLike, as_dtype
+from ingle.core.errors import ArgumentTypeError, DataError
+from ingle.core.files import MALFORMED, reason
+from ingle.core.quant_scheme import CALIBRATIONS, QuantScheme, choice
+from ingle.core.shapes import Shape, as_integers, check_shape
+from ingle.device.device import DeviceLike, as_device
+from ingle.formats.safetensors.header import DTYPES, Extent, Header
+from ingle.formats.safetensors.snapshot import Snapshot
+from ingle.functions.creation import asarray
+from ingle.functions.quantized.packed import Encoding, Packed
+from ingle.functions.quantized.tensor import QuantizedTensor, from_packed
+from ingle.ir.checks import FLOAT, check_kind
+from ingle.ir.op import Spec
+from ingle.tensor.host import from_array
+from ingle.tensor.tensor import Tensor
+
+QUANTIZED_KEY, QUANTIZED_VERSION = "ingle.quantized", 1
+
+
+class StoredTensor:
+    """A tensor in a file. Its shape and dtype are known, and its values are read on request."""
+
+    scheme: QuantScheme | None = None
+
+    def __init__(self, file: Snapshot, extent: Extent) -> None:
+        self.shape: Shape = extent.shape
+        self.dtype: DType = extent.element.dtype
+        self._file, self._extent = file, extent
+
+    def numpy(self) -> Array:
+        """The values, as an array."""
+        start, nbytes, shape, element = self._extent
+        return element.decoded(self._file.read(start, nbytes)).reshape(shape)
+
+    def load(self, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
+        """The values, as a tensor."""
+        if dtype is None or dtype is self.dtype:
+            return from_array(self.numpy(), as_device(device))
+        return asarray(self.numpy(), dtype=dtype, device=device)
+
+    def __repr__(self) -> str:
+        return f"StoredTensor(shape={self.shape}, dtype={self.dtype})"
+
+
+class _StoredQuantized(StoredTensor):
+    def __init__(self, encoding: Encoding, parts: list[StoredTensor]) -> None:
+        self.shape, self.dtype, self.scheme = encoding.spec.shape, encoding.dtype, encoding.scheme
+        self._encoding, self._parts, self._file = encoding, parts, parts[0]._file
+
+    def numpy(self) -> Array:
+        return self.load().numpy()
+
+    def load(self, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
+        encoding = self._encoding._replace(dtype=self.dtype if dtype is None else as_dtype(dtype))
+        check_kind("loading a quantized tensor", encoding.dtype, FLOAT)
+        parts = tuple(part.load(device=device) for part in self._parts)
+        return from_packed(Packed(encoding, parts), as_device(device))
+
+
+def entries_of(file: Snapshot, header: Header) -> dict[str, StoredTensor]:
+    entries = {name: StoredTensor(file, extent) for name, extent in header.extents.items()}
+    if (text := header.metadata.get(QUANTIZED_KEY)) is None:
+        return entries
+    try:
+        record = json.loads(text)
+        if record["version"] != QUANTIZED_VERSION:
+            raise DataError(f"they are in version {record['version']}, not {QUANTIZED_VERSION}")
+        for name, fields in record["tensors"].items():
+            entries[name] = _joined(name, _encoding_from(fields), entries)
+    except MALFORMED as error:
+        raise DataError(
+            f"{file.path}: its quantized tensors can't be read: {reason(error)}"
+        ) from None
+    return entries
+
+
+def _joined(name: str, encoding: Encoding, entries: dict[str, StoredTensor]) -> StoredTensor:
+    if name in entries:
+        raise DataError(f"{name} is also a plain tensor")
+    parts = []
+    for suffix, spec in encoding.part_specs.items():
+        part = entries.pop(f"{name}.{suffix}", None)
+        if part is None or Spec(part.shape, part.dtype) != spec:
+            raise DataError(f"{name}.{suffix} must be {spec.dtype} {spec.shape}, but is {part}")
+        parts.append(part)
+    return _StoredQuantized(encoding, parts)
+
+
+def _encoding_from(fields: dict[str, Any]) -> Encoding:
+    shape, order = (as_integers("load", key, fields[key]) for key in ("shape", "order"))
+    if sorted(order) != list(range(len(shape))):
+        raise DataError(f"{order} isn't an order of the axes of {shape}")
+    calibration = choice("calibration", fields["calibration"], CALIBRATIONS)
+    scheme, dtype = QuantScheme(**fields["scheme"]), as_dtype(fields["dtype"])
+    check_kind("load", dtype, FLOAT)
+    return Encoding(scheme, calibration, check_shape("load", shape), dtype, order)
+
+
+def _fields_of(encoding: Encoding) -> dict[str, Any]:
+    plain = {"scheme": dataclasses.asdict(encoding.scheme), "dtype": encoding.dtype.name}
+    return encoding._asdict() | plain
+
+
+def arrays_of(tensors: Mapping[str, Tensor | Array]) -> tuple[dict[str, Array], dict[str, str]]:
+    """What to write: the arrays, and the metadata that describes the quantized ones."""
+    values, quantized = dict(tensors), {}
+    for name, tensor in tensors.items():
+        if isinstance(tensor, QuantizedTensor):
+            encoding, parts = tensor._packed
+            names = [f"{name}.{suffix}" for suffix in encoding.part_specs]
+            if taken := [each for each in names if each in tensors]:
+                raise DataError(f"save: the quantized {name!r} needs the name {taken[0]!r}")
+            values.update(zip(names, parts, strict=True))
+            quantized[name] = _fields_of(encoding)
+            del values[name]
+    record = json.dumps({"version": QUANTIZED_VERSION, "tensors": quantized})
+    arrays = {name: _as_array(name, value) for name, value in values.items()}
+    return arrays, {QUANTIZED_KEY: record} if quantized else {}
+
+
+def _as_array(name: str, value: Tensor | Array) -> Array:
+    if not isinstance(value, Tensor | np.ndarray):
+        raise ArgumentTypeError(f"save: {name!r} is a {type(value).__name__}, not a tensor")
+    if name == "__metadata__":
+        raise DataError("save: safetensors reserves the name '__metadata__'")
+    check_shape(f"save: {name!r}", value.shape)
+    if as_dtype(value.dtype) not in DTYPES.values():
+        raise DataError(f"save: {name!r} is {value.dtype}, which safetensors can't hold")
+    return np.asarray(value, order="C")  # The library writes the memory as it lies.

@@ -1,0 +1,201 @@
+"""Connectionist temporal classification.
+
+A target of `n` labels has `2n + 1` states, with a blank around each label. From one frame to the
+next a path stays, moves on by one, or skips the blank between two different labels.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from ingle.core import dtypes
+from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.shapes import as_integer, as_integers
+from ingle.device.device import Device
+from ingle.functions.creation import asarray, positions
+from ingle.functions.elementwise.logic import where
+from ingle.functions.neural.activations import logsumexp, softmax
+from ingle.functions.neural.losses import Reduction, reduce_losses
+from ingle.functions.options import as_choice
+from ingle.functions.reduce.statistics import widened
+from ingle.functions.shape.bounds import checked_index, signed
+from ingle.functions.shape.manipulation import stack
+from ingle.functions.shape.selection import take, take_along_axis, unfold
+from ingle.functions.shape.windows import framed
+from ingle.ir.checks import FLOAT, INTEGER, check_kind
+from ingle.ir.op import Op
+from ingle.tensor.composite import composite
+from ingle.tensor.dispatch import apply, apply_many, filled
+from ingle.tensor.host import check_tensor
+from ingle.tensor.indexing import converted, reshaped
+from ingle.tensor.rules import gradient
+from ingle.tensor.tensor import Tensor
+
+Lengths: TypeAlias = Tensor | Sequence[int] | int
+
+_NEVER = -1e30
+"""The log of a probability of 0. Unlike infinity, it can be subtracted from itself."""
+
+
+@composite()
+def _ctc_step(arrivals: Tensor, emissions: Tensor, allowed: Tensor) -> Tensor:
+    padded = framed(arrivals + emissions, (2,), (arrivals.shape[-1] + 2,), _NEVER)
+    return logsumexp(where(allowed, unfold(padded, 3), _NEVER), -1)
+
+
+def _arrivals(emissions: Tensor, labels: Tensor) -> Tensor:
+    """For each frame and one more, the log-probability of the paths that enter each state."""
+    states, device = labels.shape[-1], labels.device
+    may_skip = labels != framed(labels, (2,), (states,))
+    allowed = may_skip[..., None] | (positions(3, device) > 0)
+    never = filled(labels.shape, _NEVER, emissions.dtype, device)
+    rows = [where(positions(states, device) < 2, 0, never)]
+    for frame in emissions:
+        rows.append(apply(_ctc_step, rows[-1], frame, allowed))
+    return stack(rows)
+
+
+def _total(arrivals: Tensor, frames: Tensor, last: Tensor) -> Tensor:
+    """Every complete path would enter the last blank at the frame after its own last."""
+    at_the_end = take_along_axis(arrivals, frames[None], axis=0)[0]
+    return take_along_axis(at_the_end, last)
+
+
+@composite()
+def _ctc(emissions: Tensor, labels: Tensor, frames: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
+    """Each sample's log-likelihood, and the arrivals, which carry no gradient.
+
+    The operands are `(time, batch, states)`, `(batch, states)`, and twice `(batch, 1)`.
+    """
+    arrivals = _arrivals(emissions, labels)
+    return _total(arrivals, frames, last), arrivals
+
+
+@composite()
+def _ctc_occupancy(
+    emissions: Tensor, labels: Tensor, frames: Tensor, last: Tensor, arrivals: Tensor
+) -> Tensor:
+    """The share of the likelihood that passes through each state at each frame."""
+    time, _, states = emissions.shape
+    times = frames - 1 - positions(time, labels.device, 2)
+    places = last - positions(states, labels.device)
+
+    def backwards(x: Tensor) -> Tensor:
+        return take_along_axis(take_along_axis(x, times.clip(0), axis=0), places.clip(0)[None])
+
+    departures = backwards(_arrivals(backwards(emissions), take_along_axis(labels, places.clip(0))))
+    total = _total(arrivals, frames, last)
+    real = (times >= 0) & (places >= 0) & (total > _NEVER / 2)
+    # Every path is in one state at each frame. Dividing by `total` would trust its rounding.
+    return where(real, softmax(where(real, arrivals[:-1] + emissions + departures, _NEVER)), 0)
+
+
+def _apply_alone(op: Op, *operands: Tensor) -> Tensor:
+    """A lazy backend would plan the long loop again whenever the ops around it changed shape."""
+    operands[0].device.flush()
+    result = apply_many(op, *operands)[0]
+    result.device.flush()
+    return result
+
+
+def _ctc_gradient(g_first: Tensor, operands: Sequence[Tensor], out: Sequence[Tensor]) -> Tensor:
+    arrivals = _arrivals(*operands[:2]) if out[0].requires_grad else out[1]
+    return _apply_alone(_ctc_occupancy, *operands, arrivals) * g_first
+
+
+gradient(_ctc, _ctc_gradient)
+
+
+def _lengths(name: str, given: Lengths, batch: int, limit: int, device: Device) -> Tensor:
+    """A column of lengths. If they are on the device, a bad one fails as an index does."""
+    if not isinstance(given, Tensor):
+        numbers = as_integers("ctc_loss", name, given)
+        if not all(0 <= number <= limit for number in numbers):
+            raise ArgumentError(f"ctc_loss: {name} are from 0 to {limit}, not {numbers}")
+        given = asarray(np.array(numbers, np.int32), device=device)
+    check_kind("ctc_loss", given.dtype, INTEGER, name)
+    if given.size != batch or given.ndim > 1:
+        raise ShapeError(f"ctc_loss: a batch of {batch} needs as many {name}, not {given.shape}")
+    column = apply(checked_index, signed(reshaped(given, (batch, 1))), size=limit + 1)
+    return converted(column, dtypes.int32)
+
+
+def _rows_of(targets: Tensor, lengths: Tensor) -> Tensor:
+    """Targets that were laid end to end, with a row for each."""
+    longest = int(lengths.max()) if lengths.size else 0
+    offsets = positions(longest, targets.device)
+    starts = lengths.cumulative_sum(0) - lengths
+    return take(targets, where(offsets < lengths, starts + offsets, 0))
+
+
+def _rounded_up(size: int) -> int:
+    """Each new size means a new trace of the loop over time, so there are four to a doubling."""
+    step = 1 << max(size.bit_length() - 3, 0)
+    return -(-size // step) * step
+
+
+def _with_blanks(targets: Tensor, lengths: Tensor, blank: int, classes: int) -> Tensor:
+    batch, longest = targets.shape
+    used = where(positions(longest, targets.device) < lengths, signed(targets), blank)
+    labels = filled((batch, _rounded_up(2 * longest + 1)), blank, dtypes.int32, targets.device)
+    labels[:, 1 : 2 * longest : 2] = converted(
+        apply(checked_index, used, size=classes), dtypes.int32
+    )
+    return labels
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    /,
+    input_lengths: Lengths,
+    target_lengths: Lengths,
+    blank: int = 0,
+    reduction: Reduction = "mean",
+    zero_infinity: bool = False,
+) -> Tensor:
+    """The negative log-probability of each target, summed over its alignments with the frames.
+
+    `log_probs` is `(time, batch, classes)` or `(time, classes)`. The targets are padded to
+    `(batch, longest)`, or laid end to end, which costs a read. "mean" first divides each loss by
+    its target's length. A target that can't be aligned has an infinite loss, or 0 with
+    `zero_infinity`, and a gradient of 0.
+    """
+    op = "ctc_loss"
+    check_kind(op, check_tensor(op, log_probs).dtype, FLOAT, "log-probabilities")
+    check_kind(op, check_tensor(op, targets).dtype, INTEGER, "targets")
+    if log_probs.ndim == 2:
+        batched = log_probs[:, None], reshaped(targets, (1, targets.size))
+        losses = ctc_loss(*batched, input_lengths, target_lengths, blank, reduction, zero_infinity)
+        return reshaped(losses, ())
+    if (
+        log_probs.ndim != 3
+        or not targets.ndim
+        or targets.shape[:-1] not in ((), log_probs.shape[1:2])
+    ):
+        raise ShapeError(
+            f"{op}: needs shapes (time, batch, classes) and (batch, labels), "
+            f"got {log_probs.shape} and {targets.shape}"
+        )
+    (time, batch, classes), device = log_probs.shape, log_probs.device
+    if not 0 <= (blank := as_integer(op, "blank", blank)) < classes:
+        raise ArgumentError(f"{op}: blank {blank} is not one of the {classes} classes")
+    frames = _lengths("input_lengths", input_lengths, batch, time, device)
+    lengths = _lengths("target_lengths", target_lengths, batch, targets.shape[-1], device)
+    rows = targets if targets.ndim == 2 else _rows_of(targets, lengths)
+    labels = _with_blanks(rows, lengths, blank, classes)
+    emissions = widened(take_along_axis(log_probs, labels[None])).clip(_NEVER)
+    emissions = where(positions(time, device, 2) < frames, emissions, 0)
+    # What all of a frame's states have in common would only round the sums over time.
+    offsets = emissions.detach().max(-1, keepdims=True)
+    emissions = where(emissions == _NEVER, _NEVER, emissions - offsets)
+    emissions = framed(emissions, (0, 0, 0), (_rounded_up(time), *labels.shape))
+    likelihoods = _apply_alone(_ctc, emissions, labels, frames, 2 * lengths) + offsets.sum(0)
+    losses = where(likelihoods < _NEVER / 2, 0 if zero_infinity else math.inf, -likelihoods)
+    if as_choice(op, "reduction", reduction, "mean", "sum", "none") == "mean":
+        losses = losses / converted(lengths.clip(1), losses.dtype)
+    return reduce_losses(op, losses[:, 0], reduction)

@@ -1,0 +1,1 @@
+"""Functions that combine, sort and search along axes."""

@@ -1,0 +1,148 @@
+"""Finding and counting elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from ingle.core import dtypes
+from ingle.core.dtypes import DType
+from ingle.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from ingle.core.promotion import Defaults
+from ingle.core.shapes import Axes, as_integer, contiguous_strides
+from ingle.functions.creation import full_like
+from ingle.functions.dtype_info import result_type
+from ingle.functions.elementwise.arithmetic import Operand, minimum
+from ingle.functions.elementwise.integers import whole_comparison
+from ingle.functions.elementwise.logic import equal, isnan, where
+from ingle.functions.options import as_choice
+from ingle.functions.reading import read
+from ingle.functions.reduce.sorting import sort
+from ingle.functions.reduce.statistics import for_sums, sorted_axes
+from ingle.functions.shape.manipulation import flatten, stack
+from ingle.functions.shape.selection import scatter_sum, take
+from ingle.ir import ops
+from ingle.ir.checks import INTEGER, ORDERED, check_kind
+from ingle.ir.op import common_dtype
+from ingle.ir.ops.reductions import check_holds_positions
+from ingle.tensor.composite import composite
+from ingle.tensor.dispatch import apply, filled
+from ingle.tensor.host import check_tensor, number_type
+from ingle.tensor.indexing import converted
+from ingle.tensor.masks import true_positions
+from ingle.tensor.tensor import Tensor
+
+_FEW_CANDIDATES = 32
+
+
+def count_nonzero(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements aren't zero, along some axes; by default, all."""
+    axes = sorted_axes("count_nonzero", x, axis)
+    return converted(x, dtypes.bool_).sum(axes, keepdims=keepdims)
+
+
+def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
+    """For each axis, the positions of the elements that aren't zero, in row-major order."""
+    if check_tensor("nonzero", x).ndim == 0:
+        raise ShapeError("nonzero: needs at least one axis, got shape ()")
+    dtype = x.device.settings.int_dtype
+    check_holds_positions("nonzero", dtype, max(x.shape))
+    flat = true_positions(converted(x, dtypes.bool_))
+    if x.ndim == 1:
+        return (converted(flat, dtype),)
+    axes = zip(contiguous_strides(x.shape), x.shape, strict=True)
+    return tuple(converted(flat // stride % size, dtype) for stride, size in axes)
+
+
+def argwhere(x: Tensor, /) -> Tensor:
+    """The coordinates of the elements that aren't zero, a row for each."""
+    if check_tensor("argwhere", x).ndim == 0:
+        return argwhere(x[None])[:, :0]
+    return stack(nonzero(x), axis=-1)
+
+
+def _promote_within_kinds(operands: Sequence[DType | type], defaults: Defaults) -> list[DType]:
+    """Tensors of integers and of floats stay as they are, since they compare exactly."""
+    given = [each for each in operands if isinstance(each, DType)]
+    is_mixed = any(x.is_integer for x in given) and any(x.kind == "float" for x in given)
+    return given if is_mixed else common_dtype(operands, defaults)
+
+
+@composite(promotion=_promote_within_kinds)
+def _searchsorted(ordered: Tensor, values: Tensor, *, right: bool, dtype: DType) -> Tensor:
+    check_kind("searchsorted", ordered.dtype, ORDERED)
+    check_holds_positions("searchsorted", dtype, ordered.size + 1)
+
+    def goes_before(x: Tensor) -> Tensor:
+        return (x <= values) | isnan(values) if right else ~((x >= values) | isnan(x))
+
+    # A binary search that settles one bit of every answer at a time.
+    found = filled(values.shape, 0, dtypes.index_dtype(2 * ordered.size), ordered.device)
+    for bit in reversed(range(ordered.size.bit_length())):
+        further = minimum(found + (1 << bit), ordered.size)
+        found = where(goes_before(take(ordered, further - 1)), further, found)
+    return converted(found, dtype)
+
+
+def searchsorted(
+    x1: Tensor,
+    x2: Operand,
+    /,
+    *,
+    side: Literal["left", "right"] = "left",
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Where each of `x2` would go in the sorted vector `x1`, before or after its equals.
+
+    `sorter` holds the positions that sort `x1`, if it isn't sorted. NaN is the greatest.
+    """
+    if check_tensor("searchsorted", x1).ndim != 1:
+        raise ShapeError(f"searchsorted: needs a vector to search, got shape {x1.shape}")
+    right = as_choice("searchsorted", "side", side, "left", "right") == "right"
+    if sorter is not None and check_tensor("searchsorted", sorter).shape != x1.shape:
+        raise ShapeError(f"searchsorted: a sorter of shape {sorter.shape} can't sort {x1.shape}")
+    ordered = x1 if sorter is None else take(x1, sorter)
+    if x1.dtype.is_integer and number_type(x2) is float:
+        number: Any = math.inf if x2 != x2 else x2
+        op, x2 = whole_comparison(ops.less_equal if right else ops.less, x1.dtype, number)
+        right = op is ops.less_equal
+    dtype = x1.device.settings.int_dtype
+    return apply(_searchsorted, ordered, x2, right=right, dtype=dtype)
+
+
+def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
+    """Whether each element of `x1` equals one of `x2`; with `invert`, none."""
+    if not (isinstance(x1, Tensor) and isinstance(x2, Tensor)):
+        tensor, number = (x1, x2) if isinstance(x1, Tensor) else (x2, x1)
+        if number_type(number) is None:
+            raise ArgumentTypeError(
+                f"isin: needs a tensor or a number, not {type(number).__name__}"
+            )
+        same = equal(check_tensor("isin", tensor), number)
+        found = same if tensor is x1 else same.any()
+        return ~found if invert else found
+    x, candidates = x1, flatten(x2)
+    if candidates.size <= _FEW_CANDIDATES or result_type(x, candidates).kind == "complex":
+        found = (x[..., None] == candidates).any(-1)
+    else:
+        ordered = sort(candidates)
+        found = take(ordered, minimum(searchsorted(ordered, x), ordered.size - 1)) == x
+    return ~found if invert else found
+
+
+def bincount(x: Tensor, /, weights: Tensor | None = None, *, minlength: int = 0) -> Tensor:
+    """How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its weights."""
+    check_kind("bincount", check_tensor("bincount", x).dtype, INTEGER)
+    if weights is None:
+        weights = full_like(x, 1, dtype=x.device.settings.int_dtype)
+    if x.ndim != 1 or check_tensor("bincount", weights).shape != x.shape:
+        raise ShapeError(f"bincount: needs vectors of one length, got {x.shape}, {weights.shape}")
+    least, greatest = map(int, read(x.min(), x.max())) if x.size else (0, -1)
+    if min(least, as_integer("bincount", "minlength", minlength)) < 0:
+        raise ArgumentError(f"bincount: can't count negative numbers, got {min(least, minlength)}")
+    weights = for_sums("bincount", weights, None, x.size)
+    # A bin's terms are added one by one, so floats need digits to spare.
+    is_widened = weights.dtype.kind == "float" and x.device.supports_dtype(dtypes.float64)
+    terms = converted(weights, dtypes.float64) if is_widened else weights
+    return converted(scatter_sum(terms, x, 0, max(greatest + 1, minlength)), weights.dtype)

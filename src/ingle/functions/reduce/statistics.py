@@ -1,0 +1,269 @@
+"""Reductions and running totals."""
+
+from __future__ import annotations
+
+import builtins
+import math
+
+from ingle.core import dtypes
+from ingle.core.dtypes import DTypeLike, as_dtype
+from ingle.core.errors import ArgumentError, DTypeError
+from ingle.core.shapes import Axes, as_integer, reduced_shape, with_size, wrap_axes, wrap_axis
+from ingle.functions.creation import positions
+from ingle.functions.elementwise.integers import integer_mean
+from ingle.functions.elementwise.logic import isfinite, where
+from ingle.functions.shape.manipulation import along, concat, flip, moveaxis
+from ingle.functions.shape.selection import scatter_sum
+from ingle.ir import ops
+from ingle.ir.op import Call, Op
+from ingle.tensor.composite import composite
+from ingle.tensor.dispatch import apply, filled
+from ingle.tensor.host import check_tensor
+from ingle.tensor.indexing import broadcasted, converted, reshaped
+from ingle.tensor.placement import alias
+from ingle.tensor.rules import gradient
+from ingle.tensor.tensor import Tensor
+
+
+def sorted_axes(op: str, x: Tensor, axis: Axes) -> tuple[int, ...]:
+    return tuple(sorted(wrap_axes(op, axis, check_tensor(op, x).ndim)))
+
+
+def _reduce(op: Op, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    return apply(op, x, axes=sorted_axes(op.name, x, axis), keepdims=bool(keepdims))
+
+
+def _aligned(reduced: Tensor, call: Call) -> Tensor:
+    """A reduction's result, or its gradient, with the reduced axes back at size 1."""
+    return reshaped(reduced, reduced_shape(call.inputs[0].shape, call.attrs["axes"], True))
+
+
+def for_totals(op: str, x: Tensor, dtype: DTypeLike | None) -> Tensor:
+    """Bools and narrow integers are totalled at the default integer's width."""
+    check_tensor(op, x)
+    if dtype is not None:
+        return converted(x, as_dtype(dtype))
+    if x.dtype.is_inexact:
+        return x
+    itemsize = builtins.max(x.dtype.itemsize, x.device.settings.int_dtype.itemsize)
+    return converted(
+        x, dtypes.sized("unsigned" if x.dtype.kind == "unsigned" else "signed", itemsize)
+    )
+
+
+def for_sums(op: str, x: Tensor, dtype: DTypeLike | None, count: int) -> Tensor:
+    """`for_totals`, or int64 if `count` narrow elements could add up to more than that holds."""
+    wide = for_totals(op, x, dtype)
+    if dtype is not None or wide.dtype.itemsize in (x.dtype.itemsize, 8):
+        return wide
+    low, high = (0, 1) if x.dtype is dtypes.bool_ else dtypes.integer_range(x.dtype)
+    least, greatest = dtypes.integer_range(wide.dtype)
+    if least <= count * low and count * high <= greatest:
+        return wide
+    if not x.device.supports_dtype(dtypes.int64):
+        raise DTypeError(
+            f"{op}: {count} elements of {x.dtype} may overflow {wide.dtype}, and {x.device} has no "
+            f"int64; pass dtype=float32, or dtype={wide.dtype} if the total fits"
+        )
+    return converted(x, dtypes.int64)  # Unlike uint64, it mixes with every narrower integer.
+
+
+def sum(
+    x: Tensor, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Tensor:
+    """The sum along some axes; by default, all."""
+    axes = sorted_axes("sum", x, axis)
+    if dtype is not None or not x.dtype.is_inexact:
+        x = for_sums("sum", x, dtype, _count(x, axes))
+    return apply(ops.sum_, x, axes=axes, keepdims=bool(keepdims))
+
+
+gradient(ops.sum_, lambda g, call: broadcasted(_aligned(g, call), call.inputs[0].shape))
+
+
+def prod(
+    x: Tensor, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Tensor:
+    """The product along some axes; by default, all."""
+    return _reduce(ops.prod, for_totals("prod", x, dtype), axis, keepdims)
+
+
+def _prod_gradient(g: Tensor, x: Tensor, axes: tuple[int, ...], call: Call) -> Tensor:
+    """The product of the elements before each, times that of those after it.
+
+    Dividing the whole product by each would fail at zeros, and wherever it over- or underflows.
+    """
+    ends = range(-len(axes), 0)
+    last = moveaxis(x, axes, ends)
+    rows = reshaped(last, (*reduced_shape(x.shape, axes, False), _count(x, axes)))
+    before, after = (
+        running("prod", each, -1, 1)[..., :-1]
+        for each in (widened(rows), flip(widened(rows), axis=-1))
+    )
+    others = reshaped(before * flip(after, axis=-1), last.shape)
+    return _aligned(g, call) * moveaxis(others, ends, axes)
+
+
+gradient(ops.prod, _prod_gradient)
+
+
+def max(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The greatest element along some axes; NaN if there is one."""
+    return _reduce(ops.max_, x, axis, keepdims)
+
+
+def min(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The least element along some axes; NaN if there is one."""
+    return _reduce(ops.min_, x, axis, keepdims)
+
+
+def _extreme_gradient(g: Tensor, x: Tensor, out: Tensor, call: Call) -> Tensor:
+    """Ties share the gradient equally."""
+    won = (x == _aligned(out, call)) | (x != x)
+    return where(won, _aligned(g, call) / sum(won, call.attrs["axes"], keepdims=True), 0)
+
+
+gradient(ops.max_, _extreme_gradient)
+gradient(ops.min_, _extreme_gradient)
+
+
+def _any_or_all(name: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    axes = sorted_axes(name, x, axis)
+    if x.size == 0:
+        return filled(reduced_shape(x.shape, axes, keepdims), name == "all", dtypes.bool_, x.device)
+    return (min if name == "all" else max)(converted(x, dtypes.bool_), axes, keepdims=keepdims)
+
+
+def any(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Whether any element is true, along some axes."""
+    return _any_or_all("any", x, axis, keepdims)
+
+
+def all(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Whether every element is true, along some axes."""
+    return _any_or_all("all", x, axis, keepdims)
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in the dtype to compute in."""
+    return converted(x, dtypes.accumulator(x.dtype))
+
+
+def _count(x: Tensor, axes: tuple[int, ...]) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+@composite()
+def _mean(x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    return converted(sum(widened(x), axes, keepdims=keepdims) / _count(x, axes), x.dtype)
+
+
+def mean(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The average along some axes. Integers become the default float."""
+    if not check_tensor("mean", x).dtype.is_inexact:
+        return integer_mean(x, sorted_axes("mean", x, axis), bool(keepdims))
+    return _reduce(_mean, x, axis, keepdims)
+
+
+def _mean_gradient(g: Tensor, call: Call, axes: tuple[int, ...]) -> Tensor:
+    shape = call.inputs[0].shape
+    return broadcasted(widened(_aligned(g, call)) / math.prod(shape[i] for i in axes), shape)
+
+
+gradient(_mean, _mean_gradient)
+
+
+def running(combine: str, x: Tensor, axis: int | None, initial: int | None = None) -> Tensor:
+    name = f"cumulative_{combine}"
+    if axis is None and check_tensor(name, x).ndim != 1:
+        raise ArgumentError(f"{name}: needs an axis for a tensor of shape {x.shape}")
+    axis = wrap_axis(name, axis or 0, check_tensor(name, x).ndim)
+    result = apply(ops.scan, x, axis=axis, combine=combine)
+    if initial is None:
+        return result
+    first = filled(with_size(x.shape, axis, 1), initial, x.dtype, x.device)
+    return concat([first, result], axis=axis)
+
+
+def cumulative_sum(
+    x: Tensor,
+    /,
+    axis: int | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Tensor:
+    """The running sum along an axis, which only a vector may leave out."""
+    count = _count(x, sorted_axes("cumulative_sum", x, axis))
+    x = for_sums("cumulative_sum", x, dtype, count)
+    return running("sum", x, axis, 0 if include_initial else None)
+
+
+def cumulative_prod(
+    x: Tensor,
+    /,
+    axis: int | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Tensor:
+    """The running product along an axis, which only a vector may leave out."""
+    x = for_totals("cumulative_prod", x, dtype)
+    return running("prod", x, axis, 1 if include_initial else None)
+
+
+def cumulative_max(x: Tensor, /, axis: int | None = None) -> Tensor:
+    """The greatest element so far along an axis, which only a vector may leave out."""
+    return running("max", x, axis)
+
+
+def cumulative_min(x: Tensor, /, axis: int | None = None) -> Tensor:
+    """The least element so far along an axis, which only a vector may leave out."""
+    return running("min", x, axis)
+
+
+def _scan_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int, combine: str) -> Tensor:
+    def sum_of_later(terms: Tensor) -> Tensor:
+        return flip(running("sum", flip(terms, axis=axis), axis), axis=axis)
+
+    def weighed(products: Tensor) -> Tensor:
+        # A product that has overflowed mustn't spoil the others' gradients if nothing uses it.
+        return g * where((g != 0) | isfinite(products), products, 0)
+
+    if combine == "sum":
+        return sum_of_later(g)
+    if combine == "prod":
+        is_zero = x == 0
+        zeros_so_far = cumulative_sum(is_zero, axis)
+        result = sum_of_later(weighed(out)) / where(is_zero, 1, x)
+        for count in (1, 2):  # The second zero's gradient is 0, but its slope isn't.
+            at_zero = is_zero & (zeros_so_far == count)
+            others = running("prod", where(at_zero, 1, x), axis)
+            result = where(at_zero, sum_of_later(weighed(others)), result)
+        return result
+    index = positions(x.shape[axis], g.device, x.ndim - axis - 1)
+    return scatter_sum(g, running("max", where(x == out, index, 0), axis), axis, x.shape[axis])
+
+
+gradient(ops.scan, _scan_gradient)
+
+
+def diff(
+    x: Tensor,
+    /,
+    *,
+    axis: int = -1,
+    n: int = 1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    """Each element less the one before it, `n` times over, after `x` is extended at its ends."""
+    axis = wrap_axis("diff", axis, check_tensor("diff", x).ndim)
+    if as_integer("diff", "n", n) < 0:
+        raise ArgumentError(f"diff: n can't be negative, got {n}")
+    parts = [part for part in (prepend, x, append) if part is not None]
+    result = concat(parts, axis=axis) if len(parts) > 1 else alias(x)
+    for _ in range(builtins.min(n, result.shape[axis])):
+        later, earlier = result[along(axis, slice(1, None))], result[along(axis, slice(-1))]
+        result = later != earlier if result.dtype is dtypes.bool_ else later - earlier
+    return result

@@ -1,0 +1,1 @@
+"""Functions that rearrange, repeat and select elements."""

@@ -1,0 +1,175 @@
+"""Functions that repeat, shift and extend."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from ingle.core import dtypes
+from ingle.core.dtypes import Number
+from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.shapes import Axes, ShapeLike, as_integer, as_integers, with_size, wrap_axis
+from ingle.functions.creation import asarray, positions
+from ingle.functions.elementwise.arithmetic import clip, minimum
+from ingle.functions.options import as_choice
+from ingle.functions.reading import read
+from ingle.functions.reduce.searching import searchsorted
+from ingle.functions.reduce.statistics import cumulative_sum
+from ingle.functions.shape.manipulation import (
+    along,
+    broadcast_arrays,
+    broadcast_to,
+    concat,
+    expand_dims,
+    flatten,
+    reshape,
+)
+from ingle.functions.shape.selection import take
+from ingle.ir import ops
+from ingle.ir.checks import INTEGER, check_kind
+from ingle.tensor.dispatch import apply, filled
+from ingle.tensor.host import check_tensor, number_type
+from ingle.tensor.indexing import check_assignable
+from ingle.tensor.placement import alias
+from ingle.tensor.tensor import Tensor
+
+Widths: TypeAlias = int | Sequence[int] | Sequence[Sequence[int]]
+
+
+def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
+    """Coordinate grids from vectors. With "xy", the first two axes are exchanged."""
+    axes = list(range(len(arrays)))
+    if as_choice("meshgrid", "indexing", indexing, "xy", "ij") == "xy":
+        axes[:2] = axes[:2][::-1]
+    lines = [
+        reshape(x, with_size((1,) * len(arrays), axis, check_tensor("meshgrid", x).size))
+        for axis, x in zip(axes, arrays, strict=True)
+    ]
+    return broadcast_arrays(*lines)
+
+
+def tile(x: Tensor, repetitions: ShapeLike, /) -> Tensor:
+    """Whole copies of `x`, so many along each axis. The counts align with the last axes."""
+    counts = as_integers("tile", "repetitions", repetitions)
+    if any(count < 0 for count in counts):
+        raise ArgumentError(f"tile: repetitions can't be negative, got {counts}")
+    extra = len(counts) - check_tensor("tile", x).ndim
+    result = reshape(x, (1,) * extra + x.shape)
+    for axis, count in enumerate((1,) * -extra + counts):
+        result = _repeated(result, axis, count, axis)
+    return result
+
+
+def _repeated(x: Tensor, axis: int, count: int, new_axis: int) -> Tensor:
+    """`count` copies along a new axis, which is then merged with its neighbour `axis`."""
+    if count == 1:
+        return alias(x)
+    spread = expand_dims(x, new_axis)
+    copies = broadcast_to(spread, with_size(spread.shape, new_axis, count))
+    return reshape(copies, with_size(x.shape, axis, x.shape[axis] * count))
+
+
+def repeat(
+    x: Tensor, repeats: int | Tensor | Sequence[int], /, *, axis: int | None = None
+) -> Tensor:
+    """Each element along an axis, so many times; by default, of `x` flattened.
+
+    A tensor gives a count for each element, and its total is read.
+    """
+    if axis is None:
+        x, axis = flatten(check_tensor("repeat", x)), 0
+    axis = wrap_axis("repeat", axis, check_tensor("repeat", x).ndim)
+    if number_type(repeats):
+        count = as_integer("repeat", "repeats", repeats)
+        _check_count(count)
+        return _repeated(x, axis, count, axis + 1)
+    counts = repeats if isinstance(repeats, Tensor) else asarray(repeats, device=x.device)
+    return take(x, _sources(counts, x.shape[axis]), axis=axis)
+
+
+def _check_count(count: int) -> None:
+    if count < 0:
+        raise ArgumentError(f"repeat: a count can't be negative, got {count}")
+
+
+def _sources(counts: Tensor, size: int) -> Tensor:
+    """The position of each element of an axis, as often as its count."""
+    check_kind("repeat", counts.dtype, INTEGER, "counts")
+    if counts.shape not in ((), (1,), (size,)):
+        raise ShapeError(f"repeat: counts of shape {counts.shape} don't fit an axis of {size}")
+    widest = dtypes.int64 if counts.device.supports_dtype(dtypes.int64) else dtypes.int32
+    ends = cumulative_sum(broadcast_to(counts, (size,)), dtype=widest)
+    least, total = map(int, read(counts.min(), ends[-1])) if size else (0, 0)
+    _check_count(least)
+    return searchsorted(ends, positions(total, counts.device), side="right")
+
+
+def roll(x: Tensor, /, shift: ShapeLike, *, axis: Axes = None) -> Tensor:
+    """Elements moved along some axes, and around their ends; by default, in `x` flattened."""
+    shifts = as_integers("roll", "shift", shift)
+    if axis is None:
+        return reshape(roll(flatten(check_tensor("roll", x)), sum(shifts), axis=0), x.shape)
+    result, axes = alias(check_tensor("roll", x)), as_integers("roll", "axis", axis)
+    if len(shifts) not in (1, len(axes)):
+        raise ArgumentError(f"roll: shifts {shifts} and axes {axes} differ in length")
+    for given, distance in zip(axes, shifts * len(axes), strict=False):
+        each = wrap_axis("roll", given, x.ndim)
+        if cut := -distance % max(x.shape[each], 1):
+            halves = [result[along(each, part)] for part in (slice(cut, None), slice(cut))]
+            result = concat(halves, axis=each)
+    return result
+
+
+def _bounce(index: Tensor, period: int, mirror: int) -> Tensor:
+    place = index % max(period, 1)
+    return minimum(place, mirror - place)
+
+
+_SOURCES: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "edge": lambda index, size: clip(index, 0, size - 1),
+    "wrap": lambda index, size: index % size,
+    "reflect": lambda index, size: _bounce(index, 2 * size - 2, 2 * size - 2),
+    "symmetric": lambda index, size: _bounce(index, 2 * size, 2 * size - 1),
+}
+"""For each way to pad, the element that an index outside the axis stands for."""
+
+
+def _width_pairs(widths: Widths, ndim: int) -> list[list[int]]:
+    try:
+        pairs = np.broadcast_to(widths, (ndim, 2)) if np.size(widths) else np.empty((0, 2), int)
+    except ValueError:
+        pairs = None
+    if pairs is None or len(pairs) != ndim or pairs.dtype.kind not in "iu" or (pairs < 0).any():
+        raise ArgumentError(
+            f"pad: needs a width of at least 0, a pair of them, or {ndim} pairs, not {widths!r}"
+        )
+    return pairs.tolist()  # type: ignore[no-any-return]
+
+
+def pad(
+    x: Tensor,
+    /,
+    pad_width: Widths,
+    mode: Literal["constant", "edge", "wrap", "reflect", "symmetric"] = "constant",
+    *,
+    constant_values: Number = 0,
+) -> Tensor:
+    """`x` extended by `(before, after)` elements along each axis, as by `numpy.pad`."""
+    pairs = _width_pairs(pad_width, check_tensor("pad", x).ndim)
+    shape = tuple(size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True))
+    name = as_choice("pad", "the mode", mode, "constant", *_SOURCES)
+    if name == "constant":
+        check_assignable("pad", x, constant_values)
+        background = filled(shape, constant_values, x.dtype, x.device)
+        starts = tuple(pair[0] if size else 0 for size, pair in zip(x.shape, pairs, strict=True))
+        return apply(ops.set_slice, background, x, starts=starts, steps=(1,) * x.ndim)
+    result = alias(x)
+    for axis, (size, padded) in enumerate(zip(x.shape, shape, strict=True)):
+        if padded > size == 0:
+            raise ShapeError(f"pad: axis {axis} of shape {x.shape} has nothing to repeat")
+        if padded > size:
+            index = positions(padded, x.device) - pairs[axis][0]
+            result = take(result, _SOURCES[name](index, size), axis=axis)
+    return result

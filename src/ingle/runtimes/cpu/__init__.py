@@ -1,0 +1,1 @@
+"""The host's processor: LLVM through llvmlite, explicit SIMD, every core, and BLAS."""

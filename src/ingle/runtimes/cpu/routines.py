@@ -1,0 +1,58 @@
+"""What NumPy does best: sorting, and matrix products by its BLAS."""
+
+from __future__ import annotations
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ingle.compiler.layout import Layout, dense
+from ingle.core.dtypes import Array
+from ingle.engine.memory import Storage
+from ingle.engine.runtime import Launch, Routine
+from ingle.ir.op import Call
+from ingle.runtimes.cpu.blocks import host_bytes
+from ingle.runtimes.cpu.workers import Workers
+from ingle.runtimes.matrices import is_matrix
+
+
+def _viewer(layout: Layout) -> Callable[[Storage], Array]:
+    """For strides that aren't negative."""
+    dtype, (_, span) = layout.dtype.numpy, layout.span
+    strides = tuple(stride * dtype.itemsize for stride in layout.strides)
+    return lambda storage: np.ndarray(layout.shape, dtype, host_bytes(storage, span), 0, strides)
+
+
+class _OnArrays(Routine):
+    def __init__(self, call: Call, workers: Workers) -> None:
+        self._workers = workers
+        self.name, self._result = call.op.name, dense(call.output.shape, call.output.dtype)
+
+    @abstractmethod
+    def compute(self, *arrays: Array) -> None: ...
+
+    def bind(self, layouts: Sequence[Layout]) -> Launch:
+        viewers = [_viewer(layout) for layout in (*layouts, self._result)]
+
+        def launch(buffers: Sequence[Storage], scalars: Sequence[Any]) -> None:
+            arrays = [view(buffer) for view, buffer in zip(viewers, buffers, strict=True)]
+            self._workers.call(functools.partial(self.compute, *arrays))
+
+        return launch
+
+
+class Argsort(_OnArrays):
+    def compute(self, *arrays: Array) -> None:
+        arrays[1][...] = np.argsort(arrays[0], stable=True)
+
+
+class Matmul(_OnArrays):
+    def accepts(self, position: int, layout: Layout) -> bool:
+        return is_matrix(layout) and min(layout.strides) >= 0
+
+    def compute(self, *arrays: Array) -> None:
+        with np.errstate(all="ignore"):
+            np.matmul(*arrays)

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: NVRTC and the driver API through cuda-bindings, and NVIDIA's libraries."""

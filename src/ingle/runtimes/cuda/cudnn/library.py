@@ -1,0 +1,120 @@
+"""cuDNN itself, through its frontend: from a problem to a plan."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import cudnn
+from cuda.pathfinder import load_nvidia_dynamic_lib
+
+from ingle.core import dtypes
+from ingle.core.errors import DeviceError
+from ingle.core.signals import reraise_if_signalled
+from ingle.engine.disk_cache import DiskCache
+from ingle.engine.memory import Storage
+from ingle.engine.runtime import Launch
+from ingle.runtimes.cuda.cudnn.problem import Operand, Problem
+from ingle.runtimes.streamed import StreamedRuntime
+
+_DATA_TYPES = {
+    dtypes.float16: cudnn.data_type.HALF,
+    dtypes.bfloat16: cudnn.data_type.BFLOAT16,
+    dtypes.float32: cudnn.data_type.FLOAT,
+}
+_MOST_PLANS = 1024
+
+
+class Plan(NamedTuple):
+    launch: Launch
+    """Its buffers are the inputs, the outputs and a workspace."""
+    workspace_bytes: int
+
+
+class Cudnn:
+    def __init__(self, runtime: StreamedRuntime) -> None:
+        for name in ("cudart", "nvrtc", "cublasLt"):  # cuDNN expects to find them loaded.
+            load_nvidia_dynamic_lib(name)
+        self._runtime, self._disk = runtime, DiskCache()
+        with runtime.as_current():
+            self._handle = cudnn.create_handle()
+            cudnn.set_stream(self._handle, runtime.stream)
+        self._lock = threading.Lock()
+        """A handle serves one thread at a time, and any thread may ask what is supported."""
+        versions = f"cuDNN {cudnn.backend_version()}, frontend {cudnn.__version__}"
+        self._toolchain = f"{versions}, {runtime.toolchain}, {runtime.hardware()}"
+        self.plan = functools.lru_cache(_MOST_PLANS)(self._plan)
+
+    def _key(self, problem: Problem) -> str:
+        return hashlib.sha256(f"{self._toolchain}\n{problem}".encode()).hexdigest()
+
+    def supports(self, problem: Problem) -> bool:
+        """This compiles nothing."""
+        with self._lock, self._runtime.as_current():
+            try:
+                self._candidates(problem)
+            except cudnn.cudnnGraphNotSupportedError:
+                return False
+        return True
+
+    def _candidates(self, problem: Problem) -> Any:
+        """A graph that knows the algorithms to try, best first."""
+        graph = cudnn.pygraph(
+            io_data_type=_DATA_TYPES[problem.outputs[0].dtype],
+            intermediate_data_type=cudnn.data_type.FLOAT,
+            compute_data_type=cudnn.data_type.FLOAT,
+            handle=self._handle,
+        )
+        inputs = {
+            name: graph.tensor(list(shape), list(strides), _DATA_TYPES[dtype], uid=uid)
+            for uid, (name, (shape, strides, dtype)) in enumerate(problem.inputs, 1)
+        }
+        options = {name: list(x) if type(x) is tuple else x for name, x in problem.options}
+        returned = getattr(graph, problem.method)(**inputs, **options)
+        results = returned if len(problem.outputs) > 1 else [returned]
+        for uid, pair in enumerate(zip(results, problem.outputs, strict=True), len(inputs) + 1):
+            _declare_output(*pair, uid)
+        graph.validate()
+        graph.build_operation_graph()
+        graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+        graph.deselect_numeric_notes([getattr(cudnn.numerical_note, n) for n in problem.refused])
+        graph.check_support()
+        return graph
+
+    def _built(self, problem: Problem) -> Any:
+        key = self._key(problem)
+        if stored := self._disk.get(key):
+            graph = cudnn.pygraph(handle=self._handle)
+            graph.deserialize(self._handle, list(stored))
+            return graph
+        graph = self._candidates(problem)
+        graph.build_plans()
+        self._disk.put(key, bytes(graph.serialize()))
+        return graph
+
+    def _plan(self, problem: Problem) -> Plan:
+        with self._lock, self._runtime.as_current():
+            try:
+                graph = self._built(problem)
+            except (cudnn.cudnnGraphNotSupportedError, RuntimeError) as error:
+                reraise_if_signalled(error)
+                raise DeviceError(f"cuDNN has no plan for {problem}: {error}") from error
+        held = self._runtime.hold(graph, lambda graph: None)  # Its kernels may still be running.
+        uids = range(1, len(problem.inputs) + len(problem.outputs) + 1)
+        execute, handle, lock = graph.execute, self._handle, self._lock
+
+        def launch(buffers: Sequence[Storage], scalars: Sequence[Any], _: Any = held) -> None:
+            addresses = {uid: buffers[uid - 1].address for uid in uids}
+            with lock:
+                execute(addresses, buffers[-1].address, handle)
+
+        return Plan(launch, graph.get_workspace_size())
+
+
+def _declare_output(tensor: Any, operand: Operand, uid: int) -> None:
+    tensor.set_output(True).set_dim(list(operand.shape)).set_stride(list(operand.strides))
+    tensor.set_data_type(_DATA_TYPES[operand.dtype])
+    tensor.set_uid(uid)

@@ -1,0 +1,1 @@
+"""Factorizations by cuSOLVER and Fourier transforms by cuFFT."""

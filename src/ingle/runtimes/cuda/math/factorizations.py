@@ -1,0 +1,115 @@
+"""The factorizations in terms of cuSOLVER's routines. Each ends with whether any matrix failed."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ingle.core import dtypes
+from ingle.engine.runtime import Routine
+from ingle.functions.creation import positions, tril, triu
+from ingle.functions.elementwise.arithmetic import sign
+from ingle.functions.elementwise.logic import isfinite, isnan, where
+from ingle.functions.elementwise.transcendental import log
+from ingle.functions.linalg.linear_algebra import diagonal
+from ingle.functions.shape.windows import framed
+from ingle.ir.op import Spec
+from ingle.runtimes.cuda.math import cusolver
+from ingle.runtimes.cuda.math.jobs import run
+from ingle.tensor.indexing import converted
+from ingle.tensor.tensor import Tensor
+
+
+def _solved(
+    routine: type[Routine],
+    x: Tensor,
+    *others: Tensor,
+    results: tuple[Spec, ...] = (),
+    option: Any = None,
+) -> tuple[Tensor, ...]:
+    """What the routine made of `x`, its other results, and whether it failed."""
+    specs = Spec(x.mT.shape, x.dtype), *results, Spec(x.shape[:-2], dtypes.int32)
+    first, *rest, status = run(routine, [x.mT, *others], specs, option)
+    return first.mT, *rest, (status != 0).any()
+
+
+def _per_diagonal(x: Tensor, dtype: dtypes.DType) -> Spec:
+    return Spec((*x.shape[:-2], min(x.shape[-2:])), dtype)
+
+
+def cholesky(x: Tensor) -> tuple[Tensor, ...]:
+    factor, failed = _solved(cusolver.Cholesky, x)
+    return tril(factor), failed
+
+
+def _lu(x: Tensor) -> tuple[Tensor, ...]:
+    """cuSOLVER makes ordinary numbers of a NaN pivot, where LAPACK spreads it."""
+    factors, *rest = _solved(cusolver.LU, x, results=(_per_diagonal(x, dtypes.int64),))
+    return where(isnan(x).any((-2, -1), keepdims=True), math.nan, factors), *rest
+
+
+def solve(a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
+    factors, pivots, failed = _lu(a)
+    return _solved(cusolver.Substitution, b, factors.mT, pivots)[0], failed
+
+
+def _determinant_factors(x: Tensor) -> Tensor:
+    """In double precision, where their product is unlikely to overflow on its way."""
+    factors, pivots, _ = _lu(x)
+    wide = dtypes.complex128 if x.dtype.kind == "complex" else dtypes.float64
+    terms = converted(diagonal(factors), wide)
+    return where(pivots == positions(x.shape[-1], x.device) + 1, terms, -terms)
+
+
+def det(x: Tensor) -> Tensor:
+    return converted(_determinant_factors(x).prod(-1), x.dtype)
+
+
+def slogdet(x: Tensor) -> tuple[Tensor, ...]:
+    terms = _determinant_factors(x)
+    magnitude = converted(log(abs(terms)).sum(-1), dtypes.real_part(x.dtype))
+    return converted(sign(terms).prod(-1), x.dtype), magnitude
+
+
+def qr(x: Tensor, *, complete: bool) -> tuple[Tensor, ...]:
+    rows = x.shape[-2]
+    inner = rows if complete else min(x.shape[-2:])
+    packed, scales, _ = _solved(cusolver.Householder, x, results=(_per_diagonal(x, x.dtype),))
+    q, _ = _solved(cusolver.Orthogonal, framed(packed, (0,), (inner,)), scales)
+    return q, triu(packed[..., :inner, :])
+
+
+def _eigen(x: Tensor, with_vectors: bool) -> tuple[Tensor, ...]:
+    spec = _per_diagonal(x, dtypes.real_part(x.dtype))
+    vectors, values, failed = _solved(cusolver.Eigen, x, results=(spec,), option=with_vectors)
+    return (values, vectors, failed) if with_vectors else (values, failed)
+
+
+def eigh(x: Tensor) -> tuple[Tensor, ...]:
+    return _eigen(x, with_vectors=True)
+
+
+def eigvalsh(x: Tensor) -> tuple[Tensor, ...]:
+    return _eigen(x, with_vectors=False)
+
+
+def _singular(x: Tensor, job: str) -> tuple[Tensor, ...]:
+    *batch, rows, columns = x.shape
+    if rows < columns:
+        u, values, vh, failed = _singular(x.mT, job)
+        return vh.mT, values, u.mT, failed
+    left, right = {"A": (rows, columns), "S": (columns, columns), "N": (1, 1)}[job]
+    factors = Spec((*batch, left, rows), x.dtype), Spec((*batch, columns, right), x.dtype)
+    results, finite = (_per_diagonal(x, dtypes.real_part(x.dtype)), *factors), isfinite(x)
+    _, values, u, vh, failed = _solved(
+        cusolver.Singular, where(finite, x, 0), results=results, option=job
+    )
+    return u.mT, values, vh.mT, failed | ~finite.all()
+
+
+def svd(x: Tensor, *, complete: bool) -> tuple[Tensor, ...]:
+    return _singular(x, "A" if complete else "S")
+
+
+def svdvals(x: Tensor) -> tuple[Tensor, ...]:
+    return _singular(x, "N")[1::2]

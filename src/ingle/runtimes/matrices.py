@@ -1,0 +1,36 @@
+"""Matrices as BLAS libraries describe them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ingle.compiler.layout import Layout, runs
+
+
+class MatrixForm(NamedTuple):
+    is_transposed: bool
+    """Columns are contiguous, and not rows."""
+    leading: int
+    """The stride from one contiguous line to the next."""
+
+
+def matrix_form(layout: Layout) -> MatrixForm:
+    """How the last two axes lie, if `is_matrix`. Each has more than one element."""
+    columns, (down, across) = layout.shape[-1], layout.strides[-2:]
+    return MatrixForm(False, down) if across == 1 and down >= columns else MatrixForm(True, across)
+
+
+def is_matrix(layout: Layout) -> bool:
+    """Whether BLAS can read the last two axes as they lie."""
+    (rows, columns), (down, across) = layout.shape[-2:], layout.strides[-2:]
+    return (across == 1 and down >= columns) or (down == 1 and across >= rows)
+
+
+def batch_stride(layout: Layout) -> int:
+    """From one matrix to the next, if `is_strided_batch`."""
+    return (runs(layout.shape[:-2], layout.strides[:-2]) or [(1, 0)])[0][1]
+
+
+def is_strided_batch(layout: Layout) -> bool:
+    is_even = len(runs(layout.shape[:-2], layout.strides[:-2])) <= 1
+    return is_matrix(layout) and is_even and batch_stride(layout) >= 0

@@ -1,0 +1,1 @@
+"""AMD GPUs: HIPRTC, the HIP runtime and hipBLAS, through hip-python."""

@@ -1,0 +1,235 @@
+"""What the CUDA and ROCm runtimes share: everything but the driver, the compiler and libraries."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ingle.compiler.kernel.ir import Geometry, Kernel
+from ingle.compiler.render.arguments import argument_codes, packer
+from ingle.core.dtypes import Array
+from ingle.device.backend import Backend
+from ingle.device.profiling import KernelRecord, TimingMethod
+from ingle.device.shared_memory import Loan
+from ingle.device.streams import StreamId
+from ingle.engine.memory import Storage
+from ingle.engine.runtime import Held, Launch, Runtime
+from ingle.runtimes.driver import Driver
+
+_SMALL_TRANSFER = 1 << 16
+_OUTBOX_BYTES = 16 << 20
+_INBOX_BYTES = 1 << 20
+_MOST_RELEASES = 1024
+_IMPORTS_IN_A_ROUND = 32 << 20
+
+
+class Block(NamedTuple):
+    address: int
+    keeper: Any = None
+
+
+class StreamedRuntime(Runtime):
+    timing_method = TimingMethod.DEVICE
+    shares_memory = True
+    compiles_in_parallel = True
+    can_record = can_overwrite = True
+    launch_bytes = 4 << 20
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self.stream = int(driver.stream)
+        self.releases: list[Callable[[], Any]] = []
+        with driver.as_current():
+            self._inbox = driver.allocate_pinned(_INBOX_BYTES)
+        self._posted = 0
+        """How much of the outbox the stream may still have to read."""
+        self._returned: list[Storage] = []
+        """Exports that their consumers have dropped, perhaps with work on them still queued."""
+        self._imported = 0
+        self._retiring: list[Callable[[], Any]] = []
+        """Releases that are due once the stream has passed `_retiring_at`."""
+        self._retiring_at: Held | None = None
+        self._peers: set[Driver] = set()
+
+    def hold(self, resource: Any, release: Callable[[Any], Any]) -> Held:
+        """The release comes after the next wait."""
+        later = functools.partial(release, resource)
+        return Held(resource, functools.partial(self.releases.append, later))
+
+    def activate(self) -> None:
+        self.driver.push()
+        if self._returned or len(self.releases) > _MOST_RELEASES:
+            try:
+                self._tidy()
+            except BaseException:
+                self.driver.pop()
+                raise
+
+    def _tidy(self) -> None:
+        if count := len(self._returned):
+            self.driver.wait_for_others()
+            del self._returned[:count]
+        if len(self.releases) > _MOST_RELEASES:
+            self._wait()
+
+    def deactivate(self) -> None:
+        self.driver.pop()
+
+    def as_current(self) -> contextlib.AbstractContextManager[None]:
+        return self.driver.as_current()
+
+    def _wait(self) -> None:
+        self.driver.synchronize()
+        self._posted = self._imported = 0
+        while self._retiring:
+            self._retiring.pop()()
+        while self.releases:
+            self.releases.pop()()
+
+    def allocate(self, nbytes: int) -> Block | None:
+        address = self.driver.allocate(nbytes)
+        return None if address is None else Block(address)
+
+    def free(self, block: Block) -> None:
+        self._wait()
+        self.driver.free(block.address)
+
+    def foreign_block(self, address: int, owner: Any) -> Block:
+        return Block(address, self.hold(owner, lambda owner: None))
+
+    def make_room_for_import(self, nbytes: int) -> None:
+        """In rounds. Each waits only for the one before, so the stream never runs dry."""
+        if self._imported > _IMPORTS_IN_A_ROUND:
+            if self._retiring and self._retiring_at:
+                self.driver.synchronize_event(self._retiring_at.resource)
+            while self._retiring:
+                self._retiring.pop()()
+            self._retiring_at, self._imported = self.event(), 0
+            while self.releases:
+                self._retiring.append(self.releases.pop())
+        self._imported += nbytes
+
+    def hold_until_returned(self, storage: Storage, loan: Loan) -> None:
+        loan.when_returned(self._returned, storage)
+
+    def staging(self, nbytes: int) -> Array:
+        address = self.driver.allocate_pinned(max(nbytes, 1))
+        memory: Any = (ctypes.c_uint8 * nbytes).from_address(address)
+        memory.keeper = self.hold(address, self.driver.free_pinned)
+        return np.frombuffer(memory, np.uint8)
+
+    def write(self, storage: Storage, array: Array) -> None:
+        """The driver takes a little ordinary memory at once, but waits to take more."""
+        if array.nbytes <= _SMALL_TRANSFER:
+            own = ctypes.create_string_buffer(array.tobytes(), array.nbytes)  # It may be pinned.
+            self.driver.copy(storage.address, ctypes.addressof(own), array.nbytes)
+        elif array.nbytes <= _OUTBOX_BYTES // 4:
+            self.driver.copy(storage.address, self._post(array), array.nbytes)
+        else:
+            self.driver.copy(storage.address, array.ctypes.data, array.nbytes)
+            self._wait()
+
+    def _post(self, array: Array) -> int:
+        """The address of a copy in pinned memory, which stays until the next wait."""
+        if self._posted + array.nbytes > _OUTBOX_BYTES:
+            self._wait()
+        address = self._outbox + self._posted
+        self._posted += array.nbytes + -array.nbytes % 256
+        ctypes.memmove(address, array.ctypes.data, array.nbytes)
+        return address
+
+    @functools.cached_property
+    def _outbox(self) -> int:
+        return self.driver.allocate_pinned(_OUTBOX_BYTES)
+
+    def read(self, requests: Sequence[tuple[Storage, Array]]) -> None:
+        """Small values come through pinned memory, since each copy to other memory would wait."""
+        arrived, end = [], self._inbox
+        for storage, array in requests:
+            if end + array.nbytes <= self._inbox + _INBOX_BYTES:
+                self.driver.copy(end, storage.address, array.nbytes)
+                arrived.append((array.ctypes.data, end, array.nbytes))
+                end += array.nbytes
+            else:
+                self.driver.copy(array.ctypes.data, storage.address, array.nbytes)
+        self._wait()
+        for move in arrived:
+            ctypes.memmove(*move)
+
+    def copy(self, target: Storage, source: Storage, nbytes: int) -> None:
+        self.driver.copy(target.address, source.address, nbytes)
+
+    def is_peer(self, other: Runtime) -> bool:
+        return other.name == self.name
+
+    def copy_to_peer(self, peer: Any, target: Storage, source: Storage, nbytes: int) -> None:
+        if peer.driver not in self._peers:
+            self.driver.open_peer(peer.driver)
+            self._peers.add(peer.driver)
+        self.driver.copy_to_peer(peer.driver, target.address, source.address, nbytes)
+
+    def load(self, binary: bytes, kernel: Kernel) -> Any:
+        module, function = self.driver.load(binary)
+        return self.hold(module, self.driver.unload), function, packer(argument_codes(kernel))
+
+    def launcher(self, loaded: Any, geometry: Geometry, numbers: Sequence[int]) -> Launch:
+        _, function, layout = loaded
+        arguments, pack = ctypes.create_string_buffer(layout.size), layout.pack_into
+        pointer = ctypes.c_void_p(ctypes.addressof(arguments))
+        start = self.driver.launcher(function, geometry, ctypes.addressof(pointer))
+
+        def launch(
+            buffers: Sequence[Storage], scalars: Sequence[Any], _: Any = (loaded, pointer)
+        ) -> None:
+            pack(arguments, 0, *[buffer.address for buffer in buffers], *scalars, *numbers)
+            start()
+
+        return launch
+
+    def record(self, work: Sequence[Callable[[], None]]) -> Callable[[], None]:
+        def start_all() -> None:
+            for start in work:
+                start()
+
+        graph = self.hold(self.driver.capture(start_all), self.driver.destroy_graph)
+        return lambda: self.driver.launch_graph(graph.resource)
+
+    def event(self) -> Held:
+        return self.hold(self.driver.record_event(), self.driver.destroy_event)
+
+    def wait_for(self, event: Held) -> None:
+        self.driver.make_wait(self.stream, event.resource)
+
+    def wait_for_others(self) -> None:
+        self.driver.wait_for_others()
+
+    def others_wait(self) -> None:
+        self.driver.others_wait()
+
+    def timed(self, backend: Backend, name: str, source: str, launch: Launch, *args: Any) -> None:
+        start = self.event()
+        launch(*args)
+        backend.kernel_log.add((name, start, self.event(), StreamId.current().value, source))
+
+    def read_profile(self, entries: list[Any]) -> Sequence[KernelRecord]:
+        def between(start: Held, end: Held) -> float:
+            return self.driver.seconds_between(start.resource, end.resource)
+
+        return [
+            KernelRecord(name, between(entries[0][1], start), between(start, end), *rest)
+            for name, start, end, *rest in entries
+        ]
+
+    def consumer_waits(self, stream: int | None) -> None:
+        if stream is None:
+            self._wait()
+        elif stream not in (-1, self.stream):
+            self.driver.make_wait(stream, self.event().resource)
+
+    def stream_number(self) -> int:
+        return self.stream

@@ -1,0 +1,1 @@
+"""Functions from functions to functions, and passes that change a program's types."""

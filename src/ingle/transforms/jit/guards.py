@@ -1,0 +1,171 @@
+"""Checks that Python state is as it was. Every replay pays for them, so they get compiled."""
+
+from __future__ import annotations
+
+import collections
+import operator
+import reprlib
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, Literal, NamedTuple
+
+from ingle.core.signals import reraise_if_signalled
+from ingle.tensor.types import TensorType
+from ingle.transforms.jit.objects import ABSENT, is_atom
+from ingle.transforms.jit.report import Place, Reason
+
+Test = Literal["same", "equal", "items"]
+
+
+class Guard(NamedTuple):
+    """`read(*arguments)` must be `expected`, or equal it, or yield the very same items."""
+
+    test: Test
+    read: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    expected: Any
+    subject: str
+    place: Place
+
+    def holds(self) -> bool:
+        try:
+            now = self.read(*self.arguments)
+            if self.test == "items":
+                return is_same(tuple(now), self.expected)
+            return (
+                bool(now == self.expected) if self.test == "equal" else is_same(now, self.expected)
+            )
+        except Exception as error:
+            reraise_if_signalled(error)
+            return False
+
+    @property
+    def is_on_an_object(self) -> bool:
+        """If so, once that is replaced, the guard is all that keeps it alive."""
+        return self.test != "equal" and not is_same(self.expected, self.expected, by_value=True)
+
+    def explain(self, verb: str) -> Reason:
+        values = ""
+        if self.read in (getattr, dict.get) and self.test == "same":
+            then, now = _shown(self.expected), _shown(self.read(*self.arguments))
+            values = f", from {then} to {'another' if now == then else now}"
+        return Reason(self.place, f"{self.subject} {verb}", values)
+
+    def restore(self) -> None:
+        """Put back what was expected, where that is a variable or a container's items."""
+        owner: Any = self.arguments[0] if self.arguments else None
+        if self.read is getattr and self.test == "same":
+            if self.expected is ABSENT:
+                delattr(owner, self.arguments[1])
+            else:
+                setattr(owner, self.arguments[1], self.expected)
+        elif self.read is dict.get:
+            if self.expected is ABSENT:
+                del owner[self.arguments[1]]
+            else:
+                owner[self.arguments[1]] = self.expected
+        elif self.test == "items" and isinstance(owner, dict):
+            keys_and_values = iter(self.expected)
+            owner.clear()
+            owner.update(zip(keys_and_values, keys_and_values, strict=True))
+        elif self.test == "items" and isinstance(owner, list | set | collections.deque):
+            owner.clear()
+            (owner.update if isinstance(owner, set) else owner.extend)(self.expected)
+
+
+def _shown(value: Any) -> str:
+    """It runs none of the program's code, and reads no tensor."""
+    if isinstance(value, TensorType):
+        tracked = "tracked " if value.tracked else ""
+        return f"{tracked}{value.dtype} {value.shape} on {value.device}"
+    if value is ABSENT:
+        return "nothing"
+    is_plain = is_same(value, value, by_value=True)
+    return reprlib.repr(value) if is_plain else f"a {type(value).__name__}"
+
+
+def is_same(now: Any, then: Any, by_value: bool = False) -> bool:
+    """Whether a program couldn't tell them apart: 1 isn't 1.0, and 0.0 isn't -0.0."""
+    if now is then and not by_value:
+        return True
+    if type(now) is not type(then):
+        return False
+    if type(now) is tuple:
+        pairs = zip(now, then, strict=False)
+        return len(now) == len(then) and all(is_same(a, b, by_value) for a, b in pairs)
+    if not is_atom(now):
+        return False
+    return now is then or (
+        now == then if isinstance(now, int | str | bytes) else repr(now) == repr(then)
+    )
+
+
+class Guards:
+    """A set of guards. The first on any place counts, since it saw the state on entry."""
+
+    def __init__(self, guards: Iterable[tuple[Hashable, Guard]] = ()) -> None:
+        self._by_key = dict(guards)
+        self._compiled: Callable[[], Guard | None] | None = None
+        self._suspect: Guard | None = None
+        """The last that was found broken. State that changes once tends to change again."""
+
+    def __len__(self) -> int:
+        return len(self._by_key)
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._by_key
+
+    def add(self, key: Hashable, guard: Guard) -> None:
+        self._by_key.setdefault(key, guard)
+        self._compiled = None
+
+    def since(self, count: int) -> Guards:
+        return Guards(list(self._by_key.items())[count:])
+
+    def compile(self) -> None:
+        self._compiled = self._compiled or _compiled(self._by_key.values())
+
+    def broken(self) -> Iterator[Guard]:
+        return (guard for guard in self._by_key.values() if not guard.holds())
+
+    def first_broken(self) -> Guard | None:
+        if self._suspect and not self._suspect.holds():
+            return self._suspect
+        try:
+            self._suspect = self._compiled() if self._compiled else next(self.broken(), None)
+        except Exception as error:  # Such as an attribute that has been deleted.
+            reraise_if_signalled(error)
+            self._suspect = next(self.broken(), None)
+        return self._suspect
+
+
+def _compiled(guards: Iterable[Guard]) -> Callable[[], Guard | None]:
+    """A function that gives the first broken guard, with a line for each.
+
+    Python specialises each line for the object that it reads, so it is several times faster than
+    any loop. The source holds only made-up names, and the attributes' own are put in afterwards.
+    """
+    values: dict[str, Any] = {"__name__": __name__, "is_not": operator.is_not}
+    attributes: dict[str, str] = {}
+
+    def name(value: Any) -> str:
+        values[f"v{id(value)}"] = value
+        return f"v{id(value)}"
+
+    lines = ["def first_broken():"]
+    for guard in guards:
+        if guard.read is getattr and guard.expected is not ABSENT:
+            owner, attribute, *_ = guard.arguments
+            now = f"{name(owner)}.{attributes.setdefault(attribute, f'a{len(attributes)}')}"
+        else:
+            now = f"{name(guard.read)}({', '.join(map(name, guard.arguments))})"
+        differs = _DIFFERS[guard.test].format(now, name(guard.expected))
+        lines.append(f" if {differs} and not {name(guard)}.holds(): return {name(guard)}")
+    exec("\n".join([*lines, " return None"]), values)
+    function, real = values.pop("first_broken"), {ours: own for own, ours in attributes.items()}
+    names = tuple(real.get(each, each) for each in function.__code__.co_names)
+    function.__code__ = function.__code__.replace(co_names=names)
+    return function  # type: ignore[no-any-return]
+
+
+_DIFFERS = {"same": "{} is not {}", "equal": "{} != {}", "items": "any(map(is_not, {}, {}))"}
+"""A guard on a container's items comes with one on its length."""

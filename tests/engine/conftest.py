@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from ingle import Device
+from ingle.backends.cube.backend import CubeBackend
+from ingle.core import dtypes
+from ingle.device.records import Hardware
+from ingle.device.selector import Selector
+from ingle.engine.runtime import Routine, Runtime
+from ingle.ir import ops
+from ingle.runtimes.streamed import Block
+
+
+class _Skipped(Routine):
+    name = "matmul"
+
+    def bind(self, layouts):
+        return lambda buffers, scalars: None
+
+
+class DryRuntime(Runtime):
+    """Plans and renders for a GPU, keeps the sources, and runs nothing. Every value reads as 0."""
+
+    name = toolchain = "dry"
+    matmul_dtypes = dtypes.FLOATS
+
+    def __init__(self, target, render):
+        self.target, self._render, self.sources = target, render, set()
+
+    def render(self, kernel):
+        source = self._render(kernel, self.target)
+        self.sources.add(source)
+        return source
+
+    def routine(self, call, settings):
+        return _Skipped() if call.op is ops.matmul else None
+
+    def read(self, requests):
+        for _, array in requests:
+            array[...] = np.zeros((), array.dtype)
+
+    def hardware(self):
+        return Hardware("nothing", "gpu")
+
+    def allocate(self, nbytes):
+        return Block(0)
+
+    def compile(self, source):
+        return b""
+
+    def launcher(self, loaded, geometry, numbers):
+        return lambda buffers, scalars: None
+
+    free = load = write = copy = lambda self, *arguments: None
+
+
+@pytest.fixture
+def dry_device(request, monkeypatch, tmp_path):
+    """A function from a target and a renderer to a device, and the set of its kernels' sources."""
+    monkeypatch.setenv("INGLE_CACHE_DIR", str(tmp_path))
+
+    def make(target, render):
+        runtime = DryRuntime(target, render)
+        selector = Selector("cpu", 0, f"dry {request.node.nodeid}")
+        return Device._of(CubeBackend(selector, runtime)), runtime.sources
+
+    return make

@@ -1,0 +1,126 @@
+"""The CUDA and HIP that the op table generates compile with NVRTC and HIPRTC, which need no GPU."""
+
+import contextlib
+import importlib
+import os
+import runpy
+from pathlib import Path
+
+import pytest
+
+import ingle
+from ingle import testing
+from ingle.compiler.render import cuda
+
+pytestmark = pytest.mark.compilers
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "custom_op.py"
+LIBRARIES = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib")
+WARP_SIZES = {"gfx942": 64, "gfx1100": 32}
+PROGRAMS = 8
+"""Starting a compiler costs more than a small kernel does, so the kernels share a few programs.
+
+Each becomes machine code: the first with the runtime's own options, and the rest with less
+optimisation, which takes a third less time.
+"""
+_COMPILE_HIP = """
+    import os, pathlib
+    from ingle import DeviceError
+    from ingle.runtimes.rocm.hiprtc import Hiprtc
+
+    compiler = Hiprtc(os.environ["ARCHITECTURE"])
+    compiler._options += os.environb[b"OPTIONS"].split()
+    try:
+        print(compiler.compile(pathlib.Path(os.environ["SOURCE"]).read_text())[1:4].decode())
+    except DeviceError as error:
+        print(error)
+"""
+
+
+def required_in_ci(module):
+    load = importlib.import_module if os.environ.get("CI") else pytest.importorskip
+    return load(f"ingle.runtimes.{module}")
+
+
+@pytest.fixture
+def nvrtc():
+    return required_in_ci("cuda.nvrtc")
+
+
+@pytest.fixture
+def hiprtc():
+    if not os.environ.get("CI") and not (LIBRARIES / "libhiprtc.so").exists():
+        pytest.skip(f"needs HIPRTC in {LIBRARIES}; set ROCM_PATH")
+    return required_in_ci("rocm.hiprtc")
+
+
+@pytest.fixture
+def compile_hip(hiprtc, run_python, tmp_path_factory):
+    """ROCm brings its own LLVM and C++ library, so it gets a process to itself."""
+
+    def run(program, architecture, options=""):
+        path = tmp_path_factory.mktemp("hip") / "kernels.hip"
+        path.write_text(program)
+        variables = {"SOURCE": str(path), "LD_LIBRARY_PATH": str(LIBRARIES), "OPTIONS": options}
+        return run_python(_COMPILE_HIP, ARCHITECTURE=architecture, **variables)
+
+    return run
+
+
+def run_the_table_and_a_custom_op(device):
+    for case in (case for row in testing.rows() for case in testing.cases(row)):
+        # With every read giving 0, a function that looks at values may refuse them.
+        with contextlib.suppress(ValueError, IndexError):
+            results = case.run([ingle.asarray(x, device=device) for x in case.arrays], device)
+            device.sync()
+            assert results
+    echo = runpy.run_path(str(EXAMPLE))["echo"]
+    for dtype in (ingle.float32, ingle.float64):
+        x = ingle.asarray([1.0, 2.0], dtype=dtype, device=device)
+        echo(x, x).numpy()
+
+
+def together(sources, prelude):
+    bodies = (
+        source.replace(prelude, "").replace("void kernel(", f"void kernel{i}(")
+        for i, source in enumerate(sources)
+    )
+    return prelude + "".join(f"namespace n{i} {{\n{body}}}\n" for i, body in enumerate(bodies))
+
+
+@pytest.fixture
+def programs_for(dry_device):
+    def make(target, dialect):
+        device, sources = dry_device(target, lambda *both: cuda.render(*both, dialect))
+        run_the_table_and_a_custom_op(device)
+        assert len(sources) > 1000
+        assert sum("custom_echo" in source for source in sources) == 2
+        return [together(sorted(sources)[i::PROGRAMS], dialect.prelude) for i in range(PROGRAMS)]
+
+    return make
+
+
+def test_the_kernels_compile_as_cuda(nvrtc, programs_for):
+    first, *rest = programs_for(nvrtc.target_for(90, 132), cuda.CUDA)
+    quick = nvrtc.Nvrtc(90)
+    quick._options.append(b"--Ofast-compile=mid")
+    binaries = [nvrtc.Nvrtc(90).compile(first), *map(quick.compile, rest)]
+    assert [binary[1:4] for binary in binaries] == [b"ELF"] * PROGRAMS
+
+
+@pytest.mark.parametrize("architecture", WARP_SIZES)
+def test_the_kernels_compile_as_hip(architecture, hiprtc, compile_hip, programs_for):
+    first, *rest = programs_for(hiprtc.target_for(WARP_SIZES[architecture], 96), hiprtc.HIP)
+    assert compile_hip(first, architecture) == "ELF"
+    for program in rest:
+        assert compile_hip(program, architecture, "-O1") == "ELF"
+
+
+def test_a_cuda_error_carries_the_compilers_log(nvrtc):
+    with pytest.raises(ingle.DeviceError, match="undefined"):
+        nvrtc.Nvrtc(90).compile("__global__ void kernel() { missing(); }")
+
+
+def test_a_hip_error_carries_the_compilers_log(compile_hip):
+    printed = compile_hip("__global__ void kernel() { missing(); }", "gfx942:sramecc+:xnack-")
+    assert "undeclared identifier 'missing'" in printed

@@ -1,0 +1,114 @@
+"""The functions and conversions that generated kernels compute themselves."""
+
+import dataclasses
+
+import ml_dtypes
+import numpy as np
+import pytest
+from scipy import special
+
+import ingle
+from ingle.device.selector import Selector
+
+FUNCTIONS = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": special.erf}
+MOST_ULPS = {"exp": 1.5, "log": 1.5, "tanh": 3, "erf": 2}
+SPECIALS = [0.0, np.inf, np.nan, 1e-45, 1.1754942e-38, 1.1754944e-38, 1, 3.4028235e38]
+EDGES = [88.72283, 88.72284, 87.33655, 103.97207, 103.97209, 104, 89, 10, 4, 2 / 3, 4 / 3]
+EVERY_HALF = np.arange(1 << 16, dtype=np.uint16)
+HALVES = [np.float16, ml_dtypes.bfloat16]
+
+
+@pytest.fixture(scope="module")
+def cpu(open_device):
+    return open_device("cpu")
+
+
+@pytest.fixture(scope="module")
+def cpu_without_halves(cpu):
+    """As on a processor that has no instruction to convert them."""
+    from ingle.backends.cube.backend import CubeBackend
+    from ingle.runtimes.cpu.runtime import CpuRuntime
+
+    runtime = CpuRuntime()
+    runtime.target = dataclasses.replace(runtime.target, native_halves=frozenset())
+    return ingle.Device._of(CubeBackend(Selector("cpu", 0, "without halves"), runtime))
+
+
+def errors_in_ulps(name, x, device):
+    found = getattr(ingle, name)(ingle.asarray(x, device=device)).numpy()
+    with np.errstate(all="ignore"):
+        true = FUNCTIONS[name](x.astype(np.float64))
+        nearest = true.astype(np.float32)
+        ulp = np.ldexp(1.0, np.maximum(np.frexp(true)[1] - 24, -149))
+        is_same = (found == nearest) | (np.isnan(found) & np.isnan(nearest))
+        return np.where(is_same & ~np.isfinite(nearest), 0, np.abs(found - true) / ulp)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_error_over_the_whole_range(cpu, name):
+    spread = np.arange(0, 1 << 32, 4099).astype(np.uint32).view(np.float32)
+    edges = np.float32(EDGES).view(np.int32)[:, None] + np.arange(-64, 64, dtype=np.int32)
+    edges = edges.ravel().view(np.float32)
+    x = np.concatenate([spread, edges, -edges, np.linspace(-5, 5, 200_001, dtype=np.float32)])
+    assert errors_in_ulps(name, x, cpu).max() <= MOST_ULPS[name]
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("copies", [1, 16], ids=["alone", "in a vector"])
+def test_special_values(cpu, name, copies):
+    for value in [*SPECIALS, *(-each for each in SPECIALS)]:
+        x = np.full(copies, value, np.float32)
+        assert errors_in_ulps(name, x, cpu).max() <= MOST_ULPS[name], value
+        if value == 0 and name in ("tanh", "erf"):
+            assert (
+                getattr(ingle, name)(ingle.asarray(x, device=cpu)).numpy().tobytes() == x.tobytes()
+            )
+
+
+def assert_same_numbers(found, wanted):
+    with np.errstate(invalid="ignore"):
+        is_nan = np.isnan(wanted)
+        np.testing.assert_array_equal(np.isnan(found), is_nan)
+    bits = f"u{wanted.itemsize}"
+    np.testing.assert_array_equal(found[~is_nan].view(bits), wanted[~is_nan].view(bits))
+
+
+def around_each_rounding_point(half, wide):
+    """Every number of a half type, every midpoint between two, and their neighbours in `wide`."""
+    numbers = (EVERY_HALF[: 1 << 15].view(half)).astype(np.float64)
+    numbers = numbers[np.isfinite(numbers)]
+    following = np.append(numbers[1:], 2 * numbers[-1] - numbers[-2])
+    points = np.concatenate([numbers, (numbers + following) / 2]).astype(wide)
+    near = [points, np.nextafter(points, wide(np.inf)), np.nextafter(points, wide(0))]
+    positive = np.concatenate([*near, np.array(SPECIALS, wide)])
+    return np.concatenate([positive, -positive])
+
+
+def assert_converts(device, half, wide):
+    with np.errstate(all="ignore"):
+        halves, numbers = EVERY_HALF.view(half), around_each_rounding_point(half, wide)
+        widened, narrowed = halves.astype(wide), numbers.astype(half)
+        rounded = narrowed.astype(wide)
+    narrow, given = ingle.asarray(halves, device=device), ingle.asarray(numbers, device=device)
+    assert_same_numbers(narrow.astype(given.dtype).numpy(), widened)
+    assert_same_numbers(given.astype(narrow.dtype).numpy(), narrowed)
+    assert_same_numbers(given.astype(narrow.dtype).astype(given.dtype).numpy(), rounded)
+
+
+@pytest.mark.parametrize("wide", [np.float32, np.float64])
+@pytest.mark.parametrize("half", HALVES)
+def test_software_conversions_of_every_half(cpu_without_halves, half, wide):
+    assert_converts(cpu_without_halves, half, wide)
+
+
+@pytest.mark.parametrize("half", HALVES)
+def test_a_devices_own_conversions_of_every_half(cube, half):
+    if str(cube).startswith("wgpu"):
+        pytest.skip("WGSL may flush subnormal numbers, and needn't keep NaN")
+    assert_converts(cube, half, np.float32)
+
+
+@pytest.mark.parametrize(("half", "step"), [(ingle.float16, 2**-10), (ingle.bfloat16, 2**-7)])
+def test_a_scalar_is_rounded_to_a_half_once(cube, half, step):
+    one = ingle.ones(1, dtype=half, device=cube)
+    assert (one * (1 + step / 2 + 2**-40)).tolist() == [1 + step]
