@@ -7,7 +7,7 @@ import pytest
 
 import ingle
 from ingle import Device, nn, optim
-from ingle.core.cache import Recent
+from ingle.core.cache import Cache
 from ingle.formats.graph import files
 from ingle.tensor import recording
 from ingle.transforms.jit.function import MAX_SIGNATURES
@@ -182,9 +182,9 @@ def test_jit_forgets_its_oldest_signature():
 
 
 def test_a_recent_cache_keeps_what_was_used_last():
-    cache = Recent(4)
-    cache.put("a", 1, weight=2)
-    cache.put("b", 2, weight=2)
+    cache = Cache("test", 4)
+    cache.put("a", 1, cost=2)
+    cache.put("b", 2, cost=2)
     cache.get("a")
     cache.put("c", 3)
     assert [cache.get(key) for key in "abc"] == [1, None, 3]

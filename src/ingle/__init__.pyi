@@ -5,6 +5,7 @@ from . import remote as remote
 from . import wgpu as wgpu
 from .autodiff.custom_gradient import custom_gradient
 from .backends.capture import CapturedGraph, CaptureError, CaptureScope
+from .core.cache import cache_stats
 from .core.constants import bool, e, inf, nan, newaxis, pi
 from .core.distribution import Distribution
 from .core.dtypes import (
@@ -386,6 +387,7 @@ __all__ = [
     "broadcast_arrays",
     "broadcast_shapes",
     "broadcast_to",
+    "cache_stats",
     "can_cast",
     "ceil",
     "celu",

@@ -4,6 +4,7 @@ import pytest
 from ingle import Device
 from ingle.backends.cube.backend import CubeBackend
 from ingle.core import dtypes
+from ingle.device.implementations import implements
 from ingle.device.records import Hardware
 from ingle.device.selector import Selector
 from ingle.engine.runtime import Routine, Runtime
@@ -16,6 +17,9 @@ class _Skipped(Routine):
 
     def bind(self, layouts):
         return lambda buffers, scalars: None
+
+
+implements("plan", "dry", ops.matmul)(lambda engine, call: _Skipped())
 
 
 class DryRuntime(Runtime):
@@ -31,9 +35,6 @@ class DryRuntime(Runtime):
         source = self._render(kernel, self.target)
         self.sources.add(source)
         return source
-
-    def routine(self, call, settings):
-        return _Skipped() if call.op is ops.matmul else None
 
     def read(self, requests):
         for _, array in requests:

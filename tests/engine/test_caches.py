@@ -9,7 +9,7 @@ import pytest
 
 import ingle
 from ingle import nn, optim
-from ingle.core.cache import Recent
+from ingle.core.cache import Cache
 from ingle.engine import disk_cache
 from ingle.engine.disk_cache import DiskCache
 from ingle.engine.kernel_cache import Compiler
@@ -101,9 +101,9 @@ def test_a_thousand_training_steps_settle_after_the_first_few(cube, loaded, call
 
 
 def test_a_cache_in_memory_forgets_what_was_used_longest_ago():
-    cache = Recent(3)
+    cache = Cache("test", 3)
     cache.put("a", 1)
-    cache.put("b", 2, weight=2)
+    cache.put("b", 2, cost=2)
     cache.get("a")
     cache.put("c", 3)
     assert [cache.get(key) for key in "abc"] == [1, None, 3]

@@ -207,12 +207,15 @@ def test_sync_raises_a_failure_that_nobody_has_read_once(cube):
         spoiled.tolist()
 
 
+CUBE_LAYERS = ("ingle.compiler", "ingle.engine", "ingle.runtimes", "ingle.backends.cube")
+
+
 def interrupted_flush(device, countdown):
     """Whether a flush was still going at that call or return, where Python looks for Ctrl-C."""
 
     def interrupt(frame, event, argument):
         nonlocal countdown
-        is_ours = "cube" in frame.f_code.co_filename and frame.f_code.co_name != "__del__"
+        is_ours = frame.f_globals.get("__name__", "").startswith(CUBE_LAYERS)
         # Python doesn't look between taking a lock and entering its `with` block.
         is_return = event == "c_return" and argument.__name__ != "__enter__"
         if is_ours and (event == "call" or is_return):

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from ingle.core.cache import cached
 from ingle.core.dtypes import DType
 from ingle.core.shapes import Shape, contiguous_strides, with_size
 
@@ -48,10 +49,10 @@ class Layout:
         return low * self.dtype.itemsize, high * self.dtype.itemsize
 
 
-layout_of = functools.lru_cache(maxsize=16384)(Layout)
+layout_of = cached(Layout, 16384)
 
 
-@functools.lru_cache(maxsize=4096)
+@cached
 def dense(shape: Shape, dtype: DType) -> Layout:
     return layout_of(shape, contiguous_strides(shape), dtype, True, False)
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
+from ingle.core.cache import cached
 from ingle.core.errors import ArgumentTypeError, AxisError, IndexingError, ShapeError
 
 Shape: TypeAlias = tuple[int, ...]
@@ -118,7 +118,7 @@ def check_broadcasts_to(op: str, shape: Shape, target: Shape) -> None:
         raise ShapeError(f"{op}: shape {shape} doesn't broadcast to {target}")
 
 
-@functools.lru_cache(maxsize=1024)
+@cached
 def matmul_shape(a: Shape, b: Shape) -> Shape:
     """The shape of `a @ b`, with NumPy's rules for vectors and batches."""
     if not a or not b:

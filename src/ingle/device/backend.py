@@ -14,6 +14,7 @@ import numpy as np
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import ExtensionError, UnsupportedError
+from ingle.device import implementations
 from ingle.device.generator import Generator
 from ingle.device.host_memory import array_of, host_hardware
 from ingle.device.host_ops import host_kernel
@@ -23,7 +24,7 @@ from ingle.device.selector import Selector
 from ingle.device.settings import Settings
 from ingle.device.shared_memory import SharedMemory
 from ingle.ir.graph import Graph
-from ingle.ir.op import Call, Op, Spec
+from ingle.ir.op import Call, Spec
 
 Handle: TypeAlias = Any
 """A backend's own object for one value. The value never changes, and is freed with the handle."""
@@ -31,9 +32,6 @@ Handle: TypeAlias = Any
 Kernel: TypeAlias = Callable[..., Handle]
 """Takes a handle for each operand, or a Python number for a scalar one. Returns the result's
 handle, or a sequence of them if there are several results."""
-
-IMPLEMENTATIONS: dict[tuple[Op, str], Any] = {}
-"""What extensions have registered, by op and by one of a backend's `families`."""
 
 
 class Backend(ABC):
@@ -176,12 +174,17 @@ class Backend(ABC):
         attrs, pick = call.attrs, 0 if len(call.outputs) == 1 else slice(None)
         return lambda *handles: implementation(*handles, **attrs)[pick]
 
+    def implementation(self, stage: implementations.Stage, call: Call) -> Any:
+        """What the registry has for a call on this backend, or `None`."""
+        return implementations.find(stage, self.families, self, call)
+
     def kernel_for(self, call: Call) -> Kernel:
-        """An extension's kernel, or the backend's own, or else the op's decomposition."""
-        for family in self.families:
-            if (call.op, family) in IMPLEMENTATIONS:
-                return self.prepare_extension(call, IMPLEMENTATIONS[call.op, family])
-        kernel = self.prepare(call) or host_kernel(self, call)
+        """An extension's kernel, a registered one, the backend's own, or else the decomposition."""
+        if function := self.implementation("extension", call):
+            return self.prepare_extension(call, function)
+        kernel: Kernel | None = (
+            self.implementation("dispatch", call) or self.prepare(call) or host_kernel(self, call)
+        )
         if kernel is not None:
             return kernel
         if call.op.expand is None:

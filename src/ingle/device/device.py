@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import enum
-import functools
 import os
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from ingle.core import host_state
+from ingle.core.cache import cached
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AutodiffError
 from ingle.core.shapes import as_integer, as_integers
 from ingle.device import discovery, registry
@@ -248,7 +248,7 @@ def _default_settings() -> tuple[str, str]:
     return os.environ.get("INGLE_DEVICE", ""), os.environ.get("INGLE_BACKENDS", "")
 
 
-@functools.lru_cache(maxsize=8)
+@cached
 def _default(wanted: str, enabled: str) -> Device:
     """Both settings are arguments, so that a change to either is noticed."""
     return Device._of(discovery.open_default(wanted))

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 import weakref
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
 
+from ingle.core.ownership import other_holders_of_each
 from ingle.core.signals import WeakValues
 from ingle.engine.memory import Allocation, Memory, Storage
 from ingle.engine.queue import Value
@@ -22,8 +21,7 @@ class Lease:
 
 
 def holders(leases: Iterable[Lease]) -> list[int]:
-    """For each, what else holds its memory: all but the lease's reference, and the argument's."""
-    return [count - 2 for count in map(sys.getrefcount, map(attrgetter("storage"), leases))]
+    return other_holders_of_each(leases, "storage")
 
 
 class Commons:

@@ -8,15 +8,19 @@ from typing import Any
 
 from ingle.compiler.kernel.halves import nearest
 from ingle.compiler.layout import Layout, view_of
+from ingle.compiler.routine import Capabilities
 from ingle.compiler.schedule.translate import is_fusible, is_small_update
 from ingle.core import dtypes
+from ingle.core.cache import cached
 from ingle.core.errors import UnsupportedError
 from ingle.core.shapes import Shape, ravel_index
-from ingle.device.backend import IMPLEMENTATIONS, Backend, Kernel
+from ingle.device.backend import Backend, Kernel
+from ingle.device.implementations import implements
 from ingle.device.selector import Selector
 from ingle.engine.commons import Commons
 from ingle.engine.deferred_errors import Checks
 from ingle.engine.execute import Machine
+from ingle.engine.extension import ExtensionKernel
 from ingle.engine.kernel_cache import Compiler
 from ingle.engine.memory import Memory
 from ingle.engine.plan import Plan
@@ -33,15 +37,22 @@ from ingle.ir.op import Call, Spec
 _COPY = Token(lambda translator, inputs: [translator.dag.copy(inputs[0])])
 
 
-@functools.lru_cache(maxsize=32768)
-def _token(call: Call, implementation: Any = None) -> Token:
+def _new_token(call: Call, implementation: Any = None) -> Token:
     """Plans are kept by token, so an extension's new implementation needs a new one."""
     return Token(lambda translator, inputs: translator.results(call, inputs), call)
 
 
-@functools.lru_cache(maxsize=256)
+_token = cached(_new_token, 32768)
+
+
+@cached
 def _write_token(steps: Shape) -> Token:
     return Token(lambda translator, inputs: [translator.write_slice(*inputs, steps=steps)])
+
+
+@implements("plan", "cube", ops.argsort)
+def _merge_sort(engine: Engine, call: Call) -> Routine:
+    return MergeSort(call, engine.compiler)
 
 
 class Engine(Backend):
@@ -61,10 +72,14 @@ class Engine(Backend):
         self._copy = self.recorder(_COPY, [Spec((), dtypes.bool_)], 1)
         self.shared_reads = SharedReads(self.queue, self._copy)
         self.queue.record_shared = self.shared_reads.record
-        self._library = functools.lru_cache(maxsize=4096)(self._find_in_library)
+        self._registered = cached(self._build_registered, name="routines")
 
     def make_plan(self, key: Key) -> Plan:
-        return make_plan(key, self.compiler, self.routine)
+        return make_plan(
+            key,
+            self.compiler,
+            Capabilities(self.runtime.target, self.runtime.matmul_dtypes, self.routine),
+        )
 
     def contiguous(self, values: Sequence[Value]) -> list[Value]:
         """The values, launched and in row-major order. The caller holds the lock."""
@@ -76,23 +91,16 @@ class Engine(Backend):
             self.checks.raise_failure(value.doubts)
         return copies
 
-    def routine(self, call: Call) -> Routine | None:
+    def routine(self, call: Call) -> Routine | Graph | None:
         if any(spec.size == 0 for spec in call.inputs):
             return None
-        for family in self.families:
-            if (call.op, family) in IMPLEMENTATIONS:
-                return self.extension_routine(call, IMPLEMENTATIONS[call.op, family])
-        return None if call.op.elementwise or call.op.layout else self._library(call)
+        if function := self.implementation("extension", call):
+            return ExtensionKernel(call, function, self.compiler)
+        return None if call.op.elementwise or call.op.layout else self._registered(call)
 
-    def _find_in_library(self, call: Call) -> Routine | None:
+    def _build_registered(self, call: Call) -> Routine | Graph | None:
         with self.queue.lock, self.runtime.active():
-            found = self.runtime.routine(call, self.settings)
-        return found or (MergeSort(call, self.compiler) if call.op is ops.argsort else None)
-
-    def extension_routine(self, call: Call, implementation: Any) -> Routine:
-        from ingle.engine.extension import ExtensionKernel  # Few programs need it.
-
-        return ExtensionKernel(call, implementation, self.compiler)
+            return self.implementation("plan", call)  # type: ignore[no-any-return]
 
     def takes(self, call: Call) -> bool:
         """Whether a call can go on the queue as one entry."""
@@ -178,7 +186,7 @@ def _viewing(call: Call, record: Kernel) -> Kernel:
     """A layout op on launched memory needs no queue, and its offset stays out of the plan's key."""
     name, attrs, shape = call.op.name, call.attrs, call.output.shape
 
-    @functools.lru_cache(maxsize=8)
+    @functools.lru_cache(maxsize=8)  # There is one for each route, which bounds them all.
     def view(base: Layout) -> tuple[Layout, int] | None:
         return view_of(base, name, attrs, shape)
 

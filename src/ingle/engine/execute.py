@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from ingle.compiler.layout import Layout
 from ingle.core.errors import DeviceError
+from ingle.core.ownership import other_holders_of_item
 from ingle.core.signals import HeldSignals, reraise_if_signalled
 from ingle.device.backend import Backend
 from ingle.engine.deferred_errors import Checks, Doubts
@@ -131,7 +131,9 @@ class Execution:
             self.machine.backend.stats.kernels_launched += 1
 
     def _holds_alone(self, slot: int) -> bool:
-        is_alone = type(self.slots[slot]) is Allocation and sys.getrefcount(self.slots[slot]) == 2
+        is_alone = type(self.slots[slot]) is Allocation and not other_holders_of_item(
+            self.slots, slot
+        )
         return is_alone and not self._keeps_inputs
 
     def _begin_checks(self, step: Step) -> list[Storage]:

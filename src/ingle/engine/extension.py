@@ -23,6 +23,7 @@ from ingle.compiler.kernel.loops import ceil_div
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.layout import Layout
 from ingle.core import dtypes
+from ingle.core.cache import cached
 from ingle.core.dtypes import DType
 from ingle.core.errors import ExtensionError
 from ingle.engine.kernel_cache import Compiler
@@ -101,7 +102,7 @@ def _describe(call: Call, implementation: Any) -> _Description:
     )
 
 
-@functools.lru_cache(maxsize=256)
+@cached
 def _write(description: _Description, target: Target) -> Kernel:
     if description.has_long_rows and not target.is_gpu:
         with contextlib.suppress(DivergentLoopError):

@@ -18,6 +18,7 @@ import numpy as np
 
 from ingle.compiler.layout import dense
 from ingle.compiler.schedule.commits import NO_FAILURE
+from ingle.core.signals import HeldSignals
 from ingle.engine import recovery
 from ingle.engine.commons import holders
 from ingle.engine.deferred_errors import MOST_FLAGS, Doubts
@@ -30,13 +31,6 @@ from ingle.ir.graph import Graph
 
 _SCALAR_SPACING = 16
 _storage_of, _doubts_of = operator.attrgetter("storage"), operator.attrgetter("doubts")
-
-
-def _dense_results(token: Token) -> Token:
-    """Each result in row-major memory of its own."""
-    return Token(
-        lambda translator, nodes: translator.separately(token.translate(translator, nodes))
-    )
 
 
 class FrozenPlan:
@@ -66,8 +60,8 @@ class FrozenPlan:
             self._layouts[position] = dense(*graph.inputs[position][:2])
         self._copied_in = {i: self._layouts[i].nbytes for i in sorted(others - set(updated))}
         count, results = len(inputs), len(graph.outputs)
-        entries = (*self._layouts, (_dense_results(token), *range(count)), *[None] * (results - 1))
-        self.plan: Plan = engine.make_plan(
+        entries = (*self._layouts, (token, *range(count)), *[None] * (results - 1))
+        self.plan: Plan = engine.queue.plan(
             (entries, tuple(range(count, count + results)), NO_FAILURE)
         )
         self._slots: list[Any] = [None] * len(entries) + self.plan.extra_slots
@@ -78,7 +72,7 @@ class FrozenPlan:
         results = self.plan.outputs[len(self._updated) :]
         return sum(self._copied_in.values()) + sum(each.layout.nbytes for each in results)
 
-    def freeze(self, inputs: Sequence[Any]) -> None:
+    def freeze(self, inputs: Sequence[Any], records: bool) -> None:
         engine, slots = self._engine, self._slots
         engine.memory.release_spare()
         allocate = engine.memory.persistent.allocate
@@ -105,7 +99,7 @@ class FrozenPlan:
             engine.runtime.write(self._zeros, np.zeros(len(self._sizes), np.int32))
         work = self._work(self._place())
         self._launches = len(work)
-        self._replay = engine.runtime.record(work)
+        self._replay = engine.runtime.record(work) if records else functools.partial(_launch, work)
 
     def _place(self) -> dict[int, int]:
         offsets, size, shares = place(self.plan, self._updated, self._copied_in)
@@ -218,3 +212,9 @@ def _address_only(storage: Storage | None) -> Storage:
     """The same bytes, without holding them."""
     assert storage is not None
     return Storage(storage.block, storage.offset, None)
+
+
+def _launch(work: Sequence[Callable[[], None]]) -> None:
+    with HeldSignals():  # The updates are in place, so Ctrl-C mustn't stop them halfway.
+        for each in work:
+            each()

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ingle.compiler.kernel.ir import Kernel
 from ingle.compiler.kernel.target import Target
-from ingle.core.cache import Recent
+from ingle.core.cache import Cache
 from ingle.device.records import Stats
 from ingle.engine.disk_cache import DiskCache
 from ingle.engine.runtime import Runtime
@@ -28,7 +28,7 @@ class Compiler:
     def __init__(self, runtime: Runtime, stats: Stats) -> None:
         self.runtime, self._stats = runtime, stats
         self._disk = DiskCache()
-        self._loaded: Recent[Recipe, Compiled] = Recent(4096)
+        self._loaded: Cache[Recipe, Compiled] = Cache("kernels")
 
     def get(self, recipe: Recipe) -> Compiled:
         found = self._loaded.get(recipe)

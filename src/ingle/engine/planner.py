@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ingle.compiler.layout import Layout
+from ingle.compiler.routine import Capabilities
 from ingle.compiler.schedule.commits import NO_FAILURE
 from ingle.compiler.schedule.dag import VIEWS, Dag, Node
 from ingle.compiler.schedule.layouts import input_node
@@ -14,16 +15,14 @@ from ingle.core.dtypes import DType
 from ingle.engine.kernel_cache import Compiler
 from ingle.engine.plan import Plan, build_plan
 from ingle.engine.queue import Key
-from ingle.engine.runtime import Routine
 from ingle.ir.commit import commit
 from ingle.ir.graph import only_views
-from ingle.ir.op import Call
 
 
-def make_plan(key: Key, compiler: Compiler, routine: Callable[[Call], Routine | None]) -> Plan:
+def make_plan(key: Key, compiler: Compiler, device: Capabilities) -> Plan:
     entries, held, failure = key
     dag = Dag(len(entries))
-    translator = Translator(dag, compiler.runtime, routine, failure)
+    translator = Translator(dag, device, failure)
     nodes: list[Node] = []
     for slot, entry in enumerate(entries):
         if isinstance(entry, Layout):

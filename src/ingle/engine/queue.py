@@ -13,7 +13,7 @@ from ingle.compiler.schedule.commits import NO_FAILURE, Failure
 from ingle.compiler.schedule.dag import Node
 from ingle.compiler.schedule.translate import Translator
 from ingle.core import dtypes
-from ingle.core.cache import Recent
+from ingle.core.cache import Cache
 from ingle.core.signals import reraise_if_signalled
 from ingle.device.backend import Kernel
 from ingle.device.tenancy import TENANT
@@ -104,7 +104,7 @@ class Queue:
         self.lock = threading.RLock()
         self._stream = _Stream()
         self._open: dict[Segment, None] = {}
-        self._plans: Recent[Key, Plan] = Recent(_PLAN_CACHE_ENTRIES)
+        self._plans: Cache[Key, Plan] = Cache("plans", _PLAN_CACHE_ENTRIES)
         self._commit = self.recorder(_COMMIT, [_NOTHING] * 2, 1, {})
         if hasattr(os, "register_at_fork"):
             release = self.lock.release

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from ingle.compiler.kernel.ir import Geometry, Kernel
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.layout import Layout
+from ingle.compiler.routine import LayoutRules
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import UnsupportedError
@@ -18,17 +19,14 @@ from ingle.core.signals import Finalized
 from ingle.device.backend import Backend
 from ingle.device.profiling import KernelRecord, TimingMethod
 from ingle.device.records import HOST, Hardware, Place
-from ingle.device.settings import Settings
 from ingle.device.shared_memory import Loan
 from ingle.engine.memory import Allocator, Storage
-from ingle.ir.graph import Graph
-from ingle.ir.op import Call
 
 Launch: TypeAlias = Callable[[Sequence[Storage], Sequence[Any]], None]
 """Starts prepared work on some buffers and scalars. It needn't wait."""
 
 
-class Routine(ABC):
+class Routine(LayoutRules, ABC):
     """One call that isn't a fused kernel, such as a vendor library's matmul."""
 
     name: str
@@ -37,21 +35,9 @@ class Routine(ABC):
     source = ""
     """For profiles: its generated code, once it is bound."""
 
-    def accepts(self, position: int, layout: Layout) -> bool:
-        """Whether it can read an operand as it lies. It must accept a dense one."""
-        return layout.is_contiguous
-
-    def input_order(self, position: int) -> tuple[int, ...] | None:
-        """The order in memory, from the outermost axis, to copy an operand that it refuses in."""
-        return None
-
     def scratch_for(self, layouts: Sequence[Layout]) -> tuple[int, ...]:
         """`scratch`, for a routine whose needs depend on how its operands lie."""
         return self.scratch
-
-    def output_order(self, position: int) -> tuple[int, ...] | None:
-        """A result's axes from outermost to innermost in memory, if not in their own order."""
-        return None
 
     @abstractmethod
     def bind(self, layouts: Sequence[Layout]) -> Launch:
@@ -77,7 +63,7 @@ class Runtime(Allocator):
     supported: Sequence[DType] = dtypes.REAL
     accelerated: Sequence[DType] = ()
     matmul_dtypes: Sequence[DType] = ()
-    """Those that `routine` has a matmul for."""
+    """Those that it has a matmul routine for."""
     is_synchronous = False
     """Work has finished when its launch returns."""
     shares_memory = False
@@ -144,14 +130,6 @@ class Runtime(Allocator):
     def reading(self, launch: Launch, layouts: Sequence[Layout]) -> Launch:
         """`launch`, given how its first buffers lie, for a device that binds ranges of memory."""
         return launch
-
-    def routine(self, call: Call, settings: Settings) -> Routine | None:
-        """A library's version of a call, none of whose operands is empty."""
-        return None
-
-    def rewrite(self, call: Call) -> Graph | None:
-        """Other calls with the same results, which its libraries run faster."""
-        return None
 
     def timed(self, backend: Backend, name: str, source: str, launch: Launch, *args: Any) -> None:
         """Launch, and log the time for an open profile."""

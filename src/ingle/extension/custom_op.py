@@ -9,24 +9,22 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ingle.autodiff.custom_gradient import custom_gradient
+from ingle.core.cache import cached
 from ingle.core.dtypes import DType, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, ExtensionError
 from ingle.core.shapes import as_integers
 from ingle.core.trees import Structure, flatten
 from ingle.device import registry
-from ingle.device.backend import IMPLEMENTATIONS
-from ingle.device.device import Device
+from ingle.device.implementations import implements
 from ingle.extension import nesting
-from ingle.ir.graph import Graph, Symbol, build_graph
+from ingle.ir.graph import Graph
 from ingle.ir.op import OPS, Call, Op, Spec, keep_dtypes
 from ingle.tensor.dispatch import apply_many, scalar
 from ingle.tensor.host import number_type
 from ingle.tensor.recording import forget_routes
 from ingle.tensor.rules import DECOMPOSITIONS
 from ingle.tensor.tensor import Tensor
-from ingle.tensor.tracer import TRACER
-from ingle.tensor.types import tensor_type
-from ingle.tensor.value import make
+from ingle.tensor.tracer import trace
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,7 +52,7 @@ class CustomOp:
             raise ArgumentError(f"an op's rule is a function with an ASCII name, not {rule!r}")
         functools.update_wrapper(self, rule)
         self._rule, self._signature = rule, inspect.signature(rule)
-        self._results = functools.lru_cache(maxsize=1024)(self._work_out_results)
+        self._results = cached(self._work_out_results)
         self._run: Callable[..., Any] = self._apply
 
         @functools.wraps(rule)  # The codec checks attributes against the rule's annotations.
@@ -84,7 +82,9 @@ class CustomOp:
             registry.provider(name)
 
         def register(function: F) -> F:
-            IMPLEMENTATIONS.update({(self._op, name): self._flat(function) for name in names})
+            flat = self._flat(function)
+            for name in names:
+                implements("extension", name, self._op)(lambda backend, call: flat)
             forget_routes()
             return function
 
@@ -101,9 +101,7 @@ class CustomOp:
             return tuple(results)
 
         def expand(call: Call) -> Graph:
-            symbols, tracing = [Symbol(spec) for spec in call.inputs], Device._of(TRACER)
-            operands = [make(tensor_type(each.spec, tracing), each) for each in symbols]
-            return build_graph(symbols, [x._handle for x in in_tensors(*operands, **call.attrs)])
+            return trace(in_tensors, *call.inputs, **call.attrs)
 
         self._op.expand, DECOMPOSITIONS[self._op] = expand, in_tensors
         forget_routes()

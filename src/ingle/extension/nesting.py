@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import functools
 import sys
 from typing import Any
 
+from ingle.core.cache import cached
 from ingle.core.errors import ArgumentTypeError, ExtensionError
 from ingle.core.trees import LEAF, Structure
 
@@ -74,6 +74,6 @@ def _class_named(kind: str, name: str, keys: tuple[str, ...]) -> type:
     return found if fits else _Fields
 
 
-@functools.lru_cache(maxsize=64)
+@cached
 def _named_tuple(keys: tuple[str, ...]) -> type:
     return collections.namedtuple("Fields", keys)

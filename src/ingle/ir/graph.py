@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from ingle.core.cache import cached
 from ingle.core.dtypes import Array, Number
 from ingle.ir.op import Call, Spec
 
@@ -32,6 +32,12 @@ class Graph:
     constants: tuple[Constant, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[int, ...]
+
+    @classmethod
+    def of_call(cls, call: Call) -> Graph:
+        count = len(call.inputs)
+        results = tuple(range(count, count + len(call.outputs)))
+        return cls(call.inputs, (), (Node(call, tuple(range(count))),), results)
 
     @cached_property
     def specs(self) -> tuple[Spec, ...]:
@@ -78,7 +84,7 @@ class Graph:
         return [values[number] for number in self.outputs]
 
 
-@functools.lru_cache(maxsize=4096)
+@cached
 def only_views(call: Call) -> bool:
     """Whether it is a layout op, or made of those alone, as `split` is."""
     if call.op.layout or call.op.expand is None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import copy
-import functools
 from typing import Any
 
+from ingle.core.cache import cached
 from ingle.transforms.jit.function import Jitted
 from ingle.transforms.jit.report import Report
 
@@ -36,7 +36,7 @@ def _report(self: _Twin) -> Report:
     return self._replayed.report()
 
 
-@functools.lru_cache(maxsize=256)
+@cached
 def _twin_class(cls: type) -> type:
     members = {"__slots__": ("_replayed",), "__module__": cls.__module__, "__doc__": cls.__doc__}
     extra = {} if hasattr(cls, "report") else {"report": _report}
@@ -45,7 +45,7 @@ def _twin_class(cls: type) -> type:
 
 def twin_of(module: Any) -> Any:
     """Pickles name this function."""
-    twin: Any = object.__new__(_twin_class(type(module)))  # type: ignore[arg-type]
+    twin: Any = object.__new__(_twin_class(type(module)))
     object.__setattr__(twin, "__dict__", vars(module))
     object.__setattr__(twin, "_replayed", Jitted(module))
     return twin

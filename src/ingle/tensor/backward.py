@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import heapq
 from abc import ABC, abstractmethod
 from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ingle.core.cache import cached
 from ingle.core.errors import AutodiffError
 from ingle.core.shapes import Shape
 from ingle.ir import ops
@@ -201,7 +201,7 @@ def fit(g: Tensor, spec: Spec) -> Tensor:
     return g if g.dtype is spec.dtype else apply(ops.cast, g, dtype=spec.dtype)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached
 def _broadcast_axes(shape: Shape, grown: Shape) -> tuple[int, ...]:
     padded = (1,) * (len(grown) - len(shape)) + shape
     return tuple(axis for axis, size in enumerate(grown) if padded[axis] != size)

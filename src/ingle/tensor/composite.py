@@ -6,15 +6,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ingle.device.device import Device
-from ingle.ir.graph import Graph, Symbol, build_graph
+from ingle.core.cache import cached
+from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Op, Spec
 from ingle.tensor.rules import DECOMPOSITIONS
-from ingle.tensor.tracer import TRACER
-from ingle.tensor.types import tensor_type
-from ingle.tensor.value import make
-
-_TRACING = Device._of(TRACER)
+from ingle.tensor.tracer import trace
 
 
 def composite(**traits: Any) -> Callable[[Callable[..., Any]], Op]:
@@ -26,21 +22,18 @@ def composite(**traits: Any) -> Callable[[Callable[..., Any]], Op]:
     """
 
     def declare(function: Callable[..., Any]) -> Op:
-        @functools.lru_cache(maxsize=1024)
-        def trace(inputs: tuple[Spec, ...], attr_items: tuple[tuple[str, Any], ...]) -> Graph:
-            symbols = [Symbol(spec) for spec in inputs]
-            operands = [make(tensor_type(each.spec, _TRACING), each) for each in symbols]
-            result = function(*operands, **dict(attr_items))
-            results = result if isinstance(result, tuple) else (result,)
-            return build_graph(symbols, [each._handle for each in results])
+        def graph_for(inputs: tuple[Spec, ...], attr_items: tuple[tuple[str, Any], ...]) -> Graph:
+            return trace(function, *inputs, **dict(attr_items))
+
+        traced = cached(graph_for, 1024, "decompositions")
 
         @functools.wraps(function)
         def rule(*inputs: Spec, **attrs: Any) -> tuple[Spec, ...]:
-            graph = trace(inputs, tuple(sorted(attrs.items())))
+            graph = traced(inputs, tuple(sorted(attrs.items())))
             return tuple(graph.specs[number] for number in graph.outputs)
 
         def expand(call: Call) -> Graph:
-            return trace(call.inputs, call.attr_items)
+            return traced(call.inputs, call.attr_items)
 
         name = function.__name__.strip("_")
         op = Op(name, rule, takes_scalars=True, expand=expand, **traits)

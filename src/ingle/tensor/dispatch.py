@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentTypeError, AutodiffError, DTypeError, ShapeError
+from ingle.core.ownership import other_holders
 from ingle.core.promotion import number_converter
 from ingle.core.shapes import Shape
 from ingle.device.backend import Handle, Kernel
@@ -124,8 +124,7 @@ def binary_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Tenso
 
 def update(target: Tensor, op: Op, *operands: Any, **attrs: Any) -> None:
     """`target = op(target, *operands)`, in its own memory if nothing else holds that."""
-    # One reference is the tensor's, and one is the argument's.
-    if sys.getrefcount(target._handle) == 2:
+    if not other_holders(target, "_handle"):
         route = _find((op, target._type, *map(_type_of, operands), *attrs.items()))
         if route and route.run_in_place and route.type is target._type:
             target._handle = route.run_in_place(target._handle, *map(_handle_of, operands))

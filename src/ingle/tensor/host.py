@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ingle.core import host_state
+from ingle.core.cache import cached
 from ingle.core.dtypes import Array, DType, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ingle.core.host_data import nesting_depth, to_array
@@ -52,7 +52,7 @@ def _type_of(array: Array, device: Device) -> TensorType:
     return tensor_type(_spec_of(array.shape, array.dtype), device)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached
 def _spec_of(shape: Shape, dtype: np.dtype[Any]) -> Spec:
     return Spec(check_shape("asarray", shape), as_dtype(dtype))
 

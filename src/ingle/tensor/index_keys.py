@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any, NamedTuple, TypeAlias
 
+from ingle.core.cache import cached
 from ingle.core.errors import ArgumentError, IndexingError
 from ingle.core.shapes import Shape, wrap_index
 
@@ -29,7 +29,7 @@ class Selection(NamedTuple):
     """Where the arrays' own axes go, among the others."""
 
 
-@functools.lru_cache(maxsize=4096)
+@cached
 def select(shape: Shape, key: tuple[Part, ...]) -> Selection:
     region: list[tuple[int, int, int]] = []
     result: list[int] = []

@@ -1,14 +1,23 @@
-"""The backend whose values are symbols: running a function on it gives the function's graph."""
+"""The one way from a function of tensors to a `Graph`: run it on tensors that hold symbols."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import UnsupportedError
 from ingle.device.backend import Backend, Kernel
+from ingle.device.device import Device
 from ingle.device.selector import Selector
-from ingle.ir.graph import Symbol, apply_symbolically
+from ingle.ir.graph import Graph, Symbol, apply_symbolically, build_graph
 from ingle.ir.op import Call, Spec
+from ingle.tensor.types import tensor_type
+from ingle.tensor.value import make
+
+if TYPE_CHECKING:
+    from ingle.tensor.tensor import Tensor
 
 
 class Tracer(Backend):
@@ -28,3 +37,16 @@ class Tracer(Backend):
 
 
 TRACER = Tracer(Selector("tracer"))
+_DEVICE = Device._of(TRACER)
+
+
+def symbolic(symbol: Symbol) -> Tensor:
+    return make(tensor_type(symbol.spec, _DEVICE), symbol)
+
+
+def trace(function: Callable[..., Any], /, *specs: Spec, **attrs: Any) -> Graph:
+    """The graph of a function that gives a tensor, or a tuple or list of them."""
+    symbols = [Symbol(spec) for spec in specs]
+    result = function(*map(symbolic, symbols), **attrs)
+    results = result if isinstance(result, tuple | list) else [result]
+    return build_graph(symbols, [each._handle for each in results])

@@ -13,7 +13,7 @@ import pytest
 
 import ingle
 from ingle import testing
-from ingle.backends.cube.cuda import NvidiaBackend
+from ingle.backends.cube.backend import CubeBackend
 from ingle.device.selector import Selector
 
 lapack = pytest.importorskip("scipy.linalg.lapack")
@@ -112,7 +112,10 @@ def test_the_table_passes_on_simulated_libraries(monkeypatch, open_device):
 
     monkeypatch.setitem(sys.modules, "nvmath.bindings.cusolverDn", Cusolver())
     monkeypatch.setitem(sys.modules, "nvmath.bindings.cufft", Cufft())
-    device = ingle.Device._of(NvidiaBackend(Selector("simulated"), CpuRuntime()))
+    pytest.importorskip("ingle.backends.cube.cuda")
+    backend = CubeBackend(Selector("simulated"), CpuRuntime())
+    backend.families = ("cpu", "cuda", "cube")
+    device = ingle.Device._of(backend)
 
     def check():
         for row in testing.rows("linalg", "fourier"):

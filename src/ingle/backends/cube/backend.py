@@ -17,8 +17,8 @@ from ingle.device import records
 from ingle.device.backend import Kernel
 from ingle.device.profiling import KernelRecord
 from ingle.device.selector import Selector
+from ingle.engine.executable import Executable, InPlace
 from ingle.engine.queue import Value
-from ingle.engine.replay import Queued, Recorded
 from ingle.engine.runtime import Runtime
 from ingle.engine.sharing import Sharing, storage_of
 from ingle.ir.graph import Graph
@@ -79,11 +79,11 @@ class _RealCube(Sharing):
         return arrays
 
     def prepare_replay(self, graph: Graph) -> Kernel:
-        return Queued(self, graph) if self.takes_graph(graph) else super().prepare_replay(graph)
+        return Executable(self, graph) if self.takes_graph(graph) else super().prepare_replay(graph)
 
     def record_replay(self, replay: Kernel, updated: Sequence[int]) -> Kernel:
-        if self.runtime.can_record and isinstance(replay, Queued):
-            return Recorded(replay, updated)
+        if self.runtime.can_record and isinstance(replay, Executable):
+            return InPlace(replay, updated)
         raise UnsupportedError(f"{self.selector} can't record this graph's launches")
 
     def flush(self) -> None:

@@ -13,7 +13,7 @@ from ingle.device.backend import Backend, Handle, Kernel
 from ingle.device.records import Memory
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
-from ingle.transforms.complex.lowering import as_graph, can_lower, has_complex, lower, part_specs
+from ingle.transforms.complex.lowering import can_lower, has_complex, lower, part_specs
 
 
 class Pair(NamedTuple):
@@ -61,7 +61,7 @@ class ComplexPairs(Backend):
 
     def prepare(self, call: Call) -> Kernel | None:
         if has_complex((*call.inputs, *call.outputs)):
-            graph = as_graph(call)
+            graph = Graph.of_call(call)
             return self.prepare_graph(graph) if can_lower(graph) else None
         return super().prepare(call)  # type: ignore[safe-super]
 

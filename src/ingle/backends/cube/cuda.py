@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from ingle.backends.cube.backend import CubeBackend
 from ingle.device.backend import Backend, Handle, Kernel
 from ingle.device.host_ops import LinAlgError
+from ingle.device.implementations import implements
 from ingle.device.selector import Selector
 from ingle.engine.runtime import Routine
 from ingle.ir import library_ops as library
@@ -42,7 +42,6 @@ _FACTORIZATIONS: dict[Op, tuple[Callable[..., Any], str | None]] = {
 
 _FEW_MATRICES = 16
 _LARGE_SIDE = 128
-_MOST_ROUTINES = 256
 
 
 @private
@@ -58,13 +57,10 @@ def _suits_cusolver(call: Call) -> bool:
     return is_worth_it and all(spec.size for spec in call.inputs)
 
 
-def _vendor_kernel(backend: Backend, call: Call) -> Kernel | None:
-    if call.op in _TRANSFORMS and call.inputs[0].size:
-        program, failure = _TRANSFORMS[call.op], None
-    elif call.op in _FACTORIZATIONS and _suits_cusolver(call):
-        program, failure = _FACTORIZATIONS[call.op]
-    else:
-        return None
+@implements("dispatch", "cuda", *_TRANSFORMS, when=lambda call: call.inputs[0].size > 0)
+@implements("dispatch", "cuda", *_FACTORIZATIONS, when=_suits_cusolver)
+def _vendor_kernel(backend: Backend, call: Call) -> Kernel:
+    program, failure = _FACTORIZATIONS.get(call.op) or (_TRANSFORMS[call.op], None)
     whole = _vendor_program.call(*call.inputs, program=program, options=call.attr_items)
     kernel = backend.kernel_for(whole)
 
@@ -77,23 +73,13 @@ def _vendor_kernel(backend: Backend, call: Call) -> Kernel | None:
     return checked if failure else kernel
 
 
-class NvidiaBackend(CubeBackend):
-    """Cube, with the library ops on the device."""
-
-    def routine(self, call: Call) -> Routine | None:
-        return self._vendor_routine(call) if call.op is vendor_call else super().routine(call)
-
-    def prepare(self, call: Call) -> Kernel | None:
-        return _vendor_kernel(self, call) or super().prepare(call)
-
-    @functools.cached_property
-    def _vendor_routine(self) -> Callable[[Call], Routine]:
-        """Plans are costly to make, and hold memory."""
-        return functools.lru_cache(_MOST_ROUTINES)(functools.partial(Deferred, self.runtime))
+@implements("plan", "cuda", vendor_call)
+def _vendor_routine(backend: CubeBackend, call: Call) -> Routine:
+    return Deferred(backend.runtime, call)
 
 
-def open_device(selector: Selector) -> NvidiaBackend:
-    return NvidiaBackend(selector, CudaRuntime(CudaDriver(selector.ordinal)))
+def open_device(selector: Selector) -> CubeBackend:
+    return CubeBackend(selector, CudaRuntime(CudaDriver(selector.ordinal)))
 
 
 def enumerate_devices(name: str) -> list[Selector]:

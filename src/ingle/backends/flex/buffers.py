@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import sys
 from typing import cast
 
 import numpy as np
 
 from ingle.core.dtypes import Array
+from ingle.core.ownership import other_holders
 from ingle.core.signals import Finalized
 from ingle.core.tensor_data import aligned_bytes
 from ingle.ir.op import Spec
@@ -68,7 +68,7 @@ def owns_its_memory(x: Array) -> bool:
     """Every view holds its base, so a base with no other holder is seen by `x` alone."""
     if x.base is None:
         return bool(x.flags.writeable)
-    if sys.getrefcount(x.base) > 2 or not x.flags.carray:  # Its reference, and the argument's.
+    if other_holders(x, "base") or not x.flags.carray:
         return False
     return isinstance(cast(object, x.base), _Lease) or (
         type(x.base) is type(x) and owns_its_memory(x.base)

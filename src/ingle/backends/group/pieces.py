@@ -4,34 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from ingle.core import dtypes
 from ingle.core.shapes import with_size
-from ingle.device.device import Device
 from ingle.functions.shape.manipulation import along, concat
 from ingle.ir import ops
-from ingle.ir.graph import Graph, Symbol, build_graph
-from ingle.ir.op import Spec
 from ingle.tensor.dispatch import apply
 from ingle.tensor.indexing import converted, reshaped
 from ingle.tensor.tensor import Tensor
-from ingle.tensor.tracer import TRACER
-from ingle.tensor.types import tensor_type
-from ingle.tensor.value import make
 
 Program: TypeAlias = Callable[..., Tensor | list[Tensor]]
 
 _COMBINERS = {"sum": ops.add, "prod": ops.multiply, "max": ops.maximum, "min": ops.minimum}
-_TRACING = Device._of(TRACER)
-
-
-def traced(program: Program, *specs: Spec, **attrs: Any) -> Graph:
-    """The graph of a function of tensors. Unlike a composite, it needs no name among the ops."""
-    symbols = [Symbol(spec) for spec in specs]
-    result = program(*[make(tensor_type(each.spec, _TRACING), each) for each in symbols], **attrs)
-    results = result if isinstance(result, list) else [result]
-    return build_graph(symbols, [each._handle for each in results])
 
 
 def _by_block(x: Tensor, axis: int, blocks: int) -> Tensor:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from ingle.backends.group.team import Member, Team
 from ingle.backends.group.values import Held, Sharded
 from ingle.core import dtypes
 from ingle.core.dtypes import DType, Number
+from ingle.core.ownership import other_holders, other_holders_of_item
 from ingle.device.backend import Handle, Kernel
 from ingle.ir import ops
 from ingle.ir.graph import Graph
@@ -74,13 +74,13 @@ class Step:
         return None if None in kernels else list(filter(None, kernels))
 
     def _parts_are_free(self, value: Sharded) -> bool:
-        # Each count includes the reference that `getrefcount` is passed.
-        if not isinstance(value.state, Held) or sys.getrefcount(value.state.parts) > 2:
+        if not isinstance(value.state, Held) or other_holders(value.state, "parts"):
             return False
         parts = value.state.parts
         identities = [*map(id, parts)]
         return all(
-            sys.getrefcount(parts[slot]) == 1 + (identities.count(each) if self._is_whole else 1)
+            other_holders_of_item(parts, slot)
+            == (identities.count(each) - 1 if self._is_whole else 0)
             for slot, each in enumerate(identities)
         )
 

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ingle.backends.group.failures import DeferredErrors, raise_failed
-from ingle.backends.group.pieces import Program, traced
+from ingle.backends.group.pieces import Program
 from ingle.core import dtypes
+from ingle.core.cache import cached
 from ingle.core.dtypes import Array, Number
 from ingle.core.promotion import number_converter
 from ingle.core.signals import reraise_if_signalled
@@ -21,6 +22,7 @@ from ingle.device.backend import Backend, Handle, Kernel
 from ingle.ir import ops
 from ingle.ir.commit import commit
 from ingle.ir.op import Spec
+from ingle.tensor.tracer import trace
 
 T = TypeVar("T")
 
@@ -49,12 +51,12 @@ class Member(NamedTuple):
         return self.guarded(_filler(self.backend, spec))(number_converter(spec.dtype)(value))
 
 
-@functools.lru_cache(maxsize=4096)
+@cached
 def _kernel(backend: Backend, program: Program, *specs: Spec, **attrs: Any) -> Kernel:
-    return backend.prepare_graph(traced(program, *specs, **attrs))
+    return backend.prepare_graph(trace(program, *specs, **attrs))
 
 
-@functools.lru_cache(maxsize=4096)
+@cached
 def _filler(backend: Backend, spec: Spec) -> Kernel:
     return backend.kernel_for(ops.full.call(Spec((), spec.dtype, True), shape=spec.shape))
 

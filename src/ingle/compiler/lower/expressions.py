@@ -13,6 +13,7 @@ from ingle.compiler.lower.generalise import Draft, Lowered, generalise
 from ingle.compiler.lower.indices import Indices, Linear, SplitAxis, weighted_sum
 from ingle.compiler.schedule.dag import UPDATES, Pattern
 from ingle.core import dtypes
+from ingle.core.cache import cached
 from ingle.core.shapes import Shape, contiguous_strides
 
 Mask = tuple[int, ...]
@@ -21,7 +22,7 @@ Mask = tuple[int, ...]
 _NARROW_INDEX_LIMIT = 2**31 - 2**20  # Leaves room for a loop to step past its end.
 
 
-@functools.lru_cache(maxsize=8192)
+@cached
 def lower(block: Block, target: Target) -> Lowered:
     loops = block.pattern
     while True:

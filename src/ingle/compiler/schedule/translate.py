@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ingle.compiler.kernel.halves import nearest
+from ingle.compiler.routine import Capabilities, LayoutRules
 from ingle.compiler.schedule import layouts, split_reductions
 from ingle.compiler.schedule.commits import Commits, Failure
 from ingle.compiler.schedule.dag import VIEWS, Dag, Node, is_transpose, needed_by
 from ingle.compiler.schedule.views import as_view
 from ingle.core.dtypes import accumulator, index_dtype
 from ingle.core.shapes import inverse_permutation, ravel_index, with_size
-from ingle.engine.runtime import Routine, Runtime
 from ingle.ir import ops
 from ingle.ir.commit import commit
-from ingle.ir.graph import Constant
+from ingle.ir.graph import Constant, Graph
 from ingle.ir.op import Call, Spec
 
 _MOST_OVERLAYS = 8
@@ -35,15 +35,9 @@ def is_small_update(base_size: int, region_size: int) -> bool:
 
 
 class Translator:
-    def __init__(
-        self,
-        dag: Dag,
-        runtime: Runtime,
-        routine: Callable[[Call], Routine | None],
-        failure: Failure,
-    ) -> None:
-        self.dag, self.runtime, self.target, self.routine = dag, runtime, runtime.target, routine
-        self.commits = Commits(dag, runtime.target, failure)
+    def __init__(self, dag: Dag, device: Capabilities, failure: Failure) -> None:
+        self.dag, self.device, self.target = dag, device, device.target
+        self.commits = Commits(dag, device.target, failure)
 
     def results(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
         results = self._computed(call, inputs)
@@ -63,10 +57,11 @@ class Translator:
             return [dag.reshape(dag.permute(lying, inverse_permutation(order)), shape)]
         if name in _TRANSLATIONS:
             return [_TRANSLATIONS[name](self, call.output, *inputs, **call.attrs)]
-        if graph := self.runtime.rewrite(call):
-            return graph.evaluate(inputs, self.constant, self.results)
-        if routine := self.routine(call):
-            return self._call_routine(routine, call, inputs)
+        found = self.device.implementation(call)
+        if isinstance(found, Graph):
+            return found.evaluate(inputs, self.constant, self.results)
+        if found:
+            return self._call_routine(found, call, inputs)
         if call.op.expand is None:
             return [dag.node(name, inputs, shape, dtype, call.attrs if name in VIEWS else None)]
         results: list[Node] = call.op.expand(call).evaluate(inputs, self.constant, self.results)
@@ -77,7 +72,7 @@ class Translator:
         dtype = constant.spec.dtype
         return self.dag.constant(nearest(value, dtype) if dtype.is_half else value, dtype)
 
-    def _call_routine(self, routine: Routine, call: Call, inputs: Sequence[Node]) -> list[Node]:
+    def _call_routine(self, routine: LayoutRules, call: Call, inputs: Sequence[Node]) -> list[Node]:
         dag, operands = self.dag, list(inputs)
         for position, x in enumerate(inputs):
             order = routine.input_order(position)
@@ -95,8 +90,8 @@ class Translator:
 
     def _library(self, op: Any, *inputs: Node, **attrs: Any) -> Node:
         call = op.call(*(Spec(x.shape, x.dtype) for x in inputs), **attrs)
-        routine = self.routine(call)
-        assert routine is not None
+        routine = self.device.implementation(call)
+        assert isinstance(routine, LayoutRules)
         return self._call_routine(routine, call, inputs)[0]
 
     def _reduce(self, combine: str, out: Spec, x: Node, axes: Sequence[int]) -> Node:
@@ -171,10 +166,10 @@ class Translator:
     def _matmul(self, out: Spec, x: Node, y: Node) -> Node:
         *batch, rows, columns = out.shape
         inner, dtype = x.shape[-1], x.dtype
-        dtype = dtype if dtype in self.runtime.matmul_dtypes else accumulator(dtype)
+        dtype = dtype if dtype in self.device.matmul_dtypes else accumulator(dtype)
         # A few rows against a matrix that is still to be computed: computing it is the cost.
         is_pending = rows <= _FEW_ROWS and _is_arithmetic(as_view(y).base) and y.size > 1 << 16
-        if dtype not in self.runtime.matmul_dtypes or is_pending or min(rows, columns, inner) <= 1:
+        if dtype not in self.device.matmul_dtypes or is_pending or min(rows, columns, inner) <= 1:
             return self._multiply_and_sum(out, x, y)
         x, y = (
             self.dag.broadcast(self.dag.cast(each, dtype), (*batch, *each.shape[-2:]))

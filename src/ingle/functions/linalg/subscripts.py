@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import re
@@ -10,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ingle.core.cache import cached
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape
 
@@ -71,7 +71,7 @@ def _check_sizes(terms: Sequence[str], shapes: Sequence[Shape]) -> None:
                 raise ShapeError(f"einsum: {name!r} has different sizes in shapes {shapes}")
 
 
-@functools.lru_cache(maxsize=1024)
+@cached
 def parse(subscripts: str, shapes: tuple[Shape, ...]) -> Equation:
     left, arrow, right = "".join(subscripts.split()).partition("->")
     written = left.split(",")

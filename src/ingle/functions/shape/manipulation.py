@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
 
+from ingle.core.cache import cached
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AxisError, ShapeError
 from ingle.core.shapes import (
     Axes,
@@ -40,7 +40,7 @@ def reshape(x: Tensor, /, shape: ShapeLike, *, copy: bool | None = None) -> Tens
     return apply(ops.reshape, x, shape=sizes)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached
 def _completed(sizes: Shape, shape: Shape) -> Shape:
     known, total = -math.prod(sizes), math.prod(shape)
     if sizes.count(-1) > 1 or known <= 0 or total % known:
@@ -81,7 +81,7 @@ def permute_dims(x: Tensor, /, axes: ShapeLike) -> Tensor:
     return apply(ops.permute, x, axes=_order(as_integers("permute_dims", "axes", axes), ndim))
 
 
-@functools.lru_cache(maxsize=1024)
+@cached
 def _order(axes: Shape, ndim: int) -> Shape:
     return wrap_axes("permute_dims", axes, ndim)
 
@@ -95,7 +95,7 @@ def swapaxes(x: Tensor, axis1: int, axis2: int, /) -> Tensor:
     return apply(ops.permute, x, axes=_swapped(axes, check_tensor("swapaxes", x).ndim))
 
 
-@functools.lru_cache(maxsize=1024)
+@cached
 def _swapped(axes: Shape, ndim: int) -> Shape:
     order = list(range(ndim))
     first, second = (wrap_axis("swapaxes", axis, ndim) for axis in axes)

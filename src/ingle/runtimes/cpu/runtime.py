@@ -17,8 +17,8 @@ from ingle.compiler.render.arguments import argument_codes, packer
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.device.host_memory import host_hardware
+from ingle.device.implementations import implements
 from ingle.device.records import Hardware
-from ingle.device.settings import Settings
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch, Routine, Runtime
 from ingle.ir import ops
@@ -113,7 +113,13 @@ class CpuRuntime(Runtime):
 
         return replay
 
-    def routine(self, call: Call, settings: Settings) -> Routine | None:
-        if call.op is ops.matmul:
-            return SharedMatmul(call, self._blas) if self._blas else Matmul(call, self._workers)
-        return Argsort(call, self._workers) if call.op is ops.argsort else None
+
+@implements("plan", "cpu", ops.matmul)
+def _matmul(engine: Any, call: Call) -> Routine:
+    runtime: CpuRuntime = engine.runtime
+    return SharedMatmul(call, runtime._blas) if runtime._blas else Matmul(call, runtime._workers)
+
+
+@implements("plan", "cpu", ops.argsort)
+def _argsort(engine: Any, call: Call) -> Routine:
+    return Argsort(call, engine.runtime._workers)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ingle.compiler.kernel.ir import Kernel
 from ingle.compiler.render import cuda
 from ingle.core import dtypes
+from ingle.device.implementations import implements
 from ingle.device.records import CUDA, Hardware
-from ingle.device.settings import Settings
 from ingle.engine.runtime import Routine
 from ingle.functions.linalg.products import _linear
 from ingle.functions.linalg.wide_matmul import suits_blas, wide_matmul
+from ingle.functions.neural.convolution_ops import convolution
 from ingle.ir import ops
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call
@@ -55,21 +56,6 @@ class CudaRuntime(StreamedRuntime):
     def compile(self, source: str) -> bytes:
         return self._nvrtc.compile(source)
 
-    def routine(self, call: Call, settings: Settings) -> Routine | None:
-        is_half = bool(call.inputs) and call.inputs[0].dtype in self.accelerated
-        if call.op is ops.matmul or (call.op is wide_matmul and is_half and suits_blas(call)):
-            return self._cublas.Matmul(self._library, call, settings.matmul_precision == "tf32")
-        if call.op is _linear and is_half and self._cublas.Linear.suits(call):
-            return self._cublas.Linear(self._library, call)
-        if (kind := cudnn.ROUTINES.get(call.op)) and kind.suits(call) and self._cudnn:
-            routine = kind(self._cudnn, call, settings)
-            return routine if routine.is_supported() else None
-        return None
-
-    def rewrite(self, call: Call) -> Graph | None:
-        graph = few_channels.rewritten(call)
-        return graph if graph and self._cudnn else None
-
     @functools.cached_property
     def _cudnn(self) -> Cudnn | None:
         """`None` without the `cudnn` extra. Loading it takes a while, so that waits for a use."""
@@ -78,3 +64,33 @@ class CudaRuntime(StreamedRuntime):
         from ingle.runtimes.cuda.cudnn.library import Cudnn
 
         return Cudnn(self)
+
+
+@implements("plan", "cuda", ops.matmul)
+@implements("plan", "cuda", wide_matmul, when=suits_blas)
+def _matmul(engine: Any, call: Call) -> Any:
+    runtime: CudaRuntime = engine.runtime
+    if call.op is wide_matmul and call.inputs[0].dtype not in runtime.accelerated:
+        return None
+    is_tf32 = engine.settings.matmul_precision == "tf32"
+    return runtime._cublas.Matmul(runtime._library, call, is_tf32)
+
+
+@implements("plan", "cuda", _linear)
+def _linear_with_bias(engine: Any, call: Call) -> Routine | None:
+    runtime: CudaRuntime = engine.runtime
+    suits = call.inputs[0].dtype in runtime.accelerated and runtime._cublas.Linear.suits(call)
+    return runtime._cublas.Linear(runtime._library, call) if suits else None
+
+
+@implements("plan", "cuda", convolution)
+def _few_channels(engine: Any, call: Call) -> Graph | None:
+    graph = few_channels.rewritten(call)
+    return graph if graph and engine.runtime._cudnn else None
+
+
+@implements("plan", "cuda", *cudnn.ROUTINES, when=lambda call: cudnn.ROUTINES[call.op].suits(call))
+def _by_cudnn(engine: Any, call: Call) -> Routine | None:
+    library = engine.runtime._cudnn
+    routine = cudnn.ROUTINES[call.op](library, call, engine.settings) if library else None
+    return routine if routine and routine.is_supported() else None

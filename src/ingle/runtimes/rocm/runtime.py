@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 from ingle.compiler.kernel.ir import Kernel
 from ingle.compiler.render import cuda
 from ingle.core import dtypes
+from ingle.device.implementations import implements
 from ingle.device.records import ROCM, Hardware
-from ingle.device.settings import Settings
 from ingle.engine.runtime import Routine
 from ingle.ir import ops
 from ingle.ir.op import Call
@@ -46,5 +47,8 @@ class RocmRuntime(StreamedRuntime):
     def compile(self, source: str) -> bytes:
         return self._hiprtc.compile(source)
 
-    def routine(self, call: Call, settings: Settings) -> Routine | None:
-        return self._matmul if call.op is ops.matmul else None
+
+@implements("plan", "rocm", ops.matmul)
+def _matmul(engine: Any, call: Call) -> Routine:
+    runtime: RocmRuntime = engine.runtime
+    return runtime._matmul

@@ -8,19 +8,14 @@ from typing import Any
 import numpy as np
 
 from ingle.core import dtypes
-from ingle.device.device import Device
 from ingle.ir import ops
-from ingle.ir.graph import Constant, Graph, Node, Symbol, apply_symbolically, build_graph
+from ingle.ir.graph import Constant, Graph, Symbol, apply_symbolically, build_graph
 from ingle.ir.op import Call, Spec
 from ingle.tensor.dispatch import apply
 from ingle.tensor.tensor import Tensor
-from ingle.tensor.tracer import TRACER
-from ingle.tensor.types import tensor_type
-from ingle.tensor.value import make
+from ingle.tensor.tracer import symbolic
 from ingle.transforms.complex.arithmetic import Parts
 from ingle.transforms.complex.rules import RULES
-
-_TRACING = Device._of(TRACER)
 
 
 def has_complex(specs: Iterable[Spec]) -> bool:
@@ -45,18 +40,8 @@ def can_lower(graph: Graph) -> bool:
     )
 
 
-def as_graph(call: Call) -> Graph:
-    count = len(call.inputs)
-    results = tuple(range(count, count + len(call.outputs)))
-    return Graph(call.inputs, (), (Node(call, tuple(range(count))),), results)
-
-
-def _tensor(symbol: Symbol) -> Tensor:
-    return make(tensor_type(symbol.spec, _TRACING), symbol)
-
-
 def _value(symbols: Sequence[Symbol]) -> Tensor | Parts:
-    return Parts(*map(_tensor, symbols)) if len(symbols) == 2 else _tensor(symbols[0])
+    return Parts(*map(symbolic, symbols)) if len(symbols) == 2 else symbolic(symbols[0])
 
 
 def _symbols(values: Iterable[Tensor | Parts]) -> list[Symbol]:
@@ -78,7 +63,7 @@ def _whole(x: Tensor, spec: Spec) -> Tensor:
 
 def _apply(call: Call, operands: list[Any]) -> Sequence[Tensor | Parts]:
     if not has_complex((*call.inputs, *call.outputs)):
-        return [_tensor(each) for each in apply_symbolically(call, _symbols(operands))]
+        return [symbolic(each) for each in apply_symbolically(call, _symbols(operands))]
     if call.op not in RULES and call.op.expand is not None:
         decomposition: Graph = call.op.expand(call)
         return decomposition.evaluate(operands, _constant, _apply)

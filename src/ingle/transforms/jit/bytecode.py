@@ -7,12 +7,13 @@ A trace function sees a frame's variables but not its stack. So each expression 
 from __future__ import annotations
 
 import dis
-import functools
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, Literal, NamedTuple, TypeAlias
+
+from ingle.core.cache import cached
 
 Scope: TypeAlias = Literal[
     "local", "free", "global", "constant", "import", "stack", "rebound", "unsupported"
@@ -69,7 +70,7 @@ _Token: TypeAlias = Path | _Operation | None
 """`None` is any other instruction, or a place that a jump leads to."""
 
 
-@functools.lru_cache(maxsize=4096)
+@cached
 def paths_by_line(code: CodeType) -> dict[int, list[Path]]:
     tokens = _Reader(code).tokens
     found = defaultdict(list)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 import sys
 import threading
@@ -11,6 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ingle.core.cache import cached
 from ingle.core.distribution import Distribution
 from ingle.core.dtypes import DType
 from ingle.core.quant_scheme import QuantScheme
@@ -72,7 +72,7 @@ def is_atom(value: Any) -> bool:
     return type(value) in _ATOMS
 
 
-@functools.lru_cache(maxsize=4096)
+@cached
 def origin_of(module: str | None) -> Origin:
     package, _, rest = (module or "").partition(".")
     part = rest.partition(".")[0]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import itertools
 import operator
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from ingle.core.errors import AutodiffError, UnsupportedError
+from ingle.core.ownership import other_holders_of_each
 from ingle.core.trees import LEAF, Structure
 from ingle.device.backend import Handle, Kernel
 from ingle.ir.graph import Graph, build_graph
@@ -137,8 +137,7 @@ class Recording:
         values: list[Any],
         check: Callable[[], None] | None,
     ) -> Sequence[Handle]:
-        # One reference is the tensor's, and one is the argument's.
-        is_sole_holder = set(map(sys.getrefcount, map(_handle_of, updated))) <= {2}
+        is_sole_holder = not any(other_holders_of_each(updated, "_handle"))
         run: Any = (is_sole_holder and self._run_in_place) or self._run
         try:
             if check:

@@ -10,6 +10,7 @@ from ingle.compiler.layout import ALIGNMENT, layout_of
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.shapes import contiguous_strides
+from ingle.device.implementations import implements
 from ingle.device.records import DTypeUsage
 from ingle.device.selector import Selector
 from ingle.device.shared_memory import Loan
@@ -30,11 +31,6 @@ class WgpuBackend(CubeBackend):
     def __init__(self, selector: Selector, runtime: WgpuRuntime, exclusive_pages: bool) -> None:
         super().__init__(selector, runtime)
         self.memory.dynamic.exact = exclusive_pages
-
-    def _find_in_library(self, call: Call) -> Routine | None:
-        if call.op is ops.matmul:
-            return Matmul(call, self.compiler, self.runtime.capabilities.shared_bytes)
-        return super()._find_in_library(call)
 
     def dtype_usage(self, dtype: DType) -> DTypeUsage:
         usage = super().dtype_usage(dtype)
@@ -66,3 +62,8 @@ class WgpuBackend(CubeBackend):
         shape, dtype, _ = spec
         layout = layout_of(shape, contiguous_strides(shape), dtype, offset % ALIGNMENT == 0, True)
         return self._imported(Block(buffer, is_foreign=True), offset, layout, read_only=False)
+
+
+@implements("plan", "wgpu", ops.matmul)
+def _matmul(backend: WgpuBackend, call: Call) -> Routine:
+    return Matmul(call, backend.compiler, backend.runtime.capabilities.shared_bytes)

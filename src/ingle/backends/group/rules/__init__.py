@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ingle.backends.group.layouts import PARTIAL, Layout, Split
-from ingle.backends.group.pieces import traced
 from ingle.backends.group.rules import arithmetic, layers, layout, linear, selection
 from ingle.backends.group.rules.plan import Plan, whole
 from ingle.functions.linalg.wide_matmul import wide_matmul
@@ -16,6 +15,7 @@ from ingle.ir.op import Call
 from ingle.tensor.dispatch import apply_many
 from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
+from ingle.tensor.tracer import trace
 
 _RULES = arithmetic.RULES | layout.RULES | selection.RULES | layers.RULES
 _EXACT_TERMS = ("gather", "max", "min")
@@ -49,4 +49,4 @@ def _in_float32(call: Call) -> Graph:
             results = apply_many(call.op, *map(widened, operands), **call.attrs)
         return [converted(x, spec.dtype) for x, spec in zip(results, call.outputs, strict=True)]
 
-    return traced(program, *call.inputs)
+    return trace(program, *call.inputs)

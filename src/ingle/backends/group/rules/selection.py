@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from ingle.backends.group.layouts import PARTIAL, REPLICATED, Layout, Split
-from ingle.backends.group.pieces import traced
 from ingle.backends.group.rules.labels import Labelling, broadcasting, divide
 from ingle.backends.group.rules.plan import Plan, Rule, split_along
 from ingle.core.shapes import with_size
@@ -16,6 +15,7 @@ from ingle.ir.op import Call
 from ingle.tensor.dispatch import apply
 from ingle.tensor.indexing import reshaped
 from ingle.tensor.tensor import Tensor
+from ingle.tensor.tracer import trace
 
 _NEGATIVE_ZEROS = {"float": -0.0, "complex": complex(-0.0, -0.0)}
 """What changes nothing when added. +0.0 would turn -0.0 into +0.0."""
@@ -36,7 +36,7 @@ def _gather(call: Call, layouts: Sequence[Layout]) -> Plan | None:
     return Plan(
         [held, REPLICATED],
         [PARTIAL],
-        lambda share: traced(_gather_own, *share.inputs, split=held, rank=share.rank),
+        lambda share: trace(_gather_own, *share.inputs, split=held, rank=share.rank),
     )
 
 
@@ -54,7 +54,7 @@ def _scatter(call: Call, layouts: Sequence[Layout]) -> Plan | None:
     return Plan(
         [held, REPLICATED, REPLICATED],
         [held],
-        lambda share: traced(_scatter_own, *share.inputs, split=held, rank=share.rank, mode=mode),
+        lambda share: trace(_scatter_own, *share.inputs, split=held, rank=share.rank, mode=mode),
     )
 
 

@@ -29,7 +29,7 @@ from ingle.device.selector import Selector
 from ingle.device.settings import Settings
 from ingle.ir import codec, ops
 from ingle.ir.commit import commit
-from ingle.ir.graph import Graph, Symbol, apply_symbolically, build_graph
+from ingle.ir.graph import Graph
 from ingle.ir.lowering import lower
 from ingle.ir.op import Call, Spec
 
@@ -65,7 +65,7 @@ class RemoteBackend(Backend):
         if self._sends_whole(call):
             return self._client.kernel(self._program(call), call.inputs)
         if call.op.replaces and self.defers_errors:
-            return self.prepare_graph(self._lowered(_graph_of(call)))
+            return self.prepare_graph(self._lowered(Graph.of_call(call)))
         return None
 
     def prepare_in_place(self, call: Call) -> Kernel | None:
@@ -216,11 +216,6 @@ class RemoteBackend(Backend):
             return msgspec.convert(answer, list[KernelRecord])
 
         return read
-
-
-def _graph_of(call: Call) -> Graph:
-    inputs = [Symbol(spec) for spec in call.inputs]
-    return build_graph(inputs, apply_symbolically(call, inputs))
 
 
 def open_device(selector: Selector) -> RemoteBackend:

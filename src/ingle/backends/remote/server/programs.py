@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
-import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ from ingle.backends.remote.messages import Define, Fault
 from ingle.backends.remote.server.limits import Charge, Quota
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import DataError, DeviceError, DTypeError, UnsupportedError
+from ingle.core.ownership import other_holders
 from ingle.device.backend import Backend, Handle, Kernel
 from ingle.ir import codec, ops
 from ingle.ir.commit import commit
@@ -179,10 +179,9 @@ class Program:
         replaced = [tensors.held(ids[position]) for position in self.consumed]
         kernel = self._in_place or self._kernel
         for held, size in zip(replaced, self._sizes, strict=False):
-            # The record's reference, and the argument's. Any other is a view's.
-            if sys.getrefcount(held.charge) > 2 or held.charge.size != size:
+            if other_holders(held, "charge") or held.charge.size != size:  # A view shares it.
                 held.charge = Charge(self._memory, size, self.name)
-            if sys.getrefcount(held.handle) > 3:  # Those two, and the one in `operands`.
+            if other_holders(held, "handle") > 1:  # One is in `operands`.
                 kernel = self._kernel
         count = len(replaced)
         charges = [Charge(self._memory, size, self.name) for size in self._sizes[count:]]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import threading
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ import cudnn
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from ingle.core import dtypes
+from ingle.core.cache import cached
 from ingle.core.errors import DeviceError
 from ingle.core.signals import reraise_if_signalled
 from ingle.engine.disk_cache import DiskCache
@@ -46,7 +46,7 @@ class Cudnn:
         """A handle serves one thread at a time, and any thread may ask what is supported."""
         versions = f"cuDNN {cudnn.backend_version()}, frontend {cudnn.__version__}"
         self._toolchain = f"{versions}, {runtime.toolchain}, {runtime.hardware()}"
-        self.plan = functools.lru_cache(_MOST_PLANS)(self._plan)
+        self.plan = cached(self._plan, _MOST_PLANS)
 
     def _key(self, problem: Problem) -> str:
         return hashlib.sha256(f"{self._toolchain}\n{problem}".encode()).hexdigest()

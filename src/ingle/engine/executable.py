@@ -1,4 +1,4 @@
-"""A jitted function's graph on cube: one plan for the whole step, and where it can, one launch."""
+"""A whole graph as one plan, and where the runtime can record launches, as one launch."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ _FREEZING_COST = 32
 """In calls. A caller who keeps breaking the frozen plan pays for a new one only so often."""
 
 
-class Queued:
-    """The graph as one entry of the queue."""
+class Executable:
+    """Calling it puts the graph on the queue as one entry."""
 
     def __init__(self, engine: Engine, graph: Graph) -> None:
         self.engine, self.graph = engine, graph
@@ -43,18 +43,25 @@ class Queued:
                     results[position] = translator.commits.commit(given[old], results[position])
             return results
 
-        self.token = Token(translate)
-        self._record = engine.recorder(self.token, self.inputs, len(graph.outputs), replaced)
+        self.static_token = Token(
+            lambda translator, nodes: translator.separately(translate(translator, nodes))
+        )
+        """With each result in row-major memory of its own."""
+        self._record = engine.recorder(Token(translate), self.inputs, len(graph.outputs), replaced)
 
     def __call__(self, *handles: Any) -> Any:
         self.engine.flush()
         return self._record(*handles, *self.constants)
 
 
-class Recorded:
-    """Runs from the queue until it has seen which inputs stay the same, then freezes the plan."""
+class InPlace:
+    """An executable whose updated inputs have no other holder, so that every address can be fixed.
 
-    def __init__(self, queued: Queued, updated: Sequence[int]) -> None:
+    The first call runs the static plan step by step. The second shows which inputs stay the same,
+    and records it.
+    """
+
+    def __init__(self, queued: Executable, updated: Sequence[int]) -> None:
         self._queued, self._engine, self._updated = queued, queued.engine, updated
         tensors = [i for i, spec in enumerate(queued.inputs) if not spec.scalar]
         self._steady = [position for position in tensors if position not in set(updated)]
@@ -69,50 +76,43 @@ class Recorded:
             engine.flush()
             engine.runtime.activate()
             try:
-                if self._is_worth_it and not engine.kernel_log.windows and self._is_ready(inputs):
-                    outputs = self._run_frozen(inputs)
-                    if outputs is not None:
-                        return outputs[0] if len(outputs) == 1 else outputs
+                is_static = self._is_worth_it and not engine.kernel_log.windows
+                plan = self._plan_for(inputs) if is_static else None
+                if plan and (outputs := self._run(plan, inputs)) is not None:
+                    return outputs[0] if len(outputs) == 1 else outputs
             finally:
                 engine.runtime.deactivate()
         return self._queued(*handles)
 
-    def _run_frozen(self, inputs: list[Any]) -> Any:
-        assert self._frozen
+    def _run(self, plan: FrozenPlan, inputs: list[Any]) -> Any:
         if not self._engine.shared:
-            return self._frozen.run(inputs)
+            return plan.run(inputs)
         with self._engine.shared_reads.in_order(inputs):
-            return self._frozen.run(inputs)
+            return plan.run(inputs)
 
-    def _is_ready(self, inputs: list[Any]) -> bool:
+    def _plan_for(self, inputs: list[Any]) -> FrozenPlan | None:
         self._credit = min(self._credit + 1, 4 * _FREEZING_COST)
         if self._frozen and self._frozen.fits(inputs):
-            return True
+            return self._frozen
         self._frozen = None
         values = [each for each in inputs if type(each) is Value]
         if not all(value.storage for value in values):
-            return False  # An input has failed, and the queue knows what that spoils.
-        is_first_call = not self._seen
+            return None  # An input has failed, and the queue knows what that spoils.
+        is_first_call = not self._seen and bool(values)
         self._steady = [i for i in self._steady if is_first_call or self._seen[i]() is inputs[i]]
         self._seen = {i: weakref.ref(each) for i, each in enumerate(inputs) if type(each) is Value}
-        if (is_first_call and self._seen) or self._credit < _FREEZING_COST:
-            return False
-        self._credit -= _FREEZING_COST
+        if self._credit < _FREEZING_COST:
+            return None
+        self._credit -= 0 if is_first_call else _FREEZING_COST
+        engine, token, graph = self._engine, self._queued.static_token, self._queued.graph
         try:
-            frozen = FrozenPlan(
-                self._engine,
-                self._queued.token,
-                self._queued.graph,
-                inputs,
-                self._steady,
-                self._updated,
-            )
-            launches = len(frozen.plan.steps)
-            saved = launches * self._engine.runtime.launch_bytes
-            self._is_worth_it = launches >= _FEWEST_LAUNCHES and frozen.copied_bytes < saved
+            plan = FrozenPlan(engine, token, graph, inputs, self._steady, self._updated)
+            launches = len(plan.plan.steps)
+            saved = launches * engine.runtime.launch_bytes
+            self._is_worth_it = launches >= _FEWEST_LAUNCHES and plan.copied_bytes < saved
             if self._is_worth_it:
-                frozen.freeze(inputs)
-                self._frozen = frozen
+                plan.freeze(inputs, records=not is_first_call)
+                self._frozen = None if is_first_call else plan
         except OutOfMemoryError:
             self._is_worth_it = False
-        return self._is_worth_it
+        return plan if self._is_worth_it else None

@@ -1,0 +1,50 @@
+"""Whether anything else holds an object, which decides whether its memory may be written over.
+
+The answers come from reference counts. If this Python's don't behave as expected, every object
+seems to be shared, and so every update makes a copy.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import sys
+import types
+from collections.abc import Iterable
+from sys import getrefcount
+from typing import Any
+
+_own = 0
+"""What is counted for an object that one place holds."""
+
+
+def other_holders(owner: Any, name: str) -> int:
+    """How many references there are to `owner.name`, besides that one."""
+    return getrefcount(getattr(owner, name)) - _own
+
+
+def other_holders_of_item(items: Any, key: Any) -> int:
+    return getrefcount(operator.getitem(items, key)) - _own
+
+
+def other_holders_of_each(owners: Iterable[Any], name: str) -> list[int]:
+    """`other_holders` for hundreds of owners, with the loop in C."""
+    counts = map(getrefcount, map(operator.attrgetter(name), owners))
+    return list(map(operator.sub, counts, itertools.repeat(_own)))
+
+
+def _counts(owner: Any, items: list[Any]) -> set[int]:
+    found = other_holders(owner, "held"), other_holders_of_item(items, 0)
+    return {*found, *other_holders_of_each([owner], "held")}
+
+
+def _calibrate() -> int:
+    owner, items = types.SimpleNamespace(held=object()), [object()]
+    alone = _counts(owner, items)
+    others = [owner.held, items[0]]
+    is_sound = len(alone) == 1 and _counts(owner, items) == {min(alone) + 1}
+    del others
+    return min(alone) if is_sound else -sys.maxsize
+
+
+_own = _calibrate()

@@ -1,0 +1,56 @@
+"""The registry of kernels that take an op's place on some devices.
+
+Each entry has a pattern, which is an op; a target, which is one of a backend's `families` and a
+test of the call; and a builder. The first entry that builds something wins.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+
+from ingle.ir.op import Call, Op
+
+Stage: TypeAlias = Literal["dispatch", "plan", "extension"]
+"""Who asks, and so what a builder gives from a backend and a call, unless that is `None`.
+
+- "dispatch" gets a `Kernel`, which runs by itself.
+- "plan", on compiled devices, gets a `Routine` to launch among the fused kernels, or a `Graph` of
+  other calls that run faster. No operand is empty.
+- "extension" comes before both, and gets a user's function for `Backend.prepare_extension`.
+"""
+
+Builder: TypeAlias = Callable[[Any, Call], Any]
+B = TypeVar("B", bound=Builder)
+
+
+class _Entry(NamedTuple):
+    suits: Callable[[Call], bool] | None
+    build: Builder
+
+
+_ENTRIES: dict[tuple[Stage, Op, str], list[_Entry]] = {}
+
+
+def implements(
+    stage: Stage, family: str, *ops: Op, when: Callable[[Call], bool] | None = None
+) -> Callable[[B], B]:
+    """A decorator for the builder of some ops."""
+
+    def register(build: B) -> B:
+        for op in ops:
+            entries = _ENTRIES.setdefault((stage, op, family), [])
+            if stage == "extension":  # A notebook's cell may run twice.
+                entries.clear()
+            entries.append(_Entry(when, build))
+        return build
+
+    return register
+
+
+def find(stage: Stage, families: Iterable[str], backend: Any, call: Call) -> Any:
+    for family in families:
+        for suits, build in _ENTRIES.get((stage, call.op, family), ()):
+            if (suits is None or suits(call)) and (found := build(backend, call)) is not None:
+                return found
+    return None
