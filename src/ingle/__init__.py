@@ -7,9 +7,9 @@ import lazy_loader as _lazy_loader
 import numpy as _numpy  # noqa: F401  Deep in a chain of imports, it takes a sixth longer.
 
 from ingle.core.spellings import refuse as _refuse
+from ingle.core.version import __version__  # noqa: F401
 from ingle.transforms.jit import jit  # noqa: F401  The function takes the name of its package.
 
-__version__ = "0.1.0"
 __array_api_version__ = "2025.12"
 
 _load, _, _names = _lazy_loader.attach_stub(__name__, __file__)

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import argparse
-import importlib
-import pkgutil
 import sys
 from collections.abc import Sequence
 
+from ingle.cli import devices, serve
 from ingle.core.errors import IngleError
+from ingle.core.version import __version__
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="ingle", description="Inspect and serve Ingle's devices.")
-    version = pkgutil.resolve_name("ingle:__version__")
-    parser.add_argument("--version", action="version", version=f"ingle {version}")
+    parser.add_argument("--version", action="version", version=f"ingle {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for _, name, _ in pkgutil.iter_modules(__path__):
-        module = importlib.import_module(f"{__name__}.{name}")
+    for name, module in {"devices": devices, "serve": serve}.items():
         summary = (module.__doc__ or "").partition("\n")[0]
         command = commands.add_parser(name, help=summary, description=summary)
         module.add_arguments(command)

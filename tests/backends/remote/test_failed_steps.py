@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import ingle
+from ingle.backends.remote.client import client
 
 _shared = runpy.run_path(Path(__file__).parents[2] / "test_failed_steps.py")
 globals().update({name: test for name, test in _shared.items() if name.startswith("test_")})
@@ -26,7 +27,7 @@ def cube(device):
 @_shared["WAYS"]
 def test_another_release_loses_nothing(device, wrap, monkeypatch, tmp_path):
     device.sync()
-    monkeypatch.setattr(ingle, "__version__", "0.0.0")  # Updates are then sent decomposed.
+    monkeypatch.setattr(client, "__version__", "0.0.0")  # Updates are then sent decomposed.
     _shared["test_a_bad_token_loses_nothing"](device, wrap, 2, tmp_path)
 
 

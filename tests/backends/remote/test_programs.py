@@ -15,6 +15,7 @@ import pytest
 import ingle
 from ingle import Device, nn, optim
 from ingle.backends.remote import messages
+from ingle.backends.remote.client import client
 
 EXTENSION = """
 import numpy as np
@@ -269,7 +270,7 @@ def test_an_extension_runs_where_it_is_registered(serving, remote, tmp_path, mon
 def test_another_release_gets_primitives(host, monkeypatch):
     _, remote = host()
     x = ingle.zeros(4, device=remote)
-    monkeypatch.setattr(ingle, "__version__", "0.0.0")
+    monkeypatch.setattr(client, "__version__", "0.0.0")
     names, encode = [], ingle.ir.codec.encode_call
     monkeypatch.setattr(
         ingle.ir.codec, "encode_call", lambda c: names.append(c.op.name) or encode(c)

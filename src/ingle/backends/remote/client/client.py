@@ -17,6 +17,7 @@ from ingle.backends.remote.client.sequencer import DROP, Event, Lease, Program
 from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentTypeError, UnsupportedError
 from ingle.core.signals import Finalized
+from ingle.core.version import __version__
 from ingle.device.backend import Kernel
 from ingle.ir.codec import Plain
 from ingle.ir.commit import replaced_inputs
@@ -67,7 +68,7 @@ class Client:
     def shares(self, op: str) -> bool:
         """Whether the server has an op by this name that means what it does here."""
         welcome = self.connection().welcome
-        return op in welcome.ops and welcome.release == sys.modules["ingle"].__version__
+        return op in welcome.ops and welcome.release == __version__
 
     def new_handle(self, connection: Connection) -> RemoteHandle:
         return RemoteHandle(self._next_tensor(), connection.events)

@@ -8,7 +8,6 @@ import os
 import secrets
 import socket
 import ssl
-import sys
 import threading
 from collections.abc import Iterable
 from typing import Self
@@ -22,6 +21,7 @@ from ingle.backends.remote.server.listener import Listener
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DeviceError
 from ingle.core.shapes import as_integer
+from ingle.core.version import __version__
 from ingle.device.backend import Backend
 from ingle.device.device import Device, DeviceLike, as_device
 from ingle.device.streams import StreamId
@@ -81,8 +81,8 @@ class Server:
         self._server = transport.spawn(self._start(listening, tls)).result()
 
     def _welcome(self) -> Welcome:
-        release, memory = sys.modules["ingle"].__version__, int(self._limits.client_memory)
-        return Welcome(release, frozenset(OPS), self._hosted, self.peers, memory)
+        memory = int(self._limits.client_memory)
+        return Welcome(__version__, frozenset(OPS), self._hosted, self.peers, memory)
 
     async def _start(
         self, listening: socket.socket, tls: ssl.SSLContext | None
