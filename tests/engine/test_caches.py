@@ -12,7 +12,7 @@ from ingle import nn, optim
 from ingle.core.cache import Cache
 from ingle.engine import disk_cache
 from ingle.engine.disk_cache import DiskCache
-from ingle.engine.kernel_cache import Compiler
+from ingle.engine.kernel_cache import KernelCache
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="it checks POSIX permissions")
 
@@ -32,7 +32,7 @@ def calls(monkeypatch):
 @pytest.fixture
 def loaded(calls):
     """Unlike `kernels_compiled`, this counts the kernels that come from disk too."""
-    return calls(Compiler, "_load")
+    return calls(KernelCache, "_load")
 
 
 def ones(device, *shape):
@@ -55,7 +55,7 @@ def test_a_new_size_or_scalar_compiles_nothing(cube, loaded):
 
 
 def test_a_repeated_program_is_planned_once(cube, calls):
-    x, planned = ones(cube, 13), calls(Compiler, "warm")
+    x, planned = ones(cube, 13), calls(KernelCache, "warm")
     for step in range(10):
         assert (x * step + 0.5).sum().item() == 13 * (step + 0.5)
     assert len(planned) == 1
@@ -92,7 +92,7 @@ def test_a_thousand_training_steps_settle_after_the_first_few(cube, loaded, call
 
     early = train(10)
     loaded.clear()
-    planned = calls(Compiler, "warm")
+    planned = calls(KernelCache, "warm")
     late = train(990)
     assert not loaded and not planned
     assert late.bytes_in_use <= early.bytes_in_use

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from ingle.core.ownership import other_holders_of_each
 from ingle.core.signals import WeakValues
 from ingle.engine.memory import Allocation, Memory, Storage
-from ingle.engine.queue import Value
+from ingle.engine.queue import LazyBuffer
 
 
 class Lease:
@@ -57,7 +57,7 @@ class Commons:
         self._arena = None
         self._tenants.clear()
 
-    def homes(self, values: Sequence[Value]) -> list[Lease]:
+    def homes(self, values: Sequence[LazyBuffer]) -> list[Lease]:
         """Where a plan keeps each value that it updates."""
         vacant: dict[int, list[Lease]] = {}
         for home in reversed(self._homes.values()):
@@ -65,7 +65,7 @@ class Commons:
                 vacant.setdefault(home.storage.nbytes, []).append(home)
         return [self._home(value, vacant.get(value.layout.nbytes, [])) for value in values]
 
-    def _home(self, value: Value, vacant: list[Lease]) -> Lease:
+    def _home(self, value: LazyBuffer, vacant: list[Lease]) -> Lease:
         """A vacant home is most likely one that this value has left, for an unfrozen call."""
         known = self._homes.get(id(value.storage))
         home = known or Lease(value.storage)

@@ -30,7 +30,7 @@ class Caller:
 
     def __init__(self) -> None:
         self.tenant, self.thread = TENANT.get(), threading.current_thread()
-        self.last_update: Doubts = ()
+        self.last_update: PendingChecks = ()
         """If one of these fails, the last update that it launched kept the old value."""
         self.lost_until = -1
         """The last `Check.batch` in which a failure has cost it updates."""
@@ -55,7 +55,7 @@ class Check:
         self.passed = False
         self.reported = False
         self.error: IngleError | None = None
-        self.causes: Doubts = ()
+        self.causes: PendingChecks = ()
         """If it stands for several checks, those that failed."""
 
     @property
@@ -67,12 +67,12 @@ class Check:
         return any(not c.reported and c.batch > c.caller.lost_until for c in _causes([self]))
 
 
-Doubts: TypeAlias = tuple[Check, ...]
+PendingChecks: TypeAlias = tuple[Check, ...]
 _Masked: TypeAlias = list[tuple[Check, int]]
-"""Checks, each with the bits of a plan that it hangs over."""
+"""DeferredErrors, each with the bits of a plan that it hangs over."""
 
 
-class Checks:
+class DeferredErrors:
     """Kernels report a bad index to a word of device memory, which the next wait brings back."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -83,13 +83,13 @@ class Checks:
         self.flags = Storage(runtime.allocate(4 * MOST_FLAGS), 0, self)
         self._words = [self.flags.window(4 * word) for word in range(MOST_FLAGS)]
         self._pending: list[Check] = []
-        self._joints: list[tuple[_Masked, dict[int, Doubts]]] = []
+        self._joints: list[tuple[_Masked, dict[int, PendingChecks]]] = []
         """For each run, its unsettled checks, and by bits the one check that stands for those."""
         self._failed: dict[object, list[Check]] = {}
         """By tenant, until they are reported."""
         self._owed: dict[Caller, Check] = {}
         """A failure that cost a caller its updates. They spoil no value, so any read raises it."""
-        self._awaited: list[tuple[Doubts, Callable[[], None]]] = []
+        self._awaited: list[tuple[PendingChecks, Callable[[], None]]] = []
         self.clear_flags()
 
     def clear_flags(self) -> None:
@@ -104,7 +104,9 @@ class Checks:
         self._pending += checks
         return checks, self._words[start : start + len(sizes)]
 
-    def inherited(self, doubts: dict[Doubts, int], sources: Sequence[int]) -> list[Doubts]:
+    def inherited(
+        self, doubts: dict[PendingChecks, int], sources: Sequence[int]
+    ) -> list[PendingChecks]:
         """The doubts of a run's outputs, given the bits that each doubt and each output has.
 
         Which checks an output depends on is worked out only if one of them fails.
@@ -115,7 +117,9 @@ class Checks:
         unsettled = [pair for pair in checks if pair[0].error is None]
         in_doubt = functools.reduce(operator.or_, [bits for _, bits in unsettled], 0)
         keys = [each & in_doubt for each in sources]
-        joints: dict[int, Doubts] = {k: (Check(self.caller, self._batch),) for k in set(keys) if k}
+        joints: dict[int, PendingChecks] = {
+            k: (Check(self.caller, self._batch),) for k in set(keys) if k
+        }
         if joints:
             self._joints.append((unsettled, joints))
         found = [joints.get(key, ()) for key in keys]
@@ -179,28 +183,28 @@ class Checks:
         self._failed[tenant] = [*earlier, check][:_MOST_UNREPORTED]
         return check
 
-    def failed_among(self, doubts: dict[Doubts, int], bits: int) -> _Masked:
+    def failed_among(self, doubts: dict[PendingChecks, int], bits: int) -> _Masked:
         """The failures that hang over any of these bits. It waits for those still unsettled."""
         found = [(c, own) for some, own in doubts.items() if own & bits for c in some]
         if not all(check.passed or check.error for check, _ in found):
             self.read(())
         return [pair for pair in found if pair[0].error]
 
-    def when_failed(self, doubts: Doubts, action: Callable[[], None]) -> None:
+    def when_failed(self, doubts: PendingChecks, action: Callable[[], None]) -> None:
         """Call `action` as soon as one of the checks is known to have failed."""
         if any(check.error for check in doubts):
             action()
         elif not all(check.passed for check in doubts):
             self._awaited.append((doubts, action))
 
-    def guard_updates(self, doubts: Doubts) -> None:
+    def guard_updates(self, doubts: PendingChecks) -> None:
         """The updates just launched kept their old values if one of these checks fails."""
         self.caller.last_update = doubts
         self._batch += 1
         if doubts:
             self.when_failed(doubts, functools.partial(self.owe, self.caller, doubts))
 
-    def owe(self, caller: Caller, doubts: Doubts, again: bool = False) -> None:
+    def owe(self, caller: Caller, doubts: PendingChecks, again: bool = False) -> None:
         """Have the caller's next read raise these failures, which have cost it updates."""
         for check in _causes(doubts):
             check.reported &= not again
@@ -234,7 +238,7 @@ def _causes(checks: Iterable[Check]) -> list[Check]:
     return [cause for check in checks if check.error for cause in check.causes or (check,)]
 
 
-def _failures(failed: _Masked, sources: int) -> Doubts:
+def _failures(failed: _Masked, sources: int) -> PendingChecks:
     """The launches behind those failed checks that hang over any of these bits."""
     causes = _causes(check for check, bits in failed if bits & sources)
     return tuple(dict.fromkeys(causes))[:_MOST_UNREPORTED]

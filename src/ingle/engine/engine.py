@@ -18,14 +18,14 @@ from ingle.device.backend import Backend, Kernel
 from ingle.device.implementations import implements
 from ingle.device.selector import Selector
 from ingle.engine.commons import Commons
-from ingle.engine.deferred_errors import Checks
-from ingle.engine.execute import Machine
+from ingle.engine.deferred_errors import DeferredErrors
+from ingle.engine.execute import Resources
 from ingle.engine.extension import ExtensionKernel
-from ingle.engine.kernel_cache import Compiler
+from ingle.engine.kernel_cache import KernelCache
 from ingle.engine.memory import Memory
 from ingle.engine.plan import Plan
 from ingle.engine.planner import make_plan
-from ingle.engine.queue import Key, Queue, Token, Value
+from ingle.engine.queue import LazyBuffer, PlanKey, Queue, Token
 from ingle.engine.routines import MergeSort
 from ingle.engine.runtime import Routine, Runtime
 from ingle.engine.shared_reads import SharedReads
@@ -52,7 +52,7 @@ def _write_token(steps: Shape) -> Token:
 
 @implements("plan", "cube", ops.argsort)
 def _merge_sort(engine: Engine, call: Call) -> Routine:
-    return MergeSort(call, engine.compiler)
+    return MergeSort(call, engine.kernels)
 
 
 class Engine(Backend):
@@ -65,23 +65,23 @@ class Engine(Backend):
         self.memory = Memory(runtime, str(selector))
         self.commons = Commons(self.memory)
         with runtime.active():
-            self.checks = Checks(runtime)
-        self.compiler = Compiler(runtime, self.stats)
-        self.machine = Machine(self, runtime, self.memory, self.checks)
-        self.queue = Queue(self.machine, self.make_plan)
+            self.checks = DeferredErrors(runtime)
+        self.kernels = KernelCache(runtime, self.stats)
+        self.resources = Resources(self, runtime, self.memory, self.checks)
+        self.queue = Queue(self.resources, self.make_plan)
         self._copy = self.recorder(_COPY, [Spec((), dtypes.bool_)], 1)
         self.shared_reads = SharedReads(self.queue, self._copy)
         self.queue.record_shared = self.shared_reads.record
         self._registered = cached(self._build_registered, name="routines")
 
-    def make_plan(self, key: Key) -> Plan:
+    def make_plan(self, key: PlanKey) -> Plan:
         return make_plan(
             key,
-            self.compiler,
+            self.kernels,
             Capabilities(self.runtime.target, self.runtime.matmul_dtypes, self.routine),
         )
 
-    def contiguous(self, values: Sequence[Value]) -> list[Value]:
+    def contiguous(self, values: Sequence[LazyBuffer]) -> list[LazyBuffer]:
         """The values, launched and in row-major order. The caller holds the lock."""
         for value in values:
             self.queue.launch(value)
@@ -95,7 +95,7 @@ class Engine(Backend):
         if any(spec.size == 0 for spec in call.inputs):
             return None
         if function := self.implementation("extension", call):
-            return ExtensionKernel(call, function, self.compiler)
+            return ExtensionKernel(call, function, self.kernels)
         return None if call.op.elementwise or call.op.layout else self._registered(call)
 
     def _build_registered(self, call: Call) -> Routine | Graph | None:
@@ -190,10 +190,10 @@ def _viewing(call: Call, record: Kernel) -> Kernel:
     def view(base: Layout) -> tuple[Layout, int] | None:
         return view_of(base, name, attrs, shape)
 
-    def run(x: Value) -> Any:
+    def run(x: LazyBuffer) -> Any:
         storage = x.storage
         if storage is None or (found := view(x.layout)) is None:
             return record(x)
-        return Value(storage.window(found[1]) if found[1] else storage, found[0], x.doubts)
+        return LazyBuffer(storage.window(found[1]) if found[1] else storage, found[0], x.doubts)
 
     return run

@@ -6,12 +6,12 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from ingle.compiler.schedule.dag import Node
+from ingle.compiler.schedule.dag import DagNode
 from ingle.compiler.schedule.translate import Translator
 from ingle.core.errors import OutOfMemoryError
 from ingle.engine.engine import Engine
-from ingle.engine.frozen import FrozenPlan
-from ingle.engine.queue import Token, Value
+from ingle.engine.queue import LazyBuffer, Token
+from ingle.engine.static_plan import StaticPlan
 from ingle.ir.commit import replaced_inputs
 from ingle.ir.graph import Graph
 
@@ -31,7 +31,7 @@ class Executable:
         self.inputs = [*graph.inputs, *(constant.spec for constant in arrays)]
         replaced = replaced_inputs(graph)
 
-        def translate(translator: Translator, nodes: list[Node]) -> list[Node]:
+        def translate(translator: Translator, nodes: list[DagNode]) -> list[DagNode]:
             given, rest = nodes[: len(graph.inputs)], iter(nodes[len(graph.inputs) :])
             results = graph.evaluate(
                 given,
@@ -54,7 +54,7 @@ class Executable:
         return self._record(*handles, *self.constants)
 
 
-class InPlace:
+class StaticExecutable:
     """An executable whose updated inputs have no other holder, so that every address can be fixed.
 
     The first call runs the static plan step by step. The second shows which inputs stay the same,
@@ -65,8 +65,8 @@ class InPlace:
         self._queued, self._engine, self._updated = queued, queued.engine, updated
         tensors = [i for i, spec in enumerate(queued.inputs) if not spec.scalar]
         self._steady = [position for position in tensors if position not in set(updated)]
-        self._seen: dict[int, weakref.ref[Value]] = {}
-        self._frozen: FrozenPlan | None = None
+        self._seen: dict[int, weakref.ref[LazyBuffer]] = {}
+        self._frozen: StaticPlan | None = None
         self._is_worth_it = True
         self._credit = 4 * _FREEZING_COST
 
@@ -84,29 +84,31 @@ class InPlace:
                 engine.runtime.deactivate()
         return self._queued(*handles)
 
-    def _run(self, plan: FrozenPlan, inputs: list[Any]) -> Any:
+    def _run(self, plan: StaticPlan, inputs: list[Any]) -> Any:
         if not self._engine.shared:
             return plan.run(inputs)
         with self._engine.shared_reads.in_order(inputs):
             return plan.run(inputs)
 
-    def _plan_for(self, inputs: list[Any]) -> FrozenPlan | None:
+    def _plan_for(self, inputs: list[Any]) -> StaticPlan | None:
         self._credit = min(self._credit + 1, 4 * _FREEZING_COST)
         if self._frozen and self._frozen.fits(inputs):
             return self._frozen
         self._frozen = None
-        values = [each for each in inputs if type(each) is Value]
+        values = [each for each in inputs if type(each) is LazyBuffer]
         if not all(value.storage for value in values):
             return None  # An input has failed, and the queue knows what that spoils.
         is_first_call = not self._seen and bool(values)
         self._steady = [i for i in self._steady if is_first_call or self._seen[i]() is inputs[i]]
-        self._seen = {i: weakref.ref(each) for i, each in enumerate(inputs) if type(each) is Value}
+        self._seen = {
+            i: weakref.ref(each) for i, each in enumerate(inputs) if type(each) is LazyBuffer
+        }
         if self._credit < _FREEZING_COST:
             return None
         self._credit -= 0 if is_first_call else _FREEZING_COST
         engine, token, graph = self._engine, self._queued.static_token, self._queued.graph
         try:
-            plan = FrozenPlan(engine, token, graph, inputs, self._steady, self._updated)
+            plan = StaticPlan(engine, token, graph, inputs, self._steady, self._updated)
             launches = len(plan.plan.steps)
             saved = launches * engine.runtime.launch_bytes
             self._is_worth_it = launches >= _FEWEST_LAUNCHES and plan.copied_bytes < saved

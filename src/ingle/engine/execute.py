@@ -10,22 +10,22 @@ from ingle.core.errors import DeviceError
 from ingle.core.ownership import other_holders_of_item
 from ingle.core.signals import HeldSignals, reraise_if_signalled
 from ingle.device.backend import Backend
-from ingle.engine.deferred_errors import Checks, Doubts
+from ingle.engine.deferred_errors import DeferredErrors, PendingChecks
 from ingle.engine.memory import Allocation, Memory, Storage
 from ingle.engine.plan import Plan, Step
 from ingle.engine.runtime import Runtime
 
 Allocate: TypeAlias = Callable[[int], Storage]
-Result: TypeAlias = tuple[Storage | None, Layout, Doubts]
+Result: TypeAlias = tuple[Storage | None, Layout, PendingChecks]
 
 
-class Machine(NamedTuple):
+class Resources(NamedTuple):
     """The parts of a device that running a plan takes."""
 
     backend: Backend
     runtime: Runtime
     memory: Memory
-    checks: Checks
+    checks: DeferredErrors
 
 
 class Execution:
@@ -34,10 +34,10 @@ class Execution:
     _signals = HeldSignals()
 
     def __init__(
-        self, machine: Machine, plan: Plan, slots: list[Any], doubts: dict[Doubts, int]
+        self, resources: Resources, plan: Plan, slots: list[Any], doubts: dict[PendingChecks, int]
     ) -> None:
         """`doubts` has a bit for each given slot that some unsettled checks hang over."""
-        self.machine, self.plan, self.slots, self.doubts = machine, plan, slots, doubts
+        self.resources, self.plan, self.slots, self.doubts = resources, plan, slots, doubts
         self.slots += plan.extra_slots
         self._position = 0
         self._failed = 0
@@ -64,16 +64,16 @@ class Execution:
             except Exception as error:
                 reraise_if_signalled(error)
                 self._fail(error)
-        self.machine.checks.settle_if_due()
+        self.resources.checks.settle_if_due()
 
     @property
     def _step(self) -> Step:
         return self.plan.steps[self._position]
 
     def _run_steps(self, allocate: Allocate) -> None:
-        backend, slots, failed = self.machine.backend, self.slots, self._failed
+        backend, slots, failed = self.resources.backend, self.slots, self._failed
         is_timed, stats = bool(backend.kernel_log.windows), backend.stats
-        tenant = self.machine.checks.caller.tenant
+        tenant = self.resources.checks.caller.tenant
         for step in self.plan.steps[self._position :]:
             if self._signals.pending:
                 self._signals.deliver()
@@ -95,7 +95,7 @@ class Execution:
                 if step.checked:
                     buffers = [*buffers, *self._begin_checks(step)]
                 if is_timed:
-                    self.machine.runtime.timed(
+                    self.resources.runtime.timed(
                         backend, step.name, step.source(), launch, buffers, step.pick_scalars(slots)
                     )
                 else:
@@ -127,8 +127,8 @@ class Execution:
                 self._half_done = self._position
         else:
             slots[slot] = allocate(nbytes)
-            self.machine.runtime.copy(slots[slot], slots[base], nbytes)
-            self.machine.backend.stats.kernels_launched += 1
+            self.resources.runtime.copy(slots[slot], slots[base], nbytes)
+            self.resources.backend.stats.kernels_launched += 1
 
     def _holds_alone(self, slot: int) -> bool:
         is_alone = type(self.slots[slot]) is Allocation and not other_holders_of_item(
@@ -137,12 +137,12 @@ class Execution:
         return is_alone and not self._keeps_inputs
 
     def _begin_checks(self, step: Step) -> list[Storage]:
-        checks, flags = self.machine.checks.begin(step.checked)
+        checks, flags = self.resources.checks.begin(step.checked)
         self.doubts |= zip(zip(checks), step.check_bits, strict=True)
         return flags
 
     def _fail(self, error: Exception) -> None:
-        self.doubts[(self.machine.checks.fail(error),)] = self._step.bit
+        self.doubts[(self.resources.checks.fail(error),)] = self._step.bit
         self._failed |= self._step.bit
         self.first_failed = self.first_failed or self._step
         self._keeps_inputs = self.plan.updates is not None
@@ -154,10 +154,12 @@ class Execution:
     def results(self) -> Iterator[Result]:
         """Each output. One that failed has no storage."""
         outputs = self.plan.outputs
-        inherited = self.machine.checks.inherited(self.doubts, [out.sources for out in outputs])
+        inherited = self.resources.checks.inherited(self.doubts, [out.sources for out in outputs])
         for (slot, offset, layout, sources), doubts in zip(outputs, inherited, strict=True):
             if sources & self._failed:
                 yield None, layout, doubts
             else:
-                storage = self.machine.memory.pool.allocate(0) if slot is None else self.slots[slot]
+                storage = (
+                    self.resources.memory.pool.allocate(0) if slot is None else self.slots[slot]
+                )
                 yield storage.window(offset) if offset else storage, layout, doubts

@@ -8,14 +8,14 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ingle.compiler.kernel.builder import Builder, Value
+from ingle.compiler.kernel.builder import Builder, Register
 from ingle.compiler.kernel.elements import (
-    WRITING,
+    CURRENT_KERNEL,
     DivergentLoopError,
     Element,
+    KernelContext,
     Operand,
-    Writing,
-    register,
+    to_register,
 )
 from ingle.compiler.kernel.halves import memory_dtype, rounded, to_memory
 from ingle.compiler.kernel.ir import Geometry, Kernel
@@ -26,7 +26,7 @@ from ingle.core import dtypes
 from ingle.core.cache import cached
 from ingle.core.dtypes import DType
 from ingle.core.errors import ExtensionError
-from ingle.engine.kernel_cache import Compiler
+from ingle.engine.kernel_cache import KernelCache
 from ingle.engine.runtime import Launch, Routine
 from ingle.ir.op import Call, Spec
 
@@ -58,13 +58,13 @@ class _Description(NamedTuple):
 
 
 class ExtensionKernel(Routine):
-    def __init__(self, call: Call, implementation: Any, compiler: Compiler) -> None:
-        self.name, self._call, self._compiler = call.op.name, call, compiler
+    def __init__(self, call: Call, implementation: Any, kernels: KernelCache) -> None:
+        self.name, self._call, self._kernels = call.op.name, call, kernels
         self._recipe = (_write, _describe(call, implementation))
-        _write(self._recipe[1], compiler.runtime.target)  # So that a mistake shows at the call.
+        _write(self._recipe[1], kernels.runtime.target)  # So that a mistake shows at the call.
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
-        runtime, result = self._compiler.runtime, self._call.output
+        runtime, result = self._kernels.runtime, self._call.output
         if runtime.target.is_gpu:
             geometry = Geometry(ceil_div(result.size, _GPU_GROUP), _GPU_GROUP)
         else:
@@ -73,7 +73,7 @@ class ExtensionKernel(Routine):
             work = max(spec.size for spec in (result, *self._call.inputs)) * _WORK_PER_ELEMENT
             geometry = Geometry(groups, work=work)
         sizes = [size for spec in (result, *self._call.inputs) for size in spec.shape]
-        loaded, self.source = self._compiler.get(self._recipe)
+        loaded, self.source = self._kernels.get(self._recipe)
         return runtime.launcher(loaded, geometry, sizes)
 
 
@@ -113,8 +113,8 @@ def _write(description: _Description, target: Target) -> Kernel:
 
 def _write_lanes(description: _Description, target: Target, lanes: int) -> Kernel:
     builder, index = Builder(description.name, target), description.index_dtype
-    current = Writing(description.name, builder, lanes=lanes)
-    WRITING.set(current)
+    current = KernelContext(description.name, builder, lanes=lanes)
+    CURRENT_KERNEL.set(current)
     operands = [_declare(builder, each) for each in description.inputs]
     results = [builder.buffer(memory_dtype(dtype), True) for dtype in description.outputs]
     sizes = [builder.parameter(index) for _ in range(description.ndim)]
@@ -135,7 +135,7 @@ def _write_lanes(description: _Description, target: Target, lanes: int) -> Kerne
         if len(found) != len(results):
             raise current.refuse(f"its kernel gives {len(found)} results, not {len(results)}")
         for x, buffer, dtype in zip(found, results, description.outputs, strict=True):
-            value = builder.spread(to_memory(register(x, dtype), dtype), lanes)
+            value = builder.spread(to_memory(to_register(x, dtype), dtype), lanes)
             builder.store(buffer, row * columns + first, value, current.inside)
     return builder.kernel
 
@@ -149,19 +149,19 @@ def _declare(builder: Builder, given: _Input) -> Element | Operand:
 
 @contextlib.contextmanager
 def _on_a_gpu(
-    current: Writing, outer: Sequence[Value], columns: Value
-) -> Iterator[tuple[Value, Value]]:
+    current: KernelContext, outer: Sequence[Register], columns: Register
+) -> Iterator[tuple[Register, Register]]:
     """A thread's row, and its column."""
     builder = current.builder
     element = builder.place("group", columns.dtype) * _GPU_GROUP + builder.place("x", columns.dtype)
-    with builder.when(element < functools.reduce(Value.__mul__, outer, columns)):
+    with builder.when(element < functools.reduce(Register.__mul__, outer, columns)):
         yield element / columns, element % columns
 
 
 @contextlib.contextmanager
 def _on_a_cpu(
-    current: Writing, outer: Sequence[Value], columns: Value
-) -> Iterator[tuple[Value, Value]]:
+    current: KernelContext, outer: Sequence[Register], columns: Register
+) -> Iterator[tuple[Register, Register]]:
     """A group's row, and the first column of each vector in its stretch of that row."""
     group = current.builder.place("group", columns.dtype)
     stretches = (columns + (_CPU_STRETCH - 1)) / _CPU_STRETCH
@@ -171,7 +171,7 @@ def _on_a_cpu(
         yield row, first
 
 
-def _unravelled(row: Value, sizes: Sequence[Value]) -> list[Value]:
+def _unravelled(row: Register, sizes: Sequence[Register]) -> list[Register]:
     position = []
     for size in reversed(sizes[1:]):
         position.append(row % size)

@@ -24,7 +24,7 @@ class Compiled(NamedTuple):
     source: str
 
 
-class Compiler:
+class KernelCache:
     def __init__(self, runtime: Runtime, stats: Stats) -> None:
         self.runtime, self._stats = runtime, stats
         self._disk = DiskCache()

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ingle.compiler.kernel.fused import fused_kernel
-from ingle.compiler.kernel.program import Program
+from ingle.compiler.kernel.program import LoopProgram
 from ingle.compiler.layout import Layout
-from ingle.compiler.lower.block import Bindings, describe
 from ingle.compiler.lower.expressions import lower
+from ingle.compiler.lower.kernel_spec import Bindings, describe
 from ingle.compiler.schedule.commits import Commits
-from ingle.compiler.schedule.dag import UPDATES, Dag, Node
-from ingle.compiler.schedule.fusion import Group, partition
-from ingle.compiler.schedule.materialize import Roots
+from ingle.compiler.schedule.dag import UPDATES, Dag, DagNode
+from ingle.compiler.schedule.fusion import FusedGroup, partition
+from ingle.compiler.schedule.materialize import Materialization
 from ingle.compiler.schedule.views import View, whole
-from ingle.engine.kernel_cache import Compiler, Recipe
+from ingle.engine.kernel_cache import KernelCache, Recipe
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch
 
@@ -100,8 +100,10 @@ class Plan(NamedTuple):
     updates: Updates | None = None
 
 
-def build_plan(dag: Dag, outputs: Sequence[Node], commits: Commits, compiler: Compiler) -> Plan:
-    builder = _Builder(dag, Roots(outputs, compiler.runtime.target), compiler)
+def build_plan(
+    dag: Dag, outputs: Sequence[DagNode], commits: Commits, kernels: KernelCache
+) -> Plan:
+    builder = _Builder(dag, Materialization(outputs, kernels.runtime.target), kernels)
     plan = builder.plan(commits.guarded)
     if not commits.results:
         return plan
@@ -112,9 +114,9 @@ def build_plan(dag: Dag, outputs: Sequence[Node], commits: Commits, compiler: Co
 
 
 class _Builder:
-    def __init__(self, dag: Dag, roots: Roots, compiler: Compiler) -> None:
+    def __init__(self, dag: Dag, roots: Materialization, kernels: KernelCache) -> None:
         self.given, self.extra = dag.given, list[Any](dag.constants)
-        self.roots, self.compiler, self.target = roots, compiler, compiler.runtime.target
+        self.roots, self.kernels, self.target = roots, kernels, kernels.runtime.target
         self.groups = partition(roots, self.target)
         self.slots = {node: node.attr for node in roots.nodes if node.op == "input"}
         self.unshared = {
@@ -123,15 +125,15 @@ class _Builder:
         self.stored = {view.base for view in roots.outputs}
         for group in self.groups:
             self.stored.update(root for root, _, _ in group.reads if root not in group.members)
-        self.check_bits: dict[Node, int] = {}
-        self.results: dict[Node, list[Node]] = {}
+        self.check_bits: dict[DagNode, int] = {}
+        self.results: dict[DagNode, list[DagNode]] = {}
         for node in roots.nodes:
             if node.op == "result":
                 self.results.setdefault(node.inputs[0], []).append(node)
 
-    def plan(self, guarded: Mapping[Node, Node]) -> Plan:
+    def plan(self, guarded: Mapping[DagNode, DagNode]) -> Plan:
         steps = [self._step(group) for group in self.groups]
-        self.compiler.warm(step.recipe for step in steps if step.recipe)
+        self.kernels.warm(step.recipe for step in steps if step.recipe)
         sources = self._sources(steps, guarded)
         for step, group in zip(steps, self.groups, strict=True):
             step.order = min(node.order for node in group.members)
@@ -155,7 +157,9 @@ class _Builder:
                 step.reuses[slot] = own[0]
         return step.reuses
 
-    def _sources(self, steps: Sequence[Step], guarded: Mapping[Node, Node]) -> dict[Node, int]:
+    def _sources(
+        self, steps: Sequence[Step], guarded: Mapping[DagNode, DagNode]
+    ) -> dict[DagNode, int]:
         """By node, since sharing a kernel with a spoiled value must not spoil another."""
         sources = {node: 1 << node.attr if node.op == "input" else 0 for node in self.roots.nodes}
         for step, group in zip(steps, self.groups, strict=True):
@@ -169,29 +173,29 @@ class _Builder:
                 sources[node] = sources[node] & ~all_checks | sources[guarded[node]]
         return sources
 
-    def _output(self, view: View, sources: dict[Node, int]) -> Output:
+    def _output(self, view: View, sources: dict[DagNode, int]) -> Output:
         return Output(self.slots.get(view.base), view.offset, view.layout, sources[view.base])
 
     def _new_slot(self) -> int:
         self.extra.append(None)
         return self.given + len(self.extra) - 1
 
-    def _step(self, group: Group) -> Step:
+    def _step(self, group: FusedGroup) -> Step:
         first = next(iter(group.members))
         return self._routine(first) if first.op == "routine" else self._kernel(group, first)
 
-    def _kernel(self, group: Group, first: Node) -> Step:
+    def _kernel(self, group: FusedGroup, first: DagNode) -> Step:
         block, bindings = describe(group, self.roots.roots, self.stored)
         program, geometry, numbers, checked = lower(block, self.target)
-        recipe, compiler = (fused_kernel, program), self.compiler
+        recipe, kernels = (fused_kernel, program), self.kernels
         self.slots |= {node: self._new_slot() for node in bindings.results}
         indexers = [bindings.entries[entry] for entry in checked]
-        runtime, layouts = compiler.runtime, [whole(node).layout for node in bindings.buffers]
+        runtime, layouts = kernels.runtime, [whole(node).layout for node in bindings.buffers]
         may_overwrite = runtime.can_overwrite and not group.is_closed
         return Step(
             program.name,
             lambda: runtime.reading(
-                runtime.launcher(compiler.get(recipe).loaded, geometry, numbers), layouts
+                runtime.launcher(kernels.get(recipe).loaded, geometry, numbers), layouts
             ),
             reads=[self.slots[node] for node in bindings.buffers],
             writes=[(self.slots[n], n.size * n.dtype.itemsize) for n in bindings.results],
@@ -201,16 +205,16 @@ class _Builder:
             checked=tuple(map(_indexed_size, indexers)),
             check_bits=tuple(map(self._check_bit, indexers)),
             recipe=recipe,
-            source=lambda: compiler.get(recipe).source,
+            source=lambda: kernels.get(recipe).source,
             overwritable=self._overwritable(program, bindings) if may_overwrite else {},
         )
 
-    def _check_bit(self, indexer: Node) -> int:
+    def _check_bit(self, indexer: DagNode) -> int:
         if indexer not in self.check_bits:
             self.check_bits[indexer] = 1 << self._new_slot()
         return self.check_bits[indexer]
 
-    def _overwritable(self, program: Program, bindings: Bindings) -> dict[int, list[int]]:
+    def _overwritable(self, program: LoopProgram, bindings: Bindings) -> dict[int, list[int]]:
         nodes = [*bindings.buffers, *bindings.results]
         return {
             self.slots[nodes[result]]: [
@@ -221,7 +225,7 @@ class _Builder:
             for result, inputs in program.overwritable().items()
         }
 
-    def _routine(self, node: Node) -> Step:
+    def _routine(self, node: DagNode) -> Step:
         (routine, call), views = node.attr, self.roots.operands[node]
         sizes = [
             *(spec.nbytes for spec in call.outputs),
@@ -232,7 +236,7 @@ class _Builder:
         layouts, offsets = [view.layout for view in views], [view.offset for view in views]
         reads = [self.slots[view.base] for view in views]
         scalars = [each.attr for each in node.inputs if each.op == "scalar"]
-        reading = self.compiler.runtime.reading
+        reading = self.kernels.runtime.reading
         return Step(
             routine.name,
             lambda: _moved(reading(routine.bind(layouts), layouts), offsets),
@@ -243,7 +247,7 @@ class _Builder:
         )
 
 
-def _indexed_size(node: Node) -> int:
+def _indexed_size(node: DagNode) -> int:
     if node.op == "checked_index":
         return int(node.attr)
     axis: int = node.attr if node.op == "gather" else node.attr[0]

@@ -7,23 +7,23 @@ from typing import Any
 
 from ingle.compiler.layout import Layout
 from ingle.compiler.routine import Capabilities
-from ingle.compiler.schedule.commits import NO_FAILURE
-from ingle.compiler.schedule.dag import VIEWS, Dag, Node
+from ingle.compiler.schedule.commits import NO_CANCELLATION
+from ingle.compiler.schedule.dag import VIEWS, Dag, DagNode
 from ingle.compiler.schedule.layouts import input_node
 from ingle.compiler.schedule.translate import Translator
 from ingle.core.dtypes import DType
-from ingle.engine.kernel_cache import Compiler
+from ingle.engine.kernel_cache import KernelCache
 from ingle.engine.plan import Plan, build_plan
-from ingle.engine.queue import Key
+from ingle.engine.queue import PlanKey
 from ingle.ir.commit import commit
 from ingle.ir.graph import only_views
 
 
-def make_plan(key: Key, compiler: Compiler, device: Capabilities) -> Plan:
+def make_plan(key: PlanKey, kernels: KernelCache, device: Capabilities) -> Plan:
     entries, held, failure = key
     dag = Dag(len(entries))
     translator = Translator(dag, device, failure)
-    nodes: list[Node] = []
+    nodes: list[DagNode] = []
     for slot, entry in enumerate(entries):
         if isinstance(entry, Layout):
             nodes.append(input_node(dag, slot, entry))
@@ -32,15 +32,15 @@ def make_plan(key: Key, compiler: Compiler, device: Capabilities) -> Plan:
         elif entry is not None:
             token, *operands = entry
             nodes += token.translate(translator, [nodes[operand] for operand in operands])
-    if failure == NO_FAILURE:  # Otherwise, an old value that is kept must need no new memory.
+    if failure == NO_CANCELLATION:  # Otherwise, an old value that is kept must need no new memory.
         _part_twins(translator, entries, nodes, held)
     outputs = [nodes[slot] for slot in held]
     translator.transpose_products(outputs)
-    return build_plan(dag, outputs, translator.commits, compiler)
+    return build_plan(dag, outputs, translator.commits, kernels)
 
 
 def _part_twins(
-    translator: Translator, entries: Sequence[Any], nodes: list[Node], held: Sequence[int]
+    translator: Translator, entries: Sequence[Any], nodes: list[DagNode], held: Sequence[int]
 ) -> None:
     """Copy each result that an op only passed on, as `y[...] = x` does, if `x` is kept too.
 
@@ -67,7 +67,7 @@ def _origin(entries: Sequence[Any], slot: int) -> int:
         slot = operands[-1]
 
 
-def _base(node: Node) -> Node:
+def _base(node: DagNode) -> DagNode:
     while node.op in VIEWS:
         node = node.inputs[0]
     return node

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ingle.compiler.layout import Layout, dense
-from ingle.compiler.schedule.commits import NO_FAILURE, Failure
-from ingle.compiler.schedule.dag import Node
+from ingle.compiler.schedule.commits import NO_CANCELLATION, Cancellation
+from ingle.compiler.schedule.dag import DagNode
 from ingle.compiler.schedule.translate import Translator
 from ingle.core import dtypes
 from ingle.core.cache import Cache
@@ -18,8 +18,8 @@ from ingle.core.signals import reraise_if_signalled
 from ingle.device.backend import Kernel
 from ingle.device.tenancy import TENANT
 from ingle.engine import recovery
-from ingle.engine.deferred_errors import Caller, Doubts
-from ingle.engine.execute import Execution, Machine
+from ingle.engine.deferred_errors import Caller, PendingChecks
+from ingle.engine.execute import Execution, Resources
 from ingle.engine.memory import Storage
 from ingle.engine.plan import Plan
 from ingle.ir.op import Call, Spec
@@ -30,12 +30,12 @@ _PLAN_CACHE_ENTRIES = 300_000
 _ref = weakref.ref
 
 
-class Value:
+class LazyBuffer:
     """Cube's handle. It has `storage` once it is launched, unless that failed."""
 
     __slots__ = ("__weakref__", "doubts", "layout", "segment", "slot", "storage")
 
-    def __init__(self, storage: Storage | None, layout: Any, doubts: Doubts = ()) -> None:
+    def __init__(self, storage: Storage | None, layout: Any, doubts: PendingChecks = ()) -> None:
         self.storage, self.doubts = storage, doubts
         self.layout: Layout = layout
         self.segment: Segment | None = None
@@ -50,13 +50,13 @@ class Token:
 
     def __init__(
         self,
-        translate: Callable[[Translator, list[Node]], Sequence[Node]],
+        translate: Callable[[Translator, list[DagNode]], Sequence[DagNode]],
         call: Call | None = None,
     ) -> None:
         self.translate, self.call = translate, call
 
 
-Key: TypeAlias = tuple[tuple[Any, ...], tuple[int, ...], Failure]
+PlanKey: TypeAlias = tuple[tuple[Any, ...], tuple[int, ...], Cancellation]
 """Each slot's entry, the slots whose results are still held, and which updates to leave out. An
 entry is a layout for an input, a dtype for a scalar, a token with its operands' slots, or `None`
 for a further result."""
@@ -81,11 +81,11 @@ class Segment:
     def __init__(self, first: Token, pool: Any, caller: Caller) -> None:
         self.log: list[Any] = []
         """Each slot's entry, then its storage, its number or a weak reference to its value."""
-        self.doubts: dict[Doubts, int] = {}
+        self.doubts: dict[PendingChecks, int] = {}
         self.first, self.pool, self.caller = first, pool, caller
         self.execution: Execution | None = None
-        self.key: Key | None = None
-        self.held: list[Value] = []
+        self.key: PlanKey | None = None
+        self.held: list[LazyBuffer] = []
 
 
 class _Stream(threading.local):
@@ -98,13 +98,13 @@ class Queue:
 
     record_shared: Callable[[Kernel, Token, Sequence[Any]], Any]
 
-    def __init__(self, machine: Machine, make_plan: Callable[[Key], Plan]) -> None:
-        self.machine, self._make_plan = machine, make_plan
-        self._shared = machine.backend.shared
+    def __init__(self, resources: Resources, make_plan: Callable[[PlanKey], Plan]) -> None:
+        self.resources, self._make_plan = resources, make_plan
+        self._shared = resources.backend.shared
         self.lock = threading.RLock()
         self._stream = _Stream()
         self._open: dict[Segment, None] = {}
-        self._plans: Cache[Key, Plan] = Cache("plans", _PLAN_CACHE_ENTRIES)
+        self._plans: Cache[PlanKey, Plan] = Cache("plans", _PLAN_CACHE_ENTRIES)
         self._commit = self.recorder(_COMMIT, [_NOTHING] * 2, 1, {})
         if hasattr(os, "register_at_fork"):
             release = self.lock.release
@@ -153,7 +153,7 @@ class Queue:
                 except _SharedError:
                     del log  # It holds the inputs, which a launch should let go of.
                 else:
-                    out = Value(None, None)
+                    out = LazyBuffer(None, None)
                     out.segment, out.slot = segment, len(log) >> 1
                     if results == 1:
                         log += tuple(entry), _ref(out)
@@ -163,12 +163,12 @@ class Queue:
 
         return record
 
-    def _failed_result(self, old: Value | None, doubts: Doubts) -> Value:
+    def _failed_result(self, old: LazyBuffer | None, doubts: PendingChecks) -> LazyBuffer:
         if old is None:
-            return Value(None, None, doubts)
+            return LazyBuffer(None, None, doubts)
         # An empty value carries the failure to the plan, which then leaves the update out.
-        failed = Value(self.machine.checks.flags, dense(*_NOTHING[:2]), doubts)
-        kept: Value = self._commit(old, failed)
+        failed = LazyBuffer(self.resources.checks.flags, dense(*_NOTHING[:2]), doubts)
+        kept: LazyBuffer = self._commit(old, failed)
         return kept
 
     def _segment_for(self, token: Token) -> Segment:
@@ -178,16 +178,16 @@ class Queue:
             if token is not segment.first and len(segment.log) < _HARD_LIMIT:
                 return segment
             self.finish(segment)
-        segment = self._stream.segment = Segment(token, self.machine.memory.pool, self.caller)
+        segment = self._stream.segment = Segment(token, self.resources.memory.pool, self.caller)
         self._open[segment] = None
         return segment
 
-    def _admit(self, segment: Segment, value: Value) -> int:
+    def _admit(self, segment: Segment, value: LazyBuffer) -> int:
         if value.storage is None:
             self.launch(value)
             if value.storage is None:
                 raise _SpoiledError
-        if self._shared and id(value.storage.block) in self._shared and type(value) is Value:
+        if self._shared and id(value.storage.block) in self._shared and type(value) is LazyBuffer:
             raise _SharedError
         slot = len(segment.log) >> 1
         segment.log += value.layout, value.storage
@@ -196,7 +196,7 @@ class Queue:
         value.segment, value.slot = segment, slot
         return slot
 
-    def launch(self, value: Value) -> None:
+    def launch(self, value: LazyBuffer) -> None:
         """Make sure that a value's work has been started. The caller holds the lock."""
         if value.storage is None and value.segment in self._open:
             self.finish(value.segment)
@@ -207,7 +207,7 @@ class Queue:
                 for segment in list(self._open):
                     self.finish(segment)
 
-    def plan(self, key: Key) -> Plan:
+    def plan(self, key: PlanKey) -> Plan:
         plan = self._plans.get(key)
         if plan is None:
             plan = self._make_plan(key)
@@ -215,12 +215,12 @@ class Queue:
         return plan
 
     def finish(self, segment: Segment) -> None:
-        self.machine.checks.caller = segment.caller
-        self.machine.runtime.activate()  # Planning loads kernels, so it needs the device too.
+        self.resources.checks.caller = segment.caller
+        self.resources.runtime.activate()  # Planning loads kernels, so it needs the device too.
         try:
             self._run(segment)
         finally:
-            self.machine.runtime.deactivate()
+            self.resources.runtime.deactivate()
 
     def _run(self, segment: Segment) -> None:
         if segment.execution is None:
@@ -241,26 +241,28 @@ class Queue:
     def _begin(self, segment: Segment) -> None:
         slots = segment.log[1::2]
         held = [value for each in slots if type(each) is _ref and (value := each())]
-        key = tuple(segment.log[::2]), tuple([value.slot for value in held]), NO_FAILURE
+        key = tuple(segment.log[::2]), tuple([value.slot for value in held]), NO_CANCELLATION
         try:
             plan = self.plan(key)
-            if failure := recovery.failure_among(self.machine.checks, plan, segment.doubts):
+            if failure := recovery.failure_among(self.resources.checks, plan, segment.doubts):
                 key = key[0], key[1], failure
                 plan = self.plan(key)
         except Exception as error:  # Leaving the ops queued would fail every later flush too.
             reraise_if_signalled(error)
-            plan, doubts = Plan([], [], []), (self.machine.checks.fail(error),)
+            plan, doubts = Plan([], [], []), (self.resources.checks.fail(error),)
             while held:
                 held.pop().doubts = doubts
-        execution = Execution(self.machine, plan, slots, segment.doubts)
+        execution = Execution(self.resources, plan, slots, segment.doubts)
         # One statement, so that Ctrl-C leaves all of it done or none.
         segment.held, segment.key, segment.log, segment.execution = held, key, [], execution
 
 
-def _log_results(segment: Segment, entry: tuple[Any, ...], first: Value, count: int) -> list[Value]:
+def _log_results(
+    segment: Segment, entry: tuple[Any, ...], first: LazyBuffer, count: int
+) -> list[LazyBuffer]:
     values, logged = [first], [entry, _ref(first)]
     for position in range(1, count):
-        value = Value(None, None)
+        value = LazyBuffer(None, None)
         value.segment, value.slot = segment, first.slot + position
         values.append(value)
         logged += None, _ref(value)

@@ -7,13 +7,15 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ingle.compiler.schedule.commits import Failure
-from ingle.engine.deferred_errors import Checks, Doubts
+from ingle.compiler.schedule.commits import Cancellation
+from ingle.engine.deferred_errors import DeferredErrors, PendingChecks
 from ingle.engine.execute import Allocate, Execution, Result
 from ingle.engine.plan import Plan
 
 
-def failure_among(checks: Checks, plan: Plan, doubts: dict[Doubts, int]) -> Failure | None:
+def failure_among(
+    checks: DeferredErrors, plan: Plan, doubts: dict[PendingChecks, int]
+) -> Cancellation | None:
     """What to leave out of a plan, if an input that its updates depend on has failed.
 
     The plan's own kernels can't tell, so this waits for the checks of earlier launches. A new
@@ -26,14 +28,14 @@ def failure_among(checks: Checks, plan: Plan, doubts: dict[Doubts, int]) -> Fail
     inputs = _union(bits for _, bits in failed)
     stepped = inputs & updates.stepped_inputs
     fatal = stepped | _union(bits for check, bits in failed if check.is_news)
-    return Failure(inputs, fatal, drops_step=bool(stepped))
+    return Cancellation(inputs, fatal, drops_step=bool(stepped))
 
 
 def conclude(
     execution: Execution, key: Any, plan_for: Callable[[Any], Plan], allocate: Allocate
 ) -> Iterator[Result]:
     """The results of a plan that has updates, with the old value for each that failed."""
-    checks, updates, failure = execution.machine.checks, execution.plan.updates, key[2]
+    checks, updates, failure = execution.resources.checks, execution.plan.updates, key[2]
     assert updates
     (tests,) = checks.inherited(execution.doubts, [updates.test_bits])
     results = list(execution.results())
@@ -74,7 +76,7 @@ def _recomputed(
     possible = [index for index, output in outputs if not output.sources & gone]
     given = (1 << len(entries)) - 1
     doubts = {some: bits & given for some, bits in execution.doubts.items() if bits & given}
-    again = Execution(execution.machine, plan_of(possible), slots, doubts)
+    again = Execution(execution.resources, plan_of(possible), slots, doubts)
     again.run(allocate)
     return zip(possible, again.results(), strict=True)
 

@@ -10,7 +10,7 @@ from ingle.compiler.kernel.loops import ceil_div
 from ingle.compiler.kernel.sort import GROUP, merge_kernel
 from ingle.compiler.layout import Layout
 from ingle.core.dtypes import index_dtype
-from ingle.engine.kernel_cache import Compiler
+from ingle.engine.kernel_cache import KernelCache
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch, Routine
 from ingle.ir.op import Call
@@ -21,17 +21,17 @@ class MergeSort(Routine):
 
     name = "argsort"
 
-    def __init__(self, call: Call, compiler: Compiler) -> None:
-        self._keys, self._positions, self._compiler = call.inputs[0], call.output, compiler
+    def __init__(self, call: Call, kernels: KernelCache) -> None:
+        self._keys, self._positions, self._kernels = call.inputs[0], call.output, kernels
         self.scratch = (self._positions.nbytes, self._keys.nbytes, self._keys.nbytes)
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
         size, length = self._keys.size, self._keys.shape[-1]
         dtypes = (self._keys.dtype, self._positions.dtype, index_dtype(2 * size + GROUP))
-        loaded = self._compiler.get((merge_kernel, dtypes)).loaded
+        loaded = self._kernels.get((merge_kernel, dtypes)).loaded
         geometry = Geometry(ceil_div(size, GROUP), GROUP)
         passes = [
-            self._compiler.runtime.launcher(loaded, geometry, (size, length, 1 << bit))
+            self._kernels.runtime.launcher(loaded, geometry, (size, length, 1 << bit))
             for bit in range(max(length - 1, 1).bit_length())
         ]
 

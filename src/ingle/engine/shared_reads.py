@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ingle.device.backend import Kernel
-from ingle.engine.queue import Queue, Token, Value
+from ingle.engine.queue import LazyBuffer, Queue, Token
 from ingle.ir.graph import only_views
 
 _SMALL = 64 << 10
@@ -19,7 +19,7 @@ _MOST_QUEUED_SNAPSHOTS = 32 << 20
 """In bytes. The queue holds its inputs, so those of a loop that is never read would pile up."""
 
 
-class _ReadNow(Value):
+class _ReadNow(LazyBuffer):
     """Shared memory that the queue takes, because it is about to launch."""
 
     __slots__ = ()
@@ -30,14 +30,16 @@ class SharedReads:
 
     def __init__(self, queue: Queue, copy: Kernel) -> None:
         self._queue, self._copy = queue, copy
-        self._runtime, self._shared = queue.machine.runtime, queue.machine.backend.shared
+        self._runtime, self._shared = queue.resources.runtime, queue.resources.backend.shared
         # wgpu aborts on a plain copy from a destroyed buffer, where a kernel gives an error.
         self._copies_bytes = self._runtime.shares_memory
         self._small = max(_SMALL, self._runtime.launch_bytes) if self._copies_bytes else 0
         self._snapshot_bytes = 0
 
     def is_shared(self, x: Any) -> bool:
-        return type(x) is Value and x.storage is not None and id(x.storage.block) in self._shared
+        return (
+            type(x) is LazyBuffer and x.storage is not None and id(x.storage.block) in self._shared
+        )
 
     @contextlib.contextmanager
     def in_order(self, operands: Sequence[Any]) -> Iterator[None]:
@@ -66,7 +68,7 @@ class SharedReads:
             with self.in_order(shared):
                 found = self._launched(record, operands)
                 # A plan may hand an operand back as a result.
-                if isinstance(found, Value):
+                if isinstance(found, LazyBuffer):
                     return self._unshared(found)
                 return list(map(self._unshared, found))
         if self._snapshot_bytes > _MOST_QUEUED_SNAPSHOTS:
@@ -81,26 +83,26 @@ class SharedReads:
         found = record(
             *[_ReadNow(x.storage, x.layout, x.doubts) if self.is_shared(x) else x for x in operands]
         )
-        for value in [found] if isinstance(found, Value) else found:
+        for value in [found] if isinstance(found, LazyBuffer) else found:
             self._queue.launch(value)
         return found
 
-    def _unshared(self, value: Value) -> Value:
+    def _unshared(self, value: LazyBuffer) -> LazyBuffer:
         return self._snapshot(value) if self.is_shared(value) else value
 
-    def _snapshot(self, value: Value) -> Value:
+    def _snapshot(self, value: LazyBuffer) -> LazyBuffer:
         layout, (low, high) = value.layout, value.layout.span
         if layout.size and (low or high > layout.nbytes or not self._copies_bytes):
-            copied: Value = self._launched(self._copy, [value])
+            copied: LazyBuffer = self._launched(self._copy, [value])
             return copied
-        storage = self._queue.machine.memory.pool.allocate(_distinct_bytes(value))
+        storage = self._queue.resources.memory.pool.allocate(_distinct_bytes(value))
         if layout.size:
             assert value.storage is not None
             self._runtime.copy(storage, value.storage, high)
-        return Value(storage, layout, value.doubts)
+        return LazyBuffer(storage, layout, value.doubts)
 
 
-def _distinct_bytes(value: Value) -> int:
+def _distinct_bytes(value: LazyBuffer) -> int:
     """A broadcast spans fewer bytes than it has, and a strided view more."""
     low, high = value.layout.span
     return min(high - low, value.layout.nbytes) if value.layout.size else 0

@@ -14,13 +14,13 @@ from ingle.device.records import Memory
 from ingle.device.shared_memory import Loan
 from ingle.engine.engine import Engine
 from ingle.engine.memory import Storage
-from ingle.engine.queue import Value
+from ingle.engine.queue import LazyBuffer
 from ingle.ir.op import Spec
 
 
 class Sharing(Engine):
     @contextlib.contextmanager
-    def _device(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         with self.queue.lock:
             self.runtime.activate()
             try:
@@ -31,44 +31,44 @@ class Sharing(Engine):
     def as_current(self) -> contextlib.AbstractContextManager[None]:
         return self.runtime.as_current()
 
-    def allocation(self, handle: Value) -> int | None:
+    def allocation(self, handle: LazyBuffer) -> int | None:
         return None if handle.storage is None else id(handle.storage.block)
 
-    def copy(self, handle: Value, spec: Spec) -> Value:
-        with self._device():
+    def copy(self, handle: LazyBuffer, spec: Spec) -> LazyBuffer:
+        with self.locked():
             return self.contiguous([self._copy(handle)])[0]
 
-    def device_pointer(self, handle: Value) -> int:
+    def device_pointer(self, handle: LazyBuffer) -> int:
         """The address of a value in row-major order. It is valid while the handle is held."""
-        with self._device():
+        with self.locked():
             (value,) = self.contiguous([handle])
             handle.segment, handle.layout, handle.storage = None, value.layout, value.storage
             return int(storage_of(value).address)
 
-    def share(self, array: Array) -> Value | None:
+    def share(self, array: Array) -> LazyBuffer | None:
         is_plain = array.dtype.isnative and array.flags.aligned
         return self.import_memory(memory_of(array)) if is_plain else None
 
     def import_stream(self) -> int | None:
         return self.runtime.stream_number()
 
-    def import_memory(self, memory: Memory) -> Value | None:
+    def import_memory(self, memory: Memory) -> LazyBuffer | None:
         shape, dtype, _ = memory.spec
         if memory.place != self.place or memory.address % dtype.itemsize:
             return None
-        with self._device():
+        with self.locked():
             self.runtime.make_room_for_import(memory.spec.nbytes)
             block = self.runtime.foreign_block(memory.address, memory.owner)
         layout = layout_of(shape, memory.strides, dtype, memory.address % ALIGNMENT == 0, True)
         return None if block is None else self._imported(block, 0, layout, memory.read_only)
 
-    def _imported(self, block: Any, offset: int, layout: Layout, read_only: bool) -> Value:
+    def _imported(self, block: Any, offset: int, layout: Layout, read_only: bool) -> LazyBuffer:
         loan = Loan(read_only)
         self.shared.add(id(block), loan)
-        return Value(Storage(block, offset, loan), layout)
+        return LazyBuffer(Storage(block, offset, loan), layout)
 
-    def export_memory(self, handle: Value, spec: Spec, stream: int | None) -> Memory | None:
-        with self._device():
+    def export_memory(self, handle: LazyBuffer, spec: Spec, stream: int | None) -> Memory | None:
+        with self.locked():
             self._settle(handle)
             if not self.runtime.shares_memory:
                 return None
@@ -81,7 +81,7 @@ class Sharing(Engine):
             owner = loan, storage
             return Memory(storage.address, spec, strides, self.place, owner, loan.read_only)
 
-    def _settle(self, value: Value) -> None:
+    def _settle(self, value: LazyBuffer) -> None:
         """Launch a value and raise what a read would, since its checks can't follow it."""
         self.queue.launch(value)
         if self.checks.has_updates_in_doubt or not all(check.passed for check in value.doubts):
@@ -96,25 +96,25 @@ class Sharing(Engine):
             self.runtime.hold_until_returned(storage, loan)
         return loan
 
-    def receive(self, source: Backend, handle: Value, spec: Spec) -> Any:
+    def receive(self, source: Backend, handle: LazyBuffer, spec: Spec) -> Any:
         if not (isinstance(source, Sharing) and self.runtime.is_peer(source.runtime) and spec.size):
             return super().receive(source, handle, spec)
         # One lock at a time: another thread may be copying the other way.
-        with self._device():
+        with self.locked():
             storage = self.memory.pool.allocate(spec.nbytes)
             vacant = self.runtime.event()
-        with source._device():
+        with source.locked():
             (value,) = source.contiguous([handle])
             source._settle(value)
             with source.shared_reads.in_order([value]):
                 source.runtime.wait_for(vacant)
                 source.runtime.copy_to_peer(self.runtime, storage, storage_of(value), spec.nbytes)
             arrived = source.runtime.event()
-        with self._device():
+        with self.locked():
             self.runtime.wait_for(arrived)
-        return Value(storage, dense(spec.shape, spec.dtype))
+        return LazyBuffer(storage, dense(spec.shape, spec.dtype))
 
 
-def storage_of(value: Value) -> Storage:
+def storage_of(value: LazyBuffer) -> Storage:
     assert value.storage is not None
     return value.storage

@@ -56,12 +56,12 @@ State = TypeVar("State")
 
 def position() -> tuple[Element, ...]:
     """Where the element is in the result: an index for each axis."""
-    return elements.writing().position
+    return elements.current_kernel().position
 
 
 def constant(number: float, dtype: DTypeLike) -> Element:
     """A number in a dtype of your choice. Alone, a float is float32 and an integer is int32."""
-    return Element(elements.register(number, as_dtype(dtype)), as_dtype(dtype))
+    return Element(elements.to_register(number, as_dtype(dtype)), as_dtype(dtype))
 
 
 def fold(count: Element | int, step: Callable[[State, Element], State], initial: State) -> State:

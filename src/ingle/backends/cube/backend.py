@@ -17,8 +17,8 @@ from ingle.device import records
 from ingle.device.backend import Kernel
 from ingle.device.profiling import KernelRecord
 from ingle.device.selector import Selector
-from ingle.engine.executable import Executable, InPlace
-from ingle.engine.queue import Value
+from ingle.engine.executable import Executable, StaticExecutable
+from ingle.engine.queue import LazyBuffer
 from ingle.engine.runtime import Runtime
 from ingle.engine.sharing import Sharing, storage_of
 from ingle.ir.graph import Graph
@@ -34,12 +34,12 @@ class _RealCube(Sharing):
         self.timing_method, self.place = runtime.timing_method, runtime.place
         self._uploaded = 0
 
-    def allocate(self, spec: Spec) -> Value:
+    def allocate(self, spec: Spec) -> LazyBuffer:
         """A value whose memory is still to be written."""
-        with self._device():
-            return Value(self.memory.pool.allocate(spec.nbytes), dense(spec.shape, spec.dtype))
+        with self.locked():
+            return LazyBuffer(self.memory.pool.allocate(spec.nbytes), dense(spec.shape, spec.dtype))
 
-    def upload(self, array: Array) -> Value:
+    def upload(self, array: Array) -> LazyBuffer:
         self._uploaded += array.nbytes
         if self._uploaded > _MOST_QUEUED_UPLOAD:
             self.flush()
@@ -51,12 +51,12 @@ class _RealCube(Sharing):
                     self.runtime.write(storage, array)
             finally:
                 self.runtime.deactivate()
-        return Value(storage, dense(array.shape, dtypes.as_dtype(array.dtype)))
+        return LazyBuffer(storage, dense(array.shape, dtypes.as_dtype(array.dtype)))
 
-    def download(self, handle: Value, spec: Spec) -> Array:
+    def download(self, handle: LazyBuffer, spec: Spec) -> Array:
         return self.download_all([(handle, spec)])[0]
 
-    def download_all(self, values: Sequence[tuple[Value, Spec]]) -> list[Array]:
+    def download_all(self, values: Sequence[tuple[LazyBuffer, Spec]]) -> list[Array]:
         with self.queue.lock:
             self.runtime.activate()
             try:
@@ -64,7 +64,7 @@ class _RealCube(Sharing):
             finally:
                 self.runtime.deactivate()
 
-    def _download_all(self, values: Sequence[tuple[Value, Spec]]) -> list[Array]:
+    def _download_all(self, values: Sequence[tuple[LazyBuffer, Spec]]) -> list[Array]:
         ready = self.contiguous([value for value, _ in values])
         if self.shared and any(map(self.shared_reads.is_shared, ready)):
             self.runtime.wait_for_others()
@@ -83,7 +83,7 @@ class _RealCube(Sharing):
 
     def record_replay(self, replay: Kernel, updated: Sequence[int]) -> Kernel:
         if self.runtime.can_record and isinstance(replay, Executable):
-            return InPlace(replay, updated)
+            return StaticExecutable(replay, updated)
         raise UnsupportedError(f"{self.selector} can't record this graph's launches")
 
     def flush(self) -> None:
@@ -91,13 +91,13 @@ class _RealCube(Sharing):
         self.queue.flush()
 
     def sync(self) -> None:
-        with self._device():
+        with self.locked():
             self.flush()
             self.checks.read(())
             self.checks.raise_unreported()
 
-    def check(self, handles: Sequence[Value]) -> None:
-        with self._device():
+    def check(self, handles: Sequence[LazyBuffer]) -> None:
+        with self.locked():
             self.flush()
             self.checks.settle()
             self.checks.raise_unreported()
@@ -118,7 +118,7 @@ class _RealCube(Sharing):
             return self.memory.usage()
 
     def memory_cleanup(self) -> None:
-        with self._device():
+        with self.locked():
             self.flush()
             self.commons.shrink()
             self.memory.clean_up()
@@ -133,11 +133,11 @@ class _RealCube(Sharing):
                 self.flush()
 
     def staging(self, nbytes: int) -> Array | None:
-        with self._device():
+        with self.locked():
             return self.runtime.staging(nbytes)
 
     def read_profile(self, entries: list[Any]) -> Sequence[KernelRecord]:
-        with self._device():
+        with self.locked():
             return self.runtime.read_profile(entries)
 
 

@@ -7,16 +7,16 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from ingle.compiler.kernel.ir import Access, Buffer, Instruction, Kernel, Register
+from ingle.compiler.kernel.ir import Access, Buffer, Instruction, Kernel, SsaValue
 from ingle.compiler.kernel.target import Target
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 
-Operand: TypeAlias = "Value | bool | int | float"
+Operand: TypeAlias = "Register | bool | int | float"
 
 
-def _operator(op: str, swapped: bool = False) -> Callable[[Value, Operand], Value]:
-    def method(self: Value, other: Operand) -> Value:
+def _operator(op: str, swapped: bool = False) -> Callable[[Register, Operand], Register]:
+    def method(self: Register, other: Operand) -> Register:
         pair = (self, self.like(other))
         dtype = dtypes.bool_ if op in ("lt", "le", "eq", "ne") else self.dtype
         return self.builder.emit(op, dtype, *(pair[::-1] if swapped else pair))
@@ -24,7 +24,7 @@ def _operator(op: str, swapped: bool = False) -> Callable[[Value, Operand], Valu
     return method
 
 
-class Value(Register):
+class Register(SsaValue):
     """A register that writes instructions when it is used. `/` and `%` are C's."""
 
     builder: Builder
@@ -40,61 +40,61 @@ class Value(Register):
     __le__, __ge__ = _operator("le"), _operator("le", True)
     eq, ne = _operator("eq"), _operator("ne")
 
-    def __neg__(self) -> Value:
+    def __neg__(self) -> Register:
         return self.builder.emit("neg", self.dtype, self)
 
-    def __invert__(self) -> Value:
+    def __invert__(self) -> Register:
         return self.builder.emit("not", self.dtype, self)
 
-    def like(self, other: Operand) -> Value:
+    def like(self, other: Operand) -> Register:
         """`other`, with a Python number as a literal of this value's dtype."""
-        if not isinstance(other, Value):
+        if not isinstance(other, Register):
             return self.builder.constant(other, self.dtype)
         assert other.dtype is self.dtype, (self.dtype, other.dtype)
         return other
 
-    def select(self, if_true: Operand, if_false: Operand) -> Value:
-        model = if_true if isinstance(if_true, Value) else if_false
-        assert isinstance(model, Value)
+    def select(self, if_true: Operand, if_false: Operand) -> Register:
+        model = if_true if isinstance(if_true, Register) else if_false
+        assert isinstance(model, Register)
         branches = model.like(if_true), model.like(if_false)
         return self.builder.emit("select", model.dtype, self, *branches)
 
-    def at_most(self, limit: Operand) -> Value:
+    def at_most(self, limit: Operand) -> Register:
         return (self > limit).select(limit, self)
 
-    def at_least(self, limit: Operand) -> Value:
+    def at_least(self, limit: Operand) -> Register:
         return (self < limit).select(limit, self)
 
-    def to(self, dtype: DType) -> Value:
+    def to(self, dtype: DType) -> Register:
         if dtype is self.dtype:
             return self
         return self.ne(0) if dtype is dtypes.bool_ else self.builder.emit("convert", dtype, self)
 
-    def bitcast(self, dtype: DType) -> Value:
+    def bitcast(self, dtype: DType) -> Register:
         return self if dtype is self.dtype else self.builder.emit("bitcast", dtype, self)
 
-    def unsigned(self) -> Value:
+    def unsigned(self) -> Register:
         return self.bitcast(dtypes.sized("unsigned", self.dtype.itemsize))
 
-    def fma(self, factor: Operand, addend: Operand) -> Value:
+    def fma(self, factor: Operand, addend: Operand) -> Register:
         return self.builder.emit("fma", self.dtype, self, self.like(factor), self.like(addend))
 
-    def math(self, name: str, *others: Value) -> Value:
+    def math(self, name: str, *others: Register) -> Register:
         return self.builder.emit("math", self.dtype, self, *others, attr=name)
 
-    def part(self, start: int, count: int) -> Value:
+    def part(self, start: int, count: int) -> Register:
         return self.builder.emit("lanes", self.dtype, self, attr=(start, count), lanes=count)
 
 
 class Variable:
-    def __init__(self, initial: Value, lanes: int) -> None:
+    def __init__(self, initial: Register, lanes: int) -> None:
         self._builder = initial.builder
         self._place = self._builder.emit("variable", initial.dtype, initial, lanes=lanes)
 
-    def get(self) -> Value:
+    def get(self) -> Register:
         return self._builder.emit("get", self._place.dtype, self._place)
 
-    def set(self, value: Value) -> None:
+    def set(self, value: Register) -> None:
         self._builder.do("set", self._place, self._place.like(value))
 
 
@@ -105,9 +105,9 @@ class Builder:
         self._block = self.kernel.body
         self._numbers = itertools.count()
 
-    def _value(self, dtype: DType, lanes: int = 1, constant: Any = None) -> Value:
+    def _value(self, dtype: DType, lanes: int = 1, constant: Any = None) -> Register:
         assert not dtype.is_half
-        value = Value(next(self._numbers), dtype, lanes, constant)
+        value = Register(next(self._numbers), dtype, lanes, constant)
         value.builder = self
         return value
 
@@ -119,59 +119,70 @@ class Builder:
         self.kernel.shared.append(Buffer(next(self._numbers), dtype, True, shared_size=size))
         return self.kernel.shared[-1]
 
-    def parameter(self, dtype: DType) -> Value:
+    def parameter(self, dtype: DType) -> Register:
         value = self._value(dtype)
         self.kernel.parameters.append(value)
         return value
 
-    def constant(self, number: Any, dtype: DType) -> Value:
+    def constant(self, number: Any, dtype: DType) -> Register:
         kind = {"bool": bool, "float": float}.get(dtype.kind, int)
         return self._value(dtype, 1, kind(number))
 
-    def emit(self, op: str, dtype: DType, *args: Value, attr: Any = None, lanes: int = 0) -> Value:
+    def emit(
+        self, op: str, dtype: DType, *args: Register, attr: Any = None, lanes: int = 0
+    ) -> Register:
         result = self._value(dtype, lanes or max((arg.lanes for arg in args), default=1))
         self._block.append(Instruction(op, result, args, attr))
         return result
 
-    def do(self, op: str, *args: Value, attr: Any = None) -> None:
+    def do(self, op: str, *args: Register, attr: Any = None) -> None:
         self._block.append(Instruction(op, None, args, attr))
 
-    def place(self, name: str, dtype: DType) -> Value:
+    def place(self, name: str, dtype: DType) -> Register:
         return self.emit("place", dtype, attr=name)
 
-    def ramp(self, dtype: DType, lanes: int) -> Value:
+    def ramp(self, dtype: DType, lanes: int) -> Register:
         return self.emit("ramp", dtype, lanes=lanes)
 
-    def variable(self, initial: Value, lanes: int = 1) -> Variable:
+    def variable(self, initial: Register, lanes: int = 1) -> Variable:
         return Variable(initial, lanes)
 
-    def spread(self, value: Value, lanes: int) -> Value:
+    def spread(self, value: Register, lanes: int) -> Register:
         """`value` in each of `lanes` lanes."""
         return value if value.lanes == lanes else Variable(value, lanes).get()
 
     def load(
-        self, buffer: Buffer, index: Value, mask: Value | None = None, lanes: int = 0
-    ) -> Value:
+        self, buffer: Buffer, index: Register, mask: Register | None = None, lanes: int = 0
+    ) -> Register:
         args = (index,) if mask is None else (index, mask)
         return self.emit("load", buffer.dtype, *args, attr=Access(buffer, bool(mask)), lanes=lanes)
 
-    def store(self, buffer: Buffer, index: Value, value: Value, mask: Value | None = None) -> None:
+    def store(
+        self, buffer: Buffer, index: Register, value: Register, mask: Register | None = None
+    ) -> None:
         self._write("store", Access(buffer, bool(mask)), index, value, mask)
 
     def atomic(
-        self, combine: str, buffer: Buffer, index: Value, value: Value, mask: Value | None = None
+        self,
+        combine: str,
+        buffer: Buffer,
+        index: Register,
+        value: Register,
+        mask: Register | None = None,
     ) -> None:
         self._write("atomic", Access(buffer, bool(mask), combine), index, value, mask)
 
     def _write(
-        self, op: str, access: Access, index: Value, value: Value, mask: Value | None
+        self, op: str, access: Access, index: Register, value: Register, mask: Register | None
     ) -> None:
         assert value.dtype is access.buffer.dtype
         value = self.spread(value, max(index.lanes, value.lanes))
         self.do(op, index, value, *(() if mask is None else (mask,)), attr=access)
 
     @contextlib.contextmanager
-    def _nested(self, op: str, result: Value | None, *args: Value, attr: Any) -> Iterator[None]:
+    def _nested(
+        self, op: str, result: Register | None, *args: Register, attr: Any
+    ) -> Iterator[None]:
         outer, self._block = self._block, []
         outer.append(Instruction(op, result, args, attr, self._block))
         yield
@@ -179,12 +190,12 @@ class Builder:
 
     @contextlib.contextmanager
     def loop(
-        self, start: Operand, stop: Value, step: Operand = 1, unroll: int = 1
-    ) -> Iterator[Value]:
+        self, start: Operand, stop: Register, step: Operand = 1, unroll: int = 1
+    ) -> Iterator[Register]:
         counter = self._value(stop.dtype)
         with self._nested("loop", counter, stop.like(start), stop, stop.like(step), attr=unroll):
             yield counter
 
-    def when(self, condition: Value) -> contextlib.AbstractContextManager[None]:
+    def when(self, condition: Register) -> contextlib.AbstractContextManager[None]:
         assert condition.lanes == 1
         return self._nested("when", None, condition, attr=None)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from ingle.compiler.kernel.builder import Value
+from ingle.compiler.kernel.builder import Register
 from ingle.compiler.kernel.evaluator import Evaluator, Span
 from ingle.compiler.kernel.ir import Geometry
 from ingle.compiler.kernel.loops import Loops, ceil_div, divide, rows_and_columns
-from ingle.compiler.kernel.program import Program
+from ingle.compiler.kernel.program import LoopProgram
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.kernel.transcendental import is_own
 
@@ -24,7 +24,7 @@ class CpuLoops(Loops):
 
     @staticmethod
     def geometry(
-        program: Program, sizes: Sequence[int], target: Target
+        program: LoopProgram, sizes: Sequence[int], target: Target
     ) -> tuple[Geometry, tuple[int, ...]]:
         rows, columns = rows_and_columns(program, sizes)
         work = math.prod(sizes) * len(program.expressions)
@@ -50,7 +50,9 @@ class CpuLoops(Loops):
         for row in self._band(rest, self.program.kept - 2, band, bands):
             yield from self._between(row, start, stop)
 
-    def _band(self, number: Value, axis: int, band: Value, bands: Value) -> Iterator[Evaluator]:
+    def _band(
+        self, number: Register, axis: int, band: Register, bands: Register
+    ) -> Iterator[Evaluator]:
         """Neighbouring rows along `axis`, which share one round of divisions."""
         if axis < 0:
             yield self.outer
@@ -63,7 +65,7 @@ class CpuLoops(Loops):
     def _along_row(self, row: Evaluator) -> Iterator[Evaluator]:
         return self._between(row, self.columns.like(0), self.columns)
 
-    def _between(self, row: Evaluator, start: Value, stop: Value) -> Iterator[Evaluator]:
+    def _between(self, row: Evaluator, start: Register, stop: Register) -> Iterator[Evaluator]:
         lanes = self.program.lanes
         whole = stop - ((stop - start) & (lanes - 1))
         with self.builder.loop(start, whole, lanes) as first:
@@ -77,13 +79,13 @@ class CpuLoops(Loops):
                 yield row.at(span=Span(first))
 
 
-def _gains_from_masks(program: Program, target: Target) -> bool:
+def _gains_from_masks(program: LoopProgram, target: Target) -> bool:
     """A masked store costs as much as a dozen plain ones, so each element must be real work."""
     is_heavy = any(is_own(each.op, each.dtype, target) for each in program.expressions)
     return target.masks_runs and is_heavy and _has_only_wide_runs(program)
 
 
-def _has_only_wide_runs(program: Program) -> bool:
+def _has_only_wide_runs(program: LoopProgram) -> bool:
     """Whether all that differs from lane to lane is neighbours in memory, of 4 bytes or more."""
     differs: list[bool] = []
     is_run: list[bool] = []

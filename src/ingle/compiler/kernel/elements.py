@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ingle.compiler.kernel.builder import Builder, Value
+from ingle.compiler.kernel.builder import Builder, Register
 from ingle.compiler.kernel.elementwise import compute
 from ingle.compiler.kernel.halves import from_memory, memory_dtype
 from ingle.core import dtypes
@@ -30,16 +30,16 @@ class DivergentLoopError(ExtensionError):
 
 
 @dataclass
-class Writing:
+class KernelContext:
     """The kernel that this thread is writing."""
 
     name: str
     builder: Builder
     position: tuple[Element, ...] = ()
     lanes: int = 1
-    first: Value | None = None
+    first: Register | None = None
     """The first lane's position along the last axis."""
-    inside: Value | None = None
+    inside: Register | None = None
     """Which lanes are inside that axis."""
     scopes: list[object] = field(default_factory=lambda: [object()])
 
@@ -47,12 +47,12 @@ class Writing:
         return ExtensionError(f"{self.name}: {reason}")
 
 
-WRITING: contextvars.ContextVar[Writing] = contextvars.ContextVar("writing")
+CURRENT_KERNEL: contextvars.ContextVar[KernelContext] = contextvars.ContextVar("writing")
 
 
-def writing() -> Writing:
+def current_kernel() -> KernelContext:
     try:
-        return WRITING.get()
+        return CURRENT_KERNEL.get()
     except LookupError:
         raise ExtensionError("this works only inside an op's implementation for cube") from None
 
@@ -70,8 +70,8 @@ class Element:
 
     __slots__ = ("_scope", "_value", "dtype")
 
-    def __init__(self, value: Value, dtype: DType) -> None:
-        self._value, self.dtype, self._scope = value, dtype, writing().scopes[-1]
+    def __init__(self, value: Register, dtype: DType) -> None:
+        self._value, self.dtype, self._scope = value, dtype, current_kernel().scopes[-1]
 
     __add__, __radd__ = _both_ways(ops.add)
     __sub__, __rsub__ = _both_ways(ops.subtract)
@@ -92,29 +92,33 @@ class Element:
     __invert__ = _forward(ops.bitwise_invert)
 
     def astype(self, dtype: DTypeLike) -> Element:
-        return Element(register(self, as_dtype(dtype)), as_dtype(dtype))
+        return Element(to_register(self, as_dtype(dtype)), as_dtype(dtype))
 
     def __bool__(self) -> bool:
-        raise writing().refuse("`if` can't see an element's value; use kernel.where, & and |")
+        raise current_kernel().refuse(
+            "`if` can't see an element's value; use kernel.where, & and |"
+        )
 
     def __index__(self) -> int:
-        raise writing().refuse("Python can't see an element's value; loop with kernel.fold")
+        raise current_kernel().refuse("Python can't see an element's value; loop with kernel.fold")
 
 
 def _kind(x: Any) -> Any:
     if isinstance(x, Element):
         return x.dtype
     if isinstance(x, Operand):
-        raise writing().refuse("an operand is a whole tensor; read one element, as in x[...]")
+        raise current_kernel().refuse(
+            "an operand is a whole tensor; read one element, as in x[...]"
+        )
     kind = next((each for each in _NUMBERS if isinstance(x, each)), None)
     if kind is None:
-        raise writing().refuse(f"a kernel computes with elements and numbers, not {x!r}")
+        raise current_kernel().refuse(f"a kernel computes with elements and numbers, not {x!r}")
     return kind
 
 
-def register(x: Any, dtype: DType) -> Value:
+def to_register(x: Any, dtype: DType) -> Register:
     """An element or a Python number, converted to `dtype`."""
-    current, _ = writing(), _kind(x)
+    current, _ = current_kernel(), _kind(x)
     if dtype.kind == "complex":
         raise current.refuse(f"a kernel can't compute in {dtype}")
     if not isinstance(x, Element):
@@ -129,7 +133,7 @@ def apply(op: Op, *operands: Any) -> Element:
     """An elementwise primitive."""
     wanted = op.promotion([_kind(x) for x in operands], _DEFAULTS)
     dtype = op.call(*[Spec((), each) for each in wanted]).output.dtype
-    args = [register(x, each) for x, each in zip(operands, wanted, strict=True)]
+    args = [to_register(x, each) for x, each in zip(operands, wanted, strict=True)]
     return Element(compute(op.name, args, wanted[0], dtype), dtype)
 
 
@@ -137,24 +141,24 @@ def _as_element(x: Any) -> Element:
     if isinstance(x, Element):
         return x
     dtype = _DEFAULTS.of(_kind(x))
-    return Element(register(x, dtype), dtype)
+    return Element(to_register(x, dtype), dtype)
 
 
 def _integer(x: Any, what: str) -> Element:
     element = _as_element(x)
     if not element.dtype.is_integer:
-        raise writing().refuse(f"{what} must be an integer, not {element.dtype}")
+        raise current_kernel().refuse(f"{what} must be an integer, not {element.dtype}")
     return element
 
 
 def fold(count: Any, step: Callable[[Any, Element], Any], initial: Any) -> Any:
-    current, limit = writing(), _integer(count, "a fold's count")
-    stop = register(limit, limit.dtype)
+    current, limit = current_kernel(), _integer(count, "a fold's count")
+    stop = to_register(limit, limit.dtype)
     if stop.lanes > 1:
         raise DivergentLoopError
     leaves, structure = flatten(initial)
     starts = [_as_element(x) for x in leaves]
-    places = [current.builder.variable(register(x, x.dtype), current.lanes) for x in starts]
+    places = [current.builder.variable(to_register(x, x.dtype), current.lanes) for x in starts]
 
     def state() -> Any:
         pairs = zip(places, starts, strict=True)
@@ -170,7 +174,7 @@ def fold(count: Any, step: Callable[[Any, Element], Any], initial: Any) -> Any:
                 raise current.refuse(
                     f"a fold's step gives {x.dtype} for {start.dtype}; convert one with astype"
                 )
-            place.set(register(x, start.dtype))
+            place.set(to_register(x, start.dtype))
         current.scopes.pop()
     return state()
 
@@ -188,10 +192,10 @@ class Operand:
     def __init__(self, dtype: DType, ndim: int, last_axis: str) -> None:
         """`last_axis` is "one" for a size of 1, "same" for the result's size, or else ""."""
         self.dtype, self.ndim, self._last_axis = dtype, ndim, last_axis
-        self._buffer = writing().builder.buffer(memory_dtype(dtype))
+        self._buffer = current_kernel().builder.buffer(memory_dtype(dtype))
 
     def __getitem__(self, key: Any) -> Element:
-        current = writing()
+        current = current_kernel()
         own = current.position
         indices = own[max(len(own) - self.ndim, 0) :] if key is ... else key
         indices = indices if isinstance(indices, tuple | list) else (indices,)
@@ -199,8 +203,8 @@ class Operand:
             raise current.refuse(f"{len(indices)} indices can't read a tensor of {self.ndim} axes")
         return Element(from_memory(self._load(indices), self.dtype), self.dtype)
 
-    def _load(self, indices: Sequence[Any]) -> Value:
-        current = writing()
+    def _load(self, indices: Sequence[Any]) -> Register:
+        current = current_kernel()
         builder = current.builder
         if not indices:
             return builder.load(self._buffer, builder.constant(0, dtypes.int32))
@@ -214,10 +218,10 @@ class Operand:
         return builder.load(self._buffer, row if self._last_axis == "one" else row + column)
 
     def __iter__(self) -> Any:
-        raise writing().refuse("Python can't see an operand's size; loop with kernel.fold")
+        raise current_kernel().refuse("Python can't see an operand's size; loop with kernel.fold")
 
 
-def _clamped(index: Any, size: Element) -> Value:
+def _clamped(index: Any, size: Element) -> Register:
     given = _integer(index, "an index")
     wide = dtypes.sized(given.dtype.kind, max(given.dtype.itemsize, size.dtype.itemsize))
-    return register(given, wide).at_least(0).at_most((size._value - 1).to(wide)).to(size.dtype)
+    return to_register(given, wide).at_least(0).at_most((size._value - 1).to(wide)).to(size.dtype)

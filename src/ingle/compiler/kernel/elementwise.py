@@ -7,31 +7,31 @@ import operator
 from collections.abc import Callable, Sequence
 
 from ingle.compiler.kernel import transcendental
-from ingle.compiler.kernel.builder import Builder, Value
+from ingle.compiler.kernel.builder import Builder, Register
 from ingle.compiler.kernel.halves import from_memory, memory_dtype, rounded, to_memory
 from ingle.core import dtypes
 from ingle.core.dtypes import DType, bool_, float32, float64
 
 
-def maximum(x: Value, y: Value) -> Value:
+def maximum(x: Register, y: Register) -> Register:
     return x | y if x.dtype is bool_ else _unless_nan(x, (x > y).select(x, y))
 
 
-def minimum(x: Value, y: Value) -> Value:
+def minimum(x: Register, y: Register) -> Register:
     return x & y if x.dtype is bool_ else _unless_nan(x, (x < y).select(x, y))
 
 
-def _unless_nan(x: Value, otherwise: Value) -> Value:
+def _unless_nan(x: Register, otherwise: Register) -> Register:
     return x.ne(x).select(x, otherwise) if x.dtype.kind == "float" else otherwise
 
 
-def _absolute(x: Value) -> Value:
+def _absolute(x: Register) -> Register:
     if x.dtype.kind == "float":
         return x.math("fabs")
     return (x < 0).select(-x, x) if x.dtype.kind == "signed" else x
 
 
-def _integer_divmod(x: Value, y: Value) -> tuple[Value, Value]:
+def _integer_divmod(x: Register, y: Register) -> tuple[Register, Register]:
     signed = x.dtype.kind == "signed"
     traps = y.eq(0) | y.eq(-1) if signed else y.eq(0)
     divisor = traps.select(1, y)
@@ -44,7 +44,7 @@ def _integer_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     return traps.select(x * y, floored), wrong_side.select(rest + divisor, rest)
 
 
-def _float_divmod(x: Value, y: Value) -> tuple[Value, Value]:
+def _float_divmod(x: Register, y: Register) -> tuple[Register, Register]:
     """As Python does it, so that the quotient and the remainder agree."""
     rest = x.math("fmod", y)
     wrong_side = rest.ne(0) & ((rest < 0) ^ (y < 0))
@@ -57,11 +57,11 @@ def _float_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     return is_plain.select(x / y, whole), rest
 
 
-def _divmod(x: Value, y: Value) -> tuple[Value, Value]:
+def _divmod(x: Register, y: Register) -> tuple[Register, Register]:
     return _float_divmod(x, y) if x.dtype.kind == "float" else _integer_divmod(x, y)
 
 
-def _power(x: Value, y: Value) -> Value:
+def _power(x: Register, y: Register) -> Register:
     if x.dtype.kind == "float":
         return x.math("pow", y)
     builder, lanes = x.builder, max(x.lanes, y.lanes)
@@ -75,39 +75,41 @@ def _power(x: Value, y: Value) -> Value:
     return ((y < 0) & x.ne(1) & x.ne(-1)).select(0, total.get())
 
 
-def _shift_left(x: Value, count: Value) -> Value:
+def _shift_left(x: Register, count: Register) -> Register:
     return (count.unsigned() < x.dtype.bits).select(x << (count & (x.dtype.bits - 1)), 0)
 
 
-def _shift_right(x: Value, count: Value) -> Value:
+def _shift_right(x: Register, count: Register) -> Register:
     shifted = x >> count.unsigned().at_most(x.dtype.bits - 1).bitcast(x.dtype)
     return shifted if x.dtype.kind == "signed" else (count < x.dtype.bits).select(shifted, 0)
 
 
-def _ordering(compare: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+def _ordering(
+    compare: Callable[[Register, Register], Register],
+) -> Callable[[Register, Register], Register]:
     return lambda x, y: compare(*(v.to(dtypes.int32) if v.dtype is bool_ else v for v in (x, y)))
 
 
-_EXACT: dict[str, Callable[..., Value]] = {
+_EXACT: dict[str, Callable[..., Register]] = {
     "negative": operator.neg,
     "abs": _absolute,
     "maximum": maximum,
     "minimum": minimum,
-    "where": Value.select,
+    "where": Register.select,
     "bitwise_invert": operator.invert,
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
     "bitwise_left_shift": _shift_left,
     "bitwise_right_shift": _shift_right,
-    "equal": Value.eq,
-    "not_equal": Value.ne,
+    "equal": Register.eq,
+    "not_equal": Register.ne,
     "less": _ordering(operator.lt),
     "less_equal": _ordering(operator.le),
     "greater": _ordering(operator.gt),
     "greater_equal": _ordering(operator.ge),
 }
-_ROUNDED: dict[str, Callable[..., Value]] = {
+_ROUNDED: dict[str, Callable[..., Register]] = {
     "add": lambda x, y: x | y if x.dtype is bool_ else x + y,
     "subtract": operator.sub,
     "multiply": lambda x, y: x & y if x.dtype is bool_ else x * y,
@@ -119,7 +121,7 @@ _ROUNDED: dict[str, Callable[..., Value]] = {
 }
 
 
-def compute(op: str, args: Sequence[Value], source: DType, dtype: DType) -> Value:
+def compute(op: str, args: Sequence[Register], source: DType, dtype: DType) -> Register:
     """A primitive on registers. `source` is its first operand's dtype, and `dtype` its result's."""
     if op == "copy":
         return args[0]
@@ -134,7 +136,7 @@ def compute(op: str, args: Sequence[Value], source: DType, dtype: DType) -> Valu
     return rounded(transcendental.function(op, *args), dtype)
 
 
-def _cast(x: Value, dtype: DType) -> Value:
+def _cast(x: Register, dtype: DType) -> Register:
     if x.dtype.kind == "float" and dtype.is_integer:
         return _saturate(x, dtype)
     if x.dtype is float64 and dtype.is_half:
@@ -142,13 +144,13 @@ def _cast(x: Value, dtype: DType) -> Value:
     return rounded(x.to(dtypes.accumulator(dtype)), dtype)
 
 
-def _saturate(x: Value, dtype: DType) -> Value:
+def _saturate(x: Register, dtype: DType) -> Register:
     low, high = dtypes.integer_range(dtype)
     inside = (x >= low) & (x < high + 1)
     return (x >= high + 1).select(high, (x < low).select(low, inside.select(x, 0).to(dtype)))
 
 
-def _narrow_to_odd(x: Value) -> Value:
+def _narrow_to_odd(x: Register) -> Register:
     """To float32, with the last bit set if any were lost, so that rounding again is exact."""
     near = x.to(float32)
     back = near.to(float64)
@@ -156,7 +158,7 @@ def _narrow_to_odd(x: Value) -> Value:
     return (bits | back.ne(x).to(dtypes.uint32)).bitcast(float32)
 
 
-Join = Callable[[Value, Value], Value]
+Join = Callable[[Register, Register], Register]
 COMBINERS: dict[str, Join] = {
     "sum": operator.add,
     "prod": operator.mul,
@@ -173,5 +175,5 @@ def identity(combine: str, dtype: DType) -> float:
     return low if combine == "max" else high
 
 
-def start_of(builder: Builder, combine: str, dtype: DType) -> Value:
+def start_of(builder: Builder, combine: str, dtype: DType) -> Register:
     return builder.constant(identity(combine, dtype), dtypes.accumulator(dtype))

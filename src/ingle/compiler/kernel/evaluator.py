@@ -9,37 +9,37 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ingle.compiler.kernel import elementwise
-from ingle.compiler.kernel.builder import Builder, Value
+from ingle.compiler.kernel.builder import Builder, Register
 from ingle.compiler.kernel.halves import from_memory, memory_dtype, rounded, to_memory
-from ingle.compiler.kernel.program import Expression, Program, Store
+from ingle.compiler.kernel.program import Expression, LoopProgram, Store
 from ingle.core import dtypes
 
 
 class Span(NamedTuple):
     """The positions along the vector axis that one thread has in hand."""
 
-    first: Value
+    first: Register
     lanes: int = 1
-    step: Value | None = None
+    step: Register | None = None
     """The distance between lanes, if they aren't neighbours."""
-    mask: Value | None = None
+    mask: Register | None = None
     """Which lanes are inside the axis, if some may not be."""
 
 
 class Run(NamedTuple):
     """An index that goes up by one from lane to lane."""
 
-    first: Value
+    first: Register
 
 
-def both(first: Value | None, second: Value | None) -> Value | None:
+def both(first: Register | None, second: Register | None) -> Register | None:
     return first & second if first and second else first or second
 
 
 class Evaluator:
     """Knows the values that are in scope. `at` gives the evaluator for a nested block."""
 
-    def __init__(self, builder: Builder, program: Program) -> None:
+    def __init__(self, builder: Builder, program: LoopProgram) -> None:
         self.builder, self.program = builder, program
         written = {store.buffer for store in program.stores}
         flags = {each.attr[0] for each in program.expressions if each.op == "checked"}
@@ -56,23 +56,23 @@ class Evaluator:
         self.numbers = [builder.parameter(program.index_dtype) for _ in range(program.numbers)]
         for axis, size in program.fixed:
             self.numbers[axis] = builder.constant(size, program.index_dtype)
-        self.known: dict[int, Value | Run] = {}
-        self._axes: dict[int, Value | Run] = {}
+        self.known: dict[int, Register | Run] = {}
+        self._axes: dict[int, Register | Run] = {}
         self.lanes = 1
-        self.mask: Value | None = None
+        self.mask: Register | None = None
 
-    def at(self, axes: Iterable[tuple[int, Value]] = (), span: Span | None = None) -> Evaluator:
+    def at(self, axes: Iterable[tuple[int, Register]] = (), span: Span | None = None) -> Evaluator:
         inner = copy.copy(self)
         inner.known, inner._axes = dict(self.known), {**self._axes, **dict(axes)}
         if span:
             inner.lanes, inner.mask = span.lanes, span.mask
-            position: Value | Run = Run(span.first) if span.lanes > 1 else span.first
+            position: Register | Run = Run(span.first) if span.lanes > 1 else span.first
             if span.step:
                 position = self.builder.ramp(span.first.dtype, span.lanes) * span.step + span.first
             inner._axes[self.program.vector_axis] = position
         return inner
 
-    def value(self, number: int) -> Value:
+    def value(self, number: int) -> Register:
         return self._expanded(self._index(number))
 
     def prepare(self, numbers: Iterable[int]) -> None:
@@ -80,17 +80,17 @@ class Evaluator:
         for number in numbers:
             self._index(number)
 
-    def _expanded(self, index: Value | Run) -> Value:
+    def _expanded(self, index: Register | Run) -> Register:
         if isinstance(index, Run):
             return self.builder.ramp(index.first.dtype, self.lanes) + index.first
         return index
 
-    def _index(self, number: int) -> Value | Run:
+    def _index(self, number: int) -> Register | Run:
         if number not in self.known:
             self.known[number] = self._evaluate(self.program.expressions[number])
         return self.known[number]
 
-    def _evaluate(self, expression: Expression) -> Value | Run:
+    def _evaluate(self, expression: Expression) -> Register | Run:
         op, dtype, args, attr = expression
         match op:
             case "axis":
@@ -114,7 +114,7 @@ class Evaluator:
         source = self.program.expressions[args[0]].dtype
         return elementwise.compute(op, [self.value(arg) for arg in args], source, dtype)
 
-    def _affine(self, expression: Expression) -> Value | Run:
+    def _affine(self, expression: Expression) -> Register | Run:
         factors, offset = expression.attr
         terms = [] if offset is None else [self.numbers[offset]]
         is_run = False
@@ -128,17 +128,17 @@ class Evaluator:
             else:
                 terms.append(term)
         terms.sort(key=lambda term: term.lanes)
-        total: Value = functools.reduce(operator.add, terms or [self.numbers[0].like(0)])
+        total: Register = functools.reduce(operator.add, terms or [self.numbers[0].like(0)])
         if not is_run:
             return total
         return Run(total) if total.lanes == 1 else self._expanded(Run(total))
 
-    def _within(self, index: Value | Run, size: Value) -> Value:
+    def _within(self, index: Register | Run, size: Register) -> Register:
         if isinstance(index, Run) and self.program.aligned:
             index = index.first  # All lanes are on the same side of the edge.
         return self._expanded(index).unsigned() < size.unsigned()
 
-    def _load(self, buffer: int, index: Value | Run, mask: Value | None) -> Value:
+    def _load(self, buffer: int, index: Register | Run, mask: Register | None) -> Register:
         if isinstance(index, Run):
             # One mask for all lanes only says that a run, which is there to be read, is ignored.
             mask = both(mask, self.mask) if self.mask and self.mask.lanes > 1 else mask
@@ -149,7 +149,7 @@ class Evaluator:
             raw = self.builder.load(self.buffers[buffer], index, mask)
         return from_memory(raw, self.program.buffers[buffer])
 
-    def _checked(self, expression: Expression) -> Value:
+    def _checked(self, expression: Expression) -> Register:
         given, size, *masks = (self.value(arg) for arg in expression.args)
         itemsize = max(given.dtype.itemsize, size.dtype.itemsize)
         given = given.to(dtypes.sized(given.dtype.kind, itemsize))

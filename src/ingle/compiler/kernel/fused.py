@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ingle.compiler.kernel.builder import Builder, Value, Variable
+from ingle.compiler.kernel.builder import Builder, Register, Variable
 from ingle.compiler.kernel.cpu_loops import CpuLoops
 from ingle.compiler.kernel.elementwise import COMBINERS, Join, start_of
 from ingle.compiler.kernel.evaluator import Evaluator
@@ -16,7 +16,7 @@ from ingle.compiler.kernel.gpu_loops import GpuLoops
 from ingle.compiler.kernel.halves import rounded
 from ingle.compiler.kernel.ir import Kernel
 from ingle.compiler.kernel.loops import Loops
-from ingle.compiler.kernel.program import Program, Store
+from ingle.compiler.kernel.program import LoopProgram, Store
 from ingle.compiler.kernel.target import Target
 
 
@@ -24,7 +24,7 @@ def loops_for(target: Target) -> type[Loops]:
     return GpuLoops if target.is_gpu else CpuLoops
 
 
-def fused_kernel(program: Program, target: Target) -> Kernel:
+def fused_kernel(program: LoopProgram, target: Target) -> Kernel:
     builder = Builder(program.name, target)
     loops = loops_for(target)(Evaluator(builder, program))
     passes = _Passes(program, loops)
@@ -34,7 +34,7 @@ def fused_kernel(program: Program, target: Target) -> Kernel:
 
 
 class _Passes:
-    def __init__(self, program: Program, loops: Loops) -> None:
+    def __init__(self, program: LoopProgram, loops: Loops) -> None:
         self.program, self.loops, self.builder = program, loops, loops.builder
         self.varies = program.varies_along_rows()
         self.ready: list[int] = []
@@ -104,7 +104,7 @@ class _Passes:
         _, dtype, _, combine = self.program.expressions[number]
         return self.builder.variable(start_of(self.builder, combine, dtype), lanes)
 
-    def _finish(self, combine: str, parts: Iterable[Variable]) -> Value:
+    def _finish(self, combine: str, parts: Iterable[Variable]) -> Register:
         first, *others = (part.get() for part in parts)
         if not self.program.along_reduced:
             return first
@@ -123,7 +123,7 @@ class _Passes:
         return sorted(needed)
 
 
-def _across_lanes(join: Join, value: Value) -> Value:
+def _across_lanes(join: Join, value: Register) -> Register:
     while value.lanes > 1:
         half = value.lanes // 2
         value = join(value.part(0, half), value.part(half, half))

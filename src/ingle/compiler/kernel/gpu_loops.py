@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ingle.compiler.kernel.builder import Operand, Value, Variable
+from ingle.compiler.kernel.builder import Operand, Register, Variable
 from ingle.compiler.kernel.elementwise import COMBINERS, Join
 from ingle.compiler.kernel.evaluator import Evaluator, Span
 from ingle.compiler.kernel.ir import Buffer, Geometry
 from ingle.compiler.kernel.loops import Loops, ceil_div, divide, next_power_of_two, rows_and_columns
-from ingle.compiler.kernel.program import Program
+from ingle.compiler.kernel.program import LoopProgram
 from ingle.compiler.kernel.target import Target
 from ingle.core import dtypes
 
@@ -39,7 +39,7 @@ class GpuLoops(Loops):
 
     @staticmethod
     def geometry(
-        program: Program, sizes: Sequence[int], target: Target
+        program: LoopProgram, sizes: Sequence[int], target: Target
     ) -> tuple[Geometry, tuple[int, ...]]:
         rows, columns = rows_and_columns(program, sizes)
         vectors, usual = ceil_div(columns, program.lanes), min(GpuLoops._GROUP, target.threads)
@@ -89,7 +89,7 @@ class GpuLoops(Loops):
         with self.builder.when((row < self.rows) & (first < self.columns)):
             yield self._row(row, self.program.kept - 1).at(span=self._span(first))
 
-    def _tiled_rows(self, band: Value, part: Value) -> Iterator[Evaluator]:
+    def _tiled_rows(self, band: Register, part: Register) -> Iterator[Evaluator]:
         """A group's rows are a tile of the last kept axis by the others, which moves along the
         last, so that a broadcast operand is shared. Spare threads repeat a row, since every thread
         must reach each barrier."""
@@ -144,10 +144,10 @@ class GpuLoops(Loops):
             return self._layer, self.width / self._abreast
         return 0, 1
 
-    def _own_offset(self) -> Value:
+    def _own_offset(self) -> Register:
         return self._column * self.program.lanes if self.program.aligned else self._column
 
-    def _span(self, first: Value) -> Span:
+    def _span(self, first: Register) -> Span:
         """Aligned lanes are one wide access. Otherwise neighbouring threads take neighbours."""
         lanes = self.program.lanes
         if self.program.aligned or lanes == 1:
@@ -159,7 +159,7 @@ class GpuLoops(Loops):
         with self.builder.when(self._is_first):
             yield
 
-    def across_threads(self, combine: str, value: Value) -> Value:
+    def across_threads(self, combine: str, value: Register) -> Register:
         builder, subgroup, join = self.builder, self.builder.target.subgroup, COMBINERS[combine]
         total = builder.variable(value)
         carrier = dtypes.int32 if value.dtype.itemsize < 4 else value.dtype
@@ -187,7 +187,13 @@ class GpuLoops(Loops):
         return total.get()
 
     def _total_shared(
-        self, total: Variable, join: Join, shared: Buffer, start: Value, count: Value, step: Operand
+        self,
+        total: Variable,
+        join: Join,
+        shared: Buffer,
+        start: Register,
+        count: Register,
+        step: Operand,
     ) -> None:
         dtype = total.get().dtype
         total.set(self.builder.load(shared, start).to(dtype))
@@ -195,7 +201,7 @@ class GpuLoops(Loops):
             total.set(join(total.get(), self.builder.load(shared, start + offset).to(dtype)))
 
 
-def _loads_without(program: Program, axis: int) -> list[int]:
+def _loads_without(program: LoopProgram, axis: int) -> list[int]:
     """The loads that depend neither on an axis nor on a total."""
     free: list[bool] = []
     for op, _, args, attr in program.expressions:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ingle.compiler.kernel.builder import Value
+from ingle.compiler.kernel.builder import Register
 from ingle.core import dtypes
 from ingle.core.dtypes import DType, bfloat16, float32, uint16, uint32
 
@@ -22,7 +22,7 @@ def nearest(number: float, half: DType) -> float:
     return math.copysign(round(number / spacing) * spacing, number)
 
 
-def from_memory(raw: Value, dtype: DType) -> Value:
+def from_memory(raw: Register, dtype: DType) -> Register:
     if not dtype.is_half:
         return raw.to(dtype)
     if dtype in raw.builder.target.native_halves:
@@ -31,7 +31,7 @@ def from_memory(raw: Value, dtype: DType) -> Value:
     return (bits << 16).bitcast(float32) if dtype is bfloat16 else _widen_float16(bits)
 
 
-def to_memory(value: Value, dtype: DType) -> Value:
+def to_memory(value: Register, dtype: DType) -> Register:
     if not dtype.is_half:
         return value.to(memory_dtype(dtype))
     if dtype in value.builder.target.native_halves:
@@ -41,14 +41,14 @@ def to_memory(value: Value, dtype: DType) -> Value:
     return _narrow_to_float16(value).to(uint16)
 
 
-def rounded(value: Value, dtype: DType) -> Value:
+def rounded(value: Register, dtype: DType) -> Register:
     """A register's value as `dtype` would hold it."""
     if dtype is bfloat16 and dtype not in value.builder.target.native_halves:
         return (_round_to_bfloat16(value) & 0xFFFF0000).bitcast(float32)
     return from_memory(to_memory(value, dtype), dtype) if dtype.is_half else value
 
 
-def _round_to_bfloat16(value: Value) -> Value:
+def _round_to_bfloat16(value: Register) -> Register:
     """Bits whose upper half is the nearest bfloat16."""
     bits = value.bitcast(uint32)
     return value.ne(value).select(0x7FC00000, bits + (((bits >> 16) & 1) + 0x7FFF))
@@ -57,7 +57,7 @@ def _round_to_bfloat16(value: Value) -> Value:
 _EXPONENT_GAP = (127 - 15) << 23
 
 
-def _widen_float16(bits: Value) -> Value:
+def _widen_float16(bits: Register) -> Register:
     magnitude = bits & 0x7FFF
     subnormal = (magnitude.to(float32) * 2.0**-24).bitcast(uint32)
     finite = (magnitude < 0x0400).select(subnormal, (magnitude << 13) + _EXPONENT_GAP)
@@ -65,7 +65,7 @@ def _widen_float16(bits: Value) -> Value:
     return (wide | ((bits & 0x8000) << 16)).bitcast(float32)
 
 
-def _narrow_to_float16(value: Value) -> Value:
+def _narrow_to_float16(value: Register) -> Register:
     bits = value.bitcast(uint32)
     magnitude = bits & 0x7FFFFFFF
     least_normal = _EXPONENT_GAP + (1 << 23)

@@ -29,7 +29,7 @@ from ingle.core.dtypes import DType
 
 
 @dataclass(eq=False)
-class Register:
+class SsaValue:
     number: int
     dtype: DType
     lanes: int = 1
@@ -65,8 +65,8 @@ class Access(NamedTuple):
 
 class Instruction(NamedTuple):
     op: str
-    result: Register | None
-    args: tuple[Register, ...]
+    result: SsaValue | None
+    args: tuple[SsaValue, ...]
     attr: Any = None
     body: list[Instruction] | None = None
 
@@ -77,7 +77,7 @@ class Kernel:
 
     name: str
     buffers: list[Buffer] = field(default_factory=list)
-    parameters: list[Register] = field(default_factory=list)
+    parameters: list[SsaValue] = field(default_factory=list)
     shared: list[Buffer] = field(default_factory=list)
     body: list[Instruction] = field(default_factory=list)
 

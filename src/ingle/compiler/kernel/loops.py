@@ -6,10 +6,10 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
-from ingle.compiler.kernel.builder import Operand, Value
+from ingle.compiler.kernel.builder import Operand, Register
 from ingle.compiler.kernel.evaluator import Evaluator
 from ingle.compiler.kernel.ir import Geometry
-from ingle.compiler.kernel.program import Program
+from ingle.compiler.kernel.program import LoopProgram
 from ingle.compiler.kernel.target import Target
 
 
@@ -21,7 +21,7 @@ def next_power_of_two(n: int) -> int:
     return 1 << max(n - 1, 0).bit_length()
 
 
-def rows_and_columns(program: Program, sizes: Sequence[int]) -> tuple[int, int]:
+def rows_and_columns(program: LoopProgram, sizes: Sequence[int]) -> tuple[int, int]:
     rows = math.prod(sizes[: program.kept if program.along_reduced else program.kept - 1])
     return rows, sizes[program.vector_axis]
 
@@ -38,7 +38,7 @@ class Loops(ABC):
     @staticmethod
     @abstractmethod
     def geometry(
-        program: Program, sizes: Sequence[int], target: Target
+        program: LoopProgram, sizes: Sequence[int], target: Target
     ) -> tuple[Geometry, tuple[int, ...]]:
         """The launch for these axis sizes, and the arguments that the loops add."""
 
@@ -50,7 +50,7 @@ class Loops(ABC):
     def _along_row(self, row: Evaluator) -> Iterator[Evaluator]:
         """This thread's positions along the last reduced axis, where vectors run along it."""
 
-    def across_threads(self, combine: str, value: Value) -> Value:
+    def across_threads(self, combine: str, value: Register) -> Register:
         """The total over the threads that share a row, known to each of them."""
         return value
 
@@ -77,10 +77,10 @@ class Loops(ABC):
         """This thread's start and step along a reduced axis that vectors don't run along."""
         return 0, 1
 
-    def _parameter(self) -> Value:
+    def _parameter(self) -> Register:
         return self.builder.parameter(self.program.index_dtype)
 
-    def _row(self, row: Value, count: int) -> Evaluator:
+    def _row(self, row: Register, count: int) -> Evaluator:
         """At a row-major position among the first `count` kept axes."""
         positions = []
         for axis in range(count - 1, 0, -1):
@@ -89,6 +89,6 @@ class Loops(ABC):
         return self.outer.at([*positions, (0, row)] if count else [])
 
 
-def divide(a: Value, b: Value) -> tuple[Value, Value]:
+def divide(a: Register, b: Register) -> tuple[Register, Register]:
     quotient = (a.unsigned() / b.unsigned()).bitcast(a.dtype)
     return quotient, a - quotient * b

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from typing import Generic, NamedTuple, TypeVar
 
-from ingle.compiler.kernel.builder import Builder, Value, Variable
+from ingle.compiler.kernel.builder import Builder, Register, Variable
 from ingle.compiler.kernel.ir import Buffer, Kernel
 from ingle.compiler.kernel.loops import divide
 from ingle.compiler.kernel.target import Target
@@ -78,7 +78,7 @@ class _Product:
             Strides(*(builder.parameter(int32) for _ in Strides._fields)) for _ in "xy"
         )
 
-    def share(self, matrix: Value) -> tuple[Value, Value, Value, Value]:
+    def share(self, matrix: Register) -> tuple[Register, Register, Register, Register]:
         """For a matrix of the result: where x and y start, and its range of the inner axis."""
         part, batch = divide(matrix, self.sizes.batch)
         first = part * self.sizes.chunk
@@ -86,12 +86,12 @@ class _Product:
         return _origin(self.x_strides, batch), _origin(self.y_strides, batch), first, last
 
 
-def _origin(strides: Strides[Value], batch: Value) -> Value:
+def _origin(strides: Strides[Register], batch: Register) -> Register:
     outer, within = divide(batch, strides.period)
     return outer * strides.outer + within * strides.within
 
 
-def _element(builder: Builder) -> Value:
+def _element(builder: Builder) -> Register:
     return builder.place("group", int32) * GROUP + builder.place("x", int32)
 
 
@@ -133,13 +133,18 @@ class _Panel:
     """One operand's lines of a tile, on their way through shared memory in the order they lie."""
 
     def __init__(
-        self, buffer: Buffer, form: Form, strides: Strides[Value], start: Value, lines: Value
+        self,
+        buffer: Buffer,
+        form: Form,
+        strides: Strides[Register],
+        start: Register,
+        lines: Register,
     ) -> None:
         """`start` is the position of the tile's first line, and `lines` how many follow it."""
         self.builder, self.buffer, self.form = start.builder, buffer, form
         self.strides, self.start, self.lines = strides, start, lines
 
-    def open(self, per_thread: int, thread: Value, seat: Value) -> None:
+    def open(self, per_thread: int, thread: Register, seat: Register) -> None:
         """`seat` is the thread's place along this operand's side of the group."""
         self.per_thread, self.side, self.seat = per_thread, SIDE * per_thread, seat
         size = self.side * (_PITCH if self.form.along_inner else DEPTH)
@@ -152,7 +157,7 @@ class _Panel:
         zero = self.builder.constant(0, self.buffer.dtype)
         self.fetched = [self.builder.variable(zero, RUN) for _ in spots]
 
-    def fetch(self, first: Value, last: Value) -> None:
+    def fetch(self, first: Register, last: Register) -> None:
         """Start to load the thread's runs, from position `first` of the inner axis."""
         for (line, depth), fetched in zip(self.spots, self.fetched, strict=True):
             k = first + depth
@@ -168,16 +173,16 @@ class _Panel:
             position = line * _PITCH + depth if self.form.along_inner else depth * self.side + line
             self.builder.store(self.shared, position, fetched.get())
 
-    def own_line(self, i: int) -> Value:
+    def own_line(self, i: int) -> Register:
         """The thread's lines are spread out, so that the group reads shared memory evenly."""
         if self.form.along_inner:
             return self.seat + SIDE * i
         return self.seat * RUN + (i // RUN * RUN * SIDE + i % RUN)
 
-    def read(self, depth: int) -> list[list[Value]]:
+    def read(self, depth: int) -> list[list[Register]]:
         """For each of `RUN` depths, the element of each of the thread's lines."""
 
-        def run(position: Value) -> list[Value]:
+        def run(position: Register) -> list[Register]:
             whole = self.builder.load(self.shared, position, lanes=RUN)
             return [whole.part(lane, 1) for lane in range(RUN)]
 

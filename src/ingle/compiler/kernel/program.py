@@ -44,7 +44,7 @@ class Store(NamedTuple):
     """A condition for storing at all, the same for every element."""
 
 
-class Program(NamedTuple):
+class LoopProgram(NamedTuple):
     """Loops over the kept axes, and within them over the reduced axes.
 
     The axes are numbered in that order, and the first numbers are their sizes. Vectors run along

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ingle.compiler.kernel.builder import Builder, Value
+from ingle.compiler.kernel.builder import Builder, Register
 from ingle.compiler.kernel.halves import from_memory, memory_dtype
 from ingle.compiler.kernel.ir import Kernel
 from ingle.compiler.kernel.target import Target
@@ -12,7 +12,7 @@ from ingle.core.dtypes import DType
 GROUP = 256
 
 
-def _before(a: Value, b: Value) -> Value:
+def _before(a: Register, b: Register) -> Register:
     if a.dtype is dtypes.bool_:
         return ~a & b
     return (a < b) | (b.ne(b) & a.eq(a)) if a.dtype.kind == "float" else a < b

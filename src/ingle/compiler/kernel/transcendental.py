@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from ingle.compiler.kernel.builder import Value
+from ingle.compiler.kernel.builder import Register
 from ingle.compiler.kernel.target import Target
 from ingle.core.dtypes import DType, accumulator, float32, int32
 
@@ -30,14 +30,14 @@ _ROUNDER_BITS = 0x4B400000
 _TWO_THIRDS_BITS = 0x3F2AAAAB
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     total = x.like(coefficients[0])
     for coefficient in coefficients[1:]:
         total = total.fma(x, coefficient)
     return total
 
 
-def _split_exponential(x: Value) -> tuple[Value, Value]:
+def _split_exponential(x: Register) -> tuple[Register, Register]:
     """`n` and `m` such that exp(x) = 2**n * (1 + m)."""
     shifted = x.fma(1 / math.log(2), _ROUNDER)
     whole = shifted - _ROUNDER
@@ -45,25 +45,25 @@ def _split_exponential(x: Value) -> tuple[Value, Value]:
     return shifted.bitcast(int32) - _ROUNDER_BITS, (rest * rest).fma(_polynomial(rest, _EXP), rest)
 
 
-def _power_of_two(n: Value) -> Value:
+def _power_of_two(n: Register) -> Register:
     return ((n + 127) << 23).bitcast(float32)
 
 
-def _exp(x: Value) -> Value:
+def _exp(x: Register) -> Register:
     vanishes = x < -104  # Kept out of the arithmetic, since underflow is slow on some processors.
     n, m = _split_exponential(vanishes.select(0, x.at_most(89)))
     half = n >> 1  # Two factors reach both the subnormals and infinity.
     return vanishes.select(0, (m + 1) * _power_of_two(half) * _power_of_two(n - half))
 
 
-def _tanh(x: Value) -> Value:
+def _tanh(x: Register) -> Register:
     n, m = _split_exponential(x.math("fabs").at_most(10) * 2)
     scale = _power_of_two(n)
     grown = scale.fma(m, scale - 1)
     return (grown / (grown + 2)).math("copysign", x)
 
 
-def _log(x: Value) -> Value:
+def _log(x: Register) -> Register:
     tiny = x < 2.0**-126
     bits = tiny.select(x * 2.0**23, x).bitcast(int32)
     n = (bits - _TWO_THIRDS_BITS) >> 23
@@ -74,7 +74,7 @@ def _log(x: Value) -> Value:
     return ((x > 0) & (x < math.inf)).select(exponent.fma(_LOG_2_HIGH, small), special)
 
 
-def _erf(x: Value) -> Value:
+def _erf(x: Register) -> Register:
     size = x.math("fabs").at_most(4)
     near = size.fma(_polynomial(size * size, _ERF_NEAR + _ERF_NEAR_LOW), size)
     n, m = _split_exponential(_polynomial(size, _ERF_FAR + _ERF_FAR_LOW))
@@ -82,12 +82,17 @@ def _erf(x: Value) -> Value:
     return (size > 1).select(far, near).math("copysign", x)
 
 
-_OWN: dict[str, Callable[[Value], Value]] = {"exp": _exp, "log": _log, "tanh": _tanh, "erf": _erf}
+_OWN: dict[str, Callable[[Register], Register]] = {
+    "exp": _exp,
+    "log": _log,
+    "tanh": _tanh,
+    "erf": _erf,
+}
 
 
 def is_own(name: str, dtype: DType, target: Target) -> bool:
     return name in _OWN and accumulator(dtype) is float32 and not target.native_math
 
 
-def function(name: str, x: Value, *others: Value) -> Value:
+def function(name: str, x: Register, *others: Register) -> Register:
     return _OWN[name](x) if is_own(name, x.dtype, x.builder.target) else x.math(name, *others)

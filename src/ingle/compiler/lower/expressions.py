@@ -8,9 +8,9 @@ import math
 from ingle.compiler.kernel.program import Store
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.layout import broadcast_strides
-from ingle.compiler.lower.block import Block, Entry
 from ingle.compiler.lower.generalise import Draft, Lowered, generalise
-from ingle.compiler.lower.indices import Indices, Linear, SplitAxis, weighted_sum
+from ingle.compiler.lower.indices import AffineIndex, Indices, SplitAxis, weighted_sum
+from ingle.compiler.lower.kernel_spec import Entry, KernelSpec
 from ingle.compiler.schedule.dag import UPDATES, Pattern
 from ingle.core import dtypes
 from ingle.core.cache import cached
@@ -23,7 +23,7 @@ _NARROW_INDEX_LIMIT = 2**31 - 2**20  # Leaves room for a loop to step past its e
 
 
 @cached
-def lower(block: Block, target: Target) -> Lowered:
+def lower(block: KernelSpec, target: Target) -> Lowered:
     loops = block.pattern
     while True:
         try:
@@ -41,7 +41,7 @@ def _span(entry: Entry) -> int:
 
 
 class _Lowering:
-    def __init__(self, block: Block, loops: Pattern) -> None:
+    def __init__(self, block: KernelSpec, loops: Pattern) -> None:
         self.block, self.entries = block, block.entries
         reach = max(max(math.prod(entry.shape), _span(entry)) for entry in self.entries)
         self.indices = Indices(loops, dtypes.int32 if reach < _NARROW_INDEX_LIMIT else dtypes.int64)
@@ -51,7 +51,7 @@ class _Lowering:
         self.checked: list[int] = []
         """The entries whose indices are checked."""
         self.members: dict[int, int] = {}
-        self.known: dict[tuple[int, Linear, Mask], int] = {}
+        self.known: dict[tuple[int, AffineIndex, Mask], int] = {}
 
     def draft(self) -> Draft:
         stores = []
@@ -75,7 +75,7 @@ class _Lowering:
             in_order=self.entries[-1].op in ("scan", "scatter"),
         )
 
-    def value(self, number: int, position: Linear, mask: Mask) -> int:
+    def value(self, number: int, position: AffineIndex, mask: Mask) -> int:
         """The expression for an entry's element at a row-major position."""
         if number in self.members:  # Grouping has made sure that the position is the loops' own.
             return self.members[number]
@@ -84,7 +84,7 @@ class _Lowering:
             self.known[key] = self._compute(number, self.entries[number], position, mask)
         return self.known[key]
 
-    def _compute(self, number: int, entry: Entry, position: Linear, mask: Mask) -> int:
+    def _compute(self, number: int, entry: Entry, position: AffineIndex, mask: Mask) -> int:
         op, inputs, shape, dtype, attr = entry
         indices = self.indices
         match op:
@@ -115,11 +115,11 @@ class _Lowering:
         args = tuple([self._operand(each, shape, position, mask) for each in inputs])
         return indices.add(op, dtype, args)
 
-    def _operand(self, number: int, shape: Shape, position: Linear, mask: Mask) -> int:
+    def _operand(self, number: int, shape: Shape, position: AffineIndex, mask: Mask) -> int:
         """An entry's element, broadcast to `shape`."""
         own = self.entries[number].shape
         if not own:
-            position = Linear()
+            position = AffineIndex()
         elif own != shape and number not in self.members:
             strides = broadcast_strides(own, contiguous_strides(own), shape)
             position = self.indices.through(position, shape, strides)
@@ -134,8 +134,8 @@ class _Lowering:
         return self.indices.add("checked", self.indices.dtype, (given, *mask), attr)
 
     def _indexed(
-        self, number: int, source: Shape, shape: Shape, axis: int, position: Linear, mask: Mask
-    ) -> Linear:
+        self, number: int, source: Shape, shape: Shape, axis: int, position: AffineIndex, mask: Mask
+    ) -> AffineIndex:
         """The position in `source` that an element of a gather or a scatter stands for."""
         indices, size, strides = self.indices, source[axis], contiguous_strides(source)
         entry = self.entries[number]
@@ -145,9 +145,9 @@ class _Lowering:
         others[axis] = 0
         rest = indices.through(position, shape, tuple(others))
         indices.bounded(index, size)
-        return weighted_sum([(rest, 1), (Linear(((index, 1),)), strides[axis])])
+        return weighted_sum([(rest, 1), (AffineIndex(((index, 1),)), strides[axis])])
 
-    def _overlay(self, entry: Entry, position: Linear, mask: Mask) -> int:
+    def _overlay(self, entry: Entry, position: AffineIndex, mask: Mask) -> int:
         (base, values), indices = entry.inputs, self.indices
         sizes = self.entries[values].shape
         tests: list[int] = []
@@ -166,12 +166,12 @@ class _Lowering:
         return indices.add("where", entry.dtype, (inside, shown, self.value(base, position, mask)))
 
     def _inside(
-        self, coordinate: Linear, start: int, size: int, step: int, tests: list[int]
-    ) -> Linear:
+        self, coordinate: AffineIndex, start: int, size: int, step: int, tests: list[int]
+    ) -> AffineIndex:
         """A coordinate within a slice. What must hold for it to exist is added to `tests`."""
         indices = self.indices
 
-        def require_within(index: Linear, limit: int) -> None:
+        def require_within(index: AffineIndex, limit: int) -> None:
             low, high = indices.range(index)
             if low < 0 or high >= limit:
                 tests.append(
@@ -196,7 +196,7 @@ class _Lowering:
             lambda a, b: self.indices.add("bitwise_and", dtypes.bool_, (a, b)), tests
         )
 
-    def _update(self, number: int, entry: Entry, position: Linear) -> Store:
+    def _update(self, number: int, entry: Entry, position: AffineIndex) -> Store:
         indices, combine = self.indices, ""
         if entry.op == "scatter":
             (_, values, *condition), (axis, combine, _) = entry.inputs, entry.attr
@@ -207,9 +207,9 @@ class _Lowering:
             strides = tuple(
                 map(math.prod, zip(contiguous_strides(entry.shape), entry.attr, strict=True))
             )
-            start = indices.add("cast", indices.dtype, (self.value(first, Linear(), ()),))
+            start = indices.add("cast", indices.dtype, (self.value(first, AffineIndex(), ()),))
             place = indices.through(position, self.entries[values].shape, strides)
-            place = weighted_sum([(place, 1), (Linear(((start, 1),)), 1)])
-        mask = tuple(self.value(each, Linear(), ()) for each in condition)
+            place = weighted_sum([(place, 1), (AffineIndex(((start, 1),)), 1)])
+        mask = tuple(self.value(each, AffineIndex(), ()) for each in condition)
         where, value = indices.expression(place), self.value(values, position, ())
         return Store(len(self.inputs), where, value, combine, mask)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from ingle.compiler.kernel.fused import loops_for
 from ingle.compiler.kernel.gpu_loops import RESIDENT_ELEMENTS
 from ingle.compiler.kernel.ir import Geometry
-from ingle.compiler.kernel.program import Coefficients, Expression, Program, Store
+from ingle.compiler.kernel.program import Coefficients, Expression, LoopProgram, Store
 from ingle.compiler.kernel.target import Target
-from ingle.compiler.lower.indices import Indices, Linear
+from ingle.compiler.lower.indices import AffineIndex, Indices
 from ingle.compiler.schedule.split_reductions import LONGEST_SEQUENCE
 from ingle.core.dtypes import DType
 
@@ -28,7 +28,7 @@ class Draft(NamedTuple):
 
 
 class Lowered(NamedTuple):
-    program: Program
+    program: LoopProgram
     geometry: Geometry
     numbers: tuple[int, ...]
     checked: tuple[int, ...]
@@ -53,7 +53,7 @@ def generalise(draft: Draft, target: Target) -> Lowered:
     for number in live:
         writer.rewrite(number, table[number])
     moved = writer.moved
-    program = Program(
+    program = LoopProgram(
         tuple(writer.expressions),
         tuple(
             Store(buffer, moved[position], moved[value], combine, tuple(moved[i] for i in mask))
@@ -104,7 +104,7 @@ def _live(draft: Draft) -> list[int]:
     return sorted(needed)
 
 
-def _merged(indices: Indices, linears: list[Linear], reduced: bool) -> list[_Loop]:
+def _merged(indices: Indices, linears: list[AffineIndex], reduced: bool) -> list[_Loop]:
     """The loops of one kind, with neighbours as one wherever every index runs on through them."""
     factors = [dict(linear.terms) for linear in linears]
     loops: list[_Loop] = []
@@ -116,7 +116,7 @@ def _merged(indices: Indices, linears: list[Linear], reduced: bool) -> list[_Loo
     return loops
 
 
-def _accesses(draft: Draft, live: list[int]) -> Iterator[tuple[int, Linear]]:
+def _accesses(draft: Draft, live: list[int]) -> Iterator[tuple[int, AffineIndex]]:
     table = draft.indices.table
     for number in live:
         if table[number].op == "load":

@@ -12,23 +12,23 @@ from ingle.core.dtypes import DType
 from ingle.core.shapes import Shape
 
 
-class Linear(NamedTuple):
+class AffineIndex(NamedTuple):
     """An offset plus a sum of (expression, factor) terms, in the expressions' order."""
 
     terms: tuple[tuple[int, int], ...] = ()
     offset: int = 0
 
-    def shifted(self, by: int) -> Linear:
-        return Linear(self.terms, self.offset + by)
+    def shifted(self, by: int) -> AffineIndex:
+        return AffineIndex(self.terms, self.offset + by)
 
 
-def weighted_sum(parts: Iterable[tuple[Linear, int]], offset: int = 0) -> Linear:
+def weighted_sum(parts: Iterable[tuple[AffineIndex, int]], offset: int = 0) -> AffineIndex:
     factors: dict[int, int] = {}
     for part, weight in parts:
         offset += part.offset * weight
         for term, factor in part.terms:
             factors[term] = factors.get(term, 0) + factor * weight
-    return Linear(tuple(sorted(item for item in factors.items() if item[1])), offset)
+    return AffineIndex(tuple(sorted(item for item in factors.items() if item[1])), offset)
 
 
 class SplitAxis(Exception):  # noqa: N818
@@ -42,7 +42,7 @@ class Indices:
     """A table of distinct expressions, whose first are the loop variables.
 
     Until the program is made, a size stands in an expression's `attr`, and an "affine" has its
-    `Linear` there.
+    `AffineIndex` there.
     """
 
     def __init__(self, loops: Pattern, dtype: DType) -> None:
@@ -50,7 +50,7 @@ class Indices:
         self.table: list[Expression] = []
         self._numbers: dict[Expression, int] = {}
         self._limits: dict[int, int] = {}
-        self._aliases: dict[int, Linear] = {}
+        self._aliases: dict[int, AffineIndex] = {}
         for axis, (size, _) in enumerate(loops):
             self.bounded(self.add("axis", dtype, (), axis), size)
 
@@ -61,43 +61,45 @@ class Indices:
             self.table.append(expression)
         return self._numbers[expression]
 
-    def bounded(self, expression: int, size: int) -> Linear:
+    def bounded(self, expression: int, size: int) -> AffineIndex:
         """An expression that is known to be at least 0 and less than `size`."""
         # A mask may give it a tighter bound, which its other users can't rely on.
         self._limits[expression] = max(size - 1, self._limits.get(expression, 0))
-        return Linear(((expression, 1),) if size > 1 else ())
+        return AffineIndex(((expression, 1),) if size > 1 else ())
 
-    def assume_inside(self, index: Linear, size: int) -> Linear:
+    def assume_inside(self, index: AffineIndex, size: int) -> AffineIndex:
         """`index`, for use only where a mask says that it is at least 0 and less than `size`."""
         alias = self.add("alias", self.dtype, (), (index, size))
         self._aliases[alias] = self._resolved(index)
         return self.bounded(alias, size)
 
-    def _resolved(self, index: Linear) -> Linear:
+    def _resolved(self, index: AffineIndex) -> AffineIndex:
         if not self._aliases:
             return index
-        parts = ((self._aliases.get(t, Linear(((t, 1),))), factor) for t, factor in index.terms)
+        parts = (
+            (self._aliases.get(t, AffineIndex(((t, 1),))), factor) for t, factor in index.terms
+        )
         return weighted_sum(parts, index.offset)
 
-    def expression(self, index: Linear) -> int:
+    def expression(self, index: AffineIndex) -> int:
         index = self._resolved(index)
         return self.add("affine", self.dtype, tuple(term for term, _ in index.terms), index)
 
-    def position(self, per_row: bool) -> Linear:
+    def position(self, per_row: bool) -> AffineIndex:
         """The loops' place among all their elements, or among their rows."""
         terms, stride = [], 1
         for axis, (size, reduced) in reversed(list(enumerate(self.loops))):
             if size > 1 and not (per_row and reduced):
                 terms.append((axis, stride))
                 stride *= size
-        return Linear(tuple(reversed(terms)))
+        return AffineIndex(tuple(reversed(terms)))
 
-    def range(self, index: Linear) -> tuple[int, int]:
+    def range(self, index: AffineIndex) -> tuple[int, int]:
         reach = [factor * self._limits[term] for term, factor in index.terms]
         low = sum(each for each in reach if each < 0)
         return index.offset + low, index.offset + sum(reach) - low
 
-    def exact_divmod(self, index: Linear, size: int) -> tuple[Linear, Linear] | None:
+    def exact_divmod(self, index: AffineIndex, size: int) -> tuple[AffineIndex, AffineIndex] | None:
         """The quotient and remainder, if both are linear."""
         quotient, rest = self._divide_terms(index, size)
         if self.range(rest)[1] < size:
@@ -109,14 +111,14 @@ class Indices:
                 raise SplitAxis(term, inner)
         return None
 
-    def _divide_terms(self, index: Linear, size: int) -> tuple[Linear, Linear]:
+    def _divide_terms(self, index: AffineIndex, size: int) -> tuple[AffineIndex, AffineIndex]:
         """`index` as `quotient * size + rest`, where the least `rest` is from 0 to `size` - 1."""
-        rest = Linear(tuple(term for term in index.terms if term[1] % size), index.offset)
+        rest = AffineIndex(tuple(term for term in index.terms if term[1] % size), index.offset)
         carry = self.range(rest)[0] // size
         whole = tuple((term, factor // size) for term, factor in index.terms if factor % size == 0)
-        return Linear(whole, carry), rest.shifted(-carry * size)
+        return AffineIndex(whole, carry), rest.shifted(-carry * size)
 
-    def divmod(self, index: Linear, size: int) -> tuple[Linear, Linear]:
+    def divmod(self, index: AffineIndex, size: int) -> tuple[AffineIndex, AffineIndex]:
         exact = self.exact_divmod(index, size)
         if exact:
             return exact
@@ -127,10 +129,10 @@ class Indices:
         remainder = self.bounded(self.add("modulo", self.dtype, dividend, size), size)
         return weighted_sum([(whole, 1), (more, 1)]), remainder
 
-    def coordinates(self, position: Linear, shape: Shape) -> list[Linear]:
+    def coordinates(self, position: AffineIndex, shape: Shape) -> list[AffineIndex]:
         """A row-major position, axis by axis."""
         outermost = next((axis for axis, size in enumerate(shape) if size > 1), len(shape))
-        found = [Linear()] * len(shape)
+        found = [AffineIndex()] * len(shape)
         for axis in range(len(shape) - 1, outermost - 1, -1):
             if axis == outermost:
                 found[axis] = position
@@ -138,7 +140,9 @@ class Indices:
                 position, found[axis] = self.divmod(position, shape[axis])
         return found
 
-    def through(self, position: Linear, shape: Shape, strides: Strides, offset: int = 0) -> Linear:
+    def through(
+        self, position: AffineIndex, shape: Shape, strides: Strides, offset: int = 0
+    ) -> AffineIndex:
         """Where the element at a row-major position of `shape` lies under `strides`."""
         merged = runs(shape, strides)
         coordinates = self.coordinates(position, tuple(size for size, _ in merged))

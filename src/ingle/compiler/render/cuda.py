@@ -8,7 +8,7 @@ from __future__ import annotations
 import struct
 from typing import NamedTuple
 
-from ingle.compiler.kernel.ir import Instruction, Kernel, Register
+from ingle.compiler.kernel.ir import Instruction, Kernel, SsaValue
 from ingle.compiler.kernel.target import Target
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
@@ -64,7 +64,7 @@ def _literal(value: float, dtype: DType) -> str:
     return f"({_type(dtype)}){int(value) % 2**64}ull"
 
 
-def _name(register: Register, lane: int = 0) -> str:
+def _name(register: SsaValue, lane: int = 0) -> str:
     if register.constant is not None:
         return _literal(register.constant, register.dtype)
     return f"v{register.number}" + (f"_{lane}" if register.lanes > 1 else "")
@@ -122,7 +122,7 @@ def _statement(instruction: Instruction) -> list[str]:
     return [f"{type_} {_name(result, i)} = {_expression(instruction, result, i)};" for i in lanes]
 
 
-def _expression(instruction: Instruction, result: Register, lane: int) -> str:
+def _expression(instruction: Instruction, result: SsaValue, lane: int) -> str:
     op, _, args, attr, _ = instruction
     names, dtype = [_name(arg, lane) for arg in args], result.dtype
     if dtype.is_integer and (op in _WRAPPING or op == "neg"):  # Signed overflow is undefined in C.
@@ -164,7 +164,7 @@ def _element(instruction: Instruction, lane: int) -> str:
     return f"b{instruction.attr.buffer.number}[{_name(index, lane)}{offset}]"
 
 
-def _load_run(instruction: Instruction, result: Register) -> list[str]:
+def _load_run(instruction: Instruction, result: SsaValue) -> list[str]:
     type_, whole = _type(result.dtype), f"r{result.number}"
     run = f"Run<{type_}, {result.lanes}>"
     guard = f"if ({_name(instruction.args[1])}) " if instruction.attr.masked else ""

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import struct
 
-from ingle.compiler.kernel.ir import Instruction, Kernel, Register
+from ingle.compiler.kernel.ir import Instruction, Kernel, SsaValue
 from ingle.compiler.render.arguments import argument_codes, argument_offsets
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
@@ -119,7 +119,7 @@ class _Renderer:
         self.lines.append(f"{name} = {text}")
         return name
 
-    def name(self, register: Register, lanes: int = 0) -> str:
+    def name(self, register: SsaValue, lanes: int = 0) -> str:
         """The register, repeated over `lanes` if it is a single number."""
         element = _type(register.dtype)
         if register.constant is not None:
@@ -132,7 +132,7 @@ class _Renderer:
         sources = f"<1 x {element}> {one}, <1 x {element}> poison"
         return self.let(f"shufflevector {sources}, <{lanes} x i32> zeroinitializer")
 
-    def typed(self, register: Register, lanes: int = 0) -> str:
+    def typed(self, register: SsaValue, lanes: int = 0) -> str:
         return f"{_type(register.dtype, lanes or register.lanes)} {self.name(register, lanes)}"
 
     def call(
@@ -169,7 +169,7 @@ class _Renderer:
         following = self.let(f"add nsw {type_} {position}, {step}")
         self.lines += [f"store {type_} {following}, ptr {place}", f"br label %{test}", f"{after}:"]
 
-    def open_branch(self, condition: Register) -> list[str]:
+    def open_branch(self, condition: SsaValue) -> list[str]:
         """Start a conditional block, and return the lines that end it."""
         inside, after = next(self.fresh), next(self.fresh)
         self.lines += [f"br {self.typed(condition)}, label %{inside}, label %{after}", f"{inside}:"]
@@ -195,7 +195,7 @@ class _Renderer:
                 assert result
                 self.names[result.number] = self.value(instruction, result)
 
-    def value(self, instruction: Instruction, result: Register) -> str:
+    def value(self, instruction: Instruction, result: SsaValue) -> str:
         op, _, args, attr, _ = instruction
         lanes, type_ = result.lanes, _type(result.dtype, result.lanes)
         match op:
@@ -241,7 +241,7 @@ class _Renderer:
         assert op == "load", op
         return self.load(instruction, result)
 
-    def function(self, name: str, args: tuple[Register, ...], result: Register) -> str:
+    def function(self, name: str, args: tuple[SsaValue, ...], result: SsaValue) -> str:
         dtype, lanes = result.dtype, result.lanes
         type_, element = _type(dtype, lanes), _type(dtype)
         values = [(type_, self.name(arg, lanes)) for arg in args]
@@ -262,7 +262,7 @@ class _Renderer:
         index = self.typed(instruction.args[0])
         return self.let(f"getelementptr {_type(buffer.dtype)}, ptr %b{buffer.number}, {index}")
 
-    def masked(self, instruction: Instruction, data: Register) -> tuple[str, list[tuple[str, str]]]:
+    def masked(self, instruction: Instruction, data: SsaValue) -> tuple[str, list[tuple[str, str]]]:
         """The type suffix and the address, alignment and mask of a masked intrinsic."""
         lanes, index = data.lanes, instruction.args[0]
         mask = self.name(instruction.args[-1], lanes) if instruction.attr.masked else "splat (i1 1)"
@@ -274,7 +274,7 @@ class _Renderer:
         has_lane_masks = instruction.attr.masked and instruction.args[-1].lanes > 1
         return has_lane_masks or instruction.args[0].lanes > 1
 
-    def load(self, instruction: Instruction, result: Register) -> str:
+    def load(self, instruction: Instruction, result: SsaValue) -> str:
         type_ = _type(result.dtype, result.lanes)
         if self.is_per_lane(instruction):
             suffix, args = self.masked(instruction, result)

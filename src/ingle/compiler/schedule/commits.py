@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.schedule import split_reductions
-from ingle.compiler.schedule.dag import Dag, Node
+from ingle.compiler.schedule.dag import Dag, DagNode
 from ingle.core import dtypes
 
 
-class Failure(NamedTuple):
+class Cancellation(NamedTuple):
     """Which updates a plan must leave out. Inputs are given as a bit for each slot."""
 
     inputs: int = 0
@@ -25,23 +25,23 @@ class Failure(NamedTuple):
     fatal_inputs: int = 0
     """Those that follow the first use of one of these."""
     after: float = math.inf
-    """Those from this `Node.order` on."""
+    """Those from this `DagNode.order` on."""
     drops_step: bool = False
     """All of an optimizer's."""
 
 
-NO_FAILURE = Failure()
+NO_CANCELLATION = Cancellation()
 
 
 class Commits:
-    def __init__(self, dag: Dag, target: Target, failure: Failure) -> None:
+    def __init__(self, dag: Dag, target: Target, failure: Cancellation) -> None:
         self._dag, self._target, self._failure = dag, target, failure
         self._all_inputs = (1 << dag.given) - 1
-        self._checks: dict[tuple[Node, int, bool], int] = {}
-        """A bit for `Node.origins`, for each set of indices and the size that bounds them."""
-        self._untested: list[tuple[Node, int, bool]] = []
-        self._all_in_range: Node | None = None
-        self.results: set[Node] = set()
+        self._checks: dict[tuple[DagNode, int, bool], int] = {}
+        """A bit for `DagNode.origins`, for each set of indices and the size that bounds them."""
+        self._untested: list[tuple[DagNode, int, bool]] = []
+        self._all_in_range: DagNode | None = None
+        self.results: set[DagNode] = set()
         self.exposed_inputs = 0
         """The inputs whose failure would spoil an updated value."""
         self.stepped_inputs = 0
@@ -49,15 +49,15 @@ class Commits:
         self._checks_at_first_step: int | None = None
         self.splits_step = False
         """A bad index could cancel the last update, and leave an optimizer's before it."""
-        self.tests: list[Node] = []
+        self.tests: list[DagNode] = []
         """The nodes that report what made a guarded update keep its old value."""
-        self.guarded: dict[Node, Node] = {}
+        self.guarded: dict[DagNode, DagNode] = {}
         """Each node that chooses between two values, and the old one."""
         self.drops_last = False
 
     def note_indices(
-        self, result: Node, indices: Node, size: int, from_the_end: bool = True
-    ) -> Node:
+        self, result: DagNode, indices: DagNode, size: int, from_the_end: bool = True
+    ) -> DagNode:
         """`result`, marked as right only if the indices are in range for `size`."""
         while indices.op in ("reshape", "permute", "broadcast_to") or (
             indices.op == "copy" and indices.inputs[0].size
@@ -70,7 +70,7 @@ class Commits:
         result.origins |= self._checks[check]
         return result
 
-    def commit(self, old: Node, new: Node, *, is_step: bool = False) -> Node:
+    def commit(self, old: DagNode, new: DagNode, *, is_step: bool = False) -> DagNode:
         """The value that a tensor has after an update, which may be an optimizer's step."""
         dag, failure = self._dag, self._failure
         exposed = new.origins & ~old.origins & self._all_inputs
@@ -96,7 +96,7 @@ class Commits:
         self.results.add(result)
         return result
 
-    def _guard(self, old: Node, new: Node) -> Node:
+    def _guard(self, old: DagNode, new: DagNode) -> DagNode:
         dag, in_range, write = self._dag, self._in_range(), _unshaped(new)
         if write in self.guarded and write.inputs[-1] is in_range and _starts_from(write, old):
             return new
@@ -110,9 +110,9 @@ class Commits:
         self.guarded[chosen] = kept
         return dag.reshape(chosen, new.shape)
 
-    def _in_range(self) -> Node:
+    def _in_range(self) -> DagNode:
         """Whether all indices so far are. Sets of equal length share one reduction."""
-        by_length: dict[int, list[Node]] = {}
+        by_length: dict[int, list[DagNode]] = {}
         for check in self._untested:
             by_length.setdefault(check[0].size, []).append(self._test(*check))
         self._untested = []
@@ -125,10 +125,10 @@ class Commits:
         self._all_in_range = self._both([*filter(None, [self._all_in_range]), *verdicts])
         return self._all_in_range
 
-    def _both(self, conditions: Sequence[Node]) -> Node:
+    def _both(self, conditions: Sequence[DagNode]) -> DagNode:
         return functools.reduce(functools.partial(self._dag.elementwise, "bitwise_and"), conditions)
 
-    def _test(self, indices: Node, size: int, from_the_end: bool) -> Node:
+    def _test(self, indices: DagNode, size: int, from_the_end: bool) -> DagNode:
         dag, flat = self._dag, self._dag.reshape(indices, (indices.size,))
         least, most = dtypes.integer_range(flat.dtype)
         low = dag.constant(max(-size if from_the_end else 0, least), flat.dtype)
@@ -145,9 +145,9 @@ class Commits:
         return self._both([*inside, test])
 
 
-def _unshaped(node: Node) -> Node:
+def _unshaped(node: DagNode) -> DagNode:
     return node.inputs[0] if node.op == "reshape" else node
 
 
-def _starts_from(write: Node, old: Node) -> bool:
+def _starts_from(write: DagNode, old: DagNode) -> bool:
     return _unshaped(write.inputs[0]) is _unshaped(old)

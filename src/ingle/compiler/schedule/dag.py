@@ -17,7 +17,7 @@ Pattern: TypeAlias = tuple[tuple[int, bool], ...]
 """Runs of axes as (size, whether they are reduced or broadcast), outermost first."""
 
 
-class Node:
+class DagNode:
     """One value. Besides the elementwise primitives and `VIEWS`, `op` is:
 
     | op | attr | value |
@@ -39,7 +39,13 @@ class Node:
     __slots__ = ("attr", "dtype", "inputs", "layout", "op", "order", "origins", "shape", "size")
 
     def __init__(
-        self, op: str, inputs: Sequence[Node], shape: Shape, dtype: DType, attr: Any, order: float
+        self,
+        op: str,
+        inputs: Sequence[DagNode],
+        shape: Shape,
+        dtype: DType,
+        attr: Any,
+        order: float,
     ) -> None:
         self.op, self.inputs, self.attr, self.order = op, tuple(inputs), attr, order
         self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
@@ -61,7 +67,7 @@ def pattern_of(shape: Shape, smaller: Shape) -> Pattern:
     return tuple(runs)
 
 
-def needed_by(outputs: Iterable[Node]) -> list[Node]:
+def needed_by(outputs: Iterable[DagNode]) -> list[DagNode]:
     """The outputs and all that they depend on, in program order."""
     found = set(outputs)
     pending = list(found)
@@ -84,51 +90,51 @@ class Dag:
         self.inputs_so_far = 0
 
     def node(
-        self, op: str, inputs: Sequence[Node], shape: Shape, dtype: DType, attr: Any = None
-    ) -> Node:
+        self, op: str, inputs: Sequence[DagNode], shape: Shape, dtype: DType, attr: Any = None
+    ) -> DagNode:
         self.count += 1
         if 0 in shape:
             op, inputs = "empty", ()
-        return Node(op, inputs, shape, dtype, attr, self.count)
+        return DagNode(op, inputs, shape, dtype, attr, self.count)
 
-    def input(self, slot: int, layout: Layout) -> Node:
+    def input(self, slot: int, layout: Layout) -> DagNode:
         node = self.node("input", (), layout.shape, layout.dtype, slot)
         node.layout, node.origins = layout if node.size else None, 1 << slot
         self.inputs_so_far |= node.origins
         return node
 
-    def scalar(self, slot: int, dtype: DType) -> Node:
+    def scalar(self, slot: int, dtype: DType) -> DagNode:
         return self.node("scalar", (), (), dtype, slot)
 
-    def constant(self, value: Number, dtype: DType) -> Node:
+    def constant(self, value: Number, dtype: DType) -> DagNode:
         self.constants.append(value)
         return self.scalar(self.given + len(self.constants) - 1, dtype)
 
-    def full(self, value: Node | Number, shape: Shape, dtype: DType) -> Node:
-        number = value if isinstance(value, Node) else self.constant(value, dtype)
+    def full(self, value: DagNode | Number, shape: Shape, dtype: DType) -> DagNode:
+        number = value if isinstance(value, DagNode) else self.constant(value, dtype)
         return self.node("copy", [number], shape, dtype)
 
-    def copy(self, x: Node) -> Node:
+    def copy(self, x: DagNode) -> DagNode:
         return self.node("copy", [x], x.shape, x.dtype)
 
-    def positions(self, shape: Shape, axis: int) -> Node:
+    def positions(self, shape: Shape, axis: int) -> DagNode:
         """The position along one axis, shaped to broadcast against `shape`."""
         own = with_size((1,) * len(shape), axis, shape[axis])
         return self.node("iota", (), own, index_dtype(shape[axis]))
 
-    def elementwise(self, op: str, *inputs: Node) -> Node:
+    def elementwise(self, op: str, *inputs: DagNode) -> DagNode:
         return self.node(op, inputs, broadcast(op, [x.shape for x in inputs]), inputs[-1].dtype)
 
-    def cast(self, x: Node, dtype: DType) -> Node:
+    def cast(self, x: DagNode, dtype: DType) -> DagNode:
         return x if x.dtype is dtype else self.node("cast", [x], x.shape, dtype)
 
-    def reshape(self, x: Node, shape: Shape) -> Node:
+    def reshape(self, x: DagNode, shape: Shape) -> DagNode:
         x = x.inputs[0] if x.op == "reshape" else x
         return (
             x if x.shape == shape else self.node("reshape", [x], shape, x.dtype, {"shape": shape})
         )
 
-    def permute(self, x: Node, axes: Sequence[int]) -> Node:
+    def permute(self, x: DagNode, axes: Sequence[int]) -> DagNode:
         if x.op == "permute":
             x, axes = x.inputs[0], [x.attr["axes"][axis] for axis in axes]
         if list(axes) == sorted(axes):
@@ -139,22 +145,22 @@ class Dag:
             return self.reshape(x, shape)
         return self.node("permute", [x], shape, x.dtype, {"axes": tuple(axes)})
 
-    def transpose(self, x: Node) -> Node:
+    def transpose(self, x: DagNode) -> DagNode:
         return self.permute(x, swapped_last(len(x.shape)))
 
-    def broadcast(self, x: Node, shape: Shape) -> Node:
+    def broadcast(self, x: DagNode, shape: Shape) -> DagNode:
         if x.size == math.prod(shape):
             return self.reshape(x, shape)
         return self.node("broadcast_to", [x], shape, x.dtype, {"shape": shape})
 
-    def narrow(self, x: Node, axis: int, start: int, size: int) -> Node:
+    def narrow(self, x: DagNode, axis: int, start: int, size: int) -> DagNode:
         if size == x.shape[axis]:
             return x
         rank = len(x.shape)
         attrs = {"starts": with_size((0,) * rank, axis, start), "steps": (1,) * rank}
         return self.node("slice", [x], with_size(x.shape, axis, size), x.dtype, attrs)
 
-    def pad(self, x: Node, axis: int, before: int, size: int, value: Number) -> Node:
+    def pad(self, x: DagNode, axis: int, before: int, size: int, value: Number) -> DagNode:
         """`x` from position `before` of an axis that has `size` elements."""
         if size == x.shape[axis]:
             return x
@@ -162,11 +168,11 @@ class Dag:
         region = with_size((0,) * rank, axis, before), (1,) * rank
         return self.node("overlay", [self.full(value, shape, x.dtype), x], shape, x.dtype, region)
 
-    def gather(self, x: Node, indices: Node, axis: int) -> Node:
+    def gather(self, x: DagNode, indices: DagNode, axis: int) -> DagNode:
         shape = broadcast("gather", (with_size(x.shape, axis, 1), indices.shape))
         return self.node("gather", [x, indices], shape, x.dtype, axis)
 
-    def reduce(self, combine: str, x: Node, axes: Sequence[int]) -> Node:
+    def reduce(self, combine: str, x: DagNode, axes: Sequence[int]) -> DagNode:
         """In one pass, keeping the axes at size 1."""
         shape = reduced_shape(x.shape, axes, True)
         if shape == x.shape:
@@ -178,5 +184,5 @@ def swapped_last(rank: int) -> tuple[int, ...]:
     return (*range(rank - 2), rank - 1, rank - 2)
 
 
-def is_transpose(node: Node) -> bool:
+def is_transpose(node: DagNode) -> bool:
     return node.op == "permute" and node.attr["axes"] == swapped_last(len(node.shape))

@@ -11,18 +11,18 @@ import math
 from collections import defaultdict
 
 from ingle.compiler.kernel.target import Target
-from ingle.compiler.schedule.dag import UPDATES, Node, Pattern
-from ingle.compiler.schedule.materialize import Relation, Roots
+from ingle.compiler.schedule.dag import UPDATES, DagNode, Pattern
+from ingle.compiler.schedule.materialize import Materialization, Relation
 
 _MOST_NODES = 300
 _NEARBY = 100
 """How far apart in the program two readers of one value may be, to share a pass over it."""
 
 
-class Group:
+class FusedGroup:
     """One launch: fused statements, or a single routine, update or scan."""
 
-    def __init__(self, node: Node, bit: int, roots: Roots) -> None:
+    def __init__(self, node: DagNode, bit: int, roots: Materialization) -> None:
         self.is_closed = node.op in ("routine", "scan", *UPDATES)
         self.size = node.inputs[0].size if node.op == "reduce" else node.size
         self.pattern: Pattern | None = node.attr[1] if node.op in ("reduce", "scan") else None
@@ -30,13 +30,13 @@ class Group:
         """Each statement, and whether it has one value for a whole row."""
         inlined = roots.statements.get(node)
         self.nodes = inlined.nodes if inlined else 0
-        self.reads: set[tuple[Node, Relation, bool]] = {
+        self.reads: set[tuple[DagNode, Relation, bool]] = {
             *((root, how, False) for root, how in (inlined.reads if inlined else ())),
             *((view.base, node, False) for view in roots.operands.get(node, ())),
         }
         """Each root that is read, where, and whether once for a whole row."""
-        self.parents: set[Group] = set()
-        self.children: set[Group] = set()
+        self.parents: set[FusedGroup] = set()
+        self.children: set[FusedGroup] = set()
         self.order = node.order
         self.bits = bit
         self.above = 0
@@ -47,7 +47,7 @@ class Group:
         return math.prod(size for size, reduced in self.pattern or () if not reduced)
 
 
-def _joins_per_row(host: Group, guest: Group) -> bool | None:
+def _joins_per_row(host: FusedGroup, guest: FusedGroup) -> bool | None:
     """Whether the guest's statements would be per row or per element. `None` if neither fits."""
     if guest.size == host.size and guest.pattern in (None, host.pattern):
         return False
@@ -55,7 +55,11 @@ def _joins_per_row(host: Group, guest: Group) -> bool | None:
 
 
 def _reads_line_up(
-    reader: Group, reader_lifted: bool, source: Group, source_lifted: bool, pattern: Pattern | None
+    reader: FusedGroup,
+    reader_lifted: bool,
+    source: FusedGroup,
+    source_lifted: bool,
+    pattern: Pattern | None,
 ) -> bool:
     for root, how, per_row in reader.reads:
         if root in source.members:
@@ -70,22 +74,22 @@ def _reads_line_up(
     return True
 
 
-def _has_detour(first: Group, second: Group) -> bool:
+def _has_detour(first: FusedGroup, second: FusedGroup) -> bool:
     """Whether a third group must run between the two."""
     return any(parent.above & first.bits for parent in second.parents if parent is not first)
 
 
 class _Grouper:
-    def __init__(self, roots: Roots, target: Target) -> None:
+    def __init__(self, roots: Materialization, target: Target) -> None:
         self.roots, self.most_buffers = roots, target.max_buffers
-        self.group_of: dict[Node, Group] = {}
-        self.readers: dict[Node, list[Node]] = defaultdict(list)
+        self.group_of: dict[DagNode, FusedGroup] = {}
+        self.readers: dict[DagNode, list[DagNode]] = defaultdict(list)
 
-    def add(self, node: Node) -> None:
+    def add(self, node: DagNode) -> None:
         if node.op == "result":
             self.group_of[node] = self.group_of[node.inputs[0]]
             return
-        group = self.group_of[node] = Group(node, 1 << len(self.group_of), self.roots)
+        group = self.group_of[node] = FusedGroup(node, 1 << len(self.group_of), self.roots)
         sources = [root for root, _, _ in group.reads if root in self.group_of]
         for parent in {self.group_of[root] for root in sources}:
             group.parents.add(parent)
@@ -96,14 +100,14 @@ class _Grouper:
         for other in sorted({*sources, *self._fellow_readers(node, group)}, key=lambda n: -n.order):
             self._try_to_join(self.group_of[other], self.group_of[node])
 
-    def _fellow_readers(self, node: Node, group: Group) -> list[Node]:
+    def _fellow_readers(self, node: DagNode, group: FusedGroup) -> list[DagNode]:
         fellows = []
         for root in {root for root, how, _ in group.reads if how is None}:
             fellows += [n for n in self.readers[root][-2:] if node.order - n.order < _NEARBY]
             self.readers[root].append(node)
         return fellows
 
-    def _try_to_join(self, a: Group, b: Group) -> None:
+    def _try_to_join(self, a: FusedGroup, b: FusedGroup) -> None:
         if a is b or a.is_closed or a.nodes + b.nodes > _MOST_NODES:
             return
         host, guest = (a, b) if a.pattern or not b.pattern else (b, a)
@@ -118,7 +122,7 @@ class _Grouper:
         ):
             self._join(host, guest, lifted)
 
-    def _join(self, host: Group, guest: Group, lifted: bool) -> None:
+    def _join(self, host: FusedGroup, guest: FusedGroup, lifted: bool) -> None:
         host.members |= {node: per_row or lifted for node, per_row in guest.members.items()}
         host.reads |= {(root, how, per_row or lifted) for root, how, per_row in guest.reads}
         host.nodes += guest.nodes
@@ -142,7 +146,7 @@ class _Grouper:
                 pending += below.children
 
 
-def partition(roots: Roots, target: Target) -> list[Group]:
+def partition(roots: Materialization, target: Target) -> list[FusedGroup]:
     """The launches, each after those that it reads, and otherwise in program order."""
     grouper = _Grouper(roots, target)
     for node in roots.nodes:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from ingle.compiler.layout import Layout, layout_of
-from ingle.compiler.schedule.dag import Dag, Node
+from ingle.compiler.schedule.dag import Dag, DagNode
 from ingle.core.shapes import inverse_permutation
 from ingle.ir import ops
 from ingle.ir.op import Call, Spec
@@ -31,7 +31,7 @@ def _moves_the_innermost(shape: Sequence[int], order: Order) -> bool:
     return bool(real) and real[-1] != max(real)
 
 
-def input_node(dag: Dag, slot: int, layout: Layout) -> Node:
+def input_node(dag: Dag, slot: int, layout: Layout) -> DagNode:
     """A transposed input, as the transpose of a dense one."""
     if not layout.is_contiguous:
         order = tuple(sorted(range(len(layout.shape)), key=lambda axis: -layout.strides[axis]))
@@ -42,7 +42,7 @@ def input_node(dag: Dag, slot: int, layout: Layout) -> Node:
     return dag.input(slot, layout)
 
 
-def _order_of(node: Node) -> Order | None:
+def _order_of(node: DagNode) -> Order | None:
     if node.op != "permute":
         return None
     source = node.inputs[0]
@@ -52,11 +52,11 @@ def _order_of(node: Node) -> Order | None:
     return order if _moves_the_innermost(node.shape, order) else None
 
 
-def _is_constant(node: Node) -> bool:
+def _is_constant(node: DagNode) -> bool:
     return node.op == "copy" and node.inputs[0].op == "scalar"
 
 
-def shared_order(call: Call, inputs: Sequence[Node]) -> Order | None:
+def shared_order(call: Call, inputs: Sequence[DagNode]) -> Order | None:
     """The order that a primitive's big operands all lie in, if it isn't their own."""
     if call.op.elementwise:
         big = [x for x in inputs if x.shape == call.output.shape and not _is_constant(x)]
@@ -69,11 +69,11 @@ def shared_order(call: Call, inputs: Sequence[Node]) -> Order | None:
 
 
 def reordered(
-    dag: Dag, call: Call, inputs: Sequence[Node], order: Order
-) -> tuple[Call, list[Node]]:
+    dag: Dag, call: Call, inputs: Sequence[DagNode], order: Order
+) -> tuple[Call, list[DagNode]]:
     """The same call with its axes in `order`. A reduction keeps its axes."""
 
-    def operand(x: Node) -> Node:
+    def operand(x: DagNode) -> DagNode:
         if not x.shape:
             return x
         shape = (1,) * (len(order) - len(x.shape)) + x.shape

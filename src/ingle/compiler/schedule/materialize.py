@@ -14,7 +14,7 @@ from ingle.compiler.kernel.target import Target
 from ingle.compiler.schedule.dag import (
     UPDATES,
     VIEWS,
-    Node,
+    DagNode,
     Pattern,
     is_transpose,
     needed_by,
@@ -22,11 +22,11 @@ from ingle.compiler.schedule.dag import (
 )
 from ingle.compiler.schedule.views import View, as_view, whole
 
-Relation: TypeAlias = Pattern | Node | None
+Relation: TypeAlias = Pattern | DagNode | None
 """Where a root is read: at the reader's own position (`None`), broadcast by a pattern, or
 somewhere else that a node decides."""
 
-Read: TypeAlias = tuple[Node, Relation]
+Read: TypeAlias = tuple[DagNode, Relation]
 
 _ALWAYS_ROOTS = frozenset(("input", "empty", "reduce", "scan", "routine", "result", *UPDATES))
 _COSTS = dict.fromkeys((*VIEWS, "copy", "iota", "scalar", "bitcast"), 0)
@@ -50,14 +50,14 @@ class Inlined(NamedTuple):
     """It depends on scalars only, so a kernel computes it once."""
 
 
-class Roots:
-    def __init__(self, outputs: Sequence[Node], target: Target) -> None:
+class Materialization:
+    def __init__(self, outputs: Sequence[DagNode], target: Target) -> None:
         self.nodes = needed_by(outputs)
         self.roots = {node for node in self.nodes if node.op in _ALWAYS_ROOTS}
-        self.operands: dict[Node, list[View]] = {}
+        self.operands: dict[DagNode, list[View]] = {}
         """The memory that each routine reads, and that each update starts from."""
-        self.statements: dict[Node, Inlined] = {}
-        self._rearranged: set[Node] = set()
+        self.statements: dict[DagNode, Inlined] = {}
+        self._rearranged: set[DagNode] = set()
         self._most_reads = max((target.max_buffers - 2) // 3, 1)  # Besides a result and flags.
         self._binding_bytes = target.binding_bytes
         for node in list(self.nodes):
@@ -69,7 +69,7 @@ class Roots:
         self.outputs = [self._output(node) for node in outputs]
         self._inline_the_rest()
 
-    def extra_bindings(self, nodes: Iterable[Node]) -> int:
+    def extra_bindings(self, nodes: Iterable[DagNode]) -> int:
         """What their memory takes of a kernel's buffers, beyond one each."""
         most = self._binding_bytes
         return sum((_bound_bytes(node) - 1) // most for node in nodes) if most else 0
@@ -78,12 +78,12 @@ class Roots:
         self.roots.add(view.base)
         return view
 
-    def _output(self, node: Node) -> View:
+    def _output(self, node: DagNode) -> View:
         view = as_view(node, self.roots)
         is_a_part = view.base not in self.roots and node.size < view.base.size
         return self._stored(whole(node) if is_a_part else view)
 
-    def _routine_operands(self, node: Node) -> list[View]:
+    def _routine_operands(self, node: DagNode) -> list[View]:
         views = []
         for position, operand in enumerate(node.inputs):
             if operand.op == "scalar":
@@ -95,26 +95,26 @@ class Roots:
             views.append(self._stored(next(accepted, None) or self._dense(node, position)))
         return views
 
-    def _dense(self, user: Node, position: int) -> View:
+    def _dense(self, user: DagNode, position: int) -> View:
         """An operand in memory of its own, in row-major order."""
         operand = user.inputs[position]
         return whole(operand if operand.layout is None else self._copy_operand(user, position))
 
-    def _copy_operand(self, user: Node, position: int) -> Node:
+    def _copy_operand(self, user: DagNode, position: int) -> DagNode:
         operand = user.inputs[position]
-        copy = Node("copy", [operand], operand.shape, operand.dtype, None, user.order - 0.25)
+        copy = DagNode("copy", [operand], operand.shape, operand.dtype, None, user.order - 0.25)
         user.inputs = (*user.inputs[:position], copy, *user.inputs[position + 1 :])
         bisect.insort(self.nodes, copy, key=lambda node: node.order)
         return copy
 
-    def _update_base(self, node: Node) -> View:
+    def _update_base(self, node: DagNode) -> View:
         view = as_view(node.inputs[0], self.roots)
         is_all_of_it = view.layout.is_contiguous and view.layout.size == view.base.size
         return self._stored(view if is_all_of_it and not view.offset else self._dense(node, 0))
 
     def _inline_the_rest(self) -> None:
         demand, broadcast = self._demand()
-        inlined: dict[Node, Inlined] = {}
+        inlined: dict[DagNode, Inlined] = {}
         for node in list(self.nodes):
             if node.op not in ("input", "empty", "routine", "result"):
                 if node.op in UPDATES:
@@ -126,7 +126,7 @@ class Roots:
             if node in self.roots:
                 inlined[node] = _read_of(node)
 
-    def _unalias(self, update: Node, inlined: dict[Node, Inlined]) -> None:
+    def _unalias(self, update: DagNode, inlined: dict[DagNode, Inlined]) -> None:
         """Values that may come from the updated memory are stored first, so that it is free."""
         base, position = self.operands[update][0].base, 1 if update.op == "write_slice" else 2
         values = update.inputs[position]
@@ -138,9 +138,9 @@ class Roots:
             self.roots.add(copy)
             self.statements[copy], inlined[copy] = self._combine(copy, inlined), _read_of(copy)
 
-    def _demand(self) -> tuple[dict[Node, int], set[Node]]:
+    def _demand(self) -> tuple[dict[DagNode, int], set[DagNode]]:
         """How many elements each node's users ask of it, and which nodes they broadcast."""
-        demand: dict[Node, int] = defaultdict(int)
+        demand: dict[DagNode, int] = defaultdict(int)
         broadcast = set()
         for user in reversed(self.nodes):
             passes_on = user.op in VIEWS and user not in self.roots
@@ -156,7 +156,7 @@ class Roots:
         return demand, broadcast
 
     def _is_worth_storing(
-        self, node: Node, own: Inlined, demand: dict[Node, int], broadcast: set[Node]
+        self, node: DagNode, own: Inlined, demand: dict[DagNode, int], broadcast: set[DagNode]
     ) -> bool:
         reads = len(own.reads) + self.extra_bindings(root for root, _ in own.reads)
         if own.nodes > _MOST_NODES or (len(own.reads) > 1 and reads > self._most_reads):
@@ -173,7 +173,7 @@ class Roots:
         traffic = sum(root.dtype.itemsize for root in big_reads)
         return own.cost > _MOST_RECOMPUTED or traffic > max(node.dtype.itemsize, 4)
 
-    def _combine(self, node: Node, inlined: dict[Node, Inlined]) -> Inlined:
+    def _combine(self, node: DagNode, inlined: dict[DagNode, Inlined]) -> Inlined:
         operands = dict.fromkeys(node.inputs[1:] if node.op in UPDATES else node.inputs)
         parts = [inlined[operand] for operand in operands]
         reads = frozenset(
@@ -191,18 +191,18 @@ class Roots:
         return Inlined(reads, cost, nodes, is_uniform)
 
 
-def _bound_bytes(node: Node) -> int:
+def _bound_bytes(node: DagNode) -> int:
     if node.layout and node.layout.is_view:
         low, high = node.layout.span
         return high - low + 512  # A binding is aligned at each end.
     return max(node.size * node.dtype.itemsize, 1)
 
 
-def _read_of(root: Node) -> Inlined:
+def _read_of(root: DagNode) -> Inlined:
     return Inlined(frozenset([(root, None)]), 0, 0)
 
 
-def _relation(user: Node, operand: Node) -> Relation:
+def _relation(user: DagNode, operand: DagNode) -> Relation:
     if user.op in ("reshape", "reduce", "scan"):
         return None
     if user.op == "gather" and operand is user.inputs[0]:
@@ -212,7 +212,7 @@ def _relation(user: Node, operand: Node) -> Relation:
     return None if user.size == operand.size else pattern_of(user.shape, operand.shape)
 
 
-def _compose(outer: Relation, inner: Relation, user: Node) -> Relation:
+def _compose(outer: Relation, inner: Relation, user: DagNode) -> Relation:
     if outer is None:
         return inner
     return outer if inner is None else user

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from ingle.compiler.kernel.elementwise import identity
 from ingle.compiler.kernel.loops import ceil_div
 from ingle.compiler.kernel.target import Target
-from ingle.compiler.schedule.dag import Dag, Node, Pattern, pattern_of
+from ingle.compiler.schedule.dag import Dag, DagNode, Pattern, pattern_of
 from ingle.core.dtypes import accumulator
 from ingle.core.shapes import reduced_shape
 
@@ -49,14 +49,14 @@ def _chunk(length: int, parts: int) -> int:
     return next((size for size in nearby if length % size == 0 and size % 8 == 0), usual)
 
 
-def _in_chunks(dag: Dag, combine: str, x: Node, axis: int, chunk: int) -> Node:
+def _in_chunks(dag: Dag, combine: str, x: DagNode, axis: int, chunk: int) -> DagNode:
     """`axis` split in two, the second of `chunk` elements."""
     count = ceil_div(x.shape[axis], chunk)
     padded = dag.pad(x, axis, 0, count * chunk, identity(combine, x.dtype))
     return dag.reshape(padded, (*x.shape[:axis], count, chunk, *x.shape[axis + 1 :]))
 
 
-def reduce(dag: Dag, target: Target, combine: str, x: Node, axes: Sequence[int]) -> Node:
+def reduce(dag: Dag, target: Target, combine: str, x: DagNode, axes: Sequence[int]) -> DagNode:
     """The total along `axes`, which keep size 1."""
     shape = reduced_shape(x.shape, axes, True)
     if x.size == 0:
@@ -76,7 +76,7 @@ def reduce(dag: Dag, target: Target, combine: str, x: Node, axes: Sequence[int])
     return dag.cast(dag.reshape(reduce(dag, target, combine, partial, [first]), shape), x.dtype)
 
 
-def scan(dag: Dag, target: Target, combine: str, x: Node, axis: int) -> Node:
+def scan(dag: Dag, target: Target, combine: str, x: DagNode, axis: int) -> DagNode:
     length = x.shape[axis]
     if length == 1:
         return x

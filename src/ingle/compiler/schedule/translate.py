@@ -9,8 +9,8 @@ from typing import Any
 from ingle.compiler.kernel.halves import nearest
 from ingle.compiler.routine import Capabilities, LayoutRules
 from ingle.compiler.schedule import layouts, split_reductions
-from ingle.compiler.schedule.commits import Commits, Failure
-from ingle.compiler.schedule.dag import VIEWS, Dag, Node, is_transpose, needed_by
+from ingle.compiler.schedule.commits import Cancellation, Commits
+from ingle.compiler.schedule.dag import VIEWS, Dag, DagNode, is_transpose, needed_by
 from ingle.compiler.schedule.views import as_view
 from ingle.core.dtypes import accumulator, index_dtype
 from ingle.core.shapes import inverse_permutation, ravel_index, with_size
@@ -35,18 +35,18 @@ def is_small_update(base_size: int, region_size: int) -> bool:
 
 
 class Translator:
-    def __init__(self, dag: Dag, device: Capabilities, failure: Failure) -> None:
+    def __init__(self, dag: Dag, device: Capabilities, failure: Cancellation) -> None:
         self.dag, self.device, self.target = dag, device, device.target
         self.commits = Commits(dag, device.target, failure)
 
-    def results(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
+    def results(self, call: Call, inputs: Sequence[DagNode]) -> list[DagNode]:
         results = self._computed(call, inputs)
         for index, position in enumerate(call.op.replaces[: len(results)]):
             old, new = inputs[position], results[index]
             results[index] = self.commits.commit(old, new, is_step=call.op is not commit)
         return results
 
-    def _computed(self, call: Call, inputs: Sequence[Node]) -> list[Node]:
+    def _computed(self, call: Call, inputs: Sequence[DagNode]) -> list[DagNode]:
         name, dag, (shape, dtype, _) = call.op.name, self.dag, call.output
         if all(spec.size == 0 for spec in call.outputs):
             return [dag.node("empty", (), spec.shape, spec.dtype) for spec in call.outputs]
@@ -64,15 +64,17 @@ class Translator:
             return self._call_routine(found, call, inputs)
         if call.op.expand is None:
             return [dag.node(name, inputs, shape, dtype, call.attrs if name in VIEWS else None)]
-        results: list[Node] = call.op.expand(call).evaluate(inputs, self.constant, self.results)
+        results: list[DagNode] = call.op.expand(call).evaluate(inputs, self.constant, self.results)
         return results
 
-    def constant(self, constant: Constant) -> Node:
+    def constant(self, constant: Constant) -> DagNode:
         value: Any = constant.value
         dtype = constant.spec.dtype
         return self.dag.constant(nearest(value, dtype) if dtype.is_half else value, dtype)
 
-    def _call_routine(self, routine: LayoutRules, call: Call, inputs: Sequence[Node]) -> list[Node]:
+    def _call_routine(
+        self, routine: LayoutRules, call: Call, inputs: Sequence[DagNode]
+    ) -> list[DagNode]:
         dag, operands = self.dag, list(inputs)
         for position, x in enumerate(inputs):
             order = routine.input_order(position)
@@ -88,25 +90,27 @@ class Translator:
             results.append(dag.permute(lying, inverse_permutation(order)))
         return results
 
-    def _library(self, op: Any, *inputs: Node, **attrs: Any) -> Node:
+    def _library(self, op: Any, *inputs: DagNode, **attrs: Any) -> DagNode:
         call = op.call(*(Spec(x.shape, x.dtype) for x in inputs), **attrs)
         routine = self.device.implementation(call)
         assert isinstance(routine, LayoutRules)
         return self._call_routine(routine, call, inputs)[0]
 
-    def _reduce(self, combine: str, out: Spec, x: Node, axes: Sequence[int]) -> Node:
+    def _reduce(self, combine: str, out: Spec, x: DagNode, axes: Sequence[int]) -> DagNode:
         return self.dag.reshape(
             split_reductions.reduce(self.dag, self.target, combine, x, axes), out.shape
         )
 
-    def _argsort(self, out: Spec, x: Node, axis: int, dtype: Any) -> Node:
+    def _argsort(self, out: Spec, x: DagNode, axis: int, dtype: Any) -> DagNode:
         order = list(range(len(x.shape)))
         order[axis], order[-1] = order[-1], order[axis]
         keys = self.dag.permute(self.dag.cast(x, accumulator(x.dtype)), order)
         positions = self._library(ops.argsort, keys, axis=len(order) - 1, dtype=dtype)
         return self.dag.permute(positions, order)
 
-    def _set_slice(self, out: Spec, x: Node, values: Node, starts: Any, steps: Any) -> Node:
+    def _set_slice(
+        self, out: Spec, x: DagNode, values: DagNode, starts: Any, steps: Any
+    ) -> DagNode:
         if values.size == 0:
             return x
         if values.size == x.size and all(step == 1 for step in steps):
@@ -122,27 +126,27 @@ class Translator:
             x, values, self.dag.constant(first, index_dtype(x.size)), steps=steps
         )
 
-    def write_slice(self, x: Node, values: Node, first: Node, *, steps: Any) -> Node:
+    def write_slice(self, x: DagNode, values: DagNode, first: DagNode, *, steps: Any) -> DagNode:
         return self.dag.node("write_slice", [x, values, first], x.shape, x.dtype, steps)
 
-    def _gather(self, out: Spec, x: Node, indices: Node, axis: int) -> Node:
+    def _gather(self, out: Spec, x: DagNode, indices: DagNode, axis: int) -> DagNode:
         return self.commits.note_indices(self.dag.gather(x, indices, axis), indices, x.shape[axis])
 
-    def _checked_index(self, out: Spec, indices: Node, size: int) -> Node:
+    def _checked_index(self, out: Spec, indices: DagNode, size: int) -> DagNode:
         result = self.dag.node("checked_index", [indices], out.shape, out.dtype, size)
         return self.commits.note_indices(result, indices, size, from_the_end=False)
 
     def _scatter(
-        self, out: Spec, x: Node, indices: Node, values: Node, axis: int, mode: str
-    ) -> Node:
+        self, out: Spec, x: DagNode, indices: DagNode, values: DagNode, axis: int, mode: str
+    ) -> DagNode:
         if values.size == 0:
             return x
         result = self._scattered(out, x, indices, values, axis, mode)
         return self.commits.note_indices(result, indices, x.shape[axis])
 
     def _scattered(
-        self, out: Spec, x: Node, indices: Node, values: Node, axis: int, mode: str
-    ) -> Node:
+        self, out: Spec, x: DagNode, indices: DagNode, values: DagNode, axis: int, mode: str
+    ) -> DagNode:
         dag, combine = self.dag, "" if mode == "set" else mode
         if combine:
             x, values = (dag.cast(each, accumulator(x.dtype)) for each in (x, values))
@@ -156,14 +160,14 @@ class Translator:
         )
         return dag.cast(node, out.dtype)
 
-    def _last_of_equals(self, indices: Node, axis: int, size: int) -> Node:
+    def _last_of_equals(self, indices: DagNode, axis: int, size: int) -> DagNode:
         """For each index, the position of the last that equals it, whose value all will write."""
         order = self.dag.broadcast(self.dag.positions(indices.shape, axis), indices.shape)
         none = self.dag.full(0, with_size(indices.shape, axis, size), order.dtype)
         last = self._scattered(Spec(none.shape, none.dtype), none, indices, order, axis, "max")
         return self.dag.gather(last, indices, axis)
 
-    def _matmul(self, out: Spec, x: Node, y: Node) -> Node:
+    def _matmul(self, out: Spec, x: DagNode, y: DagNode) -> DagNode:
         *batch, rows, columns = out.shape
         inner, dtype = x.shape[-1], x.dtype
         dtype = dtype if dtype in self.device.matmul_dtypes else accumulator(dtype)
@@ -177,7 +181,7 @@ class Translator:
         )
         return self.dag.cast(self._library(ops.matmul, x, y), out.dtype)
 
-    def _multiply_and_sum(self, out: Spec, x: Node, y: Node) -> Node:
+    def _multiply_and_sum(self, out: Spec, x: DagNode, y: DagNode) -> DagNode:
         """The axis along which the larger operand is contiguous goes last."""
         dag = self.dag
         if x.size > y.size and out.shape[-1] == 1:
@@ -192,15 +196,15 @@ class Translator:
         total = self._reduce("sum", out, terms, [len(terms.shape) - (1 if inner_last else 2)])
         return dag.cast(total, out.dtype)
 
-    def separately(self, results: Sequence[Node]) -> list[Node]:
+    def separately(self, results: Sequence[DagNode]) -> list[DagNode]:
         """The results, with a copy for each that wouldn't be dense memory of its own."""
-        separate: dict[Node, None] = {}
+        separate: dict[DagNode, None] = {}
         for node in results:
             is_shared = node in separate or node.op in ("input", *VIEWS)
             separate[self.dag.copy(node) if is_shared else node] = None
         return list(separate)
 
-    def transpose_products(self, outputs: Sequence[Node]) -> None:
+    def transpose_products(self, outputs: Sequence[DagNode]) -> None:
         """Compute `(a @ b).mT` as `b.mT @ a.mT`, so that what follows reads it in order."""
         nodes = needed_by(outputs)
         uses = Counter([*outputs, *(each for node in nodes for each in node.inputs)])
@@ -211,7 +215,7 @@ class Translator:
                 if product.attr[1].op is ops.matmul:
                     self._become_flipped(node, product)
 
-    def _become_flipped(self, node: Node, product: Node) -> None:
+    def _become_flipped(self, node: DagNode, product: DagNode) -> None:
         operands = [self.dag.transpose(each) for each in reversed(product.inputs)]
         (flipped,) = self._library(ops.matmul, *operands).inputs
         for each in operands:
@@ -220,15 +224,15 @@ class Translator:
         node.op, node.inputs, node.attr = "result", (flipped,), 0
 
 
-def _is_arithmetic(node: Node) -> bool:
+def _is_arithmetic(node: DagNode) -> bool:
     return node.op in ("cast", "multiply", "add", "subtract")
 
 
-def _reduction(combine: str) -> Callable[..., Node]:
+def _reduction(combine: str) -> Callable[..., DagNode]:
     return lambda self, out, x, axes, keepdims: self._reduce(combine, out, x, axes)
 
 
-_TRANSLATIONS: dict[str, Callable[..., Node]] = {
+_TRANSLATIONS: dict[str, Callable[..., DagNode]] = {
     "full": lambda self, out, value, shape: self.dag.full(value, shape, out.dtype),
     "iota": lambda self, out, size, dtype: self.dag.node("iota", (), out.shape, dtype),
     "reshape": lambda self, out, x, shape: self.dag.reshape(x, shape),

@@ -6,22 +6,22 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from ingle.compiler.layout import Layout, dense, layout_of, view_of
-from ingle.compiler.schedule.dag import VIEWS, Node
+from ingle.compiler.schedule.dag import VIEWS, DagNode
 from ingle.core.shapes import contiguous_strides
 
 
 class View(NamedTuple):
-    base: Node
+    base: DagNode
     layout: Layout
     offset: int = 0
     """In bytes."""
 
 
-def whole(node: Node) -> View:
+def whole(node: DagNode) -> View:
     return View(node, node.layout or dense(node.shape, node.dtype))
 
 
-def as_view(node: Node, stored: Container[Node] = ()) -> View:
+def as_view(node: DagNode, stored: Container[DagNode] = ()) -> View:
     """Through as many layout ops as strides can express. The base would have to be in memory."""
     chain = []
     while node.op in VIEWS and node not in stored:
@@ -34,7 +34,7 @@ def as_view(node: Node, stored: Container[Node] = ()) -> View:
     return view
 
 
-def _copied(reshape: Node) -> View:
+def _copied(reshape: DagNode) -> View:
     """Storing the view that is reshaped lets its other reshapes share the one copy."""
     (source,), shape = reshape.inputs, reshape.shape
     if source.op not in VIEWS:

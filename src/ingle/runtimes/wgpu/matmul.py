@@ -11,7 +11,7 @@ from ingle.compiler.kernel.ir import Geometry
 from ingle.compiler.kernel.loops import ceil_div
 from ingle.compiler.kernel.matmul import DEPTH, GROUP, RUN, SIDE, Form, Strides
 from ingle.compiler.layout import Layout, runs
-from ingle.engine.kernel_cache import Compiler, Recipe
+from ingle.engine.kernel_cache import KernelCache, Recipe
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch, Routine
 from ingle.ir.op import Call
@@ -44,10 +44,10 @@ def _form(layout: Layout, inner_axis: int) -> Form:
 class Matmul(Routine):
     name = "matmul"
 
-    def __init__(self, call: Call, compiler: Compiler, shared_bytes: int) -> None:
-        self._compiler, self._result = compiler, call.output
+    def __init__(self, call: Call, kernels: KernelCache, shared_bytes: int) -> None:
+        self._kernels, self._result = kernels, call.output
         *batch, rows, columns = call.output.shape
-        inner, wanted = call.inputs[0].shape[-1], compiler.runtime.target.parallelism // GROUP
+        inner, wanted = call.inputs[0].shape[-1], kernels.runtime.target.parallelism // GROUP
         self._sizes = matmul.Sizes(math.prod(batch), rows, columns, inner, inner)
         self._per_thread = self._choose_tile(shared_bytes, wanted)
         to_fill = min(wanted // self._groups(self._per_thread, 1), inner // _SHORTEST_PART)
@@ -77,9 +77,9 @@ class Matmul(Routine):
         return len(runs(layout.shape[:-2], layout.strides[:-2])) <= 2
 
     def _launcher(self, recipe: Recipe, groups: int, numbers: Sequence[int]) -> Launch:
-        loaded, source = self._compiler.get(recipe)
+        loaded, source = self._kernels.get(recipe)
         self.source = self.source or source
-        return self._compiler.runtime.launcher(loaded, Geometry(groups, GROUP), numbers)
+        return self._kernels.runtime.launcher(loaded, Geometry(groups, GROUP), numbers)
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
         (x, y), dtype, size = layouts, self._result.dtype, self._result.size

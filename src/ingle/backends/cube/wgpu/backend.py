@@ -15,7 +15,7 @@ from ingle.device.records import DTypeUsage
 from ingle.device.selector import Selector
 from ingle.device.shared_memory import Loan
 from ingle.engine.memory import Storage
-from ingle.engine.queue import Value
+from ingle.engine.queue import LazyBuffer
 from ingle.engine.runtime import Routine
 from ingle.engine.sharing import storage_of
 from ingle.ir import ops
@@ -37,19 +37,19 @@ class WgpuBackend(CubeBackend):
         # Float16's subnormals are normal numbers in float32, which it computes in.
         if not (usage.arithmetic and dtype.is_inexact) or dtype is dtypes.float16:
             return usage
-        with self._device():
+        with self.locked():
             keeps = self.runtime.keeps_subnormals(dtypes.accumulator(dtypes.real_part(dtype)))
         return dataclasses.replace(usage, keeps_subnormals=keeps)
 
     def flush(self) -> None:
-        with self._device():
+        with self.locked():
             super().flush()
             self.runtime.batch.submit()
 
-    def export_storage(self, handle: Value, spec: Spec) -> tuple[Storage, Loan]:
+    def export_storage(self, handle: LazyBuffer, spec: Spec) -> tuple[Storage, Loan]:
         """A value in row-major order where a shader can bind it, with its work submitted."""
         alignment = self.runtime.device.limits["min-storage-buffer-offset-alignment"]
-        with self._device():
+        with self.locked():
             (value,) = self.contiguous([handle])
             if value.storage and value.storage.offset % alignment:
                 value = self.copy(value, spec)
@@ -58,7 +58,7 @@ class WgpuBackend(CubeBackend):
             handle.segment, handle.layout, handle.storage = None, value.layout, value.storage
             return storage_of(value), self._lend(storage_of(value))
 
-    def import_buffer(self, buffer: Any, offset: int, spec: Spec) -> Value:
+    def import_buffer(self, buffer: Any, offset: int, spec: Spec) -> LazyBuffer:
         shape, dtype, _ = spec
         layout = layout_of(shape, contiguous_strides(shape), dtype, offset % ALIGNMENT == 0, True)
         return self._imported(Block(buffer, is_foreign=True), offset, layout, read_only=False)
@@ -66,4 +66,4 @@ class WgpuBackend(CubeBackend):
 
 @implements("plan", "wgpu", ops.matmul)
 def _matmul(backend: WgpuBackend, call: Call) -> Routine:
-    return Matmul(call, backend.compiler, backend.runtime.capabilities.shared_bytes)
+    return Matmul(call, backend.kernels, backend.runtime.capabilities.shared_bytes)

@@ -7,9 +7,9 @@ They don't count on `fma` being fused. Here `/` is the hardware's own, and `math
 
 from collections.abc import Callable
 
-from ingle.compiler.kernel.builder import Value
+from ingle.compiler.kernel.builder import Register
 from ingle.compiler.kernel.libm import arithmetic, exponential, trigonometric
 
-FUNCTIONS: dict[str, Callable[..., Value]] = (
+FUNCTIONS: dict[str, Callable[..., Register]] = (
     arithmetic.FUNCTIONS | exponential.FUNCTIONS | trigonometric.FUNCTIONS
 )

@@ -5,57 +5,57 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ingle.compiler.kernel.builder import Value
+from ingle.compiler.kernel.builder import Register
 from ingle.compiler.kernel.libm.floats import (
     bits_of,
     format_of,
     is_finite,
-    kept,
+    opaque,
     scaled,
     significand,
 )
 from ingle.core import dtypes
 
 
-def _copysign(x: Value, y: Value) -> Value:
+def _copysign(x: Register, y: Register) -> Register:
     sign, rest = dtypes.integer_range(format_of(x).signed)
     return ((bits_of(x) & rest) | (bits_of(y) & sign)).bitcast(x.dtype)
 
 
-def _rounding(name: str) -> Callable[[Value], Value]:
+def _rounding(name: str) -> Callable[[Register], Register]:
     return lambda x: is_finite(x).select(_copysign(x.math(f"native_{name}"), x), x)
 
 
-def _rint(x: Value) -> Value:
+def _rint(x: Register) -> Register:
     """A sum that leaves no room for a fraction. Mesa's own rounding of float64 is wrong."""
     size, limit = x.math("fabs"), 2.0 ** format_of(x).fraction_bits
-    return (size < limit).select(_copysign(kept(size + limit) - limit, x), x)
+    return (size < limit).select(_copysign(opaque(size + limit) - limit, x), x)
 
 
-def _divide(x: Value, y: Value) -> Value:
+def _divide(x: Register, y: Register) -> Register:
     """GPUs multiply by a rough reciprocal. One Newton step, with a fused `fma`, rounds it right."""
     reach = (format_of(x).bias + 1) // 2
     shift = 2.0 ** (reach * 3 // 4)  # Keeps the reciprocal and the residual from underflowing.
     scale = (y.math("fabs") > 2.0**reach).select(1 / shift, x.like(1))
     scale = (x.math("fabs") < 2.0**-reach).select(shift, scale)
-    x, y = kept(x * scale), kept(y * scale)
-    reciprocal = kept(1 / y)
-    rough = kept(x * reciprocal)
-    better = kept((-rough).fma(y, x)).fma(reciprocal, rough)
+    x, y = opaque(x * scale), opaque(y * scale)
+    reciprocal = opaque(1 / y)
+    rough = opaque(x * reciprocal)
+    better = opaque((-rough).fma(y, x)).fma(reciprocal, rough)
     return (is_finite(better) & rough.ne(0)).select(better, rough)
 
 
-def _sqrt(x: Value) -> Value:
+def _sqrt(x: Register) -> Register:
     reach = (format_of(x).bias + 1) // 2
     is_small = x < 2.0**-reach
-    square = kept(is_small.select(x * 2.0**reach, x))
-    rough = kept(square.math("native_sqrt"))
-    root = kept(kept((-rough).fma(rough, square)).fma(kept(0.5 / rough), rough))
+    square = opaque(is_small.select(x * 2.0**reach, x))
+    rough = opaque(square.math("native_sqrt"))
+    root = opaque(opaque((-rough).fma(rough, square)).fma(opaque(0.5 / rough), rough))
     root = is_small.select(root * 2.0 ** (-reach // 2), root)
     return ((x > 0) & is_finite(x)).select(root, (x < 0).select(math.nan, x))
 
 
-def _fmod(x: Value, y: Value) -> Value:
+def _fmod(x: Register, y: Register) -> Register:
     """Exact: long division of the significands, a few bits at a time."""
     builder, spare = x.builder, x.dtype.bits - format_of(x).fraction_bits - 1
     (dividend, high), (divisor, low) = significand(x), significand(y)
@@ -68,7 +68,7 @@ def _fmod(x: Value, y: Value) -> Value:
     return is_defined.select((x.math("fabs") < y.math("fabs")).select(x, reduced), math.nan)
 
 
-FUNCTIONS: dict[str, Callable[..., Value]] = {
+FUNCTIONS: dict[str, Callable[..., Register]] = {
     "copysign": _copysign,
     "div": _divide,
     "sqrt": _sqrt,

@@ -11,7 +11,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from ingle.compiler.kernel.builder import Value
+from ingle.compiler.kernel.builder import Register
 from ingle.compiler.kernel.libm.floats import (
     bits_of,
     by_precision,
@@ -19,8 +19,8 @@ from ingle.compiler.kernel.libm.floats import (
     high_half,
     is_finite,
     is_infinite,
-    kept,
     nearest_whole,
+    opaque,
     or_nan,
     polynomial,
     power_of_two,
@@ -34,46 +34,46 @@ _SATURATED = 20
 """From here on, exp(-x) is lost beside exp(x)."""
 
 
-def _split(constant: Fraction, x: Value) -> tuple[float, float]:
+def _split(constant: Fraction, x: Register) -> tuple[float, float]:
     """A part so short that its multiples by an exponent are exact, and the rest."""
     unit = 2 ** (format_of(x).fraction_bits // 2)
     high = Fraction(int(constant * unit), unit)
     return float(high), float(constant - high)
 
 
-def _exponent_limit(x: Value) -> float:
+def _exponent_limit(x: Register) -> float:
     """Beyond this, exp is 0 or infinite."""
     return by_precision(x, 110, 760)
 
 
-def _reduced(x: Value, tail: Value | None = None) -> tuple[Value, Value]:
+def _reduced(x: Register, tail: Register | None = None) -> tuple[Register, Register]:
     """`n` and `m` such that exp(x + tail) = 2**n * (1 + m)."""
     high, low = _split(_LOG_2, x)
     n, whole = nearest_whole(x + tail if tail else x, float(1 / _LOG_2))
-    head = kept(n.fma(-high, x))
-    rest = head + kept(n.fma(-low, tail)) if tail else n.fma(-low, head)
+    head = opaque(n.fma(-high, x))
+    rest = head + opaque(n.fma(-low, tail)) if tail else n.fma(-low, head)
     series = [1 / math.factorial(k) for k in range(2, by_precision(x, 8, 14))]
     return whole, (rest * rest).fma(polynomial(rest, series), rest)
 
 
-def _exp(x: Value) -> Value:
+def _exp(x: Register) -> Register:
     n, m = _reduced(size_up_to(x, _exponent_limit(x)).math("copysign", x))
-    return or_nan(scaled(kept(m + 1), n), x)
+    return or_nan(scaled(opaque(m + 1), n), x)
 
 
-def _small_expm1(x: Value) -> Value:
+def _small_expm1(x: Register) -> Register:
     n, m = _reduced(x)
     scale = power_of_two(n, x)
-    return scale.fma(m, kept(scale - 1))
+    return scale.fma(m, opaque(scale - 1))
 
 
-def _expm1(x: Value) -> Value:
+def _expm1(x: Register) -> Register:
     limit = 2 * _SATURATED
     small = _small_expm1(size_up_to(x, limit).math("copysign", x))
     return x.eq(0).select(x, (x < limit).select(small, x.math("exp")))
 
 
-def _tanh(x: Value) -> Value:
+def _tanh(x: Register) -> Register:
     grown = _small_expm1(size_up_to(x, _SATURATED) * 2)
     # Each form is accurate where it is used, even with a rough division.
     ratio = 1 / (grown + 2)
@@ -81,26 +81,26 @@ def _tanh(x: Value) -> Value:
     return or_nan(is_large.select(ratio.fma(-2, 1), grown * ratio).math("copysign", x), x)
 
 
-def _half_exp(size: Value) -> Value:
+def _half_exp(size: Register) -> Register:
     """exp(size) / 2, which may be finite where exp(size) isn't."""
     root = (size * 0.5).math("exp")
-    return kept(root * 0.5) * root
+    return opaque(root * 0.5) * root
 
 
-def _sinh(x: Value) -> Value:
+def _sinh(x: Register) -> Register:
     size = x.math("fabs")
     grown = _small_expm1(size.at_most(_SATURATED))
     small = (grown + grown / (grown + 1)) * 0.5
     return (size < _SATURATED).select(small, _half_exp(size)).math("copysign", x)
 
 
-def _cosh(x: Value) -> Value:
+def _cosh(x: Register) -> Register:
     size = x.math("fabs")
     grown = size.math("exp")
     return (size < _SATURATED).select((grown + 1 / grown) * 0.5, _half_exp(size))
 
 
-def _normalised(x: Value) -> tuple[Value, Value]:
+def _normalised(x: Register) -> tuple[Register, Register]:
     """A whole `n`, and `m` between sqrt(1/2) and sqrt(2), such that x = 2**n * m."""
     fraction_bits, bias, _ = format_of(x)
     is_tiny = x < 2.0 ** (1 - bias)
@@ -110,84 +110,84 @@ def _normalised(x: Value) -> tuple[Value, Value]:
     return is_tiny.select(n - fraction_bits, n).to(int32).to(x.dtype), m
 
 
-def _atanh_excess(s: Value) -> Value:
+def _atanh_excess(s: Register) -> Register:
     """2 * (atanh(s) / s - 1). With s = (m - 1) / (m + 1), log(m) is 2 * atanh(s)."""
     square = s * s
     return square * polynomial(square, [2 / (2 * k + 3) for k in range(by_precision(s, 5, 11))])
 
 
-def _logarithm(of_two: Fraction) -> Callable[[Value], Value]:
+def _logarithm(of_two: Fraction) -> Callable[[Register], Register]:
     """The logarithm that has this value at 2."""
 
-    def logarithm(x: Value) -> Value:
+    def logarithm(x: Register) -> Register:
         n, m = _normalised(x)
-        f = kept(m - 1)
+        f = opaque(m - 1)
         s = f / (f + 2)
-        natural = kept(f - s * kept(f - _atanh_excess(s)))
+        natural = opaque(f - s * opaque(f - _atanh_excess(s)))
         high, low = _split(of_two, x)
-        total = n.fma(high, kept(n.fma(low, natural * float(of_two / _LOG_2))))
+        total = n.fma(high, opaque(n.fma(low, natural * float(of_two / _LOG_2))))
         special = x.eq(0).select(-math.inf, (x < 0).select(math.nan, x))
         return ((x > 0) & is_finite(x)).select(total, special)
 
     return logarithm
 
 
-def _log1p(x: Value) -> Value:
-    rounded = kept(x + 1)
-    rough, lost = rounded.math("log"), kept(x - kept(rounded - 1))
+def _log1p(x: Register) -> Register:
+    rounded = opaque(x + 1)
+    rough, lost = rounded.math("log"), opaque(x - opaque(rounded - 1))
     return rounded.eq(1).select(x, is_finite(rough).select(rough + lost / rounded, rough))
 
 
-def _inverse_hyperbolic(size: Value, excess: Value) -> Value:
+def _inverse_hyperbolic(size: Register, excess: Register) -> Register:
     """log(1 + excess), which is log(2 * size) where computing `excess` could overflow."""
     is_huge = size > 2.0**28
     logarithm = is_huge.select(size - 1, excess).math("log1p")
     return is_huge.select(logarithm + float(_LOG_2), logarithm)
 
 
-def _asinh(x: Value) -> Value:
+def _asinh(x: Register) -> Register:
     size, square = x.math("fabs"), x * x
     excess = size + square / ((square + 1).math("sqrt") + 1)
     return _inverse_hyperbolic(size, excess).math("copysign", x)
 
 
-def _acosh(x: Value) -> Value:
-    above = kept(x - 1)
-    excess = above + (above * kept(x + 1)).math("sqrt")
+def _acosh(x: Register) -> Register:
+    above = opaque(x - 1)
+    excess = above + (above * opaque(x + 1)).math("sqrt")
     return (x >= 1).select(_inverse_hyperbolic(x, excess), math.nan)
 
 
-def _atanh(x: Value) -> Value:
+def _atanh(x: Register) -> Register:
     size = x.math("fabs")
-    inside = (size * 2).math("div", kept(1 - size)).math("log1p") * 0.5
+    inside = (size * 2).math("div", opaque(1 - size)).math("log1p") * 0.5
     return (size <= 1).select(inside.math("copysign", x), math.nan)
 
 
-def _long_logarithm(x: Value) -> tuple[Value, Value]:
+def _long_logarithm(x: Register) -> tuple[Register, Register]:
     """log(x) as a short part and a rest, which together have more digits than the dtype."""
     n, m = _normalised(x)
-    f, divisor = kept(m - 1), kept(m + 1)
+    f, divisor = opaque(m - 1), opaque(m + 1)
     s = f / divisor
     s_high, divisor_high = high_half(s), high_half(divisor)
-    divisor_low = kept(m - kept(divisor_high - 1))
-    s_low = kept(kept(f - s_high * divisor_high) - s_high * divisor_low) / divisor
-    s = kept(s_high + s_low)
+    divisor_low = opaque(m - opaque(divisor_high - 1))
+    s_low = opaque(opaque(f - s_high * divisor_high) - s_high * divisor_low) / divisor
+    s = opaque(s_high + s_low)
     two_high, two_low = _split(_LOG_2, x)
-    whole, tail = kept(n * two_high), kept(n.fma(two_low, s.fma(_atanh_excess(s), s_low * 2)))
+    whole, tail = opaque(n * two_high), opaque(n.fma(two_low, s.fma(_atanh_excess(s), s_low * 2)))
     high = high_half(whole + s_high * 2 + tail)
-    return high, kept(kept(kept(whole - high) + s_high * 2) + tail)
+    return high, opaque(opaque(opaque(whole - high) + s_high * 2) + tail)
 
 
-def _positive_power(x: Value, y: Value) -> Value:
+def _positive_power(x: Register, y: Register) -> Register:
     high, low = _long_logarithm(x)
     y_high = high_half(y)
-    n, m = _reduced(kept(y_high * high), kept(kept(y - y_high).fma(high, y * low)))
+    n, m = _reduced(opaque(y_high * high), opaque(opaque(y - y_high).fma(high, y * low)))
     is_inside = (y * high).math("fabs") < _exponent_limit(x)
     extreme = ((x > 1) ^ (y < 0)).select(math.inf, x.like(0))
-    return (is_inside & (x > 0) & (x < math.inf)).select(scaled(kept(m + 1), n), extreme)
+    return (is_inside & (x > 0) & (x < math.inf)).select(scaled(opaque(m + 1), n), extreme)
 
 
-def _pow(x: Value, y: Value) -> Value:
+def _pow(x: Register, y: Register) -> Register:
     size = x.math("fabs")
     result = size.eq(1).select(1, _positive_power(size, y))
     half = y * 0.5
@@ -214,7 +214,7 @@ def _erfc_fit(degree: int) -> list[float]:
     return list(chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(scaled_erfc), degree)))
 
 
-def _erf(x: Value) -> Value:
+def _erf(x: Register) -> Register:
     size = size_up_to(x, _ERF_ENDS)
     square = size * size
     terms = range(by_precision(x, 11, 19))
@@ -224,7 +224,7 @@ def _erf(x: Value) -> Value:
     return or_nan((size > 1).select(far, size * polynomial(square, series)).math("copysign", x), x)
 
 
-FUNCTIONS: dict[str, Callable[..., Value]] = {
+FUNCTIONS: dict[str, Callable[..., Register]] = {
     "exp": _exp,
     "expm1": _expm1,
     "tanh": _tanh,

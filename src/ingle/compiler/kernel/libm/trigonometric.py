@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ingle.compiler.kernel.builder import Value
+from ingle.compiler.kernel.builder import Register
 from ingle.compiler.kernel.libm.floats import (
     bits_of,
     by_precision,
     format_of,
     is_finite,
-    kept,
+    opaque,
     or_nan,
     polynomial,
     significand,
@@ -29,7 +29,7 @@ def _turns_per_radian(bits: int) -> int:
     return (one << bits) // (32 * arccot(5) - 8 * arccot(239))
 
 
-def _high_product(a: Value, b: Value) -> Value:
+def _high_product(a: Register, b: Register) -> Register:
     """The upper word of an unsigned product."""
     half = a.dtype.bits // 2
     low = (1 << half) - 1
@@ -38,7 +38,7 @@ def _high_product(a: Value, b: Value) -> Value:
     return (a >> half) * (b >> half) + (first >> half) + (second >> half)
 
 
-def _turns_in_power(exponent: Value, x: Value) -> list[Value]:
+def _turns_in_power(exponent: Register, x: Register) -> list[Register]:
     """The first three words of the fraction of 2**exponent / (2 pi). It is at least -width."""
     width, word = x.dtype.bits, x.unsigned()
     count = (format_of(x).bias + 1) // width + 4
@@ -51,7 +51,7 @@ def _turns_in_power(exponent: Value, x: Value) -> list[Value]:
     return [(words[i] << shift) | ((words[i + 1] >> 1) >> (width - 1 - shift)) for i in range(3)]
 
 
-def _in_quadrants(size: Value) -> tuple[Value, Value]:
+def _in_quadrants(size: Register) -> tuple[Register, Register]:
     """The nearest multiple of pi / 2, modulo 4, and what is left (Payne and Hanek's method)."""
     width, signed = size.dtype.bits, format_of(size).signed
     whole, exponent = significand(size)
@@ -61,12 +61,12 @@ def _in_quadrants(size: Value) -> tuple[Value, Value]:
     high = whole * first + _high_product(whole, second) + carries
     quadrant = (high + (1 << (width - 3))) >> (width - 2)
     parts = [each.bitcast(signed).to(size.dtype) for each in (high - (quadrant << width - 2), low)]
-    rest = kept(parts[1].fma(2.0**-width, parts[0])) * (2 * math.pi * 2.0**-width)
+    rest = opaque(parts[1].fma(2.0**-width, parts[0])) * (2 * math.pi * 2.0**-width)
     is_small = size < math.pi / 4
     return is_small.select(0, quadrant.to(int32)), is_small.select(size, rest)
 
 
-def _sine_and_cosine(x: Value) -> tuple[Value, Value]:
+def _sine_and_cosine(x: Register) -> tuple[Register, Register]:
     quadrant, rest = _in_quadrants(x.math("fabs"))
     square, terms = rest * rest, range(1, by_precision(x, 6, 10))
     odd = polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
@@ -80,30 +80,30 @@ def _sine_and_cosine(x: Value) -> tuple[Value, Value]:
     return finite.select(x.eq(0).select(x, sine), math.nan), finite.select(cosine, math.nan)
 
 
-def _tan(x: Value) -> Value:
+def _tan(x: Register) -> Register:
     sine, cosine = _sine_and_cosine(x)
     return sine.math("div", cosine)
 
 
-def _atan2(y: Value, x: Value) -> Value:
+def _atan2(y: Register, x: Register) -> Register:
     rise, run = y.math("fabs"), x.math("fabs")
     is_steep = rise > run
     slope = is_steep.select(run, rise).math("div", is_steep.select(rise, run))
     slope = rise.eq(run).select(rise.ne(0).to(x.dtype), slope)  # Both may be 0, or infinite.
     is_far = slope > math.tan(math.pi / 8)
-    t = is_far.select(kept(slope - 1) / (slope + 1), slope)
+    t = is_far.select(opaque(slope - 1) / (slope + 1), slope)
     series = [(-1) ** k / (2 * k + 1) for k in range(1, by_precision(x, 10, 22))]
-    angle = kept((t * t * t).fma(polynomial(t * t, series), t))
-    angle = kept(is_far.select(angle + math.pi / 4, angle))
-    angle = kept(is_steep.select(math.pi / 2 - angle, angle))
+    angle = opaque((t * t * t).fma(polynomial(t * t, series), t))
+    angle = opaque(is_far.select(angle + math.pi / 4, angle))
+    angle = opaque(is_steep.select(math.pi / 2 - angle, angle))
     return or_nan((bits_of(x) < 0).select(math.pi - angle, angle).math("copysign", y), x, y)
 
 
-def _other_leg(x: Value) -> Value:
-    return (kept(1 - x) * kept(1 + x)).math("sqrt")
+def _other_leg(x: Register) -> Register:
+    return (opaque(1 - x) * opaque(1 + x)).math("sqrt")
 
 
-FUNCTIONS: dict[str, Callable[..., Value]] = {
+FUNCTIONS: dict[str, Callable[..., Register]] = {
     "sin": lambda x: _sine_and_cosine(x)[0],
     "cos": lambda x: _sine_and_cosine(x)[1],
     "tan": _tan,

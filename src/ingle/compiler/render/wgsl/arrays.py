@@ -12,13 +12,13 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ingle.compiler.kernel.ir import Buffer, Instruction, Register
+from ingle.compiler.kernel.ir import Buffer, Instruction, SsaValue
 from ingle.compiler.render.wgsl.values import is_nan, name_of, narrowed, type_of
 
 _VECTOR_BYTES = 16
 
 
-def _data(access: Instruction) -> Register:
+def _data(access: Instruction) -> SsaValue:
     return access.result or access.args[1]
 
 

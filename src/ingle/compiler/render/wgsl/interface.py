@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 
-from ingle.compiler.kernel.ir import Buffer, Geometry, Instruction, Kernel, Register
+from ingle.compiler.kernel.ir import Buffer, Geometry, Instruction, Kernel, SsaValue
 from ingle.compiler.render.arguments import packer
 from ingle.compiler.render.wgsl.values import name_of, type_of
 from ingle.core import dtypes
@@ -38,7 +38,7 @@ def bound_buffers(kernel: Kernel) -> list[Buffer]:
     return [buffer for buffer in kernel.buffers if buffer not in flags[1:]]
 
 
-def _member_type(parameter: Register) -> str:
+def _member_type(parameter: SsaValue) -> str:
     return "u32" if parameter.dtype is dtypes.bool_ else type_of(parameter.dtype)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ingle.compiler.kernel import libm
 from ingle.compiler.kernel.builder import Builder
-from ingle.compiler.kernel.ir import Buffer, Instruction, Kernel, Register
+from ingle.compiler.kernel.ir import Buffer, Instruction, Kernel, SsaValue
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.render.wgsl import interface
 from ingle.compiler.render.wgsl.arrays import Array, Pieces
@@ -154,7 +154,7 @@ class _Writer:
             for lane in range(result.lanes)
         ]
 
-    def _expression(self, instruction: Instruction, result: Register, lane: int) -> str:
+    def _expression(self, instruction: Instruction, result: SsaValue, lane: int) -> str:
         op, _, args, attr, _ = instruction
         names, dtype = [name_of(arg, lane) for arg in args], result.dtype
         match op:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ingle.compiler.kernel.ir import Register
+from ingle.compiler.kernel.ir import SsaValue
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 
@@ -25,7 +25,7 @@ def type_of(dtype: DType) -> str:
     return "bool" if dtype is dtypes.bool_ else f"{_PREFIXES[dtype.kind]}{max(dtype.bits, 32)}"
 
 
-def name_of(register: Register, lane: int = 0) -> str:
+def name_of(register: SsaValue, lane: int = 0) -> str:
     return f"v{register.number}" + (f"_{lane}" if register.lanes > 1 else "")
 
 
@@ -87,7 +87,7 @@ def is_nan(name: str, dtype: DType) -> str:
     return f"(({size}) > {_word(infinity, dtype)})"
 
 
-def _compare_floats(op: str, args: Sequence[Register], names: Sequence[str]) -> str:
+def _compare_floats(op: str, args: Sequence[SsaValue], names: Sequence[str]) -> str:
     dtype = args[0].dtype
     unknown = {name: None for arg, name in zip(args, names, strict=True) if arg.constant is None}
     tests = [f"!{is_nan(name, dtype)}" for name in unknown]
@@ -113,7 +113,7 @@ def shuffle(name: str, dtype: DType, mask: int) -> str:
     return f"bitcast<{type_of(dtype)}>(({high} << 32u) | {low})"
 
 
-def operation(op: str, dtype: DType, args: Sequence[Register], names: Sequence[str]) -> str:
+def operation(op: str, dtype: DType, args: Sequence[SsaValue], names: Sequence[str]) -> str:
     """An instruction on one lane of its arguments."""
     first, last, is_float = names[0], names[-1], args[0].dtype.kind == "float"
     match op:

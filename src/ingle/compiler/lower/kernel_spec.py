@@ -6,8 +6,8 @@ from collections.abc import Container
 from typing import Any, NamedTuple
 
 from ingle.compiler.layout import restride
-from ingle.compiler.schedule.dag import UPDATES, VIEWS, Node, Pattern, pattern_of
-from ingle.compiler.schedule.fusion import Group
+from ingle.compiler.schedule.dag import UPDATES, VIEWS, DagNode, Pattern, pattern_of
+from ingle.compiler.schedule.fusion import FusedGroup
 from ingle.compiler.schedule.views import whole
 from ingle.core.dtypes import DType
 from ingle.core.shapes import Shape, contiguous_strides, with_size
@@ -31,7 +31,7 @@ class Member(NamedTuple):
     is_stored: bool
 
 
-class Block(NamedTuple):
+class KernelSpec(NamedTuple):
     entries: tuple[Entry, ...]
     members: tuple[Member, ...]
     pattern: Pattern
@@ -41,20 +41,20 @@ class Block(NamedTuple):
 class Bindings(NamedTuple):
     """The nodes behind a block's buffers, scalars, stored members and entries, each in order."""
 
-    buffers: list[Node]
-    scalars: list[Node]
-    results: list[Node]
-    entries: list[Node]
+    buffers: list[DagNode]
+    scalars: list[DagNode]
+    results: list[DagNode]
+    entries: list[DagNode]
 
 
 def describe(
-    group: Group, roots: Container[Node], stored: Container[Node]
-) -> tuple[Block, Bindings]:
+    group: FusedGroup, roots: Container[DagNode], stored: Container[DagNode]
+) -> tuple[KernelSpec, Bindings]:
     entries: list[Entry] = []
-    positions: dict[Node, int] = {}
+    positions: dict[DagNode, int] = {}
     bindings = Bindings([], [], [], [])
 
-    def visit(node: Node) -> int:
+    def visit(node: DagNode) -> int:
         if node in positions:
             return positions[node]
         op, inputs, attr = node.op, node.inputs, node.attr
@@ -78,10 +78,10 @@ def describe(
     nodes = sorted(group.members, key=lambda node: node.order)
     members = tuple(Member(visit(node), group.members[node], node in stored) for node in nodes)
     bindings.results.extend(node for node in nodes if node in stored)
-    return Block(tuple(entries), members, _loops(group, nodes[0])), bindings
+    return KernelSpec(tuple(entries), members, _loops(group, nodes[0])), bindings
 
 
-def _loops(group: Group, first: Node) -> Pattern:
+def _loops(group: FusedGroup, first: DagNode) -> Pattern:
     if first.op == "write_slice":
         return ((first.inputs[1].size, False),)
     if first.op == "scatter":

@@ -17,23 +17,23 @@ from typing import Any
 import numpy as np
 
 from ingle.compiler.layout import dense
-from ingle.compiler.schedule.commits import NO_FAILURE
+from ingle.compiler.schedule.commits import NO_CANCELLATION
 from ingle.core.signals import HeldSignals
 from ingle.engine import recovery
 from ingle.engine.commons import holders
-from ingle.engine.deferred_errors import MOST_FLAGS, Doubts
+from ingle.engine.deferred_errors import MOST_FLAGS, PendingChecks
 from ingle.engine.engine import Engine
 from ingle.engine.memory import Storage
 from ingle.engine.placement import place
 from ingle.engine.plan import Plan, picker
-from ingle.engine.queue import Token, Value
+from ingle.engine.queue import LazyBuffer, Token
 from ingle.ir.graph import Graph
 
 _SCALAR_SPACING = 16
 _storage_of, _doubts_of = operator.attrgetter("storage"), operator.attrgetter("doubts")
 
 
-class FrozenPlan:
+class StaticPlan:
     def __init__(
         self,
         engine: Engine,
@@ -62,7 +62,7 @@ class FrozenPlan:
         count, results = len(inputs), len(graph.outputs)
         entries = (*self._layouts, (token, *range(count)), *[None] * (results - 1))
         self.plan: Plan = engine.queue.plan(
-            (entries, tuple(range(count, count + results)), NO_FAILURE)
+            (entries, tuple(range(count, count + results)), NO_CANCELLATION)
         )
         self._slots: list[Any] = [None] * len(entries) + self.plan.extra_slots
 
@@ -157,7 +157,7 @@ class FrozenPlan:
         residences = map(_storage_of, self._pick_updated(inputs))
         return list(map(operator.is_, residences, map(_storage_of, self._homes)))
 
-    def run(self, inputs: list[Any]) -> list[Value] | None:
+    def run(self, inputs: list[Any]) -> list[LazyBuffer] | None:
         """`None` if an input has failed, since the queue knows which updates that cancels."""
         engine, runtime, slots = self._engine, self._engine.runtime, self._slots
         doubts = self._doubts_of(inputs)
@@ -184,17 +184,17 @@ class FrozenPlan:
             if slot is not None:
                 runtime.copy(storage, slots[slot], layout.nbytes)
         storages[:0] = map(_storage_of, self._homes)
-        return list(map(Value, storages, self._output_layouts, self._output_doubts(doubts)))
+        return list(map(LazyBuffer, storages, self._output_layouts, self._output_doubts(doubts)))
 
-    def _doubts_of(self, inputs: Sequence[Any]) -> dict[Doubts, int]:
-        doubts: dict[Doubts, int] = {}
+    def _doubts_of(self, inputs: Sequence[Any]) -> dict[PendingChecks, int]:
+        doubts: dict[PendingChecks, int] = {}
         in_doubt = map(_doubts_of, self._pick_tensors(inputs))
         for position in itertools.compress(self._tensors, in_doubt):
             found = inputs[position].doubts
             doubts[found] = doubts.get(found, 0) | 1 << position
         return doubts
 
-    def _output_doubts(self, doubts: dict[Doubts, int]) -> list[Doubts]:
+    def _output_doubts(self, doubts: dict[PendingChecks, int]) -> list[PendingChecks]:
         checks = self._engine.checks
         checks.caller = self._engine.queue.caller
         for first in range(0, len(self._sizes), MOST_FLAGS):
