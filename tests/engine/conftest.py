@@ -9,7 +9,7 @@ from ingle.device.records import Hardware
 from ingle.device.selector import Selector
 from ingle.engine.runtime import Routine, Runtime
 from ingle.ir import ops
-from ingle.runtimes.streamed import Block
+from ingle.runtimes.blocks import RawBlock
 
 
 class _Skipped(Routine):
@@ -44,7 +44,7 @@ class DryRuntime(Runtime):
         return Hardware("nothing", "gpu")
 
     def allocate(self, nbytes):
-        return Block(0)
+        return RawBlock(0)
 
     def compile(self, source):
         return b""

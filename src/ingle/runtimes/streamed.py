@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from ingle.device.shared_memory import Loan
 from ingle.device.streams import StreamId
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Held, Launch, Runtime
+from ingle.runtimes.blocks import RawBlock
 from ingle.runtimes.driver import Driver
 
 _SMALL_TRANSFER = 1 << 16
@@ -26,11 +27,6 @@ _OUTBOX_BYTES = 16 << 20
 _INBOX_BYTES = 1 << 20
 _MOST_RELEASES = 1024
 _IMPORTS_IN_A_ROUND = 32 << 20
-
-
-class Block(NamedTuple):
-    address: int
-    keeper: Any = None
 
 
 class StreamedRuntime(Runtime):
@@ -91,16 +87,16 @@ class StreamedRuntime(Runtime):
         while self.releases:
             self.releases.pop()()
 
-    def allocate(self, nbytes: int) -> Block | None:
+    def allocate(self, nbytes: int) -> RawBlock | None:
         address = self.driver.allocate(nbytes)
-        return None if address is None else Block(address)
+        return None if address is None else RawBlock(address)
 
-    def free(self, block: Block) -> None:
+    def free(self, block: RawBlock) -> None:
         self._wait()
         self.driver.free(block.address)
 
-    def foreign_block(self, address: int, owner: Any) -> Block:
-        return Block(address, self.hold(owner, lambda owner: None))
+    def foreign_block(self, address: int, owner: Any) -> RawBlock:
+        return RawBlock(address, self.hold(owner, lambda owner: None))
 
     def make_room_for_import(self, nbytes: int) -> None:
         """In rounds. Each waits only for the one before, so the stream never runs dry."""

@@ -15,8 +15,9 @@ from cuda.bindings import driver as real
 
 from ingle.device.records import CUDA, Hardware
 from ingle.engine.memory import Storage
+from ingle.runtimes.blocks import RawBlock
 from ingle.runtimes.cpu.runtime import CpuRuntime
-from ingle.runtimes.streamed import Block, StreamedRuntime
+from ingle.runtimes.streamed import StreamedRuntime
 
 OK = real.CUresult.CUDA_SUCCESS
 MEMORY = 1 << 30
@@ -164,7 +165,7 @@ class MockRuntime(StreamedRuntime):
         run = self._cpu.launcher(loaded, geometry, numbers)
 
         def launch(buffers, scalars):
-            addresses = [Storage(Block(buffer.address), 0, None) for buffer in buffers]
+            addresses = [Storage(RawBlock(buffer.address), 0, None) for buffer in buffers]
             self._cu.own(self.stream).pending.append(functools.partial(run, addresses, scalars))
 
         return launch

@@ -49,7 +49,8 @@ class TorchBackend(Backend):
     def prepare(self, call: Call) -> Kernel | None:
         if kernel := shortcut(self, call):
             return kernel
-        function = _BUILDERS.get(call.op.name, fused)(call, self.device)
+        default = elementwise.build if call.op.elementwise and not call.op.expand else fused
+        function = _BUILDERS.get(call.op.name, default)(call, self.device)
         if function is None:
             return None
         tf32 = self.settings.matmul_precision == "tf32"

@@ -36,18 +36,14 @@ def _floor_divide(x: Handle, y: Handle) -> Handle:
     return torch.where(quotient.isinf() | x.isinf() | y.isinf(), quotient, x // y)
 
 
-_SAME_NAME = """negative abs sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh
-cosh tanh asinh acosh atanh erf floor ceil trunc round add subtract multiply divide
-pow atan2 maximum minimum bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift
-not_equal less less_equal greater greater_equal where real imag"""
-_FUNCTIONS: dict[str, Function] = {name: getattr(torch, name) for name in _SAME_NAME.split()}
-_FUNCTIONS |= {
+_FUNCTIONS: dict[str, Function] = {
     "equal": torch.eq,
     "bitwise_invert": torch.bitwise_not,
     "to_complex": torch.complex,
     "remainder": _remainder,
     "floor_divide": _floor_divide,
 }
+"""Any other primitive is PyTorch's function of the same name."""
 _ON_INTEGERS: dict[str, Function] = {
     "floor_divide": integers.floor_divide,
     "remainder": integers.remainder,
@@ -64,9 +60,12 @@ def _part_by_part(function: Function) -> Function:
     return lambda *operands: torch.view_as_complex(function(*map(torch.view_as_real, operands)))
 
 
-def _build(call: Call, device: Any) -> Function:
+def build(call: Call, device: Any) -> Function | None:
+    """The builder of every elementwise primitive that isn't in `BUILDERS`."""
     name, dtype = call.op.name, call.inputs[-1].dtype
-    function = _FUNCTIONS[name]
+    if name not in _FUNCTIONS and not hasattr(torch, name):
+        return None
+    function: Function = _FUNCTIONS.get(name) or getattr(torch, name)
     if dtype.is_integer and name in _ON_INTEGERS:
         return functools.partial(_ON_INTEGERS[name], dtype=dtype)
     if is_disguised(dtype) and name in _COMPARISONS:
@@ -126,5 +125,4 @@ def _bitcast(call: Call, device: Any) -> Function:
     return lambda x: x.view(result)
 
 
-BUILDERS: dict[str, Builder] = dict.fromkeys(_FUNCTIONS, _build)
-BUILDERS |= {"cast": _cast, "bitcast": _bitcast}
+BUILDERS: dict[str, Builder] = {"cast": _cast, "bitcast": _bitcast}

@@ -28,7 +28,7 @@ from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch
 from ingle.ir.op import Call
 from ingle.runtimes.cpu.jit import Jit
-from ingle.runtimes.cpu.routines import Matmul
+from ingle.runtimes.cpu.routines import NumpyMatmul
 from ingle.runtimes.cpu.workers import Workers, task
 from ingle.runtimes.matrices import matrix_form
 
@@ -128,7 +128,7 @@ def _tiles(x: Layout, y: Layout, wanted: int) -> Array:
     return np.reshape(matrices[:, None] + np.array(parts, np.int64), (-1, 5))
 
 
-class SharedMatmul(Matmul):
+class OpenBlasMatmul(NumpyMatmul):
     def __init__(self, call: Call, blas: OpenBlas) -> None:
         super().__init__(call, blas.workers)
         (*batch, rows, columns), inner = call.output.shape, call.inputs[0].shape[-1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -14,16 +15,22 @@ from ingle.core.dtypes import Array
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch, Routine
 from ingle.ir.op import Call
-from ingle.runtimes.cpu.blocks import host_bytes
 from ingle.runtimes.cpu.workers import Workers
 from ingle.runtimes.matrices import is_matrix
 
+_ADDRESS_SPACE = ctypes.c_char * (1 << 62)
+
 
 def _viewer(layout: Layout) -> Callable[[Storage], Array]:
-    """For strides that aren't negative."""
+    """A function that gives an array on a storage's memory. No stride may be negative."""
     dtype, (_, span) = layout.dtype.numpy, layout.span
     strides = tuple(stride * dtype.itemsize for stride in layout.strides)
-    return lambda storage: np.ndarray(layout.shape, dtype, host_bytes(storage, span), 0, strides)
+
+    def view(storage: Storage) -> Array:
+        memory = memoryview(_ADDRESS_SPACE.from_address(storage.address))[:span]
+        return np.ndarray(layout.shape, dtype, memory, 0, strides)
+
+    return view
 
 
 class _OnArrays(Routine):
@@ -49,7 +56,7 @@ class Argsort(_OnArrays):
         arrays[1][...] = np.argsort(arrays[0], stable=True)
 
 
-class Matmul(_OnArrays):
+class NumpyMatmul(_OnArrays):
     def accepts(self, position: int, layout: Layout) -> bool:
         return is_matrix(layout) and min(layout.strides) >= 0
 

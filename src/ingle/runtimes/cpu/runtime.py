@@ -23,10 +23,10 @@ from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch, Routine, Runtime
 from ingle.ir import ops
 from ingle.ir.op import Call
-from ingle.runtimes.cpu.blas import OpenBlas, SharedMatmul
-from ingle.runtimes.cpu.blocks import Block
+from ingle.runtimes.blocks import RawBlock
+from ingle.runtimes.cpu.blas import OpenBlas, OpenBlasMatmul
 from ingle.runtimes.cpu.jit import Jit
-from ingle.runtimes.cpu.routines import Argsort, Matmul
+from ingle.runtimes.cpu.routines import Argsort, NumpyMatmul
 from ingle.runtimes.cpu.workers import Workers, task
 
 _ALIGNMENT = 64
@@ -61,18 +61,18 @@ class CpuRuntime(Runtime):
     def hardware(self) -> Hardware:
         return host_hardware(f"llvmlite {llvmlite.__version__}")
 
-    def allocate(self, nbytes: int) -> Block | None:
+    def allocate(self, nbytes: int) -> RawBlock | None:
         try:
             array = np.empty(nbytes + _ALIGNMENT, np.uint8)
         except MemoryError:
             return None
-        return Block(-(-array.ctypes.data // _ALIGNMENT) * _ALIGNMENT, array)
+        return RawBlock(-(-array.ctypes.data // _ALIGNMENT) * _ALIGNMENT, array)
 
-    def free(self, block: Block) -> None:
+    def free(self, block: RawBlock) -> None:
         """The array goes with the block."""
 
-    def foreign_block(self, address: int, owner: Any) -> Block:
-        return Block(address, owner)
+    def foreign_block(self, address: int, owner: Any) -> RawBlock:
+        return RawBlock(address, owner)
 
     def write(self, storage: Storage, array: Array) -> None:
         ctypes.memmove(storage.address, array.ctypes.data, array.nbytes)
@@ -117,7 +117,11 @@ class CpuRuntime(Runtime):
 @implements("plan", "cpu", ops.matmul)
 def _matmul(engine: Any, call: Call) -> Routine:
     runtime: CpuRuntime = engine.runtime
-    return SharedMatmul(call, runtime._blas) if runtime._blas else Matmul(call, runtime._workers)
+    return (
+        OpenBlasMatmul(call, runtime._blas)
+        if runtime._blas
+        else NumpyMatmul(call, runtime._workers)
+    )
 
 
 @implements("plan", "cpu", ops.argsort)

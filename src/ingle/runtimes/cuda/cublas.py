@@ -43,7 +43,7 @@ class Cublas:
         self.workspace = workspace.address
 
 
-class Matmul(Routine):
+class CublasMatmul(Routine):
     name = "matmul"
 
     def __init__(self, library: Callable[[], Cublas], call: Call, allow_tf32: bool) -> None:
@@ -87,7 +87,7 @@ class Matmul(Routine):
         return launch
 
 
-class Linear(Matmul):
+class CublasLinear(CublasMatmul):
     """`x @ weight.mT + bias` in a half type, with the bias added before the one rounding."""
 
     def __init__(self, library: Callable[[], Cublas], call: Call) -> None:

@@ -73,14 +73,14 @@ def _matmul(engine: Any, call: Call) -> Any:
     if call.op is wide_matmul and call.inputs[0].dtype not in runtime.accelerated:
         return None
     is_tf32 = engine.settings.matmul_precision == "tf32"
-    return runtime._cublas.Matmul(runtime._library, call, is_tf32)
+    return runtime._cublas.CublasMatmul(runtime._library, call, is_tf32)
 
 
 @implements("plan", "cuda", _linear)
 def _linear_with_bias(engine: Any, call: Call) -> Routine | None:
     runtime: CudaRuntime = engine.runtime
-    suits = call.inputs[0].dtype in runtime.accelerated and runtime._cublas.Linear.suits(call)
-    return runtime._cublas.Linear(runtime._library, call) if suits else None
+    suits = call.inputs[0].dtype in runtime.accelerated and runtime._cublas.CublasLinear.suits(call)
+    return runtime._cublas.CublasLinear(runtime._library, call) if suits else None
 
 
 @implements("plan", "cuda", convolution)

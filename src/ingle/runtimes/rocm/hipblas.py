@@ -53,7 +53,7 @@ def _describe(layout: Layout) -> tuple[Any, tuple[Any, int, int | None]]:
     return _OPERATIONS[form.is_transposed], storage
 
 
-class Matmul(Routine):
+class HipblasMatmul(Routine):
     name = "matmul"
 
     def __init__(self, handle: Callable[[], Any]) -> None:

@@ -35,7 +35,7 @@ class RocmRuntime(StreamedRuntime):
         self.place = (ROCM, driver.ordinal)
         if properties.gcnArchName.startswith(_WITH_MATRIX_UNITS):
             self.accelerated = (dtypes.float16, dtypes.bfloat16)
-        self._matmul = hipblas.Matmul(functools.cache(lambda: hipblas.open_handle(self)))
+        self._matmul = hipblas.HipblasMatmul(functools.cache(lambda: hipblas.open_handle(self)))
 
     def hardware(self) -> Hardware:
         properties = self.driver.properties

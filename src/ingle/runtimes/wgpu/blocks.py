@@ -15,7 +15,7 @@ _BINDING_ALIGNMENT = 256
 _addresses = itertools.count(1 << 32, 1 << 32)
 
 
-class Block:
+class BufferBlock:
     """Bytes of a buffer. WebGPU has no addresses, so each buffer gets a range of its own."""
 
     def __init__(self, buffer: Any, is_foreign: bool = False) -> None:
@@ -31,8 +31,8 @@ class Block:
         ]
 
 
-class _Part(Block):
-    def __init__(self, whole: Block, start: int, stop: int) -> None:
+class _Part(BufferBlock):
+    def __init__(self, whole: BufferBlock, start: int, stop: int) -> None:
         self.buffer, self.is_foreign = whole.buffer, whole.is_foreign
         self.start, self.stop = start, min(stop, whole.stop)
         self.address, self.key = whole.address + start, (whole.address, start, self.stop)

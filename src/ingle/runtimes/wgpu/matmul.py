@@ -41,7 +41,7 @@ def _form(layout: Layout, inner_axis: int) -> Form:
     return Form(along_inner, layout.aligned and is_regular)
 
 
-class Matmul(Routine):
+class GeneratedMatmul(Routine):
     name = "matmul"
 
     def __init__(self, call: Call, kernels: KernelCache, shared_bytes: int) -> None:

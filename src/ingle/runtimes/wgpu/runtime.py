@@ -26,7 +26,7 @@ from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch, Runtime
 from ingle.runtimes.wgpu.adapters import kind_name
 from ingle.runtimes.wgpu.batch import Batch
-from ingle.runtimes.wgpu.blocks import Block, narrowing
+from ingle.runtimes.wgpu.blocks import BufferBlock, narrowing
 from ingle.runtimes.wgpu.capabilities import Capabilities
 from ingle.runtimes.wgpu.kernels import Launchers, Shader
 from ingle.runtimes.wgpu.timestamps import Timestamps, has_timestamps
@@ -68,19 +68,19 @@ class WgpuRuntime(Runtime):
     def others_wait(self) -> None:
         self.batch.submit()  # The application uses the same queue.
 
-    def allocate(self, nbytes: int) -> Block | None:
+    def allocate(self, nbytes: int) -> BufferBlock | None:
         if nbytes > (limit := self.capabilities.largest_buffer):
             raise OutOfMemoryError(
                 f"wgpu has no room for a buffer of {nbytes:,} bytes: "
                 f"this device's limit for one tensor is {limit:,} bytes"
             )
         try:
-            return Block(self.device.create_buffer(size=nbytes, usage=_USAGE | _SHARED_USAGE))
+            return BufferBlock(self.device.create_buffer(size=nbytes, usage=_USAGE | _SHARED_USAGE))
         except wgpu.GPUOutOfMemoryError:
             self.read(())  # Freed buffers go back only once the work that used them is done.
             return None
 
-    def free(self, block: Block) -> None:
+    def free(self, block: BufferBlock) -> None:
         self.batch.submit()
         block.buffer.destroy()
 
@@ -113,7 +113,7 @@ class WgpuRuntime(Runtime):
             builder, found = Builder("subnormal", self.target), np.zeros(1, dtype.numpy)
             product = builder.parameter(dtype) * builder.parameter(dtype)
             builder.store(builder.buffer(dtype, True), builder.constant(0, dtypes.int32), product)
-            storage = Storage(Block(self.device.create_buffer(size=8, usage=_USAGE)), 0, None)
+            storage = Storage(BufferBlock(self.device.create_buffer(size=8, usage=_USAGE)), 0, None)
             factors = float(np.finfo(dtype.numpy).tiny), 0.5
             self.launcher(self._shader(builder.kernel), Geometry(1), ())([storage], factors)
             self.read([(storage, found)])

@@ -20,8 +20,8 @@ from ingle.engine.runtime import Routine
 from ingle.engine.sharing import storage_of
 from ingle.ir import ops
 from ingle.ir.op import Call, Spec
-from ingle.runtimes.wgpu.blocks import Block
-from ingle.runtimes.wgpu.matmul import Matmul
+from ingle.runtimes.wgpu.blocks import BufferBlock
+from ingle.runtimes.wgpu.matmul import GeneratedMatmul
 from ingle.runtimes.wgpu.runtime import WgpuRuntime
 
 
@@ -61,9 +61,9 @@ class WgpuBackend(CubeBackend):
     def import_buffer(self, buffer: Any, offset: int, spec: Spec) -> LazyBuffer:
         shape, dtype, _ = spec
         layout = layout_of(shape, contiguous_strides(shape), dtype, offset % ALIGNMENT == 0, True)
-        return self._imported(Block(buffer, is_foreign=True), offset, layout, read_only=False)
+        return self._imported(BufferBlock(buffer, is_foreign=True), offset, layout, read_only=False)
 
 
 @implements("plan", "wgpu", ops.matmul)
 def _matmul(backend: WgpuBackend, call: Call) -> Routine:
-    return Matmul(call, backend.kernels, backend.runtime.capabilities.shared_bytes)
+    return GeneratedMatmul(call, backend.kernels, backend.runtime.capabilities.shared_bytes)

@@ -28,7 +28,7 @@ _DATA_TYPES = {
 _MOST_PLANS = 1024
 
 
-class Plan(NamedTuple):
+class CudnnPlan(NamedTuple):
     launch: Launch
     """Its buffers are the inputs, the outputs and a workspace."""
     workspace_bytes: int
@@ -95,7 +95,7 @@ class Cudnn:
         self._disk.put(key, bytes(graph.serialize()))
         return graph
 
-    def _plan(self, problem: Problem) -> Plan:
+    def _plan(self, problem: Problem) -> CudnnPlan:
         with self._lock, self._runtime.as_current():
             try:
                 graph = self._built(problem)
@@ -111,7 +111,7 @@ class Cudnn:
             with lock:
                 execute(addresses, buffers[-1].address, handle)
 
-        return Plan(launch, graph.get_workspace_size())
+        return CudnnPlan(launch, graph.get_workspace_size())
 
 
 def _declare_output(tensor: Any, operand: Operand, uid: int) -> None:

@@ -61,7 +61,7 @@ def test_matmul_describes_its_operands(x_form, y_form, hipblas, monkeypatch):
         layout_of(each.shape, tuple(s // 4 for s in each.strides), dtypes.float32, True, True)
         for each in (x, y)
     ]
-    routine = hipblas.Matmul(lambda: None)
+    routine = hipblas.HipblasMatmul(lambda: None)
     assert all(routine.accepts(i, layout) for i, layout in enumerate(layouts))
     routine.bind(layouts)([SimpleNamespace(address=a.ctypes.data) for a in (x, y, result)], ())
     np.testing.assert_array_equal(result, x @ y)
