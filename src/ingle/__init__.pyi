@@ -67,6 +67,7 @@ from .functions.creation import (
     full,
     full_like,
     linspace,
+    meshgrid,
     ones,
     ones_like,
     tril,
@@ -154,10 +155,37 @@ from .functions.elementwise.transcendental import (
     tanh,
 )
 from .functions.inspection import __array_namespace_info__
-from .functions.interop import from_dlpack
+from .functions.interop import from_dlpack, read, read_async
 from .functions.linalg.contraction import einsum, tensordot, vecdot
 from .functions.linalg.products import linear, matmul
-from .functions.neural.activations import gelu, log_softmax, logsumexp, relu, sigmoid, silu, softmax
+from .functions.neural.activations import (
+    celu,
+    elu,
+    gelu,
+    glu,
+    hardshrink,
+    hardsigmoid,
+    hardswish,
+    hardtanh,
+    leaky_relu,
+    log_softmax,
+    logsigmoid,
+    logsumexp,
+    mish,
+    prelu,
+    relu,
+    relu6,
+    selu,
+    sigmoid,
+    silu,
+    softmax,
+    softmin,
+    softplus,
+    softshrink,
+    softsign,
+    tanhshrink,
+    threshold,
+)
 from .functions.neural.adaptive_pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -167,6 +195,13 @@ from .functions.neural.adaptive_pooling import (
     adaptive_max_pool3d,
 )
 from .functions.neural.attention import attention
+from .functions.neural.classification_losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    kl_div,
+    nll_loss,
+)
 from .functions.neural.convolution import (
     conv1d,
     conv2d,
@@ -176,31 +211,19 @@ from .functions.neural.convolution import (
     conv_transpose3d,
 )
 from .functions.neural.ctc import ctc_loss
-from .functions.neural.distances import (
-    cosine_embedding_loss,
-    cosine_similarity,
-    gaussian_nll_loss,
-    huber_loss,
-    l1_loss,
-    margin_ranking_loss,
-    mse_loss,
-    normalize,
-    poisson_nll_loss,
-    smooth_l1_loss,
-    triplet_margin_loss,
-)
+from .functions.neural.dropout import dropout
 from .functions.neural.grid_sampling import affine_grid, deform_conv2d, grid_sample
 from .functions.neural.image_patches import col2im, im2col, pixel_shuffle, pixel_unshuffle
 from .functions.neural.interpolation import interpolate
-from .functions.neural.layers import dropout, embedding
-from .functions.neural.losses import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
-    cross_entropy,
-    kl_div,
-    nll_loss,
+from .functions.neural.normalization import (
+    batch_norm,
+    cosine_similarity,
+    group_norm,
+    instance_norm,
+    layer_norm,
+    normalize,
+    rms_norm,
 )
-from .functions.neural.norms import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from .functions.neural.pooling import (
     avg_pool1d,
     avg_pool2d,
@@ -209,31 +232,18 @@ from .functions.neural.pooling import (
     max_pool2d,
     max_pool3d,
 )
-from .functions.neural.rectifiers import (
-    celu,
-    elu,
-    glu,
-    hardshrink,
-    hardsigmoid,
-    hardswish,
-    hardtanh,
-    leaky_relu,
-    logsigmoid,
-    mish,
-    prelu,
-    relu6,
-    selu,
-    softmin,
-    softplus,
-    softshrink,
-    softsign,
-    tanhshrink,
-    threshold,
+from .functions.neural.regression_losses import (
+    cosine_embedding_loss,
+    gaussian_nll_loss,
+    huber_loss,
+    l1_loss,
+    margin_ranking_loss,
+    mse_loss,
+    poisson_nll_loss,
+    smooth_l1_loss,
+    triplet_margin_loss,
 )
 from .functions.quantized.tensor import dequantize, quantize
-from .functions.reading import read, read_async
-from .functions.reduce.dispersion import std, var
-from .functions.reduce.ranking import median, topk
 from .functions.reduce.searching import (
     argwhere,
     bincount,
@@ -243,7 +253,7 @@ from .functions.reduce.searching import (
     searchsorted,
 )
 from .functions.reduce.sets import unique_all, unique_counts, unique_inverse, unique_values
-from .functions.reduce.sorting import argmax, argmin, argsort, sort
+from .functions.reduce.sorting import argmax, argmin, argsort, median, sort, topk
 from .functions.reduce.statistics import (
     all,
     any,
@@ -256,9 +266,21 @@ from .functions.reduce.statistics import (
     mean,
     min,
     prod,
+    std,
     sum,
+    var,
 )
-from .functions.shape.coordinates import gather_nd, one_hot, scatter_nd
+from .functions.repetition import pad, repeat, roll, tile
+from .functions.shape.indexing import (
+    embedding,
+    gather_nd,
+    one_hot,
+    scatter,
+    scatter_nd,
+    take,
+    take_along_axis,
+    unfold,
+)
 from .functions.shape.manipulation import (
     broadcast_arrays,
     broadcast_shapes,
@@ -277,8 +299,6 @@ from .functions.shape.manipulation import (
     swapaxes,
     unstack,
 )
-from .functions.shape.repetition import meshgrid, pad, repeat, roll, tile
-from .functions.shape.selection import scatter, take, take_along_axis, unfold
 from .functions.signal.spectrogram import (
     bartlett_window,
     blackman_window,

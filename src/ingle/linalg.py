@@ -22,7 +22,7 @@ from ingle.functions.linalg.factorizations import (
     svd,
     svdvals,
 )
-from ingle.functions.linalg.linear_algebra import (
+from ingle.functions.linalg.matrices import (
     cross,
     diagonal,
     matrix_norm,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from fractions import Fraction
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,11 +13,25 @@ from ingle.core.dtypes import Array, DType, DTypeLike, Number, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
 from ingle.core.host_data import convert, few_numbers, small_array
 from ingle.core.promotion import number_converter, promote
-from ingle.core.shapes import ShapeLike, as_integer, as_integers, check_shape
+from ingle.core.shapes import (
+    MAX_RANK,
+    ShapeLike,
+    as_integer,
+    as_integers,
+    check_shape,
+    with_size,
+)
 from ingle.device.device import Device, DeviceLike, as_device
-from ingle.functions.nested import assembled
+from ingle.functions.arguments import as_choice
+from ingle.functions.precision import working_float
+from ingle.functions.shape.indexing import positions
+from ingle.functions.shape.manipulation import (
+    broadcast_arrays,
+    reshape,
+    stack,
+)
 from ingle.ir import ops
-from ingle.tensor.dispatch import apply, create, filled
+from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.host import (
     check_tensor,
     from_array,
@@ -26,7 +40,7 @@ from ingle.tensor.host import (
     shared_tensor,
     uploaded,
 )
-from ingle.tensor.indexing import converted, reshaped
+from ingle.tensor.indexing import converted
 from ingle.tensor.placement import alias, in_context
 from ingle.tensor.tensor import Tensor
 
@@ -59,7 +73,7 @@ def asarray(
         return from_array(small_array(obj, kind, dtype, target.settings.defaults), target)
     if copy is not False and (items := items_beside_tensors(obj)):
         chosen = None if device is None else as_device(device)
-        joined = assembled(obj, items, dtype, chosen)
+        joined = _from_nested(obj, items, dtype, chosen)
         return _adopted(joined, chosen or joined.device)
     if copy is not False:
         return uploaded(obj, dtype, as_device(device))
@@ -69,6 +83,27 @@ def asarray(
     if dtype and array.dtype != dtype.numpy:
         raise ArgumentError(f"asarray: {array.dtype} to {dtype} needs a copy, but copy=False")
     return shared_tensor(array, as_device(device))
+
+
+def _from_nested(data: Any, items: list[Any], dtype: DType | None, device: Device | None) -> Tensor:
+    """`data` as one tensor: by default, where the first tensor of its `items` is."""
+    target = device or next(each.device for each in items if isinstance(each, Tensor))
+
+    def operand(item: Any) -> DType | type:
+        if isinstance(item, Tensor):
+            return item.dtype
+        return number_type(item) or uploaded(item, None, target).dtype
+
+    common = dtype or promote(map(operand, items), target.settings.defaults)
+
+    def build(part: Any, depth: int) -> Tensor:
+        if isinstance(part, Tensor):
+            return converted(part, common).to_device(target)
+        if isinstance(part, list | tuple) and part and depth:
+            return stack([build(each, depth - 1) for each in part])
+        return uploaded(part, common, target.inner())
+
+    return build(data, MAX_RANK)
 
 
 def _adopted(x: Tensor, target: Device) -> Tensor:
@@ -178,19 +213,6 @@ def empty_like(
 ) -> Tensor:
     """`empty`, with the shape, dtype and device of `x`."""
     return full_like(x, 0, dtype=dtype, device=device)
-
-
-def positions(size: int, device: Device, trailing_axes: int = 0) -> Tensor:
-    """0 to `size` - 1, shaped to broadcast along the axis that has `trailing_axes` after it."""
-    counted = create(ops.iota, device, size=size, dtype=dtypes.index_dtype(size))
-    return reshaped(counted, (size,) + (1,) * trailing_axes)
-
-
-def working_float(dtype: DType, device: Device) -> DType:
-    """The dtype to work out fractions in, where float32 would lose an integer's last digits."""
-    if dtype.is_inexact:
-        return dtypes.accumulator(dtype)
-    return dtypes.float64 if device.supports_dtype(dtypes.float64) else dtypes.float32
 
 
 def arange(
@@ -308,3 +330,15 @@ def tril(x: Tensor, /, *, k: int = 0) -> Tensor:
 def triu(x: Tensor, /, *, k: int = 0) -> Tensor:
     """Matrices with zeros below diagonal `k`."""
     return _triangle("triu", x, k, ops.greater_equal)
+
+
+def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
+    """Coordinate grids from vectors. With "xy", the first two axes are exchanged."""
+    axes = list(range(len(arrays)))
+    if as_choice("meshgrid", "indexing", indexing, "xy", "ij") == "xy":
+        axes[:2] = axes[:2][::-1]
+    lines = [
+        reshape(x, with_size((1,) * len(arrays), axis, check_tensor("meshgrid", x).size))
+        for axis, x in zip(axes, arrays, strict=True)
+    ]
+    return broadcast_arrays(*lines)

@@ -1,12 +1,15 @@
-"""Tensors from other libraries' arrays."""
+"""Exchanging arrays with other libraries: DLPack in, and NumPy out."""
 
 from __future__ import annotations
 
+from collections.abc import Coroutine
 from typing import Any
 
+from ingle.core.dtypes import Array
 from ingle.core.errors import DLPackError, NotDLPackError
 from ingle.device.device import DeviceLike, as_device
 from ingle.tensor import interop, placement
+from ingle.tensor.host import check_readable, check_tensor, download_all
 from ingle.tensor.tensor import Tensor
 
 
@@ -27,3 +30,20 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
             f"from_dlpack: a {type(x).__name__} has no __dlpack__ method; use asarray"
         )
     return interop.imported(x, target, copy)
+
+
+def read(*tensors: Tensor) -> tuple[Array, ...]:
+    """A NumPy array for each tensor, with one wait for each device."""
+    return tuple(download_all(tensors))
+
+
+def read_async(*tensors: Tensor) -> Coroutine[Any, Any, tuple[Array, ...]]:
+    """`read`, to be awaited: the event loop runs on while the devices work.
+
+    It gives the values that the tensors have now, whatever is assigned to them meanwhile.
+    """
+    import asyncio  # Slow to import, and the caller has it already.
+
+    for x in tensors:
+        check_readable(check_tensor("read_async", x))
+    return asyncio.to_thread(read, *[x.inner() for x in tensors])

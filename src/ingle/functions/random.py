@@ -31,8 +31,8 @@ from ingle.core.shapes import (
 from ingle.device.device import Device, DeviceLike, as_device
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import cos, log, sqrt
+from ingle.functions.precision import widened
 from ingle.functions.reduce.sorting import argmax
-from ingle.functions.reduce.statistics import widened
 from ingle.ir import ops
 from ingle.ir.checks import FLOAT, INTEGER, check_kind
 from ingle.ir.op import common_dtype

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 from ingle.core.dtypes import DTypeLike
 from ingle.device.device import DeviceLike
 from ingle.functions.elementwise import transcendental
-from ingle.functions.neural import activations, rectifiers
+from ingle.functions.neural import activations
 from ingle.nn.checks import check_sizes
 from ingle.nn.init import new_weight
 from ingle.nn.module import Module
@@ -87,7 +87,7 @@ class LogSoftmax(FunctionLayer):
 class LeakyReLU(FunctionLayer):
     """`ingle.leaky_relu`."""
 
-    _function = rectifiers.leaky_relu
+    _function = activations.leaky_relu
 
     def __init__(self, negative_slope: float = 0.01) -> None:
         self._keep(negative_slope=negative_slope)
@@ -96,13 +96,13 @@ class LeakyReLU(FunctionLayer):
 class ReLU6(FunctionLayer):
     """`ingle.relu6`."""
 
-    _function = rectifiers.relu6
+    _function = activations.relu6
 
 
 class ELU(FunctionLayer):
     """`ingle.elu`."""
 
-    _function = rectifiers.elu
+    _function = activations.elu
 
     def __init__(self, alpha: float = 1.0) -> None:
         self._keep(alpha=alpha)
@@ -111,31 +111,31 @@ class ELU(FunctionLayer):
 class SELU(FunctionLayer):
     """`ingle.selu`."""
 
-    _function = rectifiers.selu
+    _function = activations.selu
 
 
 class Hardsigmoid(FunctionLayer):
     """`ingle.hardsigmoid`."""
 
-    _function = rectifiers.hardsigmoid
+    _function = activations.hardsigmoid
 
 
 class Hardswish(FunctionLayer):
     """`ingle.hardswish`."""
 
-    _function = rectifiers.hardswish
+    _function = activations.hardswish
 
 
 class Mish(FunctionLayer):
     """`ingle.mish`."""
 
-    _function = rectifiers.mish
+    _function = activations.mish
 
 
 class Softplus(FunctionLayer):
     """`ingle.softplus`."""
 
-    _function = rectifiers.softplus
+    _function = activations.softplus
 
     def __init__(self, beta: float = 1.0) -> None:
         self._keep(beta=beta)
@@ -144,7 +144,7 @@ class Softplus(FunctionLayer):
 class GLU(FunctionLayer):
     """`ingle.glu`."""
 
-    _function = rectifiers.glu
+    _function = activations.glu
 
     def __init__(self, axis: int = -1) -> None:
         self._keep(axis=axis)
@@ -165,4 +165,4 @@ class PReLU(Module):
         self.weight = new_weight((num_parameters,), dtype, device, init)
 
     def forward(self, x: Tensor) -> Tensor:
-        return rectifiers.prelu(x, like_input(self.weight, x))
+        return activations.prelu(x, like_input(self.weight, x))

@@ -7,7 +7,8 @@ from ingle.core.errors import ShapeError
 from ingle.device.device import DeviceLike, as_device
 from ingle.functions import creation
 from ingle.functions.elementwise.logic import isfinite, where
-from ingle.functions.shape.bounds import checked_index, signed
+from ingle.functions.shape import indexing
+from ingle.functions.shape.indexing import checked_index, signed
 from ingle.ir.checks import INTEGER, check_kind
 from ingle.nn.checks import check_sizes
 from ingle.tensor.dispatch import apply
@@ -55,10 +56,10 @@ class KeyValueCache:
 
     def _scrub_past(self, last: Tensor) -> None:
         """An earlier sequence's infinity or NaN would show through the mask: 0 * NaN is NaN."""
-        is_seen = creation.positions(self.keys.shape[2], self.keys.device, 1) <= last
+        is_seen = indexing.positions(self.keys.shape[2], self.keys.device, 1) <= last
         for held in (self.keys, self.values):
             held.assign(where(is_seen | isfinite(held), held, 0))
 
     def mask(self, positions: Tensor) -> Tensor:
         """For `attention`: each position sees the slots up to its own."""
-        return creation.positions(self.keys.shape[2], self.keys.device) <= positions[:, None]
+        return indexing.positions(self.keys.shape[2], self.keys.device) <= positions[:, None]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import as_integer
-from ingle.functions.options import as_real
+from ingle.functions.arguments import as_real
 from ingle.tensor.host import check_tensor
 from ingle.tensor.tensor import Tensor
 

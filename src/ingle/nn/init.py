@@ -16,7 +16,7 @@ from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape
 from ingle.device.device import DeviceLike
 from ingle.functions import creation, random
-from ingle.functions.options import as_choice
+from ingle.functions.arguments import as_choice
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.nn.parameters import parameter
 from ingle.tensor.host import check_tensor

@@ -9,7 +9,8 @@ from ingle.core.shapes import wrap_index
 from ingle.device.device import DeviceLike
 from ingle.functions.elementwise.logic import where
 from ingle.functions.linalg.products import linear
-from ingle.functions.neural.layers import dropout, dropped, embedding
+from ingle.functions.neural.dropout import dropout, dropped
+from ingle.functions.shape.indexing import embedding
 from ingle.functions.shape.manipulation import flatten
 from ingle.functions.shape.windows import spatial_shape
 from ingle.nn import init

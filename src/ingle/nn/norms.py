@@ -8,9 +8,15 @@ from ingle.core.dtypes import DTypeLike
 from ingle.core.errors import ShapeError
 from ingle.core.shapes import Shape, ShapeLike, as_integers
 from ingle.device.device import DeviceLike, as_device
+from ingle.functions.arguments import as_real
 from ingle.functions.creation import ones, zeros
-from ingle.functions.neural.norms import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
-from ingle.functions.options import as_real
+from ingle.functions.neural.normalization import (
+    batch_norm,
+    group_norm,
+    instance_norm,
+    layer_norm,
+    rms_norm,
+)
 from ingle.nn.checks import check_divides, check_sizes
 from ingle.nn.init import new_weight
 from ingle.nn.module import Module

@@ -11,8 +11,8 @@ from ingle.core.shapes import Shape
 from ingle.device.device import DeviceLike
 from ingle.functions.creation import zeros
 from ingle.functions.elementwise.transcendental import tanh
-from ingle.functions.neural import layers
 from ingle.functions.neural.activations import sigmoid
+from ingle.functions.neural.dropout import dropout
 from ingle.functions.shape.manipulation import concat, split, stack, unstack
 from ingle.nn import init
 from ingle.nn.checks import check_features, check_probability, check_sizes
@@ -148,7 +148,7 @@ class _Layers(_Recurrent):
         initial = self._initial(hx, (sweeps, *x.shape[1:-1], self.hidden_size), x)
         finals: list[State] = []
         for layer in range(self.num_layers):
-            x = layers.dropout(x, self.dropout, training=self.training and layer > 0)
+            x = dropout(x, self.dropout, training=self.training and layer > 0)
             outputs = []
             for direction in self._directions:
                 start = [each[len(finals)] for each in initial]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from ingle.core.dtypes import float32
 from ingle.core.errors import ArgumentError, ShapeError
-from ingle.functions import creation
 from ingle.functions.elementwise.transcendental import cos, sin
-from ingle.functions.reduce.statistics import widened
+from ingle.functions.precision import widened
+from ingle.functions.shape import indexing
 from ingle.functions.shape.manipulation import flip
 from ingle.nn.checks import check_sizes
 from ingle.nn.module import Module
@@ -30,7 +30,7 @@ def _rotate(x: Tensor, cosines: Tensor, sines: Tensor, *, interleaved: bool) -> 
         )
     axis, split = (-1, (half, 2)) if interleaved else (-2, (2, half))
     pairs = reshaped(widened(x), (*x.shape[:-1], *split))
-    signs = converted(creation.positions(2, x.device, -1 - axis) * 2 - 1, float32)
+    signs = converted(indexing.positions(2, x.device, -1 - axis) * 2 - 1, float32)
     turned = pairs * cosines.expand_dims(axis) + flip(pairs, axis=axis) * (
         sines.expand_dims(axis) * signs
     )
@@ -75,7 +75,7 @@ class RotaryEmbedding(Module):
     def forward(self, positions: Tensor) -> Rotation:
         if check_tensor("RotaryEmbedding", positions).ndim not in (1, 2):
             raise ShapeError(f"RotaryEmbedding: positions have 1 or 2 axes, not {positions.shape}")
-        steps = converted(creation.positions(self.width // 2, positions.device), float32)
+        steps = converted(indexing.positions(self.width // 2, positions.device), float32)
         frequencies = 1 / self.base ** (steps * 2 / self.width)
         column = positions[:, None] if positions.ndim == 1 else positions[:, None, :, None]
         angles = converted(column.detach(), float32) * frequencies

@@ -10,7 +10,7 @@ from ingle.functions.dtype_info import result_type
 from ingle.functions.elementwise.arithmetic import clip, minimum
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import sqrt
-from ingle.functions.reduce.magnitudes import joint_sum_of_squares
+from ingle.functions.reduce.norms import joint_sum_of_squares
 from ingle.tensor.backward import Gradients
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many

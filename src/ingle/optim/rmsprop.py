@@ -7,7 +7,7 @@ from typing import Any
 
 from ingle.functions.elementwise.arithmetic import maximum
 from ingle.functions.elementwise.transcendental import sqrt
-from ingle.functions.reduce.statistics import widened
+from ingle.functions.precision import widened
 from ingle.optim.adam import running_square
 from ingle.optim.optimizer import PARAMETER_AND_STATE, Group, Optimizer, Parameters
 from ingle.optim.schedules import Schedule

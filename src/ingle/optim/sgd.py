@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ingle.core.errors import ArgumentError
-from ingle.functions.reduce.statistics import widened
+from ingle.functions.precision import widened
 from ingle.optim.optimizer import PARAMETER_AND_STATE, Group, Optimizer, Parameters
 from ingle.optim.schedules import Schedule
 from ingle.tensor.composite import composite

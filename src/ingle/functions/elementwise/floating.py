@@ -6,15 +6,14 @@ import math
 from typing import Any
 
 from ingle.core import dtypes
-from ingle.functions.creation import working_float
+from ingle.functions.arguments import as_real
 from ingle.functions.dtype_info import finfo
 from ingle.functions.elementwise.arithmetic import Operand, maximum, minimum
 from ingle.functions.elementwise.complex_numbers import imag, real, to_complex
-from ingle.functions.elementwise.integers import difference
+from ingle.functions.elementwise.exact_integers import difference
 from ingle.functions.elementwise.logic import equal, isfinite, isinf, isnan, where
 from ingle.functions.elementwise.transcendental import exp, log1p, sqrt
-from ingle.functions.options import as_real
-from ingle.functions.reduce.statistics import widened
+from ingle.functions.precision import widened, working_float
 from ingle.ir import ops
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.ir.op import common_inexact

@@ -10,8 +10,8 @@ from ingle.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ingle.core.shapes import ShapeLike, as_integer, wrap_axes, wrap_axis
 from ingle.functions.dtype_info import result_type
 from ingle.functions.elementwise.complex_numbers import conj
-from ingle.functions.linalg.subscripts import cheapest_pair, needed_after, parse
-from ingle.functions.reduce.statistics import widened
+from ingle.functions.linalg.einsum_notation import cheapest_pair, needed_after, parse
+from ingle.functions.precision import widened
 from ingle.functions.shape.manipulation import flatten, moveaxis
 from ingle.ir.checks import NUMERIC, check_kind
 from ingle.tensor.host import check_tensor

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from ingle.core.errors import AutodiffError
 from ingle.core.shapes import Shape
-from ingle.functions.creation import eye, positions, tril
+from ingle.functions.creation import eye, tril
 from ingle.functions.elementwise.complex_numbers import conj, real
 from ingle.functions.elementwise.logic import isfinite, where
+from ingle.functions.shape.indexing import positions
 from ingle.functions.shape.manipulation import concat
 from ingle.ir import library_ops as library
 from ingle.tensor.composite import composite

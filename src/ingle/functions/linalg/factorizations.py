@@ -11,16 +11,15 @@ from typing import Literal, NamedTuple
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.errors import ShapeError
-from ingle.core.promotion import promote
 from ingle.core.shapes import broadcast, check_broadcasts_to
+from ingle.functions.arguments import as_choice, as_real
 from ingle.functions.creation import tril
 from ingle.functions.dtype_info import finfo
 from ingle.functions.elementwise.logic import isfinite, where
 from ingle.functions.linalg.factorization_gradients import inverse, pseudo_inverse
-from ingle.functions.options import as_choice, as_real
+from ingle.functions.precision import inexact_dtype
 from ingle.functions.shape.manipulation import moveaxis
 from ingle.ir import library_ops as library
-from ingle.ir.checks import NUMERIC, check_kind
 from ingle.ir.library_ops import check_matrices
 from ingle.ir.op import Op
 from ingle.tensor.dispatch import apply, apply_many, filled
@@ -48,12 +47,6 @@ class SVDResult(NamedTuple):
     U: Tensor
     S: Tensor
     Vh: Tensor
-
-
-def inexact_dtype(op: str, *operands: Tensor) -> DType:
-    for x in operands:
-        check_kind(op, check_tensor(op, x).dtype, NUMERIC)
-    return promote([*(x.dtype for x in operands), float], operands[0].device.settings.defaults)
 
 
 def _matrices(op: str, x: Tensor, square: bool = True) -> tuple[Tensor, DType]:

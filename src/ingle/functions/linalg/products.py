@@ -7,7 +7,9 @@ from typing import Any
 
 from ingle.core.shapes import matmul_shape
 from ingle.functions.creation import asarray
+from ingle.functions.precision import widened
 from ingle.ir import ops
+from ingle.ir.op import Call
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
@@ -81,3 +83,16 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, /) -> Tensor:
         return apply(_linear, x, weight) if bias is None else apply(_linear, x, weight, bias)
     product = matmul(x, check_tensor("linear", weight).mT)
     return product if bias is None else apply(ops.add, product, bias)
+
+
+@composite()
+def wide_matmul(x: Tensor, y: Tensor) -> Tensor:
+    """Tensor cores compute this as fast as the product that is rounded at its end."""
+    return apply(ops.matmul, widened(x), widened(y))
+
+
+def suits_blas(call: Call) -> bool:
+    """Whether a call's operands have one half dtype and one batch, and are no mere vectors."""
+    x, y = call.inputs
+    is_alike = x.dtype is y.dtype and x.shape[:-2] == y.shape[:-2]
+    return is_alike and x.dtype.is_half and min(*x.shape[-2:], y.shape[-1]) > 1

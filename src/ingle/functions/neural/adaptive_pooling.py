@@ -11,10 +11,9 @@ from ingle.core import dtypes
 from ingle.core.errors import ShapeError
 from ingle.core.shapes import Shape
 from ingle.device.device import Device
-from ingle.functions.creation import positions
 from ingle.functions.elementwise.logic import where
-from ingle.functions.reduce.statistics import widened
-from ingle.functions.shape.selection import take, take_along_axis
+from ingle.functions.precision import widened
+from ingle.functions.shape.indexing import positions, take, take_along_axis
 from ingle.functions.shape.windows import per_axis, spatial_shape
 from ingle.ir.checks import FLOAT, REAL, check_kind
 from ingle.tensor.composite import composite

@@ -13,12 +13,13 @@ from typing import NamedTuple
 from ingle.core import dtypes
 from ingle.core.errors import ShapeError
 from ingle.core.shapes import Shape, broadcast, check_broadcasts_to
-from ingle.functions.creation import positions, zeros_like
+from ingle.functions.arguments import as_real
+from ingle.functions.creation import zeros_like
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import exp, log
-from ingle.functions.neural.layers import dropout
-from ingle.functions.options import as_real
-from ingle.functions.reduce.statistics import widened
+from ingle.functions.neural.dropout import dropout
+from ingle.functions.precision import widened
+from ingle.functions.shape.indexing import positions
 from ingle.functions.shape.manipulation import concat
 from ingle.functions.shape.windows import framed
 from ingle.ir.checks import FLOAT, check_kind, shared_dtype
@@ -34,7 +35,7 @@ QUERIES_PER_BLOCK = 64
 """A block holds a multiple of this many queries, so that its products stay efficient."""
 
 
-class _Block(NamedTuple):
+class _QueryBlock(NamedTuple):
     """Some of the queries, with the keys and values that any of them can see."""
 
     rows: slice
@@ -71,7 +72,7 @@ def _mask_part(mask: Tensor, rows: slice, columns: slice) -> Tensor:
 
 def _blocks(
     q: Tensor, k: Tensor, v: Tensor, masks: Sequence[Tensor], causal: bool
-) -> Iterator[_Block]:
+) -> Iterator[_QueryBlock]:
     queries, keys = q.shape[-2], k.shape[-2]
     fitting = SCORES_PER_BLOCK // max(math.prod(q.shape[:-2]) * keys, 1)
     height = (
@@ -82,7 +83,7 @@ def _blocks(
         seen = slice(0, max(rows.stop + keys - queries, 1) if causal else keys)
         parts = [_mask_part(mask, rows, seen) for mask in masks]
         horizon = start + keys - queries if causal else None
-        yield _Block(rows, _part(q, rows), _part(k, seen), _part(v, seen), parts, horizon)
+        yield _QueryBlock(rows, _part(q, rows), _part(k, seen), _part(v, seen), parts, horizon)
 
 
 def _grouped(x: Tensor, heads: Shape) -> Tensor:
@@ -166,7 +167,7 @@ def _attention(
     return (result, peak - log(factor)) if q.dtype.is_half and not masks else (result, peak, factor)
 
 
-def _score_gradients(block: _Block, g: Tensor, out: Tensor, probabilities: Tensor) -> Tensor:
+def _score_gradients(block: _QueryBlock, g: Tensor, out: Tensor, probabilities: Tensor) -> Tensor:
     g = widened(g)
     expected = (g * out).sum(-1, keepdims=True)
     return probabilities * (_per_query_head(g, widened(block.v).mT) - expected)
@@ -216,11 +217,11 @@ def _attention_backward(
     return _joined(g_q), converted(g_k, k.dtype), converted(g_v, v.dtype)
 
 
-def _whole(q: Tensor, k: Tensor, v: Tensor, masks: Sequence[Tensor], causal: bool) -> _Block:
-    return _Block(slice(None), q, k, v, masks, k.shape[-2] - q.shape[-2] if causal else None)
+def _whole(q: Tensor, k: Tensor, v: Tensor, masks: Sequence[Tensor], causal: bool) -> _QueryBlock:
+    return _QueryBlock(slice(None), q, k, v, masks, k.shape[-2] - q.shape[-2] if causal else None)
 
 
-def _mask_gradient(block: _Block, g: Tensor, out: Tensor, scale: float) -> Tensor:
+def _mask_gradient(block: _QueryBlock, g: Tensor, out: Tensor, scale: float) -> Tensor:
     if _is_empty(block.q, block.k):
         return zeros_like(block.masks[0])
     return _score_gradients(block, g, out, _softmax(block.scores(scale))[0])

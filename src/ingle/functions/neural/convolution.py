@@ -6,13 +6,13 @@ from typing import Literal, TypeAlias
 
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape, ShapeLike, as_integer
+from ingle.functions.arguments import as_choice
 from ingle.functions.neural.convolution_ops import (
     convolution,
     convolution_input_gradient,
     result_shape,
 )
-from ingle.functions.options import as_choice
-from ingle.functions.shape.windows import Window, as_window, framed, per_axis, spatial_shape
+from ingle.functions.shape.windows import SlidingWindow, as_window, framed, per_axis, spatial_shape
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted, reshaped
@@ -23,7 +23,7 @@ Padding: TypeAlias = ShapeLike | Literal["valid", "same"]
 
 def weight_window(
     op: str, rank: int, weight: Tensor, stride: ShapeLike, padding: ShapeLike, dilation: ShapeLike
-) -> Window:
+) -> SlidingWindow:
     if check_tensor(op, weight).ndim != rank + 2 or 0 in weight.shape[2:]:
         raise ShapeError(
             f"{op}: the weight needs two channel axes and a window of {rank} axes, "
@@ -45,7 +45,9 @@ def _as_batch(x: Tensor, rank: int) -> Tensor:
     return x if x.ndim == rank + 2 else x[None]
 
 
-def _padded_by_name(op: str, x: Tensor, window: Window, name: str) -> tuple[Tensor, Window]:
+def _padded_by_name(
+    op: str, x: Tensor, window: SlidingWindow, name: str
+) -> tuple[Tensor, SlidingWindow]:
     if as_choice(op, "padding, unless a number,", name, "valid", "same") == "valid":
         return x, window
     if max(window.stride) > 1:
@@ -79,11 +81,13 @@ def _convolve(
     return with_bias(op, reshaped(result, shape[-x.ndim :]), bias, rank)
 
 
-def _steps(window: Window) -> dict[str, Shape]:
+def _steps(window: SlidingWindow) -> dict[str, Shape]:
     return {"stride": window.stride, "padding": window.padding, "dilation": window.dilation}
 
 
-def _transposed_extents(op: str, counts: Shape, window: Window, output_padding: ShapeLike) -> Shape:
+def _transposed_extents(
+    op: str, counts: Shape, window: SlidingWindow, output_padding: ShapeLike
+) -> Shape:
     extras = per_axis(op, "output_padding", output_padding, window.rank, least=0)
     if any(n >= max(pair) for n, *pair in zip(extras, window.stride, window.dilation, strict=True)):
         raise ArgumentError(

@@ -12,11 +12,11 @@ from typing import Any
 
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape
-from ingle.functions.reduce.statistics import widened
+from ingle.functions.precision import widened
 from ingle.functions.shape.manipulation import flip, moveaxis
 from ingle.functions.shape.windows import (
     FEW_TAPS,
-    Window,
+    SlidingWindow,
     as_window,
     framed,
     overlap_add,
@@ -32,7 +32,7 @@ from ingle.tensor.rules import gradient
 from ingle.tensor.tensor import Tensor
 
 
-def result_shape(op: str, x: Shape, weight: Shape, window: Window, groups: int) -> Shape:
+def result_shape(op: str, x: Shape, weight: Shape, window: SlidingWindow, groups: int) -> Shape:
     if type(groups) is not int or groups < 1:
         raise ArgumentError(f"{op}: groups is an integer of at least 1, not {groups!r}")
     if not len(x) == len(weight) == window.rank + 2:
@@ -45,20 +45,20 @@ def result_shape(op: str, x: Shape, weight: Shape, window: Window, groups: int) 
     return (x[0], weight[0], *window.counts(op, x[2:]))
 
 
-def _window(size: Shape, stride: Shape, padding: Shape, dilation: Shape) -> Window:
+def _window(size: Shape, stride: Shape, padding: Shape, dilation: Shape) -> SlidingWindow:
     window = as_window("convolution", len(size), size, stride, padding, dilation)
     if window[1:] != (stride, padding, dilation):
         raise ArgumentError(f"convolution: {window} needs a number for each spatial axis")
     return window
 
 
-def _check_upstream(g: Tensor, x: Shape, weight: Shape, window: Window, groups: int) -> None:
+def _check_upstream(g: Tensor, x: Shape, weight: Shape, window: SlidingWindow, groups: int) -> None:
     check_kind("convolution", g.dtype, NUMERIC)
     if g.shape != (expected := result_shape("convolution", x, weight, window, groups)):
         raise ShapeError(f"convolution: the gradient has shape {g.shape}, not {expected}")
 
 
-def _columns(x: Tensor, window: Window, counts: Shape, groups: int) -> Tensor:
+def _columns(x: Tensor, window: SlidingWindow, counts: Shape, groups: int) -> Tensor:
     """`(batch, groups, inputs / groups, *window, *counts)`, without copying."""
     if window.reach(counts) == counts and not any(window.padding):
         x = framed(x, window.padding, counts)
@@ -93,7 +93,7 @@ def _is_depthwise(weight: Shape, groups: int) -> bool:
     return groups > 1 and weight[1] == 1
 
 
-def _depthwise(x: Tensor, weight: Tensor, window: Window, counts: Shape) -> Tensor:
+def _depthwise(x: Tensor, weight: Tensor, window: SlidingWindow, counts: Shape) -> Tensor:
     channels, spread = x.shape[1], (1,) * window.rank
     x = widened(x)[:, :, None]
     factors = reshaped(weight, (channels, weight.shape[0] // channels, *window.size, *spread))
@@ -105,7 +105,7 @@ def _depthwise(x: Tensor, weight: Tensor, window: Window, counts: Shape) -> Tens
     return sum(terms, next(terms))
 
 
-def _convolve(x: Tensor, weight: Tensor, window: Window, groups: int) -> Tensor:
+def _convolve(x: Tensor, weight: Tensor, window: SlidingWindow, groups: int) -> Tensor:
     shape = result_shape("convolution", x.shape, weight.shape, window, groups)
     if _is_depthwise(weight.shape, groups):
         return converted(reshaped(_depthwise(x, weight, window, shape[2:]), shape), x.dtype)

@@ -16,15 +16,21 @@ from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import as_integer, as_integers
 from ingle.device.device import Device
-from ingle.functions.creation import asarray, positions
+from ingle.functions.arguments import as_choice
+from ingle.functions.creation import asarray
 from ingle.functions.elementwise.logic import where
 from ingle.functions.neural.activations import logsumexp, softmax
-from ingle.functions.neural.losses import Reduction, reduce_losses
-from ingle.functions.options import as_choice
-from ingle.functions.reduce.statistics import widened
-from ingle.functions.shape.bounds import checked_index, signed
+from ingle.functions.neural.classification_losses import Reduction, reduce_losses
+from ingle.functions.precision import widened
+from ingle.functions.shape.indexing import (
+    checked_index,
+    positions,
+    signed,
+    take,
+    take_along_axis,
+    unfold,
+)
 from ingle.functions.shape.manipulation import stack
-from ingle.functions.shape.selection import take, take_along_axis, unfold
 from ingle.functions.shape.windows import framed
 from ingle.ir.checks import FLOAT, INTEGER, check_kind
 from ingle.ir.op import Op

@@ -11,17 +11,16 @@ from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.errors import ShapeError
 from ingle.core.shapes import Shape, ShapeLike, as_integers
-from ingle.functions.creation import positions
+from ingle.functions.arguments import as_choice
 from ingle.functions.elementwise.arithmetic import floor, round
 from ingle.functions.elementwise.logic import where
+from ingle.functions.neural.activations import hardtanh
 from ingle.functions.neural.convolution import weight_window, with_bias
 from ingle.functions.neural.convolution_ops import result_shape
 from ingle.functions.neural.interpolation import cubic_weights
-from ingle.functions.neural.rectifiers import hardtanh
-from ingle.functions.options import as_choice
-from ingle.functions.reduce.statistics import widened
-from ingle.functions.shape.selection import take_along_axis
-from ingle.functions.shape.windows import Window
+from ingle.functions.precision import widened
+from ingle.functions.shape.indexing import positions, take_along_axis
+from ingle.functions.shape.windows import SlidingWindow
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
@@ -156,7 +155,7 @@ def affine_grid(theta: Tensor, /, size: ShapeLike, align_corners: bool | None = 
     return converted(grid, theta.dtype)
 
 
-def _tap_places(offsets: Tensor, window: Window, axis: int) -> Tensor:
+def _tap_places(offsets: Tensor, window: SlidingWindow, axis: int) -> Tensor:
     """One coordinate of each tap. `offsets` is `(..., *window.size, 2, *counts)`."""
     taps = positions(window.size[axis], offsets.device, 3 - axis) * window.dilation[axis]
     starts = positions(offsets.shape[axis - 2], offsets.device, 1 - axis) * window.stride[axis]
@@ -171,7 +170,9 @@ def _deformed_patches(
     (batch, channels, *extents), counts, size = x.shape, offset.shape[2:], window[0]
     offsets = reshaped(widened(offset), (batch, fields, *size, 2, *counts))
     points = (batch, fields, 1, math.prod(size + counts))
-    places = [reshaped(_tap_places(offsets, Window(*window), axis), points) for axis in (0, 1)]
+    places = [
+        reshaped(_tap_places(offsets, SlidingWindow(*window), axis), points) for axis in (0, 1)
+    ]
     sampled = _sample(reshaped(x, (batch, fields, channels // fields, *extents)), places)
     for mask in masks:
         sampled = sampled * reshaped(mask, points)

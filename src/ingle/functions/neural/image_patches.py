@@ -6,7 +6,7 @@ import math
 
 from ingle.core.errors import ShapeError
 from ingle.core.shapes import ShapeLike, as_integer
-from ingle.functions.reduce.statistics import widened
+from ingle.functions.precision import widened
 from ingle.functions.shape.manipulation import moveaxis, reshape
 from ingle.functions.shape.windows import as_window, overlap_add, patches, per_axis, spatial_shape
 from ingle.tensor.host import check_tensor

@@ -12,11 +12,11 @@ from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape, ShapeLike
+from ingle.functions.arguments import as_choice, as_real, host_tables
 from ingle.functions.creation import asarray
 from ingle.functions.neural.adaptive_pooling import adaptive_avg_pool
-from ingle.functions.options import as_choice, as_real, host_tables
-from ingle.functions.reduce.statistics import widened
-from ingle.functions.shape.selection import take
+from ingle.functions.precision import widened
+from ingle.functions.shape.indexing import take
 from ingle.functions.shape.windows import per_axis
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.tensor.composite import composite

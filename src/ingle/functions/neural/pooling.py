@@ -9,11 +9,11 @@ from ingle.core import dtypes
 from ingle.core.dtypes import DType, Number
 from ingle.core.errors import ArgumentError
 from ingle.core.shapes import Shape, ShapeLike, as_integer
-from ingle.functions.creation import positions
 from ingle.functions.elementwise.logic import where
-from ingle.functions.reduce.statistics import widened
+from ingle.functions.precision import widened
+from ingle.functions.shape.indexing import positions
 from ingle.functions.shape.windows import (
-    Window,
+    SlidingWindow,
     as_window,
     over_taps,
     overlap_add,
@@ -68,7 +68,9 @@ def _numbered(x: Tensor, rank: int) -> tuple[Tensor, int]:
 @composite()
 def _max_pool(x: Tensor, *, window: tuple[Shape, ...], counts: Shape) -> Tensor:
     check_kind("max_pool", x.dtype, REAL)
-    return over_taps(ops.max_, lambda seen: seen, Window(*window), counts, (x, _lowest(x.dtype)))
+    return over_taps(
+        ops.max_, lambda seen: seen, SlidingWindow(*window), counts, (x, _lowest(x.dtype))
+    )
 
 
 @composite()
@@ -81,7 +83,7 @@ def _max_pool_positions(x: Tensor, peaks: Tensor, *, window: tuple[Shape, ...]) 
         return where((seen == peaks) | (seen != seen), number, nowhere)
 
     sources = (x, 0), (numbers, nowhere)
-    return over_taps(ops.min_, if_peak, Window(*window), peaks.shape[-rank:], *sources)
+    return over_taps(ops.min_, if_peak, SlidingWindow(*window), peaks.shape[-rank:], *sources)
 
 
 @composite()
@@ -89,15 +91,17 @@ def _max_pool_backward(g: Tensor, x: Tensor, peaks: Tensor, *, window: tuple[Sha
     rank = len(window[0])
     winners = apply(_max_pool_positions, x, peaks, window=window)
     numbers, nowhere = _numbered(x, rank)
-    won = patches(numbers, Window(*window), g.shape[-rank:], nowhere) == _per_tap(winners, rank)
+    won = patches(numbers, SlidingWindow(*window), g.shape[-rank:], nowhere) == _per_tap(
+        winners, rank
+    )
     parts = where(won, _per_tap(widened(g), rank), 0)
-    return converted(overlap_add(parts, Window(*window), x.shape[-rank:]), g.dtype)
+    return converted(overlap_add(parts, SlidingWindow(*window), x.shape[-rank:]), g.dtype)
 
 
 gradient(_max_pool, lambda g, x, out, window: apply(_max_pool_backward, g, x, out, window=window))
 
 
-def _divided(sums: Tensor, extents: Shape, window: Window, padding_counts: bool) -> Tensor:
+def _divided(sums: Tensor, extents: Shape, window: SlidingWindow, padding_counts: bool) -> Tensor:
     """Each window's sum over the number of elements in it."""
     counts = sums.shape[-window.rank :]
     divisor: Tensor | int = 1
@@ -122,17 +126,17 @@ def _avg_pool(
     divisor: int | None,
 ) -> Tensor:
     check_kind("avg_pool", x.dtype, FLOAT)
-    sums = over_taps(ops.sum_, lambda seen: seen, Window(*window), counts, (widened(x), 0))
+    sums = over_taps(ops.sum_, lambda seen: seen, SlidingWindow(*window), counts, (widened(x), 0))
     if divisor:
         return converted(sums / divisor, x.dtype)
     extents = x.shape[-len(counts) :]
-    return converted(_divided(sums, extents, Window(*window), padding_counts), x.dtype)
+    return converted(_divided(sums, extents, SlidingWindow(*window), padding_counts), x.dtype)
 
 
 def _avg_pool_gradient(
     g: Tensor, call: Call, counts: Shape, padding_counts: bool, divisor: int | None
 ) -> Tensor:
-    window, g = Window(*call.attrs["window"]), widened(g)
+    window, g = SlidingWindow(*call.attrs["window"]), widened(g)
     extents = call.inputs[0].shape[-window.rank :]
     shares = g / divisor if divisor else _divided(g, extents, window, padding_counts)
     shape = (*g.shape[: -window.rank], *window.size, *counts)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from ingle.core.dtypes import int8, int32
 from ingle.core.quant_scheme import CodeFormat
 from ingle.core.shapes import Shape
-from ingle.functions.creation import positions
+from ingle.functions.shape.indexing import positions
 from ingle.functions.shape.manipulation import placed
 from ingle.tensor.indexing import converted, reshaped
 from ingle.tensor.tensor import Tensor

@@ -11,17 +11,17 @@ from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ingle.core.promotion import Defaults
 from ingle.core.shapes import Axes, as_integer, contiguous_strides
+from ingle.functions.arguments import as_choice, sorted_axes
 from ingle.functions.creation import full_like
 from ingle.functions.dtype_info import result_type
 from ingle.functions.elementwise.arithmetic import Operand, minimum
-from ingle.functions.elementwise.integers import whole_comparison
+from ingle.functions.elementwise.exact_integers import whole_comparison
 from ingle.functions.elementwise.logic import equal, isnan, where
-from ingle.functions.options import as_choice
-from ingle.functions.reading import read
+from ingle.functions.interop import read
 from ingle.functions.reduce.sorting import sort
-from ingle.functions.reduce.statistics import for_sums, sorted_axes
+from ingle.functions.reduce.statistics import for_sums
+from ingle.functions.shape.indexing import scatter_sum, take
 from ingle.functions.shape.manipulation import flatten, stack
-from ingle.functions.shape.selection import scatter_sum, take
 from ingle.ir import ops
 from ingle.ir.checks import INTEGER, ORDERED, check_kind
 from ingle.ir.op import common_dtype

@@ -8,8 +8,8 @@ from ingle.core import dtypes
 from ingle.functions.elementwise.complex_numbers import imag, real
 from ingle.functions.reduce.sorting import argsort
 from ingle.functions.reduce.statistics import cumulative_sum
+from ingle.functions.shape.indexing import scatter, take
 from ingle.functions.shape.manipulation import concat, flatten, reshape
-from ingle.functions.shape.selection import scatter, take
 from ingle.tensor.dispatch import filled
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted

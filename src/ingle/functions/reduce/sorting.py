@@ -1,13 +1,25 @@
-"""Sorting, and finding the extremes."""
+"""Sorting, and elements chosen by their rank: the extremes, the top k and the median."""
 
 from __future__ import annotations
 
+import math
+from typing import NamedTuple
+
 from ingle.core.dtypes import DType, index_dtype
-from ingle.core.errors import ShapeError
-from ingle.core.shapes import reduced_shape, wrap_axis
-from ingle.functions.creation import positions
-from ingle.functions.elementwise.logic import where
-from ingle.functions.shape.manipulation import flatten, flip
+from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.shapes import Axes, as_integer, reduced_shape, wrap_axis
+from ingle.functions.arguments import sorted_axes
+from ingle.functions.elementwise.logic import isnan, where
+from ingle.functions.shape.indexing import positions, take_along_axis
+from ingle.functions.shape.manipulation import (
+    along,
+    broadcast_to,
+    concat,
+    flatten,
+    flip,
+    moveaxis,
+    reshape,
+)
 from ingle.ir import ops
 from ingle.ir.checks import ORDERED, check_kind
 from ingle.ir.op import Op
@@ -81,3 +93,79 @@ def argmax(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) -> 
 def argmin(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The position of the first least element along an axis; by default, in `x` flattened."""
     return _position(_argmin, x, axis, keepdims)
+
+
+_LONG_ROW = 1024
+_WORTH_NARROWING = 25
+"""With this many elements for each one wanted, `_candidates` leaves out four in five."""
+
+
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+@composite()
+def _top_positions(x: Tensor, *, k: int, axis: int, largest: bool, dtype: DType) -> Tensor:
+    check_kind("topk", x.dtype, ORDERED)
+    if not 0 <= k <= x.shape[wrap_axis("topk", axis, x.ndim)]:
+        raise ArgumentError(f"topk: axis {axis} of shape {x.shape} doesn't have {k} elements")
+    if not k or not x.size or x.shape[axis] < max(_LONG_ROW, _WORTH_NARROWING * k):
+        return order(x, axis, largest, dtype)[along(axis, slice(k))]
+    check_holds_positions("topk", dtype, x.shape[axis])
+    rows = moveaxis(x, axis, -1)
+    places = _candidates(rows, k, largest)
+    winners = order(take_along_axis(rows, places), x.ndim - 1, largest, dtype)[..., :k]
+    return converted(moveaxis(take_along_axis(places, winners), -1, axis), dtype)
+
+
+def _candidates(rows: Tensor, k: int, largest: bool) -> Tensor:
+    """Ascending positions that include the top `k`, so that only those need sorting.
+
+    A row is cut into runs. The top `k` lie in the `k` best runs, or in the remainder.
+    """
+    *batch, size = rows.shape
+    width = math.isqrt(size // k)
+    covered = size - size % width
+    runs = reshape(rows[..., :covered], (*batch, size // width, width))
+    ranked = order(_best(runs, largest), rows.ndim - 1, largest, index_dtype(size))
+    inside = sort(ranked[..., :k])[..., None] * width + positions(width, rows.device)
+    rest = broadcast_to(positions(size, rows.device)[covered:], (*batch, size - covered))
+    return concat([inside.flatten(-2), rest], axis=-1)
+
+
+def _best(runs: Tensor, largest: bool) -> Tensor:
+    """The element of each run that sorts first, with NaN as the greatest."""
+    if largest or not runs.dtype.is_inexact:
+        return runs.max(-1) if largest else runs.min(-1)
+    return where(isnan(runs).all(-1), math.nan, where(isnan(runs), math.inf, runs).min(-1))
+
+
+def topk(x: Tensor, k: int, /, *, axis: int = -1, largest: bool = True) -> TopK:
+    """The `k` greatest elements along an axis, or the least, in order, and their positions.
+
+    Of equal elements the first wins, and NaN is the greatest.
+    """
+    axis, k = wrap_axis("topk", axis, check_tensor("topk", x).ndim), as_integer("topk", "k", k)
+    dtype = x.device.settings.int_dtype
+    indices = apply(_top_positions, x, k=k, axis=axis, largest=bool(largest), dtype=dtype)
+    return TopK(take_along_axis(x, indices, axis=axis), indices)
+
+
+def median(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The middle element along some axes, or the mean of the middle two; NaN if there is one."""
+    axes = sorted_axes("median", x, axis)
+    check_kind("median", x.dtype, ORDERED)
+    count = math.prod(x.shape[each] for each in axes)
+    if count == 0:
+        raise ShapeError(f"median: shape {x.shape} has no elements along axes {axes}")
+    last = moveaxis(x, axes, range(-len(axes), 0))
+    ordered = sort(reshape(last, (*reduced_shape(x.shape, axes, False), count)))
+    pair = ordered[..., (count - 1) // 2 : count // 2 + 1]
+    if x.dtype.is_inexact:
+        low, high = pair[..., 0], pair[..., -1]
+        middle = high if count % 2 else low * 0.5 + high * 0.5
+        middle = where(isnan(ordered[..., -1]), math.nan, middle)
+    else:
+        middle = pair.mean(-1)
+    return reshape(middle, reduced_shape(x.shape, axes, keepdims))

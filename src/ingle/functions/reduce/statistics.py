@@ -1,4 +1,4 @@
-"""Reductions and running totals."""
+"""Sums, products, extremes, means and variances, and their cumulative forms."""
 
 from __future__ import annotations
 
@@ -6,14 +6,23 @@ import builtins
 import math
 
 from ingle.core import dtypes
-from ingle.core.dtypes import DTypeLike, as_dtype
+from ingle.core.dtypes import DType, DTypeLike, as_dtype
 from ingle.core.errors import ArgumentError, DTypeError
-from ingle.core.shapes import Axes, as_integer, reduced_shape, with_size, wrap_axes, wrap_axis
-from ingle.functions.creation import positions
-from ingle.functions.elementwise.integers import integer_mean
+from ingle.core.shapes import (
+    Axes,
+    Shape,
+    as_integer,
+    reduced_shape,
+    with_size,
+    wrap_axis,
+)
+from ingle.functions.arguments import as_real, sorted_axes
+from ingle.functions.elementwise.exact_integers import difference
 from ingle.functions.elementwise.logic import isfinite, where
+from ingle.functions.precision import widened
+from ingle.functions.reduce.norms import root_mean_square
+from ingle.functions.shape.indexing import positions, scatter_sum
 from ingle.functions.shape.manipulation import along, concat, flip, moveaxis
-from ingle.functions.shape.selection import scatter_sum
 from ingle.ir import ops
 from ingle.ir.op import Call, Op
 from ingle.tensor.composite import composite
@@ -23,10 +32,6 @@ from ingle.tensor.indexing import broadcasted, converted, reshaped
 from ingle.tensor.placement import alias
 from ingle.tensor.rules import gradient
 from ingle.tensor.tensor import Tensor
-
-
-def sorted_axes(op: str, x: Tensor, axis: Axes) -> tuple[int, ...]:
-    return tuple(sorted(wrap_axes(op, axis, check_tensor(op, x).ndim)))
 
 
 def _reduce(op: Op, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
@@ -144,13 +149,59 @@ def all(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     return _any_or_all("all", x, axis, keepdims)
 
 
-def widened(x: Tensor) -> Tensor:
-    """`x` in the dtype to compute in."""
-    return converted(x, dtypes.accumulator(x.dtype))
-
-
 def _count(x: Tensor, axes: tuple[int, ...]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
+
+
+def _plus(whole: Tensor, part: Tensor) -> Tensor:
+    """An integer plus a small float, with no rounding of the integer on its own."""
+    rounded = converted(whole, part.dtype)
+    return rounded + (difference(whole, rounded, part.dtype) + part)
+
+
+def _divided_total(x: Tensor, axes: tuple[int, ...], count: int) -> tuple[Tensor, Tensor]:
+    """The quotient and remainder of a sum by `count`. The sum itself may be past 64 bits."""
+
+    def total(terms: Tensor) -> Tensor:
+        return apply(ops.sum_, converted(terms, wide), axes=axes, keepdims=True)
+
+    wide = dtypes.uint64 if x.dtype is dtypes.uint64 else dtypes.int64
+    if x.dtype.itemsize < 8 and count < 2**31:
+        return (whole := total(x)) // count, whole % count
+    x = converted(x, wide)
+    upper, lower = total(x >> 32), converted(total(x & 0xFFFFFFFF), dtypes.uint64)
+    carried = converted(upper % count, dtypes.uint64) << 32
+    rest = carried % count + lower % count
+    quotient = converted(carried // count + lower // count + rest // count, wide)
+    return (upper // count << 32) + quotient, converted(rest % count, wide)
+
+
+@composite()
+def _integer_mean(x: Tensor, *, axes: tuple[int, ...], dtype: DType, has_int64: bool) -> Tensor:
+    count, wide = math.prod(x.shape[axis] for axis in axes), dtypes.accumulator(dtype)
+
+    def plain_mean(terms: Tensor) -> Tensor:
+        return converted(apply(ops.sum_, terms, axes=axes, keepdims=True), wide) / count
+
+    if count * dtypes.integer_range(x.dtype)[1] < 2**24 or x.dtype is dtypes.bool_ or not x.size:
+        return converted(plain_mean(converted(x, dtypes.index_dtype(count))), dtype)
+    if not has_int64:  # Correct an estimate by the mean of what it leaves over.
+        x = converted(x, dtypes.int32) if x.dtype.itemsize < 4 else x
+        estimate = converted(plain_mean(converted(x, wide)), x.dtype)
+        return converted(_plus(estimate, plain_mean(difference(x, estimate, wide))), dtype)
+    whole, rest = _divided_total(x, axes, count)
+    # Near 0 the two parts could cancel, but there the sum is short.
+    is_small = abs(converted(whole, wide)) <= builtins.max(2.0**24 / count, 2)
+    small = converted(whole * count + rest, wide) / count
+    large = _plus(whole, converted(rest, wide) / count)
+    return converted(apply(ops.where, is_small, small, large), dtype)
+
+
+def _mean_of_integers(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    """The mean of integers or bools, in the default float."""
+    dtype, has_int64 = x.device.settings.float_dtype, x.device.supports_dtype(dtypes.int64)
+    result = apply(_integer_mean, x, axes=axes, dtype=dtype, has_int64=has_int64)
+    return reshaped(result, reduced_shape(x.shape, axes, keepdims))
 
 
 @composite()
@@ -161,7 +212,7 @@ def _mean(x: Tensor, *, axes: tuple[int, ...], keepdims: bool) -> Tensor:
 def mean(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The average along some axes. Integers become the default float."""
     if not check_tensor("mean", x).dtype.is_inexact:
-        return integer_mean(x, sorted_axes("mean", x, axis), bool(keepdims))
+        return _mean_of_integers(x, sorted_axes("mean", x, axis), bool(keepdims))
     return _reduce(_mean, x, axis, keepdims)
 
 
@@ -171,6 +222,51 @@ def _mean_gradient(g: Tensor, call: Call, axes: tuple[int, ...]) -> Tensor:
 
 
 gradient(_mean, _mean_gradient)
+
+
+def _result_dtype(x: Tensor) -> DType:
+    return dtypes.real_part(x.dtype) if x.dtype.is_inexact else x.device.settings.float_dtype
+
+
+def _deviations(x: Tensor, axes: Shape) -> Tensor:
+    """From the mean; of complex numbers, their magnitudes.
+
+    One element is taken off first. That is exact beside a large offset, where the mean is rounded,
+    and it leaves equal elements no deviation at all.
+    """
+    pivot = x.detach()[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
+    wide = dtypes.accumulator(_result_dtype(x))
+    if x.dtype.is_integer:
+        x = difference(x, pivot, wide)
+    else:
+        x = widened(x) - pivot if x.dtype.is_inexact else converted(x, wide)
+    deviations = x - x.mean(axes, keepdims=True)
+    return abs(deviations) if x.dtype.kind == "complex" else deviations
+
+
+def _freedom(op: str, x: Tensor, axes: Shape, correction: float) -> float:
+    return math.prod(x.shape[axis] for axis in axes) - as_real(op, "correction", correction)
+
+
+def var(
+    x: Tensor, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False
+) -> Tensor:
+    """The variance along some axes. `correction=1` gives the sample variance."""
+    axes = sorted_axes("var", x, axis)
+    deviations, freedom = _deviations(x, axes), _freedom("var", x, axes, correction)
+    squares = (deviations * deviations).sum(axes, keepdims=keepdims)
+    return converted(squares / (freedom if freedom > 0 else math.nan), _result_dtype(x))
+
+
+def std(
+    x: Tensor, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False
+) -> Tensor:
+    """The standard deviation along some axes. Where it is 0, so is its gradient."""
+    axes = sorted_axes("std", x, axis)
+    if (freedom := _freedom("std", x, axes, correction)) <= 0:
+        return var(x, axes, correction=correction, keepdims=keepdims)
+    spread = root_mean_square(_deviations(x, axes), axes, freedom)
+    return converted(reshaped(spread, reduced_shape(x.shape, axes, keepdims)), _result_dtype(x))
 
 
 def running(combine: str, x: Tensor, axis: int | None, initial: int | None = None) -> Tensor:

@@ -1,1 +1,1 @@
-"""Functions that rearrange, repeat and select elements."""
+"""Functions that rearrange and select elements."""

@@ -11,9 +11,8 @@ from typing import NamedTuple
 from ingle.core.dtypes import Number
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape, ShapeLike, as_integers, with_size
-from ingle.functions.creation import positions
+from ingle.functions.shape.indexing import positions, scatter_sum
 from ingle.functions.shape.manipulation import along, moveaxis
-from ingle.functions.shape.selection import scatter_sum
 from ingle.ir import ops
 from ingle.ir.op import Op
 from ingle.tensor.dispatch import apply, filled
@@ -25,7 +24,7 @@ FEW_TAPS = 27
 """Up to this many, combining shifted slices beats a reduction over short axes."""
 
 
-class Window(NamedTuple):
+class SlidingWindow(NamedTuple):
     """One number of each kind for each spatial axis. An element of the window is a tap."""
 
     size: Shape
@@ -84,8 +83,8 @@ def per_axis(op: str, name: str, value: ShapeLike, rank: int, least: int = 1) ->
 
 def as_window(
     op: str, rank: int, size: ShapeLike, stride: ShapeLike, padding: ShapeLike, dilation: ShapeLike
-) -> Window:
-    return Window(
+) -> SlidingWindow:
+    return SlidingWindow(
         per_axis(op, "kernel_size", size, rank),
         per_axis(op, "stride", stride, rank),
         per_axis(op, "padding", padding, rank, least=0),
@@ -117,7 +116,7 @@ def framed(x: Tensor, offsets: Shape, extents: Shape, fill: Number = 0) -> Tenso
     return apply(ops.set_slice, frame, x, starts=starts, steps=(1,) * x.ndim) if x.size else frame
 
 
-def patches(x: Tensor, window: Window, counts: Shape, fill: Number = 0) -> Tensor:
+def patches(x: Tensor, window: SlidingWindow, counts: Shape, fill: Number = 0) -> Tensor:
     """What each tap sees in each window: shape `(..., *window.size, *counts)`."""
     first = x.ndim - window.rank
     x = framed(x, window.padding, window.reach(counts), fill)
@@ -129,7 +128,7 @@ def patches(x: Tensor, window: Window, counts: Shape, fill: Number = 0) -> Tenso
     return permuted(x, [*range(first), *range(middle, x.ndim), *range(first, middle)])
 
 
-def shifted(x: Tensor, window: Window, counts: Shape, fill: Number = 0) -> Iterator[Tensor]:
+def shifted(x: Tensor, window: SlidingWindow, counts: Shape, fill: Number = 0) -> Iterator[Tensor]:
     """`patches`, one tap at a time."""
     x = framed(x, window.padding, window.reach(counts), fill)
     for tap in window.taps():
@@ -143,7 +142,7 @@ _PAIRWISE: dict[Op, Op] = {ops.sum_: ops.add, ops.max_: ops.maximum, ops.min_: o
 def over_taps(
     reduction: Op,
     term: Callable[..., Tensor],
-    window: Window,
+    window: SlidingWindow,
     counts: Shape,
     *sources: tuple[Tensor, Number],
 ) -> Tensor:
@@ -163,7 +162,7 @@ def over_taps(
     return apply(reduction, term(*in_front), axes=taps, keepdims=False)
 
 
-def overlap_add(parts: Tensor, window: Window, extents: Shape) -> Tensor:
+def overlap_add(parts: Tensor, window: SlidingWindow, extents: Shape) -> Tensor:
     """The transpose of `patches`: each element added where it would have been read."""
     first = parts.ndim - 2 * window.rank
     for step, gap in zip(window.stride, window.dilation, strict=True):

@@ -18,12 +18,13 @@ from ingle.core.errors import ArgumentError
 from ingle.core.promotion import complex_of
 from ingle.core.shapes import Axes, Shape, as_integer, as_integers, with_size, wrap_axes
 from ingle.device.device import DeviceLike, as_device
-from ingle.functions.creation import asarray, positions
+from ingle.functions.arguments import as_choice, as_real, host_tables
+from ingle.functions.creation import asarray
 from ingle.functions.elementwise.complex_numbers import conj, imag, real, to_complex
 from ingle.functions.elementwise.logic import where
-from ingle.functions.linalg.factorizations import inexact_dtype
-from ingle.functions.options import as_choice, as_real, host_tables
-from ingle.functions.shape.repetition import roll
+from ingle.functions.precision import inexact_dtype
+from ingle.functions.repetition import roll
+from ingle.functions.shape.indexing import positions
 from ingle.functions.shape.windows import framed
 from ingle.ir import library_ops as library
 from ingle.ir.checks import FLOAT, REAL, check_kind

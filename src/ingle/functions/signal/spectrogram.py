@@ -13,13 +13,13 @@ from ingle.core.dtypes import Array, DType, DTypeLike
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import as_integer
 from ingle.device.device import DeviceLike
+from ingle.functions.arguments import as_choice
 from ingle.functions.elementwise.logic import where
-from ingle.functions.linalg.factorizations import inexact_dtype
-from ingle.functions.options import as_choice
-from ingle.functions.reduce.magnitudes import unit_for
-from ingle.functions.shape.repetition import pad
-from ingle.functions.shape.selection import unfold
-from ingle.functions.shape.windows import Window, framed, overlap_add
+from ingle.functions.precision import inexact_dtype
+from ingle.functions.reduce.norms import unit_for
+from ingle.functions.repetition import pad
+from ingle.functions.shape.indexing import unfold
+from ingle.functions.shape.windows import SlidingWindow, framed, overlap_add
 from ingle.functions.signal.fourier import Norm, fft, float_table, ifft, irfft, rfft
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.tensor.dispatch import filled
@@ -125,7 +125,7 @@ def istft(
         raise ArgumentError(f"istft: length can't be negative, got {length}")
     transform = ifft if return_complex else irfft
     frames = transform(x, n=size, axis=-2, norm=_norm(normalized))
-    layout, extents = Window((size,), (hop,), (margin,), (1,)), (min(length, covered),)
+    layout, extents = SlidingWindow((size,), (hop,), (margin,), (1,)), (min(length, covered),)
     unit = unit_for(window, 2, (0,))
     window = window / unit
     squares = broadcasted((window * window)[:, None], frames.shape[-2:])

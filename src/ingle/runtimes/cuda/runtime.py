@@ -12,8 +12,7 @@ from ingle.core import dtypes
 from ingle.device.implementations import implements
 from ingle.device.records import CUDA, Hardware
 from ingle.engine.runtime import Routine
-from ingle.functions.linalg.products import _linear
-from ingle.functions.linalg.wide_matmul import suits_blas, wide_matmul
+from ingle.functions.linalg.products import _linear, suits_blas, wide_matmul
 from ingle.functions.neural.convolution_ops import convolution
 from ingle.ir import ops
 from ingle.ir.graph import Graph

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from ingle.backends.group.layouts import PARTIAL, Layout, Split
 from ingle.backends.group.rules import arithmetic, layers, layout, linear, selection
 from ingle.backends.group.rules.plan import Plan, whole
-from ingle.functions.linalg.wide_matmul import wide_matmul
-from ingle.functions.reduce.statistics import widened
+from ingle.functions.linalg.products import wide_matmul
+from ingle.functions.precision import widened
 from ingle.ir import ops
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call

@@ -8,7 +8,7 @@ from ingle.backends.group.layouts import PARTIAL, REPLICATED, Layout, Split
 from ingle.backends.group.rules.labels import Labelling, broadcasting, divide
 from ingle.backends.group.rules.plan import Plan, Rule, split_along
 from ingle.core.shapes import with_size
-from ingle.functions.creation import positions
+from ingle.functions.shape.indexing import positions
 from ingle.functions.shape.manipulation import along, placed
 from ingle.ir import ops
 from ingle.ir.op import Call

@@ -13,9 +13,9 @@ from ingle.core.promotion import complex_of
 from ingle.core.shapes import Shape
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch, Routine, Runtime
-from ingle.functions.creation import positions
 from ingle.functions.elementwise.complex_numbers import imag, real, to_complex
 from ingle.functions.elementwise.logic import where
+from ingle.functions.shape.indexing import positions
 from ingle.functions.shape.manipulation import moveaxis
 from ingle.ir.op import Spec
 from ingle.runtimes.cuda.math.jobs import DATA_TYPES, Job, run

@@ -7,11 +7,12 @@ from typing import Any
 
 from ingle.core import dtypes
 from ingle.engine.runtime import Routine
-from ingle.functions.creation import positions, tril, triu
+from ingle.functions.creation import tril, triu
 from ingle.functions.elementwise.arithmetic import sign
 from ingle.functions.elementwise.logic import isfinite, isnan, where
 from ingle.functions.elementwise.transcendental import log
-from ingle.functions.linalg.linear_algebra import diagonal
+from ingle.functions.linalg.matrices import diagonal
+from ingle.functions.shape.indexing import positions
 from ingle.functions.shape.windows import framed
 from ingle.ir.op import Spec
 from ingle.runtimes.cuda.math import cusolver

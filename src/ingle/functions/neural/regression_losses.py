@@ -1,45 +1,28 @@
-"""Distances, and the losses for regression and embeddings. Half inputs give a float32 loss."""
+"""Losses for regression and embeddings. Half inputs give a float32 loss."""
 
 from __future__ import annotations
 
 import math
 
 from ingle.core.errors import ArgumentError, ShapeError
-from ingle.core.shapes import Axes, broadcast, check_broadcasts_to
-from ingle.functions.dtype_info import result_type
+from ingle.core.shapes import check_broadcasts_to
+from ingle.functions.arguments import as_operand, as_real, sorted_axes
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import exp, log, log1p, sqrt
-from ingle.functions.neural.losses import Reduction, float_operands, reduce_losses, weighed
-from ingle.functions.options import as_operand, as_real
-from ingle.functions.reduce.magnitudes import direction, p_norm, unit_for
-from ingle.functions.reduce.statistics import sorted_axes, widened
-from ingle.functions.shape.manipulation import broadcast_arrays
+from ingle.functions.neural.classification_losses import (
+    Reduction,
+    float_operands,
+    reduce_losses,
+    weighed,
+)
+from ingle.functions.reduce.norms import p_norm, unit_for
 from ingle.ir import ops
-from ingle.ir.checks import FLOAT, check_kind
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 
 _LOG_TWO_PI = math.log(2 * math.pi)
-
-
-def normalize(x: Tensor, /, p: float = 2.0, axis: Axes = -1, eps: float = 1e-12) -> Tensor:
-    """`x` over its norm of order `p` along some axes, or over `eps` if that is greater."""
-    axes = sorted_axes("normalize", x, axis)
-    check_kind("normalize", x.dtype, FLOAT)
-    p, eps = as_real("normalize", "p", p), as_operand("normalize", "eps", eps, 0)
-    return converted(direction(x, p, axes, eps), x.dtype)
-
-
-def cosine_similarity(x1: Tensor, x2: Tensor, /, axis: int = -1, eps: float = 1e-8) -> Tensor:
-    """The cosine of the angle between vectors along an axis. The operands broadcast."""
-    op = "cosine_similarity"
-    broadcast(op, (check_tensor(op, x1).shape, check_tensor(op, x2).shape))
-    dtype = result_type(x1, x2)
-    check_kind(op, dtype, FLOAT)
-    a, b = (normalize(widened(converted(x, dtype)), 2, axis, eps) for x in broadcast_arrays(x1, x2))
-    return converted((a * b).sum(axis), dtype)
 
 
 def _errors(op: str, x: Tensor, targets: Tensor) -> Tensor:

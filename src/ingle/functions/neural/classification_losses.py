@@ -8,16 +8,14 @@ from typing import Literal, TypeAlias
 from ingle.core import dtypes
 from ingle.core.errors import ShapeError
 from ingle.core.shapes import Shape, as_integer, check_broadcasts_to, wrap_axis
-from ingle.functions.creation import positions, zeros_like
+from ingle.functions.arguments import as_choice, as_real
+from ingle.functions.creation import zeros_like
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import exp, log, log1p
-from ingle.functions.neural.activations import log_softmax
-from ingle.functions.neural.rectifiers import logsigmoid
-from ingle.functions.options import as_choice, as_real
-from ingle.functions.reduce.statistics import widened
-from ingle.functions.shape.bounds import checked_index, signed
+from ingle.functions.neural.activations import log_softmax, logsigmoid
+from ingle.functions.precision import widened
+from ingle.functions.shape.indexing import checked_index, positions, signed, take, take_along_axis
 from ingle.functions.shape.manipulation import moveaxis
-from ingle.functions.shape.selection import take, take_along_axis
 from ingle.ir.checks import FLOAT, INTEGER, check_kind
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many

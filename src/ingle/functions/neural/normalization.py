@@ -1,4 +1,4 @@
-"""Normalisation layers, as functions. Half types compute in float32 and round once."""
+"""Normalisation of layers and of vectors. Half types compute in float32 and round once."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ import math
 from collections.abc import Sequence
 
 from ingle.core.errors import ArgumentError, ShapeError
-from ingle.core.shapes import Shape, as_integer, check_broadcasts_to
+from ingle.core.shapes import Axes, Shape, as_integer, broadcast, check_broadcasts_to
+from ingle.functions.arguments import as_operand, as_real, sorted_axes
 from ingle.functions.creation import ones_like, zeros_like
+from ingle.functions.dtype_info import result_type
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import sqrt
-from ingle.functions.options import as_operand, as_real
-from ingle.functions.reduce.magnitudes import sum_of_squares
-from ingle.functions.reduce.statistics import widened
+from ingle.functions.precision import widened
+from ingle.functions.reduce.norms import direction, sum_of_squares
+from ingle.functions.shape.manipulation import broadcast_arrays
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many
@@ -280,3 +282,21 @@ def instance_norm(
     """`batch_norm`, with statistics for each sample on its own."""
     running = running_mean, running_var
     return _channel_norm("instance_norm", x, running, weight, bias, use_input_stats, momentum, eps)
+
+
+def normalize(x: Tensor, /, p: float = 2.0, axis: Axes = -1, eps: float = 1e-12) -> Tensor:
+    """`x` over its norm of order `p` along some axes, or over `eps` if that is greater."""
+    axes = sorted_axes("normalize", x, axis)
+    check_kind("normalize", x.dtype, FLOAT)
+    p, eps = as_real("normalize", "p", p), as_operand("normalize", "eps", eps, 0)
+    return converted(direction(x, p, axes, eps), x.dtype)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, /, axis: int = -1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along an axis. The operands broadcast."""
+    op = "cosine_similarity"
+    broadcast(op, (check_tensor(op, x1).shape, check_tensor(op, x2).shape))
+    dtype = result_type(x1, x2)
+    check_kind(op, dtype, FLOAT)
+    a, b = (normalize(widened(converted(x, dtype)), 2, axis, eps) for x in broadcast_arrays(x1, x2))
+    return converted((a * b).sum(axis), dtype)

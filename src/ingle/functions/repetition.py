@@ -1,4 +1,4 @@
-"""Functions that repeat, shift and extend."""
+"""Tiling, repeating, rolling and padding."""
 
 from __future__ import annotations
 
@@ -11,22 +11,21 @@ from ingle.core import dtypes
 from ingle.core.dtypes import Number
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Axes, ShapeLike, as_integer, as_integers, with_size, wrap_axis
-from ingle.functions.creation import asarray, positions
+from ingle.functions.arguments import as_choice
+from ingle.functions.creation import asarray
 from ingle.functions.elementwise.arithmetic import clip, minimum
-from ingle.functions.options import as_choice
-from ingle.functions.reading import read
+from ingle.functions.interop import read
 from ingle.functions.reduce.searching import searchsorted
 from ingle.functions.reduce.statistics import cumulative_sum
+from ingle.functions.shape.indexing import positions, take
 from ingle.functions.shape.manipulation import (
     along,
-    broadcast_arrays,
     broadcast_to,
     concat,
     expand_dims,
     flatten,
     reshape,
 )
-from ingle.functions.shape.selection import take
 from ingle.ir import ops
 from ingle.ir.checks import INTEGER, check_kind
 from ingle.tensor.dispatch import apply, filled
@@ -36,18 +35,6 @@ from ingle.tensor.placement import alias
 from ingle.tensor.tensor import Tensor
 
 Widths: TypeAlias = int | Sequence[int] | Sequence[Sequence[int]]
-
-
-def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
-    """Coordinate grids from vectors. With "xy", the first two axes are exchanged."""
-    axes = list(range(len(arrays)))
-    if as_choice("meshgrid", "indexing", indexing, "xy", "ij") == "xy":
-        axes[:2] = axes[:2][::-1]
-    lines = [
-        reshape(x, with_size((1,) * len(arrays), axis, check_tensor("meshgrid", x).size))
-        for axis, x in zip(axes, arrays, strict=True)
-    ]
-    return broadcast_arrays(*lines)
 
 
 def tile(x: Tensor, repetitions: ShapeLike, /) -> Tensor:

@@ -14,7 +14,7 @@ from ingle.core.shapes import Shape, reduced_shape
 from ingle.functions.elementwise.arithmetic import maximum
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import sqrt
-from ingle.functions.reduce.statistics import widened
+from ingle.functions.precision import widened
 from ingle.ir import ops
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many, filled

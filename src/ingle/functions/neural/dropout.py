@@ -1,25 +1,14 @@
-"""Embedding and dropout."""
+"""Dropout."""
 
 from __future__ import annotations
 
-from ingle.core.errors import ShapeError
 from ingle.core.shapes import Shape
 from ingle.functions import random
+from ingle.functions.arguments import as_real
 from ingle.functions.elementwise.logic import where
-from ingle.functions.options import as_real
-from ingle.functions.shape.selection import take
-from ingle.ir.checks import INTEGER, check_kind
 from ingle.tensor.host import check_tensor
 from ingle.tensor.placement import alias
 from ingle.tensor.tensor import Tensor
-
-
-def embedding(indices: Tensor, weight: Tensor, /) -> Tensor:
-    """The row of `weight` for each index."""
-    if check_tensor("embedding", weight).ndim != 2:
-        raise ShapeError(f"embedding: the weight must be a matrix, not shape {weight.shape}")
-    check_kind("embedding", check_tensor("embedding", indices).dtype, INTEGER, "indices")
-    return take(weight, indices, axis=0)
 
 
 def dropout(x: Tensor, /, p: float = 0.5, *, training: bool = True) -> Tensor:

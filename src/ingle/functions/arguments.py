@@ -8,7 +8,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from ingle.core.errors import ArgumentError, OutOfMemoryError
-from ingle.core.shapes import check_reals
+from ingle.core.shapes import (
+    Axes,
+    check_reals,
+    wrap_axes,
+)
+from ingle.tensor.host import check_tensor
 from ingle.tensor.tensor import Tensor
 
 
@@ -35,6 +40,10 @@ def as_choice(op: str, name: str, value: Any, *choices: str) -> str:
         listed = f"{', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}"
         raise ArgumentError(f"{op}: {name} is {listed}, not {value!r}")
     return choice
+
+
+def sorted_axes(op: str, x: Tensor, axis: Axes) -> tuple[int, ...]:
+    return tuple(sorted(wrap_axes(op, axis, check_tensor(op, x).ndim)))
 
 
 @contextlib.contextmanager

@@ -9,11 +9,12 @@ from ingle.core import dtypes
 from ingle.core.dtypes import DTypeLike
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Axes, as_integer, broadcast, wrap_axis
+from ingle.functions.arguments import sorted_axes
 from ingle.functions.dtype_info import result_type
 from ingle.functions.linalg.factorization_gradients import identity
-from ingle.functions.linalg.factorizations import inexact_dtype, inv, svdvals
-from ingle.functions.reduce.magnitudes import p_norm
-from ingle.functions.reduce.statistics import sorted_axes, widened
+from ingle.functions.linalg.factorizations import inv, svdvals
+from ingle.functions.precision import inexact_dtype, widened
+from ingle.functions.reduce.norms import p_norm
 from ingle.functions.shape.manipulation import moveaxis, stack, unstack
 from ingle.ir.checks import NUMERIC, check_kind
 from ingle.ir.library_ops import check_matrices
