@@ -489,6 +489,34 @@ def a_cleared_cache():
 
 
 @replayed
+def a_cache_of_one_of_ingles_functions():
+    made = functools.cache(ingle.zeros)
+
+    def write(value):
+        made.cache_clear()
+        made((), device="flex").assign(value)
+
+    return lambda: made((), device="flex"), write
+
+
+@replayed
+def the_implementation_of_an_op():
+    x = ingle.ones((), device="flex")
+    op = ingle.extension.op(identity)
+    return lambda: op(x), lambda value: op.implementation("numpy")(lambda x: x * value)
+
+
+@replayed
+def a_frozen_dataclass_made_inside():
+    @dataclasses.dataclass(frozen=True)
+    class Options:
+        t: int
+
+    box = Box()
+    return lambda: dataclasses.replace(Options(0), t=box.t).t, setter(box)
+
+
+@replayed
 def a_gradient_rule():
     box, x = Box(), ingle.ones((), device="flex")
     scaled = ingle.custom_gradient(lambda g: g * box.t)(lambda x: x + 0)
@@ -549,6 +577,25 @@ def an_attrgetter():
 def getattr_as_a_value():
     box = Box()
     return lambda: functools.reduce(getattr, ["t"], box), setter(box)
+
+
+@plain
+def getattr_in_a_partial():
+    box = Box()
+    return functools.partial(getattr, box, "t"), setter(box)
+
+
+@plain
+def getattribute_under_another_name():
+    box, get = Box(), object.__getattribute__
+    return lambda: get(box, "t"), setter(box)
+
+
+@plain
+def a_bound_getattribute():
+    box = Box()
+    get = box.__getattribute__
+    return lambda: get("t"), setter(box)
 
 
 @plain

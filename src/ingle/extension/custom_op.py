@@ -13,6 +13,7 @@ from ingle.backend.base import IMPLEMENTATIONS
 from ingle.backend.tracer import TRACER
 from ingle.core.dtypes import DType, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, ExtensionError
+from ingle.core.host_state import observed
 from ingle.core.shapes import as_integers
 from ingle.core.trees import Structure, flatten
 from ingle.extension import nesting
@@ -56,6 +57,8 @@ class CustomOp:
         self._rule, self._signature = rule, inspect.signature(rule)
         self._results = functools.lru_cache(maxsize=1024)(self._work_out_results)
         self._run: Callable[..., Any] = self._apply
+        self._revision = 0
+        """Counts the implementations and decompositions that it has been given."""
 
         @functools.wraps(rule)  # The codec checks attributes against the rule's annotations.
         def flat_rule(*operands: Spec, **attrs: Any) -> tuple[Spec, ...]:
@@ -65,8 +68,16 @@ class CustomOp:
         self._op = Op(f"custom_{self.name}", flat_rule, takes_scalars=True)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        observed(self._current_revision, f"the definition of {self.name}")
         bound = self._bind(args, kwargs)
         return self._run(*bound.args, **bound.kwargs)
+
+    def _current_revision(self) -> int:
+        return self._revision
+
+    def _revise(self) -> None:
+        self._revision += 1
+        forget_routes()
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -85,7 +96,7 @@ class CustomOp:
 
         def register(function: F) -> F:
             IMPLEMENTATIONS.update({(self._op, name): self._flat(function) for name in names})
-            forget_routes()
+            self._revise()
             return function
 
         return register
@@ -106,7 +117,7 @@ class CustomOp:
             return build_graph(symbols, [x._handle for x in in_tensors(*operands, **call.attrs)])
 
         self._op.expand, DECOMPOSITIONS[self._op] = expand, in_tensors
-        forget_routes()
+        self._revise()
         return function
 
     def gradient(self, rule: F) -> F:

@@ -17,7 +17,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ingle.jit.guards import Test
-from ingle.jit.objects import ABSENT, check_pure, name_of, origin_of
+from ingle.jit.objects import ABSENT, CACHED_FUNCTION, check_pure, name_of
 from ingle.jit.report import UnrepeatableError
 
 MAX_ITEMS = 100_000
@@ -29,7 +29,6 @@ _WRAPPERS = (
     *map(type, ({}.keys(), {}.values(), {}.items())),
 )
 """Immutable, and stand for what they refer to."""
-_CACHE = type(functools.cache(print))
 
 
 class Guarding(Protocol):
@@ -66,10 +65,9 @@ def contents(state: Guarding, value: Any, base: type) -> Iterator[Any]:
         yield state.guard("same", "what a weak reference refers to", weakref.ref.__call__, value)
     elif base is contextvars.ContextVar:
         yield state.guard("same", f"the context variable {value.name}", _current, value)
-    elif base is _CACHE:
-        if origin_of(getattr(value, "__module__", None)) not in ("library", "layers"):
-            state.guard("equal", f"the cache of {value.__qualname__}", _ids_held, value)
-            yield from gc.get_referents(value)
+    elif base is CACHED_FUNCTION:
+        state.guard("equal", "a function's cache", _ids_held, value)
+        yield from gc.get_referents(value)
     elif base in (np.ufunc, type(np.concatenate)):
         check_pure(getattr(value, "__module__", "numpy"), value.__name__)
     elif not _is_immutable(base):

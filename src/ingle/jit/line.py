@@ -10,7 +10,7 @@ from typing import Any
 
 from ingle.jit import bytecode
 from ingle.jit.bytecode import Path
-from ingle.jit.objects import ABSENT, INTROSPECTION, VALUES, is_atom, is_native
+from ingle.jit.objects import ABSENT, CACHED_FUNCTION, INTROSPECTION, VALUES, is_atom, is_native
 from ingle.jit.report import UnrepeatableError
 from ingle.jit.state import UNKNOWN, State
 from ingle.tensor.tensor import Tensor
@@ -36,9 +36,7 @@ class Line:
             self._reflective_method(path)
         elif id(value) in _REFLECTIVE and path.use == "value":
             self._reflective_function(_REFLECTIVE[id(value)], path)
-        elif value is id and not self._is_ingles:
-            raise UnrepeatableError("uses id, which a replay couldn't repeat")
-        if id(value) in state.known:
+        elif id(value) in state.known:
             if path.use == "length":
                 state.length(value)
             elif path.use == "value" or (path.use == "class" and not _is_class(value)):
@@ -67,7 +65,8 @@ class Line:
         if self._is_ingles:
             value = frame.f_globals.get(name, frame.f_builtins.get(name))
             is_code = callable(value) or isinstance(value, types.ModuleType)
-            return self._state.know(value) if is_code else UNKNOWN
+            is_its_own_business = value is id or type(value) is CACHED_FUNCTION
+            return self._state.know(value) if is_code and not is_its_own_business else UNKNOWN
         value = self._state.variable(frame.f_globals, name)
         if value is ABSENT:
             return self._state.variable(frame.f_builtins, name)
@@ -86,7 +85,10 @@ class Line:
         state, kind = self._state, type(owner)
         if name in INTROSPECTION:
             raise UnrepeatableError(f"reads {name}")
-        if owner is UNKNOWN or kind is super:
+        if name in bytecode.REFLECTIVE_METHODS:  # The call's arguments say what it reaches.
+            if id(owner) in state.known:
+                state.use(owner)
+        elif owner is UNKNOWN or kind is super:
             state.loosen(name, if_absent)
         elif is_atom(owner) or owner is ABSENT or issubclass(kind, (Tensor, *VALUES)):
             if id(owner) in state.known:

@@ -45,6 +45,7 @@ _IMPURE_NAMES = frozenset(
     {"open", "input", "breakpoint", "eval", "exec", "globals", "locals", "dir", "__import__"}
     | {"attrgetter", "methodcaller", "load", "save", "savez", "savez_compressed", "loadtxt"}
     | {"savetxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "datetime64"}
+    | {"getattr", "hasattr", "setattr", "delattr", "vars", "id"}  # Unless a line shows their use.
 )
 INTROSPECTION = frozenset(
     {"__closure__", "__globals__", "__builtins__", "__self__", "__subclasses__", "__reduce__"}
@@ -63,6 +64,8 @@ VALUES = (Device, DType, QuantScheme, Distribution, Sharding, np.dtype)
 
 ONLY_ATTRIBUTES = (object, type, types.SimpleNamespace, threading.local, types.FunctionType)
 """Native classes that keep nothing but attributes."""
+
+CACHED_FUNCTION = type(functools.cache(print))
 
 _C_MEMBERS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 _HEAP_TYPE = 1 << 9

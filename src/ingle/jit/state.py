@@ -21,10 +21,12 @@ from typing import Any
 import numpy as np
 
 from ingle.core.tensor_data import TensorData
+from ingle.jit.bytecode import REFLECTIVE_METHODS
 from ingle.jit.contents import contents
 from ingle.jit.guards import Guard, Guards, Test
 from ingle.jit.objects import (
     ABSENT,
+    CACHED_FUNCTION,
     INTROSPECTION,
     ONLY_ATTRIBUTES,
     VALUES,
@@ -55,6 +57,7 @@ _C_DESCRIPTORS = (
     types.ClassMethodDescriptorType,
     type(collections.namedtuple("Row", "field").field),  # type: ignore[attr-defined]
 )
+_SLOT_WRAPPERS = (types.WrapperDescriptorType, types.MethodWrapperType)
 _PLAIN_DESCRIPTORS = (*_C_DESCRIPTORS, types.FunctionType, staticmethod, classmethod)
 _GET = types.MappingProxyType.get
 _IMMUTABLE_TYPE = 1 << 8
@@ -270,6 +273,8 @@ class State:
         kind = type(value)
         if issubclass(kind, Tensor):
             self.tensor(value)
+        elif kind in _SLOT_WRAPPERS and value.__name__ in REFLECTIVE_METHODS:
+            raise UnrepeatableError(f"uses {value.__name__} under another name")
         elif issubclass(kind, (*VALUES, *_C_DESCRIPTORS)) or kind.__name__ == "_abc_data":
             return
         elif origin_of(kind.__module__) == "output" or value is sys.stdout or value is sys.stderr:
@@ -404,6 +409,8 @@ def _callables(values: Iterable[Any]) -> Iterator[Any]:
     for value in values:
         if isinstance(value, tuple):
             yield from _callables(value)
+        elif type(value) is CACHED_FUNCTION and origin_of(value.__module__) == "library":
+            continue
         elif callable(value) and not isinstance(value, (type, *_METHODS[1:])):
             yield value
 

@@ -72,9 +72,11 @@ class Trial:
         recorder = Recorder(self._numbers, is_general, self._answers)
         try:
             made = self._record(function, arguments, recorder)
-        except (Exception, _Strayed) as error:
+        except BaseException as error:
             self._restore_state()
-            if not isinstance(error, _Strayed):
+            if not isinstance(error, Exception | _Strayed):
+                raise
+            if isinstance(error, Exception):
                 reraise_if_signalled(error)
             if not is_general:
                 self.refusal = Reason(self._place_of(error), _cause_of(error))
