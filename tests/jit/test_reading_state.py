@@ -599,6 +599,19 @@ def a_bound_getattribute():
 
 
 @plain
+def the_message_of_a_failed_assertion():
+    box = Box()
+
+    def read():
+        try:
+            raise AssertionError(box.t)
+        except AssertionError as error:
+            return error.args[0]
+
+    return read, setter(box)
+
+
+@plain
 def a_class_pattern():
     box = Box()
 

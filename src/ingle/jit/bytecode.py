@@ -82,6 +82,28 @@ def paths_by_line(code: CodeType) -> dict[int, list[Path]]:
     return dict(found)
 
 
+def _failing_assertions(instructions: list[dis.Instruction]) -> set[int]:
+    """The offsets that can only end in an `AssertionError`, which the watch doesn't let pass.
+
+    A message shares its line with the test, and often reads what the function otherwise wouldn't.
+    """
+    lines = {each.offset: each.positions and each.positions.lineno for each in instructions}
+    raising: dict[int | None, int] = {}
+    """For each offset that can only lead to one `raise` on its line, the offset of that."""
+    assertions, following = set(), None
+    for each in reversed(instructions):
+        successors = [each.argval] if each.opcode in dis.hasjrel else []
+        if not each.opname.startswith(("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN", "RERAISE")):
+            successors.append(following)
+        ends = {each.offset} if each.opname == "RAISE_VARARGS" else {*map(raising.get, successors)}
+        if len(ends) == 1 and (end := ends.pop()) and lines[each.offset] in (lines[end], None):
+            raising[each.offset] = end
+            if each.opname == "LOAD_ASSERTION_ERROR" or "AssertionError" in each.argrepr:
+                assertions.add(end)
+        following = each.offset
+    return {each.offset for each in instructions if raising.get(each.offset) in assertions}
+
+
 class _Reader:
     def __init__(self, code: CodeType) -> None:
         self.tokens: list[_Token] = [None, None]
@@ -90,8 +112,12 @@ class _Reader:
         """The variables and `.attributes` that each line has set so far."""
         instructions = list(dis.get_instructions(code))
         opnames = ["", *(each.opname for each in instructions), ""]
+        failing = _failing_assertions(instructions)
         for each, before, after in zip(instructions, opnames, opnames[2:], strict=False):
             self._line = (each.positions and each.positions.lineno) or self._line
+            if each.offset in failing:
+                self.tokens.append(None)
+                continue
             if each.is_jump_target:
                 self.tokens.append(None)
             # `a.b += c` copies `a` to read from it, and swaps it back to write the same attribute.

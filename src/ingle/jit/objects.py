@@ -41,6 +41,7 @@ _PURE_EXTENSIONS = frozenset(
     | {"types", "typing", "_typing", "re", "unicodedata", "weakref", "_weakref", "_contextvars"}
     | {"numpy", "ml_dtypes"}
 )
+_PURE_NAMES = ("sys.exc_info", "sys.exception")
 _IMPURE_NAMES = frozenset(
     {"open", "input", "breakpoint", "eval", "exec", "globals", "locals", "dir", "__import__"}
     | {"attrgetter", "methodcaller", "load", "save", "savez", "savez_compressed", "loadtxt"}
@@ -91,7 +92,7 @@ def origin_of(module: str | None) -> Origin:
 def check_pure(module: str | None, name: str) -> None:
     """A function or class that won't be watched must act on its arguments alone."""
     package, *rest = (module or "").split(".")
-    is_listed = package in _PURE_EXTENSIONS or package in _LIBRARIES
+    is_listed = package in _PURE_EXTENSIONS | _LIBRARIES or f"{package}.{name}" in _PURE_NAMES
     is_impure = name in _IMPURE_NAMES or (package == "numpy" and "random" in rest)
     if package != "ingle" and (is_impure or not is_listed):
         prefix = f"{module}." if module and module != "builtins" else ""

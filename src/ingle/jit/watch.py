@@ -165,6 +165,8 @@ class Watch(host_state.Observer):
             self._guarded(self._before_line, frame.f_back)  # Its paths may lead elsewhere now.
         elif event == "exception" and isinstance(argument[1], AttributeError):
             self._guarded(self._note_absence, argument[1])
+        elif event == "exception" and isinstance(argument[1], AssertionError):
+            self.refuse("goes on after a failed assertion")
         return self._tracer
 
     def _note_absence(self, error: AttributeError) -> None:
