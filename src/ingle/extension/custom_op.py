@@ -12,6 +12,7 @@ from ingle.autodiff.custom_gradient import custom_gradient
 from ingle.core.cache import cached
 from ingle.core.dtypes import DType, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, ExtensionError
+from ingle.core.host_state import observed
 from ingle.core.shapes import as_integers
 from ingle.core.trees import Structure, flatten
 from ingle.device import registry
@@ -54,6 +55,8 @@ class CustomOp:
         self._rule, self._signature = rule, inspect.signature(rule)
         self._results = cached(self._work_out_results)
         self._run: Callable[..., Any] = self._apply
+        self._revision = 0
+        """Counts the implementations and decompositions that it has been given."""
 
         @functools.wraps(rule)  # The codec checks attributes against the rule's annotations.
         def flat_rule(*operands: Spec, **attrs: Any) -> tuple[Spec, ...]:
@@ -63,8 +66,16 @@ class CustomOp:
         self._op = Op(f"custom_{self.name}", flat_rule, takes_scalars=True)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        observed(self._current_revision, f"the definition of {self.name}")
         bound = self._bind(args, kwargs)
         return self._run(*bound.args, **bound.kwargs)
+
+    def _current_revision(self) -> int:
+        return self._revision
+
+    def _revise(self) -> None:
+        self._revision += 1
+        forget_routes()
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -85,7 +96,7 @@ class CustomOp:
             flat = self._flat(function)
             for name in names:
                 implements("extension", name, self._op)(lambda backend, call: flat)
-            forget_routes()
+            self._revise()
             return function
 
         return register
@@ -104,7 +115,7 @@ class CustomOp:
             return trace(in_tensors, *call.inputs, **call.attrs)
 
         self._op.expand, DECOMPOSITIONS[self._op] = expand, in_tensors
-        forget_routes()
+        self._revise()
         return function
 
     def gradient(self, rule: F) -> F:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
 import threading
@@ -41,10 +42,12 @@ _PURE_EXTENSIONS = frozenset(
     | {"types", "typing", "_typing", "re", "unicodedata", "weakref", "_weakref", "_contextvars"}
     | {"numpy", "ml_dtypes"}
 )
+_PURE_NAMES = ("sys.exc_info", "sys.exception")
 _IMPURE_NAMES = frozenset(
     {"open", "input", "breakpoint", "eval", "exec", "globals", "locals", "dir", "__import__"}
     | {"attrgetter", "methodcaller", "load", "save", "savez", "savez_compressed", "loadtxt"}
     | {"savetxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "datetime64"}
+    | {"getattr", "hasattr", "setattr", "delattr", "vars", "id"}  # Unless a line shows their use.
 )
 INTROSPECTION = frozenset(
     {"__closure__", "__globals__", "__builtins__", "__self__", "__subclasses__", "__reduce__"}
@@ -63,6 +66,8 @@ VALUES = (Device, DType, QuantScheme, Distribution, Sharding, np.dtype)
 
 ONLY_ATTRIBUTES = (object, type, types.SimpleNamespace, threading.local, types.FunctionType)
 """Native classes that keep nothing but attributes."""
+
+CACHED_FUNCTION = type(functools.cache(print))
 
 _C_MEMBERS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 _HEAP_TYPE = 1 << 9
@@ -88,7 +93,7 @@ def origin_of(module: str | None) -> Origin:
 def check_pure(module: str | None, name: str) -> None:
     """A function or class that won't be watched must act on its arguments alone."""
     package, *rest = (module or "").split(".")
-    is_listed = package in _PURE_EXTENSIONS or package in _LIBRARIES
+    is_listed = package in _PURE_EXTENSIONS | _LIBRARIES or f"{package}.{name}" in _PURE_NAMES
     is_impure = name in _IMPURE_NAMES or (package == "numpy" and "random" in rest)
     if package != "ingle" and (is_impure or not is_listed):
         prefix = f"{module}." if module and module != "builtins" else ""
