@@ -6,7 +6,8 @@
 import lazy_loader as _lazy_loader
 import numpy as _numpy  # noqa: F401  Deep in a chain of imports, it takes a sixth longer.
 
-from ingle.core.spellings import refuse as _refuse
+from ingle import device, tensor
+from ingle.core import spellings as _spellings
 from ingle.core.version import __version__  # noqa: F401
 from ingle.transforms.jit import jit  # noqa: F401  The function takes the name of its package.
 
@@ -17,10 +18,13 @@ _load, _, _names = _lazy_loader.attach_stub(__name__, __file__)
 # Those two modules need extras, so they can't be part of `import *`.
 __all__ = [name for name in _names if name not in ("remote", "wgpu")]
 
+_spellings.explain_calls(tensor, "make a tensor with ingle.asarray(data), not ingle.tensor(data)")
+_spellings.explain_calls(device, "make a device with ingle.Device(name), not ingle.device(name)")
+
 
 def __getattr__(name: str) -> object:
     if name not in _names:
-        _refuse(__name__, name)
+        _spellings.refuse(__name__, name)
     globals()[name] = _load(name)  # So that only the first use pays for the look-up.
     return globals()[name]
 

@@ -4,6 +4,7 @@ from . import extension, fft, linalg, nn, optim, random, shapes, store, testing
 from . import remote as remote
 from . import wgpu as wgpu
 from .autodiff.custom_gradient import custom_gradient
+from .autodiff.gradients import Gradients
 from .backends.capture import CapturedGraph, CaptureError, CaptureScope
 from .core.cache import cache_stats
 from .core.constants import bool, e, inf, nan, newaxis, pi
@@ -307,7 +308,6 @@ from .functions.signal.spectrogram import (
     istft,
     stft,
 )
-from .tensor.backward import Gradients
 from .tensor.sharding import Sharding
 from .tensor.tensor import ChainedAssignmentWarning, Tensor
 from .transforms.differentiation import grad, value_and_grad

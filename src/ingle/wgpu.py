@@ -18,8 +18,8 @@ from ingle.backends.cube.wgpu.initialisation import WgpuOptions  # noqa: E402
 from ingle.core import dtypes, errors, host_state, shapes  # noqa: E402
 from ingle.device.device import Device, DeviceLike, as_device  # noqa: E402
 from ingle.ir.op import Spec  # noqa: E402
-from ingle.tensor import host, twins, types, value  # noqa: E402
-from ingle.tensor.tensor import Tensor  # noqa: E402
+from ingle.tensor import aliases, host, types  # noqa: E402
+from ingle.tensor.tensor import Tensor, make  # noqa: E402
 
 __all__ = ["SharedBuffer", "WgpuOptions", "WgpuSetup", "as_buffer", "from_buffer"]
 
@@ -58,7 +58,7 @@ def as_buffer(x: Tensor) -> SharedBuffer:
         raise errors.ArgumentTypeError(f"as_buffer: needs a tensor, not {type(x).__name__}")
     backend = _backend("as_buffer", x.device, x.dtype)
     host.check_readable(x)
-    twins.separate(x)
+    aliases.separate(x)
     storage, loan = backend.export_storage(x._handle, x._type.spec)
     size = (x._type.spec.nbytes + 3) & ~3
     return SharedBuffer(
@@ -88,7 +88,7 @@ def from_buffer(
     offset = shapes.as_integer("from_buffer", "the offset", offset)
     if problem := _problem(buffer, offset, spec, backend):
         raise errors.ArgumentError(f"from_buffer: {problem}")
-    return value.make(type_, backend.import_buffer(buffer, offset, spec))
+    return make(type_, backend.import_buffer(buffer, offset, spec))
 
 
 def _problem(buffer: Any, offset: int, spec: Spec, backend: WgpuBackend) -> str:

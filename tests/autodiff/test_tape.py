@@ -6,7 +6,7 @@ import pytest
 
 import ingle
 from ingle import Device
-from ingle.tensor.tape import Node, Recipe
+from ingle.tensor.tape import Recipe, TapeNode
 
 STRATEGIES = {
     "disabled": lambda device: device.autodiff(),
@@ -44,7 +44,7 @@ USES = {
 @pytest.mark.parametrize("use", USES.values(), ids=USES)
 def test_the_tape_goes_with_its_tensors(fresh_flex, no_collector, tracking, use):
     def alive():
-        return sum(type(each) in (Node, Recipe) for each in gc.get_objects())
+        return sum(type(each) in (TapeNode, Recipe) for each in gc.get_objects())
 
     w = ingle.linspace(0, 1, 2048, device=tracking(fresh_flex)).require_grad()
     before = alive(), fresh_flex.memory_usage().bytes_in_use

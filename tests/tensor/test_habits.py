@@ -89,6 +89,18 @@ def test_calling_the_tensor_package_says_what_to_write():
         ingle.tensor([1.0])
 
 
+def test_calling_either_package_needs_no_earlier_use(run_python):
+    program = """
+        import ingle
+        for package in (ingle.tensor, ingle.device):
+            try:
+                package("cpu")
+            except ingle.ArgumentTypeError as error:
+                print(str(error).split()[4])
+    """
+    assert run_python(program).split() == ["ingle.asarray(data),", "ingle.Device(name),"]
+
+
 def test_a_lone_number_formats_as_one():
     x = ingle.asarray([0.1, 2.0], device="flex")
     assert (f"{x[0]}", f"{x[1]:.2f}", f"{x}") == ("0.1", "2.00", repr(x))

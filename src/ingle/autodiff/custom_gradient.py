@@ -7,14 +7,14 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+from ingle.autodiff.backward import CustomStep, fit, saved_values, zeros_of
 from ingle.core.errors import ArgumentError, AutodiffError
 from ingle.core.shapes import check_broadcasts_to
 from ingle.core.trees import Structure, flatten
-from ingle.tensor.backward import CustomStep, fit, saved_values, zeros_of
 from ingle.tensor.placement import in_context
 from ingle.tensor.recording import resolve
 from ingle.tensor.routes import merge_devices
-from ingle.tensor.tape import Node
+from ingle.tensor.tape import TapeNode
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.types import TensorType
 
@@ -100,7 +100,7 @@ def _call(function: Callable[..., Any], rule: _Rule, args: Any, kwargs: Any) -> 
     kept = _plain(outputs) if "out" in rule.wanted else None
     step = _Step(rule, _Form.of(inputs, structure), _Form.of(outputs, result_structure), context)
     parents = [x._node if isinstance(x, Tensor) else None for x in inputs]
-    node = Node(step, parents, (asked_structure.build(asked), kept) if rule.wanted else ())
+    node = TapeNode(step, parents, (asked_structure.build(asked), kept) if rule.wanted else ())
     return step.results(node, outputs)
 
 
@@ -126,15 +126,17 @@ class _Step(CustomStep):
     def __init__(self, rule: _Rule, inputs: _Form, outputs: _Form, context: Any) -> None:
         self.rule, self.inputs, self.outputs, self.context = rule, inputs, outputs, context
 
-    def results(self, node: Node, outputs: Sequence[Any]) -> Any:
+    def results(self, node: TapeNode, outputs: Sequence[Any]) -> Any:
         """The function's result, with `node` as its history."""
-        nodes = [Node(i, (node,)) if type_ else None for i, type_ in enumerate(self.outputs.types)]
+        nodes = [
+            TapeNode(i, (node,)) if type_ else None for i, type_ in enumerate(self.outputs.types)
+        ]
         return self.outputs.structure.build(
             in_context(x, self.context, own) if isinstance(x, Tensor) else x
             for x, own in zip(outputs, nodes, strict=True)
         )
 
-    def shares(self, node: Node, g: dict[int, Tensor], differentiable: bool) -> list[Any]:
+    def shares(self, node: TapeNode, g: dict[int, Tensor], differentiable: bool) -> list[Any]:
         # The rule may update what it is given, and other nodes may hold the same gradient.
         by_output = [
             None if type_ is None else _own(g[i]) if i in g else zeros_of(type_)
@@ -148,7 +150,7 @@ class _Step(CustomStep):
             for share, type_, parent in shares
         ]
 
-    def _known(self, node: Node, differentiable: bool) -> dict[str, Any]:
+    def _known(self, node: TapeNode, differentiable: bool) -> dict[str, Any]:
         asked, outputs = saved_values(node, self.rule.name)
         leaves, structure = flatten(asked)
         with_history = [_own(x) if isinstance(x, Tensor) else x for x in leaves]

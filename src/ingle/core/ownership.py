@@ -16,6 +16,8 @@ from typing import Any
 
 _own = 0
 """What is counted for an object that one place holds."""
+_temporary = 2 if sys.version_info >= (3, 14) else 4
+"""The statement's stack and `self`; before 3.14, also `item` and `getrefcount`'s argument."""
 
 
 def other_holders(owner: Any, name: str) -> int:
@@ -31,6 +33,14 @@ def other_holders_of_each(owners: Iterable[Any], name: str) -> list[int]:
     """`other_holders` for hundreds of owners, with the loop in C."""
     counts = map(getrefcount, map(operator.attrgetter(name), owners))
     return list(map(operator.sub, counts, itertools.repeat(_own)))
+
+
+def is_temporary(item: Any) -> bool:
+    """For `item.__setitem__`: whether the statement's stack is all that holds `item`."""
+    if getrefcount(item) > _temporary:
+        return False
+    # Python 3.14 doesn't count a local variable's reference while it is on the stack.
+    return not any(value is item for value in sys._getframe(2).f_locals.values())
 
 
 def _counts(owner: Any, items: list[Any]) -> set[int]:

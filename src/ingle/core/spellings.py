@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import NoReturn, TypeVar
 
-from ingle.core.errors import UnknownNameError
+from ingle.core.errors import ArgumentTypeError, UnknownNameError
 
 C = TypeVar("C", bound=type)
 
@@ -111,3 +112,13 @@ def explaining(cls: C) -> C:
     for name in foreign_names(cls.__name__):
         setattr(cls, name, _Foreign(cls.__name__, name))
     return cls
+
+
+def explain_calls(package: ModuleType, message: str) -> None:
+    """For a package that has the name of a PyTorch function, so that people call it."""
+
+    class Package(ModuleType):
+        def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+            raise ArgumentTypeError(message)
+
+    package.__class__ = Package

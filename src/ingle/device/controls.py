@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import pkgutil
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
@@ -16,15 +15,16 @@ from ingle.core.host_data import to_array
 from ingle.core.quant_scheme import QuantScheme, as_scheme
 from ingle.core.shapes import as_integer
 from ingle.core.tensor_data import TensorData, aligned_bytes
+from ingle.core.upcalls import DeviceMethods
 from ingle.device.backend import Backend
 from ingle.device.profile import Profile, ProfileToken
-from ingle.device.records import DTypeUsage, Hardware, MemoryUsage, PerformanceStats, Stats
+from ingle.device.records import DTypeUsage, Hardware, MemoryUsage, Stats
 from ingle.device.settings import Settings
 
 T = TypeVar("T")
 
 
-class DeviceControls:
+class DeviceControls(DeviceMethods):
     __slots__ = ()
 
     @property
@@ -85,13 +85,6 @@ class DeviceControls:
     def hardware(self) -> Hardware:
         """What the device runs on."""
         return self._backend.hardware()
-
-    def performance_stats(self) -> PerformanceStats:
-        """Measure the bandwidth, the FLOP/s and the cost of a launch. It takes a few seconds."""
-        host_state.unrepeatable("measures a device")
-        measure = pkgutil.resolve_name("ingle.functions.performance:measure")  # Needs tensors.
-        stats: PerformanceStats = measure(self)
-        return stats
 
     def seed(self, seed: int) -> None:
         """Restart the random numbers. One seed gives the same bits on every device."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +11,6 @@ from ingle.core.dtypes import Array
 from ingle.core.errors import IngleError, OutOfMemoryError
 from ingle.ir import library_ops as library
 from ingle.ir.op import Call, Op
-
-if TYPE_CHECKING:
-    from ingle.device.backend import Backend, Handle, Kernel
 
 
 class LinAlgError(IngleError, np.linalg.LinAlgError):
@@ -65,13 +62,13 @@ def _compute(call: Call, arrays: list[Array]) -> list[Array]:
         raise OutOfMemoryError(f"{subject}: the host has no room to compute it") from error
 
 
-def host_kernel(backend: Backend, call: Call) -> Kernel | None:
+def host_kernel(backend: Any, call: Call) -> Callable[..., Any] | None:
     """A kernel that downloads, computes and uploads, if the op is one that may."""
     if call.op not in HOST_OPS:
         return None
     is_fallback = backend.hardware().kind != "cpu"
 
-    def run(*handles: Handle) -> Handle:
+    def run(*handles: Any) -> Any:
         arrays = backend.download_all(list(zip(handles, call.inputs, strict=True)))
         backend.stats.host_fallbacks += is_fallback
         backend.stats.kernels_launched += not is_fallback

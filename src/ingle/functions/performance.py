@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable
 
-from ingle.core import dtypes
+from ingle.core import dtypes, host_state
 from ingle.core.dtypes import DType
 from ingle.core.errors import DeviceError, OutOfMemoryError
 from ingle.device.device import Device
@@ -20,6 +20,8 @@ _BATCHES = 3
 
 
 def measure(device: Device) -> PerformanceStats:
+    """Measure the bandwidth, the FLOP/s and the cost of a launch. It takes a few seconds."""
+    host_state.unrepeatable("measures a device")
     device = device.inner()
     accelerated = [dtype for dtype in dtypes.FLOATS if device.dtype_usage(dtype).accelerated]
     return PerformanceStats(

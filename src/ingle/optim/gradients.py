@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ingle.autodiff.gradients import Gradients
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AutodiffError
 from ingle.functions.dtype_info import result_type
@@ -11,7 +12,6 @@ from ingle.functions.elementwise.arithmetic import clip, minimum
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import sqrt
 from ingle.functions.reduce.norms import joint_sum_of_squares
-from ingle.tensor.backward import Gradients
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many
 from ingle.tensor.indexing import converted

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ingle.autodiff.gradients import Gradients
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AutodiffError
@@ -25,7 +26,6 @@ from ingle.functions.quantized.tensor import become
 from ingle.ir.op import Op
 from ingle.optim.schedules import Schedule
 from ingle.store.restoring import Source, restore
-from ingle.tensor.backward import Gradients
 from ingle.tensor.dispatch import apply_many
 from ingle.tensor.notes import name_of, role_of
 from ingle.tensor.recording import finish_step, resolve

@@ -3,32 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ingle.core.dtypes import DType
-from ingle.core.errors import ArgumentTypeError, AutodiffError, DTypeError, ShapeError
-from ingle.core.ownership import other_holders
+from ingle.core.errors import ArgumentTypeError
 from ingle.core.promotion import number_converter
 from ingle.core.shapes import Shape
 from ingle.device.backend import Handle, Kernel
 from ingle.device.device import Device
 from ingle.ir import ops
-from ingle.ir.commit import commit
 from ingle.ir.op import Op, Spec
-from ingle.tensor import recording, twins, value
+from ingle.tensor import aliases, recording
 from ingle.tensor.host import as_tensor, number_type
-from ingle.tensor.recording import OPERATOR_ROUTES, RECORDERS, ROUTES, resolve
+from ingle.tensor.recording import OPERATOR_ROUTES, ROUTES, resolve
 from ingle.tensor.routes import Route
 from ingle.tensor.rules import DECOMPOSITIONS, mixed_rule_of
-from ingle.tensor.tape import MAX_RECIPE_DEPTH, Node, Recipe
+from ingle.tensor.tape import MAX_RECIPE_DEPTH, Recipe, TapeNode
+from ingle.tensor.tensor import Tensor, make
 from ingle.tensor.tracer import TRACER
 from ingle.tensor.types import tensor_type
-from ingle.tensor.value import Value, make
-
-if TYPE_CHECKING:
-    from ingle.tensor.tensor import Tensor
 
 _new = object.__new__
 _find = ROUTES.get
@@ -36,7 +31,7 @@ _find = ROUTES.get
 
 def apply(op: Op, *operands: Any, **attrs: Any) -> Tensor:
     """Run an op on tensors and Python numbers."""
-    cls = value.tensor_class
+    cls = Tensor
     if len(operands) == 1 and type(x := operands[0]) is cls:
         route, handles = _find((op, x._type, *attrs.items())), [x._handle]
     else:
@@ -54,7 +49,7 @@ def apply(op: Op, *operands: Any, **attrs: Any) -> Tensor:
         return _apply_first_time(op, operands, attrs)  # type: ignore[no-any-return]
     if not route.ordinary:
         return _follow(route, operands, handles)  # type: ignore[no-any-return]
-    out: Tensor = _new(cls)
+    out = _new(cls)
     out._handle = route.run(*handles)
     out._type = route.type
     out._node = None
@@ -111,7 +106,7 @@ def binary_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Tenso
         if route.ordinary:
             out._node = None
         elif route.keeps_nothing:
-            out._node = Node(route, (self._node, None if handle is other else other._node))
+            out._node = TapeNode(route, (self._node, None if handle is other else other._node))
         else:
             _extend_tape(route, (self, other), out)
         return out
@@ -122,66 +117,30 @@ def binary_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Tenso
     return reflected_method if reflected else method
 
 
-def update(target: Tensor, op: Op, *operands: Any, **attrs: Any) -> None:
-    """`target = op(target, *operands)`, in its own memory if nothing else holds that."""
-    if not other_holders(target, "_handle"):
-        route = _find((op, target._type, *map(_type_of, operands), *attrs.items()))
-        if route and route.run_in_place and route.type is target._type:
-            target._handle = route.run_in_place(target._handle, *map(_handle_of, operands))
-            return
-    replace(op.name, target, apply(op, target, *operands, **attrs))
-
-
-def replace(op: str, target: Tensor, result: Tensor) -> Tensor:
-    """Finish an update in place, which may change neither shape nor dtype."""
-    if result.shape != target.shape:
-        raise ShapeError(f"{op}: a result of shape {result.shape} can't update {target.shape}")
-    if result.dtype is not target.dtype:
-        raise DTypeError(f"{op}: a {result.dtype} result can't update a {target.dtype} tensor")
-    rebind(target, result)
-    return target
-
-
-def rebind(target: Tensor, source: Tensor) -> None:
-    """Make `target` stand for `source`'s value and history. No other tensor sees it."""
-    if RECORDERS:
-        target, source = resolve(target), resolve(source)
-    if target._node is not None and target._node.step is None and source._node is not target._node:
-        raise AutodiffError(
-            "updating a tracked leaf in place would lose its gradient; use x.assign(value) to "
-            "replace its value, or x = x + y to go on from it"
-        )
-    handle, plain = source._handle, source._type.plain
-    if plain.device._backend.defers_errors:
-        handle = apply(commit, make(plain, target._handle), make(plain, handle))._handle
-    target._handle, target._type, target._node = handle, source._type, source._node
-    target._recipe = getattr(source, "_recipe", None)
-
-
 def _is_varying(number: Any) -> bool:
     recorder = recording.current()
     return recorder is not None and recorder.is_varying(number)
 
 
 def _known(operand: Any) -> bool:
-    return bool(number_type(operand)) or isinstance(operand, Value | np.ndarray | list | tuple)
+    return bool(number_type(operand)) or isinstance(operand, Tensor | np.ndarray | list | tuple)
 
 
-def _type_of(operand: Any) -> Any:
-    return operand._type if isinstance(operand, Value) else type(operand)
+def type_of(operand: Any) -> Any:
+    return operand._type if isinstance(operand, Tensor) else type(operand)
 
 
-def _handle_of(operand: Any) -> Handle:
-    return operand._handle if isinstance(operand, Value) else operand
+def handle_of(operand: Any) -> Handle:
+    return operand._handle if isinstance(operand, Tensor) else operand
 
 
 def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
-    tensors = [each for each in operands if isinstance(each, Value)]
+    tensors = [each for each in operands if isinstance(each, Tensor)]
     if not tensors:
         names = ", ".join(type(each).__name__ for each in operands)
         raise ArgumentTypeError(f"{op}: needs a tensor, got {names}; make one with asarray")
     for each in tensors:
-        if type(each) is not value.tensor_class:  # A quantized tensor decides for itself.
+        if type(each) is not Tensor:  # A quantized tensor decides for itself.
             return each._dispatch(op, operands, attrs)  # type: ignore[attr-defined]
     given, operands = (
         operands,
@@ -190,24 +149,24 @@ def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any])
     if _mixes_integers_and_floats(operands) and (rule := mixed_rule_of(op)):
         pairs = zip(given, operands, strict=True)
         return rule(op, *[number if _is_varying(number) else each for number, each in pairs])
-    key = (op, *map(_type_of, operands), *attrs.items())
+    key = (op, *map(type_of, operands), *attrs.items())
     route = _find(key) or _new_route(key, op, operands, attrs, None)
     if recorder := recording.current():
         operands = [
             recorder.scalar(number, type_) if recorder.is_varying(number) else operand
             for number, operand, type_ in zip(given, operands, route.operand_types, strict=True)
         ]
-    return _follow(route, operands, [_handle_of(each) for each in operands])
+    return _follow(route, operands, [handle_of(each) for each in operands])
 
 
 def _mixes_integers_and_floats(operands: Sequence[Any]) -> bool:
-    kinds = {x._type.dtype.kind if isinstance(x, Value) else type(x).__name__ for x in operands}
+    kinds = {x._type.dtype.kind if isinstance(x, Tensor) else type(x).__name__ for x in operands}
     return "float" in kinds and not kinds.isdisjoint(("signed", "unsigned"))
 
 
 def _as_operand(op: Op, operand: Any, device: Device) -> Any:
-    if isinstance(operand, Value):
-        return resolve(operand)  # type: ignore[arg-type]
+    if isinstance(operand, Tensor):
+        return resolve(operand)
     if kind := number_type(operand):
         return kind() if _is_varying(operand) else kind(operand)  # Only its type matters yet.
     if not _known(operand):
@@ -224,7 +183,7 @@ def _new_route(
 ) -> Route:
     recorder = recording.current()
     backend = TRACER if recorder else None
-    route = Route(op, [_type_of(each) for each in operands], attrs, device, backend)
+    route = Route(op, [type_of(each) for each in operands], attrs, device, backend)
     if recorder and route.type.device._backend.runs_unused_ops and not route.inline:
         route.run = _keeping(route.run, recorder.kept)
     recording.remember(key, route)
@@ -243,7 +202,7 @@ def _keeping(run: Kernel, kept: list[Any]) -> Kernel:
 def _follow(route: Route, operands: Sequence[Any], handles: Sequence[Handle]) -> Any:
     if route.inline:
         tensors = [
-            each if isinstance(each, Value) else make(type_, each)
+            each if isinstance(each, Tensor) else make(type_, each)
             for each, type_ in zip(operands, route.operand_types, strict=True)
         ]
         return DECOMPOSITIONS[route.call.op](*tensors, **route.attrs)
@@ -257,7 +216,7 @@ def _follow(route: Route, operands: Sequence[Any], handles: Sequence[Handle]) ->
     if route.tracked:
         node = _node_for(route, operands, tuple(result))
         for position, out in enumerate(outs):
-            out._node = Node(position, (node,)) if out._type.tracked else None
+            out._node = TapeNode(position, (node,)) if out._type.tracked else None
     return outs
 
 
@@ -270,9 +229,9 @@ def _extend_tape(route: Route, operands: Sequence[Any], out: Tensor) -> None:
     out._node = _node_for(route, operands, result)
 
 
-def _node_for(route: Route, operands: Sequence[Any], result: Any) -> Node:
+def _node_for(route: Route, operands: Sequence[Any], result: Any) -> TapeNode:
     is_plain = not (route.balanced or route.type.device._backend.shared)
-    keep = _handle_of if is_plain else _lasting
+    keep = handle_of if is_plain else _lasting
     saved, parents = [], []  # Loops, which cost less than comprehensions do for so few.
     for position, _ in route.kept:
         saved.append(keep(operands[position]))
@@ -280,12 +239,12 @@ def _node_for(route: Route, operands: Sequence[Any], result: Any) -> Node:
         saved.append(result)
     for operand in operands:
         parents.append(getattr(operand, "_node", None))
-    return Node(route, parents, saved)
+    return TapeNode(route, parents, saved)
 
 
 def _lasting(operand: Any) -> Handle | Recipe:
     """The cheapest thing to keep for the backward pass that no other library can change."""
-    if not isinstance(operand, Value):
+    if not isinstance(operand, Tensor):
         return operand
-    handle = twins.unshared_handle(operand)
+    handle = aliases.unshared_handle(operand)
     return (handle is operand._handle and getattr(operand, "_recipe", None)) or handle

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,18 +16,15 @@ from ingle.core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ingle.core.host_data import nesting_depth, to_array
 from ingle.core.host_state import OBSERVERS
 from ingle.core.shapes import Shape, check_shape
+from ingle.core.upcalls import Upcalls
 from ingle.device.backend import Backend
 from ingle.device.device import Device
 from ingle.ir.graph import Symbol
 from ingle.ir.op import Spec
 from ingle.tensor import recording
-from ingle.tensor.methods import namespace
+from ingle.tensor.tensor import Tensor, make
 from ingle.tensor.tracer import TRACER
 from ingle.tensor.types import TensorType, tensor_type
-from ingle.tensor.value import Value, make
-
-if TYPE_CHECKING:
-    from ingle.tensor.tensor import Tensor
 
 _NUMBER_TYPES = (bool, int, float, complex)
 
@@ -41,11 +38,11 @@ def number_type(value: Any) -> type | None:
 
 
 def check_tensor(op: str, x: Any) -> Tensor:
-    if not isinstance(x, Value):
+    if not isinstance(x, Tensor):
         raise ArgumentTypeError(
             f"{op}: needs a tensor, got {type(x).__name__}; make one with asarray"
         )
-    return x  # type: ignore[return-value]
+    return x
 
 
 def _type_of(array: Array, device: Device) -> TensorType:
@@ -64,7 +61,7 @@ def items_beside_tensors(data: Any) -> list[Any]:
     rows, items, has_tensors = [data], [], False
     for _ in range(nesting_depth(data)):
         kinds = set(map(type, itertools.chain.from_iterable(rows)))
-        has_tensors |= any(issubclass(kind, Value) for kind in kinds)
+        has_tensors |= any(issubclass(kind, Tensor) for kind in kinds)
         if not has_tensors and not any(issubclass(kind, list | tuple) for kind in kinds):
             return []
         level = list(itertools.chain.from_iterable(rows))
@@ -76,7 +73,7 @@ def items_beside_tensors(data: Any) -> list[Any]:
 def as_tensor(data: Any, dtype: DType | None, device: Device) -> Tensor:
     """Host data on a device. Tensors in its lists keep their history."""
     if items_beside_tensors(data):
-        return namespace.asarray(data, dtype=dtype, device=device)
+        return Upcalls.asarray(data, dtype=dtype, device=device)
     return uploaded(data, dtype, device)
 
 
@@ -112,6 +109,7 @@ def check_readable(x: Tensor) -> None:
 
 
 def download(x: Tensor) -> Array:
+    """A copy of the values, once they are computed."""
     check_readable(x)
     return x._type.device._backend.download(x._handle, x._type.spec)
 

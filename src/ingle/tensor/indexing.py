@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,15 +22,13 @@ from ingle.core.shapes import (
     wrap_index,
 )
 from ingle.ir import ops
-from ingle.tensor.dispatch import apply, create, filled, rebind, update
+from ingle.tensor.dispatch import apply, create, filled
 from ingle.tensor.host import as_tensor, check_tensor, number_type
 from ingle.tensor.index_keys import ARRAY, Part, Selection, select
 from ingle.tensor.masks import true_positions
 from ingle.tensor.placement import view
-from ingle.tensor.value import Value
-
-if TYPE_CHECKING:
-    from ingle.tensor.tensor import Tensor
+from ingle.tensor.tensor import Tensor
+from ingle.tensor.updates import rebind, update
 
 _NUMBER_OF_KIND = {"bool": bool, "float": float, "complex": complex}
 
@@ -54,13 +52,13 @@ def converted(x: Tensor, dtype: dtypes.DType) -> Tensor:
 def _lone_index(x: Tensor, key: Any) -> tuple[Tensor, int] | None:
     """The index and its axis, if the key is whole slices and then one integer tensor."""
     index = key[-1] if type(key) is tuple and key else key
-    if not isinstance(index, Value) or not index._type.dtype.is_integer:
+    if not isinstance(index, Tensor) or not index._type.dtype.is_integer:
         return None
     before = () if index is key else key[:-1]
     for part in before:
         if type(part) is not slice or not part.start is part.stop is part.step is None:
             return None
-    return (index, len(before)) if len(before) < x.ndim else None  # type: ignore[return-value]
+    return (index, len(before)) if len(before) < x.ndim else None
 
 
 def _as_line(index: Tensor, axis: int, ndim: int) -> Tensor:
@@ -74,7 +72,7 @@ def slices_at(x: Tensor, index: Tensor, axis: int) -> Tensor:
     return reshaped(taken, shape[:axis] + index.shape + shape[axis + 1 :])
 
 
-def get_item(x: Tensor, key: Any) -> Tensor:
+def get_item(x: Tensor, key: Any, /) -> Tensor:
     if lone := _lone_index(x, key):
         return slices_at(x, *lone)
     source, selection, arrays = _read_key(x, key)
@@ -123,10 +121,10 @@ def _sliced(x: Tensor, selection: Selection) -> Tensor:
 
 def _as_value(x: Tensor, value: Any) -> Tensor:
     """What is assigned takes the tensor's dtype, unless that would change its kind."""
-    if isinstance(value, Value) and value._type.dtype is x.dtype:
-        return value  # type: ignore[return-value]
+    if isinstance(value, Tensor) and value._type.dtype is x.dtype:
+        return value
     number = number_type(value)
-    if number is None and not isinstance(value, Value):
+    if number is None and not isinstance(value, Tensor):
         exact = x.dtype.is_inexact and isinstance(value, list | tuple)
         value = as_tensor(value, x.dtype if exact else None, x.device.inner())
     check_assignable("assignment", x, value)
@@ -153,7 +151,7 @@ def _fitted(value: Tensor, shape: Shape) -> Tensor:
 
 
 def _is_mask(part: Any) -> bool:
-    return isinstance(part, Value) and part._type.dtype is dtypes.bool_
+    return isinstance(part, Tensor) and part._type.dtype is dtypes.bool_
 
 
 def _read_key(x: Tensor, key: Any) -> tuple[Tensor, Selection, list[Any]]:
@@ -190,9 +188,9 @@ def _read_array_key(x: Tensor, given: Sequence[Any]) -> tuple[Tensor, Selection,
         if _is_any_mask(item):
             x = _merged_under(item, x, axis)
             item = np.flatnonzero(item) if isinstance(item, np.ndarray) else true_positions(item)
-        if isinstance(item, np.ndarray | Value):
+        if isinstance(item, np.ndarray | Tensor):
             arrays.append(item)
-        parts.append(ARRAY if isinstance(item, np.ndarray | Value) else item)
+        parts.append(ARRAY if isinstance(item, np.ndarray | Tensor) else item)
         axis += spanned if item is ... else _axes_used(item)
     return x, select(x.shape, tuple(parts)), arrays
 
@@ -226,7 +224,7 @@ def _as_key_item(part: Any) -> Any:
         return part
     if isinstance(part, slice):
         return _bound(part.start), _bound(part.stop), _bound(part.step)
-    if isinstance(part, Value):
+    if isinstance(part, Tensor):
         if part._type.dtype.is_integer or _is_mask(part):
             return part
     elif isinstance(part, bool | np.bool_ | list | tuple | range | np.ndarray):

@@ -1,39 +1,58 @@
-"""DLPack, both ways."""
+"""Tensors in other libraries' hands: DLPack both ways, and NumPy's functions."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ingle.core import host_state
+from ingle.core import host_state, trees
 from ingle.core.errors import ArgumentError, DeviceError, DLPackError
 from ingle.core.shapes import check_shape, contiguous_strides
+from ingle.core.upcalls import Upcalls
 from ingle.device import capsules
 from ingle.device.device import Device
 from ingle.device.host_memory import array_of, memory_of
 from ingle.device.records import CUDA, HOST, ROCM, Memory, Place
-from ingle.tensor import twins
+from ingle.tensor import aliases
 from ingle.tensor.host import as_tensor, check_readable, download
-from ingle.tensor.methods import namespace
+from ingle.tensor.tensor import Tensor, make
 from ingle.tensor.types import tensor_type
-from ingle.tensor.value import make
-
-if TYPE_CHECKING:
-    from ingle.tensor.tensor import Tensor
 
 _PINNED_HOST = (3, 11)
 """The DLPack device types of host memory that CUDA or ROCm has pinned."""
+_NEED_NO_VALUES = frozenset({"shape", "ndim", "size", "result_type", "iscomplexobj", "isrealobj"})
+
+
+def array_function(_: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """NumPy's functions get the values. Left alone, `np.mean` would call our own `mean`."""
+
+    def on_host(x: Tensor) -> Any:
+        if function.__name__ in _NEED_NO_VALUES:
+            return np.broadcast_to(np.zeros((), x.dtype.numpy), x.shape)
+        array = download(x)
+        array.flags.writeable = False  # A write to this copy would be lost.
+        return array
+
+    leaves, structure = trees.flatten((args, kwargs))
+    if not any(isinstance(each, Tensor) for each in leaves):
+        return NotImplemented
+    args, kwargs = structure.build(on_host(x) if isinstance(x, Tensor) else x for x in leaves)
+    result = function(*args, **kwargs)
+    is_locked = isinstance(result, np.ndarray) and not result.flags.writeable
+    return result.copy() if is_locked and all(result.strides) else result
 
 
 def export(
     x: Tensor,
-    stream: int | None,
-    max_version: tuple[int, int] | None,
-    dl_device: Place | None,
-    copy: bool | None,
+    /,
+    *,
+    stream: int | None = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: Place | None = None,
+    copy: bool | None = None,
 ) -> Any:
     check_readable(x)
     own = x.device._backend.place
@@ -45,7 +64,7 @@ def export(
     versioned = max_version is not None and max_version[0] >= 1
     if place == own and not copy:
         if copy is None:
-            twins.separate(x)
+            aliases.separate(x)
         memory = _exported(x, x._handle, stream)
         if memory is not None and _any_consumer_reads(memory, versioned):
             return capsules.to_capsule(memory, versioned, copied=False)
@@ -73,7 +92,7 @@ def _copied(x: Tensor, place: Place, stream: int | None) -> Memory:
 
 def _copied_on_device(x: Tensor, stream: int | None) -> Memory:
     if x.dtype.kind == "complex":  # A backend may hold the parts apart; DLPack interleaves them.
-        pairs = namespace.stack([namespace.real(x), namespace.imag(x)], axis=-1)
+        pairs = Upcalls.stack([x.real, x.imag], axis=-1)
         memory = _copied_on_device(pairs, stream)
         return memory._replace(spec=x._type.spec, strides=contiguous_strides(x.shape))
     found = _exported(x, x.device._backend.copy(x._handle, x._type.spec), stream)

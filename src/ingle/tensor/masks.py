@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from ingle.core.dtypes import index_dtype
 from ingle.ir import ops
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, create, filled
-
-if TYPE_CHECKING:
-    from ingle.tensor.tensor import Tensor
+from ingle.tensor.tensor import Tensor
 
 
 @composite()

@@ -4,30 +4,26 @@ from __future__ import annotations
 
 from typing import Literal, TypeAlias
 
-from ingle.tensor.value import Value
+from ingle.tensor.tensor import Tensor, notes_of
 
 Role: TypeAlias = Literal["trained", "frozen", "computed"]
 """Made to be trained; kept fixed on purpose; or a leaf only because it was pickled."""
 
 
-def notes_of(x: Value) -> dict[str, str]:
-    return getattr(x, "_notes", {})
-
-
-def role_of(x: Value) -> str | None:
+def role_of(x: Tensor) -> str | None:
     return notes_of(x).get("role")
 
 
-def set_role(x: Value, role: Role) -> None:
+def set_role(x: Tensor, role: Role) -> None:
     x._notes = notes_of(x) | {"role": role}
 
 
-def name_of(x: Value) -> str | None:
+def name_of(x: Tensor) -> str | None:
     """Its name in the outermost model that has listed it."""
     return notes_of(x).get("name")
 
 
-def set_name(x: Value, name: str) -> None:
+def set_name(x: Tensor, name: str) -> None:
     known = name_of(x)
     if known is None or (known != name and name.count(".") >= known.count(".")):
         x._notes = notes_of(x) | {"name": name}

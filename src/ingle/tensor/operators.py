@@ -1,24 +1,22 @@
-"""Python's operators on tensors."""
+"""Python's operators on tensors. `core/upcalls.pyi` gives them their special names."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ingle.ir import ops
 from ingle.ir.op import Op
-from ingle.tensor.dispatch import apply, binary_method, replace, update
-from ingle.tensor.methods import namespace
+from ingle.tensor.dispatch import apply, binary_method
+from ingle.tensor.tensor import Tensor
+from ingle.tensor.updates import replace, update
 
-if TYPE_CHECKING:
-    from ingle.tensor.tensor import Tensor
+Method = Callable[[Tensor, Any], Tensor]
+Forms = tuple[Method, Method, Method]
+"""`x + y`, `y + x` and `x += y`."""
 
-Method = Callable[[Any, Any], "Tensor"]
 
-
-def _arithmetic(op: Op) -> tuple[Method, Method, Method]:
-    """`x + y`, `y + x` and `x += y`."""
-
+def _arithmetic(op: Op) -> Forms:
     def in_place(self: Tensor, other: Any, /) -> Tensor:
         update(self, op, other)
         return self
@@ -26,54 +24,56 @@ def _arithmetic(op: Op) -> tuple[Method, Method, Method]:
     return binary_method(op), binary_method(op, reflected=True), in_place
 
 
-class Operators:
-    __slots__ = ()
+def _derived(name: str) -> tuple[Method, Method]:
+    """`y @ x` and `x @= y`, for an operator whose plain form is a function and not one op."""
+    special = f"__{name}__"
 
-    __add__, __radd__, __iadd__ = _arithmetic(ops.add)
-    __sub__, __rsub__, __isub__ = _arithmetic(ops.subtract)
-    __mul__, __rmul__, __imul__ = _arithmetic(ops.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _arithmetic(ops.divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic(ops.floor_divide)
-    __mod__, __rmod__, __imod__ = _arithmetic(ops.remainder)
-    __and__, __rand__, __iand__ = _arithmetic(ops.bitwise_and)
-    __or__, __ror__, __ior__ = _arithmetic(ops.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _arithmetic(ops.bitwise_xor)
-    __lshift__, __rlshift__, __ilshift__ = _arithmetic(ops.bitwise_left_shift)
-    __rshift__, __rrshift__, __irshift__ = _arithmetic(ops.bitwise_right_shift)
-    __eq__ = binary_method(ops.equal)  # type: ignore[assignment]
-    __ne__ = binary_method(ops.not_equal)  # type: ignore[assignment]
-    __lt__ = binary_method(ops.less)
-    __le__ = binary_method(ops.less_equal)
-    __gt__ = binary_method(ops.greater)
-    __ge__ = binary_method(ops.greater_equal)
-    __hash__ = object.__hash__
+    def reflected(self: Tensor, other: Any, /) -> Any:
+        return getattr(Tensor, special)(other, self)
 
-    def __neg__(self) -> Tensor:
-        return apply(ops.negative, self)
+    def in_place(self: Tensor, other: Any, /) -> Tensor:
+        return replace(name, self, getattr(Tensor, special)(self, other))
 
-    def __pos__(self: Any) -> Tensor:
-        return namespace.positive(self)
+    return reflected, in_place
 
-    def __abs__(self) -> Tensor:
-        return apply(ops.abs_, self)
 
-    def __invert__(self) -> Tensor:
-        return apply(ops.bitwise_invert, self)
+def negative(self: Tensor) -> Tensor:
+    return apply(ops.negative, self)
 
-    def __pow__(self: Any, other: Any, /) -> Tensor:
-        return namespace.pow(self, other)
 
-    def __rpow__(self: Any, other: Any, /) -> Tensor:
-        return namespace.pow(other, self)
+def absolute(self: Tensor) -> Tensor:
+    return apply(ops.abs_, self)
 
-    def __ipow__(self: Any, other: Any, /) -> Tensor:
-        return replace("pow", self, self**other)
 
-    def __matmul__(self: Any, other: Any, /) -> Tensor:
-        return namespace.matmul(self, other)
+def invert(self: Tensor) -> Tensor:
+    return apply(ops.bitwise_invert, self)
 
-    def __rmatmul__(self: Any, other: Any, /) -> Tensor:
-        return namespace.matmul(other, self)
 
-    def __imatmul__(self: Any, other: Any, /) -> Tensor:
-        return replace("matmul", self, self @ other)
+def divmod_(self: Tensor, other: Any, /) -> tuple[Tensor, Tensor]:
+    return self // other, self % other
+
+
+def reflected_divmod(self: Tensor, other: Any, /) -> tuple[Tensor, Tensor]:
+    return apply(ops.floor_divide, other, self), apply(ops.remainder, other, self)
+
+
+# The annotations let mypy read the table before it has checked this module.
+add: Forms = _arithmetic(ops.add)
+subtract: Forms = _arithmetic(ops.subtract)
+multiply: Forms = _arithmetic(ops.multiply)
+divide: Forms = _arithmetic(ops.divide)
+floor_divide: Forms = _arithmetic(ops.floor_divide)
+remainder: Forms = _arithmetic(ops.remainder)
+bitwise_and: Forms = _arithmetic(ops.bitwise_and)
+bitwise_or: Forms = _arithmetic(ops.bitwise_or)
+bitwise_xor: Forms = _arithmetic(ops.bitwise_xor)
+left_shift: Forms = _arithmetic(ops.bitwise_left_shift)
+right_shift: Forms = _arithmetic(ops.bitwise_right_shift)
+pow_: tuple[Method, Method] = _derived("pow")
+matmul: tuple[Method, Method] = _derived("matmul")
+equal: Method = binary_method(ops.equal)
+not_equal: Method = binary_method(ops.not_equal)
+less: Method = binary_method(ops.less)
+less_equal: Method = binary_method(ops.less_equal)
+greater: Method = binary_method(ops.greater)
+greater_equal: Method = binary_method(ops.greater_equal)

@@ -1,22 +1,25 @@
-"""The same value on another device, or in another autodiff context."""
+"""The same value as another tensor: on another device, in another autodiff context, or a copy."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import Any
 
 from ingle.core import host_state
-from ingle.device.device import Checkpointing, Device
-from ingle.tensor import recording, twins
+from ingle.core.errors import ArgumentError
+from ingle.device.device import Checkpointing, Device, DeviceLike, as_device
+from ingle.tensor import aliases, recording
+from ingle.tensor.composite import composite
+from ingle.tensor.dispatch import apply
 from ingle.tensor.recording import RECORDERS, resolve
-from ingle.tensor.tape import Node
+from ingle.tensor.rules import gradient
+from ingle.tensor.sharding import Sharding, fitted
+from ingle.tensor.tape import TapeNode
+from ingle.tensor.tensor import Tensor, make, notes_of
 from ingle.tensor.types import tensor_type
-from ingle.tensor.value import make
-
-if TYPE_CHECKING:
-    from ingle.tensor.tensor import Tensor
 
 
-def in_context(x: Tensor, context: Checkpointing | None, node: Node | None) -> Tensor:
+def in_context(x: Tensor, context: Checkpointing | None, node: TapeNode | None) -> Tensor:
     """A new tensor with `x`'s value, whose history is `node`."""
     x = resolve(x) if RECORDERS else x
     if context is None:
@@ -25,43 +28,65 @@ def in_context(x: Tensor, context: Checkpointing | None, node: Node | None) -> T
     return make(tensor_type(x._type.spec, device, node is not None), x._handle, node)
 
 
+def in_context_of(x: Tensor, like: Device) -> Tensor:
+    """This value without history, in another device's autodiff context."""
+    return in_context(x, like._context, None)
+
+
+def detach(x: Tensor) -> Tensor:
+    """This value without its history."""
+    return in_context(x, x._type.device._context, None)
+
+
+def inner(x: Tensor) -> Tensor:
+    """This value on the plain device."""
+    return in_context(x, None, None)
+
+
 def view(x: Tensor) -> Tensor:
     """A new tensor with `x`'s value, history and memory. An update of `x` won't reach it."""
     x = resolve(x)
     node = x._node
     if node is not None and node.step is None:
-        node = Node(lambda g: (g,), (node,))  # A copy of a leaf is no leaf.
+        node = TapeNode(lambda g: (g,), (node,))  # A copy of a leaf is no leaf.
     return make(x._type, x._handle, node)
 
 
+def rows(x: Tensor) -> Iterator[Tensor]:
+    return map(view(x).__getitem__, range(len(x)))
+
+
 def alias(x: Tensor) -> Tensor:
-    """`view`, which another library's write to `x` won't reach either."""
-    twin = _unshared(view(x))
-    twins.note(twin)
-    return twin
+    """A tensor that updates of this one leave alone. No memory moves until one is updated."""
+    copied = _unshared(view(x))  # Unlike a view, it is safe from other libraries' writes too.
+    aliases.note(copied)
+    return copied
 
 
-def assigned(x: Tensor, context: Checkpointing | None, node: Node | None) -> Tensor:
+def assigned(x: Tensor, context: Checkpointing | None, node: TapeNode | None) -> Tensor:
     """`in_context`, for a value that another tensor is about to take."""
-    twins.note(x)  # Most often it is a temporary, and leaves the other alone in its memory.
+    aliases.note(x)  # Not the result: `x` is usually a temporary, so the record soon goes.
     return _unshared(in_context(x, context, node))
 
 
 def _unshared(x: Tensor) -> Tensor:
-    x._handle = twins.unshared_handle(x)
+    x._handle = aliases.unshared_handle(x)
     return x
 
 
-def to_device(x: Tensor, target: Device) -> Tensor:
-    source = x._type.device
+def to_device(x: Tensor, device: DeviceLike, /, *, stream: None = None) -> Tensor:
+    """This tensor on another device. It keeps its dtype, and its own autodiff context."""
+    if stream is not None:
+        raise ArgumentError("to_device: each thread has its own stream, so pass none")
+    source, target = x._type.device, as_device(device)
     if target == source:
         return view(x)
     host_state.unrepeatable("moves a tensor to another device")
     type_ = tensor_type(x._type.spec, target._in_context(source._context), x._type.tracked)
     handle = target._backend.receive(source._backend, x._handle, type_.spec)
-    if target._selector.name == "group":  # It keeps a member's value where it lies.
-        twins.note(x)
-    node = x._node and Node(lambda g: (to_device(g, source),), (x._node,))
+    if target._selector.name == "group":  # A group uses a member's value without a copy.
+        aliases.note(x)
+    node = x._node and TapeNode(lambda g: (to_device(g, source),), (x._node,))
     return make(type_, handle, node)
 
 
@@ -71,3 +96,38 @@ def copy_of(x: Tensor) -> Tensor:
     if not recording.current():
         x._handle = x._type.device._backend.copy(x._handle, x._type.spec)
     return x
+
+
+def deep_copy(x: Tensor, memo: Any) -> Tensor:
+    copied = copy_of(x)
+    copied = copied.detach().require_grad() if x.is_leaf else copied
+    copied._notes = notes_of(x)
+    return copied
+
+
+@composite()
+def reshard(x: Tensor, *, axis: int | None, blocks: int) -> Tensor:
+    """The same value. A group moves it; to any other backend this is nothing."""
+    return x
+
+
+gradient(reshard, lambda g: g)
+
+
+def with_sharding(x: Tensor, sharding: Sharding, /) -> Tensor:
+    """The same value, split over its group or replicated. Gradients flow through.
+
+    Off a group, every tensor is replicated and stays so: one program suits any device.
+    """
+    wanted = fitted(sharding, x.shape)
+    if x._type.device._selector.name != "group":
+        return alias(x)
+    return apply(reshard, x, axis=wanted.axis, blocks=wanted.blocks)
+
+
+def shard_gradient(leaf: Tensor) -> None:
+    """Tell the backward pass to split a leaf's gradient as the leaf is split."""
+    sharding = getattr(leaf._handle, "sharding", None)
+    if sharding is not None and leaf._node is not None:
+        is_split = sharding.axis is not None
+        leaf._node.saved = (lambda g: g.with_sharding(sharding),) if is_split else ()

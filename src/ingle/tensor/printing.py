@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,9 +11,7 @@ from ingle.core import dtypes, host_state
 from ingle.core.dtypes import Array
 from ingle.core.errors import IngleError
 from ingle.tensor.host import check_readable, download, download_all
-
-if TYPE_CHECKING:
-    from ingle.tensor.tensor import Tensor
+from ingle.tensor.tensor import Tensor
 
 
 def describe(x: Tensor) -> str:
@@ -24,6 +22,14 @@ def describe(x: Tensor) -> str:
         values = f"<{error}>"
     tracked = ", requires_grad=True" if x.requires_grad else ""
     return f"Tensor({values}, shape={x.shape}, dtype={x.dtype}, device={x.device}{tracked})"
+
+
+def formatted(x: Tensor, spec: str) -> str:
+    host_state.unrepeatable("prints a tensor")
+    if not spec and not x.ndim:
+        with contextlib.suppress(IngleError):  # `repr` says why a value can't be read.
+            return str(download(x)[()])
+    return format(x.item(), spec) if spec else repr(x)
 
 
 def _values(x: Tensor) -> str:

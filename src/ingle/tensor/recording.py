@@ -6,15 +6,13 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from ingle.device.device import Device
 from ingle.ir.op import Op
 from ingle.tensor.routes import Route
+from ingle.tensor.tensor import Tensor
 from ingle.tensor.types import TensorType
-
-if TYPE_CHECKING:
-    from ingle.tensor.tensor import Tensor
 
 MAX_ROUTES = 16384
 ROUTES: dict[tuple[Any, ...], Route] = {}
@@ -72,8 +70,8 @@ def remember(key: tuple[Any, ...], route: Route) -> None:
             forget_routes()
         if not RECORDERS:
             ROUTES[key] = route
-            if key[0] in OPERATOR_ROUTES and len(key) == 3:
-                OPERATOR_ROUTES[key[0]].setdefault(key[1], {})[key[2]] = route
+            if len(key) == 3 and key[0].elementwise:  # Its operator may not be bound yet.
+                OPERATOR_ROUTES.setdefault(key[0], {}).setdefault(key[1], {})[key[2]] = route
 
 
 def resolve(tensor: Tensor) -> Tensor:

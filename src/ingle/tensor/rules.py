@@ -13,11 +13,10 @@ The tape keeps only the values that a rule names. The engine undoes broadcasting
 
 from __future__ import annotations
 
-import functools
-import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ingle.core.upcalls import Upcalls
 from ingle.ir.op import Op
 
 
@@ -40,26 +39,13 @@ def _rule(function: Callable[..., Any], operand: int | None) -> Rule:
 
 
 def rules_of(op: Op) -> tuple[Rule, ...] | None:
-    _load_primitive_rules()
+    Upcalls.primitive_rules  # noqa: B018  An operator may run before their modules are imported.
     return GRADIENTS.get(op)
 
 
 def mixed_rule_of(op: Op) -> Callable[..., Any] | None:
-    _load_primitive_rules()
+    Upcalls.primitive_rules  # noqa: B018
     return INTEGER_BESIDE_FLOAT.get(op)
-
-
-@functools.cache
-def _load_primitive_rules() -> None:
-    """An operator can run a primitive before its chapter, which has its rules, is imported."""
-    for chapter in (
-        "elementwise.arithmetic",
-        "elementwise.complex_numbers",
-        "linalg.products",
-        "reduce.statistics",
-        "elementwise.transcendental",
-    ):
-        importlib.import_module(f"ingle.functions.{chapter}")
 
 
 def gradient(op: Op, *functions: Callable[..., Any] | None) -> None:

@@ -3,19 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, cast
+from typing import Literal
 
 from ingle.core.errors import ArgumentTypeError, AxisError
 from ingle.core.group_errors import ShardingError
 from ingle.core.shapes import Shape, as_integer
-from ingle.ir.graph import Symbol
-from ingle.tensor.composite import composite
-from ingle.tensor.dispatch import apply
-from ingle.tensor.placement import alias
-from ingle.tensor.rules import gradient
-
-if TYPE_CHECKING:
-    from ingle.tensor.tensor import Tensor
 
 
 class _NoSuchAxisError(ShardingError, AxisError):
@@ -60,16 +52,7 @@ class Sharding:
 REPLICATED = Sharding.replicated()
 
 
-@composite()
-def reshard(x: Tensor, *, axis: int | None, blocks: int) -> Tensor:
-    """The same value. A group moves it; to any other backend this is nothing."""
-    return x
-
-
-gradient(reshard, lambda g: g)
-
-
-def _fitted(sharding: Sharding, shape: Shape) -> Sharding:
+def fitted(sharding: Sharding, shape: Shape) -> Sharding:
     """`sharding`, checked against a shape, with its axis counted from the front."""
     if not isinstance(sharding, Sharding):
         raise ArgumentTypeError(
@@ -90,39 +73,3 @@ def _fitted(sharding: Sharding, shape: Shape) -> Sharding:
             f"isn't {sharding.blocks} equal blocks"
         )
     return replace(sharding, axis=sharding.axis % len(shape))
-
-
-class ShardingMethods:
-    """Off a group, every tensor is replicated and stays so: one program suits any device."""
-
-    __slots__ = ()
-
-    @property
-    def sharding(self) -> Sharding:
-        """How this tensor was laid out over its group when it was made."""
-        x = cast("Tensor", self)
-        if isinstance(x._handle, Symbol) and _is_on_a_group(x):
-            raise ShardingError(
-                "sharding: inside a jitted function, it is only decided when each call runs"
-            )
-        return getattr(x._handle, "sharding", REPLICATED)
-
-    def with_sharding(self, sharding: Sharding, /) -> Tensor:
-        """The same value, split over its group or replicated. Gradients flow through."""
-        x = cast("Tensor", self)
-        wanted = _fitted(sharding, x.shape)
-        if not _is_on_a_group(x):
-            return alias(x)
-        return apply(reshard, x, axis=wanted.axis, blocks=wanted.blocks)
-
-    def _mark_leaf(self) -> None:
-        """Tell the backward pass to split this leaf's gradient as the leaf is split."""
-        x = cast("Tensor", self)
-        sharding = getattr(x._handle, "sharding", None)
-        if sharding is not None and x._node is not None:
-            is_split = sharding.axis is not None
-            x._node.saved = (lambda g: g.with_sharding(sharding),) if is_split else ()
-
-
-def _is_on_a_group(x: Tensor) -> bool:
-    return x._type.device._selector.name == "group"

@@ -14,7 +14,7 @@ MAX_RECIPE_DEPTH = 24
 _next_serial = itertools.count().__next__
 
 
-class Node:
+class TapeNode:
     """How a tracked tensor was made. A parent is `None` for an untracked operand.
 
     `step` is `None` for a leaf, the `Route` of an op, the position of one of several results,
@@ -24,7 +24,7 @@ class Node:
     __slots__ = ("parents", "saved", "serial", "step")
 
     def __init__(
-        self, step: Any, parents: Sequence[Node | None] = (), saved: Sequence[Any] | None = ()
+        self, step: Any, parents: Sequence[TapeNode | None] = (), saved: Sequence[Any] | None = ()
     ) -> None:
         self.step = step
         self.parents = parents

@@ -1,50 +1,35 @@
-"""`Tensor`: the one array type, on any device."""
+"""`Tensor`: the one array type, on any device.
+
+Dispatch and the functions are built on this class, so it inherits the methods that need them from
+the table in `core/upcalls.pyi`.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import math
-import sys
 import warnings
-from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from ingle.core import host_state
-from ingle.core.dtypes import Array, DType, Number
-from ingle.core.errors import (
-    ArgumentError,
-    ArgumentTypeError,
-    AutodiffError,
-    DataError,
-    DTypeError,
-    IngleError,
-    ShapeError,
-)
-from ingle.core.shapes import Shape
+from ingle.core import ownership
+from ingle.core.dtypes import Array, DType, DTypeLike
+from ingle.core.errors import ArgumentError, ArgumentTypeError, DataError, DTypeError, ShapeError
+from ingle.core.group_errors import ShardingError
+from ingle.core.quant_scheme import QuantScheme
+from ingle.core.shapes import Shape, ShapeLike
 from ingle.core.spellings import explaining
 from ingle.core.tensor_data import TensorData
-from ingle.device.device import Device, DeviceLike, as_device
-from ingle.tensor import indexing, interop, placement
-from ingle.tensor.backward import Gradients, backpropagate
-from ingle.tensor.dispatch import filled, rebind
-from ingle.tensor.habits import Habits
-from ingle.tensor.host import as_tensor, download
-from ingle.tensor.methods import Methods, namespace
-from ingle.tensor.notes import notes_of, set_name
-from ingle.tensor.operators import Operators
-from ingle.tensor.printing import describe
-from ingle.tensor.quantization import QuantizationMethods
-from ingle.tensor.recording import resolve
-from ingle.tensor.routes import merge_devices
-from ingle.tensor.sharding import ShardingMethods
-from ingle.tensor.tape import Node
-from ingle.tensor.value import Value
+from ingle.core.upcalls import TensorMethods, Upcalls
+from ingle.device.backend import Handle
+from ingle.device.device import Device
+from ingle.ir.graph import Symbol
+from ingle.tensor.sharding import REPLICATED, Sharding
+from ingle.tensor.tape import Recipe, TapeNode
+from ingle.tensor.types import TensorType
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _PICKLE_VERSION = 1
-_TEMPORARY_REFERENCES = 2 if sys.version_info >= (3, 14) else 3
-"""The caller's stack, `self`, and in older Pythons the argument of `getrefcount`."""
+_new = object.__new__
 
 
 class ChainedAssignmentWarning(UserWarning):
@@ -52,13 +37,21 @@ class ChainedAssignmentWarning(UserWarning):
 
 
 @explaining
-class Tensor(Value, Operators, Methods, Habits, ShardingMethods, QuantizationMethods):
+class Tensor(TensorMethods):
     """An array on a device. Make one with `asarray`, `zeros` and the like.
 
     Tensors are values: `x[i] = v` and `x += y` change `x`, and never another tensor.
     """
 
-    __slots__ = ()
+    __slots__ = ("__weakref__", "_handle", "_node", "_notes", "_recipe", "_type")
+    _type: TensorType
+    _handle: Handle
+    _node: TapeNode | None
+    _recipe: Recipe | None
+    """Only set under balanced checkpointing."""
+    _notes: dict[str, str]
+    """Only set on a model's tensors, and never changed in place. See `notes`."""
+
     __array_ufunc__ = None  # So that `array + tensor` comes to the tensor's operator.
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -88,33 +81,98 @@ class Tensor(Value, Operators, Methods, Habits, ShardingMethods, QuantizationMet
     def nbytes(self) -> int:
         return self._type.spec.nbytes
 
-    def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Tensor:
-        """This tensor on another device. It keeps its dtype, and its own autodiff context."""
-        if stream is not None:
-            raise ArgumentError("to_device: each thread has its own stream, so pass none")
-        return placement.to_device(self, as_device(device))
+    @property
+    def is_leaf(self) -> bool:
+        """Whether this is a tracked leaf, from `require_grad`."""
+        return self._node is not None and self._node.step is None
 
-    def numpy(self) -> Array:
-        """A copy of the values, once they are computed."""
-        return download(self)
+    @property
+    def requires_grad(self) -> bool:
+        """Whether gradients flow back through this tensor."""
+        return self._type.tracked
+
+    @property
+    def scheme(self) -> QuantScheme | None:
+        """How this tensor is quantized, if it is."""
+        return None
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.scheme is not None
+
+    @property
+    def sharding(self) -> Sharding:
+        """How this tensor was laid out over its group when it was made. Off a group: replicated."""
+        if isinstance(self._handle, Symbol) and self.device._selector.name == "group":
+            raise ShardingError(
+                "sharding: inside a jitted function, it is only decided when each call runs"
+            )
+        return getattr(self._handle, "sharding", REPLICATED)
+
+    @property
+    def real(self) -> Tensor:
+        return Upcalls.real(self)
+
+    @property
+    def imag(self) -> Tensor:
+        return Upcalls.imag(self)
+
+    @property
+    def T(self) -> Tensor:  # noqa: N802
+        """The tensor with its axes reversed."""
+        return self._permute_dims(tuple(range(self.ndim))[::-1])
+
+    @property
+    def mT(self) -> Tensor:  # noqa: N802
+        """The tensor with its last two axes swapped."""
+        return Upcalls.matrix_transpose(self)
+
+    # These four take their arguments in more ways than the functions of their names do.
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        return self._astype(dtype)
+
+    def reshape(self, *shape: ShapeLike) -> Tensor:
+        return self._reshape(_gathered(shape))
+
+    def permute_dims(self, *axes: ShapeLike) -> Tensor:
+        return self._permute_dims(_gathered(axes))
+
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        return self._swapaxes(axis1, axis2)
+
+    def _with_dtype(self, dtype: DType) -> Tensor:
+        """`astype`, except that a quantized tensor stays so."""
+        return self._astype(dtype)
+
+    def _dense(self) -> Tensor:
+        """The tensor itself, or its values as floats if it is quantized."""
+        return self
 
     def tolist(self) -> Any:
-        return download(self).tolist()
+        return self.numpy().tolist()
 
     def to_data(self) -> TensorData:
         """The values as host bytes, with their shape and dtype."""
-        return TensorData(download(self))
+        return TensorData(self.numpy())
 
     def item(self) -> Any:
         """The Python number in a tensor of one element."""
         if self.size != 1:
             raise ShapeError(f"only one element converts to a number, not shape {self.shape}")
-        return download(self).item()
+        return self.numpy().item()
 
     def _real_item(self, wanted: str) -> Any:
         if self.dtype.kind == "complex":
             raise DTypeError(f"a tensor of {self.dtype} doesn't convert to {wanted}")
         return self.item()
+
+    def __round__(self, digits: int | None = None, /) -> Any:
+        """A Python number, as `round` of one is."""
+        return round(self._real_item("a rounded number"), digits)
+
+    def __contains__(self, value: Any, /) -> bool:
+        found: Any = self == value
+        return found is not False and bool(found.any())
 
     def __bool__(self) -> bool:
         if self.size != 1:
@@ -138,18 +196,7 @@ class Tensor(Value, Operators, Methods, Habits, ShardingMethods, QuantizationMet
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ArgumentError("a tensor's values can't become an array without a copy")
-        return download(self).astype(dtype or self.dtype.numpy, copy=False)
-
-    def __dlpack__(
-        self,
-        /,
-        *,
-        stream: int | None = None,
-        max_version: tuple[int, int] | None = None,
-        dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
-    ) -> Any:
-        return interop.export(self, stream, max_version, dl_device, copy)
+        return self.numpy().astype(dtype or self.dtype.numpy, copy=False)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device._backend.place
@@ -157,142 +204,46 @@ class Tensor(Value, Operators, Methods, Habits, ShardingMethods, QuantizationMet
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version is not None and api_version not in API_VERSIONS:
             raise ArgumentError(f"the Array API versions are {API_VERSIONS}, not {api_version!r}")
-        return namespace
-
-    def __getitem__(self, key: Any, /) -> Tensor:
-        return indexing.get_item(self, key)
+        return Upcalls.namespace
 
     def __setitem__(self, key: Any, value: Any, /) -> None:
-        if sys.getrefcount(self) <= _TEMPORARY_REFERENCES and not _is_a_local_of_the_caller(self):
+        if ownership.is_temporary(self):
             warnings.warn(
                 "this assigns to a temporary tensor and changes nothing else; "
                 "write a[i, j] = v in place of a[i][j] = v",
                 ChainedAssignmentWarning,
                 stacklevel=2,
             )
-        indexing.set_item(self, key, value)
+        self._set_item(key, value)
 
     def __len__(self) -> int:
         if not self.shape:
             raise ArgumentTypeError("a 0-d tensor has no length")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator[Tensor]:
-        return map(placement.view(self).__getitem__, range(len(self)))
-
-    def __repr__(self) -> str:
-        return describe(self)
-
-    def __format__(self, spec: str) -> str:
-        host_state.unrepeatable("prints a tensor")
-        if not spec and not self.ndim:
-            with contextlib.suppress(IngleError):  # `repr` says why a value can't be read.
-                return str(download(self)[()])
-        return format(self.item(), spec) if spec else repr(self)
-
-    def __copy__(self) -> Tensor:
-        return placement.alias(self)
-
-    def __deepcopy__(self, memo: Any) -> Tensor:
-        copied = placement.copy_of(self)
-        copied = copied.detach().require_grad() if self.is_leaf else copied
-        copied._notes = notes_of(self)
-        return copied
-
     def __reduce__(self) -> tuple[Any, ...]:
         notes = notes_of(self)
         if self.requires_grad and not self.is_leaf:
             notes = {"role": "computed"} | notes
-        arguments = (_PICKLE_VERSION, download(self), self.device, self.requires_grad)
+        arguments = (_PICKLE_VERSION, self.numpy(), self.device, self.requires_grad)
         return _restore, arguments, (None, {"_notes": notes})
 
-    @property
-    def is_leaf(self) -> bool:
-        """Whether this is a tracked leaf, from `require_grad`."""
-        return self._node is not None and self._node.step is None
 
-    @property
-    def requires_grad(self) -> bool:
-        """Whether gradients flow back through this tensor."""
-        return self._type.tracked
-
-    def require_grad(self) -> Tensor:
-        """A tracked leaf with this value: `backward` will find its gradient."""
-        if not self.device.is_autodiff:
-            raise AutodiffError(
-                f"require_grad: {self.device!r} doesn't track gradients; "
-                "make the tensor on device.autodiff(), or use asarray(x, device=device.autodiff())"
-            )
-        if self.dtype.kind != "float":
-            raise DTypeError(f"require_grad: only real floats have gradients, not {self.dtype}")
-        node = self._node if self.is_leaf else Node(None)
-        leaf = placement.in_context(self, self.device._context, node)
-        leaf._mark_leaf()
-        return leaf
-
-    def detach(self) -> Tensor:
-        """This value without its history."""
-        return placement.in_context(self, self.device._context, None)
-
-    def inner(self) -> Tensor:
-        """This value on the plain device."""
-        return placement.in_context(self, None, None)
-
-    def assign(self, value: Tensor | Array | Number, /) -> None:
-        """Replace the value, with no history. A leaf stays the same leaf."""
-        if not isinstance(value, Tensor):
-            value = as_tensor(value, self.dtype, self.device)
-        if value._type.plain is not self._type.plain:
-            merge_devices("assign", (self._type.plain, value._type.plain))
-            if value.shape != self.shape:
-                raise ShapeError(f"assign: shape {value.shape} can't replace {self.shape}")
-            raise DTypeError(f"assign: {value.dtype} can't replace {self.dtype}; use astype")
-        leaf = self._node if self.is_leaf else None
-        rebind(self, placement.assigned(value, self.device._context, leaf))
-        if leaf is not None:
-            self._mark_leaf()
-
-    def backward(self, *, retain_graph: bool = False) -> Gradients:
-        """The gradient of this tensor's sum for each leaf that it depends on.
-
-        The values that the tape kept are freed on the way, unless `retain_graph`.
-        """
-        root = resolve(self)._node
-        if root is None:
-            raise AutodiffError(
-                "backward: this tensor depends on no tracked leaf; make its inputs on "
-                "device.autodiff() and call require_grad() on them, or call a module's unfreeze()"
-            )
-        if self.dtype.kind == "complex":
-            raise AutodiffError(
-                f"backward: needs a real loss, not {self.dtype}; take abs or real first"
-            )
-        seed = filled(self.shape, 1, self.dtype, self.device.inner())
-        return Gradients(backpropagate(root, seed, retain=retain_graph))
-
-    def grad(self, grads: Gradients, /) -> Tensor | None:
-        """This leaf's gradient, as a plain tensor, or `None` if nothing reached it."""
-        found = _by_leaf("grad", grads).get(self._node) if self._node else None
-        return None if found is None else found.inner()
-
-    def grad_remove(self, grads: Gradients, /) -> Tensor | None:
-        """Like `grad`, and takes the gradient out of `grads`."""
-        found = _by_leaf("grad_remove", grads).pop(self._node, None) if self._node else None
-        return None if found is None else found.inner()
-
-    def grad_replace(self, grads: Gradients, gradient: Tensor, /) -> None:
-        """Put `gradient` in `grads` as this leaf's."""
-        if self._node is None or self._node.step is not None:
-            raise AutodiffError("grad_replace: only a tracked leaf has a gradient")
-        checked = self.inner()
-        checked.assign(gradient)
-        _by_leaf("grad_replace", grads)[self._node] = checked
+def make(type_: TensorType, handle: Handle, node: TapeNode | None = None) -> Tensor:
+    tensor = _new(Tensor)
+    tensor._type = type_
+    tensor._handle = handle
+    tensor._node = node
+    return tensor
 
 
-def _by_leaf(op: str, grads: Gradients) -> dict[Node, Tensor]:
-    if not isinstance(grads, Gradients):
-        raise ArgumentTypeError(f"{op}: needs what backward() returned, not {type(grads).__name__}")
-    return grads._by_leaf
+def notes_of(x: Tensor) -> dict[str, str]:
+    return getattr(x, "_notes", {})
+
+
+def _gathered(sizes: tuple[Any, ...]) -> Any:
+    """Lets `f(2, 3)` and `f((2, 3))` mean the same."""
+    return sizes[0] if len(sizes) == 1 else sizes
 
 
 def _restore(version: int, *state: Any) -> Tensor:
@@ -300,11 +251,6 @@ def _restore(version: int, *state: Any) -> Tensor:
     if version != _PICKLE_VERSION:
         raise DataError(f"this Ingle reads pickles of version {_PICKLE_VERSION}, not {version}")
     values, device, tracked = state
-    x = as_tensor(values, None, device)
-    set_name(x, "")  # Stays if the pickle has no notes: this may be a model's frozen weight.
+    x = Upcalls.uploaded(values, None, device)
+    x._notes = {"name": ""}  # Stays if the pickle has no notes: it may be a model's frozen weight.
     return x.require_grad() if tracked else x
-
-
-def _is_a_local_of_the_caller(tensor: Tensor) -> bool:
-    """Newer Pythons don't count a local variable's reference while it is on the stack."""
-    return any(value is tensor for value in sys._getframe(2).f_locals.values())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
@@ -13,11 +13,8 @@ from ingle.device.device import Device
 from ingle.device.selector import Selector
 from ingle.ir.graph import Graph, Symbol, apply_symbolically, build_graph
 from ingle.ir.op import Call, Spec
+from ingle.tensor.tensor import Tensor, make
 from ingle.tensor.types import tensor_type
-from ingle.tensor.value import make
-
-if TYPE_CHECKING:
-    from ingle.tensor.tensor import Tensor
 
 
 class Tracer(Backend):

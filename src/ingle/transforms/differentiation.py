@@ -6,15 +6,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ingle.autodiff.backward import backpropagate
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
 from ingle.core.shapes import as_integers
 from ingle.core.trees import flatten
 from ingle.device.device import Checkpointing
-from ingle.tensor.backward import backpropagate
 from ingle.tensor.dispatch import filled
 from ingle.tensor.placement import in_context
 from ingle.tensor.recording import resolve
-from ingle.tensor.tape import Node
+from ingle.tensor.tape import TapeNode
 from ingle.tensor.tensor import Tensor
 
 
@@ -92,7 +92,7 @@ def _watch(leaves: Sequence[Any], context: Checkpointing) -> list[Any]:
         )
 
     def watch(x: Tensor) -> Tensor:
-        node = Node(lambda g: (g,), (resolve(x)._node,))
+        node = TapeNode(lambda g: (g,), (resolve(x)._node,))
         return in_context(x, x.device._context or context, node)
 
     return [watch(x) if _has_gradient(x) else x for x in leaves]
@@ -123,7 +123,7 @@ def _differentiate(
     nodes = {node for node, _ in filter(None, targets)}
     roots = [x._node for x in leaves if isinstance(x, Tensor) and x._node]
     inner, outer = _dependence(roots, nodes)
-    found: dict[Node, Tensor] = {}
+    found: dict[TapeNode, Tensor] = {}
     if loss._node is not None and loss._node in inner:
         found = backpropagate(
             loss._node,
@@ -134,7 +134,7 @@ def _differentiate(
             within=inner,
         )
 
-    def gradient(node: Node, x: Tensor) -> Tensor:
+    def gradient(node: TapeNode, x: Tensor) -> Tensor:
         g = found[node] if node in found else filled(x.shape, 0, x.dtype, x.device)
         return in_context(g, g.device._context, g._node) if loss._node in outer else g.inner()
 
@@ -146,7 +146,9 @@ def _differentiate(
     return structure.build(map(released, leaves)), gradients
 
 
-def _dependence(roots: Sequence[Node], targets: set[Node]) -> tuple[set[Node], set[Node]]:
+def _dependence(
+    roots: Sequence[TapeNode], targets: set[TapeNode]
+) -> tuple[set[TapeNode], set[TapeNode]]:
     """The nodes behind `roots` that depend on a target, and those that an outer pass tracks."""
     oldest = min(target.serial for target in targets)
     seen, pending = set(roots), list(roots)
@@ -156,7 +158,7 @@ def _dependence(roots: Sequence[Node], targets: set[Node]) -> tuple[set[Node], s
         seen |= fresh
         pending += fresh
     inner = set(targets)
-    outer: set[Node] = set()
+    outer: set[TapeNode] = set()
     for node in sorted(seen, key=lambda node: node.serial):
         if not inner.isdisjoint(node.parents):
             inner.add(node)

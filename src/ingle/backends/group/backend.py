@@ -32,7 +32,7 @@ from ingle.ir import ops
 from ingle.ir.commit import commit
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
-from ingle.tensor.sharding import reshard
+from ingle.tensor.placement import reshard
 
 _MAX_LAYOUTS_PER_CALL = 256
 _GREATEST_FACTOR = 2.0**40

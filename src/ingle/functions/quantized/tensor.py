@@ -22,13 +22,11 @@ from ingle.tensor import recording
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import permuted
-from ingle.tensor.notes import notes_of
 from ingle.tensor.routes import merge_devices
-from ingle.tensor.tensor import Tensor
+from ingle.tensor.tensor import Tensor, make, notes_of
 from ingle.tensor.types import tensor_type
-from ingle.tensor.value import Value, make
 
-_HANDLE_SLOT: Any = vars(Value)["_handle"]
+_HANDLE_SLOT: Any = vars(Tensor)["_handle"]
 _NOT_ARITHMETIC = (ops.cast, ops.bitcast, ops.where)
 
 

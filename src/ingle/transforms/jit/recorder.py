@@ -13,10 +13,9 @@ from ingle.core.promotion import number_converter
 from ingle.core.trees import Structure, flatten
 from ingle.ir.graph import Symbol
 from ingle.tensor import recording
-from ingle.tensor.tape import Node
-from ingle.tensor.tensor import Tensor
+from ingle.tensor.tape import TapeNode
+from ingle.tensor.tensor import Tensor, make
 from ingle.tensor.types import TensorType
-from ingle.tensor.value import make
 from ingle.transforms.jit.arguments import is_opaque
 from ingle.transforms.jit.numbers import Arithmetic, Varying
 from ingle.transforms.jit.objects import VALUES, is_atom
@@ -34,7 +33,7 @@ class Input:
         self.real, self.symbol = real, Symbol(real._type.spec)
         self.is_captured = False
         has_history = real._node is not None and not real.is_leaf
-        node = Node(_earlier_history) if has_history else real._node
+        node = TapeNode(_earlier_history) if has_history else real._node
         self.stand_in = make(real._type, self.symbol, node)
 
     @property

@@ -13,10 +13,9 @@ from ingle.core.ownership import other_holders_of_each
 from ingle.core.trees import LEAF, Structure
 from ingle.device.backend import Handle, Kernel
 from ingle.ir.graph import Graph, build_graph
-from ingle.tensor.tape import Node
-from ingle.tensor.tensor import Tensor
+from ingle.tensor.tape import TapeNode
+from ingle.tensor.tensor import Tensor, make
 from ingle.tensor.types import TensorType
-from ingle.tensor.value import make
 from ingle.transforms.jit.numbers import Varying
 from ingle.transforms.jit.recorder import Input, Recorder
 from ingle.transforms.jit.report import UnrepeatableError
@@ -31,7 +30,7 @@ def _refuse_backward(gradient: Tensor) -> NoReturn:
     )
 
 
-_SPENT = Node(_refuse_backward, saved=None)
+_SPENT = TapeNode(_refuse_backward, saved=None)
 """Stands for a history that a backward pass has used up."""
 
 
@@ -166,7 +165,7 @@ def _has_new_history(each: Input) -> bool:
     return not before.is_leaf and (now._type is not before._type or now.requires_grad)
 
 
-def _history_of(x: Tensor, verb: str) -> Node | None:
+def _history_of(x: Tensor, verb: str) -> TapeNode | None:
     """What a replay gives `x` for a history, which it can only do if there is none left to use."""
     if x._node is None:
         return None

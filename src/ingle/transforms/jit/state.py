@@ -20,8 +20,8 @@ from typing import Any
 
 import numpy as np
 
+from ingle.autodiff.gradients import Gradients
 from ingle.core.tensor_data import TensorData
-from ingle.tensor.backward import Gradients
 from ingle.tensor.tensor import Tensor
 from ingle.transforms.jit.bytecode import REFLECTIVE_METHODS
 from ingle.transforms.jit.contents import contents

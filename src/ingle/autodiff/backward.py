@@ -5,68 +5,44 @@ from __future__ import annotations
 import heapq
 from abc import ABC, abstractmethod
 from collections.abc import Container, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ingle.core.cache import cached
 from ingle.core.errors import AutodiffError
 from ingle.core.shapes import Shape
 from ingle.ir import ops
 from ingle.ir.op import Spec
-from ingle.tensor import twins
 from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.routes import Route
-from ingle.tensor.tape import Node, recall
+from ingle.tensor.tape import TapeNode, recall
+from ingle.tensor.tensor import Tensor, make
 from ingle.tensor.types import TensorType
-from ingle.tensor.value import make
-
-if TYPE_CHECKING:
-    from ingle.tensor.tensor import Tensor
-
-
-class Gradients:
-    """What `backward` found. Ask it through a leaf: `x.grad(grads)`."""
-
-    __slots__ = ("_by_leaf",)
-
-    def __init__(self, by_leaf: dict[Node, Tensor]) -> None:
-        self._by_leaf = by_leaf
-        seen: set[int] = set()
-        for gradient in by_leaf.values():
-            if id(gradient) in seen:  # A sum passes the same one to both terms.
-                twins.note(gradient)
-            seen.add(id(gradient))
-
-    def __len__(self) -> int:
-        return len(self._by_leaf)
-
-    def __repr__(self) -> str:
-        return f"Gradients({len(self)} leaves)"
 
 
 class CustomStep(ABC):
     """A node's step that a user's function decides. Each result has a node for its position."""
 
     @abstractmethod
-    def shares(self, node: Node, g: dict[int, Tensor], differentiable: bool) -> list[Any]:
+    def shares(self, node: TapeNode, g: dict[int, Tensor], differentiable: bool) -> list[Any]:
         """Each parent's gradient or `None`, from the gradients that reached the results."""
 
 
 def backpropagate(
-    root: Node,
+    root: TapeNode,
     seed: Tensor,
     *,
     retain: bool = False,
     differentiable: bool = False,
-    targets: Container[Node] = (),
-    within: Container[Node] | None = None,
-) -> dict[Node, Tensor]:
+    targets: Container[TapeNode] = (),
+    within: Container[TapeNode] | None = None,
+) -> dict[TapeNode, Tensor]:
     """The gradient at each leaf or target that `root` depends on.
 
     Values kept on the tape are let go once used, unless `retain`. With `differentiable`, the
     gradients are tracked in their turn. `within` limits the walk to some nodes.
     """
-    found: dict[Node, Tensor] = {}
-    pending: dict[Node, Any] = {root: seed}
+    found: dict[TapeNode, Tensor] = {}
+    pending: dict[TapeNode, Any] = {root: seed}
     # Every user of a node is newer than it, so a node's gradient is whole when its turn comes.
     queue = [(-root.serial, root)]
     while queue:
@@ -102,7 +78,7 @@ def _add(total: Any, share: Any) -> Any:
 
 
 def _shares(
-    node: Node, parents: Sequence[Node | None], g: Any, differentiable: bool
+    node: TapeNode, parents: Sequence[TapeNode | None], g: Any, differentiable: bool
 ) -> Sequence[Any]:
     """The gradient that flows to each parent, or `None`."""
     step = node.step
@@ -116,7 +92,7 @@ def _shares(
 
 
 def _apply_rules(
-    node: Node, parents: Sequence[Node | None], g: Any, differentiable: bool
+    node: TapeNode, parents: Sequence[TapeNode | None], g: Any, differentiable: bool
 ) -> list[Any]:
     route: Route = node.step
     known = {**route.constants, "g": g, "g_first": g}
@@ -152,7 +128,7 @@ def zeros_of(type_: TensorType) -> Tensor:
     return filled(type_.shape, 0, type_.dtype, type_.plain.device)
 
 
-def saved_values(node: Node, op: object) -> Sequence[Any]:
+def saved_values(node: TapeNode, op: object) -> Sequence[Any]:
     if node.saved is None:
         raise AutodiffError(
             f"backward has already passed through this {op} and freed its values; "
@@ -161,7 +137,7 @@ def saved_values(node: Node, op: object) -> Sequence[Any]:
     return node.saved
 
 
-def _add_kept_values(known: dict[str, Any], node: Node, differentiable: bool) -> None:
+def _add_kept_values(known: dict[str, Any], node: TapeNode, differentiable: bool) -> None:
     route: Route = node.step
     kept = saved_values(node, route.call.op)
     revived = _with_history if differentiable else _without_history
@@ -174,15 +150,15 @@ def _add_kept_values(known: dict[str, Any], node: Node, differentiable: bool) ->
     elif route.keeps_result:
         results = enumerate(zip(route.types, kept[-1], strict=True))
         known["out"] = tuple(
-            [revived(type_, each, Node(i, (node,))) for i, (type_, each) in results]
+            [revived(type_, each, TapeNode(i, (node,))) for i, (type_, each) in results]
         )
 
 
-def _without_history(type_: TensorType, saved: Any, origin: Node | None) -> Tensor:
+def _without_history(type_: TensorType, saved: Any, origin: TapeNode | None) -> Tensor:
     return make(type_.plain, recall(saved))
 
 
-def _with_history(type_: TensorType, saved: Any, origin: Node | None) -> Tensor:
+def _with_history(type_: TensorType, saved: Any, origin: TapeNode | None) -> Tensor:
     if not type_.tracked:
         return _without_history(type_, saved, origin)
     return make(type_, recall(saved), origin)

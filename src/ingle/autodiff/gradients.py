@@ -1,0 +1,89 @@
+"""A tensor's autodiff methods: make a leaf, run the backward pass, and read the gradients."""
+
+from __future__ import annotations
+
+from ingle.autodiff.backward import backpropagate
+from ingle.core.errors import ArgumentTypeError, AutodiffError, DTypeError
+from ingle.tensor import aliases, placement
+from ingle.tensor.dispatch import filled
+from ingle.tensor.recording import resolve
+from ingle.tensor.tape import TapeNode
+from ingle.tensor.tensor import Tensor
+
+
+class Gradients:
+    """What `backward` found. Ask it through a leaf: `x.grad(grads)`."""
+
+    __slots__ = ("_by_leaf",)
+
+    def __init__(self, by_leaf: dict[TapeNode, Tensor]) -> None:
+        self._by_leaf = by_leaf
+        seen: set[int] = set()
+        for gradient in by_leaf.values():
+            if id(gradient) in seen:  # A sum passes the same one to both terms.
+                aliases.note(gradient)
+            seen.add(id(gradient))
+
+    def __len__(self) -> int:
+        return len(self._by_leaf)
+
+    def __repr__(self) -> str:
+        return f"Gradients({len(self)} leaves)"
+
+
+def require_grad(x: Tensor) -> Tensor:
+    """A tracked leaf with this value: `backward` will find its gradient."""
+    if not x.device.is_autodiff:
+        raise AutodiffError(
+            f"require_grad: {x.device!r} doesn't track gradients; "
+            "make the tensor on device.autodiff(), or use asarray(x, device=device.autodiff())"
+        )
+    if x.dtype.kind != "float":
+        raise DTypeError(f"require_grad: only real floats have gradients, not {x.dtype}")
+    leaf = placement.in_context(x, x.device._context, x._node if x.is_leaf else TapeNode(None))
+    placement.shard_gradient(leaf)
+    return leaf
+
+
+def backward(x: Tensor, *, retain_graph: bool = False) -> Gradients:
+    """The gradient of this tensor's sum for each leaf that it depends on.
+
+    The values that the tape kept are freed on the way, unless `retain_graph`.
+    """
+    root = resolve(x)._node
+    if root is None:
+        raise AutodiffError(
+            "backward: this tensor depends on no tracked leaf; make its inputs on "
+            "device.autodiff() and call require_grad() on them, or call a module's unfreeze()"
+        )
+    if x.dtype.kind == "complex":
+        raise AutodiffError(f"backward: needs a real loss, not {x.dtype}; take abs or real first")
+    seed = filled(x.shape, 1, x.dtype, x.device.inner())
+    return Gradients(backpropagate(root, seed, retain=retain_graph))
+
+
+def grad(x: Tensor, grads: Gradients, /) -> Tensor | None:
+    """This leaf's gradient, as a plain tensor, or `None` if nothing reached it."""
+    found = _by_leaf("grad", grads).get(x._node) if x._node else None
+    return None if found is None else found.inner()
+
+
+def grad_remove(x: Tensor, grads: Gradients, /) -> Tensor | None:
+    """Like `grad`, and takes the gradient out of `grads`."""
+    found = _by_leaf("grad_remove", grads).pop(x._node, None) if x._node else None
+    return None if found is None else found.inner()
+
+
+def grad_replace(x: Tensor, grads: Gradients, gradient: Tensor, /) -> None:
+    """Put `gradient` in `grads` as this leaf's."""
+    if x._node is None or x._node.step is not None:
+        raise AutodiffError("grad_replace: only a tracked leaf has a gradient")
+    checked = x.inner()
+    checked.assign(gradient)
+    _by_leaf("grad_replace", grads)[x._node] = checked
+
+
+def _by_leaf(op: str, grads: Gradients) -> dict[TapeNode, Tensor]:
+    if not isinstance(grads, Gradients):
+        raise ArgumentTypeError(f"{op}: needs what backward() returned, not {type(grads).__name__}")
+    return grads._by_leaf

@@ -1,0 +1,76 @@
+"""The one way that a layer reaches a function which is built on top of it.
+
+`x.sum()` is such a call, since `sum` is written in terms of `Tensor`. `upcalls.pyi` is the table of
+them all. Type checkers read it as a stub, and this module reads it to fill the classes below. Each
+entry imports its module on first use and then replaces itself, so later calls cost nothing extra.
+"""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import os
+from collections.abc import Mapping
+from typing import Any
+
+
+class TensorMethods:
+    __slots__ = ()
+
+
+class DeviceMethods:
+    __slots__ = ()
+
+
+class Upcalls:
+    """Those that are no methods."""
+
+
+class _Entry:
+    """Stands in a class for a value that hasn't been imported yet."""
+
+    def __init__(self, owner: type, name: str, value: ast.expr, modules: Mapping[str, str]) -> None:
+        self._owner, self._name, self._value, self._modules = owner, name, value, modules
+
+    def _evaluate(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Name(name):
+                return importlib.import_module(self._modules.get(name, name))
+            case ast.Attribute(module, name):
+                return getattr(self._evaluate(module), name)
+            case ast.Tuple(items):
+                return tuple(map(self._evaluate, items))
+            case ast.Subscript(items, ast.Constant(position)):
+                return self._evaluate(items)[position]
+        raise SyntaxError(f"upcalls.pyi can't hold {ast.unparse(node)}")
+
+    def __get__(self, instance: object, cls: type) -> Any:
+        value = self._evaluate(self._value)
+        setattr(self._owner, self._name, value)
+        return value.__get__(instance, cls) if callable(value) else value
+
+
+def _fill(owner: type, table: ast.ClassDef, modules: Mapping[str, str]) -> None:
+    for statement in table.body:
+        match statement:
+            case ast.Assign([ast.Name(name)], value):
+                setattr(owner, name, _Entry(owner, name, value, modules))
+            case ast.Assign([ast.Tuple(names)], values):
+                for position, name in enumerate(map(ast.unparse, names)):
+                    value = ast.Subscript(values, ast.Constant(position))
+                    setattr(owner, name, _Entry(owner, name, value, modules))
+
+
+def _read_table() -> None:
+    modules: dict[str, str] = {}
+    with open(os.path.join(os.path.dirname(__file__), "upcalls.pyi"), "rb") as file:
+        stub = ast.parse(file.read())
+    for statement in stub.body:
+        match statement:
+            case ast.ImportFrom(package, names):
+                modules |= {each.asname or each.name: f"{package}.{each.name}" for each in names}
+            case ast.ClassDef(name):
+                _fill(globals()[name], statement, modules)
+
+
+_read_table()
