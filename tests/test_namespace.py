@@ -30,6 +30,6 @@ def test_the_first_tracked_op_gives_every_primitive_its_gradient(run_python):
         rules_of(ops.add)
         at_first = set(GRADIENTS)
         load_every_chapter()
-        print([name for name in ops.__all__ if getattr(ops, name) in set(GRADIENTS) - at_first])
+        print(list(ops.PRIMITIVES & set(GRADIENTS) - at_first))
     """
     assert run_python(program) == "[]"

@@ -65,7 +65,7 @@ def test_the_quick_run_reaches_every_primitive_and_names_the_wrong_row():
     failures = testing.check_device(ingle.Device._of(backend), exhaustive=False)
     assert "trunc" in failures
     assert "add" not in failures
-    assert {getattr(ops, name) for name in ops.__all__} <= backend.seen
+    assert backend.seen >= ops.PRIMITIVES
 
 
 class Flushing(NdarrayBackend):

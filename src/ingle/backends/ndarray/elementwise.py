@@ -8,21 +8,19 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ingle.backends.ndarray.complex_functions import COMPLEX_FUNCTIONS
-from ingle.backends.ndarray.erf import erf
+from ingle.backends.ndarray.special import SPECIAL_FUNCTIONS
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.host_data import convert
 from ingle.ir.op import Call
+from ingle.ir.ops import PRIMITIVES
 
 Function: TypeAlias = Callable[..., Any]
 Builder: TypeAlias = Callable[[Call], Function]
 
-_SAME_NAME = """negative abs sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh
-cosh tanh asinh acosh atanh floor ceil trunc bitwise_invert add subtract multiply divide
-floor_divide remainder pow atan2 maximum minimum bitwise_and bitwise_or bitwise_xor
-bitwise_left_shift bitwise_right_shift equal not_equal less less_equal greater greater_equal"""
-UFUNCS: dict[str, Function] = {name: getattr(np, name) for name in _SAME_NAME.split()}
-UFUNCS |= {"round": np.rint, "erf": erf, "real": np.real, "imag": np.imag}
+_NAMESAKES = {op.name: getattr(np, op.name, None) for op in PRIMITIVES if op.elementwise}
+UFUNCS: dict[str, Function] = {name: f for name, f in _NAMESAKES.items() if isinstance(f, np.ufunc)}
+UFUNCS |= {"round": np.rint, "real": np.real, "imag": np.imag, **SPECIAL_FUNCTIONS}
 
 
 def _integer_power(base: Any, exponent: Any) -> Any:

@@ -88,6 +88,8 @@ _OWN: dict[str, Callable[[Register], Register]] = {
     "tanh": _tanh,
     "erf": _erf,
 }
+PORTABLE: dict[str, Callable[[Register], Register]] = {}
+"""The functions that C's library lacks. Every target uses these, in float32 and float64."""
 
 
 def is_own(name: str, dtype: DType, target: Target) -> bool:
@@ -95,4 +97,6 @@ def is_own(name: str, dtype: DType, target: Target) -> bool:
 
 
 def function(name: str, x: Register, *others: Register) -> Register:
+    if name in PORTABLE:
+        return PORTABLE[name](x, *others)
     return _OWN[name](x) if is_own(name, x.dtype, x.builder.target) else x.math(name, *others)

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ingle.compiler.kernel.target import Target
+from ingle.compiler.kernel.transcendental import PORTABLE
 from ingle.compiler.schedule.dag import (
     UPDATES,
     VIEWS,
@@ -34,7 +35,7 @@ _COSTS |= dict.fromkeys(("divide", "sqrt", "gather", "checked_index", "overlay")
 _COSTS |= dict.fromkeys(("exp", "log", "tanh", "erf", "floor_divide", "remainder"), 14)
 _COSTS |= dict.fromkeys(("expm1", "log1p", "log2", "log10", "pow", "sin", "cos", "tan"), 100)
 _COSTS |= dict.fromkeys(("asin", "acos", "atan", "atan2", "sinh", "cosh"), 100)
-_COSTS |= dict.fromkeys(("asinh", "acosh", "atanh"), 100)
+_COSTS |= dict.fromkeys(("asinh", "acosh", "atanh", *PORTABLE), 100)
 _MOST_RECOMPUTED = 40
 _MOST_BROADCAST = 2
 _MOST_NODES = 100

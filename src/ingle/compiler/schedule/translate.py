@@ -22,12 +22,11 @@ from ingle.ir.op import Call, Spec
 _MOST_OVERLAYS = 8
 _FEW_INDICES = 32
 _FEW_ROWS = 8
-_PRIMITIVES = frozenset(getattr(ops, name) for name in ops.__all__)
 
 
 def is_fusible(call: Call) -> bool:
     """Whether a call is a primitive that `Translator` knows."""
-    return call.op in _PRIMITIVES
+    return call.op in ops.PRIMITIVES
 
 
 def is_small_update(base_size: int, region_size: int) -> bool:

@@ -1,4 +1,4 @@
-"""The error function, which NumPy lacks: a Taylor series around the nearest point of a table."""
+"""Functions that NumPy lacks. Each is a Taylor series around the nearest point of a table."""
 
 from __future__ import annotations
 
@@ -37,3 +37,6 @@ def erf(x: Array) -> Any:
     for coefficients in others:
         total = total * offset + coefficients.take(index, mode="clip")
     return np.copysign(total, x)
+
+
+SPECIAL_FUNCTIONS = {"erf": erf}
