@@ -14,11 +14,10 @@ import numpy as np
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import ExtensionError, UnsupportedError
-from ingle.device import implementations
+from ingle.device import host_ops, implementations  # noqa: F401  The first registers fall-backs.
 from ingle.device.generator import Generator
 from ingle.device.host_memory import array_of, host_hardware
-from ingle.device.host_ops import host_kernel
-from ingle.device.profiling import KernelLog, KernelRecord, TimingMethod, Window
+from ingle.device.profiling import KernelLog, KernelRecord, OpenWindow, TimingMethod
 from ingle.device.records import HOST, DTypeUsage, Hardware, Memory, MemoryUsage, Place, Stats
 from ingle.device.selector import Selector
 from ingle.device.settings import Settings
@@ -183,7 +182,9 @@ class Backend(ABC):
         if function := self.implementation("extension", call):
             return self.prepare_extension(call, function)
         kernel: Kernel | None = (
-            self.implementation("dispatch", call) or self.prepare(call) or host_kernel(self, call)
+            self.implementation("dispatch", call)
+            or self.prepare(call)
+            or implementations.find("fallback", ("any",), self, call)
         )
         if kernel is not None:
             return kernel
@@ -250,7 +251,7 @@ class Backend(ABC):
 
     def profile_start(self) -> Any:
         """Open a window, which may overlap others. Queued ops have been flushed."""
-        window = Window(self.read_stats().kernels_launched)
+        window = OpenWindow(self.read_stats().kernels_launched)
         self.kernel_log.windows.append(window)
         return window
 

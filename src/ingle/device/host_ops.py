@@ -9,6 +9,7 @@ import numpy as np
 
 from ingle.core.dtypes import Array
 from ingle.core.errors import IngleError, OutOfMemoryError
+from ingle.device.implementations import implements
 from ingle.ir import library_ops as library
 from ingle.ir.op import Call, Op
 
@@ -62,10 +63,9 @@ def _compute(call: Call, arrays: list[Array]) -> list[Array]:
         raise OutOfMemoryError(f"{subject}: the host has no room to compute it") from error
 
 
-def host_kernel(backend: Any, call: Call) -> Callable[..., Any] | None:
-    """A kernel that downloads, computes and uploads, if the op is one that may."""
-    if call.op not in HOST_OPS:
-        return None
+@implements("fallback", "any", *HOST_OPS)
+def _on_the_host(backend: Any, call: Call) -> Callable[..., Any]:
+    """A kernel that downloads, computes and uploads."""
     is_fallback = backend.hardware().kind != "cpu"
 
     def run(*handles: Any) -> Any:

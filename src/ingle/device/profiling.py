@@ -29,7 +29,7 @@ class KernelRecord(NamedTuple):
     """The code that was generated for it, if it is no library's."""
 
 
-class Window:
+class OpenWindow:
     """An open profile window."""
 
     __slots__ = ("entries", "launches_before", "opened_at")
@@ -44,7 +44,7 @@ class KernelLog:
     """Hands each launch to the windows that are open. Test `windows` before any timing."""
 
     def __init__(self) -> None:
-        self.windows: list[Window] = []
+        self.windows: list[OpenWindow] = []
         self._timing: set[int] = set()
         """The streams that are inside `timed`."""
 

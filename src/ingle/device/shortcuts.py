@@ -13,7 +13,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ingle.device.backend import Backend, Kernel
-from ingle.ir.op import Call
+from ingle.device.implementations import implements
+from ingle.ir.op import Call, Op
 
 Test = Callable[[Call, Sequence[Any], Any], bool]
 """Whether a quick result is sound, given the operands and results as NumPy or PyTorch arrays."""
@@ -25,12 +26,12 @@ _GREATEST_SCORE = 256
 """A rounded log-sum-exp costs each probability as many roundings."""
 
 
-def _is_moderate(x: Any) -> bool:
+def is_moderate(x: Any) -> bool:
     return bool(((x > 1 / _MODERATE) & (x < _MODERATE)).all())
 
 
-def _suits_plain_moments(call: Call, scale: Any, *others: Any) -> bool:
-    if not _is_moderate(scale):
+def suits_plain_moments(call: Call, scale: Any, *others: Any) -> bool:
+    if not is_moderate(scale):
         return False
     return not call.attrs["centred"] or bool((abs(others[0]) <= _GREATEST_OFFSET / scale).all())
 
@@ -39,13 +40,8 @@ def _suits_logsumexp(shift: Any) -> bool:
     return bool((abs(shift) < _GREATEST_SCORE).all())
 
 
-_TESTS: dict[str, Test] = {
-    "euclidean_norm": lambda call, operands, results: _is_moderate(results[0]),
-    "clipping_factors": lambda call, operands, results: _is_moderate(results[0]),
-    "normalization": lambda call, operands, results: _suits_plain_moments(call, *results[1:]),
-}
 LIBRARY_TESTS: dict[str, Test] = {
-    "normalization_backward": lambda call, operands, _: _suits_plain_moments(call, *operands[2:]),
+    "normalization_backward": lambda call, operands, _: suits_plain_moments(call, *operands[2:]),
     "attention": lambda call, operands, out: len(out) == 2 or _suits_logsumexp(out[1]),
     "attention_backward": lambda call, operands, _: _suits_logsumexp(operands[5]),
 }
@@ -67,9 +63,12 @@ def guarded(backend: Backend, call: Call, quick: Kernel, is_sound: Test) -> Kern
     return run
 
 
-def shortcut(backend: Backend, call: Call) -> Kernel | None:
-    """A kernel that tries an op's plain formula first, if it has one."""
-    if call.op.name not in _TESTS or not call.attrs["careful"]:
-        return None
-    plain = call.op.call(*call.inputs, **{**call.attrs, "careful": False})
-    return guarded(backend, call, backend.kernel_for(plain), _TESTS[call.op.name])
+def try_plain_formula(op: Op, is_sound: Test) -> None:
+    """Have the eager backends run an op with `careful=False` first."""
+
+    def build(backend: Backend, call: Call) -> Kernel:
+        plain = op.call(*call.inputs, **{**call.attrs, "careful": False})
+        return guarded(backend, call, backend.kernel_for(plain), is_sound)
+
+    for family in ("flex", "libtorch"):
+        implements("dispatch", family, op, when=lambda call: call.attrs["careful"])(build)

@@ -13,7 +13,7 @@ import numpy as np
 from ingle.core.dtypes import Array
 from ingle.core.errors import DeviceError, IngleError
 from ingle.core.shapes import out_of_range
-from ingle.device.tenancy import TENANT
+from ingle.device.clients import CLIENT
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Runtime
 
@@ -29,7 +29,7 @@ class Caller:
     __slots__ = ("last_update", "lost_until", "tenant", "thread")
 
     def __init__(self) -> None:
-        self.tenant, self.thread = TENANT.get(), threading.current_thread()
+        self.tenant, self.thread = CLIENT.get(), threading.current_thread()
         self.last_update: PendingChecks = ()
         """If one of these fails, the last update that it launched kept the old value."""
         self.lost_until = -1
@@ -39,7 +39,7 @@ class Caller:
     def is_current(self) -> bool:
         """A thread that has ended leaves its errors to the others."""
         is_own_thread = self.thread is threading.current_thread() or not self.thread.is_alive()
-        return self.tenant is TENANT.get() and (is_own_thread or self.tenant is not None)
+        return self.tenant is CLIENT.get() and (is_own_thread or self.tenant is not None)
 
 
 class Check:
@@ -215,7 +215,7 @@ class DeferredErrors:
     def raise_failure(self, checks: Iterable[Check]) -> None:
         """Raise the first failure. It stands for all that the caller has had so far."""
         if failed := _causes(checks):
-            known = [*self._failed.get(TENANT.get(), ()), *self._owed.values()]
+            known = [*self._failed.get(CLIENT.get(), ()), *self._owed.values()]
             for check in (*failed, *(each for each in known if each.caller.is_current)):
                 check.reported = True
             error = failed[0].error
@@ -229,7 +229,7 @@ class DeferredErrors:
 
     def raise_unreported(self) -> None:
         self.raise_owed()
-        failed = self._failed.pop(TENANT.get(), [])
+        failed = self._failed.pop(CLIENT.get(), [])
         self.raise_failure(check for check in failed if not check.reported)
 
 

@@ -16,7 +16,7 @@ from ingle.core import dtypes
 from ingle.core.cache import Cache
 from ingle.core.signals import reraise_if_signalled
 from ingle.device.backend import Kernel
-from ingle.device.tenancy import TENANT
+from ingle.device.clients import CLIENT
 from ingle.engine import recovery
 from ingle.engine.deferred_errors import Caller, PendingChecks
 from ingle.engine.execute import Execution, Resources
@@ -118,7 +118,7 @@ class Queue:
     @property
     def caller(self) -> Caller:
         caller = self._stream.caller
-        if caller is None or caller.tenant is not TENANT.get():
+        if caller is None or caller.tenant is not CLIENT.get():
             caller = self._stream.caller = Caller()
         return caller
 

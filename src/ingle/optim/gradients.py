@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from ingle.autodiff.gradients import Gradients
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AutodiffError
+from ingle.device.shortcuts import is_moderate, try_plain_formula
 from ingle.functions.dtype_info import result_type
 from ingle.functions.elementwise.arithmetic import clip, minimum
 from ingle.functions.elementwise.logic import where
@@ -31,6 +32,9 @@ def _clipping_factors(
     is_shrunk = (factor < 1) & (norm > limit)
     first = where(is_shrunk, factor, 1)
     return norm, first, where(is_shrunk, limit / length, minimum(limit / (norm + 1e-6), 1.0))
+
+
+try_plain_formula(_clipping_factors, lambda call, operands, out: is_moderate(out[0]))
 
 
 @composite(elementwise=True)

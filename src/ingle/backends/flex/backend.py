@@ -13,7 +13,6 @@ from ingle.device.backend import Kernel
 from ingle.device.records import MemoryUsage, PoolUsage
 from ingle.device.selector import Selector
 from ingle.device.settings import Settings
-from ingle.device.shortcuts import shortcut
 from ingle.ir.op import Call
 
 
@@ -23,8 +22,6 @@ class FlexBackend(NdarrayBackend):
         self._buffers = Buffers()
 
     def prepare(self, call: Call) -> Kernel | None:
-        if kernel := shortcut(self, call):
-            return kernel
         function = (
             kernels.tuned(call)
             or kernels.big_ufunc(call, self._buffers)

@@ -28,7 +28,7 @@ from ingle.device.ledger import SMALLEST_COUNTED, Ledger
 from ingle.device.records import Hardware, Memory, MemoryUsage
 from ingle.device.selector import Selector
 from ingle.device.settings import Settings
-from ingle.device.shortcuts import LIBRARY_TESTS, guarded, shortcut
+from ingle.device.shortcuts import LIBRARY_TESTS, guarded
 from ingle.ir.op import Call, Spec
 
 _BUILDERS = elementwise.BUILDERS | layout.BUILDERS | reductions.BUILDERS
@@ -47,8 +47,6 @@ class TorchBackend(Backend):
         """`None` where PyTorch keeps its own accounts."""
 
     def prepare(self, call: Call) -> Kernel | None:
-        if kernel := shortcut(self, call):
-            return kernel
         default = elementwise.build if call.op.elementwise and not call.op.expand else fused
         function = _BUILDERS.get(call.op.name, default)(call, self.device)
         if function is None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Axes, Shape, as_integer, broadcast, check_broadcasts_to
+from ingle.device.shortcuts import suits_plain_moments, try_plain_formula
 from ingle.functions.arguments import as_operand, as_real, sorted_axes
 from ingle.functions.creation import ones_like, zeros_like
 from ingle.functions.dtype_info import result_type
@@ -68,6 +69,9 @@ def _normalization(
         check_broadcasts_to("normalization", parameter.shape, x.shape)
     deviations, scale, *rest = _moments(x, axes, eps, centred, careful)
     return converted(_affine(deviations * scale, *parameters), x.dtype), scale, *rest
+
+
+try_plain_formula(_normalization, lambda call, operands, out: suits_plain_moments(call, *out[1:]))
 
 
 def _summed_to(terms: Tensor, like: Tensor) -> Tensor:

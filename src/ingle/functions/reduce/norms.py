@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.shapes import Shape, reduced_shape
+from ingle.device.shortcuts import is_moderate, try_plain_formula
 from ingle.functions.elementwise.arithmetic import maximum
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import sqrt
@@ -102,6 +103,9 @@ def _euclidean_norm(
     squares, factor = sum_of_squares(x, axes, careful)
     length = sqrt(squares if count == 1 else squares / count)
     return length / factor, factor, length
+
+
+try_plain_formula(_euclidean_norm, lambda call, operands, out: is_moderate(out[0]))
 
 
 def _euclidean_norm_gradient(

@@ -24,7 +24,7 @@ from ingle.backends.remote.server import peers
 from ingle.backends.remote.server.limits import Limits
 from ingle.backends.remote.server.session import Session
 from ingle.device.backend import Backend
-from ingle.device.tenancy import TENANT
+from ingle.device.clients import CLIENT
 
 log = logging.getLogger("ingle.remote")
 
@@ -133,7 +133,7 @@ class _Worker:
         self._inbox.put(None)
 
     def _main(self, session: Session) -> None:
-        TENANT.set(self._tenant)
+        CLIENT.set(self._tenant)
         complaint = None  # Text, because an error's traceback would keep tensors alive.
         try:
             while self._serve_one(session):

@@ -18,7 +18,7 @@ from ingle.backends.remote.server.windows import Window
 from ingle.core.dtypes import Array
 from ingle.core.errors import DataError, DeviceError
 from ingle.device.backend import Backend
-from ingle.device.tenancy import Tenant
+from ingle.device.clients import ClientState
 from ingle.ir import codec
 from ingle.ir.op import Spec
 
@@ -30,7 +30,7 @@ class Session:
         self, backends: Sequence[Backend], memory: int, offers: peers.Offers, dials: Sequence[str]
     ) -> None:
         self._backends, self._offers, self._dials = backends, offers, dials
-        self.tenant = Tenant()
+        self.tenant = ClientState()
         self._memory = quota = Quota(memory, "tensors")
         self._definitions = Quota(limits.MAX_DEFINITION_BYTES, "definitions")
         self._assembly = blobs.Assembly(
