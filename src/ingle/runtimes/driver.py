@@ -1,4 +1,4 @@
-"""The calls that CUDA and HIP both have. Each raises `DeviceError` if it fails."""
+"""The driver calls that CUDA and HIP share. Each raises `DeviceError` if it fails."""
 
 from __future__ import annotations
 
@@ -9,14 +9,25 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ingle.compiler.kernel.ir import Geometry
+from ingle.device.records import Hardware
+from ingle.runtimes.vendor_api import VendorApi
+
+AFTER_FORK = "can't be used after a fork; use multiprocessing's 'spawn' method"
 
 
 class Driver(ABC):
     """One GPU, with one stream that all work goes to. Addresses are integers."""
 
+    api: VendorApi
     stream: Any
-    ordinal: int
     is_forked = False
+    _context: Any
+    """What names this GPU in a copy between peers."""
+    _portable: int
+    """The flag for pinned memory that every GPU can reach."""
+    _relaxed_capture: Any
+    _null: Any
+    """How the bindings spell a null pointer."""
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
@@ -24,72 +35,30 @@ class Driver(ABC):
             os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
 
     @abstractmethod
+    def hardware(self) -> Hardware: ...
+
+    @abstractmethod
     def push(self) -> None:
         """Make this the calling thread's GPU."""
 
     @abstractmethod
     def pop(self) -> None:
-        """Undo the thread's last `push`, since other libraries go by the same setting."""
-
-    @contextlib.contextmanager
-    def as_current(self) -> Iterator[None]:
-        self.push()
-        try:
-            yield
-        finally:
-            self.pop()
+        """Undo the thread's last `push`, since other libraries rely on the same setting."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> int | None:
         """`None` if there is no room."""
 
     @abstractmethod
-    def free(self, address: int) -> None: ...
-
-    @abstractmethod
-    def allocate_pinned(self, nbytes: int) -> int: ...
-
-    @abstractmethod
-    def free_pinned(self, address: int) -> None: ...
-
-    @abstractmethod
     def copy(self, target: int, source: int, nbytes: int) -> None:
-        """In stream order, between any two of device, pinned and ordinary memory."""
+        """In stream order, between any two of device, pinned and pageable memory."""
 
     @abstractmethod
     def open_peer(self, peer: Any) -> None:
         """Let copies reach another GPU directly. If they can't, the driver stages them."""
 
     @abstractmethod
-    def copy_to_peer(self, peer: Any, target: int, source: int, nbytes: int) -> None: ...
-
-    @abstractmethod
-    def synchronize(self) -> None: ...
-
-    @abstractmethod
-    def load(self, binary: bytes) -> tuple[Any, Any]:
-        """A module, and its function `kernel`."""
-
-    @abstractmethod
-    def unload(self, module: Any) -> None: ...
-
-    @abstractmethod
-    def launcher(self, function: Any, geometry: Geometry, parameters: int) -> Callable[[], None]:
-        """`parameters` is the address of a pointer to the kernel's one argument."""
-
-    @abstractmethod
-    def record_event(self) -> Any:
-        """A new event, at the end of the stream."""
-
-    @abstractmethod
-    def synchronize_event(self, event: Any) -> None: ...
-
-    @abstractmethod
-    def seconds_between(self, start: Any, end: Any) -> float:
-        """Waits for `end`."""
-
-    @abstractmethod
-    def destroy_event(self, event: Any) -> None: ...
+    def create_event(self) -> Any: ...
 
     @abstractmethod
     def make_wait(self, stream: int, event: Any) -> None:
@@ -103,12 +72,65 @@ class Driver(ABC):
     def others_wait(self) -> None:
         """Order all later work on the GPU's other streams after the stream."""
 
-    @abstractmethod
-    def capture(self, work: Callable[[], None]) -> Any:
+    @contextlib.contextmanager
+    def as_current(self) -> Iterator[None]:
+        self.push()
+        try:
+            yield
+        finally:
+            self.pop()
+
+    def allocate_pinned(self, nbytes: int) -> int:
+        return int(self.api.MemHostAlloc(nbytes, self._portable))
+
+    def copy_to_peer(self, peer: Driver, target: int, source: int, nbytes: int) -> None:
+        self.api.MemcpyPeerAsync(target, peer._context, source, self._context, nbytes, self.stream)
+
+    def synchronize(self) -> None:
+        self.api.StreamSynchronize(self.stream)
+
+    def load(self, binary: bytes) -> tuple[Any, Any]:
+        """What `unload` takes, and the module's function `kernel`."""
+        module = self.api.ModuleLoadData(binary)
+        # Keep the image: HIP may read it again when it first runs the kernel.
+        return (module, binary), self.api.ModuleGetFunction(module, b"kernel")
+
+    def unload(self, loaded: Any) -> None:
+        self.api.ModuleUnload(loaded[0])
+
+    def launcher(self, function: Any, geometry: Geometry, parameters: int) -> Callable[[], None]:
+        """`parameters` is the address of a pointer to the kernel's one argument."""
+        groups, x, y, _ = geometry
+        launch = self.api.unchecked("LaunchKernel")
+        arguments = (function, groups, 1, 1, x, y, 1, 0, self.stream, parameters, self._null)
+
+        def start() -> None:
+            returned = launch(*arguments)
+            if returned[0]:
+                self.api.checked(returned)
+
+        return start
+
+    def record_event(self) -> Any:
+        """A new event, at the end of the stream."""
+        event = self.create_event()
+        self.api.EventRecord(event, self.stream)
+        return event
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        """Waits for `end`."""
+        self.api.EventSynchronize(end)
+        return float(self.api.EventElapsedTime(start, end)) / 1000
+
+    def capture(self, work: Callable[[], Any]) -> Any:
         """An executable graph of what `work` puts on the stream."""
-
-    @abstractmethod
-    def launch_graph(self, graph: Any) -> None: ...
-
-    @abstractmethod
-    def destroy_graph(self, graph: Any) -> None: ...
+        self.api.StreamBeginCapture(self.stream, self._relaxed_capture)
+        try:
+            work()
+        finally:
+            ended = self.api.unchecked("StreamEndCapture")(self.stream)
+        graph = self.api.checked(ended)
+        try:
+            return self.api.GraphInstantiate(graph, 0)
+        finally:
+            self.api.unchecked("GraphDestroy")(graph)

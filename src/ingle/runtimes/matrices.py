@@ -1,10 +1,12 @@
-"""Matrices as BLAS libraries describe them."""
+"""What the wrappers of BLAS libraries share: how they describe a matrix, and their workspace."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from ingle.compiler.layout import Layout, runs
+from ingle.core.errors import OutOfMemoryError
+from ingle.engine.runtime import Routine, Runtime
 
 
 class MatrixForm(NamedTuple):
@@ -27,10 +29,29 @@ def is_matrix(layout: Layout) -> bool:
 
 
 def batch_stride(layout: Layout) -> int:
-    """From one matrix to the next, if `is_strided_batch`."""
+    """From one matrix to the next, if they are evenly spaced."""
     return (runs(layout.shape[:-2], layout.strides[:-2]) or [(1, 0)])[0][1]
 
 
-def is_strided_batch(layout: Layout) -> bool:
-    is_even = len(runs(layout.shape[:-2], layout.strides[:-2])) <= 1
-    return is_matrix(layout) and is_even and batch_stride(layout) >= 0
+class StridedBatchMatmul(Routine):
+    """A GPU library's matmul.
+
+    Those are column-major, so a row-major `x @ y` is computed as `y.mT @ x.mT` on the same memory.
+    """
+
+    name = "matmul"
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+
+    def accepts(self, position: int, layout: Layout) -> bool:
+        is_even = len(runs(layout.shape[:-2], layout.strides[:-2])) <= 1
+        return is_matrix(layout) and is_even and batch_stride(layout) >= 0
+
+
+def allocate_workspace(runtime: Runtime, library: str, nbytes: int) -> int:
+    """The address of memory that is never freed."""
+    block = runtime.allocate(nbytes)
+    if block is None:
+        raise OutOfMemoryError(f"{runtime.name} has no room for {library}'s {nbytes:,} bytes")
+    return int(block.address)

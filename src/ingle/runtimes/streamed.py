@@ -15,6 +15,7 @@ from ingle.compiler.render.arguments import argument_codes, packer
 from ingle.core.dtypes import Array
 from ingle.device.backend import Backend
 from ingle.device.profiling import KernelRecord, TimingMethod
+from ingle.device.records import Hardware
 from ingle.device.shared_memory import Loan
 from ingle.device.streams import StreamId
 from ingle.engine.memory import Storage
@@ -23,8 +24,8 @@ from ingle.runtimes.blocks import RawBlock
 from ingle.runtimes.driver import Driver
 
 _SMALL_TRANSFER = 1 << 16
-_OUTBOX_BYTES = 16 << 20
-_INBOX_BYTES = 1 << 20
+_UPLOAD_BUFFER_BYTES = 16 << 20
+_READBACK_BYTES = 1 << 20
 _MOST_RELEASES = 1024
 _IMPORTS_IN_A_ROUND = 32 << 20
 
@@ -37,23 +38,28 @@ class StreamedRuntime(Runtime):
     launch_bytes = 4 << 20
 
     def __init__(self, driver: Driver) -> None:
-        self.driver = driver
+        self.driver, self._api = driver, driver.api
         self.stream = int(driver.stream)
         self.releases: list[Callable[[], Any]] = []
+        """Of resources that nothing holds. They run when the stream is next synchronized."""
         with driver.as_current():
-            self._inbox = driver.allocate_pinned(_INBOX_BYTES)
-        self._posted = 0
-        """How much of the outbox the stream may still have to read."""
+            self._readback = driver.allocate_pinned(_READBACK_BYTES)
+        self._staged = 0
+        """How many bytes of the upload buffer the stream may still have to read."""
         self._returned: list[Storage] = []
         """Exports that their consumers have dropped, perhaps with work on them still queued."""
         self._imported = 0
+        """The bytes of other libraries' memory that this round has imported."""
         self._retiring: list[Callable[[], Any]] = []
         """Releases that are due once the stream has passed `_retiring_at`."""
         self._retiring_at: Held | None = None
         self._peers: set[Driver] = set()
 
+    def hardware(self) -> Hardware:
+        return self.driver.hardware()
+
     def hold(self, resource: Any, release: Callable[[Any], Any]) -> Held:
-        """The release comes after the next wait."""
+        """The release is put off until the stream has drained: queued work may still use it."""
         later = functools.partial(release, resource)
         return Held(resource, functools.partial(self.releases.append, later))
 
@@ -61,17 +67,17 @@ class StreamedRuntime(Runtime):
         self.driver.push()
         if self._returned or len(self.releases) > _MOST_RELEASES:
             try:
-                self._tidy()
+                self._collect()
             except BaseException:
                 self.driver.pop()
                 raise
 
-    def _tidy(self) -> None:
+    def _collect(self) -> None:
         if count := len(self._returned):
             self.driver.wait_for_others()
             del self._returned[:count]
         if len(self.releases) > _MOST_RELEASES:
-            self._wait()
+            self._synchronize()
 
     def deactivate(self) -> None:
         self.driver.pop()
@@ -79,9 +85,9 @@ class StreamedRuntime(Runtime):
     def as_current(self) -> contextlib.AbstractContextManager[None]:
         return self.driver.as_current()
 
-    def _wait(self) -> None:
+    def _synchronize(self) -> None:
         self.driver.synchronize()
-        self._posted = self._imported = 0
+        self._staged = self._imported = 0
         while self._retiring:
             self._retiring.pop()()
         while self.releases:
@@ -92,17 +98,17 @@ class StreamedRuntime(Runtime):
         return None if address is None else RawBlock(address)
 
     def free(self, block: RawBlock) -> None:
-        self._wait()
-        self.driver.free(block.address)
+        self._synchronize()
+        self._api.MemFree(block.address)
 
     def foreign_block(self, address: int, owner: Any) -> RawBlock:
         return RawBlock(address, self.hold(owner, lambda owner: None))
 
     def make_room_for_import(self, nbytes: int) -> None:
-        """In rounds. Each waits only for the one before, so the stream never runs dry."""
+        """Imports are released in rounds. Each waits only for the last, so the GPU never idles."""
         if self._imported > _IMPORTS_IN_A_ROUND:
             if self._retiring and self._retiring_at:
-                self.driver.synchronize_event(self._retiring_at.resource)
+                self._api.EventSynchronize(self._retiring_at.resource)
             while self._retiring:
                 self._retiring.pop()()
             self._retiring_at, self._imported = self.event(), 0
@@ -116,44 +122,45 @@ class StreamedRuntime(Runtime):
     def staging(self, nbytes: int) -> Array:
         address = self.driver.allocate_pinned(max(nbytes, 1))
         memory: Any = (ctypes.c_uint8 * nbytes).from_address(address)
-        memory.keeper = self.hold(address, self.driver.free_pinned)
+        memory.owner = self.hold(address, self._api.MemFreeHost)
         return np.frombuffer(memory, np.uint8)
 
     def write(self, storage: Storage, array: Array) -> None:
-        """The driver takes a little ordinary memory at once, but waits to take more."""
+        """The driver stages a small copy from pageable memory, but blocks on a bigger one."""
         if array.nbytes <= _SMALL_TRANSFER:
-            own = ctypes.create_string_buffer(array.tobytes(), array.nbytes)  # It may be pinned.
+            # Copy first: if the array is pinned, the driver would read it after we return.
+            own = ctypes.create_string_buffer(array.tobytes(), array.nbytes)
             self.driver.copy(storage.address, ctypes.addressof(own), array.nbytes)
-        elif array.nbytes <= _OUTBOX_BYTES // 4:
-            self.driver.copy(storage.address, self._post(array), array.nbytes)
+        elif array.nbytes <= _UPLOAD_BUFFER_BYTES // 4:
+            self.driver.copy(storage.address, self._stage(array), array.nbytes)
         else:
             self.driver.copy(storage.address, array.ctypes.data, array.nbytes)
-            self._wait()
+            self._synchronize()
 
-    def _post(self, array: Array) -> int:
-        """The address of a copy in pinned memory, which stays until the next wait."""
-        if self._posted + array.nbytes > _OUTBOX_BYTES:
-            self._wait()
-        address = self._outbox + self._posted
-        self._posted += array.nbytes + -array.nbytes % 256
+    def _stage(self, array: Array) -> int:
+        """The address of a copy in pinned memory, valid until the stream is synchronized."""
+        if self._staged + array.nbytes > _UPLOAD_BUFFER_BYTES:
+            self._synchronize()
+        address = self._upload_buffer + self._staged
+        self._staged += array.nbytes + -array.nbytes % 256
         ctypes.memmove(address, array.ctypes.data, array.nbytes)
         return address
 
     @functools.cached_property
-    def _outbox(self) -> int:
-        return self.driver.allocate_pinned(_OUTBOX_BYTES)
+    def _upload_buffer(self) -> int:
+        return self.driver.allocate_pinned(_UPLOAD_BUFFER_BYTES)
 
     def read(self, requests: Sequence[tuple[Storage, Array]]) -> None:
-        """Small values come through pinned memory, since each copy to other memory would wait."""
-        arrived, end = [], self._inbox
+        """Small values come through pinned memory, since a copy to pageable memory blocks."""
+        arrived, end = [], self._readback
         for storage, array in requests:
-            if end + array.nbytes <= self._inbox + _INBOX_BYTES:
+            if end + array.nbytes <= self._readback + _READBACK_BYTES:
                 self.driver.copy(end, storage.address, array.nbytes)
                 arrived.append((array.ctypes.data, end, array.nbytes))
                 end += array.nbytes
             else:
                 self.driver.copy(array.ctypes.data, storage.address, array.nbytes)
-        self._wait()
+        self._synchronize()
         for move in arrived:
             ctypes.memmove(*move)
 
@@ -188,15 +195,12 @@ class StreamedRuntime(Runtime):
         return launch
 
     def record(self, work: Sequence[Callable[[], None]]) -> Callable[[], None]:
-        def start_all() -> None:
-            for start in work:
-                start()
-
-        graph = self.hold(self.driver.capture(start_all), self.driver.destroy_graph)
-        return lambda: self.driver.launch_graph(graph.resource)
+        captured = self.driver.capture(lambda: [start() for start in work])
+        graph = self.hold(captured, self._api.GraphExecDestroy)
+        return lambda: self._api.GraphLaunch(graph.resource, self.driver.stream)
 
     def event(self) -> Held:
-        return self.hold(self.driver.record_event(), self.driver.destroy_event)
+        return self.hold(self.driver.record_event(), self._api.EventDestroy)
 
     def wait_for(self, event: Held) -> None:
         self.driver.make_wait(self.stream, event.resource)
@@ -223,7 +227,7 @@ class StreamedRuntime(Runtime):
 
     def consumer_waits(self, stream: int | None) -> None:
         if stream is None:
-            self._wait()
+            self._synchronize()
         elif stream not in (-1, self.stream):
             self.driver.make_wait(stream, self.event().resource)
 

@@ -180,6 +180,7 @@ def mock_driver(monkeypatch):
 
     def install(**machine):
         monkeypatch.setattr(driver, "cu", MockCuda(**machine))
+        monkeypatch.setattr(driver.api, "bindings", driver.cu)
         return driver.cu
 
     return install

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 from cuda.bindings import driver as real
 
-from ingle.device.records import CUDA, Hardware
+from ingle.device.records import CUDA
 from ingle.engine.memory import Storage
 from ingle.runtimes.blocks import RawBlock
 from ingle.runtimes.cpu.runtime import CpuRuntime
@@ -157,9 +157,6 @@ class MockRuntime(StreamedRuntime):
         self.compiles_in_parallel = False
 
     render = compile = None
-
-    def hardware(self):
-        return Hardware(self.driver.description()[0], "gpu")
 
     def launcher(self, loaded, geometry, numbers):
         run = self._cpu.launcher(loaded, geometry, numbers)

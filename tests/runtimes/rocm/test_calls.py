@@ -56,12 +56,13 @@ def operand(rows, columns, form):
 @pytest.mark.parametrize("y_form", ["rows", "columns", "shared"])
 def test_matmul_describes_its_operands(x_form, y_form, hipblas, monkeypatch):
     monkeypatch.setattr(hipblas.hipblas, "hipblasGemmStridedBatchedEx", gemm)
+    monkeypatch.setattr(hipblas, "_handle", lambda runtime: None)
     x, y, result = operand(3, 4, x_form), operand(4, 5, y_form), np.ones((2, 3, 5), "f")
     layouts = [
         layout_of(each.shape, tuple(s // 4 for s in each.strides), dtypes.float32, True, True)
         for each in (x, y)
     ]
-    routine = hipblas.HipblasMatmul(lambda: None)
+    routine = hipblas.HipblasMatmul(None)
     assert all(routine.accepts(i, layout) for i, layout in enumerate(layouts))
     routine.bind(layouts)([SimpleNamespace(address=a.ctypes.data) for a in (x, y, result)], ())
     np.testing.assert_array_equal(result, x @ y)
@@ -86,17 +87,20 @@ def test_the_real_bindings_take_the_drivers_arguments(hipblas, run_python):
         from ingle.runtimes.rocm.driver import HipDriver
 
         driver = object.__new__(HipDriver)
-        driver.ordinal, driver.stream = 0, None
+        driver.ordinal, driver._context, driver.stream = 0, 0, None
         calls = {
-            "push": (), "allocate": (8,), "free": (8,), "allocate_pinned": (8,),
-            "free_pinned": (8,), "copy": (8, 16, 4), "synchronize": (), "load": (b"code",),
-            "unload": ((None, b""),), "record_event": (), "seconds_between": (None, None),
-            "destroy_event": (None,), "make_wait": (0, None), "capture": (print,),
-            "launch_graph": (None,), "destroy_graph": (None,), "open_peer": (driver,),
-            "copy_to_peer": (driver, 8, 16, 4), "synchronize_event": (None,),
-            "wait_for_others": (), "others_wait": (),
+            "push": (), "allocate": (8,), "allocate_pinned": (8,), "copy": (8, 16, 4),
+            "synchronize": (), "load": (b"code",), "unload": ((None, b""),), "record_event": (),
+            "seconds_between": (None, None), "make_wait": (0, None), "capture": (print,),
+            "open_peer": (driver,), "copy_to_peer": (driver, 8, 16, 4), "wait_for_others": (),
+            "others_wait": (),
+        }
+        direct = {
+            "MemFree": (8,), "MemFreeHost": (8,), "EventDestroy": (None,),
+            "EventSynchronize": (None,), "GraphLaunch": (None, None), "GraphExecDestroy": (None,),
         }
         attempts = [(getattr(driver, name), arguments) for name, arguments in calls.items()]
+        attempts += [(getattr(driver.api, name), arguments) for name, arguments in direct.items()]
         attempts += [(driver.launcher(None, Geometry(1), 8), ()), (ingle.Device.rocm().sync, ())]
         for function, arguments in attempts:
             try:

@@ -1,11 +1,9 @@
-"""Matrix products by cuBLASLt.
-
-It is column-major, so a row-major `x @ y` is asked for as `y.mT @ x.mT`, on the same memory.
-"""
+"""Matrix products by cuBLASLt."""
 
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,51 +12,51 @@ from nvmath.bindings import cublasLt as lt  # noqa: N813
 
 from ingle.compiler.layout import Layout, dense, view_of
 from ingle.core import dtypes
-from ingle.core.errors import DeviceError, OutOfMemoryError
+from ingle.core.errors import DeviceError
+from ingle.device.implementations import implements
+from ingle.engine.engine import Engine
 from ingle.engine.memory import Storage
-from ingle.engine.runtime import Launch, Routine
+from ingle.engine.runtime import Launch, Routine, Runtime
+from ingle.functions.linalg.products import _linear, suits_blas, wide_matmul
+from ingle.ir import ops
 from ingle.ir.op import Call, Spec
-from ingle.runtimes.matrices import batch_stride, is_strided_batch, matrix_form
-from ingle.runtimes.streamed import StreamedRuntime
+from ingle.runtimes.matrices import (
+    StridedBatchMatmul,
+    allocate_workspace,
+    batch_stride,
+    matrix_form,
+)
 
 _DATA_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 14}
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _WORKSPACE_BYTES = 32 << 20
 _ALIGNMENT = 16
 _FEW_ROWS = 8
-"""Up to here, a generated kernel may do better, and fuse with its neighbours."""
+"""Up to this many rows, a generated kernel may be faster, and can fuse with its neighbours."""
 
 
 def _set(setter: Callable[..., Any], target: int, attribute: int, value: Any) -> None:
     setter(target, attribute, ctypes.addressof(value), ctypes.sizeof(value))
 
 
-class Cublas:
-    def __init__(self, runtime: StreamedRuntime) -> None:
-        self.runtime = runtime
-        self.handle = lt.create()
-        workspace = runtime.allocate(_WORKSPACE_BYTES)
-        if workspace is None:
-            raise OutOfMemoryError(f"cuda has no room for cuBLAS's {_WORKSPACE_BYTES:,} bytes")
-        self.workspace = workspace.address
+@functools.cache
+def _session(runtime: Runtime) -> tuple[int, int]:
+    """A handle on the device, and the address of its workspace."""
+    return lt.create(), allocate_workspace(runtime, "cuBLAS", _WORKSPACE_BYTES)
 
 
-class CublasMatmul(Routine):
-    name = "matmul"
-
-    def __init__(self, library: Callable[[], Cublas], call: Call, allow_tf32: bool) -> None:
-        self._library, self._result = library, dense(call.output.shape, call.output.dtype)
+class CublasMatmul(StridedBatchMatmul):
+    def __init__(self, runtime: Runtime, call: Call, allow_tf32: bool) -> None:
+        super().__init__(runtime)
+        self._result = dense(call.output.shape, call.output.dtype)
         dtype = call.inputs[0].dtype
         self._compute = _COMPUTE_64F if dtype is dtypes.float64 else _COMPUTE_32F
         if allow_tf32 and dtype is dtypes.float32:
             self._compute = _COMPUTE_TF32
 
-    def accepts(self, position: int, layout: Layout) -> bool:
-        return is_strided_batch(layout)
-
     def bind(self, layouts: Sequence[Layout]) -> Launch:
-        library, (x, y, *bias) = self._library(), layouts
-        hold, wide = library.runtime.hold, dtypes.accumulator(x.dtype)
+        (handle, workspace), (x, y, *bias) = _session(self.runtime), layouts
+        hold, wide = self.runtime.hold, dtypes.accumulator(x.dtype)
         held = [
             hold(lt.matmul_desc_create(self._compute, _DATA_TYPES[wide]), lt.matmul_desc_destroy),
             *(hold(_describe(each), lt.matrix_layout_destroy) for each in (y, x, self._result)),
@@ -70,11 +68,11 @@ class CublasMatmul(Routine):
             _set(configure, operation, name, is_transposed)
         if bias:
             _set(configure, operation, names.EPILOGUE, ctypes.c_uint32(lt.Epilogue.BIAS))
-        choice = _choose(library.handle, (operation, a, b, c, c), (y, x, *bias))
+        choice = _choose(handle, (operation, a, b, c, c), (y, x, *bias))
         factors = ((ctypes.c_double if wide is dtypes.float64 else ctypes.c_float) * 2)(1, 0)
         one, zero = ctypes.addressof(factors), ctypes.addressof(factors) + wide.itemsize
-        first = library.handle, operation, one
-        last = choice.ptr, library.workspace, _WORKSPACE_BYTES, library.runtime.stream
+        first = handle, operation, one
+        last = choice.ptr, workspace, _WORKSPACE_BYTES, self.runtime.stream_number()
 
         def launch(
             buffers: Sequence[Storage], scalars: Sequence[Any], _: Any = (held, choice, factors)
@@ -90,30 +88,38 @@ class CublasMatmul(Routine):
 class CublasLinear(CublasMatmul):
     """`x @ weight.mT + bias` in a half type, with the bias added before the one rounding."""
 
-    def __init__(self, library: Callable[[], Cublas], call: Call) -> None:
-        super().__init__(library, call, allow_tf32=False)
+    def __init__(self, runtime: Runtime, call: Call) -> None:
+        super().__init__(runtime, call, allow_tf32=False)
         self._result = dense(_as_rows(call.output), call.output.dtype)
-
-    @staticmethod
-    def suits(call: Call) -> bool:
-        x, weight, *bias = call.inputs
-        is_even = all(size * x.dtype.itemsize % _ALIGNMENT == 0 for size in weight.shape)
-        return bool(bias) and is_even and _as_rows(x)[0] > _FEW_ROWS
 
     def accepts(self, position: int, layout: Layout) -> bool:
         if position == 2:
             return layout.is_contiguous and layout.aligned
         rows = _rows_of(layout)
-        return rows is not None and layout.aligned and is_strided_batch(rows)
+        return rows is not None and layout.aligned and super().accepts(position, rows)
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
         x, weight, bias = layouts
-        rows, columns = (
-            _rows_of(x),
-            view_of(weight, "permute", {"axes": (1, 0)}, weight.shape[::-1]),
-        )
+        rows = _rows_of(x)
+        columns = view_of(weight, "permute", {"axes": (1, 0)}, weight.shape[::-1])
         assert rows and columns
         return super().bind([rows, columns[0], bias])
+
+
+@implements("plan", "cuda", ops.matmul)
+@implements("plan", "cuda", wide_matmul, when=suits_blas)
+def _matmul(engine: Engine, call: Call) -> Routine | None:
+    if call.op is wide_matmul and call.inputs[0].dtype not in engine.runtime.accelerated:
+        return None
+    return CublasMatmul(engine.runtime, call, engine.settings.matmul_precision == "tf32")
+
+
+@implements("plan", "cuda", _linear, when=lambda call: len(call.inputs) == 3)
+def _linear_with_bias(engine: Engine, call: Call) -> Routine | None:
+    x, weight, _ = call.inputs
+    is_aligned = all(size * x.dtype.itemsize % _ALIGNMENT == 0 for size in weight.shape)
+    suits = x.dtype in engine.runtime.accelerated and is_aligned and _as_rows(x)[0] > _FEW_ROWS
+    return CublasLinear(engine.runtime, call) if suits else None
 
 
 def _as_rows(x: Spec | Layout) -> tuple[int, int]:
@@ -144,7 +150,7 @@ def _choose(handle: int, descriptors: Sequence[int], operands: Sequence[Layout])
         # Partial sums of half types must stay in float32.
         names.REDUCTION_SCHEME_MASK: ctypes.c_uint32(lt.ReductionScheme.COMPUTE_TYPE),
     }
-    # A bias is accessed as the result, D, is.
+    # cuBLASLt applies the alignment of the result, D, to the bias too.
     alignments = (
         names.MIN_ALIGNMENT_A_BYTES,
         names.MIN_ALIGNMENT_B_BYTES,

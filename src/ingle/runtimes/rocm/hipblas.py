@@ -1,25 +1,30 @@
-"""Matrix products by hipBLAS.
-
-It is column-major, so a row-major `x @ y` is asked for as `y.mT @ x.mT`, on the same memory.
-"""
+"""Matrix products by hipBLAS."""
 
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from hip import hip, hipblas
 
 from ingle.compiler.layout import Layout
 from ingle.core import dtypes
-from ingle.core.errors import OutOfMemoryError
+from ingle.device.implementations import implements
+from ingle.engine.engine import Engine
 from ingle.engine.memory import Storage
-from ingle.engine.runtime import Launch, Routine
-from ingle.runtimes.matrices import batch_stride, is_strided_batch, matrix_form
-from ingle.runtimes.rocm.driver import checked
-from ingle.runtimes.streamed import StreamedRuntime
+from ingle.engine.runtime import Launch, Routine, Runtime
+from ingle.ir import ops
+from ingle.ir.op import Call
+from ingle.runtimes.matrices import (
+    StridedBatchMatmul,
+    allocate_workspace,
+    batch_stride,
+    matrix_form,
+)
+from ingle.runtimes.rocm.driver import api
 
 _DATA_TYPES = {
     dtypes.float16: hip.hipDataType.HIP_R_16F,
@@ -35,14 +40,13 @@ _OPERATIONS = (hipblas.hipblasOperation_t.HIPBLAS_OP_N, hipblas.hipblasOperation
 _WORKSPACE_BYTES = 128 << 20
 
 
-def open_handle(runtime: StreamedRuntime) -> Any:
+@functools.cache
+def _handle(runtime: Runtime) -> Any:
     """With a workspace of ours, hipBLAS allocates nothing while a graph is being captured."""
-    workspace = runtime.allocate(_WORKSPACE_BYTES)
-    if workspace is None:
-        raise OutOfMemoryError(f"rocm has no room for hipBLAS's {_WORKSPACE_BYTES:,} bytes")
-    handle = checked(hipblas.hipblasCreate())
-    checked(hipblas.hipblasSetStream(handle, runtime.stream))
-    checked(hipblas.hipblasSetWorkspace(handle, workspace.address, _WORKSPACE_BYTES))
+    workspace = allocate_workspace(runtime, "hipBLAS", _WORKSPACE_BYTES)
+    handle = api.checked(hipblas.hipblasCreate())
+    api.checked(hipblas.hipblasSetStream(handle, runtime.stream_number()))
+    api.checked(hipblas.hipblasSetWorkspace(handle, workspace, _WORKSPACE_BYTES))
     return handle
 
 
@@ -53,15 +57,7 @@ def _describe(layout: Layout) -> tuple[Any, tuple[Any, int, int | None]]:
     return _OPERATIONS[form.is_transposed], storage
 
 
-class HipblasMatmul(Routine):
-    name = "matmul"
-
-    def __init__(self, handle: Callable[[], Any]) -> None:
-        self._handle = handle
-
-    def accepts(self, position: int, layout: Layout) -> bool:
-        return is_strided_batch(layout)
-
+class HipblasMatmul(StridedBatchMatmul):
     def bind(self, layouts: Sequence[Layout]) -> Launch:
         x, y = layouts
         (*batch, rows, inner), columns = x.shape, y.shape[-1]
@@ -69,13 +65,18 @@ class HipblasMatmul(Routine):
         compute, number = _COMPUTE[dtypes.accumulator(x.dtype)]
         factors = number(1), number(0)
         one, zero = map(ctypes.addressof, factors)
-        first = self._handle(), a_operation, b_operation, columns, rows, inner, one
+        first = _handle(self.runtime), a_operation, b_operation, columns, rows, inner, one
         c = _DATA_TYPES[x.dtype], columns, rows * columns
         last = math.prod(batch), compute, hipblas.hipblasGemmAlgo_t.HIPBLAS_GEMM_DEFAULT
 
         def launch(buffers: Sequence[Storage], scalars: Sequence[Any], _: Any = factors) -> None:
             left, right, result = (buffer.address for buffer in buffers)
             matrices = right, *a, left, *b, zero, result, *c
-            checked(hipblas.hipblasGemmStridedBatchedEx(*first, *matrices, *last))
+            api.checked(hipblas.hipblasGemmStridedBatchedEx(*first, *matrices, *last))
 
         return launch
+
+
+@implements("plan", "rocm", ops.matmul)
+def _matmul(engine: Engine, call: Call) -> Routine:
+    return HipblasMatmul(engine.runtime)

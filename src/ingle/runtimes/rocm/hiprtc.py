@@ -1,13 +1,16 @@
-"""HIP C to machine code. This needs no GPU."""
+"""HIP C to machine code."""
 
 from __future__ import annotations
+
+from typing import Any
 
 from hip import hip, hiprtc
 
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.render.cuda import Dialect
 from ingle.core import dtypes
-from ingle.core.errors import DeviceError
+from ingle.runtimes.rtc import RuntimeCompiler, gpu_target
+from ingle.runtimes.vendor_api import VendorApi
 
 HIP = Dialect("""\
 #define shuffle(value, mask) __shfl_xor(value, mask)
@@ -22,40 +25,18 @@ __device__ inline float unpack_float16(unsigned short h) {
 
 def target_for(warp_size: int, multiprocessors: int) -> Target:
     """A warp has 64 threads on Instinct GPUs, and 32 on most Radeons."""
-    added = (dtypes.int32, dtypes.uint32, dtypes.uint64, dtypes.float32, dtypes.float64)
-    maximised = (dtypes.int32, dtypes.uint32, dtypes.int64, dtypes.uint64)
-    return Target(
-        vector_bytes=16,
-        threads=512,
-        subgroup=warp_size,
-        parallelism=multiprocessors * 1024,
-        native_halves=frozenset([dtypes.float16]),
-        native_math=True,
-        atomics=frozenset(
-            [*(("add", each) for each in added), *(("max", each) for each in maximised)]
-        ),
-    )
+    return gpu_target(warp_size, multiprocessors, dtypes.float16)
 
 
-class Hiprtc:
+class Hiprtc(RuntimeCompiler):
+    api = VendorApi(hiprtc, "hiprtc", "HIPRTC", GetCUBIN="GetCode", GetCUBINSize="GetCodeSize")
+    _file_name = b"kernel.hip"
+
     def __init__(self, architecture: str) -> None:
         """`architecture` is as HIP names it, such as "gfx942:sramecc+:xnack-"."""
-        # Contraction would make a fused result differ from the unfused one.
         self._options = [f"--offload-arch={architecture}".encode(), b"-ffp-contract=off"]
         _, version = hip.hipRuntimeGetVersion()  # HIPRTC's own number is the same in every release.
         self.toolchain = f"HIPRTC of HIP {version} {self._options}"
 
-    def compile(self, source: str) -> bytes:
-        _, program = hiprtc.hiprtcCreateProgram(source.encode(), b"kernel.hip", 0, [], [])
-        try:
-            (status,) = hiprtc.hiprtcCompileProgram(program, len(self._options), self._options)
-            if status:
-                log = bytearray(hiprtc.hiprtcGetProgramLogSize(program)[1] + 1)
-                hiprtc.hiprtcGetProgramLog(program, log)
-                text = log.partition(b"\0")[0].decode(errors="replace")
-                raise DeviceError(f"HIPRTC reports {status.name}:\n{text}")
-            binary = bytearray(hiprtc.hiprtcGetCodeSize(program)[1])
-            hiprtc.hiprtcGetCode(program, binary)
-            return bytes(binary)
-        finally:
-            hiprtc.hiprtcDestroyProgram(program.createRef())
+    def _destroy(self, program: Any) -> None:
+        super()._destroy(program.createRef())

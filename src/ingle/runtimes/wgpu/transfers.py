@@ -13,7 +13,7 @@ from ingle.core.errors import DeviceError
 from ingle.engine.memory import Storage
 from ingle.runtimes.wgpu.batch import Batch
 
-_INBOX_BYTES = 1 << 20
+_READBACK_BYTES = 1 << 20
 _MOST_STAGED = 64 << 20
 
 
@@ -28,7 +28,7 @@ def _bytes_of(array: Array) -> Array:
 class Transfers:
     def __init__(self, device: Any, batch: Batch) -> None:
         self._device, self._batch = device, batch
-        self._inbox = self._mappable(_INBOX_BYTES)
+        self._readback = self._mappable(_READBACK_BYTES)
         self._word = device.create_buffer(size=4, usage=wgpu.BufferUsage.COPY_SRC)
         self._staged = 0
 
@@ -65,27 +65,27 @@ class Transfers:
     def _read_together(self, pieces: Sequence[tuple[Storage, Array]]) -> None:
         sizes = [whole_words(storage.offset % 4 + data.size) for storage, data in pieces]
         total = max(sum(sizes), 4)
-        inbox = self._inbox if total <= _INBOX_BYTES else self._mappable(total)
+        readback = self._readback if total <= _READBACK_BYTES else self._mappable(total)
         encoder, starts, end = self._batch.encoder(), [], 0
         if not pieces:  # Mapping waits only for work that uses the buffer.
-            encoder.copy_buffer_to_buffer(self._word, 0, inbox, 0, 4)
+            encoder.copy_buffer_to_buffer(self._word, 0, readback, 0, 4)
         for (storage, _), size in zip(pieces, sizes, strict=True):
             encoder.copy_buffer_to_buffer(
-                storage.block.buffer, storage.offset & ~3, inbox, end, size
+                storage.block.buffer, storage.offset & ~3, readback, end, size
             )
             starts.append(end + storage.offset % 4)
             end += size
         self._batch.submit()
         self._staged = 0
         try:
-            inbox.map_sync("READ_NOSYNC", 0, total)
-            arrived = np.frombuffer(inbox.read_mapped(0, total, copy=False), np.uint8)
+            readback.map_sync("READ_NOSYNC", 0, total)
+            arrived = np.frombuffer(readback.read_mapped(0, total, copy=False), np.uint8)
             for (_, data), start in zip(pieces, starts, strict=True):
                 data[:] = arrived[start : start + data.size]
             del arrived
-            inbox.unmap()
+            readback.unmap()
         except BaseException as error:
-            self._inbox = self._mappable(_INBOX_BYTES)  # The old one may be left mapped.
+            self._readback = self._mappable(_READBACK_BYTES)  # The old one may be left mapped.
             if isinstance(error, Exception):
                 raise DeviceError(f"wgpu can't read results back: {error}") from error
             raise

@@ -9,12 +9,13 @@ from ingle.compiler.layout import Layout, Strides, runs
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.shapes import Shape
+from ingle.device.implementations import implements
 from ingle.functions.neural.attention import _attention, _attention_backward
 from ingle.ir.op import Call, Spec
 from ingle.runtimes.cuda.cudnn.problem import Operand, Problem, strides_in
 from ingle.runtimes.cuda.cudnn.routine import MOST_ELEMENTS, CudnnRoutine
 
-OPS = {
+_OPS = {
     _attention: ("sdpa", ("q", "k", "v")),
     _attention_backward: ("sdpa_backward", ("dO", "q", "k", "v", "o", "stats")),
 }
@@ -27,7 +28,7 @@ _VECTOR = 8
 
 
 def _queries_keys_values(call: Call) -> Sequence[Spec]:
-    first = OPS[call.op][1].index("q")
+    first = _OPS[call.op][1].index("q")
     return call.inputs[first : first + 3]
 
 
@@ -36,7 +37,7 @@ def _is_logsumexp(dtype: DType) -> bool:
 
 
 def _order(spec: Spec) -> Shape:
-    """Positions outside heads, so that joining the heads afterwards copies nothing."""
+    """The order of axes in memory. With positions outside heads, joining heads copies nothing."""
     axes = tuple(range(len(spec.shape)))
     if len(axes) < 3 or _is_logsumexp(spec.dtype):
         return axes
@@ -71,7 +72,7 @@ class Attention(CudnnRoutine):
         queries, keys = q.shape[-2], k.shape[-2]
         return (
             super().suits(call)
-            and len(call.inputs) == len(OPS[call.op][1])
+            and len(call.inputs) == len(_OPS[call.op][1])
             and q.dtype in (dtypes.float16, dtypes.bfloat16)
             and min(queries, keys) >= _FEWEST_POSITIONS
             and q.shape[-1] % _VECTOR == v.shape[-1] % _VECTOR == 0
@@ -98,7 +99,7 @@ class Attention(CudnnRoutine):
         return has_rows and strides[-1] == 1 and last < MOST_ELEMENTS
 
     def problem(self, layouts: Sequence[Layout]) -> Problem:
-        method, names = OPS[self.call.op]
+        method, names = _OPS[self.call.op]
         inputs = (_operand(each.shape, each.strides, each.dtype) for each in layouts)
         outputs = (
             _operand(each.shape, strides_in(_order(each), each.shape), each.dtype)
@@ -116,3 +117,6 @@ class Attention(CudnnRoutine):
         if self.call.op is _attention:
             options["generate_stats"] = True
         return options
+
+
+implements("plan", "cuda", *_OPS, when=Attention.suits)(Attention.build)

@@ -7,12 +7,17 @@ from collections.abc import Sequence
 from ingle.compiler.layout import Layout
 from ingle.core import dtypes
 from ingle.core.shapes import Shape
+from ingle.device.implementations import implements
+from ingle.engine.engine import Engine
 from ingle.functions.neural import convolution_ops
+from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
+from ingle.runtimes.cuda.cudnn import few_channels
+from ingle.runtimes.cuda.cudnn.library import cudnn_for
 from ingle.runtimes.cuda.cudnn.problem import Operand, Problem, strides_in
 from ingle.runtimes.cuda.cudnn.routine import CudnnRoutine
 
-OPS = {
+_OPS = {
     convolution_ops.convolution: ("conv_fprop", ("image", "weight")),
     convolution_ops.convolution_input_gradient: ("conv_dgrad", ("loss", "filter")),
     convolution_ops.convolution_weight_gradient: ("conv_wgrad", ("loss", "image")),
@@ -53,7 +58,7 @@ class Convolution(CudnnRoutine):
         return layout.aligned and all(size == 1 or own == other for size, own, other in axes)
 
     def problem(self, layouts: Sequence[Layout]) -> Problem:
-        (method, names), attrs = OPS[self.call.op], self.call.attrs
+        (method, names), attrs = _OPS[self.call.op], self.call.attrs
         # cuDNN has no convolution along one axis, and it tells the groups from the shapes.
         missing = len(attrs["stride"]) == 1
 
@@ -71,3 +76,11 @@ class Convolution(CudnnRoutine):
             ),
             _NOT_PLAIN_SUMS + (() if self._uses_tensor_cores else _TF32),
         )
+
+
+@implements("plan", "cuda", convolution_ops.convolution, when=few_channels.suits)
+def _with_more_channels(engine: Engine, call: Call) -> Graph | None:
+    return few_channels.rewritten(call) if cudnn_for(engine.runtime) else None
+
+
+implements("plan", "cuda", *_OPS, when=Convolution.suits)(Convolution.build)

@@ -23,7 +23,7 @@ _TAPS_AT_ONCE = 8
 
 
 def _as_channels(rows: Tensor) -> Tensor:
-    """From `(batch, channels, taps, height, width)`. Zeros fill both axes, for cheap indices."""
+    """From `(batch, channels, taps, height, width)`. Padding keeps the indexing cheap."""
     taps = -(-rows.shape[2] // _TAPS_AT_ONCE) * _TAPS_AT_ONCE
     filled = framed(permute_dims(rows, (0, 3, 4, 1, 2)), (0, 0), (_MOST_CHANNELS, taps))
     return permute_dims(filled.flatten(3), (0, 3, 1, 2))
@@ -46,18 +46,21 @@ def _convolution_of_rows(
     )
 
 
-del OPS[_convolution_of_rows.name]  # It trusts `rewritten`, so no stored graph may name it.
+del OPS[_convolution_of_rows.name]  # It relies on `suits`, so no stored graph may name it.
 
 
-def rewritten(call: Call) -> Graph | None:
-    if call.op is not convolution or not call.output.dtype.is_half or call.output.ndim != 4:
-        return None
+def suits(call: Call) -> bool:
     x, weight = call.inputs
-    suits = (
-        x.size > 0
+    return (
+        call.output.dtype.is_half
+        and call.output.ndim == 4
         and _FEWEST_CHANNELS <= x.shape[1] <= _MOST_CHANNELS
         and call.attrs["groups"] == 1
         and _FEWEST_TAPS <= weight.shape[-1] <= _MOST_OVERLAP * call.attrs["stride"][-1]
     )
+
+
+def rewritten(call: Call) -> Graph:
     assert _convolution_of_rows.expand is not None
-    return _convolution_of_rows.expand(call) if suits else None
+    graph: Graph = _convolution_of_rows.expand(call)
+    return graph

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from ingle.compiler.layout import Layout, layout_of
 from ingle.core.shapes import Shape
 from ingle.device.settings import Settings
+from ingle.engine.engine import Engine
 from ingle.engine.runtime import Launch, Routine
 from ingle.ir.op import Call
+from ingle.runtimes.cuda.cudnn.library import Cudnn, cudnn_for
 from ingle.runtimes.cuda.cudnn.problem import Problem, strides_in
-
-if TYPE_CHECKING:
-    from ingle.runtimes.cuda.cudnn.library import Cudnn
 
 MOST_ELEMENTS = (1 << 31) - 1
 """Many of cuDNN's kernels index in 32 bits."""
@@ -27,22 +25,27 @@ class CudnnRoutine(Routine):
 
     @classmethod
     def suits(cls, call: Call) -> bool:
-        """What can be told without loading cuDNN."""
+        """The conditions that can be checked without loading cuDNN."""
         return all(0 < spec.size <= MOST_ELEMENTS for spec in (*call.inputs, *call.outputs))
+
+    @classmethod
+    def build(cls, engine: Engine, call: Call) -> Routine | None:
+        """A routine if cuDNN has an algorithm for this GPU, given the preferred layouts."""
+        library = cudnn_for(engine.runtime)
+        if library is None:
+            return None
+        routine = cls(library, call, engine.settings)
+        layouts = [
+            layout_of(shape, strides_in(routine.input_order(position), shape), dtype, True, False)
+            for position, (shape, dtype, _) in enumerate(call.inputs)
+        ]
+        return routine if library.supports(routine.problem(layouts)) else None
 
     @abstractmethod
     def input_order(self, position: int) -> Shape: ...
 
     @abstractmethod
     def problem(self, layouts: Sequence[Layout]) -> Problem: ...
-
-    def is_supported(self) -> bool:
-        """Whether cuDNN has an algorithm for this GPU, given operands in the preferred order."""
-        layouts = [
-            layout_of(shape, strides_in(self.input_order(position), shape), dtype, True, False)
-            for position, (shape, dtype, _) in enumerate(self.call.inputs)
-        ]
-        return self.library.supports(self.problem(layouts))
 
     def scratch_for(self, layouts: Sequence[Layout]) -> tuple[int, ...]:
         return (self.library.plan(self.problem(layouts)).workspace_bytes,)

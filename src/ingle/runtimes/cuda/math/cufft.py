@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ingle.compiler.layout import Layout
 from ingle.core import dtypes
 from ingle.core.promotion import complex_of
 from ingle.core.shapes import Shape
+from ingle.device.backend import Backend, Kernel
+from ingle.device.implementations import implements
 from ingle.engine.memory import Storage
-from ingle.engine.runtime import Launch, Routine, Runtime
+from ingle.engine.runtime import Launch, Runtime
 from ingle.functions.elementwise.complex_numbers import imag, real, to_complex
 from ingle.functions.elementwise.logic import where
 from ingle.functions.shape.indexing import positions
 from ingle.functions.shape.manipulation import moveaxis
-from ingle.ir.op import Spec
-from ingle.runtimes.cuda.math.jobs import DATA_TYPES, Job, run
+from ingle.ir import library_ops
+from ingle.ir.op import Call, Op, Spec
+from ingle.runtimes.cuda.math.jobs import DATA_TYPES, Job, JobRoutine, program_call, run
 from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 
@@ -26,7 +29,7 @@ _MOST_AXES = 3
 _FORWARD, _INVERSE = -1, 1
 
 
-class Transform(Routine):
+class Transform(JobRoutine):
     """Over the last axes, whose lengths in the signal are `sizes`."""
 
     name = "cufft"
@@ -96,3 +99,15 @@ def irfft(x: Tensor, *, axes: Shape, size: int) -> Tensor:
     frequency = positions(size // 2 + 1, x.device, x.ndim - axes[-1] - 1)
     x = to_complex(real(x), where(frequency * 2 % size == 0, 0, imag(x)))
     return _transform(x, axes[-1:], (size,), Spec((size,), dtypes.real_part(x.dtype)), _INVERSE)
+
+
+_PROGRAMS: dict[Op, Callable[..., Tensor]] = {
+    library_ops.fft: fft,
+    library_ops.rfft: rfft,
+    library_ops.irfft: irfft,
+}
+
+
+@implements("dispatch", "cuda", *_PROGRAMS, when=lambda call: call.inputs[0].size > 0)
+def _kernel(backend: Backend, call: Call) -> Kernel:
+    return backend.kernel_for(program_call(call, _PROGRAMS[call.op]))

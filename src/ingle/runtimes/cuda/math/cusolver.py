@@ -17,8 +17,8 @@ import numpy as np
 from ingle.compiler.layout import Layout
 from ingle.core import dtypes
 from ingle.engine.memory import Storage
-from ingle.engine.runtime import Launch, Routine, Runtime
-from ingle.runtimes.cuda.math.jobs import DATA_TYPES, Job
+from ingle.engine.runtime import Launch, Runtime
+from ingle.runtimes.cuda.math.jobs import DATA_TYPES, Job, JobRoutine
 
 _LOWER = _NOT_TRANSPOSED = 0
 _Q_BUILDERS = {
@@ -36,7 +36,7 @@ def _session(runtime: Runtime) -> tuple[Any, int, int]:
     return library, library.create(), library.create_params()
 
 
-class _Solver(Routine):
+class _Solver(JobRoutine):
     """The first result starts as a copy of the first operand, and the last is each status."""
 
     def __init__(self, runtime: Runtime, job: Job, option: Any = None) -> None:

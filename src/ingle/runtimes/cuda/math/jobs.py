@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ingle.compiler.layout import Layout
 from ingle.core import dtypes
-from ingle.engine.runtime import Launch, Routine, Runtime
+from ingle.device.implementations import implements
+from ingle.engine.engine import Engine
+from ingle.engine.runtime import Routine
 from ingle.functions.elementwise.complex_numbers import imag, real, to_complex
 from ingle.functions.shape.manipulation import stack
 from ingle.ir.op import OPS, Call, Op, Spec, primitive
+from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply_many
 from ingle.tensor.tensor import Tensor
 
@@ -21,34 +23,15 @@ DATA_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.complex64: 4, dtypes.
 
 class Job(NamedTuple):
     routine: Any
-    """A class of `Routine`, which takes the runtime, the job, then its options."""
+    """A subclass of `JobRoutine`, which takes the runtime, the job, then its options."""
     operands: tuple[Spec, ...]
     results: tuple[Spec, ...]
     options: tuple[Any, ...]
 
 
-class Deferred(Routine):
-    """Sets a job up on first use, when the device is the calling thread's."""
-
-    def __init__(self, runtime: Runtime, call: Call) -> None:
-        self._runtime, self._job = runtime, call.attrs["job"]
-        self.name = self._job.routine.name
-
-    @functools.cached_property
-    def _routine(self) -> Routine:
-        with self._runtime.as_current():
-            routine: Routine = self._job.routine(self._runtime, self._job, *self._job.options)
-        return routine
-
-    @property
-    def scratch(self) -> tuple[int, ...]:  # type: ignore[override]
-        return self._routine.scratch
-
+class JobRoutine(Routine):
     def accepts(self, position: int, layout: Layout) -> bool:
         return layout.is_contiguous and layout.aligned  # Pairs must line up as complex numbers.
-
-    def bind(self, layouts: Sequence[Layout]) -> Launch:
-        return self._routine.bind(layouts)
 
 
 def _as_real(spec: Spec) -> Spec:
@@ -59,19 +42,27 @@ def _is_complex(x: Spec | Tensor) -> bool:
     return x.dtype.kind == "complex"
 
 
-def private(op: Op) -> Op:
+def _private(op: Op) -> Op:
     """Its attributes hold code, so no stored graph or remote client may name it."""
     return OPS.pop(op.name)
 
 
-@private
+@_private
 @primitive()
 def vendor_call(*operands: Spec, job: Job) -> tuple[Spec, ...]:
     return tuple(map(_as_real, job.results))
 
 
+@implements("plan", "cuda", vendor_call)
+def _routine(engine: Engine, call: Call) -> Routine:
+    job = call.attrs["job"]
+    with engine.runtime.as_current():
+        routine: Routine = job.routine(engine.runtime, job, *job.options)
+    return routine
+
+
 def run(
-    routine: type[Routine],
+    routine: type[JobRoutine],
     operands: Sequence[Tensor],
     results: Sequence[Spec],
     *options: Any,
@@ -80,3 +71,14 @@ def run(
     given = [stack([real(x), imag(x)], axis=-1) if _is_complex(x) else x for x in operands]
     found = zip(apply_many(vendor_call, *given, job=job), results, strict=True)
     return [to_complex(x[..., 0], x[..., 1]) if _is_complex(spec) else x for x, spec in found]
+
+
+@_private
+@composite()
+def _vendor_program(*operands: Tensor, program: Callable[..., Any], options: Any) -> Any:
+    return program(*operands, **dict(options))
+
+
+def program_call(call: Call, program: Callable[..., Any]) -> Call:
+    """A composite call whose decomposition is `program`, on `call`'s operands and attributes."""
+    return _vendor_program.call(*call.inputs, program=program, options=call.attr_items)
