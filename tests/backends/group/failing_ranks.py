@@ -95,8 +95,8 @@ def no_memory_for_an_op(group):
 
 def no_memory_for_a_collective(group):
     x = rows(group, TABLE)
-    transport = type(group._backend._mover.collectives)
-    refusal = mock.patch.object(transport, "gather", side_effect=MemoryError)
+    transport = type(group._backend._resharder.collectives)
+    refusal = mock.patch.object(transport, "prepare_all_gather", side_effect=MemoryError)
     with (
         pytest.raises(ingle.OutOfMemoryError),
         refusal if RANK == LAST else contextlib.nullcontext(),
@@ -117,7 +117,10 @@ def time_outs(group):
 
     signal.signal(signal.SIGUSR1, handler)
     x, backend = rows(group, TABLE), group._backend
-    for owner, name in [(backend._mover.collectives, "gather"), (backend._members[0], "upload")]:
+    for owner, name in [
+        (backend._resharder.collectives, "prepare_all_gather"),
+        (backend._members[0], "upload"),
+    ]:
         with pytest.raises(TimeoutError) as caught, mock.patch.object(owner, name, time_out):
             (x + rows(group, TABLE)).tolist()
         assert caught.value is error
@@ -165,7 +168,7 @@ def unused_ops_jitted_on_one_rank(group):
 
 
 def strays(group, work):
-    world = group._backend._mover.collectives.world
+    world = group._backend._resharder.collectives.world
     with pytest.raises(GroupError, match="different data or by different ops"):
         work()
     with pytest.raises(GroupError, match="different ways"):

@@ -58,7 +58,7 @@ def collectives_in_chunks(group):
     names = "Allreduce Reduce Reduce_scatter Allgatherv Bcast Alltoallv Isend Irecv"
     for name in names.split():
         setattr(Limited, name, limited(name))
-    world = group._backend._mover.collectives.world
+    world = group._backend._resharder.collectives.world
     world.comm, mpi.MAX_MESSAGE_BYTES = Limited(world.comm), 24
     collectives(group)
 

@@ -1,4 +1,9 @@
-"""Tensors split over several devices, in one process or one for each MPI rank."""
+"""Tensors sharded over several devices (the members), in one process or one for each MPI rank.
+
+Each member holds one part of a value: a shard, a full copy, or a term of a sum (`layouts`). For
+each op, a sharding rule picks the layouts to run in (`rules`), the operands are brought into them
+(`resharding`, by `collectives`), and every member runs the op on its parts (`kernels`).
+"""
 
 from __future__ import annotations
 
@@ -7,7 +12,7 @@ from collections.abc import Sequence
 
 from ingle.backends.group.backend import GroupBackend
 from ingle.backends.group.collectives import DeviceCopies
-from ingle.backends.group.team import Team
+from ingle.backends.group.process_group import ProcessGroup
 from ingle.core.errors import DeviceError
 from ingle.core.group_errors import GroupError
 from ingle.core.signals import reraise_if_signalled
@@ -28,8 +33,8 @@ def local_group(members: Sequence[DeviceLike]) -> GroupBackend:
     if len(set(kinds)) > 1:
         listed = ", ".join(f"{d} ({kind})" for d, kind in zip(devices, kinds, strict=True))
         raise GroupError(f"group: the members must share one backend, but they are {listed}")
-    team = Team([device._backend for device in devices], 0, len(devices))
-    return GroupBackend(Selector("group", next(_ordinals)), team, DeviceCopies(team))
+    group = ProcessGroup([device._backend for device in devices], 0, len(devices))
+    return GroupBackend(Selector("group", next(_ordinals)), group, DeviceCopies(group))
 
 
 def mpi_group(local: DeviceLike) -> GroupBackend:
@@ -42,13 +47,13 @@ def mpi_group(local: DeviceLike) -> GroupBackend:
             f"group_mpi needs an extra and an MPI library: pip install 'ingle[mpi]' mpich ({error})"
         ) from error
     ranks = world.join()  # First, so that a device that fails to open ends every rank.
-    team = Team([device._backend], ranks.rank, ranks.size)
+    group = ProcessGroup([device._backend], ranks.rank, ranks.size)
     ranks.agree(f"make a group of {device._selector.name} devices")
     transport = nccl.Nccl if device._selector.name == "cuda" else mpi.HostMpi
-    group = GroupBackend(Selector("group", next(_ordinals)), team, transport(ranks, team))
+    backend = GroupBackend(Selector("group", next(_ordinals)), group, transport(ranks, group))
     # A replicated random tensor has to be the same on every rank.
-    group.generator.restore(ranks.broadcast(group.generator.seed), 0)
-    return group
+    backend.generator.restore(ranks.broadcast(backend.generator.seed), 0)
+    return backend
 
 
 def open_device(selector: Selector) -> Backend:

@@ -1,26 +1,26 @@
-"""The backend itself: each op picks its plan by the layouts that its operands turn out to have."""
+"""The backend itself: each op picks its strategy at run time, by its operands' layouts."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ingle.backends.group import digests, updates
+from ingle.backends.group import fingerprints, updates
 from ingle.backends.group.collectives import Collectives
+from ingle.backends.group.kernels import ShardedKernel
 from ingle.backends.group.layouts import FACTOR, REPLICATED, ZEROS, Layout, Split
-from ingle.backends.group.mover import Mover
+from ingle.backends.group.process_group import ProcessGroup
 from ingle.backends.group.reading import read
-from ingle.backends.group.rules import plan_for
+from ingle.backends.group.resharding import Resharder
+from ingle.backends.group.rules import strategy_for
 from ingle.backends.group.stats import GroupStats
-from ingle.backends.group.steps import Step
-from ingle.backends.group.team import Team
-from ingle.backends.group.values import Filled, Held, OnHost, OnOneMember, Sharded
+from ingle.backends.group.values import Filled, OnHost, OnMembers, OnOneMember, Sharded
 from ingle.core import dtypes
+from ingle.core.cache import cached
 from ingle.core.dtypes import Array, DType, Number
 from ingle.core.group_errors import GroupError
 from ingle.device.backend import Backend, Handle, Kernel
@@ -41,13 +41,13 @@ _GREATEST_FACTOR = 2.0**40
 class GroupBackend(Backend):
     stats: GroupStats
 
-    def __init__(self, selector: Selector, team: Team, collectives: Collectives) -> None:
-        self._team, self._members = team, team.backends
+    def __init__(self, selector: Selector, group: ProcessGroup, collectives: Collectives) -> None:
+        self._group, self._members, self._collectives = group, group.backends, collectives
         super().__init__(selector, self._shared_settings())
         self.stats = GroupStats()
         self.timing_method = self._members[0].timing_method
-        self.defers_errors, self.runs_unused_ops = team.defers_errors, not team.is_whole
-        self._mover = Mover(team, collectives, self.stats)
+        self.defers_errors, self.runs_unused_ops = group.defers_errors, not group.is_local
+        self._resharder = Resharder(group, collectives, self.stats)
 
     def _shared_settings(self) -> Settings:
         """The first member's settings, with the first default dtypes that all members support."""
@@ -66,13 +66,15 @@ class GroupBackend(Backend):
         for member in self._members:
             member.settings_locked = True
         if call.op is ops.full:
-            digest = digests.of_call(call)
-            return lambda value: Sharded(Filled(value), digests.of_result(digest, [value]))
+            fingerprint = fingerprints.of_call(call)
+            return lambda value: Sharded(
+                Filled(value), fingerprints.of_result(fingerprint, [value])
+            )
         if call.op is reshard:
             return self._resharding(call.output, **call.attrs)
         kernel = _new_value if call.op is commit else self._by_layouts(call, in_place=False)
-        is_at_risk = call.op.replaces and self.defers_errors
-        return updates.confirmed(self._mover, kernel) if is_at_risk else kernel
+        needs_check = call.op.replaces and self.defers_errors
+        return updates.confirmed(self._collectives, kernel) if needs_check else kernel
 
     def prepare_in_place(self, call: Call) -> Kernel | None:
         is_update = call.op.elementwise or call.op in (ops.set_slice, ops.scatter)
@@ -80,63 +82,62 @@ class GroupBackend(Backend):
 
     def prepare_replay(self, graph: Graph) -> Kernel:
         replay = super().prepare_replay(graph)
-        # Ranks check each update, because one may run a function plainly while another replays it.
+        # Only one process can check once for a whole replay. Under MPI one rank may replay while
+        # another runs op by op, and their checks must still pair up.
         has_updates = any(call.op.replaces for call, _ in graph.nodes)
-        if has_updates and self.defers_errors and self._team.is_whole:
-            return updates.confirmed_at_the_end(self._mover, replay)
+        if has_updates and self.defers_errors and self._group.is_local:
+            return updates.confirmed_at_the_end(self._collectives, replay)
         return replay
 
     def _by_layouts(self, call: Call, in_place: bool) -> Kernel:
-        @functools.lru_cache(maxsize=_MAX_LAYOUTS_PER_CALL)
-        def kernel(*layouts: Layout) -> Kernel:
-            plan = plan_for(call, layouts)
-            if isinstance(plan, Graph):
-                run, is_at_risk = self.prepare_graph(plan), in_place and self.defers_errors
-                return updates.confirmed(self._mover, run) if is_at_risk else run
-            step = Step(self._mover, call, layouts, plan)
-            return step.in_place if in_place else step
+        def build(*layouts: Layout) -> Kernel:
+            strategy = strategy_for(call, layouts)
+            if isinstance(strategy, Graph):
+                run, needs_check = self.prepare_graph(strategy), in_place and self.defers_errors
+                return updates.confirmed(self._collectives, run) if needs_check else run
+            sharded = ShardedKernel(self._resharder, call, layouts, strategy)
+            return sharded.in_place if in_place else sharded
 
+        kernel = cached(build, _MAX_LAYOUTS_PER_CALL, "sharded kernels")
         return lambda *operands: kernel(
             *[x.state.layout if type(x) is Sharded else _layout_of_number(x) for x in operands]
         )(*operands)
 
     def _resharding(self, spec: Spec, axis: int | None, blocks: int) -> Kernel:
-        def replicate(value: Sharded) -> Sharded:
-            if value.sharding.kind == "replicated":
+        size = self._group.size
+        split = None if axis is None else Split.even(axis, spec.shape[axis], size, blocks)
+
+        def run(value: Sharded) -> Sharded:
+            if split is None and value.sharding.kind != "replicated":
+                parts = self._resharder.parts(value, spec, REPLICATED)
+            elif split is not None and value.state.layout != split:
+                parts = self._resharder.split(value, spec, split, copy=True)
+            else:
                 return value
-            return Sharded(
-                Held(REPLICATED, self._mover.parts(value, spec, REPLICATED)), value.digest
-            )
+            return Sharded(OnMembers(split or REPLICATED, parts), value.fingerprint)
 
-        if axis is None:
-            return replicate
-        wanted = Split.even(axis, spec.shape[axis], self._team.size, blocks)
-
-        def split(value: Sharded) -> Sharded:
-            if value.state.layout == wanted:
-                return value
-            return Sharded(
-                Held(wanted, self._mover.split(value, spec, wanted, copy=True)), value.digest
-            )
-
-        return split
+        return run
 
     def upload(self, array: Array) -> Sharded:
-        return Sharded(OnHost(array.copy()), 0 if self._team.is_whole else digests.of_array(array))
+        return Sharded(
+            OnHost(array.copy()), 0 if self._group.is_local else fingerprints.of_array(array)
+        )
 
     def receive(self, source: Backend, handle: Handle, spec: Spec) -> Sharded:
-        is_whole = self._team.is_whole
+        is_local = self._group.is_local
         if source in self._members:
-            digest = 0 if is_whole else digests.of_sample(source, handle, spec)
-            return Sharded(OnOneMember(source, source.unshared(handle, spec)), digest)
+            fingerprint = 0 if is_local else fingerprints.of_sample(source, handle, spec)
+            return Sharded(OnOneMember(source, source.unshared(handle, spec)), fingerprint)
         array = np.asarray(source.download(handle, spec), order="C")
-        return Sharded(OnHost(array), 0 if is_whole else digests.of_array(digests.sample(array)))
+        return Sharded(
+            OnHost(array), 0 if is_local else fingerprints.of_array(fingerprints.sample(array))
+        )
 
     def download(self, handle: Sharded, spec: Spec) -> Array:
-        return read(self._mover, [(handle, spec)])[0]
+        return read(self._resharder, [(handle, spec)])[0]
 
     def download_all(self, values: Sequence[tuple[Sharded, Spec]]) -> list[Array]:
-        return read(self._mover, values)
+        return read(self._resharder, values)
 
     def supports_dtype(self, dtype: DType) -> bool:
         return all(member.supports_dtype(dtype) for member in self._members)
@@ -146,7 +147,7 @@ class GroupBackend(Backend):
         return DTypeUsage(*map(all, zip(*usages, strict=True)))
 
     def hardware(self) -> Hardware:
-        first, size = self._members[0].hardware(), self._team.size
+        first, size = self._members[0].hardware(), self._group.size
         return Hardware(f"a group of {size}, led by {first.name}", first.kind, None, first.driver)
 
     def configure(self, settings: Settings) -> None:
@@ -175,10 +176,10 @@ class GroupBackend(Backend):
         with contextlib.ExitStack() as waits:  # Each is waited for, even if another has failed.
             for member in self._members:
                 waits.callback(member.sync)
-            if self._team.has_own_work:
-                self._mover.collectives.agree("sync", (), 0)
+            if self._group.has_diverged:
+                self._collectives.agree("sync", (), 0)
             else:
-                self._team.check()
+                self._group.check()
 
     def memory_usage(self) -> MemoryUsage:
         usages = {member.selector: member.memory_usage() for member in self._members}

@@ -14,7 +14,7 @@ from ingle.device.backend import Handle, Kernel
 class Failure:
     """An error as data, which holds no tensor and can go to another rank.
 
-    It also takes the place of each part that its op would have made.
+    It is also a poison value: it stands in for its op's results, and ops that use it pass it on.
     """
 
     __slots__ = ("_pickled",)
@@ -40,8 +40,11 @@ class DeferredErrors:
     def __init__(self) -> None:
         self._unreported: Failure | None = None
 
-    def guard(self, kernel: Kernel, results: int, is_alike: bool) -> Kernel:
-        """`is_alike` says that every rank has the same operands, and so any bad index too."""
+    def guard(self, kernel: Kernel, results: int, is_replicated: bool) -> Kernel:
+        """`kernel`, returning a `Failure` in place of raising.
+
+        If `is_replicated`, a bad index is the same on every rank, so all can raise it at once.
+        """
 
         def run(*operands: Any) -> Any:
             for failure in operands:
@@ -51,7 +54,7 @@ class DeferredErrors:
                 try:
                     return kernel(*operands)
                 except Exception as error:
-                    if is_alike and isinstance(error, IndexingError):
+                    if is_replicated and isinstance(error, IndexingError):
                         raise
                     reraise_if_signalled(error)
                     failure = Failure(error)

@@ -10,7 +10,7 @@ from ingle.core.shapes import Shape, with_size
 from ingle.ir.op import Spec
 
 
-class Whole(enum.Enum):
+class Unsplit(enum.Enum):
     """The layouts in which each member's part has the value's own shape."""
 
     REPLICATED = enum.auto()
@@ -19,12 +19,12 @@ class Whole(enum.Enum):
     ZEROS = enum.auto()
     """Replicated and known to be zero, so it is a partial sum too."""
     FACTOR = enum.auto()
-    """A Python number that can scale a sum's terms without making any infinite or NaN."""
+    """A Python number of moderate size, which can scale a partial sum's terms one by one."""
 
     __hash__ = object.__hash__  # Every op hashes its operands' layouts, and Enum's hash is slow.
 
 
-REPLICATED, PARTIAL, ZEROS, FACTOR = Whole
+REPLICATED, PARTIAL, ZEROS, FACTOR = Unsplit
 
 
 class Split(NamedTuple):
@@ -71,7 +71,7 @@ class Split(NamedTuple):
         return None
 
 
-Layout: TypeAlias = Whole | Split
+Layout: TypeAlias = Unsplit | Split
 
 
 def part_of(spec: Spec, layout: Layout, rank: int) -> Spec:
@@ -80,6 +80,11 @@ def part_of(spec: Spec, layout: Layout, rank: int) -> Spec:
         return spec
     extent = layout.sizes[rank] * layout.blocks
     return Spec(with_size(spec.shape, layout.axis, extent), spec.dtype)
+
+
+def parts_of(spec: Spec, split: Split) -> list[Spec]:
+    """The spec of each member's shard."""
+    return [part_of(spec, split, rank) for rank in range(len(split.sizes))]
 
 
 def overlap(first: range, second: range) -> range:

@@ -9,7 +9,7 @@ import numpy as np
 from mpi4py import MPI
 
 from ingle.backends.group.collectives import ByRank
-from ingle.backends.group.network import Network, Transfer
+from ingle.backends.group.network import Exchange, Network, Transfer
 from ingle.core.dtypes import Array
 from ingle.device.backend import Handle
 from ingle.ir.op import Spec
@@ -19,37 +19,37 @@ MAX_MESSAGE_BYTES = 1 << 30
 
 
 class HostMpi(Network):
-    def sum(self, term: Handle, spec: Spec) -> Transfer[Handle]:
-        total = self._flat([term], [spec])
+    def prepare_all_reduce(self, exchange: Exchange) -> Transfer:
+        (total,) = self._download(exchange)
 
-        def transfer() -> Handle:
+        def transfer() -> list[Handle]:
             for chunk in _chunks(total):
                 self.world.comm.Allreduce(MPI.IN_PLACE, chunk)
-            return self._adopt(total, spec)
+            return list(map(self._adopt, [total], exchange.received))
 
         return transfer
 
-    def sum_own(self, terms: ByRank[Handle], specs: ByRank[Spec]) -> Transfer[Handle]:
+    def prepare_reduce_scatter(self, exchange: Exchange) -> Transfer:
         comm, rank = self.world.comm, self.member.rank
-        sent, total = self._flat(terms, specs), _room_for([specs[rank]])
+        sent, total = _joined(self._download(exchange)), _room_for(exchange.received)
 
-        def transfer() -> Handle:
+        def transfer() -> list[Handle]:
             if sent.nbytes <= MAX_MESSAGE_BYTES:
-                comm.Reduce_scatter(sent, total, [spec.size for spec in specs])
+                comm.Reduce_scatter(sent, total, [spec.size for spec in exchange.sent])
             else:
                 totals = iter(_chunks(total))
-                for root, term in enumerate(_split(sent, specs)):
+                for root, term in enumerate(_split(sent, exchange.sent)):
                     for chunk in _chunks(term):
                         comm.Reduce(chunk, next(totals) if root == rank else None, root=root)
-            return self._adopt(total, specs[rank])
+            return list(map(self._adopt, [total], exchange.received))
 
         return transfer
 
-    def gather(self, part: Handle, specs: ByRank[Spec]) -> Transfer[ByRank[Handle]]:
-        comm, rank = self.world.comm, self.member.rank
-        sent, room = self._flat([part], [specs[rank]]), _room_for(specs)
+    def prepare_all_gather(self, exchange: Exchange) -> Transfer:
+        comm, rank, specs = self.world.comm, self.member.rank, exchange.received
+        (sent,), room = self._download(exchange), _room_for(specs)
 
-        def transfer() -> ByRank[Handle]:
+        def transfer() -> list[Handle]:
             parts = _split(room, specs)
             if room.nbytes <= MAX_MESSAGE_BYTES:
                 comm.Allgatherv(_bytes(sent), (_bytes(room), [spec.nbytes for spec in specs]))
@@ -62,13 +62,11 @@ class HostMpi(Network):
 
         return transfer
 
-    def exchange(
-        self, parts: ByRank[Handle], sent: ByRank[Spec], received: ByRank[Spec]
-    ) -> Transfer[ByRank[Handle]]:
-        comm = self.world.comm
-        outgoing, incoming = self._arrays(parts, sent), _split(_room_for(received), received)
+    def prepare_all_to_all(self, exchange: Exchange) -> Transfer:
+        comm, specs = self.world.comm, exchange.received
+        outgoing, incoming = self._download(exchange), _split(_room_for(specs), specs)
 
-        def transfer() -> ByRank[Handle]:
+        def transfer() -> list[Handle]:
             requests = [
                 start(chunk, peer)
                 for start, arrays in ((comm.Irecv, incoming), (comm.Isend, outgoing))
@@ -76,18 +74,14 @@ class HostMpi(Network):
                 for chunk in _chunks(_bytes(array))
             ]
             MPI.Request.Waitall(requests)
-            return list(map(self._adopt, incoming, received))
+            return list(map(self._adopt, incoming, specs))
 
         return transfer
 
-    def _arrays(self, handles: ByRank[Handle], specs: ByRank[Spec]) -> list[Array]:
-        """Each value as a flat array that may be written to."""
-        arrays = self.member.backend.download_all(list(zip(handles, specs, strict=True)))
-        return [array.ravel() for array in arrays]
-
-    def _flat(self, handles: ByRank[Handle], specs: ByRank[Spec]) -> Array:
-        arrays = self._arrays(handles, specs)
-        return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    def _download(self, exchange: Exchange) -> list[Array]:
+        """Each part as a flat array that may be written to."""
+        values = list(zip(exchange.parts, exchange.sent, strict=True))
+        return [array.ravel() for array in self.member.backend.download_all(values)]
 
     def _adopt(self, flat: Array, spec: Spec) -> Handle:
         array = flat.reshape(spec.shape)
@@ -97,6 +91,10 @@ class HostMpi(Network):
 
 def _room_for(specs: Sequence[Spec]) -> Array:
     return np.empty(sum(spec.size for spec in specs), specs[0].dtype.numpy)
+
+
+def _joined(arrays: Sequence[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
 def _split(flat: Array, specs: ByRank[Spec]) -> list[Array]:

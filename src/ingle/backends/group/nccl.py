@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import functools
-from collections.abc import Iterator
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, TypeAlias, cast
 
-from ingle.backends.group.collectives import ByRank
-from ingle.backends.group.network import Network, Transfer
-from ingle.backends.group.team import Team
+from ingle.backends.group.network import Exchange, Network, Transfer
+from ingle.backends.group.process_group import ProcessGroup
 from ingle.backends.group.world import World
 from ingle.core.errors import DeviceError
 from ingle.device.backend import Handle
 from ingle.ir.op import Spec
+
+_Pointers: TypeAlias = list[int | None]
 
 _SUM = 0
 _BYTE = 1
@@ -40,7 +40,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 
 
-@functools.cache
+@cache
 def _library() -> ctypes.CDLL:
     from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
@@ -62,7 +62,7 @@ def _library() -> ctypes.CDLL:
     return library
 
 
-@functools.cache
+@cache
 def _communicator(world: World, device: object) -> ctypes.c_void_p:
     """One for each GPU, for the life of the process. The GPU's context must be current."""
     unique, communicator = _UniqueId(), ctypes.c_void_p()
@@ -80,83 +80,73 @@ class Nccl(Network):
     Every pointer is taken before a batch opens, because taking one may launch kernels.
     """
 
-    def __init__(self, world: World, team: Team) -> None:
-        super().__init__(world, team)
+    def __init__(self, world: World, group: ProcessGroup) -> None:
+        super().__init__(world, group)
         self._cuda = cast(Any, self.member.backend)
         self._nccl = _library()
         with self._cuda.as_current():
             self._communicator = _communicator(world, self.member.backend)
 
-    def sum(self, term: Handle, spec: Spec) -> Transfer[Handle]:
-        total = self._cuda.allocate(spec)
-        source, target = self._pointers([term, total], [spec, spec])
+    def prepare_all_reduce(self, exchange: Exchange) -> Transfer:
+        results, (source,), (target,) = self._buffers(exchange)
+        calls = [
+            partial(self._nccl.ncclAllReduce, source, target, *_numbers(spec), _SUM)
+            for spec in exchange.sent
+            if spec.size
+        ]
+        return partial(self._batch, calls, results)
 
-        def transfer() -> Handle:
-            with self._batch() as queue:
-                if spec.size:
-                    self._nccl.ncclAllReduce(source, target, *_numbers(spec), _SUM, *queue)
-            return total
+    def prepare_reduce_scatter(self, exchange: Exchange) -> Transfer:
+        results, sources, (target,) = self._buffers(exchange)
+        calls = [  # Only the root's target is written.
+            partial(self._nccl.ncclReduce, sources[root], target, *_numbers(spec), _SUM, root)
+            for root, spec in enumerate(exchange.sent)
+            if spec.size
+        ]
+        return partial(self._batch, calls, results)
 
-        return transfer
+    def prepare_all_gather(self, exchange: Exchange) -> Transfer:
+        results, (source,), targets = self._buffers(exchange)
+        calls = [  # Only the root's source is read.
+            partial(self._nccl.ncclBroadcast, source, targets[root], spec.nbytes, _BYTE, root)
+            for root, spec in enumerate(exchange.received)
+            if spec.size
+        ]
+        return partial(self._batch, calls, results)
 
-    def sum_own(self, terms: ByRank[Handle], specs: ByRank[Spec]) -> Transfer[Handle]:
-        own = specs[self.member.rank]
-        total = self._cuda.allocate(own)
-        *sources, target = self._pointers([*terms, total], [*specs, own])
+    def prepare_all_to_all(self, exchange: Exchange) -> Transfer:
+        results, sources, targets = self._buffers(exchange)
+        calls = [
+            partial(function, pointer, spec.nbytes, _BYTE, peer)
+            for peer in range(self.world.size)
+            for function, pointer, spec in (
+                (self._nccl.ncclSend, sources[peer], exchange.sent[peer]),
+                (self._nccl.ncclRecv, targets[peer], exchange.received[peer]),
+            )
+            if spec.size
+        ]
+        return partial(self._batch, calls, results)
 
-        def transfer() -> Handle:
-            with self._batch() as queue:
-                for root, (source, spec) in enumerate(zip(sources, specs, strict=True)):
-                    if spec.size:  # Only the root's target is written.
-                        self._nccl.ncclReduce(source, target, *_numbers(spec), _SUM, root, *queue)
-            return total
+    def _buffers(self, exchange: Exchange) -> tuple[list[Handle], _Pointers, _Pointers]:
+        """New buffers for the results, the addresses to send from, and those to receive at."""
+        results = [self._cuda.allocate(spec) for spec in exchange.received]
+        sources = self._pointers(exchange.parts, exchange.sent)
+        return results, sources, self._pointers(results, exchange.received)
 
-        return transfer
-
-    def gather(self, part: Handle, specs: ByRank[Spec]) -> Transfer[ByRank[Handle]]:
-        parts = [self._cuda.allocate(spec) for spec in specs]
-        *targets, source = self._pointers([*parts, part], [*specs, specs[self.member.rank]])
-
-        def transfer() -> ByRank[Handle]:
-            with self._batch() as queue:
-                for root, (target, spec) in enumerate(zip(targets, specs, strict=True)):
-                    if spec.size:  # Only the root's source is read.
-                        self._nccl.ncclBroadcast(source, target, spec.nbytes, _BYTE, root, *queue)
-            return parts
-
-        return transfer
-
-    def exchange(
-        self, parts: ByRank[Handle], sent: ByRank[Spec], received: ByRank[Spec]
-    ) -> Transfer[ByRank[Handle]]:
-        results = [self._cuda.allocate(spec) for spec in received]
-        sources, targets = self._pointers(parts, sent), self._pointers(results, received)
-
-        def transfer() -> ByRank[Handle]:
-            with self._batch() as queue:
-                for peer in range(self.world.size):
-                    if sent[peer].size:
-                        self._nccl.ncclSend(sources[peer], sent[peer].nbytes, _BYTE, peer, *queue)
-                    if received[peer].size:
-                        self._nccl.ncclRecv(
-                            targets[peer], received[peer].nbytes, _BYTE, peer, *queue
-                        )
-            return results
-
-        return transfer
-
-    def _pointers(self, handles: ByRank[Handle], specs: ByRank[Spec]) -> list[int | None]:
+    def _pointers(self, handles: Sequence[Handle], specs: Sequence[Spec]) -> _Pointers:
         pairs = zip(handles, specs, strict=True)
         return [int(self._cuda.device_pointer(each)) if spec.size else None for each, spec in pairs]
 
-    @contextlib.contextmanager
-    def _batch(self) -> Iterator[tuple[ctypes.c_void_p, int]]:
+    def _batch(self, calls: Sequence[Callable[..., int]], results: list[Handle]) -> list[Handle]:
+        """Make the calls as one NCCL group. Each still lacks its communicator and stream."""
         with self._cuda.queue.lock, self._cuda.as_current():
             self._nccl.ncclGroupStart()
             try:
-                yield self._communicator, self._cuda.runtime.stream
+                for call in calls:
+                    call(self._communicator, self._cuda.runtime.stream)
             finally:
                 self._nccl.ncclGroupEnd()
+        return results
 
 
 def _numbers(spec: Spec) -> tuple[int, int]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
-from ingle.backends.group.collectives import ByRank, Collectives, Local, column
-from ingle.backends.group.team import Team
+from ingle.backends.group.collectives import ByRank, Collectives, Local, Rows, column
+from ingle.backends.group.process_group import ProcessGroup
 from ingle.backends.group.world import World
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
@@ -20,8 +20,17 @@ from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 
 T = TypeVar("T")
-Transfer: TypeAlias = Callable[[], T]
-"""A collective that has all its memory, so that starting it can't fail on one rank alone."""
+Transfer: TypeAlias = Callable[[], Sequence[Handle]]
+"""A collective whose memory is allocated already, so that it can't fail on one rank alone."""
+
+
+class Exchange(NamedTuple):
+    """This rank's side of a collective. Each list has one item, or one for each rank."""
+
+    parts: Sequence[Handle]
+    sent: Sequence[Spec]
+    """The specs of `parts`."""
+    received: Sequence[Spec]
 
 
 class Network(Collectives):
@@ -30,85 +39,79 @@ class Network(Collectives):
     A subclass moves the data, for this process's one member.
     """
 
-    def __init__(self, world: World, team: Team) -> None:
-        self.world, self._team = world, team
-        (self.member,) = team.members
+    def __init__(self, world: World, group: ProcessGroup) -> None:
+        self.world, self._group = world, group
+        (self.member,) = group.members
 
     @abstractmethod
-    def sum(self, term: Handle, spec: Spec) -> Transfer[Handle]: ...
+    def prepare_all_reduce(self, exchange: Exchange) -> Transfer: ...
 
     @abstractmethod
-    def sum_own(self, terms: ByRank[Handle], specs: ByRank[Spec]) -> Transfer[Handle]: ...
+    def prepare_reduce_scatter(self, exchange: Exchange) -> Transfer: ...
 
     @abstractmethod
-    def gather(self, part: Handle, specs: ByRank[Spec]) -> Transfer[ByRank[Handle]]: ...
+    def prepare_all_gather(self, exchange: Exchange) -> Transfer: ...
 
     @abstractmethod
-    def exchange(
-        self, parts: ByRank[Handle], sent: ByRank[Spec], received: ByRank[Spec]
-    ) -> Transfer[ByRank[Handle]]: ...
+    def prepare_all_to_all(self, exchange: Exchange) -> Transfer: ...
 
-    def agree(self, action: str, values: Sequence[Local[Handle]], digest: int) -> None:
-        self._together(action, digest, [part for (part,) in values], lambda: lambda: None)
+    def agree(self, action: str, values: Sequence[Local[Handle]], fingerprint: int) -> None:
+        self._together(action, fingerprint, values, lambda: None)
 
-    def all_reduce(self, terms: Local[Handle], spec: Spec, digest: int) -> Local[Handle]:
-        (term,), (wire,) = self._packed(terms, [spec], _summable(spec.dtype))
-        action = _action("all-reduce", [spec])
-        total = self._together(action, digest, [term], lambda: self.sum(term, wire))
-        return self._unpacked([total], [spec], wire.dtype)
+    def all_reduce(self, terms: Local[Handle], spec: Spec, fingerprint: int) -> Local[Handle]:
+        action, exchange = _action("all-reduce", [spec]), Exchange(terms, [spec], [spec])
+        return self._run(action, fingerprint, self.prepare_all_reduce, exchange, _summable)
 
-    def all_gather(
-        self, parts: Local[Handle], specs: ByRank[Spec], digest: int
-    ) -> Local[ByRank[Handle]]:
-        dtype = dtypes.real_part(specs[0].dtype)
-        (part,), _ = self._packed(parts, [specs[self.member.rank]], dtype)
-        action, wire = _action("all-gather", specs), _on_the_wire(specs, dtype)
-        arrived = self._together(action, digest, [part], lambda: self.gather(part, wire))
-        return [self._unpacked(arrived, specs, dtype)]
+    def all_gather(self, parts: Local[Handle], specs: ByRank[Spec], fingerprint: int) -> Rows:
+        action = _action("all-gather", specs)
+        exchange = Exchange(parts, [specs[self.member.rank]], specs)
+        return [self._run(action, fingerprint, self.prepare_all_gather, exchange)]
 
-    def reduce_scatter(
-        self, terms: Local[ByRank[Handle]], specs: ByRank[Spec], digest: int
-    ) -> Local[Handle]:
-        dtype = _summable(specs[0].dtype)
-        packed, wire = self._packed(terms[0], specs, dtype)
+    def reduce_scatter(self, terms: Rows, specs: ByRank[Spec], fingerprint: int) -> Local[Handle]:
         action = _action("reduce-scatter", specs)
-        total = self._together(action, digest, packed, lambda: self.sum_own(packed, wire))
-        return self._unpacked([total], [specs[self.member.rank]], dtype)
+        exchange = Exchange(terms[0], specs, [specs[self.member.rank]])
+        return self._run(action, fingerprint, self.prepare_reduce_scatter, exchange, _summable)
 
-    def all_to_all(
-        self, parts: Local[ByRank[Handle]], specs: ByRank[ByRank[Spec]], digest: int
-    ) -> Local[ByRank[Handle]]:
-        sent, received = specs[self.member.rank], column(specs, self.member.rank)
-        dtype = dtypes.real_part(sent[0].dtype)
-        (packed, out), in_ = self._packed(parts[0], sent, dtype), _on_the_wire(received, dtype)
+    def all_to_all(self, parts: Rows, specs: ByRank[ByRank[Spec]], fingerprint: int) -> Rows:
         action = _action("all-to-all", [spec for row in specs for spec in row])
-        arrived = self._together(action, digest, packed, lambda: self.exchange(packed, out, in_))
-        return [self._unpacked(arrived, received, dtype)]
+        exchange = Exchange(parts[0], specs[self.member.rank], column(specs, self.member.rank))
+        return [self._run(action, fingerprint, self.prepare_all_to_all, exchange)]
+
+    def _run(
+        self,
+        action: str,
+        fingerprint: int,
+        prepare: Callable[[Exchange], Transfer],
+        exchange: Exchange,
+        wire_dtype: Callable[[DType], DType] = dtypes.real_part,
+    ) -> Sequence[Handle]:
+        """Convert the parts to their dtype on the wire, transfer them, and convert back."""
+        parts, sent, received = exchange
+        dtype = wire_dtype(sent[0].dtype)
+        parts = self._recoded(parts, sent, dtype)
+        wire = Exchange(parts, _on_the_wire(sent, dtype), _on_the_wire(received, dtype))
+        values = [[part] for part in parts]
+        transfer = self._together(action, fingerprint, values, lambda: prepare(wire))
+        return self._recoded(transfer(), wire.received, sent[0].dtype)
 
     def _together(
-        self, action: str, digest: int, parts: Sequence[Handle], prepare: Callable[[], Transfer[T]]
+        self,
+        action: str,
+        fingerprint: int,
+        values: Sequence[Local[Handle]],
+        prepare: Callable[[], T],
     ) -> T:
-        """Every rank makes the transfer, or every rank raises."""
-        self._team.has_own_work = False
+        """What `prepare` gives, or an error on every rank if it or an earlier op failed on any."""
+        self._group.has_diverged = False
         try:
-            self._team.check([[part] for part in parts])
-            transfer = prepare()
+            self._group.check(values)
+            prepared = prepare()
         except Exception as error:
             reraise_if_signalled(error)
-            self.world.agree(action, digest, error)
+            self.world.agree(action, fingerprint, error)
             raise
-        self.world.agree(action, digest)
-        return transfer()
-
-    def _packed(
-        self, handles: Sequence[Handle], specs: Sequence[Spec], dtype: DType
-    ) -> tuple[Sequence[Handle], list[Spec]]:
-        return self._recoded(handles, specs, dtype), _on_the_wire(specs, dtype)
-
-    def _unpacked(
-        self, handles: Sequence[Handle], specs: Sequence[Spec], dtype: DType
-    ) -> Sequence[Handle]:
-        return self._recoded(handles, _on_the_wire(specs, dtype), specs[0].dtype)
+        self.world.agree(action, fingerprint)
+        return prepared
 
     def _recoded(
         self, handles: Sequence[Handle], specs: Sequence[Spec], dtype: DType

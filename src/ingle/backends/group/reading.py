@@ -8,51 +8,53 @@ from typing import NamedTuple
 import numpy as np
 
 from ingle.backends.group.failures import raise_failed
-from ingle.backends.group.layouts import PARTIAL, REPLICATED, Split, part_of
-from ingle.backends.group.mover import Mover
-from ingle.backends.group.values import Held, Sharded, by_block
+from ingle.backends.group.layouts import PARTIAL, REPLICATED, Split, parts_of
+from ingle.backends.group.resharding import Resharder
+from ingle.backends.group.values import OnMembers, Sharded, by_block
 from ingle.core.dtypes import Array
 from ingle.device.backend import Backend, Handle
 from ingle.ir.op import Spec
 
 
-class _Piece(NamedTuple):
+class _Download(NamedTuple):
     backend: Backend
     handle: Handle
     spec: Spec
 
 
-def read(mover: Mover, values: Sequence[tuple[Sharded, Spec]]) -> list[Array]:
+def read(resharder: Resharder, values: Sequence[tuple[Sharded, Spec]]) -> list[Array]:
     """The values, with one wait for each device. Parts in this process are joined on the host."""
-    wanted = [_pieces(mover, value, spec) for value, spec in values]
-    pieces = [piece for _, each in wanted for piece in each]
+    wanted = [_downloads(resharder, value, spec) for value, spec in values]
+    downloads = [part for _, each in wanted for part in each]
     try:
-        raise_failed(piece.handle for piece in pieces)
+        raise_failed(each.handle for each in downloads)
         arrays = {
-            backend: iter(backend.download_all([p[1:] for p in pieces if p.backend is backend]))
-            for backend in mover.team.backends
+            backend: iter(backend.download_all([d[1:] for d in downloads if d.backend is backend]))
+            for backend in resharder.group.backends
         }
     except Exception as error:
-        mover.team.mark_reported(error)
+        resharder.group.mark_reported(error)
         raise
     return [
-        _joined([next(arrays[piece.backend]) for piece in each], split, spec)
+        _joined([next(arrays[part.backend]) for part in each], split, spec)
         for (split, each), (_, spec) in zip(wanted, values, strict=True)
     ]
 
 
-def _pieces(mover: Mover, value: Sharded, spec: Spec) -> tuple[Split | None, list[_Piece]]:
-    state, team = value.state, mover.team
-    first = team.members[0]
-    if not isinstance(state, Held):  # It stays off the members: it may yet be split.
-        return None, [_Piece(first.backend, state.part(first, spec, None), spec)]
+def _downloads(
+    resharder: Resharder, value: Sharded, spec: Spec
+) -> tuple[Split | None, list[_Download]]:
+    state, group = value.state, resharder.group
+    first = group.members[0]
+    if not isinstance(state, OnMembers):  # Keep its state, as it may yet be split.
+        return None, [_Download(first.backend, state.part(first, spec, None), spec)]
     layout, parts = state
-    if isinstance(layout, Split) and team.is_whole:
-        specs = [part_of(spec, layout, member.rank) for member in team.members]
-        return layout, [_Piece(m.backend, parts[m.slot], specs[m.slot]) for m in team.members]
+    if isinstance(layout, Split) and group.is_local:
+        specs = parts_of(spec, layout)
+        return layout, [_Download(m.backend, parts[m.slot], specs[m.slot]) for m in group.members]
     if isinstance(layout, Split) or layout is PARTIAL:
-        parts = mover.parts(value, spec, REPLICATED)
-    return None, [_Piece(first.backend, parts[0], spec)]
+        parts = resharder.parts(value, spec, REPLICATED)
+    return None, [_Download(first.backend, parts[0], spec)]
 
 
 def _joined(arrays: Sequence[Array], split: Split | None, spec: Spec) -> Array:

@@ -1,7 +1,7 @@
 """Updates of tensors, which take effect on every member or on none.
 
-A member knows only of its own failures. So the members agree that all is well before a tensor is
-given its new value, and otherwise the update raises, as it would have on an eager device.
+A member knows only of its own failures. So all members check for deferred errors before a tensor
+is given its new value. If there is one, the update raises it, as an eager device would have.
 """
 
 from __future__ import annotations
@@ -10,33 +10,38 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from ingle.backends.group.collectives import Local
-from ingle.backends.group.mover import Mover
-from ingle.backends.group.values import Held, Sharded
+from ingle.backends.group.collectives import Collectives, Local
+from ingle.backends.group.values import OnMembers, Sharded
 from ingle.device.backend import Handle, Kernel
 
 _IN_REPLAY = ContextVar("in_replay", default=False)
 
 
-def confirm(mover: Mover, digest: int, values: Sequence[Local[Handle]] = ()) -> None:
+def confirm(
+    collectives: Collectives, fingerprint: int, values: Sequence[Local[Handle]] = ()
+) -> None:
     """Raise on every member if one of these values, or any op so far, has failed on any."""
     if not _IN_REPLAY.get():
-        mover.collectives.agree("finish an update or an op with indices", values, digest)
+        collectives.agree("finish an update or an op with indices", values, fingerprint)
 
 
-def confirmed(mover: Mover, kernel: Kernel) -> Kernel:
-    """`kernel`, for results that will replace tensors' values."""
+def confirmed(collectives: Collectives, kernel: Kernel) -> Kernel:
+    """`kernel`, followed by `confirm` of its results."""
 
     def run(*operands: Any) -> Any:
         result = kernel(*operands)
         values: list[Sharded] = result if isinstance(result, list) else [result]
-        confirm(mover, values[0].digest, [x.state.parts for x in values if type(x.state) is Held])
+        confirm(
+            collectives,
+            values[0].fingerprint,
+            [x.state.parts for x in values if type(x.state) is OnMembers],
+        )
         return result
 
     return run
 
 
-def confirmed_at_the_end(mover: Mover, replay: Kernel) -> Kernel:
+def confirmed_at_the_end(collectives: Collectives, replay: Kernel) -> Kernel:
     """A replay updates its tensors only once it has returned, so one check serves for them all."""
 
     def run(*operands: Any) -> Any:
@@ -46,4 +51,4 @@ def confirmed_at_the_end(mover: Mover, replay: Kernel) -> Kernel:
         finally:
             _IN_REPLAY.reset(token)
 
-    return confirmed(mover, run)
+    return confirmed(collectives, run)

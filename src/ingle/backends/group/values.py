@@ -7,17 +7,16 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ingle.backends.group import pieces
 from ingle.backends.group.layouts import PARTIAL, REPLICATED, ZEROS, Layout, Split, part_of
-from ingle.backends.group.team import Member
+from ingle.backends.group.member import Member
 from ingle.core.dtypes import Array, Number
 from ingle.device.backend import Backend, Handle
 from ingle.ir.op import Spec
 from ingle.tensor.sharding import Sharding
 
 
-class Held(NamedTuple):
-    """On the members: a part for each of this process's."""
+class OnMembers(NamedTuple):
+    """A part for each of this process's members."""
 
     layout: Layout
     parts: Sequence[Handle]
@@ -46,12 +45,12 @@ class OnHost(NamedTuple):
         if split is None:
             return member.upload(self.array)
         span = split.span(member.rank)
-        piece = by_block(self.array, split)[
+        shard = by_block(self.array, split)[
             (*[slice(None)] * (split.axis + 1), slice(span.start, span.stop))
         ]
         shape = part_of(spec, split, member.rank).shape
         upload = member.backend.upload
-        return member.guarded(lambda: upload(np.ascontiguousarray(piece).reshape(shape)))()
+        return member.guarded(lambda: upload(np.ascontiguousarray(shard).reshape(shape)))()
 
 
 class OnOneMember(NamedTuple):
@@ -62,28 +61,28 @@ class OnOneMember(NamedTuple):
     layout: Layout = REPLICATED
 
     def part(self, member: Member, spec: Spec, split: Split | None) -> Handle:
-        piece = self.handle
-        if split is not None:
-            piece = copy_own(member._replace(backend=self.source), piece, spec, split)
-        return send(piece, part_of(spec, split or REPLICATED, member.rank), self.source, member)
+        if split is None:
+            return member.receive(self.source, self.handle, spec)
+        shard = member._replace(backend=self.source).copy_own_shard(self.handle, spec, split)
+        return member.receive(self.source, shard, part_of(spec, split, member.rank))
 
 
-State: TypeAlias = Held | Filled | OnHost | OnOneMember
+State: TypeAlias = OnMembers | Filled | OnHost | OnOneMember
 
 
 class Sharded:
     """A value of a group. Its state may change to one that is cheaper to use; the value doesn't.
 
-    A new value waits outside the members until its first use says which parts they need, and a
-    partial sum that has been reduced keeps its total.
+    A new value is distributed lazily, when its first use says which parts the members need. A
+    partial sum that has been all-reduced keeps the result.
     """
 
-    __slots__ = ("_first_layout", "digest", "state")
+    __slots__ = ("_first_layout", "fingerprint", "state")
 
-    def __init__(self, state: State, digest: int) -> None:
+    def __init__(self, state: State, fingerprint: int) -> None:
         self.state = state
-        self.digest = digest
-        """Of what it was computed from, if the group spans processes."""
+        self.fingerprint = fingerprint
+        """See `fingerprints`. It is compared only if the group spans processes."""
         self._first_layout = state.layout
 
     @property
@@ -92,31 +91,6 @@ class Sharded:
         if isinstance(layout, Split):
             return Sharding("split", layout.axis, layout.blocks)
         return Sharding.partial_sum() if layout is PARTIAL else Sharding.replicated()
-
-
-def cut(member: Member, handle: Handle, spec: Spec, split: Split, rank: int) -> Handle:
-    """The piece of a whole value that is meant for `rank`. It may be a view."""
-    attrs = {"axis": split.axis, "blocks": split.blocks, "span": split.span(rank)}
-    return member.run(pieces.cut, [handle], [spec], **attrs)
-
-
-def copy_own(member: Member, handle: Handle, spec: Spec, split: Split) -> Handle:
-    """A member's own piece, in memory that doesn't keep the rest of the value alive."""
-    piece = cut(member, handle, spec, split, member.rank)
-    return member.guarded(member.backend.copy)(piece, part_of(spec, split, member.rank))
-
-
-def cut_up(member: Member, handle: Handle, spec: Spec, split: Split) -> list[Handle]:
-    """A piece for each member."""
-    return [cut(member, handle, spec, split, to) for to in range(len(split.sizes))]
-
-
-def join(member: Member, parts: Sequence[Handle], specs: Sequence[Spec], split: Split) -> Handle:
-    return member.run(pieces.join, parts, specs, axis=split.axis, blocks=split.blocks)
-
-
-def send(handle: Handle, spec: Spec, source: Backend, member: Member) -> Handle:
-    return handle if source is member.backend else member.backend.receive(source, handle, spec)
 
 
 def by_block(array: Array, split: Split) -> Array:

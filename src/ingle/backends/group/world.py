@@ -25,10 +25,10 @@ _SUMMARY = struct.Struct("Iq?")
 
 
 class _Report(NamedTuple):
-    """What a rank tells the others once their summaries have shown that something is wrong."""
+    """The details that ranks exchange only after their short summaries have shown a problem."""
 
     action: str
-    digest: int
+    fingerprint: int
     failure: Failure | None
 
 
@@ -41,21 +41,21 @@ class World:
         self.size: int = self.comm.Get_size()
         self._disagreement: str | None = None
 
-    def agree(self, action: str, digest: int = 0, error: Exception | None = None) -> None:
-        """Wait until every rank is about to do the same thing, to the value with this digest.
+    def agree(self, action: str, fingerprint: int = 0, error: Exception | None = None) -> None:
+        """A barrier that checks that every rank names the same action and the same fingerprint.
 
         Otherwise a rank that has left, or has taken another branch, would hang the rest, or
         exchange the wrong data with them. If any rank brings an error, they all raise it.
         """
         if self._disagreement is not None:
             raise GroupError(self._disagreement)
-        mine = _SUMMARY.pack(zlib.crc32(action.encode()), digest, error is not None)
+        mine = _SUMMARY.pack(zlib.crc32(action.encode()), fingerprint, error is not None)
         everyones = bytearray(len(mine) * self.size)
         self.comm.Allgather(mine, everyones)
         if error is None and everyones == mine * self.size:
             return
         failure = None if error is None else Failure(error)
-        reports = self.comm.allgather(_Report(action, digest, failure))
+        reports = self.comm.allgather(_Report(action, fingerprint, failure))
         self._disagreement = _disagreement(reports)
         if self._disagreement is not None:
             raise GroupError(self._disagreement)
@@ -67,7 +67,7 @@ class World:
         return shared
 
     def leave(self) -> None:
-        """Tell the ranks that still wait for this one. They raise the error."""
+        """At exit, join one last check, so that ranks in a collective raise and don't hang."""
         if not MPI.Is_finalized() and self._disagreement is None:
             try:
                 self.agree("exit")
@@ -84,7 +84,7 @@ def _disagreement(reports: Sequence[_Report]) -> str | None:
                 f"{rank} to {other.action}. Every rank must run the same ops on a group, and "
                 "read the same tensors"
             )
-        if other.digest != first.digest:
+        if other.fingerprint != first.fingerprint:
             return (
                 f"the ranks went different ways: ranks 0 and {rank} were about to {first.action}, "
                 "but had computed that from different data or by different ops. One may have "

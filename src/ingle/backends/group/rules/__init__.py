@@ -1,12 +1,12 @@
-"""How each family of ops divides among members."""
+"""Sharding rules: how each family of ops divides among members."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from ingle.backends.group.layouts import PARTIAL, Layout, Split
-from ingle.backends.group.rules import arithmetic, layers, layout, linear, selection
-from ingle.backends.group.rules.plan import Plan, whole
+from ingle.backends.group.rules import arithmetic, layers, linear, rearranging, selection  # noqa: F401
+from ingle.backends.group.rules.strategy import RULES, Strategy, replicated
 from ingle.functions.linalg.products import wide_matmul
 from ingle.functions.precision import widened
 from ingle.ir import ops
@@ -17,28 +17,29 @@ from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.tracer import trace
 
-_RULES = arithmetic.RULES | layout.RULES | selection.RULES | layers.RULES
-_EXACT_TERMS = ("gather", "max", "min")
-"""Their members' results combine with no rounding."""
+_EXACT_TERMS = (ops.gather, ops.max_, ops.min_)
+"""Their partial results combine with no rounding, so half types need no widening."""
 
 
-def plan_for(call: Call, layouts: Sequence[Layout]) -> Plan | Graph:
+def strategy_for(call: Call, layouts: Sequence[Layout]) -> Strategy | Graph:
     """An op's own rule, or else its decomposition's, or else the whole op on every member."""
     if any(spec.size == 0 for spec in (*call.inputs, *call.outputs)):
-        return whole(call)
+        return replicated(call)
     if not any(isinstance(each, Split) for each in layouts):
-        return (PARTIAL in layouts and linear.pass_through(call, layouts)) or whole(call)
-    rule = _RULES.get(call.op.name, arithmetic.elementwise if call.op.elementwise else None)
-    if plan := rule and rule(call, layouts):
-        return _in_float32(call) if _needs_wider_terms(call, plan) else plan
-    return call.op.expand(call) if call.op.expand and not call.op.elementwise else whole(call)
+        return (PARTIAL in layouts and linear.pass_through(call, layouts)) or replicated(call)
+    if call.op.replaces:
+        return arithmetic.optimizer_update(call, layouts)
+    rule = RULES.get(call.op, arithmetic.elementwise if call.op.elementwise else None)
+    if strategy := rule and rule(call, layouts):
+        return _in_float32(call) if _needs_wider_terms(call, strategy) else strategy
+    return call.op.expand(call) if call.op.expand and not call.op.elementwise else replicated(call)
 
 
-def _needs_wider_terms(call: Call, plan: Plan) -> bool:
+def _needs_wider_terms(call: Call, strategy: Strategy) -> bool:
     """Half types accumulate in float32, across members too."""
-    results = zip(call.outputs, plan.results, strict=True)
+    results = zip(call.outputs, strategy.results, strict=True)
     has_half_terms = any(spec.dtype.is_half and layout is PARTIAL for spec, layout in results)
-    return has_half_terms and call.op.name not in _EXACT_TERMS
+    return has_half_terms and call.op not in _EXACT_TERMS
 
 
 def _in_float32(call: Call) -> Graph:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ingle.backends.group.layouts import PARTIAL, REPLICATED, Layout, Split
-from ingle.backends.group.rules.plan import Plan, Work, same_op
+from ingle.backends.group.rules.strategy import LocalOp, Strategy, same_op
 from ingle.ir.op import Call, Spec
 
 Labels: TypeAlias = Sequence[Hashable]
@@ -24,7 +24,7 @@ class Labelling(NamedTuple):
     """The labels that stay split when operands disagree, whatever that costs."""
     accumulator: int | None = None
     """An operand that is added to the result, and so must count once in a partial one."""
-    work: Work | None = None
+    local_op: LocalOp | None = None
 
 
 def broadcasting(shape: Sequence[int], full: Sequence[int]) -> list[Hashable]:
@@ -35,12 +35,12 @@ def broadcasting(shape: Sequence[int], full: Sequence[int]) -> list[Hashable]:
     ]
 
 
-def divide(call: Call, layouts: Sequence[Layout], labelling: Labelling) -> Plan | None:
-    """The plan that keeps an operand's split and moves the least, if a split has a label."""
+def divide(call: Call, layouts: Sequence[Layout], labelling: Labelling) -> Strategy | None:
+    """The strategy that keeps an operand's split and moves the least, if a split has a label."""
     options = [
-        (label not in labelling.preferred, _bytes_moved(call, layouts, plan), plan)
+        (label not in labelling.preferred, _bytes_moved(call, layouts, strategy), strategy)
         for label, split in _labelled_splits(layouts, labelling)
-        if (plan := _plan(call, labelling, label, split))
+        if (strategy := _strategy(call, labelling, label, split))
     ]
     return min(options, key=lambda option: option[:2])[2] if options else None
 
@@ -53,7 +53,7 @@ def _labelled_splits(
             yield labels[layout.axis], layout
 
 
-def _plan(call: Call, labelling: Labelling, label: Hashable, split: Split) -> Plan | None:
+def _strategy(call: Call, labelling: Labelling, label: Hashable, split: Split) -> Strategy | None:
     def lay_out(specs: Sequence[Spec], table: Sequence[Labels], lacking: Layout) -> list[Layout]:
         found = [
             split.along(axis := labels.index(label), spec.shape[axis])
@@ -69,17 +69,19 @@ def _plan(call: Call, labelling: Labelling, label: Hashable, split: Split) -> Pl
         return None  # Such as a split between two query heads that share a key head.
     if labelling.accumulator is not None and PARTIAL in results:
         operands[labelling.accumulator] = PARTIAL
-    return Plan(operands, results, labelling.work or same_op(call), labelling.combine or "sum")
+    return Strategy(
+        operands, results, labelling.local_op or same_op(call), labelling.combine or "sum"
+    )
 
 
-def _bytes_moved(call: Call, layouts: Sequence[Layout], plan: Plan) -> float:
+def _bytes_moved(call: Call, layouts: Sequence[Layout], strategy: Strategy) -> float:
     """Roughly what each member receives, counting a partial result's later all-reduce."""
     total = sum(
         2.0 * spec.nbytes
-        for spec, layout in zip(call.outputs, plan.results, strict=True)
+        for spec, layout in zip(call.outputs, strategy.results, strict=True)
         if layout is PARTIAL
     )
-    for spec, held, wanted in zip(call.inputs, layouts, plan.operands, strict=True):
+    for spec, held, wanted in zip(call.inputs, layouts, strategy.operands, strict=True):
         if held != wanted and isinstance(held, Split):
             total += spec.nbytes / (len(held.sizes) if isinstance(wanted, Split) else 1)
         elif held != wanted and held is PARTIAL:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 from ingle.backends.group.layouts import PARTIAL, REPLICATED, Layout, Split
 from ingle.backends.group.rules.labels import Labelling, broadcasting, divide
-from ingle.backends.group.rules.plan import Plan, Rule, split_along
+from ingle.backends.group.rules.strategy import Strategy, rule_for, split_along
 from ingle.core.shapes import with_size
 from ingle.functions.shape.indexing import positions
 from ingle.functions.shape.manipulation import along, placed
@@ -18,7 +18,7 @@ from ingle.tensor.tensor import Tensor
 from ingle.tensor.tracer import trace
 
 _NEGATIVE_ZEROS = {"float": -0.0, "complex": complex(-0.0, -0.0)}
-"""What changes nothing when added. +0.0 would turn -0.0 into +0.0."""
+"""The identity of addition. +0.0 would turn -0.0 into +0.0."""
 
 
 def _source_labels(call: Call, shape: Sequence[int]) -> list[Hashable]:
@@ -26,21 +26,23 @@ def _source_labels(call: Call, shape: Sequence[int]) -> list[Hashable]:
     return [None if position == axis else label for position, label in enumerate(labels)]
 
 
-def _gather(call: Call, layouts: Sequence[Layout]) -> Plan | None:
+@rule_for(ops.gather)
+def _gather(call: Call, layouts: Sequence[Layout]) -> Strategy | None:
     shape, axis = call.output.shape, call.attrs["axis"]
     indices = broadcasting(call.inputs[1].shape, shape)
     operands = [_source_labels(call, shape), indices]
-    plan = divide(call, layouts, Labelling(operands, [range(len(shape))], preferred=indices))
-    if plan or not (held := split_along(layouts[0], axis)):
-        return plan
-    return Plan(
+    strategy = divide(call, layouts, Labelling(operands, [range(len(shape))], preferred=indices))
+    if strategy or not (held := split_along(layouts[0], axis)):
+        return strategy
+    return Strategy(
         [held, REPLICATED],
         [PARTIAL],
-        lambda share: trace(_gather_own, *share.inputs, split=held, rank=share.rank),
+        lambda local: trace(_gather_own, *local.inputs, split=held, rank=local.rank),
     )
 
 
-def _scatter(call: Call, layouts: Sequence[Layout]) -> Plan | None:
+@rule_for(ops.scatter)
+def _scatter(call: Call, layouts: Sequence[Layout]) -> Strategy | None:
     shape, axis, mode = call.inputs[2].shape, call.attrs["axis"], call.attrs["mode"]
     # Only a sum lets members write their own shares of the indices, and combine them later.
     skipped = None if mode == "add" else axis
@@ -51,10 +53,10 @@ def _scatter(call: Call, layouts: Sequence[Layout]) -> Plan | None:
     target = _source_labels(call, shape)
     if not (held := split_along(layouts[0], axis)):
         return divide(call, layouts, Labelling([target, indices, values], [target], accumulator=0))
-    return Plan(
+    return Strategy(
         [held, REPLICATED, REPLICATED],
         [held],
-        lambda share: trace(_scatter_own, *share.inputs, split=held, rank=share.rank, mode=mode),
+        lambda local: trace(_scatter_own, *local.inputs, split=held, rank=local.rank, mode=mode),
     )
 
 
@@ -85,6 +87,3 @@ def _scatter_own(
     targets = apply(ops.where, is_own, local, size)
     written = apply(ops.scatter, longer, targets, values, axis=axis, mode=mode)
     return written[along(axis, slice(size))]
-
-
-RULES: dict[str, Rule] = {"gather": _gather, "scatter": _scatter}

@@ -1,10 +1,8 @@
-"""Small programs that a member runs to cut values up and to put them together."""
+"""Functions that members trace and run, to cut values into shards and to combine parts."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import TypeAlias
 
 from ingle.core import dtypes
 from ingle.core.shapes import with_size
@@ -13,8 +11,6 @@ from ingle.ir import ops
 from ingle.tensor.dispatch import apply
 from ingle.tensor.indexing import converted, reshaped
 from ingle.tensor.tensor import Tensor
-
-Program: TypeAlias = Callable[..., Tensor | list[Tensor]]
 
 _COMBINERS = {"sum": ops.add, "prod": ops.multiply, "max": ops.maximum, "min": ops.minimum}
 
@@ -32,12 +28,12 @@ def cut(x: Tensor, *, axis: int, blocks: int, span: range) -> Tensor:
     return reshaped(taken, with_size(x.shape, axis, blocks * len(span)))
 
 
-def join(*pieces: Tensor, axis: int, blocks: int) -> Tensor:
-    """The value that was cut into `pieces`."""
+def join(*shards: Tensor, axis: int, blocks: int) -> Tensor:
+    """The value that was cut into `shards`."""
     if blocks == 1:
-        return concat(pieces, axis=axis)
-    joined = concat([_by_block(piece, axis, blocks) for piece in pieces], axis=axis + 1)
-    return reshaped(joined, with_size(pieces[0].shape, axis, blocks * joined.shape[axis + 1]))
+        return concat(shards, axis=axis)
+    joined = concat([_by_block(shard, axis, blocks) for shard in shards], axis=axis + 1)
+    return reshaped(joined, with_size(shards[0].shape, axis, blocks * joined.shape[axis + 1]))
 
 
 def fold(*terms: Tensor, combine: str) -> Tensor:

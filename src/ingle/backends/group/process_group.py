@@ -6,71 +6,32 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from ingle.backends.group.failures import DeferredErrors, raise_failed
-from ingle.backends.group.pieces import Program
+from ingle.backends.group.member import Member
 from ingle.core import dtypes
-from ingle.core.cache import cached
-from ingle.core.dtypes import Array, Number
-from ingle.core.promotion import number_converter
 from ingle.core.signals import reraise_if_signalled
 from ingle.device import registry
 from ingle.device.backend import Backend, Handle, Kernel
-from ingle.ir import ops
 from ingle.ir.commit import commit
 from ingle.ir.op import Spec
-from ingle.tensor.tracer import trace
 
 T = TypeVar("T")
 
 
-class Member(NamedTuple):
-    rank: int
-    """Its place in the whole group."""
-    slot: int
-    """Its place among this process's members, and so in a value's parts."""
-    backend: Backend
-    errors: DeferredErrors | None = None
-    """Under MPI, where the other ranks can't see an op fail."""
-
-    def guarded(self, kernel: Kernel, results: int = 1, is_alike: bool = False) -> Kernel:
-        return self.errors.guard(kernel, results, is_alike) if self.errors else kernel
-
-    def upload(self, array: Array) -> Handle:
-        return self.guarded(self.backend.upload)(array)
-
-    def run(
-        self, program: Program, handles: Sequence[Handle], specs: Sequence[Spec], **attrs: Any
-    ) -> Handle:
-        return self.guarded(_kernel(self.backend, program, *specs, **attrs))(*handles)
-
-    def fill(self, spec: Spec, value: Number) -> Handle:
-        return self.guarded(_filler(self.backend, spec))(number_converter(spec.dtype)(value))
-
-
-@cached
-def _kernel(backend: Backend, program: Program, *specs: Spec, **attrs: Any) -> Kernel:
-    return backend.prepare_graph(trace(program, *specs, **attrs))
-
-
-@cached
-def _filler(backend: Backend, spec: Spec) -> Kernel:
-    return backend.kernel_for(ops.full.call(Spec((), spec.dtype, True), shape=spec.shape))
-
-
-class Team:
+class ProcessGroup:
     """All of a group's members if it lives in one process, and this rank's one under MPI."""
 
     def __init__(self, backends: Sequence[Backend], first_rank: int, size: int) -> None:
         self.size = size
-        self.is_whole = len(backends) == size
+        self.is_local = len(backends) == size
         """Whether every member of the group is in this process."""
-        self.has_own_work = False
-        """Whether members have worked on different parts since the ranks last compared notes."""
-        self._errors = None if self.is_whole else DeferredErrors()
+        self.has_diverged = False
+        """Whether ranks have worked on different parts since they last checked for errors."""
+        self._errors = None if self.is_local else DeferredErrors()
         self.members = [
             Member(first_rank + i, i, backend, self._errors) for i, backend in enumerate(backends)
         ]
@@ -80,17 +41,21 @@ class Team:
         self._device_numbers = [self.backends.index(each) for each in backends]
         # Cube only queues work, so its members run side by side without threads.
         self.is_eager = registry.provider(backends[0].selector.name).backend != "cube"
-        self.defers_errors = not self.is_whole or any(each.defers_errors for each in backends)
+        self.defers_errors = not self.is_local or any(each.defers_errors for each in backends)
 
     def launch(self) -> None:
-        """Flush. Cube tests an index whose result is unused only if an update follows it."""
-        held = [update() for update in self._empty_updates]
+        """Start every member's queued ops.
+
+        A lazy device skips an op whose result is unused, and its index check too, unless an update
+        follows. So each gets a dummy update, whose result stays alive through the flush.
+        """
+        held = [update() for update in self._dummy_updates]
         for backend in self.backends:
             backend.flush()
         del held
 
     @functools.cached_property
-    def _empty_updates(self) -> list[Kernel]:
+    def _dummy_updates(self) -> list[Kernel]:
         flag = np.zeros((), bool)
         call = commit.call(*[Spec((), dtypes.bool_)] * 2)
         return [
@@ -114,7 +79,7 @@ class Team:
             raise
 
     def mark_reported(self, error: Exception) -> None:
-        """One error stands for all the failures so far, as an op may fail on every member."""
+        """Discard the other pending errors: one op may have failed on every member."""
         reraise_if_signalled(error)
         if self._errors:
             self._errors.forget()
@@ -126,11 +91,11 @@ class Team:
 
     def each(self, task: Callable[[Member], T], heavy: bool = False) -> list[T]:
         """Run a task for each member; `heavy` ones are worth a hand-off to other threads."""
-        self.has_own_work = True
+        self.has_diverged = True
         return self._run(task, self.members, heavy)
 
-    def alike(self, task: Callable[[Member], T], heavy: bool = False) -> list[T]:
-        """`each`, for a result that is the same everywhere. A repeated device computes it once."""
+    def each_device(self, task: Callable[[Member], T], heavy: bool = False) -> list[T]:
+        """`each`, for a replicated result. A device that is several members computes it once."""
         results = self._run(task, self._one_per_device, heavy)
         return [results[number] for number in self._device_numbers]
 
@@ -138,7 +103,7 @@ class Team:
         if not (heavy and self.is_eager and len(members) > 1):
             try:
                 return [task(member) for member in members]
-            except Exception as error:  # A copy between lazy devices brings a failure to light.
+            except Exception as error:  # A copy between lazy devices raises their deferred errors.
                 self.mark_reported(error)
                 raise
         others = [_workers().submit(task, member) for member in members[1:]]

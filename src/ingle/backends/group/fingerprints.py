@@ -1,7 +1,7 @@
-"""A digest of the data and the ops that a value came from.
+"""A value's fingerprint: a hash of the data and the ops that it was computed from.
 
-Ranks compare digests before they exchange a value. Equal shapes alone would let one rank's half of
-a batch join another's half of the next. Work that doesn't lead to the value doesn't count.
+Ranks compare fingerprints before each collective. Comparing shapes alone would miss a rank that
+has skipped a batch. Ops that don't lead to the value aren't hashed, so ranks may differ in those.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ingle.backends.group.team import Member
+from ingle.backends.group.member import Member
 from ingle.core.dtypes import Array, Number
 from ingle.device.backend import Backend, Handle
 from ingle.ir.op import Call, Spec
@@ -31,9 +31,10 @@ def of_array(array: Array) -> int:
 
 
 def of_result(call: int, operands: Sequence[Any]) -> int:
-    """From a call's digest, and its operands: a group's values, or numbers."""
+    """From a call's fingerprint, and its operands: a group's values, or numbers."""
     # Python's hash of integers is the same in every process.
-    return hash((call, *[x.digest if hasattr(x, "digest") else _of_number(x) for x in operands]))
+    known = [x.fingerprint if hasattr(x, "fingerprint") else _of_number(x) for x in operands]
+    return hash((call, *known))
 
 
 def sample(x: Any) -> Any:
@@ -48,7 +49,7 @@ def of_sample(backend: Backend, handle: Handle, spec: Spec) -> int:
 
 
 def _stride(size: int) -> int:
-    return size // _MOST_SAMPLED | 1  # Odd, so that it doesn't keep to one column.
+    return size // _MOST_SAMPLED | 1  # Odd, so that it doesn't sample only one column.
 
 
 def _of_number(number: Number) -> int:
