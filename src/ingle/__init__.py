@@ -7,11 +7,15 @@ import lazy_loader as _lazy_loader
 import numpy as _numpy  # noqa: F401  Deep in a chain of imports, it takes a sixth longer.
 
 from ingle import device, tensor
+from ingle.core import old_pickles as _old_pickles
 from ingle.core import spellings as _spellings
+from ingle.core.public import publish as _publish
 from ingle.core.version import __version__  # noqa: F401
-from ingle.transforms.jit import jit  # noqa: F401  The function takes the name of its package.
+from ingle.transforms.jit import jit
 
 __array_api_version__ = "2025.12"
+
+_old_pickles.install(_publish(__name__, jit))
 
 _load, _, _names = _lazy_loader.attach_stub(__name__, __file__)
 
@@ -25,7 +29,7 @@ _spellings.explain_calls(device, "make a device with ingle.Device(name), not ing
 def __getattr__(name: str) -> object:
     if name not in _names:
         _spellings.refuse(__name__, name)
-    globals()[name] = _load(name)  # So that only the first use pays for the look-up.
+    globals()[name] = _publish(__name__, _load(name))  # Only the first use pays for the look-up.
     return globals()[name]
 
 

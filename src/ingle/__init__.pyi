@@ -6,6 +6,7 @@ from . import wgpu as wgpu
 from .autodiff.custom_gradient import custom_gradient
 from .autodiff.gradients import Gradients
 from .backends.capture import CapturedGraph, CaptureError, CaptureScope
+from .backends.group.stats import GroupStats
 from .core.cache import cache_stats
 from .core.constants import bool, e, inf, nan, newaxis, pi
 from .core.distribution import Distribution
@@ -40,10 +41,12 @@ from .core.errors import (
     IndexingError,
     IngleError,
     MismatchError,
+    NotDLPackError,
     OutOfMemoryError,
     RangeError,
     ReplayWarning,
     ShapeError,
+    UnknownNameError,
     UnsupportedError,
 )
 from .core.group_errors import GroupError, ShardingError
@@ -76,7 +79,15 @@ from .functions.creation import (
     zeros,
     zeros_like,
 )
-from .functions.dtype_info import can_cast, finfo, iinfo, isdtype, result_type
+from .functions.dtype_info import (
+    FloatInfo,
+    IntegerInfo,
+    can_cast,
+    finfo,
+    iinfo,
+    isdtype,
+    result_type,
+)
 from .functions.elementwise.arithmetic import (
     abs,
     add,
@@ -244,7 +255,7 @@ from .functions.neural.regression_losses import (
     smooth_l1_loss,
     triplet_margin_loss,
 )
-from .functions.quantized.tensor import dequantize, quantize
+from .functions.quantized.tensor import QuantizedTensor, dequantize, quantize
 from .functions.reduce.searching import (
     argwhere,
     bincount,
@@ -253,8 +264,16 @@ from .functions.reduce.searching import (
     nonzero,
     searchsorted,
 )
-from .functions.reduce.sets import unique_all, unique_counts, unique_inverse, unique_values
-from .functions.reduce.sorting import argmax, argmin, argsort, median, sort, topk
+from .functions.reduce.sets import (
+    UniqueAll,
+    UniqueCounts,
+    UniqueInverse,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
+from .functions.reduce.sorting import TopK, argmax, argmin, argsort, median, sort, topk
 from .functions.reduce.statistics import (
     all,
     any,
@@ -312,6 +331,7 @@ from .tensor.sharding import Sharding
 from .tensor.tensor import ChainedAssignmentWarning, Tensor
 from .transforms.differentiation import grad, value_and_grad
 from .transforms.jit import jit
+from .transforms.jit.function import Jitted
 
 __version__: str
 __array_api_version__: str
@@ -336,15 +356,21 @@ __all__ = [
     "DeviceMismatchError",
     "Distribution",
     "ExtensionError",
+    "FloatInfo",
     "Gradients",
     "GroupError",
+    "GroupStats",
     "IndexingError",
     "IngleError",
+    "IntegerInfo",
+    "Jitted",
     "MismatchError",
+    "NotDLPackError",
     "OutOfMemoryError",
     "Profile",
     "QuantScheme",
     "QuantizationError",
+    "QuantizedTensor",
     "RangeError",
     "ReplayWarning",
     "ShapeError",
@@ -355,6 +381,11 @@ __all__ = [
     "TensorData",
     "TimingMethod",
     "Tolerance",
+    "TopK",
+    "UniqueAll",
+    "UniqueCounts",
+    "UniqueInverse",
+    "UnknownNameError",
     "UnsupportedError",
     "WgpuInitError",
     "WgpuSetup",

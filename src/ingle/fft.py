@@ -1,5 +1,6 @@
 """The Array API's Fourier transform extension."""
 
+from ingle.core.public import publish_all
 from ingle.functions.signal.fourier import (
     fft,
     fftfreq,
@@ -33,3 +34,4 @@ __all__ = [
     "rfftfreq",
     "rfftn",
 ]
+publish_all(globals())

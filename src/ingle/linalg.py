@@ -4,9 +4,14 @@ import functools
 from typing import TYPE_CHECKING
 
 from ingle.core import spellings
+from ingle.core.public import publish_all
 from ingle.device.host_ops import LinAlgError
 from ingle.functions.linalg.contraction import tensordot, vecdot
 from ingle.functions.linalg.factorizations import (
+    EigResult,
+    QRResult,
+    SlogdetResult,
+    SVDResult,
     cholesky,
     det,
     eig,
@@ -35,7 +40,11 @@ from ingle.functions.linalg.products import matmul
 from ingle.functions.shape.manipulation import matrix_transpose
 
 __all__ = [
+    "EigResult",
     "LinAlgError",
+    "QRResult",
+    "SVDResult",
+    "SlogdetResult",
     "cholesky",
     "cross",
     "det",
@@ -62,6 +71,7 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+publish_all(globals())
 
 if not TYPE_CHECKING:
     __getattr__ = functools.partial(spellings.refuse, __name__)

@@ -4,6 +4,7 @@ import functools
 from typing import TYPE_CHECKING
 
 from ingle.core import spellings
+from ingle.core.public import publish_all
 from ingle.functions.random import (
     bernoulli,
     categorical,
@@ -15,6 +16,7 @@ from ingle.functions.random import (
 )
 
 __all__ = ["bernoulli", "categorical", "normal", "permutation", "randint", "sample", "uniform"]
+publish_all(globals())
 
 if not TYPE_CHECKING:
     __getattr__ = functools.partial(spellings.refuse, __name__)

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from ingle.core.public import publish_all
 from ingle.device import registry
 from ingle.device.wgpu_setup import WgpuSetup
 
@@ -107,3 +108,6 @@ def _problem(buffer: Any, offset: int, spec: Spec, backend: WgpuBackend) -> str:
             f"{offset + spec.nbytes:,}, but the buffer's whole words end at {usable:,}"
         )
     return f"the buffer's {usable:,} bytes pass the limit of {limit:,}" if usable > limit else ""
+
+
+publish_all(globals())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ingle.autodiff.backward import backpropagate
 from ingle.core.errors import ArgumentTypeError, AutodiffError, DTypeError
+from ingle.core.public import public
 from ingle.tensor import aliases, placement
 from ingle.tensor.dispatch import filled
 from ingle.tensor.recording import resolve
@@ -11,6 +12,7 @@ from ingle.tensor.tape import TapeNode
 from ingle.tensor.tensor import Tensor
 
 
+@public("ingle")
 class Gradients:
     """What `backward` found. Ask it through a leaf: `x.grad(grads)`."""
 

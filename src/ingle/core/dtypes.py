@@ -8,12 +8,14 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ingle.core.errors import DTypeError
+from ingle.core.public import public
 
 Kind: TypeAlias = Literal["bool", "signed", "unsigned", "float", "complex"]
 Number: TypeAlias = bool | int | float | complex
 Array: TypeAlias = np.ndarray[Any, Any]
 
 
+@public("ingle")
 class DType:
     """An element type. There is one object for each, so they compare by identity."""
 
@@ -47,10 +49,11 @@ class DType:
     def __repr__(self) -> str:
         return f"ingle.{self.name}"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return as_dtype, (self.name,)
+    def __reduce__(self) -> str:
+        return self.name
 
 
+@public("ingle")
 class _BFloat16(DType):
     """NumPy gets this dtype from ml_dtypes, which is slow to import, so it waits for first use."""
 

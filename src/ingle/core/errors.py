@@ -1,5 +1,7 @@
 """Every error that Ingle raises. Each is also the built-in that a caller would expect."""
 
+from ingle.core.public import publish
+
 
 class IngleError(Exception):
     """The base of every error that Ingle raises."""
@@ -79,3 +81,8 @@ class UnknownNameError(IngleError, AttributeError):
 
 class ReplayWarning(UserWarning):
     """A jitted function keeps being recorded or run plainly, so `jit` isn't speeding it up."""
+
+
+for _error in list(globals().values()):
+    if isinstance(_error, type):
+        publish("ingle", _error)

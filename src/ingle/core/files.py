@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ingle.core.errors import ArgumentError, ArgumentTypeError, IngleError
+from ingle.core.public import public
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -18,10 +19,12 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError
 """What decoding JSON of the wrong form can raise."""
 
 
+@public("ingle.store")
 class FileError(IngleError, OSError):
     """A file can't be read or written."""
 
 
+@public("ingle.store")
 class MissingFileError(FileError, FileNotFoundError):
     """A file or a folder doesn't exist."""
 

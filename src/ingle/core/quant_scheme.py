@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from ingle.core.dtypes import DTypeLike, as_dtype
 from ingle.core.errors import ArgumentError, IngleError
+from ingle.core.public import public
 from ingle.core.shapes import Shape, as_integers
 
 
+@public("ingle")
 class QuantizationError(IngleError, ValueError):
     """A tensor can't be quantized with a scheme."""
 
@@ -48,6 +50,7 @@ def choice(setting: str, given: object, choices: Collection[str]) -> str:
     return name
 
 
+@public("ingle")
 @dataclass(frozen=True, init=False)
 class QuantScheme:
     """Symmetric quantization: each element is a code of format `value`, times a scale.

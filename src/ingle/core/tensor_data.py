@@ -12,6 +12,7 @@ from ingle.core.dtypes import Array, DType, DTypeLike, as_dtype
 from ingle.core.errors import ArgumentTypeError, DataError, MismatchError
 from ingle.core.host_data import convert, to_array
 from ingle.core.promotion import Defaults
+from ingle.core.public import public
 from ingle.core.shapes import Shape, ShapeLike, as_integers, check_shape
 from ingle.core.tolerance import Tolerance
 
@@ -27,6 +28,7 @@ def aligned_bytes(count: int) -> Array:
     return raw[start : start + count]
 
 
+@public("ingle")
 class TensorData:
     """Immutable row-major bytes, with a shape and a dtype. `asarray` puts them on a device.
 

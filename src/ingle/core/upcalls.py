@@ -11,7 +11,10 @@ import ast
 import importlib
 import os
 from collections.abc import Mapping
+from types import FunctionType
 from typing import Any
+
+from ingle.core.public import publish
 
 
 class TensorMethods:
@@ -44,9 +47,17 @@ class _Entry:
                 return self._evaluate(items)[position]
         raise SyntaxError(f"upcalls.pyi can't hold {ast.unparse(node)}")
 
+    def _publish(self, function: FunctionType) -> None:
+        """Pickles name a method as the public function that it is, or else by its class."""
+        if getattr(importlib.import_module("ingle"), function.__name__, None) is not function:
+            owner = self._owner.__name__.removesuffix("Methods")
+            publish("ingle", function).__qualname__ = f"{owner}.{self._name}"
+
     def __get__(self, instance: object, cls: type) -> Any:
         value = self._evaluate(self._value)
         setattr(self._owner, self._name, value)
+        if self._owner is not Upcalls and type(value) is FunctionType and self._name[0] != "_":
+            self._publish(value)
         return value.__get__(instance, cls) if callable(value) else value
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from ingle.core import host_state
 from ingle.core.cache import cached
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AutodiffError
+from ingle.core.public import public
 from ingle.core.shapes import as_integer, as_integers
 from ingle.device import discovery, registry
 from ingle.device.backend import Backend
@@ -19,6 +20,7 @@ from ingle.device.selector import Selector
 from ingle.device.wgpu_selection import DeviceKind, wgpu_selector
 
 
+@public("ingle")
 class Checkpointing(enum.StrEnum):
     """What the autodiff tape keeps for the backward pass."""
 
@@ -28,6 +30,7 @@ class Checkpointing(enum.StrEnum):
     """Only the costly ones: elementwise and layout results are computed again."""
 
 
+@public("ingle")
 class Device(DeviceControls):
     """A cheap, immutable selector of where tensors live, and of whether they can be tracked.
 
@@ -88,7 +91,7 @@ class Device(DeviceControls):
         numbers = as_integers("from_id", "the id", id)
         if len(numbers) != 2:
             raise ArgumentError(f"from_id: an id is a type_id and an index_id, not {id!r}")
-        return _restore(selector_of(DeviceId(*numbers)), None)
+        return cls._restore(selector_of(DeviceId(*numbers)), None)
 
     @classmethod
     def enumerate(cls, *names_or_urls: str) -> list[Device]:
@@ -218,7 +221,14 @@ class Device(DeviceControls):
         return hash(self._selector)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._selector, self._context)
+        return Device._restore, (tuple(self._selector), self._context)
+
+    @classmethod
+    def _restore(cls, fields: tuple[Any, ...], context: Checkpointing | None) -> Device:
+        """Pickles name this method."""
+        selector = Selector(*fields)
+        registry.check_available(selector.name)
+        return cls._make(selector, context, registry.find(selector))
 
     def __deepcopy__(self, memo: Any) -> Device:
         return self
@@ -252,9 +262,3 @@ def _default_settings() -> tuple[str, str]:
 def _default(wanted: str, enabled: str) -> Device:
     """Both settings are arguments, so that a change to either is noticed."""
     return Device._of(discovery.open_default(wanted))
-
-
-def _restore(selector: Selector, context: Checkpointing | None) -> Device:
-    """Pickles name this function."""
-    registry.check_available(selector.name)
-    return Device._make(selector, context, registry.find(selector))

@@ -9,11 +9,13 @@ import numpy as np
 
 from ingle.core.dtypes import Array
 from ingle.core.errors import IngleError, OutOfMemoryError
+from ingle.core.public import public
 from ingle.device.implementations import implements
 from ingle.ir import library_ops as library
 from ingle.ir.op import Call, Op
 
 
+@public("ingle.linalg")
 class LinAlgError(IngleError, np.linalg.LinAlgError):
     """A matrix is singular or not positive definite, or its factorization doesn't converge."""
 

@@ -6,6 +6,7 @@ import threading
 from typing import NamedTuple
 
 from ingle.core.errors import ArgumentError, DeviceError
+from ingle.core.public import public
 from ingle.device import registry
 from ingle.device.selector import Selector
 from ingle.device.wgpu_selection import (
@@ -18,6 +19,7 @@ from ingle.device.wgpu_selection import (
 )
 
 
+@public("ingle")
 class DeviceId(NamedTuple):
     """The high byte of `type_id` is the backend; cube's low byte is runtime * 32 + kind."""
 

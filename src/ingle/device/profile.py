@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ingle.core.public import public
 from ingle.device.backend import Backend
 from ingle.device.profiling import KernelRecord, TimingMethod, span
 
@@ -29,6 +30,7 @@ class ProfileToken:
         return Profile(str(backend.selector), backend.timing_method, read)
 
 
+@public("ingle")
 class Profile:
     """The kernels that a device launched during a window. `print` it for a table."""
 

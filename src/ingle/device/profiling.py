@@ -7,9 +7,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from ingle.core.public import public
 from ingle.device.streams import StreamId
 
 
+@public("ingle")
 class TimingMethod(enum.StrEnum):
     """Whose clock measured a profile."""
 
@@ -17,6 +19,7 @@ class TimingMethod(enum.StrEnum):
     SYSTEM = "system"
 
 
+@public("ingle.extension")
 class KernelRecord(NamedTuple):
     """One launch. Times are seconds, on one clock whose zero is arbitrary."""
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from ingle.core.dtypes import DType
+from ingle.core.public import public
 from ingle.ir.op import Spec
 
 
+@public("ingle.extension")
 @dataclass(slots=True)
 class Stats:
     """Counts of what a device has done since it was opened."""
@@ -21,6 +23,7 @@ class Stats:
     round_trips: int = 0
 
 
+@public("ingle.extension")
 @dataclass(frozen=True)
 class PoolUsage:
     """One memory pool's part of a `MemoryUsage`."""
@@ -32,6 +35,7 @@ class PoolUsage:
     bytes_reserved: int
 
 
+@public("ingle.extension")
 @dataclass(frozen=True)
 class MemoryUsage:
     """The memory that a device's tensors take."""
@@ -65,6 +69,7 @@ class MemoryUsage:
         return "\n".join([*lines, f"peak: {self.bytes_peak:,} bytes"])
 
 
+@public("ingle.extension")
 @dataclass(frozen=True)
 class DTypeUsage:
     """What a device can do with a dtype."""
@@ -79,6 +84,7 @@ class DTypeUsage:
     """False if arithmetic may take or give zero for a subnormal number, as some GPUs' does."""
 
 
+@public("ingle.extension")
 @dataclass(frozen=True)
 class Hardware:
     """What a device runs on."""
@@ -91,6 +97,7 @@ class Hardware:
     """The library or driver in use, with its version."""
 
 
+@public("ingle.extension")
 @dataclass(frozen=True)
 class PerformanceStats:
     """The best rates that ordinary ops reached on a device."""

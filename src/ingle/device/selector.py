@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ingle.core.public import public
 
+
+@public("ingle.extension")
 class Selector(NamedTuple):
     """Which device a backend is opened for."""
 

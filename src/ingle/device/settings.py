@@ -8,11 +8,13 @@ from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentError, DTypeError
 from ingle.core.promotion import Defaults
+from ingle.core.public import public
 from ingle.core.quant_scheme import QuantScheme
 
 MATMUL_PRECISIONS = ("full", "tf32")
 
 
+@public("ingle.extension")
 @dataclass(frozen=True)
 class Settings:
     """What `Device.configure` sets, until the device makes its first tensor."""

@@ -6,10 +6,13 @@ import itertools
 import threading
 from typing import NamedTuple
 
+from ingle.core.public import public
+
 _thread = threading.local()
 _next_number = itertools.count().__next__
 
 
+@public("ingle")
 class StreamId(NamedTuple):
     """A thread's stream. Unlike a thread's ident, its number is never used again."""
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ingle.core.errors import ArgumentError, ArgumentTypeError
+from ingle.core.public import public
 from ingle.core.shapes import as_integer
 from ingle.device.selector import Selector
 
@@ -19,6 +20,7 @@ INDEX_BITS = 13
 _WITHOUT_INDEX = ("cpu", "default")
 
 
+@public("ingle")
 @dataclass(frozen=True, repr=False)
 class DeviceKind:
     """Which of a machine's wgpu adapters is meant."""

@@ -11,8 +11,18 @@
 A whole backend is a subclass of `Backend`, named by an `ingle.backends` entry point.
 """
 
+from ingle.core.public import publish_all
 from ingle.device.backend import Backend, Kernel
-from ingle.device.records import DTypeUsage, Hardware, Memory, MemoryUsage, PoolUsage
+from ingle.device.profiling import KernelRecord
+from ingle.device.records import (
+    DTypeUsage,
+    Hardware,
+    Memory,
+    MemoryUsage,
+    PerformanceStats,
+    PoolUsage,
+    Stats,
+)
 from ingle.device.selector import Selector
 from ingle.device.settings import Settings
 from ingle.extension import kernel
@@ -26,12 +36,16 @@ __all__ = [
     "DTypeUsage",
     "Hardware",
     "Kernel",
+    "KernelRecord",
     "Memory",
     "MemoryUsage",
+    "PerformanceStats",
     "PoolUsage",
     "Selector",
     "Settings",
     "Spec",
+    "Stats",
     "kernel",
     "op",
 ]
+publish_all(globals())

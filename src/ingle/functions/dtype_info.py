@@ -12,6 +12,7 @@ from ingle.core import dtypes
 from ingle.core.dtypes import DType, DTypeLike, Kind, Number, as_dtype
 from ingle.core.errors import ArgumentError, DTypeError
 from ingle.core.promotion import promote, promote_pair
+from ingle.core.public import public
 from ingle.device.device import Device
 from ingle.ir import checks
 from ingle.tensor.tensor import Tensor
@@ -29,6 +30,7 @@ _KINDS: dict[str, tuple[Kind, ...]] = {
 }
 
 
+@public("ingle")
 @dataclass(frozen=True)
 class FloatInfo:
     bits: int
@@ -44,6 +46,7 @@ class FloatInfo:
         return self.smallest_normal
 
 
+@public("ingle")
 @dataclass(frozen=True)
 class IntegerInfo:
     bits: int

@@ -10,6 +10,7 @@ import numpy as np
 from ingle.core import dtypes
 from ingle.core.dtypes import Number
 from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.old_pickles import keep_old_names
 from ingle.core.shapes import Axes, ShapeLike, as_integer, as_integers, with_size, wrap_axis
 from ingle.functions.arguments import as_choice
 from ingle.functions.creation import asarray
@@ -160,3 +161,6 @@ def pad(
             index = positions(padded, x.device) - pairs[axis][0]
             result = take(result, _SOURCES[name](index, size), axis=axis)
     return result
+
+
+keep_old_names(globals())

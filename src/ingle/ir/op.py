@@ -13,9 +13,11 @@ from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentError
 from ingle.core.promotion import Defaults, Operand, promote
+from ingle.core.public import public
 from ingle.core.shapes import Shape, check_shape
 
 
+@public("ingle.extension")
 class Spec(NamedTuple):
     """All that is known of an operand before it is computed."""
 

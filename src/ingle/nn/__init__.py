@@ -4,6 +4,7 @@ import functools
 from typing import TYPE_CHECKING
 
 from ingle.core import spellings
+from ingle.core.public import publish_all
 from ingle.nn import init
 from ingle.nn.activations import (
     ELU,
@@ -161,6 +162,7 @@ __all__ = [
     "init",
     "parameter",
 ]
+publish_all(globals())
 
 if not TYPE_CHECKING:
     __getattr__ = functools.partial(spellings.refuse, __name__)

@@ -6,6 +6,7 @@ import copy
 from typing import Any
 
 from ingle.core.cache import cached
+from ingle.transforms.jit import jit
 from ingle.transforms.jit.function import Jitted
 from ingle.transforms.jit.report import Report
 
@@ -21,7 +22,7 @@ class _Twin:
         return self
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return twin_of, (self._replayed.__wrapped__,)  # type: ignore[attr-defined]
+        return jit, (self._replayed.__wrapped__,)  # type: ignore[attr-defined]
 
     def __copy__(self) -> Any:
         return twin_of(copy.copy(self._replayed.__wrapped__))  # type: ignore[attr-defined]
@@ -44,7 +45,6 @@ def _twin_class(cls: type) -> type:
 
 
 def twin_of(module: Any) -> Any:
-    """Pickles name this function."""
     twin: Any = object.__new__(_twin_class(type(module)))
     object.__setattr__(twin, "__dict__", vars(module))
     object.__setattr__(twin, "_replayed", Jitted(module))

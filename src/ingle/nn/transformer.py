@@ -8,6 +8,7 @@ from typing import Any
 
 from ingle.core.dtypes import DTypeLike
 from ingle.core.errors import ArgumentError
+from ingle.core.public import publish
 from ingle.device.device import DeviceLike
 from ingle.functions.neural.activations import gelu, relu, silu
 from ingle.nn.attention import MultiheadAttention, SelfAttention
@@ -21,7 +22,7 @@ from ingle.tensor.tensor import Tensor
 
 Function = Callable[[Tensor], Tensor]
 
-_ACTIVATIONS: dict[str, Function] = {"relu": relu, "gelu": gelu}
+_ACTIVATIONS: dict[str, Function] = {f.__name__: publish("ingle", f) for f in (relu, gelu)}
 
 
 class SwiGLU(Module):

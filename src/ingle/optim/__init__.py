@@ -1,5 +1,6 @@
 """Optimizers, learning-rate schedules and gradient clipping. The formulas are PyTorch's."""
 
+from ingle.core.public import publish_all
 from ingle.optim import schedules
 from ingle.optim.adam import Adam, AdamW
 from ingle.optim.gradients import add_gradients, clip_grad_norm, clip_grad_value
@@ -18,3 +19,4 @@ __all__ = [
     "clip_grad_value",
     "schedules",
 ]
+publish_all(globals())

@@ -49,6 +49,9 @@ class Slot:
     state: dict[str, Tensor]
     steps: int = 0
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Optimizer._restore_slot, (self.parameter, self.state, self.steps)
+
     def follow(self) -> None:
         """Take the state to wherever the parameter was moved or converted."""
         device, wide = self.parameter.device.inner(), dtypes.accumulator(self.parameter.dtype)
@@ -76,6 +79,11 @@ class Optimizer(ABC):
         self.param_groups = _groups(type(self).__name__, parameters, defaults)
         self._slots: list[list[Slot]] = []
         self._settle()
+
+    @classmethod
+    def _restore_slot(cls, *fields: Any) -> Slot:
+        """Pickles name this method."""
+        return Slot(*fields)
 
     def _settle(self) -> None:
         """Give each parameter of `param_groups` a slot, which is its old one if it has one."""

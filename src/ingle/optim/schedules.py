@@ -5,14 +5,26 @@ from __future__ import annotations
 import bisect
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ingle.core.errors import ArgumentError
 
 __all__ = ["Schedule", "cosine", "exponential", "linear", "milestones", "step_decay", "warmup"]
 
 Schedule: TypeAlias = Callable[[int], float]
+
+
+class _Schedule:
+    """A function of the step. It is pickled as the call that made it."""
+
+    def __init__(self, rate: Schedule, maker: Callable[..., Schedule], *arguments: Any) -> None:
+        self._rate, self._call = rate, (maker, arguments)
+
+    def __call__(self, step: int) -> float:
+        return self._rate(step)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
 
 
 def _check_steps(schedule: str, steps: int) -> None:
@@ -23,13 +35,21 @@ def _check_steps(schedule: str, steps: int) -> None:
 def linear(start: float, steps: int, end: float = 0.0) -> Schedule:
     """A straight line from `start` to `end`, which it reaches after `steps`, and keeps."""
     _check_steps("linear", steps)
-    return partial(_linear, start, steps, end)
+
+    def rate(step: int) -> float:
+        return end + (start - end) * (1 - min(step / steps, 1))
+
+    return _Schedule(rate, linear, start, steps, end)
 
 
 def cosine(start: float, steps: int, end: float = 0.0) -> Schedule:
     """Half a cosine from `start` to `end`, which it reaches after `steps`, and keeps."""
     _check_steps("cosine", steps)
-    return partial(_cosine, start, steps, end)
+
+    def rate(step: int) -> float:
+        return end + (start - end) * (1 + math.cos(math.pi * min(step / steps, 1))) / 2
+
+    return _Schedule(rate, cosine, start, steps, end)
 
 
 def exponential(start: float, gamma: float) -> Schedule:
@@ -40,39 +60,26 @@ def exponential(start: float, gamma: float) -> Schedule:
 def step_decay(start: float, every: int, gamma: float = 0.1) -> Schedule:
     """`start`, multiplied by `gamma` after each `every` steps."""
     _check_steps("step_decay", every)
-    return partial(_step_decay, start, every, gamma)
+    return _Schedule(lambda step: start * gamma ** (step // every), step_decay, start, every, gamma)
 
 
 def milestones(start: float, steps: Sequence[int], gamma: float = 0.1) -> Schedule:
     """`start`, multiplied by `gamma` at each of `steps`."""
-    return partial(_milestones, start, sorted(steps), gamma)
+    steps = sorted(steps)
+
+    def rate(step: int) -> float:
+        return start * gamma ** bisect.bisect_right(steps, step)
+
+    return _Schedule(rate, milestones, start, steps, gamma)
 
 
 def warmup(then: float | Schedule, steps: int) -> Schedule:
     """A straight rise over `steps` to the first rate of `then`, which takes over from there."""
     if not steps >= 0:
         raise ArgumentError(f"warmup: the steps can't be negative, got {steps}")
-    return partial(_warmup, then if callable(then) else linear(then, 1, then), steps)
+    after = then if callable(then) else linear(then, 1, then)
 
+    def rate(step: int) -> float:
+        return after(0) * (step + 1) / steps if step < steps else after(step - steps)
 
-# Pickled schedules name the functions below, so their names and arguments must stay.
-
-
-def _linear(start: float, steps: int, end: float, step: int) -> float:
-    return end + (start - end) * (1 - min(step / steps, 1))
-
-
-def _cosine(start: float, steps: int, end: float, step: int) -> float:
-    return end + (start - end) * (1 + math.cos(math.pi * min(step / steps, 1))) / 2
-
-
-def _step_decay(start: float, every: int, gamma: float, step: int) -> float:
-    return start * gamma ** (step // every)
-
-
-def _milestones(start: float, steps: Sequence[int], gamma: float, step: int) -> float:
-    return start * gamma ** bisect.bisect_right(steps, step)
-
-
-def _warmup(then: Schedule, steps: int, step: int) -> float:
-    return then(0) * (step + 1) / steps if step < steps else then(step - steps)
+    return _Schedule(rate, warmup, then, steps)

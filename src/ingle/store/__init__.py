@@ -1,6 +1,7 @@
 """Tensors and training checkpoints, in safetensors files."""
 
-from ingle.core.files import FileError
+from ingle.core.files import FileError, MissingFileError
+from ingle.core.public import publish_all
 from ingle.formats.safetensors.entries import StoredTensor
 from ingle.formats.safetensors.files import load, metadata, open, save
 from ingle.store.checkpoints import load_checkpoint, save_checkpoint
@@ -8,6 +9,7 @@ from ingle.store.restoring import StateError
 
 __all__ = [
     "FileError",
+    "MissingFileError",
     "StateError",
     "StoredTensor",
     "load",
@@ -17,3 +19,4 @@ __all__ = [
     "save",
     "save_checkpoint",
 ]
+publish_all(globals())

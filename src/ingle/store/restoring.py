@@ -10,6 +10,7 @@ import numpy as np
 from ingle.core.dtypes import Array, as_dtype
 from ingle.core.errors import DataError
 from ingle.core.files import brief
+from ingle.core.public import public
 from ingle.formats.safetensors.entries import StoredTensor
 from ingle.functions.creation import asarray
 from ingle.functions.quantized.tensor import become
@@ -21,6 +22,7 @@ Target: TypeAlias = "Tensor | Array"
 T = TypeVar("T")
 
 
+@public("ingle.store")
 class StateError(DataError):
     """Stored tensors don't fit their destination. `problems` has a line for each."""
 

@@ -7,6 +7,8 @@ from typing import Literal
 
 from ingle.core.errors import ArgumentTypeError, AxisError
 from ingle.core.group_errors import ShardingError
+from ingle.core.old_pickles import keep_old_names
+from ingle.core.public import public
 from ingle.core.shapes import Shape, as_integer
 
 
@@ -14,6 +16,7 @@ class _NoSuchAxisError(ShardingError, AxisError):
     """The axis to split is out of range."""
 
 
+@public("ingle")
 @dataclass(frozen=True, slots=True, repr=False)
 class Sharding:
     """What each member of a group holds of a tensor."""
@@ -73,3 +76,6 @@ def fitted(sharding: Sharding, shape: Shape) -> Sharding:
             f"isn't {sharding.blocks} equal blocks"
         )
     return replace(sharding, axis=sharding.axis % len(shape))
+
+
+keep_old_names(globals())

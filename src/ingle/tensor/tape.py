@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from ingle.core.old_pickles import keep_old_names
 from ingle.device.backend import Handle, Kernel
 
 MAX_RECIPE_DEPTH = 24
@@ -52,3 +53,6 @@ class Recipe:
 
 def recall(saved: Handle | Recipe) -> Handle:
     return saved.compute() if type(saved) is Recipe else saved
+
+
+keep_old_names(globals())

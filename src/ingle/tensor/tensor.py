@@ -15,6 +15,8 @@ from ingle.core import ownership
 from ingle.core.dtypes import Array, DType, DTypeLike
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DataError, DTypeError, ShapeError
 from ingle.core.group_errors import ShardingError
+from ingle.core.old_pickles import keep_old_names
+from ingle.core.public import public
 from ingle.core.quant_scheme import QuantScheme
 from ingle.core.shapes import Shape, ShapeLike
 from ingle.core.spellings import explaining
@@ -32,10 +34,12 @@ _PICKLE_VERSION = 1
 _new = object.__new__
 
 
+@public("ingle")
 class ChainedAssignmentWarning(UserWarning):
     """`a[i][j] = v` changes the temporary `a[i]`, and never `a`."""
 
 
+@public("ingle")
 @explaining
 class Tensor(TensorMethods):
     """An array on a device. Make one with `asarray`, `zeros` and the like.
@@ -226,7 +230,17 @@ class Tensor(TensorMethods):
         if self.requires_grad and not self.is_leaf:
             notes = {"role": "computed"} | notes
         arguments = (_PICKLE_VERSION, self.numpy(), self.device, self.requires_grad)
-        return _restore, arguments, (None, {"_notes": notes})
+        return Tensor._restore, arguments, (None, {"_notes": notes})
+
+    @classmethod
+    def _restore(cls, version: int, *state: Any) -> Tensor:
+        """Pickles name this method. A tracked tensor comes back as a leaf."""
+        if version != _PICKLE_VERSION:
+            raise DataError(f"this Ingle reads pickles of version {_PICKLE_VERSION}, not {version}")
+        values, device, tracked = state
+        x = Upcalls.uploaded(values, None, device)
+        x._notes = {"name": ""}  # Stays if the pickle has no notes: it may be a frozen weight.
+        return x.require_grad() if tracked else x
 
 
 def make(type_: TensorType, handle: Handle, node: TapeNode | None = None) -> Tensor:
@@ -246,11 +260,4 @@ def _gathered(sizes: tuple[Any, ...]) -> Any:
     return sizes[0] if len(sizes) == 1 else sizes
 
 
-def _restore(version: int, *state: Any) -> Tensor:
-    """Pickles name this function. A tracked tensor comes back as a leaf."""
-    if version != _PICKLE_VERSION:
-        raise DataError(f"this Ingle reads pickles of version {_PICKLE_VERSION}, not {version}")
-    values, device, tracked = state
-    x = Upcalls.uploaded(values, None, device)
-    x._notes = {"name": ""}  # Stays if the pickle has no notes: it may be a model's frozen weight.
-    return x.require_grad() if tracked else x
+keep_old_names(globals())

@@ -8,6 +8,7 @@ A `Row` describes one function, and a `Case` is one of its samples in one dtype.
 how a case reaches the device, so the same rows also serve sharding, capture and `jit`.
 """
 
+from ingle.core.public import publish_all
 from ingle.testing.cases import Case, cases, gradient_cases
 from ingle.testing.checks import (
     Harness,
@@ -43,3 +44,4 @@ __all__ = [
     "gradient_cases",
     "rows",
 ]
+publish_all(globals())

@@ -6,8 +6,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self
 
 from ingle.backends.capture.backend import CaptureBackend, Recorded
-from ingle.backends.capture.captured import CapturedGraph
 from ingle.backends.capture.errors import CaptureError
+from ingle.backends.capture.graph import CapturedGraph
 from ingle.device.device import Device
 from ingle.formats.graph.program import Program
 from ingle.ir.graph import ancestry, build_graph

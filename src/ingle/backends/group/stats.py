@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
+from ingle.core.public import public
 from ingle.device.records import Stats
 
 
+@public("ingle")
 @dataclass(slots=True)
 class GroupStats(Stats):
     """`collectives` is the total of the four kinds. Kernels are those of this process's members."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from ingle.core import host_state
 from ingle.core.dtypes import Array, DType, Number
+from ingle.core.public import public
 from ingle.core.quant_scheme import CALIBRATIONS, QuantizationError, QuantScheme, as_scheme, choice
 from ingle.core.shapes import inverse_permutation
 from ingle.device.device import Device, DeviceLike
@@ -30,6 +31,7 @@ _HANDLE_SLOT: Any = vars(Tensor)["_handle"]
 _NOT_ARITHMETIC = (ops.cast, ops.bitcast, ops.where)
 
 
+@public("ingle")
 class QuantizedTensor(Tensor):
     """A float tensor that is stored as codes and scales. Make one with `quantize`.
 
@@ -146,7 +148,13 @@ class QuantizedTensor(Tensor):
         return copied
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_packed, (self._packed, self.device), (None, {"_notes": notes_of(self)})
+        arguments = (tuple(self._packed.encoding), self._packed.parts, self.device)
+        return QuantizedTensor._from_parts, arguments, (None, {"_notes": notes_of(self)})
+
+    @classmethod
+    def _from_parts(cls, encoding: Any, parts: tuple[Tensor, ...], device: Device) -> Tensor:
+        """Pickles name this method."""
+        return from_packed(Packed(Encoding(*encoding), parts), device)
 
     def __repr__(self) -> str:
         return f"{repr(self._dense())[:-1]}, scheme={self.scheme})"

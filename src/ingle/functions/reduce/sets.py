@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ingle.core import dtypes
+from ingle.core.public import public
 from ingle.functions.elementwise.complex_numbers import imag, real
 from ingle.functions.reduce.sorting import argsort
 from ingle.functions.reduce.statistics import cumulative_sum
@@ -17,6 +18,7 @@ from ingle.tensor.masks import true_positions
 from ingle.tensor.tensor import Tensor
 
 
+@public("ingle")
 class UniqueAll(NamedTuple):
     values: Tensor
     indices: Tensor
@@ -24,11 +26,13 @@ class UniqueAll(NamedTuple):
     counts: Tensor
 
 
+@public("ingle")
 class UniqueCounts(NamedTuple):
     values: Tensor
     counts: Tensor
 
 
+@public("ingle")
 class UniqueInverse(NamedTuple):
     values: Tensor
     inverse_indices: Tensor

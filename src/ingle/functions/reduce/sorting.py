@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ingle.core.dtypes import DType, index_dtype
 from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.public import public
 from ingle.core.shapes import Axes, as_integer, reduced_shape, wrap_axis
 from ingle.functions.arguments import sorted_axes
 from ingle.functions.elementwise.logic import isnan, where
@@ -100,6 +101,7 @@ _WORTH_NARROWING = 25
 """With this many elements for each one wanted, `_candidates` leaves out four in five."""
 
 
+@public("ingle")
 class TopK(NamedTuple):
     values: Tensor
     indices: Tensor

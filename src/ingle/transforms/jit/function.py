@@ -14,6 +14,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 from ingle.core import host_state
 from ingle.core.errors import ReplayWarning, UnsupportedError
 from ingle.core.host_state import OBSERVERS
+from ingle.core.public import public
 from ingle.core.signals import WeakValues
 from ingle.transforms.jit.arguments import Arguments
 from ingle.transforms.jit.report import Log, Place, Reason, Report
@@ -66,6 +67,7 @@ class _Entry:
         self.objects = arguments.objects  # Held, so that their ids stay theirs.
 
 
+@public("ingle")
 class Jitted(Generic[P, R]):
     """What `jit` makes of a function."""
 
@@ -105,15 +107,10 @@ class Jitted(Generic[P, R]):
             is_named = pkgutil.resolve_name(f"{self.__module__}:{name}") is self
         except (AttributeError, ImportError, ValueError):
             is_named = False
-        return str(name) if is_named else (restore, (self._calls.function,))
+        return str(name) if is_named else (Jitted, (self._calls.function,))
 
     def __repr__(self) -> str:
         return f"jit({self._calls.name})"
-
-
-def restore(function: Callable[..., Any]) -> Jitted[..., Any]:
-    """Pickles name this function."""
-    return Jitted(function)
 
 
 class _Calls:

@@ -8,7 +8,7 @@ import numpy as np
 import ingle
 from ingle import optim
 
-PICKLE = Path(__file__).with_name("version_1.pickle")
+PICKLE = Path(__file__).with_name("graph.pickle")
 """Never write this file again."""
 
 
@@ -34,7 +34,8 @@ def program(x):
     return [*(y.detach() for y in results), mean, variance, norm, x.grad(grads)]
 
 
-def test_it_gives_what_the_program_does(flex):
+def test_it_gives_what_the_program_does():
+    flex = ingle.Device.flex()
     x = ingle.asarray(np.random.default_rng(0).standard_normal((4, 4), np.float32), device=flex)
     graph = pickle.loads(PICKLE.read_bytes())
     for found, expected in zip(graph.run(x), program(x), strict=True):

@@ -17,6 +17,7 @@ from ingle.core.errors import (
     UnsupportedError,
 )
 from ingle.core.files import PathLike
+from ingle.core.public import public
 from ingle.device.device import Device, DeviceLike, as_device
 from ingle.formats.graph import dot, files, first_release
 from ingle.formats.graph.program import KEY, Program
@@ -32,6 +33,7 @@ from ingle.tensor.placement import alias
 from ingle.tensor.tensor import Tensor
 
 
+@public("ingle")
 class CapturedGraph:
     """Ops, both boundaries and the constants. Get one from `scope.complete` or `load`."""
 
@@ -135,31 +137,32 @@ class CapturedGraph:
     def __reduce__(self) -> tuple[Any, ...]:
         record, arrays = self._program.encode()
         buffers = [codec.to_bytes(array) for array in arrays]
-        return _restore, (record, buffers, [len(call.outputs) for call, _ in self._graph.nodes])
+        counts = [len(call.outputs) for call, _ in self._graph.nodes]
+        return CapturedGraph._restore, (record, buffers, counts)
+
+    @classmethod
+    def _restore(
+        cls, record: codec.Plain, buffers: Sequence[Array], counts: list[int] | None = None
+    ) -> CapturedGraph:
+        """Pickles name this method. `counts` has each op's number of results.
+
+        Values are numbered in order, so an op that has gained a result would shift all later ones.
+        """
+        load_every_chapter()
+        if counts is None:
+            return cls(Program(first_release.decode(record, buffers), is_random=False))
+        try:
+            program = Program.decode(record, buffers)
+            for (call, _), count in zip(program.graph.nodes, counts, strict=True):
+                if count != len(call.outputs):
+                    raise DataError(f"the op {call.op} has changed")
+        except (DataError, UnsupportedError) as error:
+            raise type(error)(
+                f"this graph can't be unpickled: {error}. If another release of Ingle pickled it, "
+                "unpickle it there and call save(), whose files every later release loads"
+            ) from error
+        return cls(program)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(dot.label, each)) for each in (self.inputs, self.outputs))
         return f"CapturedGraph(({inputs}) -> ({outputs}), {len(self.ops)} ops)"
-
-
-def _restore(
-    record: codec.Plain, buffers: Sequence[Array], counts: list[int] | None = None
-) -> CapturedGraph:
-    """Pickles name this function. `counts` has each op's number of results.
-
-    Values are numbered in order, so an op that has gained a result would shift all later ones.
-    """
-    load_every_chapter()
-    if counts is None:
-        return CapturedGraph(Program(first_release.decode(record, buffers), is_random=False))
-    try:
-        program = Program.decode(record, buffers)
-        for (call, _), count in zip(program.graph.nodes, counts, strict=True):
-            if count != len(call.outputs):
-                raise DataError(f"the op {call.op} has changed")
-    except (DataError, UnsupportedError) as error:
-        raise type(error)(
-            f"this graph can't be unpickled: {error}. If another release of Ingle pickled it, "
-            "unpickle it there and call save(), whose files every later release loads"
-        ) from error
-    return CapturedGraph(program)
