@@ -29,7 +29,7 @@ test-weights: $(TEST)/.ready
 test-minimums: $(OLDEST)/.ready
 	INGLE_TEST_DEVICES=flex,cpu $(OLDEST)/bin/pytest -n auto --dist worksteal \
 		-k "not gpt2 and not resnet" tests/core tests/tensor/test_asarray.py \
-		tests/backends/capture/test_files.py tests/backends/capture/test_onnx.py tests/engine/test_math.py \
+		tests/backends/capture/test_files.py tests/backends/capture/test_onnx.py tests/compiler/test_math.py \
 		tests/runtimes/cpu/test_threads.py tests/device/test_interop.py tests/device/test_profile.py \
 		tests/device/test_environment.py tests/backends/group/test_mpi.py tests/nn/test_store.py \
 		tests/nn/test_foreign_files.py tests/backends/remote/test_addresses.py \

@@ -86,3 +86,12 @@ def run_python():
         return done.stdout.strip()
 
     return run
+
+
+@pytest.fixture
+def dry_device(request, monkeypatch, tmp_path):
+    """A function from a target and a renderer to a device, and the set of its kernels' sources."""
+    from .dry_runtime import open_dry
+
+    monkeypatch.setenv("INGLE_CACHE_DIR", str(tmp_path))
+    return lambda target, render: open_dry(request.node.nodeid, target, render)

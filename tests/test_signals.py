@@ -39,7 +39,7 @@ def test_a_time_out_is_not_a_device_error(cube, time_out, monkeypatch, part, siz
     owner, name = {
         "planning": (backend.queue, "plan"),
         "allocating": (backend.memory.dynamic, "allocate"),
-        "launching": (backend.checks, "begin"),
+        "launching": (backend.errors, "begin"),
     }[part]
     x += x[ingle.zeros(size, dtype="int32", device=cube)] * 2
     real = getattr(owner, name)

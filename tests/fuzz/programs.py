@@ -160,7 +160,7 @@ def check(program, device_name):
     """Raise an `AssertionError` if the device reads anything but what the reference does."""
     wanted = expected(program)
     # Small results go over their operands too, as only large ones usually do.
-    with mock.patch("ingle.engine.plan._SMALLEST_REUSE", 1):
+    with mock.patch("ingle.engine.memory_planner._SMALLEST_REUSE", 1):
         found = Run(_device(device_name, program.members, program.jit)).whole(program)
     mismatch = _mismatch(wanted, found)
     assert mismatch is None, mismatch

@@ -1,4 +1,4 @@
-"""How a value's elements lie in memory, and what the layout ops do to that."""
+"""Layouts: a value's shape and strides in memory, and what the layout ops do to them."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Layout:
 
     @functools.cached_property
     def is_contiguous(self) -> bool:
-        return self.size == 0 or runs(self.shape, self.strides) in ([], [(self.size, 1)])
+        return self.size == 0 or merged_axes(self.shape, self.strides) in ([], [(self.size, 1)])
 
     @functools.cached_property
     def size(self) -> int:
@@ -43,7 +43,7 @@ class Layout:
 
     @property
     def span(self) -> tuple[int, int]:
-        """The range of bytes that its elements lie in, counted from the first element."""
+        """The range of bytes that it touches, relative to its first element."""
         reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
         low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + 1
         return low * self.dtype.itemsize, high * self.dtype.itemsize
@@ -57,7 +57,7 @@ def dense(shape: Shape, dtype: DType) -> Layout:
     return layout_of(shape, contiguous_strides(shape), dtype, True, False)
 
 
-def runs(shape: Shape, strides: Strides) -> list[tuple[int, int]]:
+def merged_axes(shape: Shape, strides: Strides) -> list[tuple[int, int]]:
     """Sizes and strides, with axes of size 1 dropped, and neighbours merged where they can be."""
     merged: list[tuple[int, int]] = []
     for size, stride in zip(shape, strides, strict=True):
@@ -72,7 +72,7 @@ def runs(shape: Shape, strides: Strides) -> list[tuple[int, int]]:
 def _reshaped(shape: Shape, strides: Strides, wanted: Shape) -> Strides | None:
     if 0 in shape:
         return contiguous_strides(wanted)
-    remaining = runs(shape, strides)
+    remaining = merged_axes(shape, strides)
     left, stride = 1, 1
     result = []
     for size in reversed(wanted):

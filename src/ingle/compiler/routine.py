@@ -1,4 +1,4 @@
-"""What the compiler knows of a call that it doesn't fuse, and of a device's ways to run those."""
+"""Routines: calls that don't fuse, such as a vendor library's, as the scheduler sees them."""
 
 from __future__ import annotations
 
@@ -13,18 +13,18 @@ from ingle.ir.op import Call
 
 
 class LayoutRules:
-    """How a routine, such as a vendor library's matmul, needs its operands to lie in memory."""
+    """The layouts that a routine reads and writes."""
 
     def accepts(self, position: int, layout: Layout) -> bool:
-        """Whether it can read an operand as it lies. It must accept a dense one."""
+        """Whether it can read an operand in this layout. It must accept a dense one."""
         return layout.is_contiguous
 
     def input_order(self, position: int) -> tuple[int, ...] | None:
-        """The order in memory, from the outermost axis, to copy an operand that it refuses in."""
+        """The axis order, outermost first, to copy an operand to if its layout isn't accepted."""
         return None
 
     def output_order(self, position: int) -> tuple[int, ...] | None:
-        """A result's axes from outermost to innermost in memory, if not in their own order."""
+        """A result's axis order in memory, outermost first, or `None` for row-major."""
         return None
 
 

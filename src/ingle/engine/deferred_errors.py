@@ -1,4 +1,9 @@
-"""Failures that come to light after the call at fault has returned."""
+"""Deferred errors: failures that come to light after the op at fault has returned.
+
+A launch that may fail gets a `Check`, which is pending until the host waits for the device. That
+settles it, as passed or failed. Each value carries the pending checks that it depends on. If one
+fails, the value is poisoned: reading it raises the error.
+"""
 
 from __future__ import annotations
 
@@ -18,32 +23,32 @@ from ingle.engine.memory import Storage
 from ingle.engine.runtime import Runtime
 
 MOST_FLAGS = 512
-"""More than one kernel can have."""
+"""How many index checks may be pending at once. One kernel never has this many."""
 _MOST_UNREPORTED = 16
 _MOST_UNSETTLED_RUNS = 256
 
 
 class Caller:
-    """One thread's use of a device, for one tenant. Its errors are raised to it."""
+    """Who queued an op, and so gets its errors: a thread, working for one client of a server."""
 
-    __slots__ = ("last_update", "lost_until", "tenant", "thread")
+    __slots__ = ("cancelled_through", "client", "last_update_checks", "thread")
 
     def __init__(self) -> None:
-        self.tenant, self.thread = CLIENT.get(), threading.current_thread()
-        self.last_update: PendingChecks = ()
-        """If one of these fails, the last update that it launched kept the old value."""
-        self.lost_until = -1
-        """The last `Check.batch` in which a failure has cost it updates."""
+        self.client, self.thread = CLIENT.get(), threading.current_thread()
+        self.last_update_checks: PendingChecks = ()
+        """The checks that guard its last update. If one fails, that update kept the old value."""
+        self.cancelled_through = -1
+        """The last `Check.batch` in which a failure of its own has cancelled updates."""
 
     @property
     def is_current(self) -> bool:
-        """A thread that has ended leaves its errors to the others."""
+        """Whether its errors are the current thread's to raise, as those of an ended thread are."""
         is_own_thread = self.thread is threading.current_thread() or not self.thread.is_alive()
-        return self.tenant is CLIENT.get() and (is_own_thread or self.tenant is not None)
+        return self.client is CLIENT.get() and (is_own_thread or self.client is not None)
 
 
 class Check:
-    """Whether one launch went well. Every value that depends on it carries it until it passes."""
+    """The outcome of one index check or one launch, or a summary of several such."""
 
     __slots__ = ("batch", "caller", "causes", "error", "passed", "reported", "size")
 
@@ -52,28 +57,32 @@ class Check:
         self.batch = batch
         """How many batches of updates the device had launched before it."""
         self.size = size
+        """The axis size that indices are checked against, for the error message."""
         self.passed = False
         self.reported = False
         self.error: IngleError | None = None
         self.causes: PendingChecks = ()
-        """If it stands for several checks, those that failed."""
+        """For a summary, the checks behind it that failed."""
 
     @property
-    def is_news(self) -> bool:
-        """It has failed, and that has neither been raised nor cost a step yet.
+    def is_new_failure(self) -> bool:
+        """Whether it has failed, and has neither been raised nor cancelled an update yet.
 
-        One bad index fails several checks, so a lost step accounts for all up to its end.
+        One bad index fails several checks, so a cancelled batch accounts for all up to its end.
         """
-        return any(not c.reported and c.batch > c.caller.lost_until for c in _causes([self]))
+        return any(not c.reported and c.batch > c.caller.cancelled_through for c in _causes([self]))
 
 
 PendingChecks: TypeAlias = tuple[Check, ...]
+CheckMasks: TypeAlias = dict[PendingChecks, int]
+"""The checks of one run, each with the bits of the plan's dependency masks that it can poison."""
 _Masked: TypeAlias = list[tuple[Check, int]]
-"""DeferredErrors, each with the bits of a plan that it hangs over."""
+"""`CheckMasks`, one check at a time."""
+_Summaries: TypeAlias = dict[int, PendingChecks]
 
 
 class DeferredErrors:
-    """Kernels report a bad index to a word of device memory, which the next wait brings back."""
+    """A device's checks. A kernel writes a bad index to its flag, a word that each wait reads."""
 
     def __init__(self, runtime: Runtime) -> None:
         self.caller = Caller()
@@ -81,15 +90,15 @@ class DeferredErrors:
         self._runtime = runtime
         self._batch = 0
         self.flags = Storage(runtime.allocate(4 * MOST_FLAGS), 0, self)
-        self._words = [self.flags.window(4 * word) for word in range(MOST_FLAGS)]
+        self._flag_words = [self.flags.window(4 * word) for word in range(MOST_FLAGS)]
         self._pending: list[Check] = []
-        self._joints: list[tuple[_Masked, dict[int, PendingChecks]]] = []
-        """For each run, its unsettled checks, and by bits the one check that stands for those."""
+        self._summaries: list[tuple[_Masked, _Summaries]] = []
+        """For each run, its pending checks, and by dependency mask the summary of those."""
         self._failed: dict[object, list[Check]] = {}
-        """By tenant, until they are reported."""
-        self._owed: dict[Caller, Check] = {}
-        """A failure that cost a caller its updates. They spoil no value, so any read raises it."""
-        self._awaited: list[tuple[PendingChecks, Callable[[], None]]] = []
+        """By client, the failures that are still to be raised."""
+        self._due: dict[Caller, Check] = {}
+        """Failures that cancelled an update. No value is poisoned, so the next read raises them."""
+        self._callbacks: list[tuple[PendingChecks, Callable[[], None]]] = []
         self.clear_flags()
 
     def clear_flags(self) -> None:
@@ -102,31 +111,25 @@ class DeferredErrors:
         checks = [Check(self.caller, self._batch, size) for size in sizes]
         start = len(self._pending)
         self._pending += checks
-        return checks, self._words[start : start + len(sizes)]
+        return checks, self._flag_words[start : start + len(sizes)]
 
-    def inherited(
-        self, doubts: dict[PendingChecks, int], sources: Sequence[int]
-    ) -> list[PendingChecks]:
-        """The doubts of a run's outputs, given the bits that each doubt and each output has.
+    def propagate(self, masks: CheckMasks, outputs: Sequence[int]) -> list[PendingChecks]:
+        """The pending checks of a run's outputs, given each output's dependency mask.
 
-        Which checks an output depends on is worked out only if one of them fails.
+        An output gets one summary check, whose causes are worked out only if something fails.
         """
-        checks = [(c, bits) for some, bits in doubts.items() for c in some if not c.passed]
-        if not checks:
-            return [()] * len(sources)
-        unsettled = [pair for pair in checks if pair[0].error is None]
-        in_doubt = functools.reduce(operator.or_, [bits for _, bits in unsettled], 0)
-        keys = [each & in_doubt for each in sources]
-        joints: dict[int, PendingChecks] = {
-            k: (Check(self.caller, self._batch),) for k in set(keys) if k
-        }
-        if joints:
-            self._joints.append((unsettled, joints))
-        found = [joints.get(key, ()) for key in keys]
-        if failed := [pair for pair in checks if pair[0].error]:
-            return [
-                _failures(failed, bits) + rest for bits, rest in zip(sources, found, strict=True)
-            ]
+        pairs = [(c, bits) for checks, bits in masks.items() for c in checks if not c.passed]
+        if not pairs:
+            return [()] * len(outputs)
+        unsettled = [pair for pair in pairs if pair[0].error is None]
+        unsettled_bits = union([bits for _, bits in unsettled])
+        keys = [each & unsettled_bits for each in outputs]
+        summaries: _Summaries = {k: (Check(self.caller, self._batch),) for k in set(keys) if k}
+        if summaries:
+            self._summaries.append((unsettled, summaries))
+        found = [summaries.get(key, ()) for key in keys]
+        if failed := [pair for pair in pairs if pair[0].error]:
+            return [_failures(failed, m) + rest for m, rest in zip(outputs, found, strict=True)]
         return found
 
     def read(self, requests: Iterable[tuple[Storage, Array]]) -> None:
@@ -142,103 +145,107 @@ class DeferredErrors:
                 beyond = " or beyond" if index in (-(2**31), 2**31 - 1) else ""
                 self.fail(out_of_range(f"{index}{beyond}", check.size), check)
             check.passed = not check.error
-        self._settle_joints()
+        self._settle_summaries()
         if any(indices):
             self.clear_flags()
-        self._pending, self._joints = [], []
-        while self._awaited:
-            self.when_failed(*self._awaited.pop())
+        self._pending, self._summaries = [], []
+        while self._callbacks:
+            self.when_failed(*self._callbacks.pop())
 
-    def _settle_joints(self) -> None:
-        for checks, joints in self._joints:
+    def _settle_summaries(self) -> None:
+        for checks, summaries in self._summaries:
             failed = [pair for pair in checks if pair[0].error]
-            for bits, (joint,) in joints.items():
+            for bits, (summary,) in summaries.items():
                 if failed and (causes := _failures(failed, bits)):
-                    joint.causes, joint.error = causes, causes[0].error
+                    summary.causes, summary.error = causes, causes[0].error
                 else:
-                    joint.passed = True
+                    summary.passed = True
 
     @property
-    def has_updates_in_doubt(self) -> bool:
-        return bool(self._awaited)
+    def has_pending_updates(self) -> bool:
+        return bool(self._callbacks)
 
     def settle(self) -> None:
         if self._pending:
             self.read(())
 
     def settle_if_due(self) -> None:
-        is_due = self._runtime.is_synchronous or len(self._joints) >= _MOST_UNSETTLED_RUNS
+        is_due = self._runtime.is_synchronous or len(self._summaries) >= _MOST_UNSETTLED_RUNS
         if self._pending and is_due:
             self.read(())
 
     def fail(self, error: BaseException, check: Check | None = None) -> Check:
         check = check or Check(self.caller, self._batch)
         if isinstance(error, IngleError):
-            check.error = error.with_traceback(None)  # The frames would hold buffers.
+            check.error = error.with_traceback(None)  # Its frames would keep buffers alive.
         else:
             check.error = DeviceError(f"a kernel failed on {self._runtime.name}: {error!r}")
             check.error.__cause__ = error
-        tenant = check.caller.tenant
-        earlier = [c for c in self._failed.get(tenant, ()) if not c.reported]
-        self._failed[tenant] = [*earlier, check][:_MOST_UNREPORTED]
+        client = check.caller.client
+        earlier = [c for c in self._failed.get(client, ()) if not c.reported]
+        self._failed[client] = [*earlier, check][:_MOST_UNREPORTED]
         return check
 
-    def failed_among(self, doubts: dict[PendingChecks, int], bits: int) -> _Masked:
-        """The failures that hang over any of these bits. It waits for those still unsettled."""
-        found = [(c, own) for some, own in doubts.items() if own & bits for c in some]
+    def failed_among(self, masks: CheckMasks, bits: int) -> _Masked:
+        """The failed checks that poison any of these bits. It waits for those still pending."""
+        found = [(c, mask) for checks, mask in masks.items() if mask & bits for c in checks]
         if not all(check.passed or check.error for check, _ in found):
             self.read(())
         return [pair for pair in found if pair[0].error]
 
-    def when_failed(self, doubts: PendingChecks, action: Callable[[], None]) -> None:
+    def when_failed(self, checks: PendingChecks, action: Callable[[], None]) -> None:
         """Call `action` as soon as one of the checks is known to have failed."""
-        if any(check.error for check in doubts):
+        if any(check.error for check in checks):
             action()
-        elif not all(check.passed for check in doubts):
-            self._awaited.append((doubts, action))
+        elif not all(check.passed for check in checks):
+            self._callbacks.append((checks, action))
 
-    def guard_updates(self, doubts: PendingChecks) -> None:
-        """The updates just launched kept their old values if one of these checks fails."""
-        self.caller.last_update = doubts
+    def guard_updates(self, checks: PendingChecks) -> None:
+        """Note that the updates just launched keep their old values if one of `checks` fails."""
+        self.caller.last_update_checks = checks
         self._batch += 1
-        if doubts:
-            self.when_failed(doubts, functools.partial(self.owe, self.caller, doubts))
+        if checks:
+            self.when_failed(checks, functools.partial(self.defer_raise, self.caller, checks))
 
-    def owe(self, caller: Caller, doubts: PendingChecks, again: bool = False) -> None:
-        """Have the caller's next read raise these failures, which have cost it updates."""
-        for check in _causes(doubts):
+    def defer_raise(self, caller: Caller, checks: PendingChecks, again: bool = False) -> None:
+        """Make the caller's next read raise these failures; with `again`, even reported ones."""
+        for check in _causes(checks):
             check.reported &= not again
-            check.caller.lost_until = max(check.caller.lost_until, check.batch)
-            if not check.reported and (caller not in self._owed or self._owed[caller].reported):
-                self._owed[caller] = check
+            check.caller.cancelled_through = max(check.caller.cancelled_through, check.batch)
+            if not check.reported and (caller not in self._due or self._due[caller].reported):
+                self._due[caller] = check
 
     def raise_failure(self, checks: Iterable[Check]) -> None:
-        """Raise the first failure. It stands for all that the caller has had so far."""
+        """Raise the first failure among `checks`, and mark all of the caller's as reported."""
         if failed := _causes(checks):
-            known = [*self._failed.get(CLIENT.get(), ()), *self._owed.values()]
+            known = [*self._failed.get(CLIENT.get(), ()), *self._due.values()]
             for check in (*failed, *(each for each in known if each.caller.is_current)):
                 check.reported = True
             error = failed[0].error
             assert error is not None
             raise type(error)(*error.args) from error.__cause__
 
-    def raise_owed(self) -> None:
-        if self._owed:
-            owed = [self._owed.pop(caller) for caller in list(self._owed) if caller.is_current]
-            self.raise_failure(check for check in owed if not check.reported)
+    def raise_cancelled(self) -> None:
+        if self._due:
+            due = [self._due.pop(caller) for caller in list(self._due) if caller.is_current]
+            self.raise_failure(check for check in due if not check.reported)
 
     def raise_unreported(self) -> None:
-        self.raise_owed()
+        self.raise_cancelled()
         failed = self._failed.pop(CLIENT.get(), [])
         self.raise_failure(check for check in failed if not check.reported)
 
 
+def union(masks: Iterable[int]) -> int:
+    return functools.reduce(operator.or_, masks, 0)
+
+
 def _causes(checks: Iterable[Check]) -> list[Check]:
-    """The launches behind those of the checks that have failed."""
+    """The failed ones among `checks`, with each summary replaced by its causes."""
     return [cause for check in checks if check.error for cause in check.causes or (check,)]
 
 
-def _failures(failed: _Masked, sources: int) -> PendingChecks:
-    """The launches behind those failed checks that hang over any of these bits."""
-    causes = _causes(check for check, bits in failed if bits & sources)
+def _failures(failed: _Masked, mask: int) -> PendingChecks:
+    """The causes of those failed checks that poison any bit of `mask`."""
+    causes = _causes(check for check, bits in failed if bits & mask)
     return tuple(dict.fromkeys(causes))[:_MOST_UNREPORTED]

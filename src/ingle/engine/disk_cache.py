@@ -17,7 +17,7 @@ _WRITES_PER_SWEEP = 256
 _DIGEST = 32
 
 
-def _seal(key: str, binary: bytes) -> bytes:
+def _checksum(key: str, binary: bytes) -> bytes:
     return hashlib.sha256(key.encode() + binary).digest()
 
 
@@ -28,7 +28,7 @@ class DiskCache:
         chosen = os.environ.get("INGLE_CACHE_DIR", "").strip()
         root = Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("ingle")
         self._folder = root / "kernels-1"
-        self._chance = random.Random()
+        self._random = random.Random()
 
     def _is_private(self) -> bool:
         """These files are run as code, so nobody else may be able to write them."""
@@ -42,7 +42,7 @@ class DiskCache:
             reraise_if_signalled(error)  # A `TimeoutError` is an `OSError`.
             return None
         binary = stored[_DIGEST:]
-        return binary if stored[:_DIGEST] == _seal(key, binary) else None
+        return binary if stored[:_DIGEST] == _checksum(key, binary) else None
 
     def put(self, key: str, binary: bytes) -> None:
         try:
@@ -53,14 +53,14 @@ class DiskCache:
             reraise_if_signalled(error)
 
     def _write(self, key: str, binary: bytes) -> None:
-        descriptor, draft = tempfile.mkstemp(dir=self._folder)
+        descriptor, temporary = tempfile.mkstemp(dir=self._folder)
         try:
             with open(descriptor, "wb") as file:
-                file.write(_seal(key, binary) + binary)
-            os.replace(draft, self._folder / key)
+                file.write(_checksum(key, binary) + binary)
+            os.replace(temporary, self._folder / key)
         finally:
-            Path(draft).unlink(missing_ok=True)
-        if self._chance.randrange(_WRITES_PER_SWEEP) == 0:
+            Path(temporary).unlink(missing_ok=True)
+        if self._random.randrange(_WRITES_PER_SWEEP) == 0:
             self.sweep()
 
     def sweep(self) -> None:

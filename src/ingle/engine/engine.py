@@ -1,4 +1,4 @@
-"""Cube's ops: which calls it takes, and how each goes on the queue."""
+"""The base of the compiled backends: which calls they take, and how each goes on the queue."""
 
 from __future__ import annotations
 
@@ -17,18 +17,18 @@ from ingle.core.shapes import Shape, ravel_index
 from ingle.device.backend import Backend, Kernel
 from ingle.device.implementations import implements
 from ingle.device.selector import Selector
-from ingle.engine.commons import Commons
 from ingle.engine.deferred_errors import DeferredErrors
 from ingle.engine.execute import Resources
 from ingle.engine.extension import ExtensionKernel
 from ingle.engine.kernel_cache import KernelCache
 from ingle.engine.memory import Memory
+from ingle.engine.merge_sort import MergeSort
 from ingle.engine.plan import Plan
 from ingle.engine.planner import make_plan
 from ingle.engine.queue import LazyBuffer, PlanKey, Queue, Token
-from ingle.engine.routines import MergeSort
 from ingle.engine.runtime import Routine, Runtime
 from ingle.engine.shared_reads import SharedReads
+from ingle.engine.static_memory import StaticMemory
 from ingle.ir import ops
 from ingle.ir.commit import commit
 from ingle.ir.graph import Graph
@@ -38,7 +38,7 @@ _COPY = Token(lambda translator, inputs: [translator.dag.copy(inputs[0])])
 
 
 def _new_token(call: Call, implementation: Any = None) -> Token:
-    """Plans are kept by token, so an extension's new implementation needs a new one."""
+    """`implementation` only keys the cache: a redefined extension op mustn't find old plans."""
     return Token(lambda translator, inputs: translator.results(call, inputs), call)
 
 
@@ -63,23 +63,19 @@ class Engine(Backend):
         self.runtime = runtime
         self.families = (runtime.name, "cube")
         self.memory = Memory(runtime, str(selector))
-        self.commons = Commons(self.memory)
-        with runtime.active():
-            self.checks = DeferredErrors(runtime)
+        self.static_memory = StaticMemory(self.memory)
+        with runtime:
+            self.errors = DeferredErrors(runtime)
         self.kernels = KernelCache(runtime, self.stats)
-        self.resources = Resources(self, runtime, self.memory, self.checks)
-        self.queue = Queue(self.resources, self.make_plan)
+        self.queue = Queue(Resources(self, runtime, self.memory, self.errors), self._make_plan)
         self._copy = self.recorder(_COPY, [Spec((), dtypes.bool_)], 1)
         self.shared_reads = SharedReads(self.queue, self._copy)
         self.queue.record_shared = self.shared_reads.record
         self._registered = cached(self._build_registered, name="routines")
 
-    def make_plan(self, key: PlanKey) -> Plan:
-        return make_plan(
-            key,
-            self.kernels,
-            Capabilities(self.runtime.target, self.runtime.matmul_dtypes, self.routine),
-        )
+    def _make_plan(self, key: PlanKey) -> Plan:
+        device = Capabilities(self.runtime.target, self.runtime.matmul_dtypes, self.routine)
+        return make_plan(self.kernels, device, key)
 
     def contiguous(self, values: Sequence[LazyBuffer]) -> list[LazyBuffer]:
         """The values, launched and in row-major order. The caller holds the lock."""
@@ -88,10 +84,11 @@ class Engine(Backend):
         copies = [v if not v.storage or v.layout.is_contiguous else self._copy(v) for v in values]
         for value in copies:
             self.queue.launch(value)
-            self.checks.raise_failure(value.doubts)
+            self.errors.raise_failure(value.pending_checks)
         return copies
 
     def routine(self, call: Call) -> Routine | Graph | None:
+        """What runs a call in place of fused kernels: an extension's or a registered kernel."""
         if any(spec.size == 0 for spec in call.inputs):
             return None
         if function := self.implementation("extension", call):
@@ -99,7 +96,7 @@ class Engine(Backend):
         return None if call.op.elementwise or call.op.layout else self._registered(call)
 
     def _build_registered(self, call: Call) -> Routine | Graph | None:
-        with self.queue.lock, self.runtime.active():
+        with self.queue.lock, self.runtime:
             return self.implementation("plan", call)  # type: ignore[no-any-return]
 
     def takes(self, call: Call) -> bool:
@@ -123,9 +120,9 @@ class Engine(Backend):
             _token(call), call.inputs, len(call.outputs), dict(enumerate(call.op.replaces))
         )
         if call.op.layout and is_fusible(call):
-            return _viewing(call, record)
+            return _view_kernel(call, record)
         if call.op is ops.set_slice and is_small_update(call.output.size, call.inputs[1].size):
-            return self._writing(call, record)
+            return self._small_write_kernel(call, record)
         return record
 
     def prepare_extension(self, call: Call, implementation: Any) -> Kernel:
@@ -137,7 +134,7 @@ class Engine(Backend):
         return self.recorder(_token(call, implementation), call.inputs, len(call.outputs))
 
     def prepare_in_place(self, call: Call) -> Kernel | None:
-        """The plan decides what is in place. This only saves dispatching the `commit`."""
+        """Queue the op and its `commit` in one dispatch. The memory planner decides on reuse."""
         is_update = call.op.elementwise or call.op in (ops.set_slice, ops.scatter)
         if not is_update or call.op.replaces or call.inputs[0] != call.output:
             return None
@@ -148,14 +145,14 @@ class Engine(Backend):
         with self.queue.lock:
             self.flush()
             caller = self.queue.caller
-            doubts, caller.last_update = caller.last_update, ()
-            if doubts:
-                self.checks.when_failed(doubts, undo)
-                self.checks.raise_failure(doubts)
+            checks, caller.last_update_checks = caller.last_update_checks, ()
+            if checks:
+                self.errors.when_failed(checks, undo)
+                self.errors.raise_failure(checks)
 
     def settle_steps(self) -> None:
-        with self.queue.lock, self.runtime.active():
-            self.checks.settle()
+        with self.queue.lock, self.runtime:
+            self.errors.settle()
 
     def recorder(
         self,
@@ -164,6 +161,7 @@ class Engine(Backend):
         results: int,
         replaces: Mapping[int, int] | None = None,
     ) -> Kernel:
+        """`Queue.recorder`, with half-precision scalars rounded on the host."""
         record = self.queue.recorder(token, inputs, results, replaces or {})
         halves = [spec.dtype if spec.scalar and spec.dtype.is_half else None for spec in inputs]
         if not any(halves):
@@ -172,8 +170,8 @@ class Engine(Backend):
             *[nearest(x, half) if half else x for x, half in zip(operands, halves, strict=True)]
         )
 
-    def _writing(self, call: Call, record: Kernel) -> Kernel:
-        """A small update takes its position as a scalar, so that a moving one keeps its plan."""
+    def _small_write_kernel(self, call: Call, record: Kernel) -> Kernel:
+        """Pass a slice's position as a scalar, so that writing at another one reuses the plan."""
         if call.inputs[1].size == 0:
             return record
         first = ravel_index(call.attrs["starts"], call.output.shape)
@@ -182,11 +180,11 @@ class Engine(Backend):
         return lambda x, values: write(x, values, first) if x.storage else record(x, values)
 
 
-def _viewing(call: Call, record: Kernel) -> Kernel:
-    """A layout op on launched memory needs no queue, and its offset stays out of the plan's key."""
+def _view_kernel(call: Call, record: Kernel) -> Kernel:
+    """Apply a layout op to existing storage at once, which keeps its offset out of plans' keys."""
     name, attrs, shape = call.op.name, call.attrs, call.output.shape
 
-    @functools.lru_cache(maxsize=8)  # There is one for each route, which bounds them all.
+    @functools.lru_cache(maxsize=8)  # One for each dispatch route, and those are bounded.
     def view(base: Layout) -> tuple[Layout, int] | None:
         return view_of(base, name, attrs, shape)
 
@@ -194,6 +192,8 @@ def _viewing(call: Call, record: Kernel) -> Kernel:
         storage = x.storage
         if storage is None or (found := view(x.layout)) is None:
             return record(x)
-        return LazyBuffer(storage.window(found[1]) if found[1] else storage, found[0], x.doubts)
+        return LazyBuffer(
+            storage.window(found[1]) if found[1] else storage, found[0], x.pending_checks
+        )
 
     return run

@@ -1,4 +1,4 @@
-"""A whole graph as one plan, and where the runtime can record launches, as one launch."""
+"""A whole graph as one plan and, where the runtime can record launches, as one launch."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from ingle.ir.commit import replaced_inputs
 from ingle.ir.graph import Graph
 
 _FEWEST_LAUNCHES = 4
-"""With fewer, copying the arguments and results costs more than launching does."""
-_FREEZING_COST = 32
-"""In calls. A caller who keeps breaking the frozen plan pays for a new one only so often."""
+"""A static plan copies its arguments and results, which fewer launches than this don't repay."""
+_RECORDING_COST = 32
+"""In calls. Each call earns one credit, so inputs that keep changing cause few new recordings."""
 
 
 class Executable:
@@ -44,9 +44,9 @@ class Executable:
             return results
 
         self.static_token = Token(
-            lambda translator, nodes: translator.separately(translate(translator, nodes))
+            lambda translator, nodes: translator.unaliased(translate(translator, nodes))
         )
-        """With each result in row-major memory of its own."""
+        """The graph for a static plan, which needs each result in dense memory of its own."""
         self._record = engine.recorder(Token(translate), self.inputs, len(graph.outputs), replaced)
 
     def __call__(self, *handles: Any) -> Any:
@@ -55,33 +55,31 @@ class Executable:
 
 
 class StaticExecutable:
-    """An executable whose updated inputs have no other holder, so that every address can be fixed.
+    """Runs an executable as a `StaticPlan` where that pays, and otherwise through the queue.
 
-    The first call runs the static plan step by step. The second shows which inputs stay the same,
-    and records it.
+    Nothing else holds its `state` inputs, so they are updated in place. The first call runs the
+    static plan step by step. The second shows which inputs are stable, and records it.
     """
 
-    def __init__(self, queued: Executable, updated: Sequence[int]) -> None:
-        self._queued, self._engine, self._updated = queued, queued.engine, updated
+    def __init__(self, queued: Executable, state: Sequence[int]) -> None:
+        self._queued, self._engine, self._state = queued, queued.engine, state
         tensors = [i for i, spec in enumerate(queued.inputs) if not spec.scalar]
-        self._steady = [position for position in tensors if position not in set(updated)]
+        self._stable = [position for position in tensors if position not in set(state)]
         self._seen: dict[int, weakref.ref[LazyBuffer]] = {}
-        self._frozen: StaticPlan | None = None
+        """The tensor inputs of the last call that had no recording to run."""
+        self._recorded: StaticPlan | None = None
         self._is_worth_it = True
-        self._credit = 4 * _FREEZING_COST
+        self._credit = 4 * _RECORDING_COST
 
     def __call__(self, *handles: Any) -> Any:
         engine, inputs = self._engine, [*handles, *self._queued.constants]
         with engine.queue.lock:
             engine.flush()
-            engine.runtime.activate()
-            try:
+            with engine.runtime:
                 is_static = self._is_worth_it and not engine.kernel_log.windows
                 plan = self._plan_for(inputs) if is_static else None
                 if plan and (outputs := self._run(plan, inputs)) is not None:
                     return outputs[0] if len(outputs) == 1 else outputs
-            finally:
-                engine.runtime.deactivate()
         return self._queued(*handles)
 
     def _run(self, plan: StaticPlan, inputs: list[Any]) -> Any:
@@ -91,30 +89,28 @@ class StaticExecutable:
             return plan.run(inputs)
 
     def _plan_for(self, inputs: list[Any]) -> StaticPlan | None:
-        self._credit = min(self._credit + 1, 4 * _FREEZING_COST)
-        if self._frozen and self._frozen.fits(inputs):
-            return self._frozen
-        self._frozen = None
-        values = [each for each in inputs if type(each) is LazyBuffer]
-        if not all(value.storage for value in values):
-            return None  # An input has failed, and the queue knows what that spoils.
+        self._credit = min(self._credit + 1, 4 * _RECORDING_COST)
+        if self._recorded and self._recorded.fits(inputs):
+            return self._recorded
+        self._recorded = None
+        values = {i: each for i, each in enumerate(inputs) if type(each) is LazyBuffer}
+        if not all(value.storage for value in values.values()):
+            return None  # An input is poisoned, and only the queue handles that.
         is_first_call = not self._seen and bool(values)
-        self._steady = [i for i in self._steady if is_first_call or self._seen[i]() is inputs[i]]
-        self._seen = {
-            i: weakref.ref(each) for i, each in enumerate(inputs) if type(each) is LazyBuffer
-        }
-        if self._credit < _FREEZING_COST:
+        self._stable = [i for i in self._stable if is_first_call or self._seen[i]() is inputs[i]]
+        self._seen = {i: weakref.ref(value) for i, value in values.items()}
+        if self._credit < _RECORDING_COST:
             return None
-        self._credit -= 0 if is_first_call else _FREEZING_COST
+        self._credit -= 0 if is_first_call else _RECORDING_COST
         engine, token, graph = self._engine, self._queued.static_token, self._queued.graph
         try:
-            plan = StaticPlan(engine, token, graph, inputs, self._steady, self._updated)
+            plan = StaticPlan(engine, token, graph, inputs, self._stable, self._state)
             launches = len(plan.plan.steps)
             saved = launches * engine.runtime.launch_bytes
             self._is_worth_it = launches >= _FEWEST_LAUNCHES and plan.copied_bytes < saved
             if self._is_worth_it:
-                plan.freeze(inputs, records=not is_first_call)
-                self._frozen = None if is_first_call else plan
+                plan.allocate(inputs, records=not is_first_call)
+                self._recorded = None if is_first_call else plan
         except OutOfMemoryError:
             self._is_worth_it = False
         return plan if self._is_worth_it else None

@@ -1,4 +1,4 @@
-"""Runs a plan. A step that fails spoils its own results, and those that depend on them."""
+"""Runs a plan. A step that fails poisons its own results, and those that depend on them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ingle.core.errors import DeviceError
 from ingle.core.ownership import other_holders_of_item
 from ingle.core.signals import HeldSignals, reraise_if_signalled
 from ingle.device.backend import Backend
-from ingle.engine.deferred_errors import DeferredErrors, PendingChecks
+from ingle.engine.deferred_errors import CheckMasks, DeferredErrors, PendingChecks
 from ingle.engine.memory import Allocation, Memory, Storage
 from ingle.engine.plan import Plan, Step
 from ingle.engine.runtime import Runtime
@@ -25,27 +25,28 @@ class Resources(NamedTuple):
     backend: Backend
     runtime: Runtime
     memory: Memory
-    checks: DeferredErrors
+    errors: DeferredErrors
 
 
 class Execution:
-    """One run of a plan, which can go on after Ctrl-C has broken it off."""
+    """One run of a plan. After Ctrl-C, calling `run` again resumes it."""
 
     _signals = HeldSignals()
 
     def __init__(
-        self, resources: Resources, plan: Plan, slots: list[Any], doubts: dict[PendingChecks, int]
+        self, resources: Resources, plan: Plan, slots: list[Any], check_masks: CheckMasks
     ) -> None:
-        """`doubts` has a bit for each given slot that some unsettled checks hang over."""
-        self.resources, self.plan, self.slots, self.doubts = resources, plan, slots, doubts
+        self.resources, self.plan, self.slots = resources, plan, slots
+        self.check_masks = check_masks
         self.slots += plan.extra_slots
         self._position = 0
         self._failed = 0
+        """The bits of the steps that have failed."""
         self.first_failed: Step | None = None
         self._keeps_inputs = False
-        """After a failure, the old values of updates may be needed again."""
-        self._half_done = -1
-        """The position of the last step that began in place, and can't be run again."""
+        """Set after a failure: cancelled updates need the old values, so none is freed."""
+        self._overwriting = -1
+        """The position of the last step that began to overwrite an operand. It can't be rerun."""
 
     def run(self, allocate: Allocate) -> None:
         if self.plan.writes_in_place:
@@ -58,13 +59,13 @@ class Execution:
     def _run_to_the_end(self, allocate: Allocate) -> None:
         while self._position < len(self.plan.steps):
             try:
-                if self._half_done == self._position and not self._failed & self._step.bit:
+                if self._overwriting == self._position and not self._failed & self._step.bit:
                     raise DeviceError("an update in place was interrupted")
                 self._run_steps(allocate)
             except Exception as error:
                 reraise_if_signalled(error)
                 self._fail(error)
-        self.resources.checks.settle_if_due()
+        self.resources.errors.settle_if_due()
 
     @property
     def _step(self) -> Step:
@@ -73,26 +74,28 @@ class Execution:
     def _run_steps(self, allocate: Allocate) -> None:
         backend, slots, failed = self.resources.backend, self.slots, self._failed
         is_timed, stats = bool(backend.kernel_log.windows), backend.stats
-        tenant = self.resources.checks.caller.tenant
+        client = self.resources.errors.caller.client
         for step in self.plan.steps[self._position :]:
             if self._signals.pending:
                 self._signals.deliver()
             if not failed or self._is_still_needed(step, allocate):
-                if tenant and tenant.has_left:
+                if client and client.has_left:
                     raise DeviceError("the client that asked for this has left")
                 if step.base is None:
                     for slot, nbytes in step.writes:
-                        if slot in step.reuses and self._holds_alone(step.reuses[slot]):
-                            slots[slot], self._half_done = slots[step.reuses[slot]], self._position
+                        if slot in step.reuses and self._can_overwrite(step.reuses[slot]):
+                            slots[slot] = slots[step.reuses[slot]]
+                            self._overwriting = self._position
                         else:
                             slots[slot] = allocate(nbytes)
                 launch = step.launch
                 if launch is None:
                     launch = step.launch = step.bind()
-                if step.base is not None:  # After compiling, so that Ctrl-C then spoils nothing.
-                    self._claim(step, step.base, allocate)
+                # After compiling, so that Ctrl-C in a slow compile leaves the base intact.
+                if step.base is not None:
+                    self._prepare_update(step, step.base, allocate)
                 buffers = step.pick_buffers(slots)
-                if step.checked:
+                if step.checked_sizes:
                     buffers = [*buffers, *self._begin_checks(step)]
                 if is_timed:
                     self.resources.runtime.timed(
@@ -104,12 +107,12 @@ class Execution:
                 del buffers  # Its references would stop the next update from being in place.
             self._position += 1
             if not self._keeps_inputs:
-                for slot in step.finished:
+                for slot in step.frees:
                     slots[slot] = None
 
     def _is_still_needed(self, step: Step, allocate: Allocate) -> bool:
-        """Whether any result is unspoiled. If so, what was never computed gets stand-in memory."""
-        if all(sources & self._failed for sources in step.sources):
+        """Whether any result is unpoisoned. If so, operands that were skipped get dummy memory."""
+        if all(dependencies & self._failed for dependencies in step.dependencies):
             return False
         if missing := {slot for slot in step.reads if self.slots[slot] is None}:
             for slot, nbytes in (write for each in self.plan.steps for write in each.writes):
@@ -117,49 +120,45 @@ class Execution:
                     self.slots[slot] = allocate(nbytes)
         return True
 
-    def _claim(self, step: Step, base: int, allocate: Allocate) -> None:
-        """Give an update its base's memory if nothing else can see that, or else a copy."""
+    def _prepare_update(self, step: Step, base: int, allocate: Allocate) -> None:
+        """Give a scatter or slice write its base's memory if nothing else holds it, or a copy."""
         ((slot, nbytes),), slots = step.writes, self.slots
-        is_last_use = base in step.finished and base not in step.reads
-        if is_last_use and self._holds_alone(base):
+        if step.consumes_base and self._can_overwrite(base):
             slots[slot] = slots[base]
             if step.accumulates:
-                self._half_done = self._position
+                self._overwriting = self._position
         else:
             slots[slot] = allocate(nbytes)
             self.resources.runtime.copy(slots[slot], slots[base], nbytes)
             self.resources.backend.stats.kernels_launched += 1
 
-    def _holds_alone(self, slot: int) -> bool:
-        is_alone = type(self.slots[slot]) is Allocation and not other_holders_of_item(
-            self.slots, slot
-        )
-        return is_alone and not self._keeps_inputs
+    def _can_overwrite(self, slot: int) -> bool:
+        if self._keeps_inputs or type(self.slots[slot]) is not Allocation:
+            return False
+        return not other_holders_of_item(self.slots, slot)
 
     def _begin_checks(self, step: Step) -> list[Storage]:
-        checks, flags = self.resources.checks.begin(step.checked)
-        self.doubts |= zip(zip(checks), step.check_bits, strict=True)
+        checks, flags = self.resources.errors.begin(step.checked_sizes)
+        self.check_masks |= zip(zip(checks), step.check_bits, strict=True)
         return flags
 
     def _fail(self, error: Exception) -> None:
-        self.doubts[(self.resources.checks.fail(error),)] = self._step.bit
+        self.check_masks[(self.resources.errors.fail(error),)] = self._step.bit
         self._failed |= self._step.bit
         self.first_failed = self.first_failed or self._step
         self._keeps_inputs = self.plan.updates is not None
-        if self._half_done == self._position:  # What it was writing over is neither old nor new.
+        if self._overwriting == self._position:  # The operand is partly overwritten, so it is lost.
             for slot in (self._step.base, *self._step.reuses.values()):
                 if slot is not None:
                     self.slots[slot] = None
 
     def results(self) -> Iterator[Result]:
         """Each output. One that failed has no storage."""
-        outputs = self.plan.outputs
-        inherited = self.resources.checks.inherited(self.doubts, [out.sources for out in outputs])
-        for (slot, offset, layout, sources), doubts in zip(outputs, inherited, strict=True):
-            if sources & self._failed:
-                yield None, layout, doubts
+        outputs, (_, _, memory, errors) = self.plan.outputs, self.resources
+        pending = errors.propagate(self.check_masks, [out.dependencies for out in outputs])
+        for (slot, offset, layout, dependencies), checks in zip(outputs, pending, strict=True):
+            if dependencies & self._failed:
+                yield None, layout, checks
             else:
-                storage = (
-                    self.resources.memory.pool.allocate(0) if slot is None else self.slots[slot]
-                )
-                yield storage.window(offset) if offset else storage, layout, doubts
+                storage = memory.pool.allocate(0) if slot is None else self.slots[slot]
+                yield storage.window(offset) if offset else storage, layout, checks

@@ -1,4 +1,4 @@
-"""A custom op's kernel: its author gives one element of the result, and this does the rest."""
+"""A custom op's kernel. Its author computes one element, and this adds the loops and stores."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from ingle.engine.runtime import Launch, Routine
 from ingle.ir.op import Call, Spec
 
 _GPU_GROUP = 256
-_CPU_STRETCH = 1024
+_CPU_CHUNK = 1024
 """How many elements of a row a group takes on a CPU."""
 _SHORTEST_VECTOR_ROW = 4
 _WORK_PER_ELEMENT = 32
@@ -60,8 +60,8 @@ class _Description(NamedTuple):
 class ExtensionKernel(Routine):
     def __init__(self, call: Call, implementation: Any, kernels: KernelCache) -> None:
         self.name, self._call, self._kernels = call.op.name, call, kernels
-        self._recipe = (_write, _describe(call, implementation))
-        _write(self._recipe[1], kernels.runtime.target)  # So that a mistake shows at the call.
+        self._recipe = (_generate, _describe(call, implementation))
+        _generate(self._recipe[1], kernels.runtime.target)  # So that a mistake shows at the call.
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
         runtime, result = self._kernels.runtime, self._call.output
@@ -69,7 +69,7 @@ class ExtensionKernel(Routine):
             geometry = Geometry(ceil_div(result.size, _GPU_GROUP), _GPU_GROUP)
         else:
             columns = (1, *result.shape)[-1]
-            groups = result.size // columns * ceil_div(columns, _CPU_STRETCH)
+            groups = result.size // columns * ceil_div(columns, _CPU_CHUNK)
             work = max(spec.size for spec in (result, *self._call.inputs)) * _WORK_PER_ELEMENT
             geometry = Geometry(groups, work=work)
         sizes = [size for spec in (result, *self._call.inputs) for size in spec.shape]
@@ -97,21 +97,21 @@ def _describe(call: Call, implementation: Any) -> _Description:
         tuple(_Input(spec.dtype, spec.ndim, spec.scalar, last_axis(spec)) for spec in call.inputs),
         tuple(spec.dtype for spec in call.outputs),
         len(shape),
-        dtypes.index_dtype(max(spec.size for spec in specs) + _CPU_STRETCH),
+        dtypes.index_dtype(max(spec.size for spec in specs) + _CPU_CHUNK),
         (0, *shape)[-1] >= _SHORTEST_VECTOR_ROW,
     )
 
 
 @cached
-def _write(description: _Description, target: Target) -> Kernel:
+def _generate(description: _Description, target: Target) -> Kernel:
     if description.has_long_rows and not target.is_gpu:
         with contextlib.suppress(DivergentLoopError):
             lanes = target.vector_bytes // 4
-            return contextvars.copy_context().run(_write_lanes, description, target, lanes)
-    return contextvars.copy_context().run(_write_lanes, description, target, 1)
+            return contextvars.copy_context().run(_generate_for_lanes, description, target, lanes)
+    return contextvars.copy_context().run(_generate_for_lanes, description, target, 1)
 
 
-def _write_lanes(description: _Description, target: Target, lanes: int) -> Kernel:
+def _generate_for_lanes(description: _Description, target: Target, lanes: int) -> Kernel:
     builder, index = Builder(description.name, target), description.index_dtype
     current = KernelContext(description.name, builder, lanes=lanes)
     CURRENT_KERNEL.set(current)
@@ -122,8 +122,8 @@ def _write_lanes(description: _Description, target: Target, lanes: int) -> Kerne
         if isinstance(x, Operand):
             x.shape = tuple(Element(builder.parameter(index), index) for _ in range(x.ndim))
     *outer, columns = sizes or [builder.constant(1, index)]
-    share_out = _on_a_gpu if target.is_gpu else _on_a_cpu
-    with share_out(current, outer, columns) as (row, first):
+    distribute = _on_a_gpu if target.is_gpu else _on_a_cpu
+    with distribute(current, outer, columns) as (row, first):
         column = first
         if lanes > 1:
             column = builder.ramp(index, lanes) + first
@@ -151,9 +151,9 @@ def _declare(builder: Builder, given: _Input) -> Element | Operand:
 def _on_a_gpu(
     current: KernelContext, outer: Sequence[Register], columns: Register
 ) -> Iterator[tuple[Register, Register]]:
-    """A thread's row, and its column."""
+    """Open the kernel's body, and give this thread's row and column."""
     builder = current.builder
-    element = builder.place("group", columns.dtype) * _GPU_GROUP + builder.place("x", columns.dtype)
+    element = builder.global_thread(_GPU_GROUP, columns.dtype)
     with builder.when(element < functools.reduce(Register.__mul__, outer, columns)):
         yield element / columns, element % columns
 
@@ -162,11 +162,11 @@ def _on_a_gpu(
 def _on_a_cpu(
     current: KernelContext, outer: Sequence[Register], columns: Register
 ) -> Iterator[tuple[Register, Register]]:
-    """A group's row, and the first column of each vector in its stretch of that row."""
+    """Open a loop over this group's chunk of a row, and give the row and each vector's column."""
     group = current.builder.place("group", columns.dtype)
-    stretches = (columns + (_CPU_STRETCH - 1)) / _CPU_STRETCH
-    row, start = group / stretches, group % stretches * _CPU_STRETCH
-    stop = (start + _CPU_STRETCH).at_most(columns)
+    chunks = (columns + (_CPU_CHUNK - 1)) / _CPU_CHUNK
+    row, start = group / chunks, group % chunks * _CPU_CHUNK
+    stop = (start + _CPU_CHUNK).at_most(columns)
     with current.builder.loop(start, stop, current.lanes) as first:
         yield row, first
 

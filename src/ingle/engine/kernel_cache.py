@@ -16,7 +16,7 @@ from ingle.engine.disk_cache import DiskCache
 from ingle.engine.runtime import Runtime
 
 Recipe: TypeAlias = tuple[Callable[[Any, Target], Kernel], Hashable]
-"""A function that writes a kernel, and what it writes it from."""
+"""A function that generates a kernel's IR, and its argument. Together they are the cache key."""
 
 
 class Compiled(NamedTuple):
@@ -38,7 +38,7 @@ class KernelCache:
         return found
 
     def warm(self, recipes: Iterable[Recipe]) -> None:
-        """Compile several kernels side by side. One that fails will fail again in `get`."""
+        """Compile several kernels in parallel. One that fails will fail again in `get`."""
         missing = [recipe for recipe in dict.fromkeys(recipes) if self._loaded.get(recipe) is None]
         if len(missing) < 2 or not self.runtime.compiles_in_parallel:
             return

@@ -1,4 +1,4 @@
-"""The memory pool. Blocks come in size classes, and a freed one waits for the next of its size."""
+"""The caching allocator. A freed block is kept for the next request in its size class."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from ingle.core.cache import cached
 from ingle.core.errors import OutOfMemoryError
 from ingle.device.records import MemoryUsage, PoolUsage
 
@@ -25,11 +26,11 @@ class Allocator(ABC):
 
     @abstractmethod
     def free(self, block: Any) -> None:
-        """Give a block back, once the work that was started on it is done."""
+        """Free a block, once the work that was started on it is done."""
 
 
 class Storage:
-    """Bytes of a block from `offset` on. This base class is a window on memory held elsewhere."""
+    """A block's bytes from `offset` on. This base class is a view, which keeps `owner` alive."""
 
     __slots__ = ("address", "block", "offset", "owner")
 
@@ -48,12 +49,12 @@ class _SizeClass:
         self.pool, self.size = pool, size
         self.spare: list[Any] = []
         self.reserved: dict[int, Any] = {}
-        """Every block, by `id`. The cycle collector would finalise one that only garbage held."""
+        """Every block, by `id`. Held here, or the cycle collector could finalize a pooled block."""
         self.used_at = 0
 
 
 class Allocation(Storage):
-    """A block that goes back to the pool with its last holder."""
+    """A whole block, which returns to its pool when the last reference goes."""
 
     __slots__ = ("__del__", "nbytes")  # As in `signals.Finalized`.
 
@@ -63,7 +64,7 @@ class Allocation(Storage):
 
 
 def _rounded_up(nbytes: int) -> int:
-    """Eight classes to each doubling, so that padding stays under an eighth."""
+    """A request's size class. There are eight to each doubling, so padding is under an eighth."""
     step = max(1 << max(nbytes.bit_length() - 4, 0), _SMALLEST)
     return max(-(-nbytes // step), 1) * step
 
@@ -73,14 +74,14 @@ class Pool:
         self.memory, self.name, self.exact = memory, name, exact
         self.classes: dict[int, _SizeClass] = {}
         self.in_use = 0
-        self._class_by_request: dict[int, _SizeClass] = {}
+        self._size_class = cached(self._class_for, name="size classes")
         self._clock = 0
 
     def allocate(self, nbytes: int) -> Allocation:
         memory = self.memory
         if memory.freed:
             memory.take_back()
-        size_class = self._class_by_request.get(nbytes) or self._class_for(nbytes)
+        size_class = self._size_class(nbytes)
         block = size_class.spare.pop() if size_class.spare else self._grow(size_class, nbytes)
         size_class.used_at = self._clock
         self.in_use += nbytes
@@ -89,12 +90,8 @@ class Pool:
         return Allocation(block, nbytes, partial(memory.freed.append, (size_class, block, nbytes)))
 
     def _class_for(self, nbytes: int) -> _SizeClass:
-        if len(self._class_by_request) > 4096:
-            self._class_by_request.clear()
         size = max(-(-nbytes // _SMALLEST), 1) * _SMALLEST if self.exact else _rounded_up(nbytes)
-        found = self.classes.setdefault(size, _SizeClass(self, size))
-        self._class_by_request[nbytes] = found
-        return found
+        return self.classes.setdefault(size, _SizeClass(self, size))
 
     def _grow(self, size_class: _SizeClass, nbytes: int) -> Any:
         self._clock += 1
@@ -104,7 +101,7 @@ class Pool:
         return block
 
     def trim(self, allowance: int) -> None:
-        """Free spare blocks, of the sizes that were asked for longest ago, down to `allowance`."""
+        """Free spare blocks, least recently used sizes first, until `allowance` bytes are left."""
         spare = sum(len(each.spare) * each.size for each in self.classes.values())
         if spare <= allowance:
             return
@@ -125,7 +122,7 @@ class Pool:
         )
 
 
-class _Choice(threading.local):
+class _PoolChoice(threading.local):
     is_persistent = False
 
 
@@ -139,9 +136,10 @@ class Memory:
         self.peak = 0
         self.freed: deque[tuple[_SizeClass, Any, int]] = deque()
         """Blocks whose allocations have died, in any thread, and the bytes that they held."""
-        self._choice = _Choice()
+        self._choice = _PoolChoice()
 
     def take_back(self) -> None:
+        """Return the `freed` blocks to their pools. A finalizer can't: it runs without the lock."""
         freed = self.freed
         while freed:
             size_class, block, nbytes = freed.popleft()

@@ -18,33 +18,39 @@ from ingle.core.signals import reraise_if_signalled
 from ingle.device.backend import Kernel
 from ingle.device.clients import CLIENT
 from ingle.engine import recovery
-from ingle.engine.deferred_errors import Caller, PendingChecks
+from ingle.engine.deferred_errors import Caller, CheckMasks, PendingChecks
 from ingle.engine.execute import Execution, Resources
 from ingle.engine.memory import Storage
 from ingle.engine.plan import Plan
 from ingle.ir.op import Call, Spec
 
 _SOFT_LIMIT = 2 * 6000
+"""A log this long is flushed when its first op comes round again, or else at the hard limit."""
 _HARD_LIMIT = 2 * _SOFT_LIMIT
 _PLAN_CACHE_ENTRIES = 300_000
 _ref = weakref.ref
 
 
 class LazyBuffer:
-    """Cube's handle. It has `storage` once it is launched, unless that failed."""
+    """A tensor's handle. It gets `storage` when its op is launched, unless that fails."""
 
-    __slots__ = ("__weakref__", "doubts", "layout", "segment", "slot", "storage")
+    __slots__ = ("__weakref__", "layout", "pending_checks", "segment", "slot", "storage")
 
-    def __init__(self, storage: Storage | None, layout: Any, doubts: PendingChecks = ()) -> None:
-        self.storage, self.doubts = storage, doubts
+    def __init__(self, storage: Storage | None, layout: Any, checks: PendingChecks = ()) -> None:
+        self.storage, self.pending_checks = storage, checks
         self.layout: Layout = layout
         self.segment: Segment | None = None
         """The segment that computes it, or that last took it as an input."""
         self.slot = 0
 
 
+def storage_of(value: LazyBuffer) -> Storage:
+    assert value.storage is not None
+    return value.storage
+
+
 class Token:
-    """Stands for one kind of entry in a key, where it hashes by identity."""
+    """An op in a plan's key, where it hashes by identity. `translate` adds its nodes to a DAG."""
 
     __slots__ = ("call", "translate")
 
@@ -57,16 +63,16 @@ class Token:
 
 
 PlanKey: TypeAlias = tuple[tuple[Any, ...], tuple[int, ...], Cancellation]
-"""Each slot's entry, the slots whose results are still held, and which updates to leave out. An
-entry is a layout for an input, a dtype for a scalar, a token with its operands' slots, or `None`
-for a further result."""
+"""Each slot's entry, the slots whose results are still held, and which updates to cancel. An
+entry is a layout for an input, a dtype for a scalar, a token with its operands' slots for an op,
+or `None` for each of an op's results after the first."""
 
 _COMMIT = Token(lambda translator, inputs: [translator.commits.commit(*inputs)])
 _NOTHING = Spec((0,), dtypes.bool_)
 
 
-class _SpoiledError(Exception):
-    """An operand has failed, so the op's results have too."""
+class _PoisonedError(Exception):
+    """An operand is poisoned, so the op's results are too."""
 
 
 class _SharedError(Exception):
@@ -76,16 +82,18 @@ class _SharedError(Exception):
 class Segment:
     """The ops that one thread has queued since its last flush."""
 
-    __slots__ = ("caller", "doubts", "execution", "first", "held", "key", "log", "pool")
+    __slots__ = ("caller", "check_masks", "execution", "first_token", "held", "key", "log", "pool")
 
-    def __init__(self, first: Token, pool: Any, caller: Caller) -> None:
+    def __init__(self, first_token: Token, pool: Any, caller: Caller) -> None:
         self.log: list[Any] = []
-        """Each slot's entry, then its storage, its number or a weak reference to its value."""
-        self.doubts: dict[PendingChecks, int] = {}
-        self.first, self.pool, self.caller = first, pool, caller
+        """Two items for each slot: its entry in the key, then its storage, its scalar or a weak
+        reference to its result. One list is quicker to append to than two."""
+        self.check_masks: CheckMasks = {}
+        self.first_token, self.pool, self.caller = first_token, pool, caller
         self.execution: Execution | None = None
         self.key: PlanKey | None = None
         self.held: list[LazyBuffer] = []
+        """The results that the program still held at the flush. Only these are stored."""
 
 
 class _Stream(threading.local):
@@ -118,7 +126,7 @@ class Queue:
     @property
     def caller(self) -> Caller:
         caller = self._stream.caller
-        if caller is None or caller.tenant is not CLIENT.get():
+        if caller is None or caller.client is not CLIENT.get():
             caller = self._stream.caller = Caller()
         return caller
 
@@ -127,7 +135,7 @@ class Queue:
     ) -> Kernel:
         """The kernel that queues an op. `replaces` gives the operand that a result updates."""
         kinds = [spec.dtype if spec.scalar else None for spec in inputs]
-        lock, stream, admit = self.lock, self._stream, self._admit
+        lock, stream, add_input = self.lock, self._stream, self._add_input
 
         def record(*operands: Any) -> Any:
             with lock:
@@ -143,15 +151,15 @@ class Queue:
                         elif operand.segment is segment:
                             entry.append(operand.slot)
                         else:
-                            entry.append(admit(segment, operand))  # type: ignore[arg-type]
-                except _SpoiledError:
+                            entry.append(add_input(segment, operand))  # type: ignore[arg-type]
+                except _PoisonedError:
                     olds = [
                         operands[replaces[i]] if i in replaces else None for i in range(results)
                     ]
-                    spoiled = [self._failed_result(old, operand.doubts) for old in olds]
-                    return spoiled[0] if results == 1 else spoiled
+                    poisoned = [self._poisoned_result(old, operand.pending_checks) for old in olds]
+                    return poisoned[0] if results == 1 else poisoned
                 except _SharedError:
-                    del log  # It holds the inputs, which a launch should let go of.
+                    del log  # It would keep the inputs alive through the launch that follows.
                 else:
                     out = LazyBuffer(None, None)
                     out.segment, out.slot = segment, len(log) >> 1
@@ -163,36 +171,37 @@ class Queue:
 
         return record
 
-    def _failed_result(self, old: LazyBuffer | None, doubts: PendingChecks) -> LazyBuffer:
+    def _poisoned_result(self, old: LazyBuffer | None, checks: PendingChecks) -> LazyBuffer:
         if old is None:
-            return LazyBuffer(None, None, doubts)
-        # An empty value carries the failure to the plan, which then leaves the update out.
-        failed = LazyBuffer(self.resources.checks.flags, dense(*_NOTHING[:2]), doubts)
+            return LazyBuffer(None, None, checks)
+        # Commit an empty, poisoned stand-in, so that planning cancels the update.
+        failed = LazyBuffer(self.resources.errors.flags, dense(*_NOTHING[:2]), checks)
         kept: LazyBuffer = self._commit(old, failed)
         return kept
 
     def _segment_for(self, token: Token) -> Segment:
         segment = self._stream.segment
         if segment and not segment.execution:
-            # Cutting where the segment began makes a loop's segments repeat, and their plans too.
-            if token is not segment.first and len(segment.log) < _HARD_LIMIT:
+            # Cut at the op that began the segment, so that a loop repeats its keys.
+            if token is not segment.first_token and len(segment.log) < _HARD_LIMIT:
                 return segment
             self.finish(segment)
         segment = self._stream.segment = Segment(token, self.resources.memory.pool, self.caller)
         self._open[segment] = None
         return segment
 
-    def _admit(self, segment: Segment, value: LazyBuffer) -> int:
+    def _add_input(self, segment: Segment, value: LazyBuffer) -> int:
+        """Give a slot to a value from outside the segment."""
         if value.storage is None:
             self.launch(value)
             if value.storage is None:
-                raise _SpoiledError
+                raise _PoisonedError
         if self._shared and id(value.storage.block) in self._shared and type(value) is LazyBuffer:
             raise _SharedError
         slot = len(segment.log) >> 1
         segment.log += value.layout, value.storage
-        if value.doubts:
-            segment.doubts[value.doubts] = segment.doubts.get(value.doubts, 0) | 1 << slot
+        if checks := value.pending_checks:
+            segment.check_masks[checks] = segment.check_masks.get(checks, 0) | 1 << slot
         value.segment, value.slot = segment, slot
         return slot
 
@@ -215,46 +224,38 @@ class Queue:
         return plan
 
     def finish(self, segment: Segment) -> None:
-        self.resources.checks.caller = segment.caller
-        self.resources.runtime.activate()  # Planning loads kernels, so it needs the device too.
-        try:
-            self._run(segment)
-        finally:
-            self.resources.runtime.deactivate()
+        """Plan and launch a segment, or resume one that was interrupted."""
+        self.resources.errors.caller = segment.caller
+        with self.resources.runtime:  # Planning loads kernels, so it needs the device too.
+            execution, allocate = segment.execution or self._begin(segment), segment.pool.allocate
+            execution.run(allocate)
+            results = execution.results()
+            if execution.plan.updates:
+                results = recovery.updated_results(execution, segment.key, self.plan, allocate)
+            for value, result in zip(segment.held, results, strict=True):
+                storage, value.layout, value.pending_checks = result
+                value.segment, value.storage = None, storage
+            segment.held, segment.key, execution.slots = [], None, []
+            del self._open[segment]
 
-    def _run(self, segment: Segment) -> None:
-        if segment.execution is None:
-            self._begin(segment)
-        execution = segment.execution
-        assert isinstance(execution, Execution)
-        execution.run(segment.pool.allocate)
-        results = execution.results()
-        if execution.plan.updates:
-            assert segment.key
-            results = recovery.conclude(execution, segment.key, self.plan, segment.pool.allocate)
-        for value, result in zip(segment.held, results, strict=True):
-            storage, value.layout, value.doubts = result
-            value.segment, value.storage = None, storage
-        segment.held, segment.key, execution.slots = [], None, []
-        del self._open[segment]
-
-    def _begin(self, segment: Segment) -> None:
-        slots = segment.log[1::2]
+    def _begin(self, segment: Segment) -> Execution:
+        slots, errors = segment.log[1::2], self.resources.errors
         held = [value for each in slots if type(each) is _ref and (value := each())]
         key = tuple(segment.log[::2]), tuple([value.slot for value in held]), NO_CANCELLATION
         try:
             plan = self.plan(key)
-            if failure := recovery.failure_among(self.resources.checks, plan, segment.doubts):
-                key = key[0], key[1], failure
+            if cancellation := recovery.cancellation_for(errors, plan, segment.check_masks):
+                key = key[0], key[1], cancellation
                 plan = self.plan(key)
         except Exception as error:  # Leaving the ops queued would fail every later flush too.
             reraise_if_signalled(error)
-            plan, doubts = Plan([], [], []), (self.resources.checks.fail(error),)
+            plan, checks = Plan([], [], []), (errors.fail(error),)
             while held:
-                held.pop().doubts = doubts
-        execution = Execution(self.resources, plan, slots, segment.doubts)
+                held.pop().pending_checks = checks
+        execution = Execution(self.resources, plan, slots, segment.check_masks)
         # One statement, so that Ctrl-C leaves all of it done or none.
         segment.held, segment.key, segment.log, segment.execution = held, key, [], execution
+        return execution
 
 
 def _log_results(

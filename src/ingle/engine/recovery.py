@@ -1,59 +1,63 @@
-"""Keeps the old values of updated tensors after a failure that the host knows of."""
+"""Keeps the old values of updated tensors after a failure that the host knows of.
+
+The queued ops are planned again, with a `Cancellation` that leaves the affected updates out.
+"""
 
 from __future__ import annotations
 
-import functools
-import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ingle.compiler.schedule.commits import Cancellation
-from ingle.engine.deferred_errors import DeferredErrors, PendingChecks
+from ingle.engine.deferred_errors import CheckMasks, DeferredErrors, union
 from ingle.engine.execute import Allocate, Execution, Result
 from ingle.engine.plan import Plan
 
 
-def failure_among(
-    checks: DeferredErrors, plan: Plan, doubts: dict[PendingChecks, int]
+def cancellation_for(
+    errors: DeferredErrors, plan: Plan, check_masks: CheckMasks
 ) -> Cancellation | None:
-    """What to leave out of a plan, if an input that its updates depend on has failed.
+    """Which of a plan's updates to cancel, if an input that they depend on is poisoned.
 
-    The plan's own kernels can't tell, so this waits for the checks of earlier launches. A new
-    failure cancels the rest of the step. One that was raised, or that has cost an earlier step,
-    cancels only the updates that depend on it, unless one is an optimizer's: those go together.
+    The plan's kernels can't see earlier launches' checks, so this waits for them. A new failure
+    cancels every later update, as an exception would have. One that is already known cancels only
+    the updates that depend on it, and all of an optimizer's if one of those does.
     """
     updates = plan.updates
-    if not updates or not (failed := checks.failed_among(doubts, updates.exposed_inputs)):
+    if not updates or not (failed := errors.failed_among(check_masks, updates.update_inputs)):
         return None
-    inputs = _union(bits for _, bits in failed)
-    stepped = inputs & updates.stepped_inputs
-    fatal = stepped | _union(bits for check, bits in failed if check.is_news)
-    return Cancellation(inputs, fatal, drops_step=bool(stepped))
+    inputs = union(bits for _, bits in failed)
+    in_step = inputs & updates.optimizer_inputs
+    fatal = in_step | union(bits for check, bits in failed if check.is_new_failure)
+    return Cancellation(inputs, fatal, cancels_step=bool(in_step))
 
 
-def conclude(
+def updated_results(
     execution: Execution, key: Any, plan_for: Callable[[Any], Plan], allocate: Allocate
 ) -> Iterator[Result]:
     """The results of a plan that has updates, with the old value for each that failed."""
-    checks, updates, failure = execution.resources.checks, execution.plan.updates, key[2]
+    errors, updates, cancellation = execution.resources.errors, execution.plan.updates, key[2]
+    masks = execution.check_masks
     assert updates
-    (tests,) = checks.inherited(execution.doubts, [updates.test_bits])
+    (guards,) = errors.propagate(masks, [updates.guard_mask])
     results = list(execution.results())
-    if failure.inputs:
-        failed = tuple(check for check, _ in checks.failed_among(execution.doubts, failure.inputs))
-        checks.owe(checks.caller, failed, again=failure.drops_step)
-        tests = (*failed, *tests) if updates.drops_last else tests
+    if cancellation.inputs:
+        failed = tuple(check for check, _ in errors.failed_among(masks, cancellation.inputs))
+        errors.defer_raise(errors.caller, failed, again=cancellation.cancels_step)
+        guards = (*failed, *guards) if updates.cancels_last else guards
     if step := execution.first_failed:
         lost = updates.outputs
-        for after in (step.order, 0):  # An update that was fused into the step may be what failed.
-            without = key[0], key[1], failure._replace(after=after)
-            shorter = plan_for(without).updates
-            if lost and shorter and shorter.drops_last:
-                tests = (*(c for c, _ in checks.failed_among(execution.doubts, step.bit)), *tests)
-                for index, result in _recomputed(execution, without, lost, plan_for, allocate):
+        # Cancel the updates from the failed step on, and if some are still lost, all of them: an
+        # earlier update may have been fused into that step.
+        for after in (step.order, 0):
+            shorter_key = key[0], key[1], cancellation._replace(after=after)
+            shorter = plan_for(shorter_key).updates
+            if lost and shorter and shorter.cancels_last:
+                guards = (*(c for c, _ in errors.failed_among(masks, step.bit)), *guards)
+                for index, result in _recomputed(execution, shorter_key, lost, plan_for, allocate):
                     results[index] = result
             lost = [index for index in lost if results[index][0] is None]
-    checks.guard_updates(tests)
+    errors.guard_updates(guards)
     return iter(results)
 
 
@@ -64,22 +68,18 @@ def _recomputed(
     plan_for: Callable[[Any], Plan],
     allocate: Allocate,
 ) -> Iterator[tuple[int, Result]]:
-    """Those of the wanted outputs whose inputs the failed run has left as they were."""
-    entries, held, failure = key
+    """Compute the `wanted` outputs under a new key, except those whose inputs are gone."""
+    entries, held, cancellation = key
     slots = execution.slots[: len(entries)]
-    gone = _union(1 << slot for slot, given in enumerate(slots) if given is None)
+    gone = union(1 << slot for slot, value in enumerate(slots) if value is None)
 
     def plan_of(outputs: list[int]) -> Plan:
-        return plan_for((entries, tuple(held[index] for index in outputs), failure))
+        return plan_for((entries, tuple(held[index] for index in outputs), cancellation))
 
     outputs = zip(wanted, plan_of(wanted).outputs, strict=True)
-    possible = [index for index, output in outputs if not output.sources & gone]
-    given = (1 << len(entries)) - 1
-    doubts = {some: bits & given for some, bits in execution.doubts.items() if bits & given}
-    again = Execution(execution.resources, plan_of(possible), slots, doubts)
+    possible = [index for index, output in outputs if not output.dependencies & gone]
+    given_bits = (1 << len(entries)) - 1
+    masks = {c: bits & given_bits for c, bits in execution.check_masks.items() if bits & given_bits}
+    again = Execution(execution.resources, plan_of(possible), slots, masks)
     again.run(allocate)
     return zip(possible, again.results(), strict=True)
-
-
-def _union(masks: Iterable[int]) -> int:
-    return functools.reduce(operator.or_, masks, 0)

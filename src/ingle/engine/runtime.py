@@ -1,11 +1,11 @@
-"""What cube needs from a kind of device."""
+"""What the engine needs from a kind of device."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from ingle.compiler.kernel.ir import Geometry, Kernel
@@ -36,7 +36,7 @@ class Routine(LayoutRules, ABC):
     """For profiles: its generated code, once it is bound."""
 
     def scratch_for(self, layouts: Sequence[Layout]) -> tuple[int, ...]:
-        """`scratch`, for a routine whose needs depend on how its operands lie."""
+        """`scratch`, for a routine whose needs depend on its operands' layouts."""
         return self.scratch
 
     @abstractmethod
@@ -45,7 +45,7 @@ class Routine(LayoutRules, ABC):
 
 
 class Held(Finalized):
-    """A resource of the device's, which is given back once nothing holds this."""
+    """A device resource that is released when the last reference to this goes."""
 
     __slots__ = ("resource",)
 
@@ -54,7 +54,10 @@ class Held(Finalized):
 
 
 class Runtime(Allocator):
-    """Work runs in the order that it is started. Cube calls a runtime from one thread at a time."""
+    """Allocates, copies, compiles and launches on one device, in the order that it is asked to.
+
+    The engine calls it from one thread at a time, inside `with runtime:`, which activates it.
+    """
 
     name: str
     target: Target
@@ -63,7 +66,7 @@ class Runtime(Allocator):
     supported: Sequence[DType] = dtypes.REAL
     accelerated: Sequence[DType] = ()
     matmul_dtypes: Sequence[DType] = ()
-    """Those that it has a matmul routine for."""
+    """The dtypes that it has a matmul routine for."""
     is_synchronous = False
     """Work has finished when its launch returns."""
     shares_memory = False
@@ -72,7 +75,7 @@ class Runtime(Allocator):
     launch_bytes = 0
     """About how many bytes it copies in the time that Python takes to start a launch."""
     can_overwrite = False
-    """A kernel's result may lie over an input that it reads element by element."""
+    """A kernel's result may alias an input that it reads element by element."""
     compiles_in_parallel = False
     timing_method = TimingMethod.SYSTEM
     place: Place = HOST
@@ -107,28 +110,26 @@ class Runtime(Allocator):
     def copy(self, target: Storage, source: Storage, nbytes: int) -> None: ...
 
     def activate(self) -> None:
-        """Make the device the calling thread's, ahead of any of the calls above."""
+        """Make this the calling thread's current device."""
 
     def deactivate(self) -> None:
-        """Give the thread back the device that it had before `activate`. Such pairs nest."""
+        """Restore the thread's device from before `activate`. Such pairs nest."""
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         self.activate()
-        try:
-            yield
-        finally:
-            self.deactivate()
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self.deactivate()
 
     def as_current(self) -> contextlib.AbstractContextManager[None]:
-        """Like `active`, for calls to other libraries. It needs no lock."""
+        """Like `with runtime:`, for calls to other libraries. It needs no lock."""
         return contextlib.nullcontext()
 
     def hold(self, resource: Any, release: Callable[[Any], Any]) -> Held:
         return Held(resource, functools.partial(release, resource))
 
     def reading(self, launch: Launch, layouts: Sequence[Layout]) -> Launch:
-        """`launch`, given how its first buffers lie, for a device that binds ranges of memory."""
+        """Wrap `launch` for inputs with these layouts, on a device that binds ranges of memory."""
         return launch
 
     def timed(self, backend: Backend, name: str, source: str, launch: Launch, *args: Any) -> None:
@@ -150,7 +151,7 @@ class Runtime(Allocator):
         return None
 
     def make_room_for_import(self, nbytes: int) -> None:
-        """Let go of earlier imports, if they are only held for work that may be unfinished."""
+        """Release earlier imports that are only held because work on them may be unfinished."""
 
     def hold_until_returned(self, storage: Storage, loan: Loan) -> None:
         """Keep memory from reuse until `loan` has died, and the work queued by then has run."""
@@ -166,7 +167,7 @@ class Runtime(Allocator):
         return False
 
     def event(self) -> Any:
-        """Marks all work so far."""
+        """An event that marks all work so far."""
         raise UnsupportedError(f"{self.name} has no events")
 
     def wait_for(self, event: Any) -> None:

@@ -20,7 +20,7 @@ _MOST_QUEUED_SNAPSHOTS = 32 << 20
 
 
 class _ReadNow(LazyBuffer):
-    """Shared memory that the queue takes, because it is about to launch."""
+    """Shared memory that the queue accepts as an operand, because the op will launch at once."""
 
     __slots__ = ()
 
@@ -43,11 +43,11 @@ class SharedReads:
 
     @contextlib.contextmanager
     def in_order(self, operands: Sequence[Any]) -> Iterator[None]:
-        """If any is shared, what the block launches runs between others' earlier and later work."""
+        """If any is shared, order the block's launches with other libraries' work on the device."""
         if not any(map(self.is_shared, operands)):
             yield
             return
-        with self._runtime.active():
+        with self._runtime:
             self._runtime.wait_for_others()
             try:
                 yield
@@ -55,7 +55,7 @@ class SharedReads:
                 self._runtime.others_wait()
 
     def record(self, record: Kernel, token: Token, operands: Sequence[Any]) -> Any:
-        """What the queue's `record` would give, for operands of which some are shared."""
+        """Queue an op that has shared operands. `record` is its ordinary recorder."""
         shared = list(dict.fromkeys(filter(self.is_shared, operands)))
         nbytes = sum(map(_distinct_bytes, shared))
         call = token.call
@@ -81,7 +81,10 @@ class SharedReads:
 
     def _launched(self, record: Kernel, operands: Sequence[Any]) -> Any:
         found = record(
-            *[_ReadNow(x.storage, x.layout, x.doubts) if self.is_shared(x) else x for x in operands]
+            *[
+                _ReadNow(x.storage, x.layout, x.pending_checks) if self.is_shared(x) else x
+                for x in operands
+            ]
         )
         for value in [found] if isinstance(found, LazyBuffer) else found:
             self._queue.launch(value)
@@ -99,10 +102,10 @@ class SharedReads:
         if layout.size:
             assert value.storage is not None
             self._runtime.copy(storage, value.storage, high)
-        return LazyBuffer(storage, layout, value.doubts)
+        return LazyBuffer(storage, layout, value.pending_checks)
 
 
 def _distinct_bytes(value: LazyBuffer) -> int:
-    """A broadcast spans fewer bytes than it has, and a strided view more."""
+    """The size of a snapshot. A broadcast spans fewer bytes than it has, and a slice more."""
     low, high = value.layout.span
     return min(high - low, value.layout.nbytes) if value.layout.size else 0

@@ -1,9 +1,9 @@
 """A plan with every address fixed, so that a device can run all of it from one call.
 
-- A steady input, such as a weight, is read where it lies.
-- An updated input has a home, where its new value ends up too, so the next run finds it in place.
+- A stable input, such as a weight that no call changes, is read from its own memory.
+- A state input, which the plan updates, has a fixed buffer. Its new value ends up there too.
 - Scalars are read from memory, where one copy puts them all.
-- Everything else lies in the arena: other inputs are copied in, and results are copied out.
+- Everything else is in the arena: other inputs are copied in, and results are copied out.
 """
 
 from __future__ import annotations
@@ -20,17 +20,17 @@ from ingle.compiler.layout import dense
 from ingle.compiler.schedule.commits import NO_CANCELLATION
 from ingle.core.signals import HeldSignals
 from ingle.engine import recovery
-from ingle.engine.commons import holders
-from ingle.engine.deferred_errors import MOST_FLAGS, PendingChecks
+from ingle.engine.deferred_errors import MOST_FLAGS, CheckMasks, PendingChecks
 from ingle.engine.engine import Engine
 from ingle.engine.memory import Storage
-from ingle.engine.placement import place
+from ingle.engine.memory_planner import place
 from ingle.engine.plan import Plan, picker
 from ingle.engine.queue import LazyBuffer, Token
+from ingle.engine.static_memory import holders
 from ingle.ir.graph import Graph
 
 _SCALAR_SPACING = 16
-_storage_of, _doubts_of = operator.attrgetter("storage"), operator.attrgetter("doubts")
+_storage_of, _checks_of = operator.attrgetter("storage"), operator.attrgetter("pending_checks")
 
 
 class StaticPlan:
@@ -40,25 +40,25 @@ class StaticPlan:
         token: Token,
         graph: Graph,
         inputs: Sequence[Any],
-        steady: Sequence[int],
-        updated: Sequence[int],
+        stable: Sequence[int],
+        state: Sequence[int],
     ) -> None:
-        self._engine, self._steady, self._updated = engine, steady, updated
-        self._pick_steady = picker(steady)
-        self._steady_values = tuple(self._pick_steady(inputs))
+        self._engine, self._stable, self._state = engine, stable, state
+        self._pick_stable = picker(stable)
+        self._stable_values = tuple(self._pick_stable(inputs))
         self._scalars = [i for i, spec in enumerate(graph.inputs) if spec.scalar]
-        others = set(range(len(inputs))) - {*steady, *self._scalars}
-        self._moving = sorted(others)
-        self._pick_moving, self._pick_updated = picker(self._moving), picker(updated)
-        self._tensors = [*self._moving, *steady]
+        others = set(range(len(inputs))) - {*stable, *self._scalars}
+        self._varying = sorted(others)
+        self._pick_varying, self._pick_state = picker(self._varying), picker(state)
+        self._tensors = [*self._varying, *stable]
         self._pick_tensors = picker(self._tensors)
         self._layouts = [
             dense((), graph.inputs[i].dtype) if i in self._scalars else inputs[i].layout
             for i in range(len(inputs))
         ]
-        for position in self._moving:
+        for position in self._varying:
             self._layouts[position] = dense(*graph.inputs[position][:2])
-        self._copied_in = {i: self._layouts[i].nbytes for i in sorted(others - set(updated))}
+        self._copied_in = {i: self._layouts[i].nbytes for i in sorted(others - set(state))}
         count, results = len(inputs), len(graph.outputs)
         entries = (*self._layouts, (token, *range(count)), *[None] * (results - 1))
         self.plan: Plan = engine.queue.plan(
@@ -69,105 +69,110 @@ class StaticPlan:
     @property
     def copied_bytes(self) -> int:
         """What each run copies in and out."""
-        results = self.plan.outputs[len(self._updated) :]
+        results = self.plan.outputs[len(self._state) :]
         return sum(self._copied_in.values()) + sum(each.layout.nbytes for each in results)
 
-    def freeze(self, inputs: Sequence[Any], records: bool) -> None:
+    def allocate(self, inputs: Sequence[Any], records: bool) -> None:
+        """Fix every address and list the launches. With `records`, also record them as one."""
         engine, slots = self._engine, self._slots
         engine.memory.release_spare()
         allocate = engine.memory.persistent.allocate
-        for position in self._steady:
+        for position in self._stable:
             slots[position] = inputs[position].storage
-        self._homes = engine.commons.homes([inputs[position] for position in self._updated])
-        for position, home in zip(self._updated, self._homes, strict=True):
-            slots[position] = _address_only(home.storage)
-        self._numbers = np.zeros(len(self._scalars) * _SCALAR_SPACING, np.uint8)
-        self._numbers_home = allocate(self._numbers.nbytes)
-        self._number_views = []
+        self._state_buffers = engine.static_memory.state_buffers(self._pick_state(inputs))
+        for position, buffer in zip(self._state, self._state_buffers, strict=True):
+            slots[position] = _address_only(buffer.storage)
+        self._host_scalars = np.zeros(len(self._scalars) * _SCALAR_SPACING, np.uint8)
+        self._device_scalars = allocate(self._host_scalars.nbytes)
+        self._scalar_views = []
         for i, position in enumerate(self._scalars):
-            slots[position] = self._numbers_home.window(i * _SCALAR_SPACING)
+            slots[position] = self._device_scalars.window(i * _SCALAR_SPACING)
             dtype = self._layouts[position].dtype.numpy
-            self._number_views.append((self._numbers[i * _SCALAR_SPACING :].view(dtype), position))
-        self._sizes = [size for step in self.plan.steps for size in step.checked]
+            view = self._host_scalars[i * _SCALAR_SPACING :].view(dtype)
+            self._scalar_views.append((view, position))
+        self._checked_sizes = [size for step in self.plan.steps for size in step.checked_sizes]
         self._check_bits = [bit for step in self.plan.steps for bit in step.check_bits]
-        self._sources = [output.sources for output in self.plan.outputs]
+        self._dependencies = [output.dependencies for output in self.plan.outputs]
         if self.plan.updates:
-            self._sources.append(self.plan.updates.test_bits)
+            self._dependencies.append(self.plan.updates.guard_mask)
         self._output_layouts = [output.layout for output in self.plan.outputs]
-        self._flags, self._zeros = (allocate(4 * len(self._sizes)) for _ in range(2))
-        if self._sizes:
-            engine.runtime.write(self._zeros, np.zeros(len(self._sizes), np.int32))
-        work = self._work(self._place())
+        self._flags, self._zeros = (allocate(4 * len(self._checked_sizes)) for _ in range(2))
+        if self._checked_sizes:
+            engine.runtime.write(self._zeros, np.zeros(len(self._checked_sizes), np.int32))
+        work = self._launch_list(self._place())
         self._launches = len(work)
         self._replay = engine.runtime.record(work) if records else functools.partial(_launch, work)
 
     def _place(self) -> dict[int, int]:
-        offsets, size, shares = place(self.plan, self._updated, self._copied_in)
-        self._arena = self._engine.commons.arena(self, size)
+        offsets, size, aliases = place(self.plan, self._state, self._copied_in)
+        self._arena = self._engine.static_memory.arena(self, size)
         arena = _address_only(self._arena.storage)
         for slot, offset in offsets.items():
             self._slots[slot] = arena.window(offset)
-        for slot, owner in shares.items():
+        for slot, owner in aliases.items():
             self._slots[slot] = self._slots[owner]
-        return shares
+        return aliases
 
-    def _work(self, shares: dict[int, int]) -> list[Callable[[], None]]:
+    def _launch_list(self, aliases: dict[int, int]) -> list[Callable[[], None]]:
         copy, slots, flag = self._engine.runtime.copy, self._slots, 0
-        clearing = functools.partial(copy, self._flags, self._zeros, 4 * len(self._sizes))
-        work: list[Callable[[], None]] = [clearing] if self._sizes else []
+        clearing = functools.partial(copy, self._flags, self._zeros, 4 * len(self._checked_sizes))
+        work: list[Callable[[], None]] = [clearing] if self._checked_sizes else []
         for step in self.plan.steps:
             (first, nbytes), buffers = step.writes[0], list(step.pick_buffers(slots))
             if step.base is not None and slots[first].address != slots[step.base].address:
                 work.append(functools.partial(copy, slots[first], slots[step.base], nbytes))
-            buffers += [self._flags.window(4 * (flag + i)) for i in range(len(step.checked))]
-            flag += len(step.checked)
+            buffers += [self._flags.window(4 * (flag + i)) for i in range(len(step.checked_sizes))]
+            flag += len(step.checked_sizes)
             step.launch = step.bind()
             work.append(functools.partial(step.launch, buffers, step.pick_scalars(slots)))
-        return [*work, *self._homecomings(shares)]
+        return [*work, *self._write_backs(aliases)]
 
-    def _homecomings(self, shares: dict[int, int]) -> list[Callable[[], None]]:
-        """Copies of the new values that couldn't be written at home, by way of spare memory if
-        they lie in another's."""
+    def _write_backs(self, aliases: dict[int, int]) -> list[Callable[[], None]]:
+        """Copy new values to their state buffers, where they couldn't be computed in place.
+
+        An output that is in another input's state buffer first moves out, before that is written.
+        """
         copy, slots = self._engine.runtime.copy, self._slots
-        aside: list[Callable[[], None]] = []
-        home: list[Callable[[], None]] = []
+        staging: list[Callable[[], None]] = []
+        copies: list[Callable[[], None]] = []
         self._spares = []
         for index, (slot, _, layout, _) in enumerate(self.plan.outputs):
-            target = self._updated[index] if index < len(self._updated) else None
-            if slot is None or (target is not None and shares.get(slot) == target):
+            target = self._state[index] if index < len(self._state) else None
+            if slot is None or (target is not None and aliases.get(slot) == target):
                 continue
-            if shares.get(slot) in self._updated:
+            if aliases.get(slot) in self._state:
                 spare = self._engine.memory.persistent.allocate(layout.nbytes)
-                aside.append(functools.partial(copy, spare, slots[slot], layout.nbytes))
+                staging.append(functools.partial(copy, spare, slots[slot], layout.nbytes))
                 self._spares.append(spare)
                 slots[slot] = spare
             if target is not None:
-                home.append(functools.partial(copy, slots[target], slots[slot], layout.nbytes))
-        return [*aside, *home]
+                copies.append(functools.partial(copy, slots[target], slots[slot], layout.nbytes))
+        return [*staging, *copies]
 
     def fits(self, inputs: Sequence[Any]) -> bool:
-        if tuple(self._pick_steady(inputs)) != self._steady_values:
+        """Whether the fixed addresses hold for these inputs, and no other tensor sees the state."""
+        if tuple(self._pick_stable(inputs)) != self._stable_values:
             return False
-        if not self._arena.storage or None in map(_storage_of, self._pick_moving(inputs)):
+        if not self._arena.storage or None in map(_storage_of, self._pick_varying(inputs)):
             return False
-        return holders(self._homes) == self._at_home(inputs)
+        return holders(self._state_buffers) == self._is_in_place(inputs)
 
-    def _at_home(self, inputs: Sequence[Any]) -> list[bool]:
-        """A step may update hundreds of tensors, so the loop stays in C."""
-        residences = map(_storage_of, self._pick_updated(inputs))
-        return list(map(operator.is_, residences, map(_storage_of, self._homes)))
+    def _is_in_place(self, inputs: Sequence[Any]) -> list[bool]:
+        """Whether each state input is in its buffer. There may be hundreds, so the loop is in C."""
+        storages = map(_storage_of, self._pick_state(inputs))
+        return list(map(operator.is_, storages, map(_storage_of, self._state_buffers)))
 
     def run(self, inputs: list[Any]) -> list[LazyBuffer] | None:
-        """`None` if an input has failed, since the queue knows which updates that cancels."""
+        """The outputs, or `None` if an input is poisoned: only the queue can cancel updates."""
         engine, runtime, slots = self._engine, self._engine.runtime, self._slots
-        doubts = self._doubts_of(inputs)
-        if doubts and recovery.failure_among(engine.checks, self.plan, doubts):
+        masks = self._input_checks(inputs)
+        if masks and recovery.cancellation_for(engine.errors, self.plan, masks):
             return None
-        # Before anything is updated, since there may be no room.
-        results = self.plan.outputs[len(self._updated) :]
+        # Allocate before any update, so that running out of memory loses nothing.
+        results = self.plan.outputs[len(self._state) :]
         storages = [engine.memory.pool.allocate(each.layout.nbytes) for each in results]
-        away = itertools.compress(self._updated, map(operator.not_, self._at_home(inputs)))
-        for position in (*self._copied_in, *away):
+        misplaced = itertools.compress(self._state, map(operator.not_, self._is_in_place(inputs)))
+        for position in (*self._copied_in, *misplaced):
             value = inputs[position]
             if not value.layout.is_contiguous:
                 (value,) = engine.contiguous([value])
@@ -175,41 +180,42 @@ class StaticPlan:
                 runtime.copy(slots[position], value.storage, value.layout.nbytes)
         if self._scalars:
             with np.errstate(over="ignore"):
-                for view, position in self._number_views:
+                for view, position in self._scalar_views:
                     view[0] = inputs[position]
-            runtime.write(self._numbers_home, self._numbers)
+            runtime.write(self._device_scalars, self._host_scalars)
         self._replay()
         engine.stats.kernels_launched += self._launches
         for (slot, _, layout, _), storage in zip(results, storages, strict=True):
             if slot is not None:
                 runtime.copy(storage, slots[slot], layout.nbytes)
-        storages[:0] = map(_storage_of, self._homes)
-        return list(map(LazyBuffer, storages, self._output_layouts, self._output_doubts(doubts)))
+        storages[:0] = map(_storage_of, self._state_buffers)
+        return list(map(LazyBuffer, storages, self._output_layouts, self._output_checks(masks)))
 
-    def _doubts_of(self, inputs: Sequence[Any]) -> dict[PendingChecks, int]:
-        doubts: dict[PendingChecks, int] = {}
-        in_doubt = map(_doubts_of, self._pick_tensors(inputs))
-        for position in itertools.compress(self._tensors, in_doubt):
-            found = inputs[position].doubts
-            doubts[found] = doubts.get(found, 0) | 1 << position
-        return doubts
+    def _input_checks(self, inputs: Sequence[Any]) -> CheckMasks:
+        masks: CheckMasks = {}
+        has_checks = map(_checks_of, self._pick_tensors(inputs))
+        for position in itertools.compress(self._tensors, has_checks):
+            found = inputs[position].pending_checks
+            masks[found] = masks.get(found, 0) | 1 << position
+        return masks
 
-    def _output_doubts(self, doubts: dict[PendingChecks, int]) -> list[PendingChecks]:
-        checks = self._engine.checks
-        checks.caller = self._engine.queue.caller
-        for first in range(0, len(self._sizes), MOST_FLAGS):
-            begun, flags = checks.begin(self._sizes[first : first + MOST_FLAGS])
+    def _output_checks(self, masks: CheckMasks) -> list[PendingChecks]:
+        """Each output's pending checks. The run's flags are copied to those that a wait reads."""
+        errors = self._engine.errors
+        errors.caller = self._engine.queue.caller
+        for first in range(0, len(self._checked_sizes), MOST_FLAGS):
+            begun, flags = errors.begin(self._checked_sizes[first : first + MOST_FLAGS])
             self._engine.runtime.copy(flags[0], self._flags.window(4 * first), 4 * len(begun))
-            doubts |= zip(zip(begun), self._check_bits[first:], strict=False)
-        checks.settle_if_due()
-        inherited = checks.inherited(doubts, self._sources)
+            masks |= zip(zip(begun), self._check_bits[first:], strict=False)
+        errors.settle_if_due()
+        pending = errors.propagate(masks, self._dependencies)
         if self.plan.updates:
-            checks.guard_updates(inherited.pop())
-        return inherited
+            errors.guard_updates(pending.pop())
+        return pending
 
 
 def _address_only(storage: Storage | None) -> Storage:
-    """The same bytes, without holding them."""
+    """The same bytes, without counting as a holder of them."""
     assert storage is not None
     return Storage(storage.block, storage.offset, None)
 

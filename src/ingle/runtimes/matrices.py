@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ingle.compiler.layout import Layout, runs
+from ingle.compiler.layout import Layout, merged_axes
 from ingle.core.errors import OutOfMemoryError
 from ingle.engine.runtime import Routine, Runtime
 
@@ -30,7 +30,7 @@ def is_matrix(layout: Layout) -> bool:
 
 def batch_stride(layout: Layout) -> int:
     """From one matrix to the next, if they are evenly spaced."""
-    return (runs(layout.shape[:-2], layout.strides[:-2]) or [(1, 0)])[0][1]
+    return (merged_axes(layout.shape[:-2], layout.strides[:-2]) or [(1, 0)])[0][1]
 
 
 class StridedBatchMatmul(Routine):
@@ -45,7 +45,7 @@ class StridedBatchMatmul(Routine):
         self.runtime = runtime
 
     def accepts(self, position: int, layout: Layout) -> bool:
-        is_even = len(runs(layout.shape[:-2], layout.strides[:-2])) <= 1
+        is_even = len(merged_axes(layout.shape[:-2], layout.strides[:-2])) <= 1
         return is_matrix(layout) and is_even and batch_stride(layout) >= 0
 
 

@@ -1,4 +1,4 @@
-"""The cube backend: the engine, with data on its way in and out, and the device's reports."""
+"""The cube backend: the engine, plus transfers, sharing with other libraries, and reports."""
 
 from __future__ import annotations
 
@@ -9,26 +9,31 @@ from typing import Any
 import numpy as np
 
 from ingle.backends.cube.complex import ComplexPairs
-from ingle.compiler.layout import dense
+from ingle.compiler.layout import ALIGNMENT, Layout, dense, layout_of
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import OutOfMemoryError, UnsupportedError
 from ingle.device import records
-from ingle.device.backend import Kernel
+from ingle.device.backend import Backend, Kernel
+from ingle.device.host_memory import memory_of
 from ingle.device.profiling import KernelRecord
 from ingle.device.selector import Selector
+from ingle.device.shared_memory import Loan
+from ingle.engine.engine import Engine
 from ingle.engine.executable import Executable, StaticExecutable
-from ingle.engine.queue import LazyBuffer
+from ingle.engine.memory import Storage
+from ingle.engine.queue import LazyBuffer, storage_of
 from ingle.engine.runtime import Runtime
-from ingle.engine.sharing import Sharing, storage_of
 from ingle.ir.graph import Graph
 from ingle.ir.op import Spec
 
 _MOST_QUEUED_UPLOAD = 256 << 20
-"""The queue holds its inputs, so uploads that nothing else holds would pile up."""
+"""In bytes, between flushes. The queue keeps its inputs alive, so uploads would pile up."""
 
 
-class _RealCube(Sharing):
+class RealCube(Engine):
+    """Handles real dtypes only. `ComplexPairs` builds the complex ones on it."""
+
     def __init__(self, selector: Selector, runtime: Runtime) -> None:
         super().__init__(selector, runtime)
         self.timing_method, self.place = runtime.timing_method, runtime.place
@@ -36,46 +41,35 @@ class _RealCube(Sharing):
 
     def allocate(self, spec: Spec) -> LazyBuffer:
         """A value whose memory is still to be written."""
-        with self.locked():
+        with self.queue.lock, self.runtime:
             return LazyBuffer(self.memory.pool.allocate(spec.nbytes), dense(spec.shape, spec.dtype))
 
     def upload(self, array: Array) -> LazyBuffer:
         self._uploaded += array.nbytes
         if self._uploaded > _MOST_QUEUED_UPLOAD:
             self.flush()
-        with self.queue.lock:
-            self.runtime.activate()
-            try:
-                storage = self.memory.pool.allocate(array.nbytes)
-                if array.size:
-                    self.runtime.write(storage, array)
-            finally:
-                self.runtime.deactivate()
+        with self.queue.lock, self.runtime:
+            storage = self.memory.pool.allocate(array.nbytes)
+            if array.size:
+                self.runtime.write(storage, array)
         return LazyBuffer(storage, dense(array.shape, dtypes.as_dtype(array.dtype)))
 
     def download(self, handle: LazyBuffer, spec: Spec) -> Array:
         return self.download_all([(handle, spec)])[0]
 
     def download_all(self, values: Sequence[tuple[LazyBuffer, Spec]]) -> list[Array]:
-        with self.queue.lock:
-            self.runtime.activate()
+        with self.queue.lock, self.runtime:
+            ready = self.contiguous([value for value, _ in values])
+            if self.shared and any(map(self.shared_reads.is_shared, ready)):
+                self.runtime.wait_for_others()
             try:
-                return self._download_all(values)
-            finally:
-                self.runtime.deactivate()
-
-    def _download_all(self, values: Sequence[tuple[LazyBuffer, Spec]]) -> list[Array]:
-        ready = self.contiguous([value for value, _ in values])
-        if self.shared and any(map(self.shared_reads.is_shared, ready)):
-            self.runtime.wait_for_others()
-        try:
-            arrays = [np.empty(spec.shape, spec.dtype.numpy) for _, spec in values]
-        except MemoryError as error:
-            raise OutOfMemoryError(f"the host has no room for the values: {error}") from error
-        pairs = zip(map(storage_of, ready), arrays, strict=True)
-        self.checks.read([pair for pair in pairs if pair[1].size])
-        self.checks.raise_failure(check for value in ready for check in value.doubts)
-        self.checks.raise_owed()
+                arrays = [np.empty(spec.shape, spec.dtype.numpy) for _, spec in values]
+            except MemoryError as error:
+                raise OutOfMemoryError(f"the host has no room for the values: {error}") from error
+            pairs = zip(map(storage_of, ready), arrays, strict=True)
+            self.errors.read([pair for pair in pairs if pair[1].size])
+            self.errors.raise_failure(check for value in ready for check in value.pending_checks)
+            self.errors.raise_cancelled()
         return arrays
 
     def prepare_replay(self, graph: Graph) -> Kernel:
@@ -91,17 +85,17 @@ class _RealCube(Sharing):
         self.queue.flush()
 
     def sync(self) -> None:
-        with self.locked():
+        with self.queue.lock, self.runtime:
             self.flush()
-            self.checks.read(())
-            self.checks.raise_unreported()
+            self.errors.read(())
+            self.errors.raise_unreported()
 
     def check(self, handles: Sequence[LazyBuffer]) -> None:
-        with self.locked():
+        with self.queue.lock, self.runtime:
             self.flush()
-            self.checks.settle()
-            self.checks.raise_unreported()
-        self.checks.raise_failure(check for value in handles for check in value.doubts)
+            self.errors.settle()
+            self.errors.raise_unreported()
+        self.errors.raise_failure(check for value in handles for check in value.pending_checks)
 
     def supports_dtype(self, dtype: DType) -> bool:
         return dtype in self.runtime.supported
@@ -118,9 +112,9 @@ class _RealCube(Sharing):
             return self.memory.usage()
 
     def memory_cleanup(self) -> None:
-        with self.locked():
+        with self.queue.lock, self.runtime:
             self.flush()
-            self.commons.shrink()
+            self.static_memory.shrink()
             self.memory.clean_up()
 
     @contextlib.contextmanager
@@ -133,13 +127,106 @@ class _RealCube(Sharing):
                 self.flush()
 
     def staging(self, nbytes: int) -> Array | None:
-        with self.locked():
+        with self.queue.lock, self.runtime:
             return self.runtime.staging(nbytes)
 
     def read_profile(self, entries: list[Any]) -> Sequence[KernelRecord]:
-        with self.locked():
+        with self.queue.lock, self.runtime:
             return self.runtime.read_profile(entries)
 
+    # Memory that others can reach: imports, exports, and copies from another GPU.
 
-class CubeBackend(ComplexPairs, _RealCube):
+    def as_current(self) -> contextlib.AbstractContextManager[None]:
+        return self.runtime.as_current()
+
+    def allocation(self, handle: LazyBuffer) -> int | None:
+        return None if handle.storage is None else id(handle.storage.block)
+
+    def copy(self, handle: LazyBuffer, spec: Spec) -> LazyBuffer:
+        with self.queue.lock, self.runtime:
+            return self.contiguous([self._copy(handle)])[0]
+
+    def device_pointer(self, handle: LazyBuffer) -> int:
+        """The address of a value in row-major order. It is valid while the handle is held."""
+        with self.queue.lock, self.runtime:
+            (value,) = self.contiguous([handle])
+            handle.segment, handle.layout, handle.storage = None, value.layout, value.storage
+            return int(storage_of(value).address)
+
+    def share(self, array: Array) -> LazyBuffer | None:
+        is_plain = array.dtype.isnative and array.flags.aligned
+        return self.import_memory(memory_of(array)) if is_plain else None
+
+    def import_stream(self) -> int | None:
+        return self.runtime.stream_number()
+
+    def import_memory(self, memory: records.Memory) -> LazyBuffer | None:
+        shape, dtype, _ = memory.spec
+        if memory.place != self.place or memory.address % dtype.itemsize:
+            return None
+        with self.queue.lock, self.runtime:
+            self.runtime.make_room_for_import(memory.spec.nbytes)
+            block = self.runtime.foreign_block(memory.address, memory.owner)
+        layout = layout_of(shape, memory.strides, dtype, memory.address % ALIGNMENT == 0, True)
+        return None if block is None else self._imported(block, 0, layout, memory.read_only)
+
+    def _imported(self, block: Any, offset: int, layout: Layout, read_only: bool) -> LazyBuffer:
+        loan = Loan(read_only)
+        self.shared.add(id(block), loan)
+        return LazyBuffer(Storage(block, offset, loan), layout)
+
+    def export_memory(
+        self, handle: LazyBuffer, spec: Spec, stream: int | None
+    ) -> records.Memory | None:
+        with self.queue.lock, self.runtime:
+            self._settle(handle)
+            if not self.runtime.shares_memory:
+                return None
+            self.flush()  # The consumer may write to what queued ops still read.
+            if self.shared_reads.is_shared(handle):
+                self.runtime.wait_for_others()
+            self.runtime.consumer_waits(stream)
+            storage, strides = storage_of(handle), handle.layout.strides
+            loan = self._lend(storage)
+            owner = loan, storage
+            return records.Memory(storage.address, spec, strides, self.place, owner, loan.read_only)
+
+    def _settle(self, value: LazyBuffer) -> None:
+        """Launch a value and raise what a read would: its checks can't follow it off the device."""
+        self.queue.launch(value)
+        if self.errors.has_pending_updates or not all(c.passed for c in value.pending_checks):
+            self.errors.read(())
+        self.errors.raise_failure(value.pending_checks)
+        self.errors.raise_cancelled()
+
+    def _lend(self, storage: Storage) -> Loan:
+        """Mark a block as shared with another library, for as long as the returned loan lives."""
+        loan: Loan | None = self.shared.holder(id(storage.block))
+        if loan is None:
+            self.shared.add(id(storage.block), loan := Loan())
+            self.runtime.hold_until_returned(storage, loan)
+        return loan
+
+    def receive(self, source: Backend, handle: LazyBuffer, spec: Spec) -> Any:
+        if not (
+            isinstance(source, RealCube) and self.runtime.is_peer(source.runtime) and spec.size
+        ):
+            return super().receive(source, handle, spec)
+        # One lock at a time: another thread may be copying the other way.
+        with self.queue.lock, self.runtime:
+            storage = self.memory.pool.allocate(spec.nbytes)
+            allocated = self.runtime.event()
+        with source.queue.lock, source.runtime:
+            (value,) = source.contiguous([handle])
+            source._settle(value)
+            with source.shared_reads.in_order([value]):
+                source.runtime.wait_for(allocated)
+                source.runtime.copy_to_peer(self.runtime, storage, storage_of(value), spec.nbytes)
+            arrived = source.runtime.event()
+        with self.queue.lock, self.runtime:
+            self.runtime.wait_for(arrived)
+        return LazyBuffer(storage, dense(spec.shape, spec.dtype))
+
+
+class CubeBackend(ComplexPairs, RealCube):
     """A runtime's package opens a device as `CubeBackend(selector, runtime)`."""

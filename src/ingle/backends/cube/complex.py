@@ -1,4 +1,4 @@
-"""The base class that adds complex dtypes. Real ops get the same kernels as without it."""
+"""A mixin that holds a complex tensor as two real ones, and lowers its ops to real ops."""
 
 from __future__ import annotations
 

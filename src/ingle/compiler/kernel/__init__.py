@@ -1,1 +1,7 @@
-"""A small typed kernel IR, and the kernels that are written once in it."""
+"""A small typed kernel IR, and the kernels that are written once in it for every `target`.
+
+`builder` emits the `ir` through Python's operators. `fused` generates the kernel for a `program`:
+`loops` (`cpu_loops`, `gpu_loops`) maps its loops to threads and lanes, and `evaluator` emits its
+expressions, using `elementwise`, `halves` and `transcendental`. `matmul` and `sort` are templates,
+`elements` serves custom ops, and `libm` is a math library for WGSL.
+"""

@@ -25,7 +25,7 @@ def _operator(op: str, swapped: bool = False) -> Callable[[Register, Operand], R
 
 
 class Register(SsaValue):
-    """A register that writes instructions when it is used. `/` and `%` are C's."""
+    """An `SsaValue` whose operators emit instructions. `/` and `%` are C's."""
 
     builder: Builder
 
@@ -87,6 +87,8 @@ class Register(SsaValue):
 
 
 class Variable:
+    """A mutable value, for state that crosses a loop or a branch."""
+
     def __init__(self, initial: Register, lanes: int) -> None:
         self._builder = initial.builder
         self._place = self._builder.emit("variable", initial.dtype, initial, lanes=lanes)
@@ -140,6 +142,10 @@ class Builder:
 
     def place(self, name: str, dtype: DType) -> Register:
         return self.emit("place", dtype, attr=name)
+
+    def global_thread(self, group_size: int, dtype: DType) -> Register:
+        """This thread's number in a launch whose groups have `group_size` threads along x."""
+        return self.place("group", dtype) * group_size + self.place("x", dtype)
 
     def ramp(self, dtype: DType, lanes: int) -> Register:
         return self.emit("ramp", dtype, lanes=lanes)

@@ -15,9 +15,9 @@ from ingle.compiler.kernel.transcendental import is_own
 
 
 class CpuLoops(Loops):
-    """A group takes a band of short rows, or a stretch of a long one.
+    """A group takes a band of neighbouring short rows, or a chunk of a long one.
 
-    Along a row it takes whole vectors first, then part of one, or else single elements.
+    Along a row it takes whole vectors, then the tail as one masked vector or as single elements.
     """
 
     _ELEMENTS = 4096
@@ -33,27 +33,27 @@ class CpuLoops(Loops):
         bands = ceil_div(last, band)
         if program.along_reduced:
             return Geometry(rows // last * bands, work=work), (band, bands)
-        stretch = max(CpuLoops._ELEMENTS // math.prod(sizes[program.kept :]) // 64, 1) * 64
-        stretches = ceil_div(columns, stretch)
-        groups = rows // last * bands * stretches
-        return Geometry(groups, work=work), (band, bands, stretch, stretches)
+        chunk = max(CpuLoops._ELEMENTS // math.prod(sizes[program.kept :]) // 64, 1) * 64
+        chunks = ceil_div(columns, chunk)
+        groups = rows // last * bands * chunks
+        return Geometry(groups, work=work), (band, bands, chunk, chunks)
 
     def kept(self) -> Iterator[Evaluator]:
         band, bands = self._parameter(), self._parameter()
         if self.program.along_reduced:
             yield from self._band(self.group, self.program.kept - 1, band, bands)
             return
-        stretch, stretches = self._parameter(), self._parameter()
-        rest, part = divide(self.group, stretches)
-        start = part * stretch
-        stop = (start + stretch).at_most(self.columns)
+        chunk, chunks = self._parameter(), self._parameter()
+        rest, part = divide(self.group, chunks)
+        start = part * chunk
+        stop = (start + chunk).at_most(self.columns)
         for row in self._band(rest, self.program.kept - 2, band, bands):
             yield from self._between(row, start, stop)
 
     def _band(
         self, number: Register, axis: int, band: Register, bands: Register
     ) -> Iterator[Evaluator]:
-        """Neighbouring rows along `axis`, which share one round of divisions."""
+        """Loop over band `number`. Its rows share the divisions that find their outer axes."""
         if axis < 0:
             yield self.outer
             return
@@ -62,7 +62,7 @@ class CpuLoops(Loops):
         with self.builder.loop(first, (first + band).at_most(self.sizes[axis])) as position:
             yield outer.at([(axis, position)])
 
-    def _along_row(self, row: Evaluator) -> Iterator[Evaluator]:
+    def _row_vectors(self, row: Evaluator) -> Iterator[Evaluator]:
         return self._between(row, self.columns.like(0), self.columns)
 
     def _between(self, row: Evaluator, start: Register, stop: Register) -> Iterator[Evaluator]:
@@ -80,26 +80,26 @@ class CpuLoops(Loops):
 
 
 def _gains_from_masks(program: LoopProgram, target: Target) -> bool:
-    """A masked store costs as much as a dozen plain ones, so each element must be real work."""
+    """Whether to mask the tail. A masked store costs a dozen plain ones, so it takes heavy math."""
     is_heavy = any(is_own(each.op, each.dtype, target) for each in program.expressions)
-    return target.masks_runs and is_heavy and _has_only_wide_runs(program)
+    return target.masks_runs and is_heavy and _has_only_maskable_accesses(program)
 
 
-def _has_only_wide_runs(program: LoopProgram) -> bool:
-    """Whether all that differs from lane to lane is neighbours in memory, of 4 bytes or more."""
+def _has_only_maskable_accesses(program: LoopProgram) -> bool:
+    """Whether every vector access is contiguous, with elements of 4 bytes or more."""
     differs: list[bool] = []
-    is_run: list[bool] = []
+    is_contiguous: list[bool] = []
     for op, _, args, attr in program.expressions:
         is_axis = op == "axis" and attr == program.vector_axis
-        is_total = op == "reduce" and program.along_reduced
-        differs.append(is_axis or (not is_total and any(differs[arg] for arg in args)))
+        is_reduced = op == "reduce" and program.along_reduced
+        differs.append(is_axis or (not is_reduced and any(differs[arg] for arg in args)))
         terms = zip(args, attr.factors, strict=True) if op == "affine" else ()
-        steps = [factor is None and is_run[arg] for arg, factor in terms if differs[arg]]
-        is_run.append(is_axis or steps == [True])
+        steps = [factor is None and is_contiguous[arg] for arg, factor in terms if differs[arg]]
+        is_contiguous.append(is_axis or steps == [True])
     accesses = [(each.attr, each.args) for each in program.expressions if each.op == "load"]
     accesses += [(store.buffer, (store.position, store.value)) for store in program.stores]
     return all(
-        is_run[args[0]] and program.buffers[buffer].itemsize >= 4
+        is_contiguous[args[0]] and program.buffers[buffer].itemsize >= 4
         for buffer, args in accesses
         if any(differs[arg] for arg in args)
     )

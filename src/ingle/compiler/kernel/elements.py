@@ -31,7 +31,7 @@ class DivergentLoopError(ExtensionError):
 
 @dataclass
 class KernelContext:
-    """The kernel that this thread is writing."""
+    """The custom kernel that this thread is generating."""
 
     name: str
     builder: Builder
@@ -42,6 +42,7 @@ class KernelContext:
     inside: Register | None = None
     """Which lanes are inside that axis."""
     scopes: list[object] = field(default_factory=lambda: [object()])
+    """A token for each open loop, to catch an element that is used outside its own."""
 
     def refuse(self, reason: str) -> ExtensionError:
         return ExtensionError(f"{self.name}: {reason}")

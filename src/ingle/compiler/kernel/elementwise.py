@@ -151,7 +151,7 @@ def _saturate(x: Register, dtype: DType) -> Register:
 
 
 def _narrow_to_odd(x: Register) -> Register:
-    """To float32, with the last bit set if any were lost, so that rounding again is exact."""
+    """Round to odd into float32, so that a second rounding to a half type is still correct."""
     near = x.to(float32)
     back = near.to(float64)
     bits = near.bitcast(dtypes.uint32) - (back.math("fabs") > x.math("fabs")).to(dtypes.uint32)
@@ -168,7 +168,7 @@ COMBINERS: dict[str, Join] = {
 
 
 def identity(combine: str, dtype: DType) -> float:
-    """The number that `combine` leaves others unchanged by."""
+    """The identity element of `combine`."""
     if combine in ("sum", "prod"):
         return int(combine == "prod")
     low, high = (-math.inf, math.inf) if dtype.kind == "float" else dtypes.integer_range(dtype)

@@ -1,4 +1,4 @@
-"""Writes a program's expressions as kernel IR, at one point of its loops."""
+"""Emits a program's expressions as kernel IR, at one point of its loops."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ingle.core import dtypes
 
 
 class Span(NamedTuple):
-    """The positions along the vector axis that one thread has in hand."""
+    """The positions along the vector axis that one thread works on at once."""
 
     first: Register
     lanes: int = 1
@@ -26,18 +26,18 @@ class Span(NamedTuple):
     """Which lanes are inside the axis, if some may not be."""
 
 
-class Run(NamedTuple):
-    """An index that goes up by one from lane to lane."""
+class Contiguous(NamedTuple):
+    """An index that goes up by one from lane to lane, so that an access can be one vector."""
 
     first: Register
 
 
-def both(first: Register | None, second: Register | None) -> Register | None:
+def and_masks(first: Register | None, second: Register | None) -> Register | None:
     return first & second if first and second else first or second
 
 
 class Evaluator:
-    """Knows the values that are in scope. `at` gives the evaluator for a nested block."""
+    """Memoizes the values that are in scope. `at` gives the evaluator for a nested block."""
 
     def __init__(self, builder: Builder, program: LoopProgram) -> None:
         self.builder, self.program = builder, program
@@ -56,8 +56,8 @@ class Evaluator:
         self.numbers = [builder.parameter(program.index_dtype) for _ in range(program.numbers)]
         for axis, size in program.fixed:
             self.numbers[axis] = builder.constant(size, program.index_dtype)
-        self.known: dict[int, Register | Run] = {}
-        self._axes: dict[int, Register | Run] = {}
+        self.known: dict[int, Register | Contiguous] = {}
+        self._axes: dict[int, Register | Contiguous] = {}
         self.lanes = 1
         self.mask: Register | None = None
 
@@ -66,7 +66,9 @@ class Evaluator:
         inner.known, inner._axes = dict(self.known), {**self._axes, **dict(axes)}
         if span:
             inner.lanes, inner.mask = span.lanes, span.mask
-            position: Register | Run = Run(span.first) if span.lanes > 1 else span.first
+            position: Register | Contiguous = (
+                Contiguous(span.first) if span.lanes > 1 else span.first
+            )
             if span.step:
                 position = self.builder.ramp(span.first.dtype, span.lanes) * span.step + span.first
             inner._axes[self.program.vector_axis] = position
@@ -80,17 +82,17 @@ class Evaluator:
         for number in numbers:
             self._index(number)
 
-    def _expanded(self, index: Register | Run) -> Register:
-        if isinstance(index, Run):
+    def _expanded(self, index: Register | Contiguous) -> Register:
+        if isinstance(index, Contiguous):
             return self.builder.ramp(index.first.dtype, self.lanes) + index.first
         return index
 
-    def _index(self, number: int) -> Register | Run:
+    def _index(self, number: int) -> Register | Contiguous:
         if number not in self.known:
             self.known[number] = self._evaluate(self.program.expressions[number])
         return self.known[number]
 
-    def _evaluate(self, expression: Expression) -> Register | Run:
+    def _evaluate(self, expression: Expression) -> Register | Contiguous:
         op, dtype, args, attr = expression
         match op:
             case "axis":
@@ -114,37 +116,39 @@ class Evaluator:
         source = self.program.expressions[args[0]].dtype
         return elementwise.compute(op, [self.value(arg) for arg in args], source, dtype)
 
-    def _affine(self, expression: Expression) -> Register | Run:
+    def _affine(self, expression: Expression) -> Register | Contiguous:
         factors, offset = expression.attr
         terms = [] if offset is None else [self.numbers[offset]]
-        is_run = False
+        is_contiguous = False
         for arg, factor in zip(expression.args, factors, strict=True):
             term = self._index(arg)
             if factor is not None:
                 terms.append(self._expanded(term) * self.numbers[factor])
-            elif isinstance(term, Run):
-                is_run = True
+            elif isinstance(term, Contiguous):
+                is_contiguous = True
                 terms.append(term.first)
             else:
                 terms.append(term)
         terms.sort(key=lambda term: term.lanes)
         total: Register = functools.reduce(operator.add, terms or [self.numbers[0].like(0)])
-        if not is_run:
+        if not is_contiguous:
             return total
-        return Run(total) if total.lanes == 1 else self._expanded(Run(total))
+        return Contiguous(total) if total.lanes == 1 else self._expanded(Contiguous(total))
 
-    def _within(self, index: Register | Run, size: Register) -> Register:
-        if isinstance(index, Run) and self.program.aligned:
+    def _within(self, index: Register | Contiguous, size: Register) -> Register:
+        if isinstance(index, Contiguous) and self.program.aligned:
             index = index.first  # All lanes are on the same side of the edge.
         return self._expanded(index).unsigned() < size.unsigned()
 
-    def _load(self, buffer: int, index: Register | Run, mask: Register | None) -> Register:
-        if isinstance(index, Run):
-            # One mask for all lanes only says that a run, which is there to be read, is ignored.
-            mask = both(mask, self.mask) if self.mask and self.mask.lanes > 1 else mask
+    def _load(self, buffer: int, index: Register | Contiguous, mask: Register | None) -> Register:
+        if isinstance(index, Contiguous):
+            # A scalar loop mask only discards the result. The address is valid, so load unmasked.
+            mask = and_masks(mask, self.mask) if self.mask and self.mask.lanes > 1 else mask
             raw = self.builder.load(self.buffers[buffer], index.first, mask, self.lanes)
         else:
-            mask = both(mask, self.mask) if index.lanes > 1 or (mask and mask.lanes > 1) else mask
+            mask = (
+                and_masks(mask, self.mask) if index.lanes > 1 or (mask and mask.lanes > 1) else mask
+            )
             index = self.builder.spread(index, max(index.lanes, mask.lanes if mask else 1))
             raw = self.builder.load(self.buffers[buffer], index, mask)
         return from_memory(raw, self.program.buffers[buffer])
@@ -169,14 +173,16 @@ class Evaluator:
         buffer, dtype = self.buffers[store.buffer], self.program.buffers[store.buffer]
         index, value = self._index(store.position), self.value(store.value)
         value = self.builder.spread(value, self.lanes)
-        is_run = isinstance(index, Run)
-        where = index.first if isinstance(index, Run) else self.builder.spread(index, self.lanes)
+        is_contiguous = isinstance(index, Contiguous)
+        where = (
+            index.first if isinstance(index, Contiguous) else self.builder.spread(index, self.lanes)
+        )
         if (store.combine, dtype) in self.builder.target.atomics and not self.program.reduced:
-            where = self._expanded(index) if is_run else where
+            where = self._expanded(index) if is_contiguous else where
             self.builder.atomic(store.combine, buffer, where, value, self.mask)
             return
         if store.combine:
             combine = elementwise.COMBINERS["sum" if store.combine == "add" else store.combine]
             value = combine(self._load(store.buffer, index, None), value)
-        mask = functools.reduce(both, map(self.value, store.mask), self.mask)
+        mask = functools.reduce(and_masks, map(self.value, store.mask), self.mask)
         self.builder.store(buffer, where, to_memory(value, dtype), mask)

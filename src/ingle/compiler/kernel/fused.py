@@ -48,7 +48,7 @@ class _Passes:
             row.prepare(
                 i for i, ready in enumerate(self.ready) if ready == number and not self.varies[i]
             )
-            totals = [
+            reductions = [
                 i
                 for i, each in enumerate(expressions)
                 if each.op in ("reduce", "scan") and self.ready[each.args[0]] == number
@@ -60,14 +60,14 @@ class _Passes:
                 for i, each in enumerate(expressions)
                 if each.op == "checked" and self.varies[i] and self.ready[i] == number
             ]
-            if totals or stores or checks:
-                self._write_pass(row, totals, stores, checks)
+            if reductions or stores or checks:
+                self._write_pass(row, reductions, stores, checks)
         for _ in self.loops.once_per_row() if self.program.along_reduced else (None,):
             for store in self._stores(False):
                 row.store(store)
 
     def _stores(self, along_row: bool) -> list[Store]:
-        """A scatter's position needn't vary along the row for its value to."""
+        """The stores inside the loop along a row, or else those that run once per row."""
         return [
             store
             for store in self.program.stores
@@ -78,16 +78,16 @@ class _Passes:
         return self.varies[store.value] or bool(store.combine and self.program.reduced)
 
     def _write_pass(
-        self, row: Evaluator, totals: list[int], stores: list[Store], checks: list[int]
+        self, row: Evaluator, reductions: list[int], stores: list[Store], checks: list[int]
     ) -> None:
         program = self.program
         widths = {program.lanes, 1} if program.along_reduced else {row.lanes}
-        running = {i: {lanes: self._start(i, lanes) for lanes in widths} for i in totals}
+        accumulators = {i: {lanes: self._start(i, lanes) for lanes in widths} for i in reductions}
         for point in self.loops.reduced(row):
-            for i in totals:
+            for i in reductions:
                 op, dtype, (arg,), combine = program.expressions[i]
                 point.prepare(self._ancestry([arg]))
-                total = running[i][point.lanes]
+                total = accumulators[i][point.lanes]
                 joined = COMBINERS[combine](total.get(), point.value(arg))
                 total.set(point.mask.select(joined, total.get()) if point.mask else joined)
                 if op == "scan":
@@ -95,10 +95,10 @@ class _Passes:
             point.prepare(self._ancestry([*checks, *(store.value for store in stores)]))
             for store in stores:
                 point.store(store)
-        for i in totals:
+        for i in reductions:
             op, dtype, _, combine = program.expressions[i]
             if op == "reduce":
-                row.known[i] = rounded(self._finish(combine, running[i].values()), dtype)
+                row.known[i] = rounded(self._finish(combine, accumulators[i].values()), dtype)
 
     def _start(self, number: int, lanes: int) -> Variable:
         _, dtype, _, combine = self.program.expressions[number]
@@ -115,7 +115,7 @@ class _Passes:
         return self.loops.across_threads(combine, total)
 
     def _ancestry(self, wanted: Iterable[int]) -> list[int]:
-        """The varying expressions that these need, in ascending order."""
+        """These expressions and the row-varying ones that they need, in ascending order."""
         needed = set(wanted)
         for number in range(max(needed, default=-1), -1, -1):
             if number in needed and self.varies[number]:

@@ -14,7 +14,7 @@ def memory_dtype(dtype: DType) -> DType:
 
 
 def nearest(number: float, half: DType) -> float:
-    """Kernels get scalars as float32, and rounding to that first could round twice."""
+    """Round a scalar to a half type. Kernels get float32, and going by that could round twice."""
     if not 0 < abs(number) < 2.0**128:
         return number
     digits, least_exponent = (11, -13) if half is dtypes.float16 else (8, -125)

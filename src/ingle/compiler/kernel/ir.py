@@ -30,6 +30,8 @@ from ingle.core.dtypes import DType
 
 @dataclass(eq=False)
 class SsaValue:
+    """The result of one instruction, a parameter or a literal."""
+
     number: int
     dtype: DType
     lanes: int = 1
@@ -43,11 +45,11 @@ class Buffer:
     dtype: DType
     writable: bool = False
     may_overlap: bool = False
-    """Of the buffers in a launch, only two such may share memory that is written."""
+    """It may alias another such buffer that is written, so it can't be declared `restrict`."""
     shared_size: int = 0
     """If set, this is a group's own scratch memory and not an argument."""
     is_flag: bool = False
-    """A launch's flags are windows of one block, so they can share a binding."""
+    """It takes an index check's report. A launch's flags are in one block, and share a binding."""
 
 
 class Access(NamedTuple):

@@ -1,4 +1,4 @@
-"""How a program's loops are shared out among groups, threads and lanes."""
+"""How a program's loops are mapped to groups, threads and lanes."""
 
 from __future__ import annotations
 
@@ -47,14 +47,15 @@ class Loops(ABC):
         """This thread's positions along the kept axes."""
 
     @abstractmethod
-    def _along_row(self, row: Evaluator) -> Iterator[Evaluator]:
+    def _row_vectors(self, row: Evaluator) -> Iterator[Evaluator]:
         """This thread's positions along the last reduced axis, where vectors run along it."""
 
     def across_threads(self, combine: str, value: Register) -> Register:
-        """The total over the threads that share a row, known to each of them."""
+        """Reduce `value` over the threads that share a row, and give each the result."""
         return value
 
     def once_per_row(self) -> Iterator[None]:
+        """Open a block that only one of a row's threads runs."""
         yield
 
     def reduced(self, row: Evaluator) -> Iterator[Evaluator]:
@@ -62,18 +63,18 @@ class Loops(ABC):
         program = self.program
         axes = range(program.kept, program.kept + program.reduced - program.along_reduced)
         for inner in self._nested(row, axes):
-            yield from self._along_row(inner) if program.along_reduced else (inner,)
+            yield from self._row_vectors(inner) if program.along_reduced else (inner,)
 
     def _nested(self, outer: Evaluator, axes: Sequence[int]) -> Iterator[Evaluator]:
         if not axes:
             yield outer
             return
         innermost = len(axes) == 1 and not self.program.along_reduced
-        start, step = self._share(axes[0])
+        start, step = self._start_and_step(axes[0])
         with self.builder.loop(start, self.sizes[axes[0]], step, 4 if innermost else 1) as position:
             yield from self._nested(outer.at([(axes[0], position)]), axes[1:])
 
-    def _share(self, axis: int) -> tuple[Operand, Operand]:
+    def _start_and_step(self, axis: int) -> tuple[Operand, Operand]:
         """This thread's start and step along a reduced axis that vectors don't run along."""
         return 0, 1
 
@@ -81,7 +82,7 @@ class Loops(ABC):
         return self.builder.parameter(self.program.index_dtype)
 
     def _row(self, row: Register, count: int) -> Evaluator:
-        """At a row-major position among the first `count` kept axes."""
+        """The evaluator at row-major position `row` among the first `count` kept axes."""
         positions = []
         for axis in range(count - 1, 0, -1):
             row, position = divide(row, self.sizes[axis])

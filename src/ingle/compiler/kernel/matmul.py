@@ -1,7 +1,7 @@
 """Matrix products for a GPU that has no library for them.
 
 Both operands are seen as lines (the rows of x, the columns of y) that run along the inner axis.
-That axis may be cut into parts, each with a result of its own, which `total_kernel` then adds up.
+For split-K, that axis is cut into parts, each with its own result, and `total_kernel` adds them up.
 
 Buffers: x, y and the result. Parameters: the fields of `Sizes`, then each operand's `Strides`.
 """
@@ -48,10 +48,10 @@ class Strides(NamedTuple, Generic[T]):
 
 
 class Form(NamedTuple):
-    """How an operand lies in memory."""
+    """What the kernel may assume of an operand's layout."""
 
     along_inner: bool
-    """Neighbours in memory are on one line."""
+    """The inner axis is the contiguous one."""
     aligned: bool
     """It can be read in aligned runs."""
 
@@ -68,8 +68,8 @@ def shared_bytes(dtype: DType, per_thread: int) -> int:
     return 2 * SIDE * per_thread * _PITCH * dtype.itemsize
 
 
-class _Product:
-    """A kernel's arguments."""
+class _Arguments:
+    """Declares the buffers and parameters that both matmul kernels take."""
 
     def __init__(self, builder: Builder, dtype: DType) -> None:
         self.x, self.y, self.result = (builder.buffer(dtype, i == 2) for i in range(3))
@@ -78,8 +78,8 @@ class _Product:
             Strides(*(builder.parameter(int32) for _ in Strides._fields)) for _ in "xy"
         )
 
-    def share(self, matrix: Register) -> tuple[Register, Register, Register, Register]:
-        """For a matrix of the result: where x and y start, and its range of the inner axis."""
+    def locate(self, matrix: Register) -> tuple[Register, Register, Register, Register]:
+        """For one matrix of the result: where x and y start, and its range of the inner axis."""
         part, batch = divide(matrix, self.sizes.batch)
         first = part * self.sizes.chunk
         last = first + (self.sizes.inner - first).at_most(self.sizes.chunk)
@@ -91,27 +91,23 @@ def _origin(strides: Strides[Register], batch: Register) -> Register:
     return outer * strides.outer + within * strides.within
 
 
-def _element(builder: Builder) -> Register:
-    return builder.place("group", int32) * GROUP + builder.place("x", int32)
-
-
 def direct_kernel(dtype: DType, target: Target) -> Kernel:
     """A thread for each element of small matrices. A last parameter counts the elements."""
     builder = Builder("matmul", target)
-    product = _Product(builder, dtype)
-    element, sizes = _element(builder), product.sizes
+    arguments = _Arguments(builder, dtype)
+    element, sizes = builder.global_thread(GROUP, int32), arguments.sizes
     with builder.when(element < builder.parameter(int32)):
         rest, column = divide(element, sizes.columns)
         matrix, row = divide(rest, sizes.rows)
-        x_start, y_start, first, last = product.share(matrix)
-        x_start += row * product.x_strides.line
-        y_start += column * product.y_strides.line
+        x_start, y_start, first, last = arguments.locate(matrix)
+        x_start += row * arguments.x_strides.line
+        y_start += column * arguments.y_strides.line
         total = builder.variable(builder.constant(0, dtype))
         with builder.loop(first, last) as k:
-            x = builder.load(product.x, x_start + k * product.x_strides.step)
-            y = builder.load(product.y, y_start + k * product.y_strides.step)
+            x = builder.load(arguments.x, x_start + k * arguments.x_strides.step)
+            y = builder.load(arguments.y, y_start + k * arguments.y_strides.step)
             total.set(x.fma(y, total.get()))
-        builder.store(product.result, element, total.get())
+        builder.store(arguments.result, element, total.get())
     return builder.kernel
 
 
@@ -120,7 +116,7 @@ def total_kernel(dtype: DType, target: Target) -> Kernel:
     builder = Builder("matmul_total", target)
     parts, result = builder.buffer(dtype), builder.buffer(dtype, True)
     size, end = builder.parameter(int32), builder.parameter(int32)
-    element = _element(builder)
+    element = builder.global_thread(GROUP, int32)
     with builder.when(element < size):
         total = builder.variable(builder.constant(0, dtype))
         with builder.loop(element, end, size) as position:
@@ -130,7 +126,7 @@ def total_kernel(dtype: DType, target: Target) -> Kernel:
 
 
 class _Panel:
-    """One operand's lines of a tile, on their way through shared memory in the order they lie."""
+    """One operand's part of a tile, staged through shared memory in its physical order."""
 
     def __init__(
         self,
@@ -144,22 +140,22 @@ class _Panel:
         self.builder, self.buffer, self.form = start.builder, buffer, form
         self.strides, self.start, self.lines = strides, start, lines
 
-    def open(self, per_thread: int, thread: Register, seat: Register) -> None:
-        """`seat` is the thread's place along this operand's side of the group."""
-        self.per_thread, self.side, self.seat = per_thread, SIDE * per_thread, seat
+    def open(self, per_thread: int, thread: Register, own_index: Register) -> None:
+        """`own_index` is the thread's place along this operand's side of the group."""
+        self.per_thread, self.side, self.own_index = per_thread, SIDE * per_thread, own_index
         size = self.side * (_PITCH if self.form.along_inner else DEPTH)
         self.shared = self.builder.shared(self.buffer.dtype, size)
         length = DEPTH if self.form.along_inner else self.side
         starts = [thread * RUN + i for i in range(0, self.side * DEPTH, GROUP * RUN)]
-        spots = [(each >> length.bit_length() - 1, each & (length - 1)) for each in starts]
-        self.spots = [spot if self.form.along_inner else spot[::-1] for spot in spots]
+        positions = [(each >> length.bit_length() - 1, each & (length - 1)) for each in starts]
+        self.positions = [pair if self.form.along_inner else pair[::-1] for pair in positions]
         """The line and the depth of each run that this thread brings in."""
         zero = self.builder.constant(0, self.buffer.dtype)
-        self.fetched = [self.builder.variable(zero, RUN) for _ in spots]
+        self.fetched = [self.builder.variable(zero, RUN) for _ in positions]
 
     def fetch(self, first: Register, last: Register) -> None:
         """Start to load the thread's runs, from position `first` of the inner axis."""
-        for (line, depth), fetched in zip(self.spots, self.fetched, strict=True):
+        for (line, depth), fetched in zip(self.positions, self.fetched, strict=True):
             k = first + depth
             if not self.form.aligned:
                 ramp = self.builder.ramp(int32, RUN)
@@ -168,16 +164,16 @@ class _Panel:
             inside = (line < self.lines) & (k < last)
             fetched.set(self.builder.load(self.buffer, position, inside, RUN))
 
-    def publish(self) -> None:
-        for (line, depth), fetched in zip(self.spots, self.fetched, strict=True):
+    def store_shared(self) -> None:
+        for (line, depth), fetched in zip(self.positions, self.fetched, strict=True):
             position = line * _PITCH + depth if self.form.along_inner else depth * self.side + line
             self.builder.store(self.shared, position, fetched.get())
 
     def own_line(self, i: int) -> Register:
-        """The thread's lines are spread out, so that the group reads shared memory evenly."""
+        """This thread's `i`th line. Threads interleave, to avoid bank conflicts."""
         if self.form.along_inner:
-            return self.seat + SIDE * i
-        return self.seat * RUN + (i // RUN * RUN * SIDE + i % RUN)
+            return self.own_index + SIDE * i
+        return self.own_index * RUN + (i // RUN * RUN * SIDE + i % RUN)
 
     def read(self, depth: int) -> list[list[Register]]:
         """For each of `RUN` depths, the element of each of the thread's lines."""
@@ -199,16 +195,16 @@ class _Panel:
 def tiled_kernel(tiling: Tiling, target: Target) -> Kernel:
     """A group for each tile of the result. The next panels load while the last are multiplied."""
     builder, (dtype, per_thread, x_form, y_form) = Builder("matmul", target), tiling
-    product, side = _Product(builder, dtype), SIDE * per_thread
-    sizes, thread = product.sizes, builder.place("x", int32) & (GROUP - 1)
+    arguments, side = _Arguments(builder, dtype), SIDE * per_thread
+    sizes, thread = arguments.sizes, builder.place("x", int32) & (GROUP - 1)
     rest, across = divide(builder.place("group", int32), (sizes.columns + (side - 1)) / side)
     matrix, down = divide(rest, (sizes.rows + (side - 1)) / side)
     top, left = down * side, across * side
-    x_start, y_start, first, last = product.share(matrix)
-    x_start += top * product.x_strides.line
-    y_start += left * product.y_strides.line
-    x = _Panel(product.x, x_form, product.x_strides, x_start, sizes.rows - top)
-    y = _Panel(product.y, y_form, product.y_strides, y_start, sizes.columns - left)
+    x_start, y_start, first, last = arguments.locate(matrix)
+    x_start += top * arguments.x_strides.line
+    y_start += left * arguments.y_strides.line
+    x = _Panel(arguments.x, x_form, arguments.x_strides, x_start, sizes.rows - top)
+    y = _Panel(arguments.y, y_form, arguments.y_strides, y_start, sizes.columns - left)
     x.open(per_thread, thread, thread >> SIDE.bit_length() - 1)
     y.open(per_thread, thread, thread & (SIDE - 1))
     zero = builder.constant(0, dtype)
@@ -216,8 +212,8 @@ def tiled_kernel(tiling: Tiling, target: Target) -> Kernel:
     x.fetch(first, last)
     y.fetch(first, last)
     with builder.loop(first, last, DEPTH) as k:
-        x.publish()
-        y.publish()
+        x.store_shared()
+        y.store_shared()
         builder.do("barrier")
         x.fetch(k + DEPTH, last)
         y.fetch(k + DEPTH, last)
@@ -229,7 +225,7 @@ def tiled_kernel(tiling: Tiling, target: Target) -> Kernel:
             start = corner + x.own_line(i) * sizes.columns
             for j, total in enumerate(row):
                 column = y.own_line(j)
-                builder.store(product.result, start + column, total.get(), column < y.lines)
+                builder.store(arguments.result, start + column, total.get(), column < y.lines)
     return builder.kernel
 
 

@@ -12,13 +12,13 @@ class Expression(NamedTuple):
 
     | op | value |
     |---|---|
-    | axis, scalar, number | loop variable, scalar operand or size argument number `attr` |
-    | affine | a sum of `args`, each times a number; see `Coefficients` |
-    | quotient, modulo | of a non-negative index by a number |
-    | within | whether 0 <= index < number |
+    | axis, scalar, number | the loop variable, scalar operand or integer argument at `attr` |
+    | affine | a sum of `args`, each times an integer argument; see `Coefficients` |
+    | quotient, modulo | of a non-negative index by a size |
+    | within | whether 0 <= index < size |
     | load | buffer `attr` at an index, under an optional mask |
-    | checked | an index within a size, wrapped if `attr[1]`; or 0, reported to buffer `attr[0]` |
-    | reduce, scan | the total or running total over the reduced axes, combined by `attr` |
+    | checked | an index, wrapped if `attr[1]`; if out of range, 0, and buffer `attr[0]` gets it |
+    | reduce, scan | the reduction or scan over the reduced axes, combined by `attr` |
     """
 
     op: str
@@ -28,7 +28,7 @@ class Expression(NamedTuple):
 
 
 class Coefficients(NamedTuple):
-    """Positions among the numbers; `None` is a factor of 1, or an offset of 0."""
+    """Positions among the integer arguments; `None` is a factor of 1, or an offset of 0."""
 
     factors: tuple[int | None, ...]
     offset: int | None
@@ -45,10 +45,10 @@ class Store(NamedTuple):
 
 
 class LoopProgram(NamedTuple):
-    """Loops over the kept axes, and within them over the reduced axes.
+    """Loops over the kept (not reduced) axes, and within them over the reduced axes.
 
-    The axes are numbered in that order, and the first numbers are their sizes. Vectors run along
-    the last kept axis, or along the last reduced one.
+    The axes are numbered in that order. A kernel takes `numbers` integer arguments, the first of
+    which are the axes' sizes. A row is all iterations of the reduced axes for one of the kept.
     """
 
     expressions: tuple[Expression, ...]
@@ -60,6 +60,7 @@ class LoopProgram(NamedTuple):
     kept: int
     reduced: int
     along_reduced: bool
+    """Vectors run along the last reduced axis. Otherwise they run along the last kept one."""
     lanes: int
     aligned: bool
     """Every run of `lanes` consecutive elements starts at a multiple of `lanes`."""
@@ -81,12 +82,12 @@ class LoopProgram(NamedTuple):
         return varies
 
     def overwritable(self) -> dict[int, list[int]]:
-        """For each buffer that is stored to, those that it may lie over.
+        """For each buffer that is stored to, the input buffers that it may alias.
 
-        They are read only where it is written, by a thread that has done all of its reading.
+        Such an input is read only at the stored position, and only before the store.
         """
         varies, places = self.varies_along_rows(), dict[int, set[tuple[int, ...]]]()
-        # Threads that repeat a row would report an index that is already overwritten.
+        # Spare threads recompute a row, and would check an index that is already overwritten.
         has_checks = self.reduced and any(each.op == "checked" for each in self.expressions)
         if has_checks or any(
             s.combine or varies[s.position] or varies[s.value] for s in self.stores

@@ -18,13 +18,13 @@ def _before(a: Register, b: Register) -> Register:
     return (a < b) | (b.ne(b) & a.eq(a)) if a.dtype.kind == "float" else a < b
 
 
-def merge_kernel(dtypes_: tuple[DType, DType, DType], target: Target) -> Kernel:
+def merge_kernel(signature: tuple[DType, DType, DType], target: Target) -> Kernel:
     """One pass over contiguous rows, for the dtypes of keys, positions and indices.
 
     Buffers: keys and positions in, then out. Parameters: all elements, the row's length, the
     length of the sorted runs. While that is 1, the incoming positions aren't read.
     """
-    key_dtype, position_dtype, index_dtype = dtypes_
+    key_dtype, position_dtype, index_dtype = signature
     builder = Builder("merge_runs", target)
     keys, positions, sorted_keys, sorted_positions = (
         builder.buffer(dtype, writable)
@@ -32,13 +32,14 @@ def merge_kernel(dtypes_: tuple[DType, DType, DType], target: Target) -> Kernel:
         for dtype in (memory_dtype(key_dtype), position_dtype)
     )
     size, length, run = (builder.parameter(index_dtype) for _ in range(3))
-    element = builder.place("group", index_dtype) * GROUP + builder.place("x", index_dtype)
+    element = builder.global_thread(GROUP, index_dtype)
     with builder.when(element < size):
         column = element % length
         row, own_run = element - column, column & -run
         other_run = (own_run ^ run).at_most(length)
         raw = builder.load(keys, element)
         key = from_memory(raw, key_dtype)
+        # A binary search counts the keys of the other run that sort before this one.
         ahead, reach = builder.variable(run.like(0)), builder.variable(run)
         with builder.loop(0, run.like(index_dtype.bits)), builder.when(reach.get() > 0):
             count = ahead.get() + reach.get()

@@ -18,20 +18,20 @@ class Target:
     threads: int = 1
     """The most that a group may have."""
     subgroup: int = 1
-    """How many neighbouring threads can exchange values without shared memory."""
+    """The warp size: how many threads can exchange values without shared memory."""
     parallelism: int = 1
     """How many threads it takes to keep the device busy."""
     max_buffers: int = 96
     binding_bytes: int = 0
     """If set, a buffer counts against `max_buffers` once for each piece of this size."""
     masks_runs: bool = False
-    """A processor can load and store some lanes of a vector, if each has 4 bytes or more."""
+    """The CPU has masked vector loads and stores, for lanes of 4 bytes or more."""
     native_halves: frozenset[DType] = frozenset()
     """The half types that the renderer converts itself."""
     native_math: bool = False
     """Whether the renderer's own exp, log, tanh and erf beat the ones in the kernel library."""
     atomics: frozenset[tuple[str, DType]] = frozenset()
-    """The "add" and "max" that threads can apply to memory at once."""
+    """The atomic operations, "add" and "max", that the device has for each dtype."""
 
     @property
     def is_gpu(self) -> bool:

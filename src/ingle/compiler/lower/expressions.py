@@ -1,4 +1,4 @@
-"""From a block to the expression of each stored element, in terms of the loop variables."""
+"""From a kernel spec to the expression of each stored element, in terms of the loop variables."""
 
 from __future__ import annotations
 
@@ -9,45 +9,47 @@ from ingle.compiler.kernel.program import Store
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.layout import broadcast_strides
 from ingle.compiler.lower.generalise import Draft, Lowered, generalise
-from ingle.compiler.lower.indices import AffineIndex, Indices, SplitAxis, weighted_sum
-from ingle.compiler.lower.kernel_spec import Entry, KernelSpec
+from ingle.compiler.lower.indices import AffineIndex, ExpressionTable, SplitAxis, weighted_sum
+from ingle.compiler.lower.kernel_spec import KernelSpec, SpecEntry
 from ingle.compiler.schedule.dag import UPDATES, Pattern
 from ingle.core import dtypes
 from ingle.core.cache import cached
 from ingle.core.shapes import Shape, contiguous_strides
 
 Mask = tuple[int, ...]
-"""The expression that says whether an element exists, if it may not."""
+"""The expression that guards a load which may be out of bounds, or `()` if there is none."""
 
 _NARROW_INDEX_LIMIT = 2**31 - 2**20  # Leaves room for a loop to step past its end.
 
 
 @cached
-def lower(block: KernelSpec, target: Target) -> Lowered:
-    loops = block.pattern
+def lower(spec: KernelSpec, target: Target) -> Lowered:
+    loops = spec.pattern
     while True:
         try:
-            return generalise(_Lowering(block, loops).draft(), target)
+            return generalise(_Lowering(spec, loops).draft(), target)
         except SplitAxis as split:
             size, reduced = loops[split.axis]
             halves = ((size // split.inner, reduced), (split.inner, reduced))
             loops = (*loops[: split.axis], *halves, *loops[split.axis + 1 :])
 
 
-def _span(entry: Entry) -> int:
+def _span(entry: SpecEntry) -> int:
     if entry.op != "buffer":
         return 0
     return sum(abs(s) * (size - 1) for s, size in zip(entry.attr.strides, entry.shape, strict=True))
 
 
 class _Lowering:
-    def __init__(self, block: KernelSpec, loops: Pattern) -> None:
-        self.block, self.entries = block, block.entries
+    def __init__(self, spec: KernelSpec, loops: Pattern) -> None:
+        self.spec, self.entries = spec, spec.entries
         reach = max(max(math.prod(entry.shape), _span(entry)) for entry in self.entries)
-        self.indices = Indices(loops, dtypes.int32 if reach < _NARROW_INDEX_LIMIT else dtypes.int64)
+        self.indices = ExpressionTable(
+            loops, dtypes.int32 if reach < _NARROW_INDEX_LIMIT else dtypes.int64
+        )
         self.inputs = [i for i, entry in enumerate(self.entries) if entry.op == "buffer"]
         self.scalars = [i for i, entry in enumerate(self.entries) if entry.op == "scalar"]
-        self.stored = [member.entry for member in block.members if member.is_stored]
+        self.stored = [member.entry for member in spec.members if member.is_stored]
         self.checked: list[int] = []
         """The entries whose indices are checked."""
         self.members: dict[int, int] = {}
@@ -55,7 +57,7 @@ class _Lowering:
 
     def draft(self) -> Draft:
         stores = []
-        for number, per_row, is_stored in self.block.members:
+        for number, per_row, is_stored in self.spec.members:
             entry, position = self.entries[number], self.indices.position(per_row)
             if entry.op in UPDATES:
                 stores.append(self._update(number, entry, position))
@@ -77,26 +79,27 @@ class _Lowering:
 
     def value(self, number: int, position: AffineIndex, mask: Mask) -> int:
         """The expression for an entry's element at a row-major position."""
-        if number in self.members:  # Grouping has made sure that the position is the loops' own.
+        # Fusion has made sure that it is read at the loops' own position.
+        if number in self.members:
             return self.members[number]
         key = number, position, mask
         if key not in self.known:
             self.known[key] = self._compute(number, self.entries[number], position, mask)
         return self.known[key]
 
-    def _compute(self, number: int, entry: Entry, position: AffineIndex, mask: Mask) -> int:
+    def _compute(self, number: int, entry: SpecEntry, position: AffineIndex, mask: Mask) -> int:
         op, inputs, shape, dtype, attr = entry
         indices = self.indices
         match op:
             case "buffer":
-                where = indices.expression(indices.through(position, shape, attr.strides))
+                where = indices.expression(indices.address(position, shape, attr.strides))
                 return indices.add("load", dtype, (where, *mask), self.inputs.index(number))
             case "scalar":
                 return indices.add(op, dtype, (), self.scalars.index(number))
             case "iota":
                 return indices.add("cast", dtype, (indices.expression(position),))
             case "view":
-                return self.value(inputs[0], indices.through(position, shape, *attr), mask)
+                return self.value(inputs[0], indices.address(position, shape, *attr), mask)
             case "copy":
                 return self._operand(inputs[0], shape, position, mask)
             case "reduce" | "scan":
@@ -122,11 +125,11 @@ class _Lowering:
             position = AffineIndex()
         elif own != shape and number not in self.members:
             strides = broadcast_strides(own, contiguous_strides(own), shape)
-            position = self.indices.through(position, shape, strides)
+            position = self.indices.address(position, shape, strides)
         return self.value(number, position, mask)
 
     def _check(self, number: int, given: int, size: int, mask: Mask, wraps: bool) -> int:
-        """The expression for an index that is checked against `size` on an entry's behalf."""
+        """The expression for a bounds-checked index, which reports to entry `number`'s flag."""
         if number not in self.checked:
             self.checked.append(number)
         flag = len(self.inputs) + len(self.stored) + self.checked.index(number)
@@ -136,18 +139,18 @@ class _Lowering:
     def _indexed(
         self, number: int, source: Shape, shape: Shape, axis: int, position: AffineIndex, mask: Mask
     ) -> AffineIndex:
-        """The position in `source` that an element of a gather or a scatter stands for."""
+        """The position in `source` that an element of a gather reads, or of a scatter writes."""
         indices, size, strides = self.indices, source[axis], contiguous_strides(source)
         entry = self.entries[number]
         given = self._operand(entry.inputs[entry.op == "gather"], shape, position, mask)
         index = self._check(number, given, size, mask, wraps=True)
         others = list(broadcast_strides(source, strides, shape))
         others[axis] = 0
-        rest = indices.through(position, shape, tuple(others))
+        rest = indices.address(position, shape, tuple(others))
         indices.bounded(index, size)
         return weighted_sum([(rest, 1), (AffineIndex(((index, 1),)), strides[axis])])
 
-    def _overlay(self, entry: Entry, position: AffineIndex, mask: Mask) -> int:
+    def _overlay(self, entry: SpecEntry, position: AffineIndex, mask: Mask) -> int:
         (base, values), indices = entry.inputs, self.indices
         sizes = self.entries[values].shape
         tests: list[int] = []
@@ -162,13 +165,15 @@ class _Lowering:
         if not tests:
             return self.value(values, place, mask)
         inside = self._all(tests)
-        shown = self.value(values, place, (self._all([inside, *mask]),))
-        return indices.add("where", entry.dtype, (inside, shown, self.value(base, position, mask)))
+        overlaid = self.value(values, place, (self._all([inside, *mask]),))
+        return indices.add(
+            "where", entry.dtype, (inside, overlaid, self.value(base, position, mask))
+        )
 
     def _inside(
         self, coordinate: AffineIndex, start: int, size: int, step: int, tests: list[int]
     ) -> AffineIndex:
-        """A coordinate within a slice. What must hold for it to exist is added to `tests`."""
+        """Map a coordinate into a slice. The conditions for being in it are added to `tests`."""
         indices = self.indices
 
         def require_within(index: AffineIndex, limit: int) -> None:
@@ -189,14 +194,14 @@ class _Lowering:
             require_within(parts[0], 1)  # One of several equal parts, as `concat` often makes.
             return parts[1]
         require_within(index, size)
-        return indices.assume_inside(index, size)
+        return indices.assume_in_range(index, size)
 
     def _all(self, tests: list[int]) -> int:
         return functools.reduce(
             lambda a, b: self.indices.add("bitwise_and", dtypes.bool_, (a, b)), tests
         )
 
-    def _update(self, number: int, entry: Entry, position: AffineIndex) -> Store:
+    def _update(self, number: int, entry: SpecEntry, position: AffineIndex) -> Store:
         indices, combine = self.indices, ""
         if entry.op == "scatter":
             (_, values, *condition), (axis, combine, _) = entry.inputs, entry.attr
@@ -208,7 +213,7 @@ class _Lowering:
                 map(math.prod, zip(contiguous_strides(entry.shape), entry.attr, strict=True))
             )
             start = indices.add("cast", indices.dtype, (self.value(first, AffineIndex(), ()),))
-            place = indices.through(position, self.entries[values].shape, strides)
+            place = indices.address(position, self.entries[values].shape, strides)
             place = weighted_sum([(place, 1), (AffineIndex(((start, 1),)), 1)])
         mask = tuple(self.value(each, AffineIndex(), ()) for each in condition)
         where, value = indices.expression(place), self.value(values, position, ())

@@ -1,4 +1,4 @@
-"""Takes the sizes out of a lowered block, leaving a program that other shapes share."""
+"""Turns a lowered kernel's sizes into arguments, leaving a program that other shapes share."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ from ingle.compiler.kernel.gpu_loops import RESIDENT_ELEMENTS
 from ingle.compiler.kernel.ir import Geometry
 from ingle.compiler.kernel.program import Coefficients, Expression, LoopProgram, Store
 from ingle.compiler.kernel.target import Target
-from ingle.compiler.lower.indices import AffineIndex, Indices
-from ingle.compiler.schedule.split_reductions import LONGEST_SEQUENCE
+from ingle.compiler.lower.indices import AffineIndex, ExpressionTable
+from ingle.compiler.schedule.split_reductions import MOST_TERMS
 from ingle.core.dtypes import DType
 
 
 class Draft(NamedTuple):
-    indices: Indices
+    """A lowered kernel that still has concrete sizes and strides in it."""
+
+    indices: ExpressionTable
     stores: list[Store]
     buffers: tuple[DType, ...]
     scalars: tuple[DType, ...]
@@ -28,6 +30,8 @@ class Draft(NamedTuple):
 
 
 class Lowered(NamedTuple):
+    """A size-free program, and the launch and integer arguments that bind it to one shape."""
+
     program: LoopProgram
     geometry: Geometry
     numbers: tuple[int, ...]
@@ -44,19 +48,25 @@ class _Loop(NamedTuple):
 def generalise(draft: Draft, target: Target) -> Lowered:
     table = draft.indices.table
     live = _live(draft)
-    linears = [table[number].attr for number in live if table[number].op == "affine"]
-    kept = _merged(draft.indices, linears, reduced=False) or [_Loop(-1, 1)]
-    reduced = _merged(draft.indices, linears, reduced=True)
+    affines = [table[number].attr for number in live if table[number].op == "affine"]
+    kept = _merged(draft.indices, affines, reduced=False) or [_Loop(-1, 1)]
+    reduced = _merged(draft.indices, affines, reduced=True)
     along_reduced = bool(reduced) and _prefers_rows(draft, live, kept, reduced, target)
     lanes, aligned = _vectors(draft, live, (reduced if along_reduced else kept)[-1], target)
-    writer = _Writer(draft.indices, [*kept, *reduced])
+    writer = _SizeRemover(draft.indices, [*kept, *reduced])
     for number in live:
         writer.rewrite(number, table[number])
-    moved = writer.moved
+    renumbered = writer.renumbered
     program = LoopProgram(
         tuple(writer.expressions),
         tuple(
-            Store(buffer, moved[position], moved[value], combine, tuple(moved[i] for i in mask))
+            Store(
+                buffer,
+                renumbered[position],
+                renumbered[value],
+                combine,
+                tuple(renumbered[i] for i in mask),
+            )
             for buffer, position, value, combine, mask in draft.stores
         ),
         draft.buffers,
@@ -79,9 +89,12 @@ def generalise(draft: Draft, target: Target) -> Lowered:
 def _fixed_sizes(
     kept: list[_Loop], reduced: list[_Loop], target: Target
 ) -> tuple[tuple[int, int], ...]:
-    """A short loop inside another reduced one, such as a block of codes, costs more to count than
-    to run. Only a few sizes qualify, so that few kernels are compiled."""
-    # So does a short row for each pair of two broadcast operands, as in a table of distances.
+    """The short inner loops whose size is compiled in, since counting would cost more than the
+    body.
+
+    One is a block of quantized codes. Only a few sizes qualify, so that few kernels are compiled.
+    """
+    # Another is a short row for each pair of two broadcast operands, as in a distance table.
     is_pairwise = (
         len(kept) > 1 and len(reduced) == 1 and reduced[0].size <= 32 and not target.is_gpu
     )
@@ -104,9 +117,9 @@ def _live(draft: Draft) -> list[int]:
     return sorted(needed)
 
 
-def _merged(indices: Indices, linears: list[AffineIndex], reduced: bool) -> list[_Loop]:
-    """The loops of one kind, with neighbours as one wherever every index runs on through them."""
-    factors = [dict(linear.terms) for linear in linears]
+def _merged(indices: ExpressionTable, affines: list[AffineIndex], reduced: bool) -> list[_Loop]:
+    """The reduced or the kept loops, with neighbours merged where every index allows it."""
+    factors = [dict(affine.terms) for affine in affines]
     loops: list[_Loop] = []
     for axis, (size, is_reduced) in enumerate(indices.loops):
         if is_reduced == reduced and size > 1:
@@ -132,19 +145,19 @@ def _prefers_rows(
     if draft.in_order:
         return False
     rows, length = (math.prod(loop.size for loop in loops) for loops in (kept, reduced))
-    if length > LONGEST_SEQUENCE or (rows < 4096 and length >= 32 if target.is_gpu else rows < 8):
+    if length > MOST_TERMS or (rows < 4096 and length >= 32 if target.is_gpu else rows < 8):
         return True
 
-    def jumps(loop: _Loop) -> int:
-        factors = (dict(linear.terms) for _, linear in _accesses(draft, live))
+    def strided_accesses(loop: _Loop) -> int:
+        factors = (dict(affine.terms) for _, affine in _accesses(draft, live))
         varying = (f for f in factors if any(each.axis in f for each in reduced))
         return sum(f.get(loop.axis, 0) not in (0, 1) for f in varying)
 
-    return jumps(reduced[-1]) <= jumps(kept[-1])
+    return strided_accesses(reduced[-1]) <= strided_accesses(kept[-1])
 
 
 def _vectors(draft: Draft, live: list[int], loop: _Loop, target: Target) -> tuple[int, bool]:
-    """How many lanes a thread has, and whether its runs of elements are aligned."""
+    """The vector width, and whether every vector access along `loop` is aligned to it."""
     table = draft.indices.table
     if not target.is_gpu:
         is_wide = any(draft.buffers[buffer].itemsize == 8 for buffer, _ in _accesses(draft, live))
@@ -164,13 +177,13 @@ def _vectors(draft: Draft, live: list[int], loop: _Loop, target: Target) -> tupl
     return usual, False
 
 
-class _Writer:
-    def __init__(self, indices: Indices, loops: list[_Loop]) -> None:
+class _SizeRemover:
+    def __init__(self, indices: ExpressionTable, loops: list[_Loop]) -> None:
         self.dtype = indices.dtype
         self.axes = {loop.axis: position for position, loop in enumerate(loops)}
         self.numbers = [loop.size for loop in loops]
         self.expressions: list[Expression] = []
-        self.moved: dict[int, int] = {}
+        self.renumbered: dict[int, int] = {}
 
     def _number(self, value: int) -> int:
         half = 1 << (self.dtype.bits - 1)  # Under a mask, an offset may wrap around and back.
@@ -183,13 +196,13 @@ class _Writer:
 
     def rewrite(self, number: int, expression: Expression) -> None:
         op, dtype, _, attr = expression
-        args = [self.moved[arg] for arg in expression.args if arg in self.moved]
+        args = [self.renumbered[arg] for arg in expression.args if arg in self.renumbered]
         if op == "axis":
             if attr not in self.axes:  # It was merged into the next loop.
                 return
             attr = self.axes[attr]
         elif op == "affine":
-            factors = (f for term, f in attr.terms if term in self.moved)
+            factors = (f for term, f in attr.terms if term in self.renumbered)
             attr = Coefficients(
                 tuple(None if factor == 1 else self._number(factor) for factor in factors),
                 self._number(attr.offset) if attr.offset else None,
@@ -197,5 +210,5 @@ class _Writer:
         elif op in ("quotient", "modulo", "within", "checked"):
             attr, size = attr if op == "checked" else (None, attr)
             args.insert(1, self._size(size))
-        self.moved[number] = len(self.expressions)
+        self.renumbered[number] = len(self.expressions)
         self.expressions.append(Expression(op, dtype, tuple(args), attr))

@@ -1,4 +1,4 @@
-"""Index arithmetic for one kernel, kept linear in the loop variables wherever it can be."""
+"""Index arithmetic for one kernel, kept affine in the loop variables wherever it can be."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ingle.compiler.kernel.program import Expression
-from ingle.compiler.layout import Strides, runs
+from ingle.compiler.layout import Strides, merged_axes
 from ingle.compiler.schedule.dag import Pattern
 from ingle.core.dtypes import DType
 from ingle.core.shapes import Shape
@@ -32,17 +32,16 @@ def weighted_sum(parts: Iterable[tuple[AffineIndex, int]], offset: int = 0) -> A
 
 
 class SplitAxis(Exception):  # noqa: N818
-    """An index would be linear if this loop were two; the inner one has `inner` steps."""
+    """Asks to lower again with loop `axis` split in two, which makes an index affine."""
 
     def __init__(self, axis: int, inner: int) -> None:
         self.axis, self.inner = axis, inner
 
 
-class Indices:
-    """A table of distinct expressions, whose first are the loop variables.
+class ExpressionTable:
+    """Hash-consed expressions, named by position, with their ranges. The loop variables come first.
 
-    Until the program is made, a size stands in an expression's `attr`, and an "affine" has its
-    `AffineIndex` there.
+    Until `generalise` has run, `attr` holds concrete sizes, and an "affine" has its `AffineIndex`.
     """
 
     def __init__(self, loops: Pattern, dtype: DType) -> None:
@@ -62,13 +61,13 @@ class Indices:
         return self._numbers[expression]
 
     def bounded(self, expression: int, size: int) -> AffineIndex:
-        """An expression that is known to be at least 0 and less than `size`."""
-        # A mask may give it a tighter bound, which its other users can't rely on.
+        """Record that 0 <= expression < size, and return it as an index."""
+        # Keep the loosest bound: a tighter one may hold only under a mask.
         self._limits[expression] = max(size - 1, self._limits.get(expression, 0))
         return AffineIndex(((expression, 1),) if size > 1 else ())
 
-    def assume_inside(self, index: AffineIndex, size: int) -> AffineIndex:
-        """`index`, for use only where a mask says that it is at least 0 and less than `size`."""
+    def assume_in_range(self, index: AffineIndex, size: int) -> AffineIndex:
+        """`index`, with the range 0 <= index < size. Use it only under a mask that ensures that."""
         alias = self.add("alias", self.dtype, (), (index, size))
         self._aliases[alias] = self._resolved(index)
         return self.bounded(alias, size)
@@ -86,7 +85,7 @@ class Indices:
         return self.add("affine", self.dtype, tuple(term for term, _ in index.terms), index)
 
     def position(self, per_row: bool) -> AffineIndex:
-        """The loops' place among all their elements, or among their rows."""
+        """The row-major position of the current iteration, among all elements or among the rows."""
         terms, stride = [], 1
         for axis, (size, reduced) in reversed(list(enumerate(self.loops))):
             if size > 1 and not (per_row and reduced):
@@ -100,7 +99,7 @@ class Indices:
         return index.offset + low, index.offset + sum(reach) - low
 
     def exact_divmod(self, index: AffineIndex, size: int) -> tuple[AffineIndex, AffineIndex] | None:
-        """The quotient and remainder, if both are linear."""
+        """The quotient and remainder, if both are affine."""
         quotient, rest = self._divide_terms(index, size)
         if self.range(rest)[1] < size:
             return quotient, rest
@@ -112,7 +111,7 @@ class Indices:
         return None
 
     def _divide_terms(self, index: AffineIndex, size: int) -> tuple[AffineIndex, AffineIndex]:
-        """`index` as `quotient * size + rest`, where the least `rest` is from 0 to `size` - 1."""
+        """`index` as `quotient * size + rest`, where the minimum of `rest` is in [0, size)."""
         rest = AffineIndex(tuple(term for term in index.terms if term[1] % size), index.offset)
         carry = self.range(rest)[0] // size
         whole = tuple((term, factor // size) for term, factor in index.terms if factor % size == 0)
@@ -140,10 +139,10 @@ class Indices:
                 position, found[axis] = self.divmod(position, shape[axis])
         return found
 
-    def through(
+    def address(
         self, position: AffineIndex, shape: Shape, strides: Strides, offset: int = 0
     ) -> AffineIndex:
-        """Where the element at a row-major position of `shape` lies under `strides`."""
-        merged = runs(shape, strides)
+        """The offset under `strides` of the element at a row-major position of `shape`."""
+        merged = merged_axes(shape, strides)
         coordinates = self.coordinates(position, tuple(size for size, _ in merged))
         return weighted_sum(zip(coordinates, (stride for _, stride in merged), strict=True), offset)

@@ -1,19 +1,18 @@
-"""A group as plain data, so that the same group in another layer or plan is lowered once."""
+"""A fused group as hashable data, so that the same group in another layer is lowered only once."""
 
 from __future__ import annotations
 
-from collections.abc import Container
 from typing import Any, NamedTuple
 
 from ingle.compiler.layout import restride
 from ingle.compiler.schedule.dag import UPDATES, VIEWS, DagNode, Pattern, pattern_of
-from ingle.compiler.schedule.fusion import FusedGroup
+from ingle.compiler.schedule.fusion import FusedGroup, Schedule
 from ingle.compiler.schedule.views import whole
 from ingle.core.dtypes import DType
 from ingle.core.shapes import Shape, contiguous_strides, with_size
 
 
-class Entry(NamedTuple):
+class SpecEntry(NamedTuple):
     """A node, with its inputs by position. Two ops are new: "buffer", whose `attr` is a layout,
     and "view", whose `attr` is strides and an offset over its input in row-major order. An update
     doesn't list the memory that it updates."""
@@ -32,14 +31,14 @@ class Member(NamedTuple):
 
 
 class KernelSpec(NamedTuple):
-    entries: tuple[Entry, ...]
+    entries: tuple[SpecEntry, ...]
     members: tuple[Member, ...]
     pattern: Pattern
-    """The loops."""
+    """The loop nest."""
 
 
-class Bindings(NamedTuple):
-    """The nodes behind a block's buffers, scalars, stored members and entries, each in order."""
+class SpecNodes(NamedTuple):
+    """The DAG nodes behind a spec's buffers, scalars, stored members and entries, in order."""
 
     buffers: list[DagNode]
     scalars: list[DagNode]
@@ -47,38 +46,36 @@ class Bindings(NamedTuple):
     entries: list[DagNode]
 
 
-def describe(
-    group: FusedGroup, roots: Container[DagNode], stored: Container[DagNode]
-) -> tuple[KernelSpec, Bindings]:
-    entries: list[Entry] = []
+def describe(group: FusedGroup, schedule: Schedule) -> tuple[KernelSpec, SpecNodes]:
+    entries: list[SpecEntry] = []
     positions: dict[DagNode, int] = {}
-    bindings = Bindings([], [], [], [])
+    found = SpecNodes([], [], [], [])
 
     def visit(node: DagNode) -> int:
         if node in positions:
             return positions[node]
         op, inputs, attr = node.op, node.inputs, node.attr
-        if node in roots and node not in group.members:
+        if node in schedule.materialized and node not in group.members:
             op, inputs, attr = "buffer", (), whole(node).layout
-            bindings.buffers.append(node)
+            found.buffers.append(node)
         elif op == "scalar":
             attr = None
-            bindings.scalars.append(node)
+            found.scalars.append(node)
         elif op in VIEWS:
             shape = inputs[0].shape
             op, attr = "view", restride(op, attr, shape, contiguous_strides(shape))
         elif op in UPDATES:
             inputs = inputs[1:]
-        entry = Entry(op, tuple([visit(each) for each in inputs]), node.shape, node.dtype, attr)
+        entry = SpecEntry(op, tuple([visit(each) for each in inputs]), node.shape, node.dtype, attr)
         positions[node] = len(entries)
         entries.append(entry)
-        bindings.entries.append(node)
+        found.entries.append(node)
         return positions[node]
 
-    nodes = sorted(group.members, key=lambda node: node.order)
+    nodes, stored = sorted(group.members, key=lambda node: node.order), schedule.stored
     members = tuple(Member(visit(node), group.members[node], node in stored) for node in nodes)
-    bindings.results.extend(node for node in nodes if node in stored)
-    return KernelSpec(tuple(entries), members, _loops(group, nodes[0])), bindings
+    found.results.extend(node for node in nodes if node in stored)
+    return KernelSpec(tuple(entries), members, _loops(group, nodes[0])), found
 
 
 def _loops(group: FusedGroup, first: DagNode) -> Pattern:

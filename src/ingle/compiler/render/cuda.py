@@ -76,8 +76,10 @@ def render(kernel: Kernel, target: Target, dialect: Dialect = CUDA) -> str:
         for buffer in kernel.buffers
     ]
     arguments += [(_type(each.dtype), _name(each)) for each in kernel.parameters]
-    apart = {f"b{buffer.number}" for buffer in kernel.buffers if not buffer.may_overlap}
-    formal = ", ".join(f"{t}{' __restrict__' * (name in apart)} {name}" for t, name in arguments)
+    unaliased = {f"b{buffer.number}" for buffer in kernel.buffers if not buffer.may_overlap}
+    formal = ", ".join(
+        f"{t}{' __restrict__' * (name in unaliased)} {name}" for t, name in arguments
+    )
     shared = [f"__shared__ {_type(b.dtype)} b{b.number}[{b.shared_size}];" for b in kernel.shared]
     return "\n".join(
         [

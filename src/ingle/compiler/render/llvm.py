@@ -88,11 +88,13 @@ class _Renderer:
         names += [f"%p{parameter.number}" for parameter in kernel.parameters]
         types = ["ptr"] * len(kernel.buffers) + [_type(each.dtype) for each in kernel.parameters]
         self.names = {each.number: f"%p{each.number}" for each in kernel.parameters}
-        self.repeat("i64", "%first", "%end", "1", kernel.body, None)
+        self.loop("i64", "%first", "%end", "1", kernel.body, None)
         typed = [f"{type_} {name}" for type_, name in zip(types, names, strict=True)]
-        apart = {f"ptr %b{buffer.number}" for buffer in kernel.buffers if not buffer.may_overlap}
+        unaliased = {
+            f"ptr %b{buffer.number}" for buffer in kernel.buffers if not buffer.may_overlap
+        }
         formal = ", ".join(
-            each.replace(" ", " noalias ") if each in apart else each for each in typed
+            each.replace(" ", " noalias ") if each in unaliased else each for each in typed
         )
         unpacking = [
             f"{name}.at = getelementptr i8, ptr %arguments, i64 {offset}\n"
@@ -149,7 +151,7 @@ class _Renderer:
         self.lines.append(f"store {type_} {initial}, ptr {place}")
         return place
 
-    def repeat(
+    def loop(
         self,
         type_: str,
         start: str,
@@ -181,7 +183,7 @@ class _Renderer:
             if op == "loop":
                 assert result and inner is not None
                 start, stop, step = map(self.name, args)
-                self.repeat(_type(result.dtype), start, stop, step, inner, result.number)
+                self.loop(_type(result.dtype), start, stop, step, inner, result.number)
             elif op == "when":
                 ending = self.open_branch(args[0])
                 self.block(inner or [])

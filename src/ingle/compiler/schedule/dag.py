@@ -1,4 +1,4 @@
-"""The queued ops as a graph of nodes, which the planner can rewrite."""
+"""The queued ops as a DAG, which scheduling rewrites."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ VIEWS = frozenset(("reshape", "permute", "broadcast_to", "slice", "unfold"))
 UPDATES = frozenset(("write_slice", "scatter"))
 
 Pattern: TypeAlias = tuple[tuple[int, bool], ...]
-"""Runs of axes as (size, whether they are reduced or broadcast), outermost first."""
+"""Axes as (size, is reduced or broadcast), outermost first. Neighbours of one kind are merged."""
 
 
 class DagNode:
@@ -27,16 +27,28 @@ class DagNode:
     | copy | | its input, broadcast |
     | iota | | each element's position |
     | gather | axis | as the primitive |
-    | overlay | starts, steps | `set_slice`, computed element by element |
+    | checked_index | size | as the primitive |
+    | overlay | starts, steps | `set_slice` as a select between its two inputs, so that it fuses |
     | write_slice | steps | `set_slice` in place; a third input is the first element's position |
     | scatter | axis, combine, in order | in place |
     | reduce, scan | combine, pattern | |
     | routine, result | `Routine`; position | a library's call, and one of its results |
 
-    A write_slice or a scatter with a fourth input writes only if that is true.
+    A write_slice or a scatter with a fourth input writes only if that is true. `order` is the
+    node's place in the program; a node that is inserted later gets a fraction.
     """
 
-    __slots__ = ("attr", "dtype", "inputs", "layout", "op", "order", "origins", "shape", "size")
+    __slots__ = (
+        "attr",
+        "dependencies",
+        "dtype",
+        "inputs",
+        "layout",
+        "op",
+        "order",
+        "shape",
+        "size",
+    )
 
     def __init__(
         self,
@@ -50,10 +62,10 @@ class DagNode:
         self.op, self.inputs, self.attr, self.order = op, tuple(inputs), attr, order
         self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
         self.layout: Layout | None = None
-        self.origins = 0
-        """A bit for each input slot and each check of indices that it depends on."""
+        self.dependencies = 0
+        """A bit for each input slot, and each of `Commits`' index checks, that it depends on."""
         for node in inputs:
-            self.origins |= node.origins
+            self.dependencies |= node.dependencies
 
 
 def pattern_of(shape: Shape, smaller: Shape) -> Pattern:
@@ -80,14 +92,15 @@ def needed_by(outputs: Iterable[DagNode]) -> list[DagNode]:
 
 
 class Dag:
-    """Makes nodes. Each method leaves out an op that would change nothing."""
+    """Builds nodes, and folds away ops that change nothing. The queue fills `given` slots."""
 
     def __init__(self, given: int) -> None:
         self.given = given
         self.constants: list[Number] = []
-        """They take the slots after the `given` ones."""
+        """Scalars that translation adds. They take the slots after the `given` ones."""
         self.count = 0
-        self.inputs_so_far = 0
+        self.inputs_seen = 0
+        """A bit for each input slot that has a node yet."""
 
     def node(
         self, op: str, inputs: Sequence[DagNode], shape: Shape, dtype: DType, attr: Any = None
@@ -99,8 +112,8 @@ class Dag:
 
     def input(self, slot: int, layout: Layout) -> DagNode:
         node = self.node("input", (), layout.shape, layout.dtype, slot)
-        node.layout, node.origins = layout if node.size else None, 1 << slot
-        self.inputs_so_far |= node.origins
+        node.layout, node.dependencies = layout if node.size else None, 1 << slot
+        self.inputs_seen |= node.dependencies
         return node
 
     def scalar(self, slot: int, dtype: DType) -> DagNode:

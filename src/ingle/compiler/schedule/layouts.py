@@ -1,6 +1,6 @@
-"""Keeps values in the order that they lie in memory.
+"""Layout propagation: sinks transposes below elementwise ops, slices and reductions.
 
-An op on transposed operands becomes a transpose of the op on the operands as they lie. Kernels
+`op(permute(x))` becomes `permute(op(x))`, so the op runs in its operands' physical order. Kernels
 then read and write neighbouring elements, and a channels-last network stays channels-last.
 """
 
@@ -22,7 +22,7 @@ Order: TypeAlias = tuple[int, ...]
 _REDUCTIONS = (ops.sum_, ops.prod, ops.max_, ops.min_)
 
 
-def arranged(items: Sequence[T], order: Order) -> tuple[T, ...]:
+def permuted(items: Sequence[T], order: Order) -> tuple[T, ...]:
     return tuple(items[axis] for axis in order)
 
 
@@ -35,19 +35,19 @@ def input_node(dag: Dag, slot: int, layout: Layout) -> DagNode:
     """A transposed input, as the transpose of a dense one."""
     if not layout.is_contiguous:
         order = tuple(sorted(range(len(layout.shape)), key=lambda axis: -layout.strides[axis]))
-        shape, strides = arranged(layout.shape, order), arranged(layout.strides, order)
-        lying = layout_of(shape, strides, layout.dtype, layout.aligned, layout.is_view)
-        if lying.is_contiguous:
-            return dag.permute(dag.input(slot, lying), inverse_permutation(order))
+        shape, strides = permuted(layout.shape, order), permuted(layout.strides, order)
+        physical = layout_of(shape, strides, layout.dtype, layout.aligned, layout.is_view)
+        if physical.is_contiguous:
+            return dag.permute(dag.input(slot, physical), inverse_permutation(order))
     return dag.input(slot, layout)
 
 
-def _order_of(node: DagNode) -> Order | None:
+def _physical_order(node: DagNode) -> Order | None:
     if node.op != "permute":
         return None
     source = node.inputs[0]
     if source.op == "result" and source.inputs[0].attr[1].op is ops.matmul:
-        return None  # The product itself will be transposed.
+        return None  # `Translator.transpose_products` will remove this transpose.
     order = inverse_permutation(node.attr["axes"])
     return order if _moves_the_innermost(node.shape, order) else None
 
@@ -57,32 +57,32 @@ def _is_constant(node: DagNode) -> bool:
 
 
 def shared_order(call: Call, inputs: Sequence[DagNode]) -> Order | None:
-    """The order that a primitive's big operands all lie in, if it isn't their own."""
+    """The physical order that a primitive's full-size operands share, unless it is row-major."""
     if call.op.elementwise:
         big = [x for x in inputs if x.shape == call.output.shape and not _is_constant(x)]
     elif call.op is ops.set_slice:
         big = [x for x in inputs if not _is_constant(x)]
     else:
         big = list(inputs) if call.op is ops.slice_ or call.op in _REDUCTIONS else []
-    orders = set(map(_order_of, big))
+    orders = set(map(_physical_order, big))
     return orders.pop() if len(orders) == 1 else None
 
 
 def reordered(
     dag: Dag, call: Call, inputs: Sequence[DagNode], order: Order
 ) -> tuple[Call, list[DagNode]]:
-    """The same call with its axes in `order`. A reduction keeps its axes."""
+    """The same call on operands permuted to `order`. A reduction gets `keepdims`."""
 
     def operand(x: DagNode) -> DagNode:
         if not x.shape:
             return x
         shape = (1,) * (len(order) - len(x.shape)) + x.shape
         if _is_constant(x):
-            return dag.full(x.inputs[0], arranged(shape, order), x.dtype)
+            return dag.full(x.inputs[0], permuted(shape, order), x.dtype)
         return dag.permute(dag.reshape(x, shape), order)
 
     attrs: dict[str, Any] = {
-        name: arranged(value, order) if name in ("starts", "sizes", "steps") else value
+        name: permuted(value, order) if name in ("starts", "sizes", "steps") else value
         for name, value in call.attr_items
     }
     if call.op in _REDUCTIONS:

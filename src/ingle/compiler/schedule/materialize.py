@@ -1,6 +1,7 @@
-"""Decides which nodes are computed once, by a statement of their own: the roots.
+"""Decides which nodes are materialized: computed once, by a statement of their own.
 
-Every other node is computed again inside each statement that needs it.
+Every other node is inlined, and so recomputed, in each statement that uses it. A materialized node
+reaches memory only if it is an output or another kernel reads it.
 """
 
 from __future__ import annotations
@@ -24,12 +25,14 @@ from ingle.compiler.schedule.dag import (
 from ingle.compiler.schedule.views import View, as_view, whole
 
 Relation: TypeAlias = Pattern | DagNode | None
-"""Where a root is read: at the reader's own position (`None`), broadcast by a pattern, or
-somewhere else that a node decides."""
+"""Where a statement reads a materialized node: at its own position (`None`), broadcast by a
+pattern, or at some other position that the given node, such as a permute or a gather, computes."""
 
 Read: TypeAlias = tuple[DagNode, Relation]
 
-_ALWAYS_ROOTS = frozenset(("input", "empty", "reduce", "scan", "routine", "result", *UPDATES))
+_ALWAYS_MATERIALIZED = frozenset(
+    ("input", "empty", "reduce", "scan", "routine", "result", *UPDATES)
+)
 _COSTS = dict.fromkeys((*VIEWS, "copy", "iota", "scalar", "bitcast"), 0)
 _COSTS |= dict.fromkeys(("divide", "sqrt", "gather", "checked_index", "overlay"), 4)
 _COSTS |= dict.fromkeys(("exp", "log", "tanh", "erf", "floor_divide", "remainder"), 14)
@@ -37,12 +40,14 @@ _COSTS |= dict.fromkeys(("expm1", "log1p", "log2", "log10", "pow", "sin", "cos",
 _COSTS |= dict.fromkeys(("asin", "acos", "atan", "atan2", "sinh", "cosh"), 100)
 _COSTS |= dict.fromkeys(("asinh", "acosh", "atanh", *PORTABLE), 100)
 _MOST_RECOMPUTED = 40
+"""The highest cost, in `_COSTS`' units of about one addition, that several users recompute."""
 _MOST_BROADCAST = 2
+"""The highest cost that is recomputed for each element of a broadcast."""
 _MOST_NODES = 100
 
 
-class Inlined(NamedTuple):
-    """What computing one element of a node takes."""
+class InlineCost(NamedTuple):
+    """What one element of a node takes, with all that is inlined into it."""
 
     reads: frozenset[Read]
     cost: int
@@ -54,11 +59,12 @@ class Inlined(NamedTuple):
 class Materialization:
     def __init__(self, outputs: Sequence[DagNode], target: Target) -> None:
         self.nodes = needed_by(outputs)
-        self.roots = {node for node in self.nodes if node.op in _ALWAYS_ROOTS}
+        self.materialized = {node for node in self.nodes if node.op in _ALWAYS_MATERIALIZED}
         self.operands: dict[DagNode, list[View]] = {}
         """The memory that each routine reads, and that each update starts from."""
-        self.statements: dict[DagNode, Inlined] = {}
+        self.statements: dict[DagNode, InlineCost] = {}
         self._rearranged: set[DagNode] = set()
+        """Nodes that are read through a layout op other than a reshape."""
         self._most_reads = max((target.max_buffers - 2) // 3, 1)  # Besides a result and flags.
         self._binding_bytes = target.binding_bytes
         for node in list(self.nodes):
@@ -66,34 +72,35 @@ class Materialization:
                 self.operands[node] = self._routine_operands(node)
             elif node.op in UPDATES:
                 self.operands[node] = [self._update_base(node)]
-        self.roots.update(node for node in outputs if node.op not in VIEWS)
+        self.materialized.update(node for node in outputs if node.op not in VIEWS)
         self.outputs = [self._output(node) for node in outputs]
         self._inline_the_rest()
 
     def extra_bindings(self, nodes: Iterable[DagNode]) -> int:
-        """What their memory takes of a kernel's buffers, beyond one each."""
+        """How many bindings these nodes need beyond one each, where a binding's size is limited."""
         most = self._binding_bytes
         return sum((_bound_bytes(node) - 1) // most for node in nodes) if most else 0
 
-    def _stored(self, view: View) -> View:
-        self.roots.add(view.base)
+    def _materialize(self, view: View) -> View:
+        self.materialized.add(view.base)
         return view
 
     def _output(self, node: DagNode) -> View:
-        view = as_view(node, self.roots)
-        is_a_part = view.base not in self.roots and node.size < view.base.size
-        return self._stored(whole(node) if is_a_part else view)
+        view = as_view(node, self.materialized)
+        is_a_part = view.base not in self.materialized and node.size < view.base.size
+        return self._materialize(whole(node) if is_a_part else view)
 
     def _routine_operands(self, node: DagNode) -> list[View]:
         views = []
         for position, operand in enumerate(node.inputs):
             if operand.op == "scalar":
                 continue
-            choices = [as_view(operand, self.roots), as_view(operand)]
-            if is_transpose(operand):  # A transposing copy is slow, and libraries need none.
+            choices = [as_view(operand, self.materialized), as_view(operand)]
+            # Libraries read a transpose for free, and copying one is slow.
+            if is_transpose(operand):
                 choices.append(as_view(operand, operand.inputs))
             accepted = (view for view in choices if node.attr[0].accepts(position, view.layout))
-            views.append(self._stored(next(accepted, None) or self._dense(node, position)))
+            views.append(self._materialize(next(accepted, None) or self._dense(node, position)))
         return views
 
     def _dense(self, user: DagNode, position: int) -> View:
@@ -109,87 +116,97 @@ class Materialization:
         return copy
 
     def _update_base(self, node: DagNode) -> View:
-        view = as_view(node.inputs[0], self.roots)
+        view = as_view(node.inputs[0], self.materialized)
         is_all_of_it = view.layout.is_contiguous and view.layout.size == view.base.size
-        return self._stored(view if is_all_of_it and not view.offset else self._dense(node, 0))
+        return self._materialize(view if is_all_of_it and not view.offset else self._dense(node, 0))
 
     def _inline_the_rest(self) -> None:
-        demand, broadcast = self._demand()
-        inlined: dict[DagNode, Inlined] = {}
+        demand, broadcast = self._count_uses()
+        inlined: dict[DagNode, InlineCost] = {}
         for node in list(self.nodes):
             if node.op not in ("input", "empty", "routine", "result"):
                 if node.op in UPDATES:
                     self._unalias(node, inlined)
-                own = inlined[node] = self._combine(node, inlined)
-                if node in self.roots or self._is_worth_storing(node, own, demand, broadcast):
-                    self.roots.add(node)
+                own = inlined[node] = self._inline_cost(node, inlined)
+                if node in self.materialized or self._is_worth_materializing(
+                    node, own, demand, broadcast
+                ):
+                    self.materialized.add(node)
                     self.statements[node] = own
-            if node in self.roots:
-                inlined[node] = _read_of(node)
+            if node in self.materialized:
+                inlined[node] = _cost_of_reading(node)
 
-    def _unalias(self, update: DagNode, inlined: dict[DagNode, Inlined]) -> None:
-        """Values that may come from the updated memory are stored first, so that it is free."""
+    def _unalias(self, update: DagNode, inlined: dict[DagNode, InlineCost]) -> None:
+        """Copy an update's values first if they may be read from the memory that it overwrites."""
         base, position = self.operands[update][0].base, 1 if update.op == "write_slice" else 2
         values = update.inputs[position]
-        if values not in self.roots and any(
-            root is base or (root.layout and root.layout.is_view and root.dtype is base.dtype)
-            for root, _ in inlined[values].reads
+        if values not in self.materialized and any(
+            source is base
+            or (source.layout and source.layout.is_view and source.dtype is base.dtype)
+            for source, _ in inlined[values].reads
         ):
-            copy = self._copy_operand(update, position)  # Earlier users have inlined the values.
-            self.roots.add(copy)
-            self.statements[copy], inlined[copy] = self._combine(copy, inlined), _read_of(copy)
+            # A new node, since earlier users have already inlined this one.
+            copy = self._copy_operand(update, position)
+            self.materialized.add(copy)
+            self.statements[copy], inlined[copy] = (
+                self._inline_cost(copy, inlined),
+                _cost_of_reading(copy),
+            )
 
-    def _demand(self) -> tuple[dict[DagNode, int], set[DagNode]]:
-        """How many elements each node's users ask of it, and which nodes they broadcast."""
+    def _count_uses(self) -> tuple[dict[DagNode, int], set[DagNode]]:
+        """How many elements of each node its users read in all, and which nodes they broadcast."""
         demand: dict[DagNode, int] = defaultdict(int)
         broadcast = set()
         for user in reversed(self.nodes):
-            passes_on = user.op in VIEWS and user not in self.roots
+            is_inlined_view = user.op in VIEWS and user not in self.materialized
             for node in set(user.inputs):
                 whole_input = user.op in ("reduce", "overlay", "routine", *UPDATES)
-                asked = demand[user] if passes_on else node.size if whole_input else user.size
+                asked = demand[user] if is_inlined_view else node.size if whole_input else user.size
                 demand[node] += asked
                 repeats = not whole_input and user.size > node.size
-                if repeats or (passes_on and user in broadcast):
+                if repeats or (is_inlined_view and user in broadcast):
                     broadcast.add(node)
-                if passes_on and (user.op != "reshape" or user in self._rearranged):
+                if is_inlined_view and (user.op != "reshape" or user in self._rearranged):
                     self._rearranged.add(node)
         return demand, broadcast
 
-    def _is_worth_storing(
-        self, node: DagNode, own: Inlined, demand: dict[DagNode, int], broadcast: set[DagNode]
+    def _is_worth_materializing(
+        self, node: DagNode, own: InlineCost, demand: dict[DagNode, int], broadcast: set[DagNode]
     ) -> bool:
-        reads = len(own.reads) + self.extra_bindings(root for root, _ in own.reads)
+        reads = len(own.reads) + self.extra_bindings(source for source, _ in own.reads)
         if own.nodes > _MOST_NODES or (len(own.reads) > 1 and reads > self._most_reads):
             return True
         if own.is_uniform or node.op in VIEWS:
             return False
-        if node in self._rearranged and any(r.op == "reduce" and not how for r, how in own.reads):
-            return True  # It costs nothing in the reduction's kernel, and may need its own later.
+        if node in self._rearranged and any(
+            r.op == "reduce" and not relation for r, relation in own.reads
+        ):
+            # Free in the reduction's kernel now; inlined, it may need a kernel of its own.
+            return True
         if node in broadcast:
             return own.cost > _MOST_BROADCAST or len(own.reads) > 1
         if demand[node] <= node.size:
             return False
-        big_reads = (root for root, how in own.reads if not isinstance(how, tuple))
-        traffic = sum(root.dtype.itemsize for root in big_reads)
+        big_reads = (source for source, relation in own.reads if not isinstance(relation, tuple))
+        traffic = sum(source.dtype.itemsize for source in big_reads)
         return own.cost > _MOST_RECOMPUTED or traffic > max(node.dtype.itemsize, 4)
 
-    def _combine(self, node: DagNode, inlined: dict[DagNode, Inlined]) -> Inlined:
+    def _inline_cost(self, node: DagNode, inlined: dict[DagNode, InlineCost]) -> InlineCost:
         operands = dict.fromkeys(node.inputs[1:] if node.op in UPDATES else node.inputs)
         parts = [inlined[operand] for operand in operands]
         reads = frozenset(
-            (root, _compose(relation, how, node))
+            (source, _compose(outer, relation, node))
             for operand, part in zip(operands, parts, strict=True)
             if part.reads
-            for relation in [_relation(node, operand)]
-            for root, how in part.reads
+            for outer in [_relation(node, operand)]
+            for source, relation in part.reads
         )
         is_uniform = node.op not in ("iota", "gather", "checked_index", "overlay") and all(
             p.is_uniform for p in parts
         )
         cost = 0 if is_uniform else _COSTS.get(node.op, 1) + sum(part.cost for part in parts)
         nodes = (node.op != "scalar") + sum(part.nodes for part in parts)
-        return Inlined(reads, cost, nodes, is_uniform)
+        return InlineCost(reads, cost, nodes, is_uniform)
 
 
 def _bound_bytes(node: DagNode) -> int:
@@ -199,8 +216,8 @@ def _bound_bytes(node: DagNode) -> int:
     return max(node.size * node.dtype.itemsize, 1)
 
 
-def _read_of(root: DagNode) -> Inlined:
-    return Inlined(frozenset([(root, None)]), 0, 0)
+def _cost_of_reading(source: DagNode) -> InlineCost:
+    return InlineCost(frozenset([(source, None)]), 0, 0)
 
 
 def _relation(user: DagNode, operand: DagNode) -> Relation:

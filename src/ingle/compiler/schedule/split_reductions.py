@@ -1,6 +1,6 @@
-"""Long reductions and scans, in stages.
+"""Splits long reductions and scans into stages: over chunks first, then over the chunks' results.
 
-Stages give a device enough to do at once, and keep every sum short enough to be accurate.
+That gives the device enough parallel work, and keeps each sum short enough to be accurate.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from ingle.compiler.schedule.dag import Dag, DagNode, Pattern, pattern_of
 from ingle.core.dtypes import accumulator
 from ingle.core.shapes import reduced_shape
 
-LONGEST_SEQUENCE = 4096
+MOST_TERMS = 4096
 """How many terms one accumulator may take."""
 
 _OPS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
@@ -29,20 +29,20 @@ def _parts(pattern: Pattern, target: Target) -> int:
     if along_rows and inner >= 32:
         width = min(inner, target.threads if target.is_gpu else 16)
         idle = outputs * target.threads < target.parallelism // 2 and length > 65536
-        if not idle and length <= LONGEST_SEQUENCE * width:
+        if not idle and length <= MOST_TERMS * width:
             return 1
         return ceil_div(length, 8192)
     if length <= 64 or (length <= 1024 and length * outputs <= 1 << (19 if target.is_gpu else 17)):
         return 1
     if not target.is_gpu:  # A few rows at a time are what the processor's prefetcher can follow.
         return ceil_div(length, 32)
-    # A thread totals up to 8 columns, and a busy kernel needs threads to spare.
+    # A thread reduces up to 8 columns, and the device needs spare threads to hide latency.
     to_fill = min(12 * target.parallelism // outputs, length // 32)
     return max(to_fill, ceil_div(length, 1024), 1)
 
 
 def _chunk(length: int, parts: int) -> int:
-    """Near `length / parts`, and a divisor of `length` if one is near, to save padding."""
+    """A chunk size near `length / parts`; if possible a divisor of `length`, to avoid padding."""
     ideal = max(ceil_div(length, parts), 2)
     nearby = range(ideal, min(2 * ideal, ideal + 512, length - 1) + 1)
     usual = ideal if ideal < 64 else ceil_div(ideal, 16) * 16
@@ -57,7 +57,7 @@ def _in_chunks(dag: Dag, combine: str, x: DagNode, axis: int, chunk: int) -> Dag
 
 
 def reduce(dag: Dag, target: Target, combine: str, x: DagNode, axes: Sequence[int]) -> DagNode:
-    """The total along `axes`, which keep size 1."""
+    """The reduction along `axes`, which keep size 1."""
     shape = reduced_shape(x.shape, axes, True)
     if x.size == 0:
         return dag.full(identity(combine, x.dtype), shape, x.dtype)
@@ -77,6 +77,7 @@ def reduce(dag: Dag, target: Target, combine: str, x: DagNode, axes: Sequence[in
 
 
 def scan(dag: Dag, target: Target, combine: str, x: DagNode, axis: int) -> DagNode:
+    """A long scan is one within each chunk, combined with the scan of the chunks' last elements."""
     length = x.shape[axis]
     if length == 1:
         return x

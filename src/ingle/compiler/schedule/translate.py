@@ -1,4 +1,4 @@
-"""From calls to nodes: each op in the form that the device runs best."""
+"""From calls to DAG nodes: expands composites, and picks the form of each op for the target."""
 
 from __future__ import annotations
 
@@ -34,26 +34,27 @@ def is_small_update(base_size: int, region_size: int) -> bool:
 
 
 class Translator:
-    def __init__(self, dag: Dag, device: Capabilities, failure: Cancellation) -> None:
+    def __init__(self, dag: Dag, device: Capabilities, cancellation: Cancellation) -> None:
         self.dag, self.device, self.target = dag, device, device.target
-        self.commits = Commits(dag, device.target, failure)
+        self.commits = Commits(dag, device.target, cancellation)
 
     def results(self, call: Call, inputs: Sequence[DagNode]) -> list[DagNode]:
-        results = self._computed(call, inputs)
+        """The nodes of a call's results. One that replaces an operand is committed as an update."""
+        results = self._translate(call, inputs)
         for index, position in enumerate(call.op.replaces[: len(results)]):
             old, new = inputs[position], results[index]
             results[index] = self.commits.commit(old, new, is_step=call.op is not commit)
         return results
 
-    def _computed(self, call: Call, inputs: Sequence[DagNode]) -> list[DagNode]:
+    def _translate(self, call: Call, inputs: Sequence[DagNode]) -> list[DagNode]:
         name, dag, (shape, dtype, _) = call.op.name, self.dag, call.output
         if all(spec.size == 0 for spec in call.outputs):
             return [dag.node("empty", (), spec.shape, spec.dtype) for spec in call.outputs]
-        # A scalar has its own dtype, and takes that of each op that uses it.
+        # A scalar may be used by ops of several dtypes, so each use casts it.
         inputs = [dag.cast(x, spec.dtype) for x, spec in zip(inputs, call.inputs, strict=True)]
         if is_fusible(call) and (order := layouts.shared_order(call, inputs)):
-            (lying,) = self.results(*layouts.reordered(dag, call, inputs, order))
-            return [dag.reshape(dag.permute(lying, inverse_permutation(order)), shape)]
+            (physical,) = self.results(*layouts.reordered(dag, call, inputs, order))
+            return [dag.reshape(dag.permute(physical, inverse_permutation(order)), shape)]
         if name in _TRANSLATIONS:
             return [_TRANSLATIONS[name](self, call.output, *inputs, **call.attrs)]
         found = self.device.implementation(call)
@@ -85,8 +86,8 @@ class Translator:
         results = []
         for position, (shape, dtype, _) in enumerate(call.outputs):
             order = routine.output_order(position) or tuple(range(len(shape)))
-            lying = dag.node("result", [node], layouts.arranged(shape, order), dtype, position)
-            results.append(dag.permute(lying, inverse_permutation(order)))
+            physical = dag.node("result", [node], layouts.permuted(shape, order), dtype, position)
+            results.append(dag.permute(physical, inverse_permutation(order)))
         return results
 
     def _library(self, op: Any, *inputs: DagNode, **attrs: Any) -> DagNode:
@@ -133,7 +134,7 @@ class Translator:
 
     def _checked_index(self, out: Spec, indices: DagNode, size: int) -> DagNode:
         result = self.dag.node("checked_index", [indices], out.shape, out.dtype, size)
-        return self.commits.note_indices(result, indices, size, from_the_end=False)
+        return self.commits.note_indices(result, indices, size, wraps=False)
 
     def _scatter(
         self, out: Spec, x: DagNode, indices: DagNode, values: DagNode, axis: int, mode: str
@@ -149,18 +150,19 @@ class Translator:
         dag, combine = self.dag, "" if mode == "set" else mode
         if combine:
             x, values = (dag.cast(each, accumulator(x.dtype)) for each in (x, values))
-        # One thread can take the indices in order. On a GPU, that suits only a few of them.
+        # With duplicate indices, the last write must win. One thread going in order ensures that,
+        # but on a GPU it suits only a few indices.
         in_order = not self.target.is_gpu or indices.shape[axis] <= _FEW_INDICES
         if not in_order and not combine:
-            values = dag.gather(values, self._last_of_equals(indices, axis, x.shape[axis]), axis)
+            values = dag.gather(values, self._last_duplicates(indices, axis, x.shape[axis]), axis)
         in_order = in_order or bool(combine and (combine, x.dtype) not in self.target.atomics)
         node = dag.node(
             "scatter", [x, indices, values], x.shape, x.dtype, (axis, combine, in_order)
         )
         return dag.cast(node, out.dtype)
 
-    def _last_of_equals(self, indices: DagNode, axis: int, size: int) -> DagNode:
-        """For each index, the position of the last that equals it, whose value all will write."""
+    def _last_duplicates(self, indices: DagNode, axis: int, size: int) -> DagNode:
+        """For each index, the position of its last duplicate, whose value they will all write."""
         order = self.dag.broadcast(self.dag.positions(indices.shape, axis), indices.shape)
         none = self.dag.full(0, with_size(indices.shape, axis, size), order.dtype)
         last = self._scattered(Spec(none.shape, none.dtype), none, indices, order, axis, "max")
@@ -170,9 +172,13 @@ class Translator:
         *batch, rows, columns = out.shape
         inner, dtype = x.shape[-1], x.dtype
         dtype = dtype if dtype in self.device.matmul_dtypes else accumulator(dtype)
-        # A few rows against a matrix that is still to be computed: computing it is the cost.
-        is_pending = rows <= _FEW_ROWS and _is_arithmetic(as_view(y).base) and y.size > 1 << 16
-        if dtype not in self.device.matmul_dtypes or is_pending or min(rows, columns, inner) <= 1:
+        # With few rows, fusing an unevaluated `y` (dequantized weights, say) beats storing it.
+        is_unevaluated = rows <= _FEW_ROWS and _is_arithmetic(as_view(y).base) and y.size > 1 << 16
+        if (
+            dtype not in self.device.matmul_dtypes
+            or is_unevaluated
+            or min(rows, columns, inner) <= 1
+        ):
             return self._multiply_and_sum(out, x, y)
         x, y = (
             self.dag.broadcast(self.dag.cast(each, dtype), (*batch, *each.shape[-2:]))
@@ -181,7 +187,7 @@ class Translator:
         return self.dag.cast(self._library(ops.matmul, x, y), out.dtype)
 
     def _multiply_and_sum(self, out: Spec, x: DagNode, y: DagNode) -> DagNode:
-        """The axis along which the larger operand is contiguous goes last."""
+        """A matmul as a multiply and a sum, with the larger operand's contiguous axis last."""
         dag = self.dag
         if x.size > y.size and out.shape[-1] == 1:
             flipped = Spec((*out.shape[:-2], 1, out.shape[-2]), out.dtype)
@@ -195,8 +201,8 @@ class Translator:
         total = self._reduce("sum", out, terms, [len(terms.shape) - (1 if inner_last else 2)])
         return dag.cast(total, out.dtype)
 
-    def separately(self, results: Sequence[DagNode]) -> list[DagNode]:
-        """The results, with a copy for each that wouldn't be dense memory of its own."""
+    def unaliased(self, results: Sequence[DagNode]) -> list[DagNode]:
+        """The results, with a copy in place of each that is an input, a view or a duplicate."""
         separate: dict[DagNode, None] = {}
         for node in results:
             is_shared = node in separate or node.op in ("input", *VIEWS)
@@ -204,7 +210,7 @@ class Translator:
         return list(separate)
 
     def transpose_products(self, outputs: Sequence[DagNode]) -> None:
-        """Compute `(a @ b).mT` as `b.mT @ a.mT`, so that what follows reads it in order."""
+        """Rewrite `(a @ b).mT` as `b.mT @ a.mT`, so that its users read contiguous memory."""
         nodes = needed_by(outputs)
         uses = Counter([*outputs, *(each for node in nodes for each in node.inputs)])
         for node in filter(is_transpose, nodes):
@@ -212,9 +218,9 @@ class Translator:
             if result.op == "result" and uses[result] == 1:
                 (product,) = result.inputs
                 if product.attr[1].op is ops.matmul:
-                    self._become_flipped(node, product)
+                    self._flip_product(node, product)
 
-    def _become_flipped(self, node: DagNode, product: DagNode) -> None:
+    def _flip_product(self, node: DagNode, product: DagNode) -> None:
         operands = [self.dag.transpose(each) for each in reversed(product.inputs)]
         (flipped,) = self._library(ops.matmul, *operands).inputs
         for each in operands:

@@ -18,11 +18,15 @@ class View(NamedTuple):
 
 
 def whole(node: DagNode) -> View:
+    """A node as a view of its own memory."""
     return View(node, node.layout or dense(node.shape, node.dtype))
 
 
 def as_view(node: DagNode, stored: Container[DagNode] = ()) -> View:
-    """Through as many layout ops as strides can express. The base would have to be in memory."""
+    """A node as a view, through all the layout ops that strides can express.
+
+    It stops at a node in `stored`. The caller must see to it that the base is stored.
+    """
     chain = []
     while node.op in VIEWS and node not in stored:
         chain.append(node)
@@ -35,7 +39,7 @@ def as_view(node: DagNode, stored: Container[DagNode] = ()) -> View:
 
 
 def _copied(reshape: DagNode) -> View:
-    """Storing the view that is reshaped lets its other reshapes share the one copy."""
+    """The view for a reshape that needs a copy. Storing its source lets other reshapes share it."""
     (source,), shape = reshape.inputs, reshape.shape
     if source.op not in VIEWS:
         return whole(reshape)

@@ -10,7 +10,7 @@ from ingle.compiler.kernel import matmul
 from ingle.compiler.kernel.ir import Geometry
 from ingle.compiler.kernel.loops import ceil_div
 from ingle.compiler.kernel.matmul import DEPTH, GROUP, RUN, SIDE, Form, Strides
-from ingle.compiler.layout import Layout, runs
+from ingle.compiler.layout import Layout, merged_axes
 from ingle.engine.kernel_cache import KernelCache, Recipe
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch, Routine
@@ -26,7 +26,7 @@ _MOST_SCRATCH = 64 << 20
 
 
 def _strides(layout: Layout, inner_axis: int) -> Strides[int]:
-    batch = [(1, 0), (1, 0), *runs(layout.shape[:-2], layout.strides[:-2])]
+    batch = [(1, 0), (1, 0), *merged_axes(layout.shape[:-2], layout.strides[:-2])]
     (_, outer), (period, within) = batch[-2:]
     line, step = layout.strides[-3 - inner_axis], layout.strides[inner_axis]
     return Strides(outer, period, within, line, step)
@@ -74,7 +74,7 @@ class GeneratedMatmul(Routine):
         return parts * batch * ceil_div(rows, side) * ceil_div(columns, side)
 
     def accepts(self, position: int, layout: Layout) -> bool:
-        return len(runs(layout.shape[:-2], layout.strides[:-2])) <= 2
+        return len(merged_axes(layout.shape[:-2], layout.strides[:-2])) <= 2
 
     def _launcher(self, recipe: Recipe, groups: int, numbers: Sequence[int]) -> Launch:
         loaded, source = self._kernels.get(recipe)

@@ -15,9 +15,8 @@ from ingle.device.records import DTypeUsage
 from ingle.device.selector import Selector
 from ingle.device.shared_memory import Loan
 from ingle.engine.memory import Storage
-from ingle.engine.queue import LazyBuffer
+from ingle.engine.queue import LazyBuffer, storage_of
 from ingle.engine.runtime import Routine
-from ingle.engine.sharing import storage_of
 from ingle.ir import ops
 from ingle.ir.op import Call, Spec
 from ingle.runtimes.wgpu.blocks import BufferBlock
@@ -37,19 +36,19 @@ class WgpuBackend(CubeBackend):
         # Float16's subnormals are normal numbers in float32, which it computes in.
         if not (usage.arithmetic and dtype.is_inexact) or dtype is dtypes.float16:
             return usage
-        with self.locked():
+        with self.queue.lock, self.runtime:
             keeps = self.runtime.keeps_subnormals(dtypes.accumulator(dtypes.real_part(dtype)))
         return dataclasses.replace(usage, keeps_subnormals=keeps)
 
     def flush(self) -> None:
-        with self.locked():
+        with self.queue.lock, self.runtime:
             super().flush()
             self.runtime.batch.submit()
 
     def export_storage(self, handle: LazyBuffer, spec: Spec) -> tuple[Storage, Loan]:
         """A value in row-major order where a shader can bind it, with its work submitted."""
         alignment = self.runtime.device.limits["min-storage-buffer-offset-alignment"]
-        with self.locked():
+        with self.queue.lock, self.runtime:
             (value,) = self.contiguous([handle])
             if value.storage and value.storage.offset % alignment:
                 value = self.copy(value, spec)

@@ -27,7 +27,7 @@ def _rounding(name: str) -> Callable[[Register], Register]:
 
 
 def _rint(x: Register) -> Register:
-    """A sum that leaves no room for a fraction. Mesa's own rounding of float64 is wrong."""
+    """Rounds by adding and subtracting a large number, since Mesa's float64 `round` is wrong."""
     size, limit = x.math("fabs"), 2.0 ** format_of(x).fraction_bits
     return (size < limit).select(_copysign(opaque(size + limit) - limit, x), x)
 

@@ -34,7 +34,7 @@ def format_of(x: Register) -> Format:
 
 
 def opaque(x: Register) -> Register:
-    """`x`, rounded here. A shader compiler may otherwise regroup the arithmetic around it."""
+    """An optimization barrier, which stops a shader compiler from reassociating around `x`."""
     return x.math("opaque")
 
 
@@ -43,7 +43,7 @@ def bits_of(x: Register) -> Register:
 
 
 def _size_bits(x: Register) -> Register:
-    """The mask is hidden, or a compiler could see a test for infinity, and assume its answer."""
+    """The bits of |x|. The mask is opaque, or a compiler could assume that `x` is finite."""
     bits = bits_of(x)
     return bits & opaque(bits.like(dtypes.integer_range(bits.dtype)[1]))
 
@@ -98,7 +98,7 @@ def scaled(x: Register, n: Register) -> Register:
 
 
 def high_half(x: Register) -> Register:
-    """`x` cut short, so that the product of two such is exact."""
+    """`x` with half of its significand, so that the product of two such is exact."""
     return (bits_of(x) & -(1 << (format_of(x).fraction_bits + 2) // 2)).bitcast(x.dtype)
 
 

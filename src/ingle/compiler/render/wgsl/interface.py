@@ -28,7 +28,7 @@ def has_barrier(kernel: Kernel) -> bool:
 
 
 def resized(source: str, threads: int) -> str:
-    """An `override` would do, but wgpu then folds constants again, and fails on 64-bit ones."""
+    """Set the workgroup size in the source: with an `override`, wgpu fails on 64-bit constants."""
     return source.replace(f"@workgroup_size({USUAL_WORKGROUP})", f"@workgroup_size({threads})")
 
 

@@ -47,7 +47,7 @@ def _hidden(bits: str, dtype: DType) -> str:
 
 
 def _inspected(name: str, dtype: DType) -> str:
-    """A value, for a look at its bits. NVIDIA finds those of any float64 result finite."""
+    """A value whose bits will be tested. NVIDIA's compiler assumes that a float64's are finite."""
     return _unknown(_bits(name, dtype), dtype) if dtype is dtypes.float64 else name
 
 
@@ -72,7 +72,7 @@ def literal(value: float, dtype: DType) -> str:
 
 
 def narrowed(expression: str, dtype: DType) -> str:
-    """An integer with the bits beyond its dtype's made right."""
+    """A narrow integer, sign- or zero-extended again after arithmetic in 32 bits."""
     if not dtype.is_integer or dtype.bits >= 32:
         return expression
     if dtype.kind == "unsigned":

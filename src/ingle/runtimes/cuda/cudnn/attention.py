@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ingle.compiler.layout import Layout, Strides, runs
+from ingle.compiler.layout import Layout, Strides, merged_axes
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.shapes import Shape
@@ -47,7 +47,7 @@ def _order(spec: Spec) -> Shape:
 def _with_four_axes(shape: Shape, strides: Strides, dtype: DType) -> Operand | None:
     """`(batch, heads, positions, width)`, if the batch's axes can be one."""
     shape, strides = (1, 1, *shape), (0, 0, *strides)
-    batch = runs(shape[:-3], strides[:-3]) or [(1, 0)]
+    batch = merged_axes(shape[:-3], strides[:-3]) or [(1, 0)]
     if len(batch) > 1:
         return None
     shape, strides = (batch[0][0], *shape[-3:]), (batch[0][1], *strides[-3:])

@@ -1,5 +1,6 @@
+"""A runtime for tests of planning and code generation that need no device."""
+
 import numpy as np
-import pytest
 
 from ingle import Device
 from ingle.backends.cube.backend import CubeBackend
@@ -55,14 +56,6 @@ class DryRuntime(Runtime):
     free = load = write = copy = lambda self, *arguments: None
 
 
-@pytest.fixture
-def dry_device(request, monkeypatch, tmp_path):
-    """A function from a target and a renderer to a device, and the set of its kernels' sources."""
-    monkeypatch.setenv("INGLE_CACHE_DIR", str(tmp_path))
-
-    def make(target, render):
-        runtime = DryRuntime(target, render)
-        selector = Selector("cpu", 0, f"dry {request.node.nodeid}")
-        return Device._of(CubeBackend(selector, runtime)), runtime.sources
-
-    return make
+def open_dry(name, target, render):
+    runtime = DryRuntime(target, render)
+    return Device._of(CubeBackend(Selector("cpu", 0, f"dry {name}"), runtime)), runtime.sources

@@ -1,4 +1,4 @@
-"""Routines made of generated kernels, for runtimes whose libraries have none."""
+"""`argsort` from generated kernels, for runtimes whose libraries have none."""
 
 from __future__ import annotations
 

@@ -1,0 +1,106 @@
+"""Decides when a plan's buffers die, and which of them share memory.
+
+`analyze_liveness` runs once for each plan. Its result serves both ways to run one: `choose_reuses`
+for buffers that come from the pool on each run, and `place` for fixed addresses.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple
+
+from ingle.engine.plan import Output, Plan, Step
+
+_SMALLEST_REUSE = 64 << 10
+"""In bytes. Writing in place means holding signals back, which a small buffer doesn't repay."""
+_ARENA_ALIGNMENT = 256
+
+
+def analyze_liveness(steps: Sequence[Step], outputs: Sequence[Output]) -> None:
+    """Set each step's `frees` and `consumes_base`, and drop live inputs from its `may_alias`."""
+    live = {output.slot for output in outputs}
+    for step in reversed(steps):
+        used = {*step.reads, *(slot for slot, _ in step.writes), step.base}
+        step.frees = [slot for slot in used - live if slot is not None]
+        step.consumes_base = step.base in step.frees and step.base not in step.reads
+        for inputs in step.may_alias.values():
+            inputs[:] = [slot for slot in inputs if slot not in live]
+        live |= used
+
+
+def choose_reuses(steps: Sequence[Step], views: Container[int]) -> None:
+    """Give each large result a dead input to overwrite. `views` may share memory with others."""
+    for step in steps:
+        for slot, nbytes in step.writes:
+            taken = step.reuses.values()
+            free = [i for i in step.may_alias.get(slot, ()) if i not in taken and i not in views]
+            if free and nbytes >= _SMALLEST_REUSE:
+                step.reuses[slot] = free[0]
+
+
+class Placement(NamedTuple):
+    offsets: dict[int, int]
+    """For each slot that has a range of the arena to itself."""
+    arena_bytes: int
+    aliases: dict[int, int]
+    """For each other slot that a step writes, the slot whose memory it uses."""
+
+
+class _Lifetime(NamedTuple):
+    first_step: int
+    last_step: int
+    nbytes: int
+
+
+def place(plan: Plan, state: Sequence[int], copied_in: Mapping[int, int]) -> Placement:
+    """Put each result over the `state` input that it replaces if that is dead, or in the arena.
+
+    The plan's first outputs replace the `state` inputs. `copied_in` has the size of each input
+    that needs room in the arena.
+    """
+    steps = plan.steps
+    replaced = {out.slot: position for out, position in zip(plan.outputs, state, strict=False)}
+    last_use = {slot: i for i, step in enumerate(steps) for slot in step.frees}
+    read = {slot for step in steps for slot in (*step.reads, step.base)}
+    last_use |= {position: -1 for position in state if position not in read}
+    lifetimes = {i: _Lifetime(0, last_use.get(i, 0), nbytes) for i, nbytes in copied_in.items()}
+    aliases: dict[int, int] = {}
+    taken: set[int] = set()
+    for now, step in enumerate(steps):
+        base = step.base if step.consumes_base else None
+        base = base if base is None else aliases.get(base, base)
+        for slot, nbytes in step.writes:
+            end, old = last_use.get(slot, len(steps)), replaced.get(slot)
+            if base is not None and (base in lifetimes or base in state):
+                aliases[slot] = base
+                taken.add(base)
+                if base in lifetimes:
+                    lifetimes[base] = lifetimes[base]._replace(last_step=end)
+            elif (
+                old is not None
+                and old not in taken
+                and (last_use.get(old, now) < now or old in step.may_alias.get(slot, ()))
+            ):
+                aliases[slot] = old
+                taken.add(old)
+            else:
+                lifetimes[slot] = _Lifetime(now, end, nbytes)
+    return Placement(*_first_fit(lifetimes), aliases)
+
+
+def _first_fit(lifetimes: Mapping[int, _Lifetime]) -> tuple[dict[int, int], int]:
+    """Each buffer's offset, which is the first gap among the live ones, and the total size."""
+    offsets: dict[int, int] = {}
+    live: list[tuple[int, int, int]] = []
+    total = 0
+    for slot, (start, end, nbytes) in sorted(lifetimes.items(), key=lambda i: i[1].first_step):
+        live = [each for each in live if each[2] >= start]
+        size, offset = -(-nbytes // _ARENA_ALIGNMENT) * _ARENA_ALIGNMENT, 0
+        for low, high, _ in live:
+            if low - offset >= size:
+                break
+            offset = high
+        bisect.insort(live, (offset, offset + size, end))
+        offsets[slot], total = offset, max(total, offset + size)
+    return offsets, total
