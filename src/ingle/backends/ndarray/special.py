@@ -39,4 +39,31 @@ def erf(x: Array) -> Any:
     return np.copysign(total, x)
 
 
-SPECIAL_FUNCTIONS = {"erf": erf}
+@functools.cache
+def _inverse_series(orders: int) -> tuple[Array, Array, Array, Array, list[Array]]:
+    """At every point `y`: where its interval ends, erf, erfc, erfinv's slope, and the series.
+
+    The n-th derivative of erfinv is `P(y) * slope**n`, and the next `P` is `P' + 2 * n * y * P`.
+    """
+    y = np.arange(_SATURATION * _POINTS_PER_UNIT + 1) / _POINTS_PER_UNIT
+    erf, erfc = np.vectorize(math.erf), np.vectorize(math.erfc)
+    terms, p = [y], np.polynomial.Polynomial([1])
+    for order in range(1, orders + 1):
+        terms.append(p(y) / math.factorial(order))
+        p = p.deriv() + p * np.polynomial.Polynomial([0, 2 * order])
+    ends = -erfc(y[:-1] + 0.5 / _POINTS_PER_UNIT)
+    return ends, erf(y), erfc(y), math.sqrt(math.pi) / 2 * np.exp(y * y), terms[::-1]
+
+
+def erfinv(x: Array) -> Any:
+    ends, erfs, erfcs, slopes, series = _inverse_series(9 if x.dtype == np.float64 else 4)
+    size = np.abs(x, dtype=np.float64)
+    index = np.searchsorted(ends, size - 1)
+    # Near 1, the distance from the point is accurate only between the complements.
+    offset = np.where(size < 0.5, size - erfs[index], erfcs[index] - (1 - size)) * slopes[index]
+    total = functools.reduce(lambda a, b: a * offset + b, (each[index] for each in series))
+    result = np.where(size < 1, total, np.where(size == 1, np.inf, np.nan))
+    return np.copysign(result, x).astype(x.dtype)
+
+
+SPECIAL_FUNCTIONS = {"erf": erf, "erfinv": erfinv}

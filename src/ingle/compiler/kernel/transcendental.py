@@ -1,4 +1,4 @@
-"""Vectorised float32 exp, log, tanh and erf. Other functions come from the target's C library.
+"""Vectorised float32 exp, log, tanh and erf, and erfinv. The target's C library has the rest.
 
 The polynomials are minimax fits, highest order first. The tests bound each error in ulps.
 """
@@ -23,6 +23,38 @@ _ERF_NEAR_LOW = (0.112836002, -0.376126271, 0.128379166)
 # log(erfc(x)) for 1 <= x <= 4
 _ERF_FAR = (0.000154234619, -0.00263903369, 0.020630995, -0.100642881)
 _ERF_FAR_LOW = (-0.640915881, -1.12545936, -0.000733600809)
+# erfinv(x) / x, in pieces by w = -log(1 - x**2). A piece is the greatest sqrt(w) that it covers, a
+# centre, and a Chebyshev fit in the distance from that centre: of w at first, and then of sqrt(w).
+_ERFINV_SINGLE = (
+    (2, 2, """
+        -9.9903258e-09 6.53717232e-08 3.05748646e-07 -4.86038813e-06 7.60076967e-06 0.000215916899
+        -0.00169216194 -0.00196813288 0.249768072 1.37721521"""),
+    (4, 3, """
+        6.20567848e-06 0.000126523074 -0.000336948077 -6.65282545e-05 0.00151018152 -0.00359532431
+        0.00567919463 -0.00763724608 0.00944602312 1.00167495 2.83297679"""),
+)  # fmt: skip
+_ERFINV_DOUBLE = (
+    (2, 2, """
+        -3.4136406502032177e-17 2.5884910352444674e-16 1.222719405955743e-15 -1.9359469365902712e-14
+        1.7604145605831797e-14 8.436753031120145e-13 -4.3327489645187055e-12 -2.122917511777252e-11
+        2.9392340169558057e-10 -2.563393500225632e-10 -1.289605182424938e-08 6.906216091011562e-08
+        3.1694288966981394e-07 -4.874470706525698e-06 7.5815503738158815e-06 0.00021593778928152702
+        -0.00169214836977081 -0.001968143541781632 0.24976806887075081 1.3772152115148184"""),
+    (3.5, 2.75, """
+        -2.124504361558312e-08 -4.692558761225903e-08 2.500847789966734e-07 -2.2996346166241324e-08
+        -1.1277102172966582e-06 2.0014316594630413e-06 1.0247827637863324e-06
+        -1.0559728857119475e-05 1.6081767466417654e-05 1.4494590226481366e-05 -9.54946824017915e-05
+        0.00012013940005179566 0.00015708755051289488 -0.0007694569520406569 0.0009185024898281495
+        0.000956761048493723 -0.005623246678775705 0.011501660640148344 -0.016017298396988094
+        0.017953959851187137 0.9950856902414793 2.5832938084582984"""),
+    (6.01, 4.75, """
+        -1.9274635321124196e-12 5.46424297812283e-12 1.0887217199154581e-11 -7.38199036224144e-11
+        1.7105725184656078e-10 -2.3017942071037077e-10 -1.9923989415119035e-10 2.749477925270702e-09
+        -1.0883855576290954e-08 2.982827314177682e-08 -6.563823185349475e-08 1.2526192807912575e-07
+        -2.322465199554528e-07 5.226252798787702e-07 -1.6850375567963063e-06 6.7862487514877875e-06
+        -2.801719152333858e-05 0.00010545653779602272 -0.00030489083210787576 5.4414078621200734e-05
+        1.01032434392248 4.597326292327093"""),
+)  # fmt: skip
 
 _LOG_2_HIGH = 0.693145751953125  # Few enough bits that its multiples are exact.
 _ROUNDER = 1.5 * 2**23  # Adding it rounds to a whole number, which lands in the low bits.
@@ -82,13 +114,24 @@ def _erf(x: Register) -> Register:
     return (size > 1).select(far, near).math("copysign", x)
 
 
+def _erfinv(x: Register) -> Register:
+    size = x.math("fabs")
+    w = -function("log", (1 - size) * (1 + size))
+    root, ratio, covered = w.math("sqrt"), w, 0.0
+    for end, centre, fit in _ERFINV_SINGLE if x.dtype is float32 else _ERFINV_DOUBLE:
+        piece = _polynomial((root if covered else w) - centre, [*map(float, fit.split())])
+        ratio, covered = (root > covered).select(piece, ratio) if covered else piece, end
+    outside = size.eq(1).select(x.like(math.inf).math("copysign", x), math.nan)
+    return (size < 1).select(ratio * x, outside)
+
+
 _OWN: dict[str, Callable[[Register], Register]] = {
     "exp": _exp,
     "log": _log,
     "tanh": _tanh,
     "erf": _erf,
 }
-PORTABLE: dict[str, Callable[[Register], Register]] = {}
+PORTABLE: dict[str, Callable[[Register], Register]] = {"erfinv": _erfinv}
 """The functions that C's library lacks. Every target uses these, in float32 and float64."""
 
 

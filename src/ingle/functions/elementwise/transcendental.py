@@ -178,6 +178,14 @@ def erf(x: Tensor, /) -> Tensor:
 gradient(ops.erf, lambda g, x: g * exp(-x * x) * (2 / math.sqrt(math.pi)))
 
 
+def erfinv(x: Tensor, /) -> Tensor:
+    """The inverse of `erf`. It is infinite at -1 and 1, and NaN beyond them."""
+    return apply(ops.erfinv, x)
+
+
+gradient(ops.erfinv, lambda g, out: g * exp(out * out) * (math.sqrt(math.pi) / 2))
+
+
 def atan2(x1: Operand, x2: Operand, /) -> Tensor:
     """The angle of the point `(x2, x1)`, from -pi to pi."""
     return apply(ops.atan2, x1, x2)

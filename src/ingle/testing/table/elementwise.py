@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -104,6 +105,19 @@ def _erf(x: Array) -> Array:
     return np.asarray(np.vectorize(math.erf, [float])(x))
 
 
+def _erfinv(x: Array) -> Array:
+    def inverse(value: float) -> float:
+        size = abs(value)
+        if not size < 1:
+            return value * math.inf if size == 1 else math.nan
+        y = statistics.NormalDist().inv_cdf((1 - size) / 2) / -math.sqrt(2)
+        if size < 0.5:  # `1 - size` lost digits, which a step of Newton's method restores.
+            y -= (math.erf(y) - size) * math.exp(y * y) * math.sqrt(math.pi) / 2
+        return math.copysign(y, value)
+
+    return np.asarray(np.vectorize(inverse, [float])(x))
+
+
 def _in_double(function: Callable[..., Any]) -> Callable[..., Any]:
     """NumPy would compute on narrow integers in a narrow float."""
     return lambda *operands: function(*[np.multiply(x, 1.0) for x in operands])
@@ -137,6 +151,7 @@ ROWS = [
     *(_curve(name, -0.9, 0.9) for name in ("tan", "asin", "acos", "atanh")),
     _curve("acosh", 1.1, 4),
     unary("erf", FLOATS, reference=_erf, signed_zeros=True),
+    unary("erfinv", FLOATS, -0.9, 0.9, reference=_erfinv, signed_zeros=True),
     Row("exp of integers", ingle.exp, _in_double(np.exp), [call(tensor(9))], BITS),
     binary("add", ORDERED, **_EXACT),
     binary("multiply", ORDERED, **_EXACT, underflows=True),
