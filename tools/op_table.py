@@ -78,7 +78,7 @@ def table(heading, names, rows):
 def page(names):
     devices, collector = [ingle.Device(name) for name in names], Collector()
     testing.check_device(ingle.Device._of(collector), exhaustive=False)
-    primitives = sorted(getattr(ops, name).name for name in ops.__all__)
+    primitives = sorted(op.name for op in ops.PRIMITIVES)
     bigger = sorted((op for op in collector.calls if op.name not in primitives), key=str)
     ways = [[f"`{op}`", *(how(d, op, collector.calls[op]) for d in devices)] for op in bigger]
     supported = [
