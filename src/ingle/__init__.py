@@ -4,7 +4,7 @@
 """
 
 import lazy_loader as _lazy_loader
-import numpy as _numpy  # noqa: F401  Deep in a chain of imports, it takes a sixth longer.
+import numpy as _numpy  # noqa: F401  First: it loads a sixth slower from a nested import.
 
 from ingle import device, tensor
 from ingle.core import old_pickles as _old_pickles

@@ -1,1 +1,1 @@
-"""Reverse-mode differentiation: the backward pass over the tape, and users' own gradient rules."""
+"""Reverse-mode differentiation: the backward pass over the tape, and custom gradients."""

@@ -23,7 +23,7 @@ class CustomStep(ABC):
     """A node's step that a user's function decides. Each result has a node for its position."""
 
     @abstractmethod
-    def shares(self, node: TapeNode, g: dict[int, Tensor], differentiable: bool) -> list[Any]:
+    def parent_grads(self, node: TapeNode, g: dict[int, Tensor], differentiable: bool) -> list[Any]:
         """Each parent's gradient or `None`, from the gradients that reached the results."""
 
 
@@ -43,7 +43,7 @@ def backpropagate(
     """
     found: dict[TapeNode, Tensor] = {}
     pending: dict[TapeNode, Any] = {root: seed}
-    # Every user of a node is newer than it, so a node's gradient is whole when its turn comes.
+    # Every user of a node is newer than it, so its gradient is complete when it is popped.
     queue = [(-root.serial, root)]
     while queue:
         _, node = heapq.heappop(queue)
@@ -54,30 +54,30 @@ def backpropagate(
         parents = node.parents
         if within is not None:
             parents = [parent if parent in within else None for parent in parents]
-        for parent, share in zip(parents, _shares(node, parents, g, differentiable)):  # noqa: B905
-            if parent is None or share is None:
+        for parent, grad in zip(parents, _parent_grads(node, parents, g, differentiable)):  # noqa: B905
+            if parent is None or grad is None:
                 continue
-            if parent.step is None and parent.saved:  # Split now, as its leaf is, to save memory.
-                share = parent.saved[0](share)
+            if parent.step is None and parent.saved:  # A sharded leaf: shard now, to save memory.
+                grad = parent.saved[0](grad)
             if parent not in pending:
                 heapq.heappush(queue, (-parent.serial, parent))
-                pending[parent] = share
+                pending[parent] = grad
             else:
-                pending[parent] = _add(pending[parent], share)
+                pending[parent] = _add(pending[parent], grad)
         if node.saved and not retain:
             node.saved = None
     return found
 
 
-def _add(total: Any, share: Any) -> Any:
+def _add(total: Any, grad: Any) -> Any:
     if not isinstance(total, dict):
-        return total + share
-    for position, g in share.items():  # In place: an op may have thousands of results.
+        return total + grad
+    for position, g in grad.items():  # In place: an op may have thousands of results.
         total[position] = total[position] + g if position in total else g
     return total
 
 
-def _shares(
+def _parent_grads(
     node: TapeNode, parents: Sequence[TapeNode | None], g: Any, differentiable: bool
 ) -> Sequence[Any]:
     """The gradient that flows to each parent, or `None`."""
@@ -87,7 +87,7 @@ def _shares(
     if type(step) is int:
         return [{step: g}]
     if isinstance(step, CustomStep):
-        return step.shares(node, g, differentiable)
+        return step.parent_grads(node, g, differentiable)
     return step(g)  # type: ignore[no-any-return]
 
 
@@ -102,23 +102,23 @@ def _apply_rules(
         _add_result_gradients(known, route, g)
     if "wanted" in route.asked:
         known["wanted"] = tuple([parent is not None for parent in parents])
-    shares: list[Any] = [None] * len(parents)
+    grads: list[Any] = [None] * len(parents)
     for function, parameters, operand in route.rules:
         if operand is None:
             found = function(*map(known.__getitem__, parameters))
-            shares = [
-                None if share is None or parent is None else fit(share, type_.spec)
-                for share, parent, type_ in zip(found, parents, route.operand_types, strict=True)
+            grads = [
+                None if grad is None or parent is None else unbroadcast(grad, type_.spec)
+                for grad, parent, type_ in zip(found, parents, route.operand_types, strict=True)
             ]
         elif parents[operand] is not None:
-            share = function(*map(known.__getitem__, parameters))
+            grad = function(*map(known.__getitem__, parameters))
             spec = route.operand_types[operand].spec
-            shares[operand] = None if share is None else fit(share, spec)
-    return shares
+            grads[operand] = None if grad is None else unbroadcast(grad, spec)
+    return grads
 
 
 def _add_result_gradients(known: dict[str, Any], route: Route, g: dict[int, Tensor]) -> None:
-    """Zeros stand for a gradient that never came, if a rule asks for it."""
+    """For an op with several results. One that no gradient reached gets zeros."""
     types = route.types if "g" in route.asked else route.types[:1]
     known["g"] = tuple([g[i] if i in g else zeros_of(type_) for i, type_ in enumerate(types)])
     known["g_first"] = known["g"][0]
@@ -140,17 +140,17 @@ def saved_values(node: TapeNode, op: object) -> Sequence[Any]:
 def _add_kept_values(known: dict[str, Any], node: TapeNode, differentiable: bool) -> None:
     route: Route = node.step
     kept = saved_values(node, route.call.op)
-    revived = _with_history if differentiable else _without_history
+    restore = _with_history if differentiable else _without_history
     known["operands"] = operands = []
     for (position, name), saved in zip(route.kept, kept):  # noqa: B905  The result may follow.
-        known[name] = x = revived(route.operand_types[position], saved, node.parents[position])
+        known[name] = x = restore(route.operand_types[position], saved, node.parents[position])
         operands.append(x)
     if route.keeps_result and len(route.types) == 1:
-        known["out"] = revived(route.type, kept[-1], node)
+        known["out"] = restore(route.type, kept[-1], node)
     elif route.keeps_result:
         results = enumerate(zip(route.types, kept[-1], strict=True))
         known["out"] = tuple(
-            [revived(type_, each, TapeNode(i, (node,))) for i, (type_, each) in results]
+            [restore(type_, each, TapeNode(i, (node,))) for i, (type_, each) in results]
         )
 
 
@@ -164,7 +164,7 @@ def _with_history(type_: TensorType, saved: Any, origin: TapeNode | None) -> Ten
     return make(type_, recall(saved), origin)
 
 
-def fit(g: Tensor, spec: Spec) -> Tensor:
+def unbroadcast(g: Tensor, spec: Spec) -> Tensor:
     """Undo the broadcasting and the promotion that an operand went through."""
     if g._type.spec == spec:
         return g

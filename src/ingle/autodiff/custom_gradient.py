@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-from ingle.autodiff.backward import CustomStep, fit, saved_values, zeros_of
+from ingle.autodiff.backward import CustomStep, saved_values, unbroadcast, zeros_of
 from ingle.core.errors import ArgumentError, AutodiffError
 from ingle.core.shapes import check_broadcasts_to
 from ingle.core.trees import Structure, flatten
@@ -48,7 +48,7 @@ class _Rule(NamedTuple):
     name: str
     function: Callable[..., Any]
     signature: inspect.Signature
-    """Of the function that it is for."""
+    """The signature of the differentiated function."""
     wanted: tuple[str, ...]
 
 
@@ -98,7 +98,9 @@ def _call(function: Callable[..., Any], rule: _Rule, args: Any, kwargs: Any) -> 
         in_context(x, x.device._context, x._node) if isinstance(x, Tensor) else x for x in asked
     ]
     kept = _plain(outputs) if "out" in rule.wanted else None
-    step = _Step(rule, _Form.of(inputs, structure), _Form.of(outputs, result_structure), context)
+    step = _Step(
+        rule, _TreeType.of(inputs, structure), _TreeType.of(outputs, result_structure), context
+    )
     parents = [x._node if isinstance(x, Tensor) else None for x in inputs]
     node = TapeNode(step, parents, (asked_structure.build(asked), kept) if rule.wanted else ())
     return step.results(node, outputs)
@@ -110,20 +112,20 @@ def _same_place(inputs: Sequence[Any]) -> list[Any]:
     return [x._type if isinstance(x, Tensor) and x.device == device else float for x in inputs]
 
 
-class _Form(NamedTuple):
+class _TreeType(NamedTuple):
     """A tree without its values. A leaf that is no float tensor has no type."""
 
     types: list[TensorType | None]
     structure: Structure
 
     @classmethod
-    def of(cls, leaves: Sequence[Any], structure: Structure) -> _Form:
+    def of(cls, leaves: Sequence[Any], structure: Structure) -> _TreeType:
         floats = [x if isinstance(x, Tensor) and x.dtype.is_inexact else None for x in leaves]
         return cls([None if x is None else x._type for x in floats], structure)
 
 
 class _Step(CustomStep):
-    def __init__(self, rule: _Rule, inputs: _Form, outputs: _Form, context: Any) -> None:
+    def __init__(self, rule: _Rule, inputs: _TreeType, outputs: _TreeType, context: Any) -> None:
         self.rule, self.inputs, self.outputs, self.context = rule, inputs, outputs, context
 
     def results(self, node: TapeNode, outputs: Sequence[Any]) -> Any:
@@ -136,24 +138,24 @@ class _Step(CustomStep):
             for x, own in zip(outputs, nodes, strict=True)
         )
 
-    def shares(self, node: TapeNode, g: dict[int, Tensor], differentiable: bool) -> list[Any]:
+    def parent_grads(self, node: TapeNode, g: dict[int, Tensor], differentiable: bool) -> list[Any]:
         # The rule may update what it is given, and other nodes may hold the same gradient.
         by_output = [
-            None if type_ is None else _own(g[i]) if i in g else zeros_of(type_)
+            None if type_ is None else _copy(g[i]) if i in g else zeros_of(type_)
             for i, type_ in enumerate(self.outputs.types)
         ]
         known = self._known(node, differentiable) if self.rule.wanted else {}
         answer = self.rule.function(self.outputs.structure.build(by_output), **known)
-        shares = zip(self._per_input(answer), self.inputs.types, node.parents, strict=True)
+        grads = zip(self._per_input(answer), self.inputs.types, node.parents, strict=True)
         return [
-            None if share is None or parent is None else self._fit(share, type_, differentiable)
-            for share, type_, parent in shares
+            None if grad is None or parent is None else self._checked(grad, type_, differentiable)
+            for grad, type_, parent in grads
         ]
 
     def _known(self, node: TapeNode, differentiable: bool) -> dict[str, Any]:
         asked, outputs = saved_values(node, self.rule.name)
         leaves, structure = flatten(asked)
-        with_history = [_own(x) if isinstance(x, Tensor) else x for x in leaves]
+        with_history = [_copy(x) if isinstance(x, Tensor) else x for x in leaves]
         known: dict[str, Any] = structure.build(with_history if differentiable else _plain(leaves))
         if outputs is not None and differentiable:
             known["out"] = self.results(node, outputs)
@@ -172,15 +174,15 @@ class _Step(CustomStep):
                 f"the gradient of {self.rule.name} must match its arguments: {error}"
             ) from None
 
-    def _fit(self, share: Any, type_: Any, differentiable: bool) -> Tensor:
+    def _checked(self, grad: Any, type_: Any, differentiable: bool) -> Tensor:
         what = f"the gradient of {self.rule.name}"
-        if not isinstance(share, Tensor):
-            raise AutodiffError(f"{what} must be a tensor or None, not a {type(share).__name__}")
-        merge_devices(what, (type_.plain, share._type.plain))
-        check_broadcasts_to(f"{what}, for an argument", type_.shape, share.shape)
-        return fit(_own(share) if differentiable else share.inner(), type_.spec)
+        if not isinstance(grad, Tensor):
+            raise AutodiffError(f"{what} must be a tensor or None, not a {type(grad).__name__}")
+        merge_devices(what, (type_.plain, grad._type.plain))
+        check_broadcasts_to(f"{what}, for an argument", type_.shape, grad.shape)
+        return unbroadcast(_copy(grad) if differentiable else grad.inner(), type_.spec)
 
 
-def _own(x: Tensor) -> Tensor:
+def _copy(x: Tensor) -> Tensor:
     """Another tensor with the same value and the very same history."""
     return in_context(x, x.device._context, resolve(x)._node)

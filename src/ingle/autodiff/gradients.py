@@ -22,7 +22,7 @@ class Gradients:
         self._by_leaf = by_leaf
         seen: set[int] = set()
         for gradient in by_leaf.values():
-            if id(gradient) in seen:  # A sum passes the same one to both terms.
+            if id(gradient) in seen:  # `x + y` gives both leaves the same tensor.
                 aliases.note(gradient)
             seen.add(id(gradient))
 

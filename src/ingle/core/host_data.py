@@ -16,7 +16,7 @@ from ingle.core.shapes import MAX_RANK, check_shape
 
 _NUMBER_OF_KIND = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 _FEW = MAX_RANK
-"""Items at all depths. So few can't be nested past the limit."""
+"""The most items, at all depths, for the fast path. So few can't nest past the rank limit."""
 
 
 def convert(array: Array, dtype: DType) -> Array:
@@ -78,7 +78,7 @@ def small_array(data: Any, kind: type, dtype: DType | None, defaults: Defaults) 
         try:
             return np.array(data, dtype.numpy)
         except (OverflowError, ValueError):
-            pass  # The long way says what is wrong.
+            pass  # `_from_python` raises the proper error.
     return _from_python(data, dtype, defaults)
 
 
@@ -113,7 +113,7 @@ def nesting_depth(data: Any) -> int:
 
 
 def _first_item(data: Any) -> tuple[Any, int]:
-    """And its depth. The shape that the first items imply is checked before any list is walked."""
+    """The first item and its depth. The implied shape is checked before any list is walked."""
     lengths: list[int] = []
     while isinstance(data, list | tuple) and data:
         if len(lengths) == MAX_RANK:

@@ -40,7 +40,7 @@ class Observer:
 
 
 OBSERVERS: dict[int, Observer] = {}
-"""By thread."""
+"""The active observer of each thread."""
 
 
 def current() -> Observer | None:

@@ -15,7 +15,7 @@ from sys import getrefcount
 from typing import Any
 
 _own = 0
-"""What is counted for an object that one place holds."""
+"""What `getrefcount` gives here for an object with one holder."""
 _temporary = 2 if sys.version_info >= (3, 14) else 4
 """The statement's stack and `self`; before 3.14, also `item` and `getrefcount`'s argument."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]  # `signal` makes enums of all that it returns.
+import _signal  # type: ignore[import-not-found]  # `signal` is slower: it returns enums.
 import functools
 import inspect
 import itertools
@@ -28,9 +28,9 @@ class Finalized:
 
 
 class WeakValues(Generic[K, V]):
-    """A table that forgets dead values. `WeakValueDictionary` does that in Python.
+    """A table that forgets dead values. The keys must hash in C.
 
-    So that no Python runs then, the keys must hash in C.
+    `WeakValueDictionary` removes them in a Python callback, which could swallow Ctrl-C.
     """
 
     def __init__(self) -> None:
@@ -55,7 +55,7 @@ class WeakValues(Generic[K, V]):
 
 def reraise_if_signalled(error: BaseException) -> None:
     """For a broad `except`: an error from a signal handler isn't the fault of the work in hand."""
-    # Not the frame that caught it: a copy of its variables would keep the error, and all above.
+    # Skip the frame that caught it: a copy of its locals would form a cycle with the error.
     for frame, _ in itertools.islice(traceback.walk_tb(error.__traceback__), 1, None):
         # A handler is given the frame that it interrupts, which is also its caller.
         names, rest, _, values = inspect.getargvalues(frame)

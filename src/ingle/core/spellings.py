@@ -98,7 +98,7 @@ def refuse(owner: str, name: str) -> NoReturn:
 
 
 class _Foreign:
-    """Stands where a name would be. A `__getattr__` would slow every attribute of the class."""
+    """A descriptor that raises. A `__getattr__` would slow every attribute of the class."""
 
     def __init__(self, owner: str, name: str) -> None:
         self._owner, self._name = owner, name

@@ -37,7 +37,7 @@ class Structure(NamedTuple):
             return tree
         if issubclass(cls, tuple | list):
             return cls(*items) if hasattr(cls, "_fields") else cls(items)
-        tree = object.__new__(cls)  # Its constructor may check for the usual kind of leaf.
+        tree = object.__new__(cls)  # Skip a dataclass's `__init__`, which may reject new leaves.
         for key, item in zip(self.keys, items, strict=True):
             object.__setattr__(tree, key, item)
         return tree

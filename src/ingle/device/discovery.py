@@ -42,7 +42,7 @@ def open_default(wanted: str) -> Backend:
     reasons = []
     for name in local_names():
         try:
-            return _open_unasked(name)
+            return _open_as_default(name)
         except DeviceError as error:
             reasons.append(f"\n  {error}")
     raise DeviceError(f"no backend can run ops. {_ADVICE}.{''.join(reasons)}")
@@ -56,7 +56,7 @@ def _open(name: str) -> Backend:
     return registry.open_backend(selector)
 
 
-def _open_unasked(name: str) -> Backend:
+def _open_as_default(name: str) -> Backend:
     if name == "cpu":
         return _open_cpu()
     if name == "wgpu" and not registry.ask(name, "has_real_gpu"):
@@ -67,7 +67,7 @@ def _open_unasked(name: str) -> Backend:
 
 
 def _open_cpu() -> Backend:
-    """It needs no hardware, so once it is installed and enabled, a failure is news."""
+    """cpu needs no special hardware, so if it is installed and enabled, a failure is a fault."""
     registry.check_available("cpu")
     try:
         return _open("cpu")
@@ -82,7 +82,7 @@ def _open_cpu() -> Backend:
 
 
 def _check_listed_names() -> None:
-    """A slip in the list would otherwise pick a slower device in silence."""
+    """A typo in `INGLE_BACKENDS` would otherwise silently pick a slower device."""
     for name in sorted(registry.listed_names() - {"cube", "none"}):
         try:
             registry.provider(name)

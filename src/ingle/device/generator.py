@@ -54,7 +54,7 @@ def _before_fork() -> None:
 
 def _in_child() -> None:
     for each in _GENERATORS.values():
-        each._lock = threading.RLock()  # A thread that the child lacks may have held it.
+        each._lock = threading.RLock()  # Another thread of the parent may have held it.
         each.restore(_forking.seeds.get(id(each), int.from_bytes(os.urandom(8))), 0)
 
 

@@ -15,7 +15,7 @@ from ingle.ir.op import Spec
 
 
 class _Described:
-    """What NumPy makes an array from. The array holds it, and so the owner."""
+    """An `__array_interface__` for NumPy. The array keeps this alive, and so the owner too."""
 
     def __init__(self, interface: dict[str, Any], owner: Any) -> None:
         self.__array_interface__ = interface

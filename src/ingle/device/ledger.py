@@ -32,7 +32,7 @@ class Ledger:
     def __init__(self) -> None:
         self._entries: dict[int, _Entry] = {}
         self._freed: deque[_Entry] = deque()
-        """Appending is the whole callback, since one in Python could swallow Ctrl-C."""
+        """The weakref callback is this queue's `append`: one in Python could swallow Ctrl-C."""
         self._thread = _Thread()
         self._in_use = self._peak = 0
 

@@ -19,12 +19,12 @@ class Loan(Finalized):
         self.__del__: Any = tuple
 
     def when_returned(self, returned: list[Any], memory: Any) -> None:
-        """Have its death put `memory` on a list, which holds it from then on."""
+        """When this is freed, append `memory` to `returned`, which then keeps it alive."""
         self.__del__ = functools.partial(returned.append, memory)
 
 
 class SharedMemory(dict[int | None, "weakref.ref[Any]"]):
-    """By `Backend.allocation`. It is empty while nothing is shared, which is all that ops test."""
+    """Maps `Backend.allocation` to a holder. While it is empty, ops skip every check."""
 
     def add(self, allocation: int, holder: Any) -> None:
         """Count an allocation as shared for as long as `holder` lives."""

@@ -1,7 +1,7 @@
 """Quick formulas for eager backends, which can look at a result and compute it again.
 
-The norms guard against overflow, underflow and cancellation with extra sums. A fused kernel gets
-those almost for nothing, but run op by op they double the time. So an eager backend first runs the
+The norms guard against overflow, underflow and cancellation with extra sums. In a fused kernel
+those are nearly free, but run op by op they double the time. So an eager backend first runs the
 op with `careful=False`, or a library's kernel, and decomposes it only if the statistics are far
 from 1.
 """

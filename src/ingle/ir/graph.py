@@ -56,7 +56,7 @@ class Graph:
         return tuple(reversed(finished))
 
     def borrowed_outputs(self) -> list[int]:
-        """The positions of those in the memory of an input, a constant or an earlier output."""
+        """The positions of the outputs that alias an input, a constant or an earlier output."""
         bases = list(range(len(self.inputs) + len(self.constants)))
         taken, borrowed = set(bases), []
         for call, operands in self.nodes:

@@ -14,7 +14,7 @@ def lower(
 ) -> Graph:
     """The same program, with every op that can be decomposed replaced, unless it is to be kept.
 
-    With `commits`, which `keep` must then keep, an update's decomposition ends in them.
+    With `commits`, a decomposed update's results go through `commit`, which `keep` must keep.
     """
 
     def constant(each: Constant) -> Symbol:

@@ -24,7 +24,7 @@ _forget = _ALIASES.discard
 
 
 def note(x: Tensor) -> None:
-    """`x` has just been given memory that another value has, or has given its own."""
+    """Record that `x` may now share its memory with another tensor."""
     _ALIASES.add(_Alias(x, _forget))
 
 

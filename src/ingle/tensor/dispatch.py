@@ -1,4 +1,8 @@
-"""Runs an op on tensors: find the route, call its kernel, wrap the result, extend the tape."""
+"""Runs an op on tensors: find the route, call its kernel, wrap the result, extend the tape.
+
+A route holds all that the op, the operands' types and the attributes decide, so that a repeated
+call costs one dict look-up and the kernel.
+"""
 
 from __future__ import annotations
 
@@ -99,7 +103,9 @@ def binary_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Tenso
         except KeyError:
             route = None
         if route is None:
-            return _apply_first_time(op, (self, other), {}) if _known(other) else NotImplemented
+            return (
+                _apply_first_time(op, (self, other), {}) if _is_operand(other) else NotImplemented
+            )
         out = _new(cls)
         out._handle = route.run(self._handle, handle)
         out._type = route.type
@@ -112,7 +118,7 @@ def binary_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Tenso
         return out
 
     def reflected_method(self: Any, other: Any, /) -> Any:
-        return apply(op, other, self) if _known(other) else NotImplemented
+        return apply(op, other, self) if _is_operand(other) else NotImplemented
 
     return reflected_method if reflected else method
 
@@ -122,7 +128,7 @@ def _is_varying(number: Any) -> bool:
     return recorder is not None and recorder.is_varying(number)
 
 
-def _known(operand: Any) -> bool:
+def _is_operand(operand: Any) -> bool:
     return bool(number_type(operand)) or isinstance(operand, Tensor | np.ndarray | list | tuple)
 
 
@@ -140,7 +146,7 @@ def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any])
         names = ", ".join(type(each).__name__ for each in operands)
         raise ArgumentTypeError(f"{op}: needs a tensor, got {names}; make one with asarray")
     for each in tensors:
-        if type(each) is not Tensor:  # A quantized tensor decides for itself.
+        if type(each) is not Tensor:  # A quantized tensor has its own dispatch.
             return each._dispatch(op, operands, attrs)  # type: ignore[attr-defined]
     given, operands = (
         operands,
@@ -168,8 +174,8 @@ def _as_operand(op: Op, operand: Any, device: Device) -> Any:
     if isinstance(operand, Tensor):
         return resolve(operand)
     if kind := number_type(operand):
-        return kind() if _is_varying(operand) else kind(operand)  # Only its type matters yet.
-    if not _known(operand):
+        return kind() if _is_varying(operand) else kind(operand)  # A route needs only its type.
+    if not _is_operand(operand):
         raise ArgumentTypeError(f"{op}: operands are tensors or numbers, not {operand!r}")
     return as_tensor(operand, None, device.inner())
 
@@ -191,6 +197,8 @@ def _new_route(
 
 
 def _keeping(run: Kernel, kept: list[Any]) -> Kernel:
+    """`run`, noting each result so that the recorded graph computes it even if it is unused."""
+
     def run_and_keep(*operands: Any) -> Any:
         result = run(*operands)
         kept.append(result[0] if isinstance(result, list) else result)
@@ -223,7 +231,7 @@ def _follow(route: Route, operands: Sequence[Any], handles: Sequence[Handle]) ->
 def _extend_tape(route: Route, operands: Sequence[Any], out: Tensor) -> None:
     result = out._handle
     if route.balanced and (route.call.op.elementwise or route.call.op.layout):
-        recipe = Recipe(route.run, [_lasting(each) for each in operands])
+        recipe = Recipe(route.run, [_to_save(each) for each in operands])
         if recipe.depth <= MAX_RECIPE_DEPTH:
             result = out._recipe = recipe
     out._node = _node_for(route, operands, result)
@@ -231,8 +239,8 @@ def _extend_tape(route: Route, operands: Sequence[Any], out: Tensor) -> None:
 
 def _node_for(route: Route, operands: Sequence[Any], result: Any) -> TapeNode:
     is_plain = not (route.balanced or route.type.device._backend.shared)
-    keep = handle_of if is_plain else _lasting
-    saved, parents = [], []  # Loops, which cost less than comprehensions do for so few.
+    keep = handle_of if is_plain else _to_save
+    saved, parents = [], []  # For so few items, loops are faster than comprehensions.
     for position, _ in route.kept:
         saved.append(keep(operands[position]))
     if route.keeps_result:
@@ -242,8 +250,8 @@ def _node_for(route: Route, operands: Sequence[Any], result: Any) -> TapeNode:
     return TapeNode(route, parents, saved)
 
 
-def _lasting(operand: Any) -> Handle | Recipe:
-    """The cheapest thing to keep for the backward pass that no other library can change."""
+def _to_save(operand: Any) -> Handle | Recipe:
+    """What the tape saves of an operand: its recipe or handle, or a copy of exported memory."""
     if not isinstance(operand, Tensor):
         return operand
     handle = aliases.unshared_handle(operand)

@@ -49,7 +49,7 @@ def converted(x: Tensor, dtype: dtypes.DType) -> Tensor:
     return x if x.dtype is dtype else apply(ops.cast, x, dtype=dtype)
 
 
-def _lone_index(x: Tensor, key: Any) -> tuple[Tensor, int] | None:
+def _single_index(x: Tensor, key: Any) -> tuple[Tensor, int] | None:
     """The index and its axis, if the key is whole slices and then one integer tensor."""
     index = key[-1] if type(key) is tuple and key else key
     if not isinstance(index, Tensor) or not index._type.dtype.is_integer:
@@ -61,20 +61,20 @@ def _lone_index(x: Tensor, key: Any) -> tuple[Tensor, int] | None:
     return (index, len(before)) if len(before) < x.ndim else None
 
 
-def _as_line(index: Tensor, axis: int, ndim: int) -> Tensor:
+def _along_axis(index: Tensor, axis: int, ndim: int) -> Tensor:
     return reshaped(index, (1,) * axis + (index.size,) + (1,) * (ndim - axis - 1))
 
 
 def slices_at(x: Tensor, index: Tensor, axis: int) -> Tensor:
     """The slices of `x` along an axis, which the axes of `index` replace."""
     shape = x.shape
-    taken = apply(ops.gather, x, _as_line(index, axis, len(shape)), axis=axis)
+    taken = apply(ops.gather, x, _along_axis(index, axis, len(shape)), axis=axis)
     return reshaped(taken, shape[:axis] + index.shape + shape[axis + 1 :])
 
 
 def get_item(x: Tensor, key: Any, /) -> Tensor:
-    if lone := _lone_index(x, key):
-        return slices_at(x, *lone)
+    if single := _single_index(x, key):
+        return slices_at(x, *single)
     source, selection, arrays = _read_key(x, key)
     result = _sliced(source, selection)
     if arrays:
@@ -86,10 +86,10 @@ def get_item(x: Tensor, key: Any, /) -> Tensor:
 
 def set_item(x: Tensor, key: Any, value: Any) -> None:
     value = _as_value(x, value)
-    if (lone := _lone_index(x, key)) and lone[0].ndim == 1:
-        index, axis = lone
+    if (single := _single_index(x, key)) and single[0].ndim == 1:
+        index, axis = single
         value = _fitted(value, with_size(x.shape, axis, index.size))
-        update(x, ops.scatter, _as_line(index, axis, x.ndim), value, axis=axis, mode="set")
+        update(x, ops.scatter, _along_axis(index, axis, x.ndim), value, axis=axis, mode="set")
         return
     if _is_mask(key) and key.shape == x.shape[: key.ndim] and value.size == 1:
         # The common `x[mask] = number` needs no count of the mask, and so no read.

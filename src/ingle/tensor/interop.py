@@ -1,4 +1,4 @@
-"""Tensors in other libraries' hands: DLPack both ways, and NumPy's functions."""
+"""Exchange with other libraries: DLPack both ways, and NumPy's functions."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _NEED_NO_VALUES = frozenset({"shape", "ndim", "size", "result_type", "iscomplexo
 
 
 def array_function(_: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    """NumPy's functions get the values. Left alone, `np.mean` would call our own `mean`."""
+    """NumPy's functions get the values. Without this, `np.mean` would call `Tensor.mean`."""
 
     def on_host(x: Tensor) -> Any:
         if function.__name__ in _NEED_NO_VALUES:

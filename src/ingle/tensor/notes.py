@@ -1,4 +1,4 @@
-"""What a model knows of a tensor object besides its value. Deep copies and pickles keep it."""
+"""A model's metadata on a tensor: its name and role. Deep copies and pickles keep them."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ ROUTES: dict[tuple[Any, ...], Route] = {}
 """Dispatch's cache. It stays empty during a recording, so that every op takes the slow path."""
 
 OPERATOR_ROUTES: dict[Op, dict[Any, dict[Any, Route]]] = {}
-"""The operators' part of it again, by each operand's type in turn, to save building a key."""
+"""The same routes by op, left type and right type, so that `x + y` builds no key."""
 
 
 def forget_routes() -> None:
@@ -44,7 +44,7 @@ class Recorder(Protocol):
 
 
 RECORDERS: dict[int, Recorder] = {}
-"""By thread."""
+"""The active recorder of each thread."""
 
 _lock = threading.Lock()
 

@@ -71,6 +71,7 @@ class Route:
         ]
         self.type = self.types[0]
         self.ordinary = len(self.types) == 1 and not self.tracked
+        """One result and no tape node: dispatch's fast path."""
         self.run_in_place: Kernel | None = None
         if not self.inline:
             converters = [
@@ -89,6 +90,7 @@ class Route:
         self.balanced = device._context is Checkpointing.BALANCED
         rules = rules_of(op) if self.tracked else ()
         self.inline = rules is None
+        """A tracked composite with no gradient rule, so its decomposition runs op by op."""
         if self.inline and op not in DECOMPOSITIONS:
             raise AutodiffError(f"{op} has no gradient; detach() its operands first")
         self.rules: list[Rule] = [
@@ -102,6 +104,7 @@ class Route:
         self.kept = [
             (i, names.get(i, "")) for i in range(len(tracked)) if asked & {"operands", names.get(i)}
         ]
+        """The position and name of each operand that the tape saves."""
         self.keeps_result = "out" in asked
         self.keeps_nothing = not (self.kept or self.keeps_result or self.balanced)
 

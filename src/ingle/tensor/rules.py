@@ -8,7 +8,7 @@ A rule is a function of tensors, and asks for what it needs by the names of its 
 - the op's operands and attributes, by their own names, or all operands as `operands`;
 - `out`, the result, and `call`, the op record with every shape.
 
-The tape keeps only the values that a rule names. The engine undoes broadcasting and promotion.
+The tape keeps only the values that a rule names. Autodiff undoes broadcasting and promotion.
 """
 
 from __future__ import annotations
@@ -30,11 +30,11 @@ class Rule(NamedTuple):
 GRADIENTS: dict[Op, tuple[Rule, ...]] = {}
 DECOMPOSITIONS: dict[Op, Callable[..., Any]] = {}
 INTEGER_BESIDE_FLOAT: dict[Op, Callable[..., Any]] = {}
-"""What takes an op's place for such operands, where promotion would round the integers."""
+"""Replaces an op that has an integer and a float operand, where promotion would round the first."""
 
 
 def _rule(function: Callable[..., Any], operand: int | None) -> Rule:
-    code = function.__code__  # `inspect.signature` would take most of a chapter's import.
+    code = function.__code__  # `inspect.signature` would take most of a module's import time.
     return Rule(function, code.co_varnames[: code.co_argcount], operand)
 
 

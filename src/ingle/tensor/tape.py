@@ -1,4 +1,4 @@
-"""The autodiff tape. Tensors hold nodes and nodes hold their parents, so it goes when they go."""
+"""The autodiff tape. Tensors hold nodes and nodes hold their parents, so it dies with them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ class TapeNode:
     """How a tracked tensor was made. A parent is `None` for an untracked operand.
 
     `step` is `None` for a leaf, the `Route` of an op, the position of one of several results,
-    or a function from the result's gradient to the parents' gradients.
+    a `CustomStep`, or a function from the result's gradient to the parents' gradients. `saved` is
+    `None` once freed; a sharded leaf keeps there the function that shards its gradient.
     """
 
     __slots__ = ("parents", "saved", "serial", "step")
@@ -34,7 +35,7 @@ class TapeNode:
 
 
 class Recipe:
-    """Stands on the tape in place of a value that is cheap to compute again."""
+    """Rematerialization: the tape saves how to compute a cheap value, in place of the value."""
 
     __slots__ = ("_kernel", "_sources", "_value", "depth")
 

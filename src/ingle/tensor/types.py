@@ -1,4 +1,4 @@
-"""What dispatch knows of a tensor, as one shared object, so that a route is found by identity."""
+"""What dispatch knows of a tensor. Types are interned, so a route's key compares by identity."""
 
 from __future__ import annotations
 
