@@ -1,674 +1,346 @@
-"""Every public name. `__init__.py` reads this list, and imports each on first use."""
+"""Every public name. `__init__.py` reads this list, and imports each on first use.
 
-from . import extension, fft, linalg, nn, optim, random, shapes, store, testing
+`x as x` is how a stub exports a name.
+"""
+
+from . import extension as extension
+from . import fft as fft
+from . import linalg as linalg
+from . import nn as nn
+from . import optim as optim
+from . import random as random
 from . import remote as remote
+from . import shapes as shapes
+from . import store as store
+from . import testing as testing
 from . import wgpu as wgpu
-from .autodiff.custom_gradient import custom_gradient
-from .autodiff.gradients import Gradients
-from .backends.capture import CapturedGraph, CaptureError, CaptureScope
-from .backends.group.stats import GroupStats
-from .core.cache import cache_stats
-from .core.constants import bool, e, inf, nan, newaxis, pi
-from .core.distribution import Distribution
-from .core.dtypes import (
-    DType,
-    bfloat16,
-    complex64,
-    complex128,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
-from .core.errors import (
-    ArgumentError,
-    ArgumentTypeError,
-    AutodiffError,
-    AxisError,
-    DataError,
-    DeviceError,
-    DeviceMismatchError,
-    DLPackError,
-    DTypeError,
-    ExtensionError,
-    IndexingError,
-    IngleError,
-    MismatchError,
-    NotDLPackError,
-    OutOfMemoryError,
-    RangeError,
-    ReplayWarning,
-    ShapeError,
-    UnknownNameError,
-    UnsupportedError,
-)
-from .core.group_errors import GroupError, ShardingError
-from .core.quant_scheme import QuantizationError, QuantScheme
-from .core.tensor_data import TensorData
-from .core.tolerance import Tolerance
-from .device.device import Checkpointing, Device
-from .device.identity import DeviceId
-from .device.profile import Profile
-from .device.profiling import TimingMethod
-from .device.streams import StreamId
-from .device.wgpu_errors import WgpuInitError
-from .device.wgpu_selection import DeviceKind
-from .device.wgpu_setup import WgpuSetup
-from .functions.creation import (
-    arange,
-    asarray,
-    astype,
-    empty,
-    empty_like,
-    eye,
-    full,
-    full_like,
-    linspace,
-    meshgrid,
-    ones,
-    ones_like,
-    tril,
-    triu,
-    zeros,
-    zeros_like,
-)
-from .functions.dtype_info import (
-    FloatInfo,
-    IntegerInfo,
-    can_cast,
-    finfo,
-    iinfo,
-    isdtype,
-    result_type,
-)
-from .functions.elementwise.arithmetic import (
-    abs,
-    add,
-    ceil,
-    clip,
-    divide,
-    floor,
-    floor_divide,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    positive,
-    pow,
-    reciprocal,
-    remainder,
-    round,
-    sign,
-    square,
-    subtract,
-    trunc,
-)
-from .functions.elementwise.complex_numbers import angle, conj, imag, real, to_complex
-from .functions.elementwise.floating import (
-    allclose,
-    copysign,
-    hypot,
-    isclose,
-    logaddexp,
-    nan_to_num,
-    nextafter,
-    signbit,
-)
-from .functions.elementwise.logic import (
-    bitwise_and,
-    bitwise_invert,
-    bitwise_left_shift,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    equal,
-    greater,
-    greater_equal,
-    isfinite,
-    isinf,
-    isnan,
-    less,
-    less_equal,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    not_equal,
-    where,
-)
-from .functions.elementwise.transcendental import (
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    cos,
-    cosh,
-    erf,
-    erfinv,
-    exp,
-    expm1,
-    log,
-    log1p,
-    log2,
-    log10,
-    sin,
-    sinh,
-    sqrt,
-    tan,
-    tanh,
-)
-from .functions.inspection import __array_namespace_info__
-from .functions.interop import from_dlpack, read, read_async
-from .functions.linalg.contraction import einsum, tensordot, vecdot
-from .functions.linalg.products import linear, matmul
-from .functions.neural.activations import (
-    celu,
-    elu,
-    gelu,
-    glu,
-    hardshrink,
-    hardsigmoid,
-    hardswish,
-    hardtanh,
-    leaky_relu,
-    log_softmax,
-    logsigmoid,
-    logsumexp,
-    mish,
-    prelu,
-    relu,
-    relu6,
-    selu,
-    sigmoid,
-    silu,
-    softmax,
-    softmin,
-    softplus,
-    softshrink,
-    softsign,
-    tanhshrink,
-    threshold,
-)
-from .functions.neural.adaptive_pooling import (
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_avg_pool3d,
-    adaptive_max_pool1d,
-    adaptive_max_pool2d,
-    adaptive_max_pool3d,
-)
-from .functions.neural.attention import attention
+from .autodiff.custom_gradient import custom_gradient as custom_gradient
+from .autodiff.gradients import Gradients as Gradients
+from .backends.capture import CapturedGraph as CapturedGraph
+from .backends.capture import CaptureError as CaptureError
+from .backends.capture import CaptureScope as CaptureScope
+from .backends.group.stats import GroupStats as GroupStats
+from .core.cache import cache_stats as cache_stats
+from .core.constants import bool as bool
+from .core.constants import e as e
+from .core.constants import inf as inf
+from .core.constants import nan as nan
+from .core.constants import newaxis as newaxis
+from .core.constants import pi as pi
+from .core.distribution import Distribution as Distribution
+from .core.dtypes import DType as DType
+from .core.dtypes import bfloat16 as bfloat16
+from .core.dtypes import complex64 as complex64
+from .core.dtypes import complex128 as complex128
+from .core.dtypes import float16 as float16
+from .core.dtypes import float32 as float32
+from .core.dtypes import float64 as float64
+from .core.dtypes import int8 as int8
+from .core.dtypes import int16 as int16
+from .core.dtypes import int32 as int32
+from .core.dtypes import int64 as int64
+from .core.dtypes import uint8 as uint8
+from .core.dtypes import uint16 as uint16
+from .core.dtypes import uint32 as uint32
+from .core.dtypes import uint64 as uint64
+from .core.errors import ArgumentError as ArgumentError
+from .core.errors import ArgumentTypeError as ArgumentTypeError
+from .core.errors import AutodiffError as AutodiffError
+from .core.errors import AxisError as AxisError
+from .core.errors import DataError as DataError
+from .core.errors import DeviceError as DeviceError
+from .core.errors import DeviceMismatchError as DeviceMismatchError
+from .core.errors import DLPackError as DLPackError
+from .core.errors import DTypeError as DTypeError
+from .core.errors import ExtensionError as ExtensionError
+from .core.errors import GroupError as GroupError
+from .core.errors import IndexingError as IndexingError
+from .core.errors import IngleError as IngleError
+from .core.errors import MismatchError as MismatchError
+from .core.errors import NotDLPackError as NotDLPackError
+from .core.errors import OutOfMemoryError as OutOfMemoryError
+from .core.errors import RangeError as RangeError
+from .core.errors import ReplayWarning as ReplayWarning
+from .core.errors import ShapeError as ShapeError
+from .core.errors import ShardingError as ShardingError
+from .core.errors import UnknownNameError as UnknownNameError
+from .core.errors import UnsupportedError as UnsupportedError
+from .core.quant_scheme import QuantizationError as QuantizationError
+from .core.quant_scheme import QuantScheme as QuantScheme
+from .core.tensor_data import TensorData as TensorData
+from .core.tolerance import Tolerance as Tolerance
+from .device.device import Checkpointing as Checkpointing
+from .device.device import Device as Device
+from .device.identity import DeviceId as DeviceId
+from .device.kernel_log import TimingMethod as TimingMethod
+from .device.profile import Profile as Profile
+from .device.streams import StreamId as StreamId
+from .functions.creation import arange as arange
+from .functions.creation import asarray as asarray
+from .functions.creation import astype as astype
+from .functions.creation import empty as empty
+from .functions.creation import empty_like as empty_like
+from .functions.creation import eye as eye
+from .functions.creation import full as full
+from .functions.creation import full_like as full_like
+from .functions.creation import linspace as linspace
+from .functions.creation import meshgrid as meshgrid
+from .functions.creation import ones as ones
+from .functions.creation import ones_like as ones_like
+from .functions.creation import tril as tril
+from .functions.creation import triu as triu
+from .functions.creation import zeros as zeros
+from .functions.creation import zeros_like as zeros_like
+from .functions.dtype_info import FloatInfo as FloatInfo
+from .functions.dtype_info import IntegerInfo as IntegerInfo
+from .functions.dtype_info import can_cast as can_cast
+from .functions.dtype_info import finfo as finfo
+from .functions.dtype_info import iinfo as iinfo
+from .functions.dtype_info import isdtype as isdtype
+from .functions.dtype_info import result_type as result_type
+from .functions.elementwise.arithmetic import abs as abs
+from .functions.elementwise.arithmetic import add as add
+from .functions.elementwise.arithmetic import ceil as ceil
+from .functions.elementwise.arithmetic import clip as clip
+from .functions.elementwise.arithmetic import divide as divide
+from .functions.elementwise.arithmetic import floor as floor
+from .functions.elementwise.arithmetic import floor_divide as floor_divide
+from .functions.elementwise.arithmetic import maximum as maximum
+from .functions.elementwise.arithmetic import minimum as minimum
+from .functions.elementwise.arithmetic import multiply as multiply
+from .functions.elementwise.arithmetic import negative as negative
+from .functions.elementwise.arithmetic import positive as positive
+from .functions.elementwise.arithmetic import pow as pow
+from .functions.elementwise.arithmetic import reciprocal as reciprocal
+from .functions.elementwise.arithmetic import remainder as remainder
+from .functions.elementwise.arithmetic import round as round
+from .functions.elementwise.arithmetic import sign as sign
+from .functions.elementwise.arithmetic import square as square
+from .functions.elementwise.arithmetic import subtract as subtract
+from .functions.elementwise.arithmetic import trunc as trunc
+from .functions.elementwise.complex_numbers import angle as angle
+from .functions.elementwise.complex_numbers import conj as conj
+from .functions.elementwise.complex_numbers import imag as imag
+from .functions.elementwise.complex_numbers import real as real
+from .functions.elementwise.complex_numbers import to_complex as to_complex
+from .functions.elementwise.floating import allclose as allclose
+from .functions.elementwise.floating import copysign as copysign
+from .functions.elementwise.floating import hypot as hypot
+from .functions.elementwise.floating import isclose as isclose
+from .functions.elementwise.floating import logaddexp as logaddexp
+from .functions.elementwise.floating import nan_to_num as nan_to_num
+from .functions.elementwise.floating import nextafter as nextafter
+from .functions.elementwise.floating import signbit as signbit
+from .functions.elementwise.logic import bitwise_and as bitwise_and
+from .functions.elementwise.logic import bitwise_invert as bitwise_invert
+from .functions.elementwise.logic import bitwise_left_shift as bitwise_left_shift
+from .functions.elementwise.logic import bitwise_or as bitwise_or
+from .functions.elementwise.logic import bitwise_right_shift as bitwise_right_shift
+from .functions.elementwise.logic import bitwise_xor as bitwise_xor
+from .functions.elementwise.logic import equal as equal
+from .functions.elementwise.logic import greater as greater
+from .functions.elementwise.logic import greater_equal as greater_equal
+from .functions.elementwise.logic import isfinite as isfinite
+from .functions.elementwise.logic import isinf as isinf
+from .functions.elementwise.logic import isnan as isnan
+from .functions.elementwise.logic import less as less
+from .functions.elementwise.logic import less_equal as less_equal
+from .functions.elementwise.logic import logical_and as logical_and
+from .functions.elementwise.logic import logical_not as logical_not
+from .functions.elementwise.logic import logical_or as logical_or
+from .functions.elementwise.logic import logical_xor as logical_xor
+from .functions.elementwise.logic import not_equal as not_equal
+from .functions.elementwise.logic import where as where
+from .functions.elementwise.transcendental import acos as acos
+from .functions.elementwise.transcendental import acosh as acosh
+from .functions.elementwise.transcendental import asin as asin
+from .functions.elementwise.transcendental import asinh as asinh
+from .functions.elementwise.transcendental import atan as atan
+from .functions.elementwise.transcendental import atan2 as atan2
+from .functions.elementwise.transcendental import atanh as atanh
+from .functions.elementwise.transcendental import cos as cos
+from .functions.elementwise.transcendental import cosh as cosh
+from .functions.elementwise.transcendental import erf as erf
+from .functions.elementwise.transcendental import erfinv as erfinv
+from .functions.elementwise.transcendental import exp as exp
+from .functions.elementwise.transcendental import expm1 as expm1
+from .functions.elementwise.transcendental import log as log
+from .functions.elementwise.transcendental import log1p as log1p
+from .functions.elementwise.transcendental import log2 as log2
+from .functions.elementwise.transcendental import log10 as log10
+from .functions.elementwise.transcendental import sin as sin
+from .functions.elementwise.transcendental import sinh as sinh
+from .functions.elementwise.transcendental import sqrt as sqrt
+from .functions.elementwise.transcendental import tan as tan
+from .functions.elementwise.transcendental import tanh as tanh
+from .functions.inspection import __array_namespace_info__ as __array_namespace_info__
+from .functions.interop import from_dlpack as from_dlpack
+from .functions.interop import read as read
+from .functions.interop import read_async as read_async
+from .functions.linalg.contraction import einsum as einsum
+from .functions.linalg.contraction import tensordot as tensordot
+from .functions.linalg.contraction import vecdot as vecdot
+from .functions.linalg.products import linear as linear
+from .functions.linalg.products import matmul as matmul
+from .functions.neural.activations import celu as celu
+from .functions.neural.activations import elu as elu
+from .functions.neural.activations import gelu as gelu
+from .functions.neural.activations import glu as glu
+from .functions.neural.activations import hardshrink as hardshrink
+from .functions.neural.activations import hardsigmoid as hardsigmoid
+from .functions.neural.activations import hardswish as hardswish
+from .functions.neural.activations import hardtanh as hardtanh
+from .functions.neural.activations import leaky_relu as leaky_relu
+from .functions.neural.activations import log_softmax as log_softmax
+from .functions.neural.activations import logsigmoid as logsigmoid
+from .functions.neural.activations import logsumexp as logsumexp
+from .functions.neural.activations import mish as mish
+from .functions.neural.activations import prelu as prelu
+from .functions.neural.activations import relu as relu
+from .functions.neural.activations import relu6 as relu6
+from .functions.neural.activations import selu as selu
+from .functions.neural.activations import sigmoid as sigmoid
+from .functions.neural.activations import silu as silu
+from .functions.neural.activations import softmax as softmax
+from .functions.neural.activations import softmin as softmin
+from .functions.neural.activations import softplus as softplus
+from .functions.neural.activations import softshrink as softshrink
+from .functions.neural.activations import softsign as softsign
+from .functions.neural.activations import tanhshrink as tanhshrink
+from .functions.neural.activations import threshold as threshold
+from .functions.neural.adaptive_pooling import adaptive_avg_pool1d as adaptive_avg_pool1d
+from .functions.neural.adaptive_pooling import adaptive_avg_pool2d as adaptive_avg_pool2d
+from .functions.neural.adaptive_pooling import adaptive_avg_pool3d as adaptive_avg_pool3d
+from .functions.neural.adaptive_pooling import adaptive_max_pool1d as adaptive_max_pool1d
+from .functions.neural.adaptive_pooling import adaptive_max_pool2d as adaptive_max_pool2d
+from .functions.neural.adaptive_pooling import adaptive_max_pool3d as adaptive_max_pool3d
+from .functions.neural.attention import attention as attention
+from .functions.neural.classification_losses import binary_cross_entropy as binary_cross_entropy
 from .functions.neural.classification_losses import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
-    cross_entropy,
-    kl_div,
-    nll_loss,
+    binary_cross_entropy_with_logits as binary_cross_entropy_with_logits,
 )
-from .functions.neural.convolution import (
-    conv1d,
-    conv2d,
-    conv3d,
-    conv_transpose1d,
-    conv_transpose2d,
-    conv_transpose3d,
-)
-from .functions.neural.ctc import ctc_loss
-from .functions.neural.dropout import dropout
-from .functions.neural.grid_sampling import affine_grid, deform_conv2d, grid_sample
-from .functions.neural.image_patches import col2im, im2col, pixel_shuffle, pixel_unshuffle
-from .functions.neural.interpolation import interpolate
-from .functions.neural.normalization import (
-    batch_norm,
-    cosine_similarity,
-    group_norm,
-    instance_norm,
-    layer_norm,
-    normalize,
-    rms_norm,
-)
-from .functions.neural.pooling import (
-    avg_pool1d,
-    avg_pool2d,
-    avg_pool3d,
-    max_pool1d,
-    max_pool2d,
-    max_pool3d,
-)
-from .functions.neural.regression_losses import (
-    cosine_embedding_loss,
-    gaussian_nll_loss,
-    huber_loss,
-    l1_loss,
-    margin_ranking_loss,
-    mse_loss,
-    poisson_nll_loss,
-    smooth_l1_loss,
-    triplet_margin_loss,
-)
-from .functions.quantized.tensor import QuantizedTensor, dequantize, quantize
-from .functions.reduce.searching import (
-    argwhere,
-    bincount,
-    count_nonzero,
-    isin,
-    nonzero,
-    searchsorted,
-)
-from .functions.reduce.sets import (
-    UniqueAll,
-    UniqueCounts,
-    UniqueInverse,
-    unique_all,
-    unique_counts,
-    unique_inverse,
-    unique_values,
-)
-from .functions.reduce.sorting import TopK, argmax, argmin, argsort, median, sort, topk
-from .functions.reduce.statistics import (
-    all,
-    any,
-    cumulative_max,
-    cumulative_min,
-    cumulative_prod,
-    cumulative_sum,
-    diff,
-    max,
-    mean,
-    min,
-    prod,
-    std,
-    sum,
-    var,
-)
-from .functions.repetition import pad, repeat, roll, tile
-from .functions.shape.indexing import (
-    embedding,
-    gather_nd,
-    one_hot,
-    scatter,
-    scatter_nd,
-    take,
-    take_along_axis,
-    unfold,
-)
-from .functions.shape.manipulation import (
-    broadcast_arrays,
-    broadcast_shapes,
-    broadcast_to,
-    concat,
-    expand_dims,
-    flatten,
-    flip,
-    matrix_transpose,
-    moveaxis,
-    permute_dims,
-    reshape,
-    split,
-    squeeze,
-    stack,
-    swapaxes,
-    unstack,
-)
-from .functions.signal.spectrogram import (
-    bartlett_window,
-    blackman_window,
-    hamming_window,
-    hann_window,
-    istft,
-    stft,
-)
-from .tensor.sharding import Sharding
-from .tensor.tensor import ChainedAssignmentWarning, Tensor
-from .transforms.differentiation import grad, value_and_grad
-from .transforms.jit import jit
-from .transforms.jit.function import Jitted
+from .functions.neural.classification_losses import cross_entropy as cross_entropy
+from .functions.neural.classification_losses import kl_div as kl_div
+from .functions.neural.classification_losses import nll_loss as nll_loss
+from .functions.neural.convolution import conv1d as conv1d
+from .functions.neural.convolution import conv2d as conv2d
+from .functions.neural.convolution import conv3d as conv3d
+from .functions.neural.convolution import conv_transpose1d as conv_transpose1d
+from .functions.neural.convolution import conv_transpose2d as conv_transpose2d
+from .functions.neural.convolution import conv_transpose3d as conv_transpose3d
+from .functions.neural.ctc import ctc_loss as ctc_loss
+from .functions.neural.dropout import dropout as dropout
+from .functions.neural.grid_sampling import affine_grid as affine_grid
+from .functions.neural.grid_sampling import deform_conv2d as deform_conv2d
+from .functions.neural.grid_sampling import grid_sample as grid_sample
+from .functions.neural.image_patches import col2im as col2im
+from .functions.neural.image_patches import im2col as im2col
+from .functions.neural.image_patches import pixel_shuffle as pixel_shuffle
+from .functions.neural.image_patches import pixel_unshuffle as pixel_unshuffle
+from .functions.neural.interpolation import interpolate as interpolate
+from .functions.neural.normalization import batch_norm as batch_norm
+from .functions.neural.normalization import cosine_similarity as cosine_similarity
+from .functions.neural.normalization import group_norm as group_norm
+from .functions.neural.normalization import instance_norm as instance_norm
+from .functions.neural.normalization import layer_norm as layer_norm
+from .functions.neural.normalization import normalize as normalize
+from .functions.neural.normalization import rms_norm as rms_norm
+from .functions.neural.pooling import avg_pool1d as avg_pool1d
+from .functions.neural.pooling import avg_pool2d as avg_pool2d
+from .functions.neural.pooling import avg_pool3d as avg_pool3d
+from .functions.neural.pooling import max_pool1d as max_pool1d
+from .functions.neural.pooling import max_pool2d as max_pool2d
+from .functions.neural.pooling import max_pool3d as max_pool3d
+from .functions.neural.regression_losses import cosine_embedding_loss as cosine_embedding_loss
+from .functions.neural.regression_losses import gaussian_nll_loss as gaussian_nll_loss
+from .functions.neural.regression_losses import huber_loss as huber_loss
+from .functions.neural.regression_losses import l1_loss as l1_loss
+from .functions.neural.regression_losses import margin_ranking_loss as margin_ranking_loss
+from .functions.neural.regression_losses import mse_loss as mse_loss
+from .functions.neural.regression_losses import poisson_nll_loss as poisson_nll_loss
+from .functions.neural.regression_losses import smooth_l1_loss as smooth_l1_loss
+from .functions.neural.regression_losses import triplet_margin_loss as triplet_margin_loss
+from .functions.quantized.tensor import QuantizedTensor as QuantizedTensor
+from .functions.quantized.tensor import dequantize as dequantize
+from .functions.quantized.tensor import quantize as quantize
+from .functions.reduce.searching import argwhere as argwhere
+from .functions.reduce.searching import bincount as bincount
+from .functions.reduce.searching import count_nonzero as count_nonzero
+from .functions.reduce.searching import isin as isin
+from .functions.reduce.searching import nonzero as nonzero
+from .functions.reduce.searching import searchsorted as searchsorted
+from .functions.reduce.sets import UniqueAll as UniqueAll
+from .functions.reduce.sets import UniqueCounts as UniqueCounts
+from .functions.reduce.sets import UniqueInverse as UniqueInverse
+from .functions.reduce.sets import unique_all as unique_all
+from .functions.reduce.sets import unique_counts as unique_counts
+from .functions.reduce.sets import unique_inverse as unique_inverse
+from .functions.reduce.sets import unique_values as unique_values
+from .functions.reduce.sorting import TopK as TopK
+from .functions.reduce.sorting import argmax as argmax
+from .functions.reduce.sorting import argmin as argmin
+from .functions.reduce.sorting import argsort as argsort
+from .functions.reduce.sorting import median as median
+from .functions.reduce.sorting import sort as sort
+from .functions.reduce.sorting import topk as topk
+from .functions.reduce.statistics import all as all
+from .functions.reduce.statistics import any as any
+from .functions.reduce.statistics import cumulative_max as cumulative_max
+from .functions.reduce.statistics import cumulative_min as cumulative_min
+from .functions.reduce.statistics import cumulative_prod as cumulative_prod
+from .functions.reduce.statistics import cumulative_sum as cumulative_sum
+from .functions.reduce.statistics import diff as diff
+from .functions.reduce.statistics import max as max
+from .functions.reduce.statistics import mean as mean
+from .functions.reduce.statistics import min as min
+from .functions.reduce.statistics import prod as prod
+from .functions.reduce.statistics import std as std
+from .functions.reduce.statistics import sum as sum
+from .functions.reduce.statistics import var as var
+from .functions.repetition import pad as pad
+from .functions.repetition import repeat as repeat
+from .functions.repetition import roll as roll
+from .functions.repetition import tile as tile
+from .functions.shape.indexing import embedding as embedding
+from .functions.shape.indexing import gather_nd as gather_nd
+from .functions.shape.indexing import one_hot as one_hot
+from .functions.shape.indexing import scatter as scatter
+from .functions.shape.indexing import scatter_nd as scatter_nd
+from .functions.shape.indexing import take as take
+from .functions.shape.indexing import take_along_axis as take_along_axis
+from .functions.shape.indexing import unfold as unfold
+from .functions.shape.manipulation import broadcast_arrays as broadcast_arrays
+from .functions.shape.manipulation import broadcast_shapes as broadcast_shapes
+from .functions.shape.manipulation import broadcast_to as broadcast_to
+from .functions.shape.manipulation import concat as concat
+from .functions.shape.manipulation import expand_dims as expand_dims
+from .functions.shape.manipulation import flatten as flatten
+from .functions.shape.manipulation import flip as flip
+from .functions.shape.manipulation import matrix_transpose as matrix_transpose
+from .functions.shape.manipulation import moveaxis as moveaxis
+from .functions.shape.manipulation import permute_dims as permute_dims
+from .functions.shape.manipulation import reshape as reshape
+from .functions.shape.manipulation import split as split
+from .functions.shape.manipulation import squeeze as squeeze
+from .functions.shape.manipulation import stack as stack
+from .functions.shape.manipulation import swapaxes as swapaxes
+from .functions.shape.manipulation import unstack as unstack
+from .functions.signal.spectrogram import bartlett_window as bartlett_window
+from .functions.signal.spectrogram import blackman_window as blackman_window
+from .functions.signal.spectrogram import hamming_window as hamming_window
+from .functions.signal.spectrogram import hann_window as hann_window
+from .functions.signal.spectrogram import istft as istft
+from .functions.signal.spectrogram import stft as stft
+from .runtimes.wgpu.selection import DeviceKind as DeviceKind
+from .runtimes.wgpu.selection import WgpuInitError as WgpuInitError
+from .runtimes.wgpu.selection import WgpuSetup as WgpuSetup
+from .tensor.sharding import Sharding as Sharding
+from .tensor.tensor import ChainedAssignmentWarning as ChainedAssignmentWarning
+from .tensor.tensor import Tensor as Tensor
+from .transforms.differentiation import grad as grad
+from .transforms.differentiation import value_and_grad as value_and_grad
+from .transforms.jit import jit as jit
+from .transforms.jit.function import Jitted as Jitted
 
 __version__: str
 __array_api_version__: str
-__all__ = [
-    "ArgumentError",
-    "ArgumentTypeError",
-    "AutodiffError",
-    "AxisError",
-    "CaptureError",
-    "CaptureScope",
-    "CapturedGraph",
-    "ChainedAssignmentWarning",
-    "Checkpointing",
-    "DLPackError",
-    "DType",
-    "DTypeError",
-    "DataError",
-    "Device",
-    "DeviceError",
-    "DeviceId",
-    "DeviceKind",
-    "DeviceMismatchError",
-    "Distribution",
-    "ExtensionError",
-    "FloatInfo",
-    "Gradients",
-    "GroupError",
-    "GroupStats",
-    "IndexingError",
-    "IngleError",
-    "IntegerInfo",
-    "Jitted",
-    "MismatchError",
-    "NotDLPackError",
-    "OutOfMemoryError",
-    "Profile",
-    "QuantScheme",
-    "QuantizationError",
-    "QuantizedTensor",
-    "RangeError",
-    "ReplayWarning",
-    "ShapeError",
-    "Sharding",
-    "ShardingError",
-    "StreamId",
-    "Tensor",
-    "TensorData",
-    "TimingMethod",
-    "Tolerance",
-    "TopK",
-    "UniqueAll",
-    "UniqueCounts",
-    "UniqueInverse",
-    "UnknownNameError",
-    "UnsupportedError",
-    "WgpuInitError",
-    "WgpuSetup",
-    "__array_namespace_info__",
-    "abs",
-    "acos",
-    "acosh",
-    "adaptive_avg_pool1d",
-    "adaptive_avg_pool2d",
-    "adaptive_avg_pool3d",
-    "adaptive_max_pool1d",
-    "adaptive_max_pool2d",
-    "adaptive_max_pool3d",
-    "add",
-    "affine_grid",
-    "all",
-    "allclose",
-    "angle",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "argsort",
-    "argwhere",
-    "asarray",
-    "asin",
-    "asinh",
-    "astype",
-    "atan",
-    "atan2",
-    "atanh",
-    "attention",
-    "avg_pool1d",
-    "avg_pool2d",
-    "avg_pool3d",
-    "bartlett_window",
-    "batch_norm",
-    "bfloat16",
-    "binary_cross_entropy",
-    "binary_cross_entropy_with_logits",
-    "bincount",
-    "bitwise_and",
-    "bitwise_invert",
-    "bitwise_left_shift",
-    "bitwise_or",
-    "bitwise_right_shift",
-    "bitwise_xor",
-    "blackman_window",
-    "bool",
-    "broadcast_arrays",
-    "broadcast_shapes",
-    "broadcast_to",
-    "cache_stats",
-    "can_cast",
-    "ceil",
-    "celu",
-    "clip",
-    "col2im",
-    "complex64",
-    "complex128",
-    "concat",
-    "conj",
-    "conv1d",
-    "conv2d",
-    "conv3d",
-    "conv_transpose1d",
-    "conv_transpose2d",
-    "conv_transpose3d",
-    "copysign",
-    "cos",
-    "cosh",
-    "cosine_embedding_loss",
-    "cosine_similarity",
-    "count_nonzero",
-    "cross_entropy",
-    "ctc_loss",
-    "cumulative_max",
-    "cumulative_min",
-    "cumulative_prod",
-    "cumulative_sum",
-    "custom_gradient",
-    "deform_conv2d",
-    "dequantize",
-    "diff",
-    "divide",
-    "dropout",
-    "e",
-    "einsum",
-    "elu",
-    "embedding",
-    "empty",
-    "empty_like",
-    "equal",
-    "erf",
-    "erfinv",
-    "exp",
-    "expand_dims",
-    "expm1",
-    "extension",
-    "eye",
-    "fft",
-    "finfo",
-    "flatten",
-    "flip",
-    "float16",
-    "float32",
-    "float64",
-    "floor",
-    "floor_divide",
-    "from_dlpack",
-    "full",
-    "full_like",
-    "gather_nd",
-    "gaussian_nll_loss",
-    "gelu",
-    "glu",
-    "grad",
-    "greater",
-    "greater_equal",
-    "grid_sample",
-    "group_norm",
-    "hamming_window",
-    "hann_window",
-    "hardshrink",
-    "hardsigmoid",
-    "hardswish",
-    "hardtanh",
-    "huber_loss",
-    "hypot",
-    "iinfo",
-    "im2col",
-    "imag",
-    "inf",
-    "instance_norm",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "interpolate",
-    "isclose",
-    "isdtype",
-    "isfinite",
-    "isin",
-    "isinf",
-    "isnan",
-    "istft",
-    "jit",
-    "kl_div",
-    "l1_loss",
-    "layer_norm",
-    "leaky_relu",
-    "less",
-    "less_equal",
-    "linalg",
-    "linear",
-    "linspace",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "log_softmax",
-    "logaddexp",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logsigmoid",
-    "logsumexp",
-    "margin_ranking_loss",
-    "matmul",
-    "matrix_transpose",
-    "max",
-    "max_pool1d",
-    "max_pool2d",
-    "max_pool3d",
-    "maximum",
-    "mean",
-    "median",
-    "meshgrid",
-    "min",
-    "minimum",
-    "mish",
-    "moveaxis",
-    "mse_loss",
-    "multiply",
-    "nan",
-    "nan_to_num",
-    "negative",
-    "newaxis",
-    "nextafter",
-    "nll_loss",
-    "nn",
-    "nonzero",
-    "normalize",
-    "not_equal",
-    "one_hot",
-    "ones",
-    "ones_like",
-    "optim",
-    "pad",
-    "permute_dims",
-    "pi",
-    "pixel_shuffle",
-    "pixel_unshuffle",
-    "poisson_nll_loss",
-    "positive",
-    "pow",
-    "prelu",
-    "prod",
-    "quantize",
-    "random",
-    "read",
-    "read_async",
-    "real",
-    "reciprocal",
-    "relu",
-    "relu6",
-    "remainder",
-    "repeat",
-    "reshape",
-    "result_type",
-    "rms_norm",
-    "roll",
-    "round",
-    "scatter",
-    "scatter_nd",
-    "searchsorted",
-    "selu",
-    "shapes",
-    "sigmoid",
-    "sign",
-    "signbit",
-    "silu",
-    "sin",
-    "sinh",
-    "smooth_l1_loss",
-    "softmax",
-    "softmin",
-    "softplus",
-    "softshrink",
-    "softsign",
-    "sort",
-    "split",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "std",
-    "stft",
-    "store",
-    "subtract",
-    "sum",
-    "swapaxes",
-    "take",
-    "take_along_axis",
-    "tan",
-    "tanh",
-    "tanhshrink",
-    "tensordot",
-    "testing",
-    "threshold",
-    "tile",
-    "to_complex",
-    "topk",
-    "tril",
-    "triplet_margin_loss",
-    "triu",
-    "trunc",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "unfold",
-    "unique_all",
-    "unique_counts",
-    "unique_inverse",
-    "unique_values",
-    "unstack",
-    "value_and_grad",
-    "var",
-    "vecdot",
-    "where",
-    "zeros",
-    "zeros_like",
-]

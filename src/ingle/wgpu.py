@@ -8,7 +8,7 @@ from typing import Any
 
 from ingle.core.public import publish_all
 from ingle.device import registry
-from ingle.device.wgpu_setup import WgpuSetup
+from ingle.runtimes.wgpu.selection import WgpuSetup
 
 registry.check_available("wgpu")
 

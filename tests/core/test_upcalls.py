@@ -18,8 +18,9 @@ def test_every_name_in_the_stub_binds_and_replaces_its_entry(table):
     statements = [each for each in table.body if not isinstance(each, ast.Expr)]
     for target in (target for each in statements for target in each.targets):
         for name in ast.unparse(target).strip("()").split(", "):
-            assert getattr(owner, name) is vars(owner)[name]
-            assert owner is upcalls.Upcalls or inspect.isfunction(vars(owner)[name])
+            value, stored = getattr(owner, name), vars(owner)[name]
+            assert getattr(value, "__func__", value) is getattr(stored, "__func__", stored)
+            assert owner is upcalls.Upcalls or inspect.isroutine(value)
 
 
 def test_a_method_imports_its_module_on_first_use(run_python):

@@ -79,6 +79,14 @@ class UnknownNameError(IngleError, AttributeError):
     """A module or a tensor has no such name."""
 
 
+class GroupError(DeviceError, ValueError):
+    """A group can't be made of these members, or its ranks no longer work together."""
+
+
+class ShardingError(IngleError, ValueError):
+    """A tensor can't be given a sharding."""
+
+
 class ReplayWarning(UserWarning):
     """A jitted function keeps being recorded or run plainly, so `jit` isn't speeding it up."""
 

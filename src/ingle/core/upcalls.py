@@ -41,6 +41,8 @@ class _Entry:
                 return importlib.import_module(self._modules.get(name, name))
             case ast.Attribute(module, name):
                 return getattr(self._evaluate(module), name)
+            case ast.Call(ast.Name("classmethod"), [function]):
+                return classmethod(self._evaluate(function))
             case ast.Tuple(items):
                 return tuple(map(self._evaluate, items))
             case ast.Subscript(items, ast.Constant(position)):
@@ -58,7 +60,7 @@ class _Entry:
         setattr(self._owner, self._name, value)
         if self._owner is not Upcalls and type(value) is FunctionType and self._name[0] != "_":
             self._publish(value)
-        return value.__get__(instance, cls) if callable(value) else value
+        return value.__get__(instance, cls) if hasattr(type(value), "__get__") else value
 
 
 def _fill(owner: type, table: ast.ClassDef, modules: Mapping[str, str]) -> None:

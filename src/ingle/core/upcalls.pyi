@@ -8,6 +8,7 @@ from ingle.functions.linalg import products
 from ingle.functions.quantized import tensor as quantized
 from ingle.functions.reduce import sorting, statistics
 from ingle.functions.shape import manipulation
+from ingle.runtimes.wgpu import selection
 from ingle.tensor import host, indexing, interop, operators, placement, printing, updates
 
 class TensorMethods:
@@ -99,6 +100,10 @@ class TensorMethods:
 
 class DeviceMethods:
     performance_stats = performance.measure
+    wgpu = classmethod(selection.wgpu)
+    vulkan = classmethod(selection.vulkan)
+    metal = classmethod(selection.metal)
+    webgpu = classmethod(selection.webgpu)
 
 class Upcalls:
     namespace = ingle
@@ -108,5 +113,8 @@ class Upcalls:
     matrix_transpose = manipulation.matrix_transpose
     real = complex_numbers.real
     imag = complex_numbers.imag
+    parse_wgpu = selection.parse
+    wgpu_to_numbers = selection.to_numbers
+    wgpu_from_numbers = selection.from_numbers
     primitive_rules = (arithmetic, complex_numbers, products, statistics, transcendental)
     """The modules that give the primitives their gradient rules, as they are imported."""

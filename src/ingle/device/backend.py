@@ -17,7 +17,7 @@ from ingle.core.errors import ExtensionError, UnsupportedError
 from ingle.device import host_ops, implementations  # noqa: F401  The first registers fall-backs.
 from ingle.device.generator import Generator
 from ingle.device.host_memory import array_of, host_hardware
-from ingle.device.profiling import KernelLog, KernelRecord, OpenWindow, TimingMethod
+from ingle.device.kernel_log import KernelLog, KernelRecord, OpenWindow, TimingMethod
 from ingle.device.records import HOST, DTypeUsage, Hardware, Memory, MemoryUsage, Place, Stats
 from ingle.device.selector import Selector
 from ingle.device.settings import Settings

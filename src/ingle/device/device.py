@@ -17,7 +17,6 @@ from ingle.device.backend import Backend
 from ingle.device.controls import DeviceControls
 from ingle.device.identity import DeviceId, id_of, selector_of
 from ingle.device.selector import Selector
-from ingle.device.wgpu_selection import DeviceKind, wgpu_selector
 
 
 @public("ingle")
@@ -122,26 +121,6 @@ class Device(DeviceControls):
     def rocm(cls, index: int = 0) -> Device:
         """Fused kernels on an AMD GPU."""
         return cls._select("rocm", index)
-
-    @classmethod
-    def wgpu(cls, kind: DeviceKind | None = None) -> Device:
-        """Fused kernels on any GPU, through the graphics API that suits the system."""
-        return cls._select(*wgpu_selector("wgpu", kind))
-
-    @classmethod
-    def vulkan(cls, kind: DeviceKind | None = None) -> Device:
-        """`wgpu`, through Vulkan only."""
-        return cls._select(*wgpu_selector("vulkan", kind))
-
-    @classmethod
-    def metal(cls, kind: DeviceKind | None = None) -> Device:
-        """`wgpu`, through Metal only."""
-        return cls._select(*wgpu_selector("metal", kind))
-
-    @classmethod
-    def webgpu(cls, kind: DeviceKind | None = None) -> Device:
-        """`wgpu`, through a browser's WebGPU only."""
-        return cls._select(*wgpu_selector("webgpu", kind))
 
     @staticmethod
     def wgpu_options() -> Any:

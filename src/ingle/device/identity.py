@@ -5,18 +5,11 @@ from __future__ import annotations
 import threading
 from typing import NamedTuple
 
-from ingle.core.errors import ArgumentError, DeviceError
+from ingle.core.errors import DeviceError
 from ingle.core.public import public
+from ingle.core.upcalls import Upcalls
 from ingle.device import registry
 from ingle.device.selector import Selector
-from ingle.device.wgpu_selection import (
-    GRAPHICS_APIS,
-    INDEX_BITS,
-    KINDS,
-    DeviceKind,
-    kind_of,
-    wgpu_selector,
-)
 
 
 @public("ingle")
@@ -56,9 +49,9 @@ _numbering = threading.Lock()
 
 def id_of(selector: Selector) -> DeviceId:
     name, index, variant = selector
-    if name in GRAPHICS_APIS:
-        kind = KINDS.index(kind_of(selector).name)
-        return DeviceId(_WGPU + kind, GRAPHICS_APIS.index(name) << INDEX_BITS | index)
+    if name in registry.GRAPHICS_APIS:
+        kind, index_id = Upcalls.wgpu_to_numbers(selector)
+        return DeviceId(_WGPU + kind, index_id)
     if (name, variant) in _TYPE_IDS and index < 2**16:
         return DeviceId(_TYPE_IDS[name, variant], index)
     if (name, variant) in _TYPE_IDS and name not in registry.MADE_ON_DEMAND:
@@ -84,12 +77,10 @@ def selector_of(id: DeviceId) -> Selector:
         if name in registry.MADE_ON_DEMAND and registry.find(selector) is None:
             raise unknown
         return selector
-    api, index = divmod(index_id, 2**INDEX_BITS)
-    if 0 <= type_id - _WGPU < len(KINDS) and api < len(GRAPHICS_APIS):
-        try:
-            return wgpu_selector(GRAPHICS_APIS[api], DeviceKind(KINDS[type_id - _WGPU], index))
-        except ArgumentError as error:
-            raise unknown from error
+    if 0 <= type_id - _WGPU < 32 and (
+        found := Upcalls.wgpu_from_numbers(type_id - _WGPU, index_id)
+    ):
+        return found
     if index_id < len(_numbered.get(type_id, ())):
         return _numbered[type_id][index_id]
     raise unknown

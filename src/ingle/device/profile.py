@@ -11,7 +11,7 @@ from typing import Any
 
 from ingle.core.public import public
 from ingle.device.backend import Backend
-from ingle.device.profiling import KernelRecord, TimingMethod, span
+from ingle.device.kernel_log import KernelRecord, TimingMethod, span
 
 
 class ProfileToken:

@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 
 from ingle.core.errors import ArgumentError, DeviceError, IngleError
 from ingle.core.signals import WeakValues, reraise_if_signalled
+from ingle.core.upcalls import Upcalls
 from ingle.device.backend import Backend
 from ingle.device.selector import Selector
-from ingle.device.wgpu_selection import GRAPHICS_APIS, DeviceKind, wgpu_selector
 
 
 class Provider(NamedTuple):
@@ -39,6 +39,8 @@ def _cube(runtime: str, package: str) -> Provider:
     return Provider("cube", factory, runtime, (package,), runtime)
 
 
+GRAPHICS_APIS = ("wgpu", "vulkan", "metal", "dx12", "gl", "webgpu")
+"""The wgpu runtime's names, in the order of their numbers in a `DeviceId`."""
 _BUILT_IN = {
     "cuda": _cube("cuda", "cuda.bindings"),
     "rocm": _cube("rocm", "hip"),
@@ -151,7 +153,7 @@ def parse(text: str) -> Selector:
     variant = ":".join(rest)
     if name in GRAPHICS_APIS:
         try:
-            return wgpu_selector(name, DeviceKind(variant or "default", index))
+            return Upcalls.parse_wgpu(name, variant, index)
         except ArgumentError as error:
             raise DeviceError(f"can't read the device name {text!r}: {error}") from error
     if name == "libtorch" and (not rest or variant.isalnum()):

@@ -17,7 +17,7 @@ from ingle.core.dtypes import Array, DType
 from ingle.core.errors import UnsupportedError
 from ingle.core.signals import Finalized
 from ingle.device.backend import Backend
-from ingle.device.profiling import KernelRecord, TimingMethod
+from ingle.device.kernel_log import KernelRecord, TimingMethod
 from ingle.device.records import HOST, Hardware, Place
 from ingle.device.shared_memory import Loan
 from ingle.engine.memory import Allocator, Storage

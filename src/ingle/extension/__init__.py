@@ -13,7 +13,7 @@ A whole backend is a subclass of `Backend`, named by an `ingle.backends` entry p
 
 from ingle.core.public import publish_all
 from ingle.device.backend import Backend, Kernel
-from ingle.device.profiling import KernelRecord
+from ingle.device.kernel_log import KernelRecord
 from ingle.device.records import (
     DTypeUsage,
     Hardware,

@@ -14,7 +14,7 @@ from ingle.compiler.kernel.ir import Geometry, Kernel
 from ingle.compiler.render.arguments import argument_codes, packer
 from ingle.core.dtypes import Array
 from ingle.device.backend import Backend
-from ingle.device.profiling import KernelRecord, TimingMethod
+from ingle.device.kernel_log import KernelRecord, TimingMethod
 from ingle.device.records import Hardware
 from ingle.device.shared_memory import Loan
 from ingle.device.streams import StreamId

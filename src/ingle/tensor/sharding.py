@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ingle.core.errors import ArgumentTypeError, AxisError
-from ingle.core.group_errors import ShardingError
+from ingle.core.errors import ArgumentTypeError, AxisError, ShardingError
 from ingle.core.old_pickles import keep_old_names
 from ingle.core.public import public
 from ingle.core.shapes import Shape, as_integer

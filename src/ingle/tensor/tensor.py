@@ -13,8 +13,14 @@ from typing import Any
 
 from ingle.core import ownership
 from ingle.core.dtypes import Array, DType, DTypeLike
-from ingle.core.errors import ArgumentError, ArgumentTypeError, DataError, DTypeError, ShapeError
-from ingle.core.group_errors import ShardingError
+from ingle.core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    DataError,
+    DTypeError,
+    ShapeError,
+    ShardingError,
+)
 from ingle.core.old_pickles import keep_old_names
 from ingle.core.public import public
 from ingle.core.quant_scheme import QuantScheme

@@ -16,7 +16,7 @@ from ingle.core.errors import OutOfMemoryError, UnsupportedError
 from ingle.device import records
 from ingle.device.backend import Backend, Kernel
 from ingle.device.host_memory import memory_of
-from ingle.device.profiling import KernelRecord
+from ingle.device.kernel_log import KernelRecord
 from ingle.device.selector import Selector
 from ingle.device.shared_memory import Loan
 from ingle.engine.engine import Engine

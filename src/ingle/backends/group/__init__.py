@@ -13,8 +13,7 @@ from collections.abc import Sequence
 from ingle.backends.group.backend import GroupBackend
 from ingle.backends.group.collectives import DeviceCopies
 from ingle.backends.group.process_group import ProcessGroup
-from ingle.core.errors import DeviceError
-from ingle.core.group_errors import GroupError
+from ingle.core.errors import DeviceError, GroupError
 from ingle.core.signals import reraise_if_signalled
 from ingle.device import registry
 from ingle.device.backend import Backend

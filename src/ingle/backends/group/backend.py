@@ -22,9 +22,9 @@ from ingle.backends.group.values import Filled, OnHost, OnMembers, OnOneMember, 
 from ingle.core import dtypes
 from ingle.core.cache import cached
 from ingle.core.dtypes import Array, DType, Number
-from ingle.core.group_errors import GroupError
+from ingle.core.errors import GroupError
 from ingle.device.backend import Backend, Handle, Kernel
-from ingle.device.profiling import KernelRecord
+from ingle.device.kernel_log import KernelRecord
 from ingle.device.records import DTypeUsage, Hardware, MemoryUsage, Stats
 from ingle.device.selector import Selector
 from ingle.device.settings import Settings

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 from mpi4py import MPI
 
 from ingle.backends.group.failures import Failure
-from ingle.core.group_errors import GroupError
+from ingle.core.errors import GroupError
 
 T = TypeVar("T")
 

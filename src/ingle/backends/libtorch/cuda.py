@@ -15,7 +15,7 @@ from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.device import capsules
 from ingle.device.backend import Backend, Kernel
-from ingle.device.profiling import KernelRecord, TimingMethod
+from ingle.device.kernel_log import KernelRecord, TimingMethod
 from ingle.device.records import CUDA, ROCM, DTypeUsage, Hardware, Memory, MemoryUsage, PoolUsage
 from ingle.device.selector import Selector
 from ingle.device.streams import StreamId

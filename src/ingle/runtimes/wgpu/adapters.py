@@ -10,8 +10,7 @@ from typing import Any
 import wgpu
 
 from ingle.device.selector import Selector
-from ingle.device.wgpu_errors import WgpuInitError
-from ingle.device.wgpu_selection import DeviceKind, kind_of, wgpu_selector
+from ingle.runtimes.wgpu.selection import DeviceKind, WgpuInitError, kind_of, wgpu_selector
 
 _APIS = {"Metal": "metal", "Vulkan": "vulkan", "D3D12": "dx12", "WebGPU": "webgpu", "OpenGL": "gl"}
 """By wgpu's names, best first."""

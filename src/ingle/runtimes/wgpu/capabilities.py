@@ -8,8 +8,8 @@ from ingle.compiler.kernel.target import Target
 from ingle.compiler.render.wgsl import Dialect
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
-from ingle.device.wgpu_errors import WgpuInitError
 from ingle.runtimes.wgpu.adapters import kind_name
+from ingle.runtimes.wgpu.selection import WgpuInitError
 
 _USEFUL_FEATURES = {
     "shader-int64",

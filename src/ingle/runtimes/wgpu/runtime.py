@@ -19,7 +19,7 @@ from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import DeviceError, OutOfMemoryError
 from ingle.device.backend import Backend
-from ingle.device.profiling import KernelRecord, TimingMethod
+from ingle.device.kernel_log import KernelRecord, TimingMethod
 from ingle.device.records import Hardware
 from ingle.device.streams import StreamId
 from ingle.engine.memory import Storage

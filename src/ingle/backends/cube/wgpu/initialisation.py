@@ -15,13 +15,12 @@ from ingle.backends.cube.wgpu.backend import WgpuBackend
 from ingle.core.errors import ArgumentError, ArgumentTypeError, IngleError
 from ingle.device import registry
 from ingle.device.device import Device
+from ingle.device.registry import GRAPHICS_APIS
 from ingle.device.selector import Selector
-from ingle.device.wgpu_errors import WgpuInitError
-from ingle.device.wgpu_selection import GRAPHICS_APIS, DeviceKind, wgpu_selector
-from ingle.device.wgpu_setup import WgpuSetup
 from ingle.runtimes.wgpu.adapters import find_adapter
 from ingle.runtimes.wgpu.capabilities import capabilities_of, wanted_features
 from ingle.runtimes.wgpu.runtime import WgpuRuntime
+from ingle.runtimes.wgpu.selection import DeviceKind, WgpuInitError, WgpuSetup, wgpu_selector
 
 _TASKS_VARIABLE = "INGLE_WGPU_MAX_TASKS"
 _USUAL_TASKS = 64

@@ -23,7 +23,7 @@ from ingle.core.dtypes import Array, DType, as_dtype
 from ingle.core.errors import DeviceError, OutOfMemoryError
 from ingle.core.signals import WeakValues
 from ingle.device.backend import Backend, Handle, Kernel
-from ingle.device.profiling import KernelRecord, TimingMethod
+from ingle.device.kernel_log import KernelRecord, TimingMethod
 from ingle.device.records import DTypeUsage, Hardware, MemoryUsage, Stats
 from ingle.device.selector import Selector
 from ingle.device.settings import Settings

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ingle.device.backend import Backend
-from ingle.device.profiling import KernelRecord
+from ingle.device.kernel_log import KernelRecord
 from ingle.device.streams import StreamId
 
 

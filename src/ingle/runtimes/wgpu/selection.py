@@ -1,23 +1,38 @@
-"""How a wgpu device is spelled as a `Selector`.
+"""How a program names a wgpu device. Nothing here needs the extra.
 
-The name is the graphics API ("wgpu" lets the system choose), the variant is the kind ("" for the
-default one), and the ordinal is the kind's index.
+In a `Selector`, the name is the graphics API ("wgpu" lets the system choose), the variant is the
+kind ("" for the default one), and the ordinal is the kind's index.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from ingle.core.errors import ArgumentError, ArgumentTypeError
+from ingle.core.errors import ArgumentError, ArgumentTypeError, DeviceError
 from ingle.core.public import public
 from ingle.core.shapes import as_integer
+from ingle.device.device import Device
+from ingle.device.registry import GRAPHICS_APIS
 from ingle.device.selector import Selector
 
-GRAPHICS_APIS = ("wgpu", "vulkan", "metal", "dx12", "gl", "webgpu")
-"""In the order of their numbers in a `DeviceId`, as `KINDS` is."""
 KINDS = ("discrete", "integrated", "virtual", "cpu", "default", "existing")
+"""In the order of their numbers in a `DeviceId`."""
 INDEX_BITS = 13
 _WITHOUT_INDEX = ("cpu", "default")
+
+
+@public("ingle")
+class WgpuInitError(DeviceError):
+    """A wgpu device can't be initialised as asked."""
+
+
+class WgpuSetup(NamedTuple):
+    """The wgpu-py handles behind a device."""
+
+    adapter: Any
+    device: Any
+    queue: Any
 
 
 @public("ingle")
@@ -85,3 +100,40 @@ def wgpu_selector(api: str, kind: DeviceKind | None) -> Selector:
 
 def kind_of(selector: Selector) -> DeviceKind:
     return DeviceKind(selector.variant or "default", selector.ordinal)
+
+
+def parse(api: str, kind: str, index: int) -> Selector:
+    return wgpu_selector(api, DeviceKind(kind or "default", index))
+
+
+def to_numbers(selector: Selector) -> tuple[int, int]:
+    """Its part of a `DeviceId`: the kind, and the API with the index."""
+    api = GRAPHICS_APIS.index(selector.name)
+    return KINDS.index(kind_of(selector).name), api << INDEX_BITS | selector.ordinal
+
+
+def from_numbers(kind: int, index_id: int) -> Selector | None:
+    api, index = divmod(index_id, 2**INDEX_BITS)
+    if kind >= len(KINDS) or api >= len(GRAPHICS_APIS) or (KINDS[kind] in _WITHOUT_INDEX and index):
+        return None
+    return parse(GRAPHICS_APIS[api], KINDS[kind], index)
+
+
+def wgpu(cls: type[Device], kind: DeviceKind | None = None) -> Device:
+    """Fused kernels on any GPU, through the graphics API that suits the system."""
+    return cls._select(*wgpu_selector("wgpu", kind))
+
+
+def vulkan(cls: type[Device], kind: DeviceKind | None = None) -> Device:
+    """`wgpu`, through Vulkan only."""
+    return cls._select(*wgpu_selector("vulkan", kind))
+
+
+def metal(cls: type[Device], kind: DeviceKind | None = None) -> Device:
+    """`wgpu`, through Metal only."""
+    return cls._select(*wgpu_selector("metal", kind))
+
+
+def webgpu(cls: type[Device], kind: DeviceKind | None = None) -> Device:
+    """`wgpu`, through a browser's WebGPU only."""
+    return cls._select(*wgpu_selector("webgpu", kind))
