@@ -23,7 +23,8 @@ from ingle.testing.checks import (
     check_values,
 )
 from ingle.testing.comparison import assert_close
-from ingle.testing.row import Row, Sample, rows
+from ingle.testing.row import Row, Sample
+from ingle.testing.table import rows
 
 __all__ = [
     "Case",

@@ -29,7 +29,8 @@ from ingle.testing.expectations import (
 )
 from ingle.testing.extremes import KINDS, Extreme, extremes
 from ingle.testing.inputs import widened
-from ingle.testing.row import BadCall, Point, Row, rows
+from ingle.testing.row import BadCall, Point, Row
+from ingle.testing.table import rows
 
 _GRADIENT_TOLERANCE = {dtypes.float32: 1e-4, dtypes.float64: 1e-6}
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
+from ingle.core.cache import cached
 from ingle.core.dtypes import Array
 from ingle.testing.cases import Case
 from ingle.testing.inputs import widened
@@ -31,7 +30,7 @@ def weights(case: Case) -> list[Array | None]:
     ]
 
 
-@functools.lru_cache(maxsize=4096)  # Every device and harness needs the same ones.
+@cached  # Every device and harness needs the same ones.
 def slopes(case: Case, position: int) -> Array:
     """How the results' weighted sum changes along each direction of one input."""
     arrays = [widened(each) for each in case.arrays]

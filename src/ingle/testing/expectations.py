@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ingle.core import dtypes
+from ingle.core.cache import cached
 from ingle.core.dtypes import Array
 from ingle.core.host_data import convert
 from ingle.device.device import Device
@@ -24,6 +25,8 @@ _REFUSALS = (ValueError, IndexError, RuntimeError)
 _SCALES = ("offset", "large", "small")
 _STEP = 1e-6
 _PROBES = 4
+_for_all_devices = functools.partial(cached, capacity=2**15)
+"""References are slow and the same for every device. This holds those of the exhaustive run."""
 
 
 class Expected(NamedTuple):
@@ -67,7 +70,7 @@ def greatest(x: Array) -> float:
     return float(np.abs(x[np.isfinite(x)]).max(initial=0))
 
 
-@functools.cache
+@_for_all_devices
 @np.errstate(all="ignore")
 def expected_values(extreme: Extreme) -> list[Expected] | None:
     """The reference's results; `None` if it refuses the inputs, or they have no float32 answer."""
@@ -102,7 +105,7 @@ def _is_finite(x: Array) -> Array:
     return np.asarray(np.isfinite(convert(x, dtypes.complex64)))
 
 
-@functools.cache
+@_for_all_devices
 def weights(extreme: Extreme) -> list[Array | None]:
     """The factors of the results in the sum that is differentiated: 0 for any that isn't finite."""
     pairs = zip(differences.weights(extreme.case), extreme.case.expected(), strict=True)
@@ -146,7 +149,7 @@ def _feeds_only_finite(extreme: Extreme, i: int, at: int) -> bool:
     return any(some for _, some in moves) and not any(lost for lost, _ in moves)
 
 
-_results = functools.lru_cache(maxsize=4)(Case.expected)
+_results = cached(Case.expected, 4)
 
 
 def _by_differences(extreme: Extreme, i: int) -> Expected:
@@ -165,7 +168,7 @@ def _by_differences(extreme: Extreme, i: int) -> Expected:
     return Expected(values, allowance)
 
 
-@functools.cache
+@_for_all_devices
 @np.errstate(all="ignore")
 def expected_gradients(extreme: Extreme) -> list[Expected]:
     """The gradient for each tracked input."""

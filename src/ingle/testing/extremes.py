@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ingle.core import dtypes
+from ingle.core.cache import cached
 from ingle.core.dtypes import Array, DType
 from ingle.testing.cases import Case, cases, is_exhaustive
 from ingle.testing.row import Row
@@ -103,7 +104,7 @@ def _ordinary_cases(row: Row, dtype: DType, exhaustive: bool) -> list[Case]:
     return found if exhaustive else (smooth or found)[:1]
 
 
-@functools.cache  # So that all devices share each case's reference.
+@cached  # So that all devices share each case's reference.
 def _extremes(row: Row, exhaustive: bool) -> list[Extreme]:
     ordinary = {
         dtype: _ordinary_cases(row, dtype, exhaustive) for dtype in (dtypes.float32, dtypes.int64)

@@ -1,10 +1,8 @@
-"""A row of the table, and the words that rows are written in."""
+"""A row of the table, and the helpers that rows are written with."""
 
 from __future__ import annotations
 
-import functools
-import importlib.util
-import pkgutil
+import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, TypeAlias
@@ -176,22 +174,3 @@ def by_torch(reference: Callable[..., Any]) -> Callable[..., Any]:
 
     on_arrays.requires = ("torch",)  # type: ignore[attr-defined]
     return on_arrays
-
-
-def _is_runnable(row: Row) -> bool:
-    needed = (*row.requires, *getattr(row.reference, "requires", ()))
-    return all(importlib.util.find_spec(module) for module in needed)
-
-
-@functools.cache
-def _chapters() -> dict[str, Sequence[Row]]:
-    table = importlib.import_module("ingle.testing.table")
-    names = sorted(module.name for module in pkgutil.iter_modules(table.__path__))
-    modules = {name: importlib.import_module(f"{table.__name__}.{name}") for name in names}
-    return {name: getattr(module, "ROWS", ()) for name, module in modules.items()}
-
-
-def rows(*chapters: str) -> list[Row]:
-    """The rows of some modules of `ingle.testing.table`; by default, of all."""
-    found = _chapters()
-    return [row for chapter in chapters or found for row in found[chapter] if _is_runnable(row)]

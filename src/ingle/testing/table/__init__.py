@@ -1,1 +1,20 @@
-"""The rows, a module for each chapter. Each module lists its own in `ROWS`."""
+"""The op table. Each module here is a chapter, which lists its rows in `ROWS`."""
+
+from __future__ import annotations
+
+import importlib.util
+import pkgutil
+
+from ingle.testing.row import Row
+
+
+def rows(*chapters: str) -> list[Row]:
+    """The rows of some modules of `ingle.testing.table`; by default, of all."""
+    names = sorted(module.name for module in pkgutil.iter_modules(__path__))
+    found = {name: importlib.import_module(f"{__name__}.{name}").ROWS for name in names}
+    return [row for chapter in chapters or found for row in found[chapter] if _is_runnable(row)]
+
+
+def _is_runnable(row: Row) -> bool:
+    needed = (*row.requires, *getattr(row.reference, "requires", ()))
+    return all(importlib.util.find_spec(module) for module in needed)

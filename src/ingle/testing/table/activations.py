@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,31 +18,9 @@ from ingle.core.errors import (
     IndexingError,
     ShapeError,
 )
+from ingle.testing.builders import like_torch
 from ingle.testing.inputs import Input, given, indices, mask, tensor
-from ingle.testing.row import BadCall, Row, Sample, by_torch, call, refuses
-
-
-def functional(name: str) -> Callable[..., Any]:
-    """The function of `torch.nn.functional` with this name, as a reference."""
-
-    def reference(torch: Any, *args: Any, **kwargs: Any) -> Any:
-        renamed = {"dim" if key == "axis" else key: value for key, value in kwargs.items()}
-        return getattr(torch.nn.functional, name)(*args, **renamed)
-
-    return by_torch(reference)
-
-
-def like_torch(
-    name: str,
-    samples: Sequence[Sample],
-    *bad_calls: BadCall,
-    reference: Callable[..., Any] | None = None,
-    **traits: Any,
-) -> Row:
-    """A row for the function of this name. Its reference defaults to PyTorch's namesake."""
-    expected = by_torch(reference) if reference else functional(name)
-    return Row(name, getattr(ingle, name), expected, samples, bad_calls=bad_calls, **traits)
-
+from ingle.testing.row import BadCall, Row, by_torch, call, refuses
 
 _WIDE = tensor(3, 7, low=-7, high=7)
 _FAR = given([-200, -30, -6, -3, -1, -0.5, 0, 0.5, 1, 3, 6, 30, 200, np.nan])

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-import ingle
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, AxisError, DTypeError, IndexingError, ShapeError
+from ingle.testing.builders import like_numpy, moving
 from ingle.testing.inputs import given, indices, tensor
-from ingle.testing.row import ANY, INTEGERS, NUMERIC, Row, call, refuses
-from ingle.testing.table.manipulation import moving
+from ingle.testing.row import INTEGERS, NUMERIC, call, refuses
 
 _CUBE = tensor(3, 4, 5)
 _POINTS = indices(2, 6, 2, size=3, negative=True)
@@ -43,18 +42,12 @@ ROWS = [
         [call(_CUBE, 3, axis=1), call(tensor(2, 3).strided(), 2), call(_CUBE, 0).optional()],
         refuses(ArgumentError, "negative", _CUBE, -1),
     ),
-    Row(
+    moving(
         "repeat by counts",
-        ingle.repeat,
-        np.repeat,
         [call(_CUBE, given([2, 0, 3, 1], dtypes.int32), axis=1), call(tensor(3), [2])],
-        ANY,
-        exact=True,
+        refuses(ArgumentError, "got -1", tensor(2), given([3, -1], dtypes.int32)),
+        refuses(ShapeError, "axis of 3", tensor(3), given([3, 1], dtypes.int32)),
         reads_values=True,
-        bad_calls=[
-            refuses(ArgumentError, "got -1", tensor(2), given([3, -1], dtypes.int32)),
-            refuses(ShapeError, "axis of 3", tensor(3), given([3, 1], dtypes.int32)),
-        ],
     ),
     moving(
         "roll",
@@ -82,14 +75,13 @@ ROWS = [
         refuses(ShapeError, "nothing to repeat", tensor(0), 1, "edge"),
         refuses(DTypeError, "float values", _CUBE.of(dtypes.int32), 1, constant_values=0.5),
     ),
-    Row(
+    like_numpy(
         "one_hot",
-        ingle.one_hot,
-        lambda x, classes, axis=-1: np.moveaxis(np.eye(classes)[x], -1, axis),
         [call(tensor(2, 3, low=-1, high=1), 4), call(tensor(3, low=0, high=1), 5, axis=0)],
         INTEGERS,
+        refuses(IndexingError, "out of range", _BEYOND, 4),
+        reference=lambda x, classes, axis=-1: np.moveaxis(np.eye(classes)[x], -1, axis),
         exact=True,
-        bad_calls=[refuses(IndexingError, "out of range", _BEYOND, 4)],
     ),
     moving(
         "gather_nd",
@@ -98,15 +90,12 @@ ROWS = [
         refuses(ShapeError, "coordinates", tensor(3), _BEYOND),
         reference=lambda x, points: x[tuple(np.moveaxis(points, -1, 0))],
     ),
-    Row(
+    like_numpy(
         "scatter_nd",
-        ingle.scatter_nd,
-        _scatter_nd,
         [call(_CUBE, _POINTS, tensor(2, 6, 5)), call(_CUBE, _POINTS, tensor(5), mode="add")],
         NUMERIC,
-        bad_calls=[
-            refuses(IndexingError, "out of range", _CUBE, _BEYOND, tensor()),
-            refuses(ShapeError, "broadcast", _CUBE, _POINTS, tensor(4)),
-        ],
+        refuses(IndexingError, "out of range", _CUBE, _BEYOND, tensor()),
+        refuses(ShapeError, "broadcast", _CUBE, _POINTS, tensor(4)),
+        reference=_scatter_nd,
     ),
 ]

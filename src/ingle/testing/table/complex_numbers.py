@@ -12,6 +12,7 @@ from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.errors import DTypeError
 from ingle.tensor.tensor import Tensor
+from ingle.testing.builders import like_numpy
 from ingle.testing.inputs import edges, given, mask, tensor
 from ingle.testing.row import COMPLEX, NUMERIC, Row, Sample, call, refuses
 
@@ -48,19 +49,15 @@ _WIDE_RANGE = "abs log log2 log10 asin acos atan asinh acosh atanh"
 _ILL_CONDITIONED = "A rounding of y changes the result by |y log x| times as much."
 
 ROWS = [
-    *(
-        Row(name, getattr(ingle, name), getattr(np, name), [call(edges())], NUMERIC, exact=True)
-        for name in ("real", "imag", "conj")
-    ),
-    Row(
+    *(like_numpy(name, [call(edges())], NUMERIC, exact=True) for name in ("real", "imag", "conj")),
+    like_numpy(
         "to_complex",
-        ingle.to_complex,
-        _joined,
         [call(edges(1), edges()), call(tensor(3), 2)],
         (dtypes.float32, dtypes.float64),
+        refuses(DTypeError, "complex64", tensor(3).of(dtypes.complex64), 1),
+        reference=_joined,
         exact=True,
         differentiable=False,
-        bad_calls=[refuses(DTypeError, "complex64", tensor(3).of(dtypes.complex64), 1)],
     ),
     *(_row(name, [call(edges())], exact=True) for name in ("real", "imag", "negative", "round")),
     *(_row(name, [call(edges())]) for name in ("isnan", "isinf", "isfinite", "angle")),

@@ -2,44 +2,34 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-import ingle
 from ingle.core.errors import ArgumentError, ShapeError
+from ingle.testing.builders import like_numpy
 from ingle.testing.inputs import tensor
-from ingle.testing.row import NUMERIC, Row, call, refuses
+from ingle.testing.row import NUMERIC, call, refuses
 
 _CUBE = tensor(3, 4, 5)
 _MATRIX = tensor(2, 3)
 
 ROWS = [
-    Row(
+    like_numpy(
         "vecdot",
-        ingle.vecdot,
-        np.vecdot,
         [call(_CUBE, tensor(4, 5)), call(_CUBE, tensor(4, 1), axis=-2)],
         NUMERIC,
-        bad_calls=[refuses(ShapeError, "differ along axis -1", _CUBE, tensor(1))],
+        refuses(ShapeError, "differ along axis -1", _CUBE, tensor(1)),
     ),
-    Row(
+    like_numpy(
         "tensordot",
-        ingle.tensordot,
-        np.tensordot,
         [
             call(_CUBE, tensor(4, 5, 2)),
             call(_CUBE, tensor(5, 2, 3), axes=((0, -1), (2, 0))),
             call(tensor(2), tensor(3), axes=0).optional(),
         ],
         NUMERIC,
-        bad_calls=[
-            refuses(ShapeError, "differ in size", _CUBE, _CUBE),
-            refuses(ArgumentError, "negative", _CUBE, _CUBE, axes=-1),
-        ],
+        refuses(ShapeError, "differ in size", _CUBE, _CUBE),
+        refuses(ArgumentError, "negative", _CUBE, _CUBE, axes=-1),
     ),
-    Row(
+    like_numpy(
         "einsum",
-        ingle.einsum,
-        np.einsum,
         [
             call("bij, bkj -> kbi", _CUBE, tensor(3, 2, 5)),
             call("iji", tensor(3, 2, 3)),
@@ -53,14 +43,12 @@ ROWS = [
             call("ij,jk", tensor(2, 0), tensor(0, 3)).optional(),
         ],
         NUMERIC,
-        bad_calls=[
-            refuses(ShapeError, "'j' has different sizes", "ij,jk", _MATRIX, _MATRIX),
-            refuses(ShapeError, "'i' has different sizes", "ii", tensor(1, 3)),
-            refuses(ShapeError, "doesn't label", "ijk", _MATRIX),
-            refuses(ArgumentError, "2 operands, but got 1", "ij,jk", _MATRIX),
-            refuses(ArgumentError, "occur once", "ij->ik", _MATRIX),
-            refuses(ArgumentError, "isn't letters", "i1", _MATRIX),
-            refuses(ArgumentError, "needs a '...'", "...j->j", _MATRIX),
-        ],
+        refuses(ShapeError, "'j' has different sizes", "ij,jk", _MATRIX, _MATRIX),
+        refuses(ShapeError, "'i' has different sizes", "ii", tensor(1, 3)),
+        refuses(ShapeError, "doesn't label", "ijk", _MATRIX),
+        refuses(ArgumentError, "2 operands, but got 1", "ij,jk", _MATRIX),
+        refuses(ArgumentError, "occur once", "ij->ik", _MATRIX),
+        refuses(ArgumentError, "isn't letters", "i1", _MATRIX),
+        refuses(ArgumentError, "needs a '...'", "...j->j", _MATRIX),
     ),
 ]

@@ -13,6 +13,7 @@ from ingle.core.dtypes import Array, DType
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DTypeError, RangeError, ShapeError
 from ingle.ir import ops
 from ingle.tensor.dispatch import apply
+from ingle.testing.builders import like_numpy
 from ingle.testing.inputs import edges, tensor
 from ingle.testing.row import ANY, FLOATS, INEXACT, ORDERED, REAL, Row, always, call, refuses
 
@@ -24,13 +25,12 @@ _BAD_SHAPES = [
 ]
 
 
-def _constant(name: str, reference: Any) -> list[Row]:
+def _constant(name: str, reference: str) -> list[Row]:
     shapes = [call((3, 5)), call(()).optional(), call((0, 2)).optional(), call(7).optional()]
-    like, reference_like = getattr(ingle, f"{name}_like"), getattr(np, f"{reference}_like")
-    function = getattr(ingle, name)
+    plain, like = getattr(np, reference), getattr(np, f"{reference}_like")
     return [
-        Row(name, function, getattr(np, reference), shapes, ANY, bad_calls=_BAD_SHAPES, **_MADE),
-        Row(like.__name__, like, reference_like, [call(tensor(2, 3))], ANY, differentiable=False),
+        like_numpy(name, shapes, ANY, *_BAD_SHAPES, reference=plain, **_MADE),
+        like_numpy(f"{name}_like", [call(tensor(2, 3))], ANY, reference=like, differentiable=False),
     ]
 
 
@@ -77,55 +77,41 @@ ROWS = [
     *_constant("zeros", "zeros"),
     *_constant("ones", "ones"),
     *_constant("empty", "zeros"),
-    Row(
+    like_numpy(
         "full",
-        ingle.full,
-        np.full,
         [call((3, 5), 7), call((), 1), *(call(3, x).only(INEXACT) for x in (-math.inf, 1 / 7))],
         ANY,
+        refuses(RangeError, "300 doesn't fit uint8", 2, 300, dtype=dtypes.uint8),
+        refuses(DTypeError, "can't hold", 2, 1j),
+        refuses(ArgumentTypeError, "needs a number", 2, "1"),
         every_dtype=True,
-        bad_calls=[
-            refuses(RangeError, "300 doesn't fit uint8", 2, 300, dtype=dtypes.uint8),
-            refuses(DTypeError, "can't hold", 2, 1j),
-            refuses(ArgumentTypeError, "needs a number", 2, "1"),
-        ],
         **_MADE,
     ),
-    Row(
-        "full_like", ingle.full_like, np.full_like, [call(tensor(3), 5)], ANY, differentiable=False
-    ),
-    Row(
+    like_numpy("full_like", [call(tensor(3), 5)], ANY, differentiable=False),
+    like_numpy(
         "arange",
-        ingle.arange,
-        np.arange,
         [call(37), call(3, 100, 7), call(9, 2, -2), call(5, 2), call(-1, 2, 0.25).only(FLOATS)],
         REAL,
+        refuses(ArgumentError, "steps of 0", 0, 5, 0),
+        refuses(RangeError, "299 doesn't fit int8", 300, dtype=dtypes.int8),
         every_dtype=True,
-        bad_calls=[
-            refuses(ArgumentError, "steps of 0", 0, 5, 0),
-            refuses(RangeError, "299 doesn't fit int8", 300, dtype=dtypes.int8),
-        ],
         **_MADE,
     ),
-    Row(
+    like_numpy(
         "linspace",
-        ingle.linspace,
-        np.linspace,
         [call(-1, 3, 11), call(0, 1, 7, endpoint=False), call(2, 5, 1), call(2, 5, 0)],
         INEXACT,
+        refuses(ArgumentError, "negative", 0, 1, -1),
         takes_device=True,
-        bad_calls=[refuses(ArgumentError, "negative", 0, 1, -1)],
     ),
-    Row("eye", ingle.eye, np.eye, [call(3), call(3, 5, k=1), call(0), call(2, k=-7)], ANY, **_MADE),
+    like_numpy("eye", [call(3), call(3, 5, k=1), call(0), call(2, k=-7)], ANY, **_MADE),
     *(
-        Row(
+        like_numpy(
             name,
-            getattr(ingle, name),
-            getattr(np, name),
             _TRIANGLES,
             ANY,
+            refuses(ShapeError, f"{name}: needs matrices", tensor(3)),
             exact=True,
-            bad_calls=[refuses(ShapeError, f"{name}: needs matrices", tensor(3))],
         )
         for name in ("tril", "triu")
     ),

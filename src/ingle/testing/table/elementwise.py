@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import statistics
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ import ingle
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import ArgumentTypeError, DTypeError, RangeError, ShapeError
+from ingle.testing.builders import like_numpy
 from ingle.testing.inputs import edges, given, mask, tensor
 from ingle.testing.row import (
     BITS,
@@ -23,7 +25,6 @@ from ingle.testing.row import (
     REAL,
     BadCall,
     Row,
-    Sample,
     call,
     point,
     refuses,
@@ -39,16 +40,7 @@ def _wrong_dtype(name: str, supported: Sequence[DType], count: int) -> list[BadC
     return [refuses(DTypeError, f"{name}: .*float32", *[tensor(3).of(dtypes.float32)] * count)]
 
 
-def _row(
-    name: str,
-    samples: Sequence[Sample],
-    supported: Sequence[DType],
-    reference: Callable[..., Any] | None = None,
-    **traits: Any,
-) -> Row:
-    traits = {"elementwise": True, "every_dtype": True, **traits}
-    function = getattr(ingle, name)
-    return Row(name, function, reference or getattr(np, name), samples, supported, **traits)
+_row = functools.partial(like_numpy, elementwise=True, every_dtype=True)
 
 
 def unary(
@@ -59,7 +51,7 @@ def unary(
     shapes = [tensor(**span), tensor(0, 3), tensor(3, 5, 7, **span), tensor(5, 3, **span).strided()]
     samples = [call(edges()), call(tensor(37, **span)), *(call(x).optional() for x in shapes)]
     bad = [refuses(ArgumentTypeError, "needs a tensor", [1.0]), *_wrong_dtype(name, supported, 1)]
-    return _row(name, samples, supported, bad_calls=bad, **traits)
+    return _row(name, samples, supported, *bad, **traits)
 
 
 def binary(name: str, supported: Sequence[DType], low: float = -2, **traits: Any) -> Row:
@@ -78,7 +70,7 @@ def binary(name: str, supported: Sequence[DType], low: float = -2, **traits: Any
     bad = [refuses(ShapeError, r"\(2, 3\) and \(4,\)", tensor(2, 3), tensor(4))]
     bad += _wrong_dtype(name, supported, 2)
     samples += [sample.optional() for sample in optional]
-    return _row(name, samples, supported, bad_calls=bad, **traits)
+    return _row(name, samples, supported, *bad, **traits)
 
 
 def _power(base: Any, exponent: Any) -> Array:
@@ -152,12 +144,12 @@ ROWS = [
     _curve("acosh", 1.1, 4),
     unary("erf", FLOATS, reference=_erf, signed_zeros=True),
     unary("erfinv", FLOATS, -0.9, 0.9, reference=_erfinv, signed_zeros=True),
-    Row("exp of integers", ingle.exp, _in_double(np.exp), [call(tensor(9))], BITS),
+    like_numpy("exp of integers", [call(tensor(9))], BITS, reference=_in_double(np.exp)),
     binary("add", ORDERED, **_EXACT),
     binary("multiply", ORDERED, **_EXACT, underflows=True),
     binary("subtract", REAL, **_EXACT),
     binary("divide", FLOATS, 0.5, signed_zeros=True),
-    Row("divide of integers", ingle.divide, np.divide, [call(tensor(9), tensor(9))], INTEGERS),
+    like_numpy("divide of integers", [call(tensor(9), tensor(9))], INTEGERS),
     binary("floor_divide", REAL, 0.5, reference=_floor_divide, signed_zeros=True),
     binary("remainder", REAL, 0.5, signed_zeros=True),
     binary("pow", REAL, 0.5, reference=_power, signed_zeros=True, points=_POWERS_OF_ZERO),
@@ -189,11 +181,9 @@ ROWS = [
             call(mask(3, 5).strided(), tensor(3, 5).strided(), tensor(5)).optional(),
         ],
         ORDERED,
+        refuses(DTypeError, "where: needs bool", tensor(3), tensor(3), tensor(3)),
+        refuses(ShapeError, "don't broadcast", mask(2), tensor(3), tensor(3)),
         exact=True,
-        bad_calls=[
-            refuses(DTypeError, "where: needs bool", tensor(3), tensor(3), tensor(3)),
-            refuses(ShapeError, "don't broadcast", mask(2), tensor(3), tensor(3)),
-        ],
     ),
     _row(
         "clip",
@@ -205,11 +195,11 @@ ROWS = [
             call(tensor(3)).optional(),
         ],
         REAL,
+        refuses(RangeError, "300", tensor(3).of(dtypes.uint8), max=300),
         exact=True,
         every_dtype=False,
         points=[point(call(given([-1, 0, 1, 2]), min=0, max=1), [0, 1, 1, 0])],
         excused={"singular gradient": "Where the bounds meet, no one operand moves the result."},
-        bad_calls=[refuses(RangeError, "300", tensor(3).of(dtypes.uint8), max=300)],
     ),
 ]
 
@@ -220,7 +210,7 @@ def _nextafter(dtype: DType) -> Row:
         return np.where(x == y, y, nearest)
 
     samples = [call(edges(1), edges())]
-    return Row(f"nextafter {dtype}", ingle.nextafter, reference, samples, [dtype], **_EXACT)
+    return like_numpy(f"nextafter {dtype}", samples, [dtype], reference=reference, **_EXACT)
 
 
 def _isclose(x: Any, y: Any, rtol: float = 1e-5, atol: float = 1e-8, **options: bool) -> Any:
@@ -252,7 +242,7 @@ ROWS += [
         every_dtype=False,
     ),
     *(
-        _row(name, _CLOSENESS, (*REAL, *COMPLEX), reference, **_TRUTH, every_dtype=False)
+        _row(name, _CLOSENESS, (*REAL, *COMPLEX), reference=reference, **_TRUTH, every_dtype=False)
         for name, reference in (("isclose", _isclose), ("allclose", _allclose))
     ),
 ]

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 import ingle
-from ingle import fft
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, AxisError, DTypeError, ShapeError
+from ingle.testing.builders import like_numpy, moving
 from ingle.testing.inputs import tensor
-from ingle.testing.row import ANY, COMPLEX, BadCall, Row, Sample, by_torch, call, refuses
+from ingle.testing.row import COMPLEX, FLOATS, BadCall, Row, Sample, by_torch, call, refuses
 
 _REAL = (dtypes.float32, dtypes.float64)
 _SIGNAL, _TAPER = tensor(3, 4, 5), tensor(6, low=0.5)
 _FINITE_ONLY = dict.fromkeys(
-    ("infinity", "nan"), "Which parts of a spectrum it spoils depends on the order of the sums."
+    ("infinity", "nan"), "Which parts of a spectrum become NaN depends on the order of the sums."
 )
 _ALONG_ONE = [
     call(_SIGNAL),
@@ -38,7 +39,6 @@ def _parts(xp: Any, x: Any) -> tuple[Any, Any]:
 
 def _transform(name: str, samples: Sequence[Sample], *bad_calls: BadCall) -> list[Row]:
     """A row for the values, and one that differentiates by the parts of the input."""
-    functions = getattr(fft, name), getattr(np.fft, name)
     takes_complex = name not in ("rfft", "rfftn", "ihfft")
 
     def in_parts(xp: Any, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -48,46 +48,35 @@ def _transform(name: str, samples: Sequence[Sample], *bad_calls: BadCall) -> lis
         return program
 
     kinds = (*_REAL, *COMPLEX) if takes_complex else _REAL
+    row = like_numpy(f"fft.{name}", samples, kinds, *bad_calls, excused=_FINITE_ONLY)
+    parts = in_parts(ingle, row.function), in_parts(np, row.reference)
     return [
-        Row(
-            f"fft.{name}",
-            *functions,
-            samples,
-            kinds,
-            bad_calls=bad_calls,
-            differentiable=False,
-            excused=_FINITE_ONLY,
-        ),
-        Row(
-            f"fft.{name} parts",
-            in_parts(ingle, functions[0]),
-            in_parts(np, functions[1]),
-            samples,
-            _REAL[:1],
-            excused=_FINITE_ONLY,
-        ),
+        replace(row, differentiable=False),
+        Row(f"fft.{name} parts", *parts, samples, _REAL[:1], excused=_FINITE_ONLY),
     ]
 
 
 def _frequencies(name: str) -> Row:
-    return Row(
+    return like_numpy(
         f"fft.{name}",
-        getattr(fft, name),
-        lambda n, dtype, **options: getattr(np.fft, name)(n, **options),
         [call(5), call(4, d=0.1)],
+        FLOATS,
+        refuses(ArgumentError, "at least 1", 0),
+        reference=lambda n, dtype, **options: getattr(np.fft, name)(n, **options),
         takes_device=True,
-        bad_calls=[refuses(ArgumentError, "at least 1", 0)],
     )
 
 
 def _window(name: str) -> Row:
-    return Row(
+    return like_numpy(
         name,
-        getattr(ingle, name),
-        by_torch(lambda torch, *args, dtype: getattr(torch, name)(*args, dtype=torch.float64)),
         [call(6), call(7, False), call(1), call(0)],
+        FLOATS,
+        refuses(ArgumentError, "negative", -1),
+        reference=by_torch(
+            lambda torch, *args, dtype: getattr(torch, name)(*args, dtype=torch.float64)
+        ),
         takes_device=True,
-        bad_calls=[refuses(ArgumentError, "negative", -1)],
     )
 
 
@@ -118,14 +107,7 @@ ROWS = [
     *_transform("rfftn", _ALONG_SEVERAL),
     *_transform("irfftn", _ALONG_SEVERAL),
     *(
-        Row(
-            f"fft.{name}",
-            getattr(fft, name),
-            getattr(np.fft, name),
-            [call(tensor(3, 4)), call(_SIGNAL, axes=-1).optional()],
-            ANY,
-            exact=True,
-        )
+        moving(f"fft.{name}", [call(tensor(3, 4)), call(_SIGNAL, axes=-1).optional()])
         for name in ("fftshift", "ifftshift")
     ),
     *map(_frequencies, ("fftfreq", "rfftfreq")),

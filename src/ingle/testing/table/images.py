@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-import ingle
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, DTypeError, ShapeError
+from ingle.testing.builders import functional, like_torch
 from ingle.testing.inputs import Input, given, tensor, ties
-from ingle.testing.row import Row, call, refuses
-from ingle.testing.table.activations import functional, like_torch
+from ingle.testing.row import call, refuses
 
 
 def _deform_conv2d(
@@ -173,22 +172,20 @@ ROWS = [
     ),
     like_torch("adaptive_max_pool1d", [call(_LINE, 4)]),
     like_torch("adaptive_max_pool3d", [call(_VOLUME, 2)]),
-    Row(
+    like_torch(
         "im2col",
-        ingle.im2col,
-        functional("unfold"),
         [call(_IMAGE, (2, 3), 2, 1, (1, 2)), call(tensor(2, 3, 3), 2).optional()],
+        reference=functional("unfold"),
         exact=True,
     ),
-    Row(
+    like_torch(
         "col2im",
-        ingle.col2im,
-        functional("fold"),
         [
             call(tensor(2, 12, 9), (3, 7), (2, 3), 2, 1, (1, 2)),
             call(tensor(4, 4), 4, 2, stride=2).optional(),
         ],
-        bad_calls=[refuses(ShapeError, r"channels \* 4, 9", tensor(4, 4), 4, 2)],
+        refuses(ShapeError, r"channels \* 4, 9", tensor(4, 4), 4, 2),
+        reference=functional("fold"),
     ),
     like_torch(
         "pixel_shuffle", [call(_IMAGE, 2)], refuses(ShapeError, "3 by 3", _IMAGE, 3), exact=True

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 import ingle
-from ingle import linalg
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentError, DTypeError, ShapeError
 from ingle.linalg import LinAlgError
+from ingle.testing.builders import like_numpy
 from ingle.testing.inputs import Input, given, mask, tensor, ties
 from ingle.testing.row import (
     ANY,
@@ -30,16 +30,15 @@ from ingle.testing.row import (
 
 _FULL_PRECISION = (dtypes.float32, dtypes.float64, *dtypes.COMPLEX)
 _FINITE_ONLY = dict.fromkeys(
-    ("infinity", "nan"), "Such a matrix has no factors, and libraries differ in what they spoil."
+    ("infinity", "nan"),
+    "Such a matrix has no factors, and libraries differ in which results are NaN.",
 )
 
 
-def _like_numpy(
+def _linalg(
     name: str, samples: Sequence[Sample], *bad_calls: BadCall, of: Any = INEXACT, **traits: Any
 ) -> Row:
-    thinned = first_and_one_other(samples)
-    functions = getattr(linalg, name), getattr(np.linalg, name)
-    return Row(f"linalg.{name}", *functions, thinned, of, bad_calls=bad_calls, **traits)
+    return like_numpy(f"linalg.{name}", first_and_one_other(samples), of, *bad_calls, **traits)
 
 
 def _in_both(
@@ -146,15 +145,15 @@ ROWS = [
     ),
     _in_both("eig", _eig, [call(_ROTATING)], _NOT_SQUARE),
     _in_both("eigvals", lambda xp, x: abs(xp.linalg.eigvals(x) + 1).sum(-1), [call(_ROTATING)]),
-    _like_numpy("svdvals", [call(_TALL), call(tensor(2, 0, 3))], excused=_FINITE_ONLY | _REPEATED),
-    _like_numpy(
+    _linalg("svdvals", [call(_TALL), call(tensor(2, 0, 3))], excused=_FINITE_ONLY | _REPEATED),
+    _linalg(
         "det",
         [call(_SQUARE), call(_SINGULAR), call(tensor(0, 0))],
         _NOT_SQUARE,
         excused=_FINITE_ONLY | _NO_COFACTORS,
     ),
-    _like_numpy("slogdet", [call(_SQUARE), call(given([[1, 2], [2, 4]]))], excused=_FINITE_ONLY),
-    _like_numpy(
+    _linalg("slogdet", [call(_SQUARE), call(given([[1, 2], [2, 4]]))], excused=_FINITE_ONLY),
+    _linalg(
         "inv",
         [call(_SQUARE)],
         _NOT_SQUARE,
@@ -162,7 +161,7 @@ ROWS = [
         refuses(DTypeError, "inv.*bool", mask(2, 2)),
         excused=_FINITE_ONLY,
     ),
-    _like_numpy(
+    _linalg(
         "solve",
         [
             call(_SQUARE, tensor(3, 2)),
@@ -173,30 +172,30 @@ ROWS = [
         refuses(LinAlgError, "solve.*Singular", _SINGULAR, tensor(2)),
         excused=_FINITE_ONLY,
     ),
-    _like_numpy(
+    _linalg(
         "pinv",
         [call(_TALL), call(_WIDE), call(given([[1, 2], [2, 4]]), rtol=1e-3)],
         refuses(ShapeError, "rtol", _TALL, rtol=tensor(3)),
         excused=_FINITE_ONLY,
     ),
-    _like_numpy(
+    _linalg(
         "matrix_rank",
         [call(_TALL), call(_SINGULAR), call(_TALL, rtol=given([0.5, 0.8], dtypes.float32))],
         differentiable=False,
         excused=_FINITE_ONLY,
     ),
-    _like_numpy(
+    _linalg(
         "matrix_power",
         [*(call(_SQUARE, n) for n in (5, 1, -2)), call(ties(2, 3, 3), 0)],
         refuses(ShapeError, "square", _WIDE, 2),
         excused={"infinity": "Where infinities meet and make NaN depends on the products' order."},
     ),
-    _like_numpy(
+    _linalg(
         "matrix_norm",
         [call(_TALL), *(call(_TALL, ord=order, keepdims=True) for order in ("nuc", *_ORDERS))],
         refuses(ArgumentError, "not 3", _TALL, ord=3),
     ),
-    _like_numpy(
+    _linalg(
         "vector_norm",
         [
             call(_TALL),
@@ -207,23 +206,23 @@ ROWS = [
         ],
         refuses(ArgumentError, "'fro'", _TALL, ord="fro"),
     ),
-    _like_numpy(
+    _linalg(
         "cross",
         [call(tensor(2, 3), tensor(3)), call(tensor(2, 3, 1), tensor(3, 4), axis=-2)],
         refuses(ShapeError, "size 3", tensor(2), tensor(2)),
         of=NUMERIC,
     ),
-    _like_numpy(
+    _linalg(
         "outer",
         [call(tensor(2), tensor(3))],
         refuses(ShapeError, "two vectors", _WIDE, tensor(2)),
         of=NUMERIC,
     ),
-    _like_numpy(
+    _linalg(
         "diagonal",
         [call(tensor(2, 4, 3), offset=offset) for offset in (-1, 0, 1, 3, -5)],
         of=ANY,
         exact=True,
     ),
-    _like_numpy("trace", [call(tensor(2, 4, 3), offset=1)], of=NUMERIC, result=total),
+    _linalg("trace", [call(tensor(2, 4, 3), offset=1)], of=NUMERIC, result=total),
 ]

@@ -9,9 +9,9 @@ import numpy as np
 
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, DTypeError, IndexingError, ShapeError
+from ingle.testing.builders import like_torch
 from ingle.testing.inputs import Input, given, indices, tensor
 from ingle.testing.row import BadCall, Row, Sample, call, first_and_one_other, point, refuses
-from ingle.testing.table.activations import like_torch
 
 
 def _loss(name: str, samples: Sequence[Sample], *bad_calls: BadCall, **traits: Any) -> Row:

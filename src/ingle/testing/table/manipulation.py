@@ -2,27 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-import ingle
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AxisError, ShapeError
+from ingle.testing.builders import moving
 from ingle.testing.inputs import tensor
-from ingle.testing.row import ANY, BadCall, Row, Sample, call, refuses
-
-
-def moving(
-    name: str,
-    samples: Sequence[Sample],
-    *bad_calls: BadCall,
-    reference: Callable[..., Any] | None = None,
-    **traits: Any,
-) -> Row:
-    """A function that only moves elements, and so is exact in any dtype."""
-    function, reference = getattr(ingle, name), reference or getattr(np, name)
-    return Row(name, function, reference, samples, ANY, exact=True, bad_calls=bad_calls, **traits)
+from ingle.testing.row import call, refuses
 
 
 def _flatten(x: Any, start: int = 0, end: int = -1) -> Any:

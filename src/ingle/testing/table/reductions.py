@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-import ingle
 from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentError, AxisError, ShapeError
+from ingle.testing.builders import FINDS, like_numpy
 from ingle.testing.inputs import edges, given, tensor, ties
 from ingle.testing.row import (
     ANY,
@@ -22,7 +22,6 @@ from ingle.testing.row import (
     Sample,
     call,
     point,
-    positions,
     refuses,
     total,
 )
@@ -61,16 +60,9 @@ _SORTED = [
 
 
 def along_axes(
-    name: str,
-    samples: Sequence[Sample],
-    supported: Sequence[DType],
-    *bad_calls: BadCall,
-    reference: Callable[..., Any] | None = None,
-    **traits: Any,
+    name: str, samples: Sequence[Sample], dtypes: Sequence[DType], *bad: BadCall, **traits: Any
 ) -> Row:
-    function, reference = getattr(ingle, name), reference or getattr(np, name)
-    bad = [_BAD_AXIS, *bad_calls]
-    return Row(name, function, reference, samples, supported, bad_calls=bad, **traits)
+    return like_numpy(name, samples, dtypes, _BAD_AXIS, *bad, **traits)
 
 
 def stable_order(x: Any, axis: int = -1, descending: bool = False) -> Any:
@@ -88,7 +80,6 @@ def _shifted(spread: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _PRIMITIVE: dict[str, Any] = {"every_dtype": True}
-_FINDS: dict[str, Any] = {"result": positions, "differentiable": False}
 _NEEDS_AXIS = refuses(ArgumentError, "needs an axis", _CUBE)
 
 ROWS = [
@@ -122,15 +113,13 @@ ROWS = [
     ),
     along_axes("cumulative_prod", _RUNNING, NUMERIC, _NEEDS_AXIS, result=total),
     *(
-        along_axes(name, [*_ONE_AXIS, _LONG[0]], ORDERED, _NO_ELEMENTS, **_FINDS)
+        along_axes(name, [*_ONE_AXIS, _LONG[0]], ORDERED, _NO_ELEMENTS, **FINDS)
         for name in ("argmax", "argmin")
     ),
-    along_axes("argsort", _SORTED, ORDERED, reference=stable_order, **_FINDS, **_PRIMITIVE),
+    along_axes("argsort", _SORTED, ORDERED, reference=stable_order, **FINDS, **_PRIMITIVE),
     along_axes("sort", _SORTED[:5], ORDERED, reference=_sort, exact=True),
-    Row(
+    like_numpy(
         "matmul",
-        ingle.matmul,
-        np.matmul,
         [
             call(tensor(5, 7), tensor(7, 3)),
             call(tensor(2, 1, 3, 4), tensor(3, 4, 5).strided()),
@@ -143,22 +132,20 @@ ROWS = [
             call(tensor(0, 2), tensor(2)).optional(),
         ],
         NUMERIC,
-        bad_calls=[
-            refuses(ShapeError, r"\(2, 3\) and \(4, 5\)", tensor(2, 3), tensor(4, 5)),
-            refuses(ShapeError, "batch axes", tensor(2, 1, 1), tensor(3, 1, 1)),
-            refuses(ShapeError, "at least one axis", tensor(), tensor(3)),
-        ],
+        refuses(ShapeError, r"\(2, 3\) and \(4, 5\)", tensor(2, 3), tensor(4, 5)),
+        refuses(ShapeError, "batch axes", tensor(2, 1, 1), tensor(3, 1, 1)),
+        refuses(ShapeError, "at least one axis", tensor(), tensor(3)),
         **_PRIMITIVE,
     ),
-    Row(
+    like_numpy(
         "linear",
-        ingle.linear,
-        lambda x, weight, bias=0: x @ weight.T + bias,
         [
             call(tensor(2, 3, 7), tensor(5, 7), tensor(5)),
             call(tensor(7), tensor(1, 7)),
             call(tensor(3, 7), tensor(5, 7), tensor(3, 1)),
             call(tensor(0, 7), tensor(5, 7), tensor(5)).optional(),
         ],
+        FLOATS,
+        reference=lambda x, weight, bias=0: x @ weight.T + bias,
     ),
 ]

@@ -9,6 +9,7 @@ import numpy as np
 import ingle
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, ShapeError
+from ingle.testing.builders import FINDS, like_numpy
 from ingle.testing.inputs import edges, given, indices, tensor, ties
 from ingle.testing.row import (
     ANY,
@@ -25,7 +26,6 @@ from ingle.testing.row import (
 from ingle.testing.table.reductions import along_axes, stable_order
 
 _CUBE = tensor(3, 4, 5)
-_FINDS: dict[str, Any] = {"result": positions, "differentiable": False}
 _SPARSE = [call(ties(3, 4, 5)), call(ties(37).strided()), call(given([0, 0])), call(ties(0, 2))]
 _SETS = [
     call(ties(5, 7)),
@@ -52,30 +52,24 @@ def _topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> Any:
 
 
 ROWS = [
-    along_axes("count_nonzero", [call(ties(3, 4, 5), axis=(0, 2)), call(edges())], ANY, **_FINDS),
-    Row(
+    along_axes("count_nonzero", [call(ties(3, 4, 5), axis=(0, 2)), call(edges())], ANY, **FINDS),
+    like_numpy(
         "nonzero",
-        ingle.nonzero,
-        np.nonzero,
         _SPARSE,
         ANY,
+        refuses(ShapeError, "at least one axis", tensor()),
         reads_values=True,
-        bad_calls=[refuses(ShapeError, "at least one axis", tensor())],
-        **_FINDS,
+        **FINDS,
     ),
-    Row(
+    like_numpy(
         "argwhere",
-        ingle.argwhere,
-        np.argwhere,
         [*_SPARSE[:2], call(given(1)), call(given(0))],
         ANY,
         reads_values=True,
-        **_FINDS,
+        **FINDS,
     ),
-    Row(
+    like_numpy(
         "searchsorted",
-        ingle.searchsorted,
-        np.searchsorted,
         [
             call(edges().then(np.sort), edges()),
             call(edges().then(np.sort), edges(), side="right"),
@@ -84,16 +78,12 @@ ROWS = [
             call(tensor(0), tensor(3)).optional(),
         ],
         REAL,
-        bad_calls=[
-            refuses(ShapeError, "needs a vector", _CUBE, 1),
-            refuses(ArgumentError, "'middle'", tensor(1), 1, side="middle"),
-        ],
-        **_FINDS,
+        refuses(ShapeError, "needs a vector", _CUBE, 1),
+        refuses(ArgumentError, "'middle'", tensor(1), 1, side="middle"),
+        **FINDS,
     ),
-    Row(
+    like_numpy(
         "isin",
-        ingle.isin,
-        np.isin,
         [
             call(ties(3, 5), given([1, 3])),
             call(edges(), given(range(2, 80, 2)), invert=True),
@@ -103,23 +93,20 @@ ROWS = [
         NUMERIC,
         differentiable=False,
     ),
-    Row(
+    like_numpy(
         "bincount",
-        ingle.bincount,
-        np.bincount,
         [call(indices(37, size=6), tensor(37)), call(indices(9, size=3), minlength=5)],
+        FLOATS,
+        refuses(ArgumentError, "got -2", given([1, -2], dtypes.int32)),
         differentiable=False,
         reads_values=True,
-        bad_calls=[refuses(ArgumentError, "got -2", given([1, -2], dtypes.int32))],
     ),
     _unique("unique_values"),
     _unique("unique_counts", "counts"),
     _unique("unique_inverse", "inverse_indices"),
     _unique("unique_all", "indices", "inverse_indices", "counts"),
-    Row(
+    like_numpy(
         "topk",
-        ingle.topk,
-        _topk,
         [
             call(ties(3, 37), 5),
             call(_CUBE, 2, axis=1, largest=False),
@@ -131,9 +118,10 @@ ROWS = [
             call(tensor(3), 0).optional(),
         ],
         ORDERED,
+        refuses(ArgumentError, "doesn't have 6", _CUBE, 6),
+        reference=_topk,
         result=[None, positions],
         exact=True,
-        bad_calls=[refuses(ArgumentError, "doesn't have 6", _CUBE, 6)],
     ),
     along_axes(
         "median",

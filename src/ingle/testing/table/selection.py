@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import copy
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-import ingle
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, DTypeError, IndexingError, ShapeError
+from ingle.testing.builders import like_numpy, moving
 from ingle.testing.inputs import given, indices, mask, tensor
-from ingle.testing.row import ANY, NUMERIC, Row, call, refuses
-from ingle.testing.table.manipulation import moving
+from ingle.testing.row import ANY, NUMERIC, BadCall, Row, Sample, call, refuses
 
 
 def _assigned(x: Any, key: Any, value: Any) -> Any:
@@ -36,10 +36,17 @@ _CUBE = tensor(3, 4, 5)
 _BEYOND = given([1, 7], dtypes.int32)
 _at = np.s_
 
+
+def _indexing(
+    name: str, function: Any, samples: Sequence[Sample], *bad_calls: BadCall, **traits: Any
+) -> Row:
+    """Tensors and arrays are indexed alike, so the function is its own reference."""
+    return Row(name, function, function, samples, ANY, exact=True, bad_calls=bad_calls, **traits)
+
+
 ROWS = [
-    Row(
+    _indexing(
         "x[slices]",
-        operator.getitem,
         operator.getitem,
         [
             call(_CUBE, _at[1:, ::-2, 3]),
@@ -47,18 +54,13 @@ ROWS = [
             call(_CUBE, _at[-1, -1, -1]),
             call(_CUBE, _at[2:1]).optional(),
         ],
-        ANY,
-        exact=True,
+        refuses(IndexingError, "index 3 .* size 3", _CUBE, 3),
+        refuses(IndexingError, "too many", _CUBE, (0, 0, 0, 0)),
+        refuses(IndexingError, "float", _CUBE, 1.0),
         every_dtype=True,
-        bad_calls=[
-            refuses(IndexingError, "index 3 .* size 3", _CUBE, 3),
-            refuses(IndexingError, "too many", _CUBE, (0, 0, 0, 0)),
-            refuses(IndexingError, "float", _CUBE, 1.0),
-        ],
     ),
-    Row(
+    _indexing(
         "x[arrays]",
-        operator.getitem,
         operator.getitem,
         [
             call(_CUBE, indices(2, 3, size=3, negative=True)),
@@ -66,26 +68,18 @@ ROWS = [
             call(_CUBE, (_at[:], _at[:], indices(size=5))),
             call(_CUBE.strided(), (..., [0, 2], [4, -1])),
         ],
-        ANY,
-        exact=True,
-        bad_calls=[
-            refuses(IndexingError, "out of range", _CUBE, _BEYOND),
-            refuses(IndexingError, "out of range", _CUBE, (_at[:], [0, 0], _BEYOND)),
-        ],
+        refuses(IndexingError, "out of range", _CUBE, _BEYOND),
+        refuses(IndexingError, "out of range", _CUBE, (_at[:], [0, 0], _BEYOND)),
     ),
-    Row(
+    _indexing(
         "x[mask]",
         operator.getitem,
-        operator.getitem,
         [call(_CUBE, mask(3, 4)), call(_CUBE, (_at[1:], mask(4))), call(tensor(), mask())],
-        ANY,
-        exact=True,
+        refuses(IndexingError, r"mask of shape \(4,\)", _CUBE, mask(4)),
         reads_values=True,
-        bad_calls=[refuses(IndexingError, r"mask of shape \(4,\)", _CUBE, mask(4))],
     ),
-    Row(
+    _indexing(
         "x[key] = value",
-        _assigned,
         _assigned,
         [
             call(_CUBE, _at[1:, ::-2, 3], tensor(2, 2)),
@@ -96,14 +90,10 @@ ROWS = [
             call(_CUBE, ([0, 2], _at[::2], [4, -2]), tensor(2)),
             call(_CUBE, _at[2:1], tensor(5)).optional(),
         ],
-        ANY,
-        exact=True,
+        refuses(ShapeError, r"\(2,\) doesn't broadcast to \(4, 5\)", _CUBE, 0, tensor(2)),
+        refuses(DTypeError, "float values", _CUBE.of(dtypes.int32), 0, 0.5),
+        refuses(IndexingError, "out of range", _CUBE, _BEYOND, 0),
         every_dtype=True,
-        bad_calls=[
-            refuses(ShapeError, r"\(2,\) doesn't broadcast to \(4, 5\)", _CUBE, 0, tensor(2)),
-            refuses(DTypeError, "float values", _CUBE.of(dtypes.int32), 0, 0.5),
-            refuses(IndexingError, "out of range", _CUBE, _BEYOND, 0),
-        ],
     ),
     moving(
         "take",
@@ -140,15 +130,14 @@ ROWS = [
         reference=_scatter,
         every_dtype=True,
     ),
-    Row(
+    like_numpy(
         "scatter add",
-        ingle.scatter,
-        _scatter,
         [
             call(tensor(3, 5), indices(3, 7, size=5, negative=True), tensor(3, 7), mode="add"),
             call(tensor(3, 70), indices(5, 1, size=3), tensor(5, 70), axis=0, mode="add"),
         ],
         NUMERIC,
+        reference=_scatter,
         every_dtype=True,
     ),
 ]
