@@ -29,10 +29,10 @@ test-weights: $(TEST)/.ready
 test-minimums: $(OLDEST)/.ready
 	INGLE_TEST_DEVICES=flex,cpu $(OLDEST)/bin/pytest -n auto --dist worksteal \
 		-k "not gpt2 and not resnet" tests/core tests/tensor/test_asarray.py \
-		tests/backends/capture/test_files.py tests/backends/capture/test_onnx.py tests/compiler/test_math.py \
+		tests/formats/test_graph_files.py tests/formats/test_onnx.py tests/compiler/test_math.py \
 		tests/runtimes/cpu/test_threads.py tests/device/test_interop.py tests/device/test_profile.py \
-		tests/device/test_environment.py tests/backends/group/test_mpi.py tests/nn/test_store.py \
-		tests/nn/test_foreign_files.py tests/backends/remote/test_addresses.py \
+		tests/device/test_environment.py tests/backends/group/test_mpi.py tests/store/test_store.py \
+		tests/formats/test_safetensors.py tests/backends/remote/test_addresses.py \
 		tests/backends/remote/test_protocol.py tests/runtimes/wgpu/test_sharing.py
 
 lint: $(TEST)/.ready

@@ -16,9 +16,9 @@ from . import testing as testing
 from . import wgpu as wgpu
 from .autodiff.custom_gradient import custom_gradient as custom_gradient
 from .autodiff.gradients import Gradients as Gradients
-from .backends.capture import CapturedGraph as CapturedGraph
-from .backends.capture import CaptureError as CaptureError
-from .backends.capture import CaptureScope as CaptureScope
+from .backends.capture.backend import CaptureError as CaptureError
+from .backends.capture.graph import CapturedGraph as CapturedGraph
+from .backends.capture.scope import CaptureScope as CaptureScope
 from .backends.group.stats import GroupStats as GroupStats
 from .core.cache import cache_stats as cache_stats
 from .core.constants import bool as bool

@@ -252,6 +252,7 @@ def test_new_pickles_name_public_paths_only():
         ingle.jit(layer(nn.Linear)),
         run(lr=schedules.warmup(schedules.cosine(0.1, 9), 3)),
         FLEX.profile(lambda: matrix() * 2)[1],
+        leaf().sum().backward(),
         FLEX.stats(),
         FLEX.memory_usage(),
         FLEX.hardware(),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ingle.autodiff.backward import backpropagate
 from ingle.core.errors import ArgumentTypeError, AutodiffError, DTypeError
 from ingle.core.public import public
@@ -28,6 +30,13 @@ class Gradients:
 
     def __len__(self) -> int:
         return len(self._by_leaf)
+
+    def __copy__(self) -> Gradients:
+        return Gradients(self._by_leaf)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled tensors come back as new leaves, so the old ones are left out."""
+        return Gradients, (dict(enumerate(self._by_leaf.values())),)
 
     def __repr__(self) -> str:
         return f"Gradients({len(self)} leaves)"

@@ -94,7 +94,7 @@ class SelfAttention(Module):
             k, v = cache.keys, cache.values
             if k.dtype is not q.dtype:
                 k, v = k.astype(q.dtype), v.astype(q.dtype)
-            mask = _both(cache.mask(positions), mask)
+            mask = _combined_mask(cache.mask(positions), mask)
         causal, dropout = self.causal and cache is None, self.dropout * self.training
         mixed = attention(q, k, v, mask=mask, causal=causal, dropout_p=dropout)
         return self.o_proj(_join_heads(mixed))
@@ -103,7 +103,7 @@ class SelfAttention(Module):
         return f"num_heads={self.num_heads}, num_kv_heads={self.num_kv_heads}"
 
 
-def _both(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+def _combined_mask(first: Tensor | None, second: Tensor | None) -> Tensor | None:
     """One mask for `attention` that does the work of two."""
     if first is None or second is None:
         return second if first is None else first
@@ -173,7 +173,7 @@ class MultiheadAttention(Module):
         if attn_mask is not None and attn_mask.ndim == 3:
             attn_mask = attn_mask.reshape(*q.shape[:-2], *attn_mask.shape[1:])
         padding = None if padding is None else _visible(padding)[..., None, None, :]
-        return _both(None if attn_mask is None else _visible(attn_mask), padding)
+        return _combined_mask(None if attn_mask is None else _visible(attn_mask), padding)
 
     def forward(
         self,

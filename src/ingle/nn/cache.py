@@ -55,7 +55,7 @@ class KeyValueCache:
         self.values[:, :, slots] = values.inner()
 
     def _scrub_past(self, last: Tensor) -> None:
-        """An earlier sequence's infinity or NaN would show through the mask: 0 * NaN is NaN."""
+        """Zero the infinities and NaNs past slot `last`. No mask hides them: 0 * NaN is NaN."""
         is_seen = indexing.positions(self.keys.shape[2], self.keys.device, 1) <= last
         for held in (self.keys, self.values):
             held.assign(where(is_seen | isfinite(held), held, 0))

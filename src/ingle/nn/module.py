@@ -18,7 +18,7 @@ from ingle.functions.quantized.tensor import become
 from ingle.nn import summary
 from ingle.nn.activity import MODULE_CLASSES, instance_of, methods_in_progress
 from ingle.nn.parameters import is_weight, parameter, tracked
-from ingle.store.restoring import Source, restore, untied
+from ingle.store.restoring import Source, restore, without_ties
 from ingle.tensor.host import check_tensor
 from ingle.tensor.notes import Role, role_of, set_name, set_role
 from ingle.tensor.tensor import Tensor
@@ -49,7 +49,7 @@ class Module:
     _buffers: Mapping[str, bool] = {}
     """Whether each buffer is saved."""
     _declared: frozenset[str] | None = None
-    """The names of the tensors that were put here outside `forward`. Until a call, all were."""
+    """The names of the tensors that were set outside `forward`. `None`, for all, until a call."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -59,16 +59,16 @@ class Module:
         raise UnsupportedError(f"{type(self).__name__} defines no forward method to call")
 
     def __call__(self: _Forward[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        if OBSERVERS:  # Apart, so that `jit` doesn't take the first call for a change of state.
+        if OBSERVERS:  # Hide the first call's bookkeeping, which `jit` would see as a side effect.
             _before_call(self)  # type: ignore[arg-type]
         elif self._declared is None:  # type: ignore[attr-defined]
             _before_first_call(self)  # type: ignore[arg-type]
         return self.forward(*args, **kwargs)
 
     def _jitted(self) -> Self:
-        from ingle.nn.jitted import twin_of  # Only `jit` needs what it imports.
+        from ingle.nn.jitted import jit_module  # Keeps all of `jit` out of `import ingle.nn`.
 
-        return twin_of(self)  # type: ignore[no-any-return]
+        return jit_module(self)  # type: ignore[no-any-return]
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._declare(name, value)
@@ -88,11 +88,11 @@ class Module:
         methods = (method for _, method in methods_in_progress())
         phase = next((each for each in methods if each in (*_BUILDING, *_RUNNING)), None)
         if phase in _RUNNING or (phase is None and any(x.requires_grad for x in new.values())):
-            self._settle()
+            self._record_declared()
         elif self._declared is not None:
             vars(self)["_declared"] = self._declared.union(new)
 
-    def _settle(self) -> None:
+    def _record_declared(self) -> None:
         """Note which tensors are here so far. Those that come later may be activations."""
         if self._declared is None:
             names = (name for name, member in self._members() if isinstance(member, Tensor))
@@ -139,7 +139,7 @@ class Module:
         return self._tensors(_is_activation)
 
     def _adopt(self, state: Mapping[str, Any]) -> None:
-        """A module's state is all in its tensors, so filling them was enough."""
+        """Called after a checkpoint is loaded. A module has no state besides its tensors."""
 
     def named_children(self) -> list[tuple[str, Module]]:
         return [(name, each) for name, each in self._members() if isinstance(each, Module)]
@@ -159,7 +159,7 @@ class Module:
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """Each parameter once, frozen or not. These are the module's own tensors, not copies."""
-        found = untied(self._tensors(_is_parameter))
+        found = without_ties(self._tensors(_is_parameter))
         for name, tensor in found.items():
             set_name(tensor, name)  # An optimizer gets the tensors alone, and names them in errors.
         return list(found.items())
@@ -168,7 +168,7 @@ class Module:
         return [tensor for _, tensor in self.named_parameters()]
 
     def named_buffers(self) -> list[tuple[str, Tensor]]:
-        return list(untied(self._tensors(_is_buffer)).items())
+        return list(without_ties(self._tensors(_is_buffer)).items())
 
     def buffers(self) -> list[Tensor]:
         return [tensor for _, tensor in self.named_buffers()]
@@ -247,7 +247,7 @@ class Module:
             result = function(x.detach())
             return parameter(result) if id(x) in leaves else result
 
-        return self._convert(list(untied(self._tensors(lambda *_: True)).values()), converted)
+        return self._convert(list(without_ties(self._tensors(lambda *_: True)).values()), converted)
 
     def _convert(
         self, tensors: list[Tensor], function: Callable[[Tensor], Tensor], role: Role | None = None
@@ -280,7 +280,7 @@ class Module:
 
     def save(self, path: PathLike) -> None:
         """Write the state to a safetensors file, with a tied tensor under its first name only."""
-        store.save(path, untied(self._state()))
+        store.save(path, without_ties(self._state()))
 
     def load(self, path: PathLike, *, strict: bool = True) -> list[str]:
         """`load_state_dict` from a safetensors file, an index of shards, or their folder."""
@@ -306,19 +306,22 @@ def _before_call(module: Module) -> None:
 
 @unwatched
 def _identity(module: Module) -> int:
-    """A module and its jitted twin are one."""
+    """A module and its jitted alias share one `__dict__`, and count as one module."""
     return id(vars(module))
 
 
 def _before_first_call(module: Module) -> None:
-    """Its callers are running too, even if they were entered by `forward` or another method."""
+    """Record the declared tensors of this module, and of each finished module up the stack.
+
+    Those may have been entered through `forward` or another method, which skips `__call__`.
+    """
     callers = [(instance_of(frame), method) for frame, method in methods_in_progress()]
     unfinished = {id(each) for each, method in callers if method in _BUILDING}
     running = [each for each, _ in callers if id(each) not in unfinished]
     for root in (module, *running):
         if isinstance(root, Module) and root._declared is None:
             for each in root.modules():
-                each._settle()
+                each._record_declared()
 
 
 def _is_activation(module: Module, name: str, tensor: Tensor) -> bool:

@@ -73,7 +73,7 @@ class _Recurrent(Module):
             )
         return state
 
-    def _public(self, state: State) -> Any:
+    def _as_result(self, state: State) -> Any:
         return tuple(state) if self._is_lstm else state[0]
 
     def extra_repr(self) -> str:
@@ -97,7 +97,7 @@ class _Cell(_Recurrent):
         """The next state. The first defaults to zeros."""
         check_features(self, x, self.input_size)
         state = self._initial(hx, (*x.shape[:-1], self.hidden_size), x)
-        return self._public(self._step(self._project(x, "ih"), state, ""))
+        return self._as_result(self._step(self._project(x, "ih"), state, ""))
 
 
 class _Layers(_Recurrent):
@@ -125,7 +125,7 @@ class _Layers(_Recurrent):
             for direction in self._directions:
                 self._add_weights(f"_l{layer}{direction}", inputs, dtype, device)
 
-    def _sweep(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
+    def _run_direction(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
         order = -1 if suffix.endswith("_reverse") else 1
         outputs = []
         for from_input in unstack(self._project(x, f"ih{suffix}"))[::order]:
@@ -144,20 +144,20 @@ class _Layers(_Recurrent):
         if x.ndim not in (2, 3) or x.shape[swaps] == 0:
             raise ShapeError(f"{type(self).__name__}: needs 2 or 3 axes and a step, not {x.shape}")
         x = x.swapaxes(0, 1) if swaps else x
-        sweeps = self.num_layers * len(self._directions)
-        initial = self._initial(hx, (sweeps, *x.shape[1:-1], self.hidden_size), x)
+        runs = self.num_layers * len(self._directions)
+        initial = self._initial(hx, (runs, *x.shape[1:-1], self.hidden_size), x)
         finals: list[State] = []
         for layer in range(self.num_layers):
             x = dropout(x, self.dropout, training=self.training and layer > 0)
             outputs = []
             for direction in self._directions:
                 start = [each[len(finals)] for each in initial]
-                output, final = self._sweep(x, start, f"_l{layer}{direction}")
+                output, final = self._run_direction(x, start, f"_l{layer}{direction}")
                 outputs.append(output)
                 finals.append(final)
             x = concat(outputs, axis=-1) if self.bidirectional else outputs[0]
         state = [stack(each) for each in zip(*finals, strict=True)]
-        return x.swapaxes(0, 1) if swaps else x, self._public(state)
+        return x.swapaxes(0, 1) if swaps else x, self._as_result(state)
 
 
 class LSTM(_Layers):

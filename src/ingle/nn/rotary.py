@@ -46,7 +46,7 @@ gradient(
 
 
 class Rotation(NamedTuple):
-    """The turn of each pair of features at some positions. One serves every layer."""
+    """The rotation of each pair of features at some positions. All layers can share one."""
 
     cosines: Tensor
     sines: Tensor

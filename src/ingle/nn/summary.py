@@ -5,16 +5,19 @@ from __future__ import annotations
 import itertools
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from ingle.tensor.tensor import Tensor
 
-if TYPE_CHECKING:
-    from ingle.nn.module import Module
+
+class _Printable(Protocol):
+    def named_children(self) -> Sequence[tuple[str, _Printable]]: ...
+
+    def extra_repr(self) -> str: ...
 
 
-def outline(module: Module, above: tuple[int, ...] = ()) -> str:
-    """The module and those below it, with each run of like ones shown once."""
+def outline(module: _Printable, above: tuple[int, ...] = ()) -> str:
+    """The module and those below it, with consecutive equal children shown once."""
     name, above = type(module).__name__, (*above, id(module))
     children = [
         (key, outline(child, above))

@@ -79,7 +79,7 @@ class Adam(Optimizer):
     def _options(self, group: Group) -> dict[str, Any]:
         return {"decoupled": self._decoupled}
 
-    def _numbers(self, group: Group, lr: float, step: int) -> tuple[float, ...]:
+    def _scalars(self, group: Group, lr: float, step: int) -> tuple[float, ...]:
         (first, second), decay = group["betas"], group["weight_decay"]
         # The square's bias correction moves into the step size and eps, saving a division.
         root = math.sqrt(1 - second**step)

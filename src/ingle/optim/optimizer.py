@@ -53,7 +53,7 @@ class Slot:
         return Optimizer._restore_slot, (self.parameter, self.state, self.steps)
 
     def follow(self) -> None:
-        """Take the state to wherever the parameter was moved or converted."""
+        """Move and convert the state to match the parameter's device and dtype."""
         device, wide = self.parameter.device.inner(), dtypes.accumulator(self.parameter.dtype)
         for x in self.state.values():
             if x.dtype is not wide or x.device != device:
@@ -78,19 +78,19 @@ class Optimizer(ABC):
         self.steps = 0
         self.param_groups = _groups(type(self).__name__, parameters, defaults)
         self._slots: list[list[Slot]] = []
-        self._settle()
+        self._assign_slots()
 
     @classmethod
     def _restore_slot(cls, *fields: Any) -> Slot:
         """Pickles name this method."""
         return Slot(*fields)
 
-    def _settle(self) -> None:
+    def _assign_slots(self) -> None:
         """Give each parameter of `param_groups` a slot, which is its old one if it has one."""
         for group in self.param_groups:
             self._check(group)
             self._rate(group)
-        known = {id(slot.parameter): slot for slots in self._slots for slot in slots}
+        known = {id(slot.parameter): slot for slot in self._all_slots()}
 
         def slot_for(x: Tensor, group: Group) -> Slot:
             slot = known.get(id(x))
@@ -98,8 +98,9 @@ class Optimizer(ABC):
             return slot if slot and fits else Slot(x, self._new_state(x, group))
 
         self._slots = [[slot_for(x, group) for x in group["params"]] for group in self.param_groups]
-        self._flush()  # Or a first step that fails would take the initial values with it.
-        # Structure is settled here. Numbers are read afresh at every step.
+        for device in self._devices():
+            device.flush()  # Materialize the new state, which a failing first step would poison.
+        # The update op's attributes are fixed here. Its scalars are read at every step.
         self._attributes = [self._options(group) for group in self.param_groups]
 
     def _follow_groups(self) -> None:
@@ -110,7 +111,7 @@ class Optimizer(ABC):
         name = type(self).__name__
         _check_parameters(name, self.param_groups)
         try:
-            self._settle()
+            self._assign_slots()
         except KeyError as error:
             raise ArgumentError(
                 f"{name}: a group in param_groups lacks {error}; start a new one from a copy of "
@@ -130,7 +131,7 @@ class Optimizer(ABC):
         """The attributes of the update op."""
 
     @abstractmethod
-    def _numbers(self, group: Group, lr: float, step: int) -> tuple[float, ...]:
+    def _scalars(self, group: Group, lr: float, step: int) -> tuple[float, ...]:
         """The update op's scalar operands for a parameter's `step`-th update, from 1."""
 
     def _new_state(self, parameter: Tensor, group: Group) -> dict[str, Tensor]:
@@ -174,29 +175,32 @@ class Optimizer(ABC):
         with HeldSignals():  # Ctrl-C mustn't leave only some parameters updated.
             stepped = self._apply(grads)
         for position, (device, slots) in enumerate(stepped.items()):
-            finish_step(device, functools.partial(self._take_back, slots, position == 0))
+            finish_step(device, functools.partial(self._roll_back, slots, position == 0))
 
     def _apply(self, grads: Gradients) -> dict[Device, list[Slot]]:
         stepped: dict[Device, list[Slot]] = {}
-        cohorts = self._cohorts(grads)
+        buckets = self._buckets(grads)
         if OBSERVERS:
-            lots = [[slot for slot, _ in pairs] for _, pairs in cohorts]
-            observed(functools.partial(self._layout, lots), "which parameters an optimizer steps")
-        for index, pairs in cohorts:
+            members = [[slot for slot, _ in pairs] for _, pairs in buckets]
+            observed(
+                functools.partial(self._step_structure, members),
+                "which parameters an optimizer steps",
+            )
+        for index, pairs in buckets:
             slots = [slot for slot, _ in pairs]
             numbers = afresh(functools.partial(self._advance, index, slots), (self, "steps"))
             update, attributes = self._update, self._attributes[index]
             for done, (slot, gradient) in enumerate(pairs):
                 parameter, state = slot.parameter, slot.state.values()
-                if state and not _suits(next(iter(state))._type, gradient._type):
+                if state and not _matches(next(iter(state))._type, gradient._type):
                     slot.follow()
                 stepped.setdefault(gradient._type.device, []).append(slot)
                 try:
                     results = apply_many(
                         update, parameter.inner(), gradient, *state, *numbers, **attributes
                     )
-                except Exception:  # A group finds an earlier op's failure here.
-                    self._take_back(slots[done:], whole_step=False)
+                except Exception:  # A group device raises an earlier op's deferred error here.
+                    self._roll_back(slots[done:], whole_step=False)
                     raise
                 # `assign`, without the checks that the op's own output rule has made.
                 for target, result in zip((parameter, *state), results, strict=True):
@@ -204,52 +208,51 @@ class Optimizer(ABC):
         afresh(self._count_step, (self, "steps"))
         return stepped
 
-    def _layout(self, cohorts: list[list[Slot]]) -> list[Any]:
-        """What decides a step's ops: the groups' members, and that each cohort shares a count."""
+    def _step_structure(self, buckets: list[list[Slot]]) -> list[Any]:
+        """What decides a step's ops: the groups' members, and that each bucket shares a count."""
         members = [[*map(id, _listed(group))] for group in self.param_groups]
-        return [self._slots, members, [len({*map(_steps_of, slots)}) for slots in cohorts]]
+        return [self._slots, members, [len({*map(_steps_of, slots)}) for slots in buckets]]
+
+    def _all_slots(self) -> list[Slot]:
+        return [slot for slots in self._slots for slot in slots]
 
     def _devices(self) -> set[Device]:
-        return {slot.parameter.device for slots in self._slots for slot in slots}
+        return {slot.parameter.device for slot in self._all_slots()}
 
-    def _flush(self) -> None:
-        for device in self._devices():
-            device.flush()
-
-    def _take_back(self, slots: Sequence[Slot], whole_step: bool) -> None:
-        """Forget a step that failed."""
+    def _roll_back(self, slots: Sequence[Slot], whole_step: bool) -> None:
+        """Undo the step counts of a step that failed."""
         self.steps -= whole_step
         for slot in slots:
             slot.steps -= 1
 
-    def _cohorts(self, grads: Gradients) -> list[tuple[int, list[tuple[Slot, Tensor]]]]:
-        """Parameters with their gradients, by group and step count: each lot shares its numbers."""
+    def _buckets(self, grads: Gradients) -> list[tuple[int, list[tuple[Slot, Tensor]]]]:
+        """Parameters and gradients, bucketed by group and step count, which decide the scalars."""
         name = type(self).__name__
         if not isinstance(grads, Gradients):
             raise ArgumentTypeError(f"{name}.step: needs what backward() gave, not {grads!r}")
-        cohorts: dict[tuple[int, int], list[tuple[Slot, Tensor]]] = {}
-        stranded = []
+        buckets: dict[tuple[int, int], list[tuple[Slot, Tensor]]] = {}
+        untrainable = []
         for index, slots in enumerate(self._slots):
             for place, slot in enumerate(slots):
                 if (gradient := slot.parameter.grad(grads)) is not None:
-                    cohorts.setdefault((index, slot.steps), []).append((slot, gradient))
-                elif _is_stranded(slot.parameter):
-                    stranded.append(
+                    buckets.setdefault((index, slot.steps), []).append((slot, gradient))
+                elif _lacks_autodiff(slot.parameter):
+                    untrainable.append(
                         name_of(slot.parameter) or f"parameter {place} of group {index}"
                     )
-        if not cohorts:
+        if not buckets:
             raise AutodiffError(
                 f"{name}.step: none of the parameters has a gradient. They must be unfrozen, made "
                 "on device.autodiff(), and used in computing the loss"
             )
-        if stranded:
-            more = f" and {len(stranded) - 4} more" if len(stranded) > 4 else ""
+        if untrainable:
+            more = f" and {len(untrainable) - 4} more" if len(untrainable) > 4 else ""
             raise AutodiffError(
-                f"{name}.step: {', '.join(stranded[:4])}{more} would never train, being on a "
+                f"{name}.step: {', '.join(untrainable[:4])}{more} would never train, being on a "
                 "device without autodiff. Pass the autodiff device as device= where each is made, "
                 "or freeze() its module to keep it fixed"
             )
-        return [(index, pairs) for (index, _), pairs in cohorts.items()]
+        return [(index, pairs) for (index, _), pairs in buckets.items()]
 
     def _advance(self, index: int, slots: Sequence[Slot]) -> tuple[float, ...]:
         group = self.param_groups[index]
@@ -258,7 +261,7 @@ class Optimizer(ABC):
                 f"{type(self).__name__}: the settings {self._attributes[index]} can't change to "
                 f"{self._options(group)} after construction; make a new optimizer"
             )
-        numbers = self._numbers(group, self._rate(group), slots[0].steps + 1)
+        numbers = self._scalars(group, self._rate(group), slots[0].steps + 1)
         for slot in slots:
             slot.steps += 1
         return tuple(map(float, numbers))
@@ -271,7 +274,7 @@ class Optimizer(ABC):
         self._follow_groups()
         for device in self._devices():
             device._backend.settle_steps()
-        slots = [slot for group in self._slots for slot in group]
+        slots = self._all_slots()
         state: dict[str, Tensor | Array] = {
             "steps": np.array(self.steps, np.int64),
             "parameter_steps": np.array([slot.steps for slot in slots], np.int64),
@@ -287,7 +290,7 @@ class Optimizer(ABC):
         return {}
 
     def _trained(self) -> list[Tensor]:
-        return [slot.parameter for slots in self._slots for slot in slots]
+        return [slot.parameter for slot in self._all_slots()]
 
     def _settings(self) -> list[tuple[str, Group, str]]:
         return [
@@ -300,7 +303,7 @@ class Optimizer(ABC):
     def _adopt(self, state: Mapping[str, Any]) -> None:
         """Take the host arrays of `_state`, once they are filled. A schedule is code, and stays."""
         self.steps = int(state["steps"])
-        slots = (slot for group in self._slots for slot in group)
+        slots = self._all_slots()
         for slot, steps in zip(slots, state["parameter_steps"].tolist(), strict=True):
             slot.steps = steps
         for name, group, setting in self._settings():
@@ -318,19 +321,19 @@ class Optimizer(ABC):
         self._adopt(mine)
 
     def __repr__(self) -> str:
-        count = sum(map(len, self._slots))
+        count = len(self._all_slots())
         return f"{type(self).__name__}({count} parameters, lr={self.lr:g}, steps={self.steps})"
 
 
-def _suits(state: TensorType, gradient: TensorType) -> bool:
-    """A quick look, since every step takes it for every parameter."""
+def _matches(state: TensorType, gradient: TensorType) -> bool:
+    """Whether the state has the device and dtype to be updated. It runs for every parameter."""
     return state is gradient or (
         state.device is gradient.device and state.dtype is dtypes.accumulator(gradient.dtype)
     )
 
 
-def _is_stranded(x: Tensor) -> bool:
-    """Whether `x` is meant to train but can't. A model's bare tensors are its constants."""
+def _lacks_autodiff(x: Tensor) -> bool:
+    """Whether `x` is meant to train but can't. A model's unmarked tensors are constants."""
     if x.device.is_autodiff or x.is_quantized:
         return False
     role = role_of(x)

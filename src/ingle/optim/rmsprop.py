@@ -74,5 +74,5 @@ class RMSprop(Optimizer):
     def _options(self, group: Group) -> dict[str, Any]:
         return {"centered": bool(group["centered"]), "has_momentum": bool(group["momentum"])}
 
-    def _numbers(self, group: Group, lr: float, step: int) -> tuple[float, ...]:
+    def _scalars(self, group: Group, lr: float, step: int) -> tuple[float, ...]:
         return lr, 1 - group["alpha"], group["eps"], group["weight_decay"], group["momentum"]

@@ -62,6 +62,6 @@ class SGD(Optimizer):
     def _options(self, group: Group) -> dict[str, Any]:
         return {"has_momentum": bool(group["momentum"]), "nesterov": bool(group["nesterov"])}
 
-    def _numbers(self, group: Group, lr: float, step: int) -> tuple[float, ...]:
+    def _scalars(self, group: Group, lr: float, step: int) -> tuple[float, ...]:
         undamped = 1 if step == 1 else 1 - group["dampening"]
         return lr, group["weight_decay"], group["momentum"], undamped

@@ -14,7 +14,7 @@ from ingle.core.files import MALFORMED, PathLike, brief, reason
 from ingle.device.generator import Generator
 from ingle.formats.safetensors import files
 from ingle.formats.safetensors.entries import StoredTensor
-from ingle.store.restoring import Source, Target, restore, untied
+from ingle.store.restoring import Source, Target, restore, without_ties
 from ingle.tensor.tensor import Tensor
 
 KEY, VERSION = "ingle.checkpoint", 1
@@ -51,7 +51,7 @@ def save_checkpoint(path: PathLike, /, *, info: Any = None, **parts: Stateful) -
     until the new one is.
     """
     states = _states("save_checkpoint", parts)
-    tensors = _flat({name: untied(state) for name, state in states.items()})
+    tensors = _flat({name: without_ties(state) for name, state in states.items()})
     generators = {name: _generators(state) for name, state in states.items()}
     fields = {
         "version": VERSION,
@@ -130,7 +130,7 @@ def _parameter_names(
 def _misplaced(
     parts: Mapping[str, Stateful], targets: Mapping[str, Target], saved: Mapping[str, list[str]]
 ) -> Iterator[str]:
-    """Parameters of one shape would otherwise take each other's moments."""
+    """Find reordered parameters: those of one shape would silently swap their moments."""
     for part, names in _parameter_names(parts, targets).items():
         for index, (now, then) in enumerate(zip(names, saved.get(part, ()), strict=False)):
             if now and then in targets and targets[then] is not targets[now]:
@@ -140,9 +140,9 @@ def _misplaced(
 def _without_activations(
     part: str, parameters: list[Tensor], stored: dict[str, Source]
 ) -> dict[str, Source]:
-    """In a file that names no parameters, an optimizer may have state for a model's activations.
+    """Drop the optimizer state that the first release saved for a model's activations.
 
-    Such a place was never stepped, and has no parameter's shape.
+    It took them for parameters. Such an entry was never stepped, and has no parameter's shape.
     """
     counts = stored.get(key := f"{part}.parameter_steps")
     if not isinstance(counts, StoredTensor) or len(counts.shape) != 1:

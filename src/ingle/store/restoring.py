@@ -34,7 +34,7 @@ class StateError(DataError):
         return "\n  ".join(["the state doesn't fit, so nothing was loaded:", *self.problems])
 
 
-def untied(tensors: Mapping[str, T]) -> dict[str, T]:
+def without_ties(tensors: Mapping[str, T]) -> dict[str, T]:
     """Each tensor once, under the first of its names."""
     return {names[0]: tensors[names[0]] for names in _tied_names(tensors)}
 
@@ -47,23 +47,23 @@ def restore(
     optional: Mapping[str, Target] | None = None,
     problems: Sequence[str] = (),
 ) -> list[str]:
-    """Check every source, then copy one at a time. Gives what only `strict` would refuse.
+    """Check every source, then copy one at a time. Returns the missing and unexpected names.
 
     An `optional` target is filled if a source fits it, and is no problem otherwise. `problems`
     are those that the caller has found.
     """
     if optional:
         offered = [name for name in optional if name in sources]
-        unfit = {name for name in offered if any(_misfits([name], optional, sources))}
+        unfit = {name for name in offered if any(_mismatches([name], optional, sources))}
         targets = {**targets, **{name: optional[name] for name in offered if name not in unfit}}
         sources = {name: source for name, source in sources.items() if name not in unfit}
     groups = [(names, [n for n in names if n in sources]) for names in _tied_names(targets)]
     unmatched = [f"missing: {names[0]}" for names, given in groups if not given]
     unmatched += [f"unexpected: {brief(name)}" for name in sources if name not in targets]
-    misfits = [line for _, given in groups for line in _misfits(given, targets, sources)]
-    misfits += problems
-    if misfits or (strict and unmatched):
-        raise StateError((unmatched if strict else []) + misfits)
+    mismatches = [line for _, given in groups for line in _mismatches(given, targets, sources)]
+    mismatches += problems
+    if mismatches or (strict and unmatched):
+        raise StateError((unmatched if strict else []) + mismatches)
     used = (sources[given[0]] for _, given in groups if given)
     for file in {each._file for each in used if isinstance(each, StoredTensor)}:
         file.check()
@@ -80,7 +80,7 @@ def _tied_names(tensors: Mapping[str, object]) -> list[list[str]]:
     return list(names.values())
 
 
-def _misfits(
+def _mismatches(
     names: list[str], targets: Mapping[str, Target], sources: Mapping[str, Source]
 ) -> Iterator[str]:
     for name in names:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import UnsupportedError
-from ingle.device.backend import Backend, Kernel
+from ingle.device.backend import Backend, Handle, Kernel
 from ingle.device.device import Device
 from ingle.device.selector import Selector
 from ingle.ir.graph import Graph, Symbol, apply_symbolically, build_graph
@@ -20,13 +20,16 @@ from ingle.tensor.types import tensor_type
 class Tracer(Backend):
     def prepare(self, call: Call) -> Kernel:
         if len(call.outputs) == 1:
-            return lambda *operands: apply_symbolically(call, operands)[0]
-        return lambda *operands: apply_symbolically(call, operands)
+            return lambda *operands: self.record(call, operands)[0]
+        return lambda *operands: self.record(call, operands)
 
-    def upload(self, array: Array) -> Symbol:
+    def record(self, call: Call, operands: Sequence[Any]) -> list[Handle]:
+        return apply_symbolically(call, operands)
+
+    def upload(self, array: Array) -> Handle:
         return Symbol(Spec(array.shape, dtypes.as_dtype(array.dtype)), constant=array.copy())
 
-    def download(self, handle: Symbol, spec: Spec) -> Array:
+    def download(self, handle: Handle, spec: Spec) -> Array:
         raise UnsupportedError("a decomposition can't read values: it runs once per signature")
 
     def supports_dtype(self, dtype: DType) -> bool:

@@ -20,7 +20,7 @@ from ingle.core.files import PathLike
 from ingle.core.public import public
 from ingle.device.device import Device, DeviceLike, as_device
 from ingle.formats.graph import dot, files, first_release
-from ingle.formats.graph.program import KEY, Program
+from ingle.formats.graph.recorded import KEY, RecordedGraph
 from ingle.functions import load_every_chapter
 from ingle.functions.random import random_bits
 from ingle.ir import codec
@@ -35,16 +35,16 @@ from ingle.tensor.tensor import Tensor
 
 @public("ingle")
 class CapturedGraph:
-    """Ops, both boundaries and the constants. Get one from `scope.complete` or `load`."""
+    """A program's ops, inputs, outputs and constants. Get one from `scope.complete` or `load`."""
 
-    def __init__(self, program: Program) -> None:
-        self._program, self._graph = program, program.graph
+    def __init__(self, recorded: RecordedGraph) -> None:
+        self._recorded, self._graph = recorded, recorded.graph
         self._uploaded: dict[tuple[Device, int], Tensor] = {}
 
     @property
     def inputs(self) -> tuple[Spec, ...]:
         """The `shape` and `dtype` of each input."""
-        return self._program.inputs
+        return self._recorded.inputs
 
     @property
     def outputs(self) -> tuple[Spec, ...]:
@@ -64,7 +64,7 @@ class CapturedGraph:
     def run(self, *inputs: Tensor, device: DeviceLike | None = None) -> tuple[Tensor, ...]:
         """The outputs for new inputs, on their device. A graph with no input takes `device`."""
         place = self._check(inputs, device)
-        if self._program.is_random:
+        if self._recorded.is_random:
             inputs = (*inputs, *random_bits((len(KEY),), place))
 
         def apply(call: Call, operands: list[Any]) -> Sequence[Tensor]:
@@ -99,7 +99,7 @@ class CapturedGraph:
         return place.inner()
 
     def _constant(self, constant: Constant, device: Device) -> Any:
-        """Each device gets the constants once."""
+        """A constant's value on `device`, which is uploaded only once."""
         spec, value = constant
         if spec.scalar:
             return value
@@ -113,7 +113,7 @@ class CapturedGraph:
     def save(self, path: PathLike) -> None:
         """Write one file that holds data only. A failure leaves an existing file as it was."""
         host_state.unrepeatable("writes a file")
-        files.save(self._program, path)
+        files.save(self._recorded, path)
 
     @classmethod
     def load(cls, path: PathLike) -> CapturedGraph:
@@ -128,14 +128,14 @@ class CapturedGraph:
         from ingle.formats.onnx.export import export
 
         host_state.unrepeatable("writes a file")
-        export(self._program, path)
+        export(self._recorded, path)
 
     def to_dot(self) -> str:
         """The graph in Graphviz's DOT language."""
-        return dot.describe(self._program)
+        return dot.describe(self._recorded)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        record, arrays = self._program.encode()
+        record, arrays = self._recorded.encode()
         buffers = [codec.to_bytes(array) for array in arrays]
         counts = [len(call.outputs) for call, _ in self._graph.nodes]
         return CapturedGraph._restore, (record, buffers, counts)
@@ -150,10 +150,10 @@ class CapturedGraph:
         """
         load_every_chapter()
         if counts is None:
-            return cls(Program(first_release.decode(record, buffers), is_random=False))
+            return cls(RecordedGraph(first_release.decode(record, buffers), is_random=False))
         try:
-            program = Program.decode(record, buffers)
-            for (call, _), count in zip(program.graph.nodes, counts, strict=True):
+            recorded = RecordedGraph.decode(record, buffers)
+            for (call, _), count in zip(recorded.graph.nodes, counts, strict=True):
                 if count != len(call.outputs):
                     raise DataError(f"the op {call.op} has changed")
         except (DataError, UnsupportedError) as error:
@@ -161,7 +161,7 @@ class CapturedGraph:
                 f"this graph can't be unpickled: {error}. If another release of Ingle pickled it, "
                 "unpickle it there and call save(), whose files every later release loads"
             ) from error
-        return cls(program)
+        return cls(recorded)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(dot.label, each)) for each in (self.inputs, self.outputs))

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self
 
-from ingle.backends.capture.backend import CaptureBackend, Recorded
-from ingle.backends.capture.errors import CaptureError
+from ingle.backends.capture.backend import CaptureBackend, CaptureError, ScopedSymbol
 from ingle.backends.capture.graph import CapturedGraph
 from ingle.device.device import Device
-from ingle.formats.graph.program import Program
+from ingle.formats.graph.recorded import RecordedGraph
 from ingle.ir.graph import ancestry, build_graph
 from ingle.tensor.host import check_tensor
 from ingle.tensor.tensor import Tensor
@@ -53,9 +52,9 @@ class CaptureScope:
         is_random = self._backend.key[0] in ancestry(ends)[0]
         graph = build_graph(starts + self._backend.key if is_random else starts, ends)
         self._backend.end(self._identity)
-        return CapturedGraph(Program(graph, is_random))
+        return CapturedGraph(RecordedGraph(graph, is_random))
 
-    def _handles(self, role: str, tensors: Sequence[Tensor]) -> list[Recorded]:
+    def _handles(self, role: str, tensors: Sequence[Tensor]) -> list[ScopedSymbol]:
         for position, x in enumerate(tensors):
             unknown = f"complete: {role} {position} is unknown to this scope"
             if x.device._selector != self._backend.selector:

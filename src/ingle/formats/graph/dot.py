@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ingle.formats.graph.program import Program
+from ingle.formats.graph.recorded import RecordedGraph
 from ingle.ir.op import Spec
 
 
@@ -12,14 +12,14 @@ def label(spec: Spec) -> str:
     return f"{spec.dtype}{list(spec.shape)}"
 
 
-def describe(program: Program) -> str:
-    return "digraph {\n" + "".join(f"  {line};\n" for line in _statements(program)) + "}\n"
+def describe(recorded: RecordedGraph) -> str:
+    return "digraph {\n" + "".join(f"  {line};\n" for line in _statements(recorded)) + "}\n"
 
 
-def _statements(program: Program) -> Iterator[str]:
-    graph = program.graph
+def _statements(recorded: RecordedGraph) -> Iterator[str]:
+    graph = recorded.graph
     for number, spec in enumerate(graph.inputs):
-        name = f"input {number}" if number < len(program.inputs) else "random key"
+        name = f"input {number}" if number < len(recorded.inputs) else "random key"
         yield _vertex(f"v{number}", "ellipse", name, label(spec))
     for number, (spec, value) in enumerate(graph.constants, len(graph.inputs)):
         lines = [str(value)] if spec.scalar else ["constant", label(spec)]

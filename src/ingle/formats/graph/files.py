@@ -13,7 +13,7 @@ import numpy as np
 from ingle.core.dtypes import Array
 from ingle.core.errors import DataError, IngleError, UnsupportedError
 from ingle.core.files import MALFORMED, PathLike, as_path, brief, reading, reason, replacing
-from ingle.formats.graph.program import Program
+from ingle.formats.graph.recorded import RecordedGraph
 from ingle.functions import load_every_chapter
 from ingle.ir import codec
 from ingle.ir.lowering import lower
@@ -26,9 +26,9 @@ _HEAD = struct.Struct("<16sIIQQ")  # The magic, version, CRC-32, record's size a
 _ALIGNMENT = 64
 
 
-def save(program: Program, path: PathLike) -> None:
+def save(recorded: RecordedGraph, path: PathLike) -> None:
     # Composite ops change between releases, and primitives don't.
-    record, arrays = program._replace(graph=lower(program.graph)).encode()
+    record, arrays = recorded._replace(graph=lower(recorded.graph)).encode()
     record["sizes"] = [array.nbytes for array in arrays]
     text = json.dumps(record, separators=(",", ":")).encode()
     _check_record_size(len(text), path)
@@ -39,13 +39,13 @@ def save(program: Program, path: PathLike) -> None:
             for part in (bytes(-file.tell() % _ALIGNMENT), codec.to_bytes(array).data):
                 file.write(part)
                 checksum = zlib.crc32(part, checksum)
-        version = 2 if program.is_random else 1  # The oldest that can hold it.
+        version = 2 if recorded.is_random else 1  # The oldest that can hold it.
         head = _HEAD.pack(_MAGIC, version, checksum, len(text), file.tell())
         file.seek(0)
         file.write(head)
 
 
-def load(path: PathLike) -> Program:
+def load(path: PathLike) -> RecordedGraph:
     with reading(path), as_path("load", path).open("rb") as file:
         checksum, text_size = _read_head(file, path)
         file.seek(0)
@@ -88,14 +88,14 @@ def _check_record_size(size: int, path: PathLike) -> None:
         )
 
 
-def _decode(content: Array, end: int) -> Program:
+def _decode(content: Array, end: int) -> RecordedGraph:
     record = json.loads(content[_HEAD.size : end].tobytes())
     buffers = []
     for size in record["sizes"]:
         start = end + -end % _ALIGNMENT
         end = start + size
         buffers.append(content[start:end])
-    program = Program.decode(record, buffers)
-    if any(spec.scalar for spec in program.inputs):
+    recorded = RecordedGraph.decode(record, buffers)
+    if any(spec.scalar for spec in recorded.inputs):
         raise DataError("an input is a number, not a tensor")
-    return program
+    return recorded

@@ -1,4 +1,4 @@
-"""Opens the first release's pickles of graphs, some of whose ops have since gained statistics."""
+"""Opens the first release's pickles of graphs, whose composite ops have since changed signature."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _with_log_total(name: str, *operands: Symbol, **attrs: Any) -> list[Symbol]:
 
 
 def _from_log_total(name: str, *operands: Symbol, **attrs: Any) -> list[Symbol]:
-    """It serves as the peak, beside a total of 1."""
+    """The op took a log-sum-exp. It now takes a sum and a maximum: give 1 and the log-sum-exp."""
     return _apply(name, *operands[:-1], _filled(operands[-1], 1.0), operands[-1], **attrs)
 
 
@@ -58,7 +58,7 @@ def _normalization_backward(name: str, *operands: Symbol, **attrs: Any) -> list[
 
 
 def _attention_backward(name: str, *operands: Symbol, **attrs: Any) -> list[Symbol]:
-    """The log-sum-exp has become the forward op's peak, which needs that op's factor too."""
+    """The forward op's log-sum-exp is now a maximum and a factor, so pass the factor as well."""
     peak = operands[5]
     has_factor = peak.source is not None and len(peak.source.call.outputs) == 3
     factor = [Symbol(peak.spec, peak.source, 2)] if has_factor else []

@@ -5,67 +5,50 @@ from __future__ import annotations
 import math
 
 from ingle.core import dtypes
-from ingle.formats.onnx.builder import Mapping, Value, carrier, ordered
-from ingle.ir.op import Call
+from ingle.formats.onnx.builder import OnnxValue, Translation, compute_dtype, ordered
+from ingle.ir import ops
+from ingle.ir.op import Call, Op
 
 _SAME_NAME = "sqrt exp log sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf"
-_DIRECT = {name: name.title() for name in [*_SAME_NAME.split(), "floor", "ceil", "round"]}
-_DIRECT |= {"negative": "Neg", "subtract": "Sub", "divide": "Div", "equal": "Equal"}
-_OR_LOGICAL = {
-    "add": ("Add", "Or"),
-    "multiply": ("Mul", "And"),
-    "bitwise_and": ("BitwiseAnd", "And"),
-    "bitwise_or": ("BitwiseOr", "Or"),
-    "bitwise_xor": ("BitwiseXor", "Xor"),
-    "bitwise_invert": ("BitwiseNot", "Not"),
-}
-_COMPARISONS = {
-    "less": "Less",
-    "less_equal": "LessOrEqual",
-    "greater": "Greater",
-    "greater_equal": "GreaterOrEqual",
-}
 
 
-def _direct(call: Call, x: Value, *others: Value) -> Value:
-    return x.op(_DIRECT[call.op.name], *others)
+def _direct(kind: str, for_bools: str = "") -> Translation:
+    def translate(call: Call, x: OnnxValue, *others: OnnxValue) -> OnnxValue:
+        return x.op(for_bools if for_bools and x.dtype is dtypes.bool_ else kind, *others)
+
+    return translate
 
 
-def _or_logical(call: Call, x: Value, *others: Value) -> Value:
-    return x.op(_OR_LOGICAL[call.op.name][x.dtype is dtypes.bool_], *others)
+def _comparing(kind: str) -> Translation:
+    def translate(call: Call, x: OnnxValue, y: OnnxValue) -> OnnxValue:
+        dtype = call.inputs[0].dtype
+        result = ordered(x, dtype).op(kind, ordered(y, dtype))
+        return ordered(result, dtype) if kind in ("Max", "Min") else result
+
+    return translate
 
 
-def _compare(call: Call, x: Value, y: Value) -> Value:
-    dtype = call.inputs[0].dtype
-    return ordered(x, dtype).op(_COMPARISONS[call.op.name], ordered(y, dtype))
-
-
-def _extreme(call: Call, x: Value, y: Value) -> Value:
-    kind, dtype = call.op.name[:3].title(), call.output.dtype
-    return ordered(ordered(x, dtype).op(kind, ordered(y, dtype)), dtype)
-
-
-def _expm1(call: Call, x: Value) -> Value:
+def _expm1(call: Call, x: OnnxValue) -> OnnxValue:
     half = (x * 0.5).op("Tanh")
     return (x.op("Exp") - 1).unless(abs(x) < 0.5, half * 2 / (-half + 1))
 
 
-def _log1p(call: Call, x: Value) -> Value:
+def _log1p(call: Call, x: OnnxValue) -> OnnxValue:
     return (x + 1).op("Log").unless(abs(x) < 0.5, (x / (x + 2)).op("Atanh") * 2)
 
 
-def _sign(x: Value) -> Value:
+def _sign(x: OnnxValue) -> OnnxValue:
     """1 or -1, as the sign bit is clear or set."""
     return x.like(1).unless((x < 0) | (x.like(1) / x < 0), -1)
 
 
-def _atan2(call: Call, y: Value, x: Value) -> Value:
+def _atan2(call: Call, y: OnnxValue, x: OnnxValue) -> OnnxValue:
     slope = abs(y / x).unless(y.op("IsInf") & x.op("IsInf"), 1).unless(y.equals(0) & x.equals(0), 0)
     angle = slope.op("Atan")
     return angle.unless(_sign(x) < 0, -angle + math.pi) * _sign(y)
 
 
-def _divmod(call: Call, x: Value, y: Value) -> tuple[Value, Value]:
+def _divmod(call: Call, x: OnnxValue, y: OnnxValue) -> tuple[OnnxValue, OnnxValue]:
     """Rounding down, so that the remainder has the divisor's sign."""
     dtype = call.output.dtype
     if dtype.is_inexact:
@@ -86,7 +69,7 @@ def _divmod(call: Call, x: Value, y: Value) -> tuple[Value, Value]:
     return quotient.unless(by_zero, 0), (x - quotient * y).unless(by_zero, 0)
 
 
-def _pow(call: Call, base: Value, exponent: Value) -> Value:
+def _pow(call: Call, base: OnnxValue, exponent: OnnxValue) -> OnnxValue:
     dtype = call.output.dtype
     if dtype.is_inexact:
         return base.op("Pow", exponent)
@@ -100,9 +83,9 @@ def _pow(call: Call, base: Value, exponent: Value) -> Value:
     return result.unless((exponent < 0) & ~abs(base).equals(1), 0)
 
 
-def _shift(call: Call, x: Value, count: Value) -> Value:
+def _shift(call: Call, x: OnnxValue, count: OnnxValue) -> OnnxValue:
     """`BitShift` takes unsigned operands only, and counts below their width."""
-    dtype, is_left = call.output.dtype, call.op.name == "bitwise_left_shift"
+    dtype, is_left = call.output.dtype, call.op is ops.bitwise_left_shift
     too_far = (count < 0) | (count >= dtype.bits)
     fill = x.like(0) if is_left or dtype.kind == "unsigned" else -(x < 0).cast(x.dtype)
     unsigned = dtypes.sized("unsigned", x.dtype.itemsize)
@@ -111,37 +94,52 @@ def _shift(call: Call, x: Value, count: Value) -> Value:
     return shifted.unless(too_far, 0).op("BitwiseXor", fill)
 
 
-def _cast(call: Call, x: Value) -> Value:
+def _cast(call: Call, x: OnnxValue) -> OnnxValue:
     source, target = call.inputs[0].dtype, call.output.dtype
     if source.is_inexact and target.is_integer:
         low, high = dtypes.integer_range(target)
         below, above = x < float(low), x >= float(high + 1)
-        whole = x.unless(below | above | x.op("IsNaN"), 0).cast(target).cast(carrier(target))
+        whole = x.unless(below | above | x.op("IsNaN"), 0).cast(target).cast(compute_dtype(target))
         number = x.builder.number
         return whole.unless(below, number(low, target)).unless(above, number(high, target))
     return x.cast(source) if source is dtypes.uint64 and target.is_inexact else x
 
 
-MAPPINGS: dict[str, Mapping] = {
-    **dict.fromkeys(_DIRECT, _direct),
-    **dict.fromkeys(_OR_LOGICAL, _or_logical),
-    **dict.fromkeys(_COMPARISONS, _compare),
-    "abs": lambda call, x: x if call.output.dtype.kind == "unsigned" else abs(x),
-    "not_equal": lambda call, x, y: ~x.equals(y),
-    "maximum": _extreme,
-    "minimum": _extreme,
-    "expm1": _expm1,
-    "log1p": _log1p,
-    "log2": lambda call, x: x.op("Log") / math.log(2),
-    "log10": lambda call, x: x.op("Log") / math.log(10),
-    "trunc": lambda call, x: abs(x).op("Floor") * _sign(x),
-    "atan2": _atan2,
-    "floor_divide": lambda call, x, y: _divmod(call, x, y)[0],
-    "remainder": lambda call, x, y: _divmod(call, x, y)[1],
-    "pow": _pow,
-    "bitwise_left_shift": _shift,
-    "bitwise_right_shift": _shift,
-    "where": lambda call, condition, x, y: y.unless(condition, x),
-    "cast": _cast,
-    "bitcast": lambda call, x: x,  # Between integers only, where it is a wrap-around.
+TRANSLATIONS: dict[Op, Translation] = {
+    **{getattr(ops, name): _direct(name.title()) for name in _SAME_NAME.split()},
+    ops.floor: _direct("Floor"),
+    ops.ceil: _direct("Ceil"),
+    ops.round_: _direct("Round"),
+    ops.negative: _direct("Neg"),
+    ops.subtract: _direct("Sub"),
+    ops.divide: _direct("Div"),
+    ops.equal: _direct("Equal"),
+    ops.add: _direct("Add", "Or"),
+    ops.multiply: _direct("Mul", "And"),
+    ops.bitwise_and: _direct("BitwiseAnd", "And"),
+    ops.bitwise_or: _direct("BitwiseOr", "Or"),
+    ops.bitwise_xor: _direct("BitwiseXor", "Xor"),
+    ops.bitwise_invert: _direct("BitwiseNot", "Not"),
+    ops.less: _comparing("Less"),
+    ops.less_equal: _comparing("LessOrEqual"),
+    ops.greater: _comparing("Greater"),
+    ops.greater_equal: _comparing("GreaterOrEqual"),
+    ops.abs_: lambda call, x: x if call.output.dtype.kind == "unsigned" else abs(x),
+    ops.not_equal: lambda call, x, y: ~x.equals(y),
+    ops.maximum: _comparing("Max"),
+    ops.minimum: _comparing("Min"),
+    ops.expm1: _expm1,
+    ops.log1p: _log1p,
+    ops.log2: lambda call, x: x.op("Log") / math.log(2),
+    ops.log10: lambda call, x: x.op("Log") / math.log(10),
+    ops.trunc: lambda call, x: abs(x).op("Floor") * _sign(x),
+    ops.atan2: _atan2,
+    ops.floor_divide: lambda call, x, y: _divmod(call, x, y)[0],
+    ops.remainder: lambda call, x, y: _divmod(call, x, y)[1],
+    ops.pow_: _pow,
+    ops.bitwise_left_shift: _shift,
+    ops.bitwise_right_shift: _shift,
+    ops.where: lambda call, condition, x, y: y.unless(condition, x),
+    ops.cast: _cast,
+    ops.bitcast: lambda call, x: x,  # Between integers only, where it is a wrap-around.
 }

@@ -14,9 +14,9 @@ from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.errors import UnsupportedError
 from ingle.core.files import PathLike, as_path, replacing
-from ingle.formats.graph.program import Program
+from ingle.formats.graph.recorded import RecordedGraph
 from ingle.formats.onnx import elementwise, structure
-from ingle.formats.onnx.builder import Builder, Value, carrier, element_type
+from ingle.formats.onnx.builder import Builder, OnnxValue, compute_dtype, element_type
 from ingle.ir import ops
 from ingle.ir.codec import to_bytes
 from ingle.ir.graph import Constant, Graph
@@ -27,50 +27,45 @@ OPSET, IR_VERSION = 21, 10
 MAX_INLINE_BYTES = 2**31 - 2**27
 """Protobuf's limit, less room for the nodes. Larger constants go to a second file."""
 
-_MAPPINGS = elementwise.MAPPINGS | structure.MAPPINGS | structure.COMPOSITES
+_TRANSLATIONS = elementwise.TRANSLATIONS | structure.TRANSLATIONS | structure.COMPOSITES
 
 
-def export(program: Program, path: PathLike) -> None:
+def export(recorded: RecordedGraph, path: PathLike) -> None:
     path = as_path("to_onnx", path)
-    _check_expressible(program.graph)
-    graph = lower(program.graph, keep=_has_own_op)
+    if missing := _unsupported(recorded.graph):
+        raise UnsupportedError(f"to_onnx: ONNX can't express {', '.join(sorted(missing))}")
+    graph = lower(recorded.graph, keep=_has_own_op)
     builder = Builder()
-    inputs = [f"input_{number}" for number in range(len(program.inputs))]
+    inputs = [f"input_{number}" for number in range(len(recorded.inputs))]
     outputs = [f"output_{number}" for number in range(len(graph.outputs))]
     _translate(graph, builder, inputs, outputs)
     nodes, needed = _used(builder.nodes, outputs)
     body = helper.make_graph(
         nodes,
         "ingle",
-        list(map(_boundary, inputs, program.inputs)),
+        list(map(_boundary, inputs, recorded.inputs)),
         list(map(_boundary, outputs, (graph.specs[number] for number in graph.outputs))),
     )
     _write(body, {k: v for k, v in builder.initializers.items() if k in needed}, path)
 
 
 def _has_own_op(call: Call) -> bool:
-    return call.op.name in structure.COMPOSITES and all(
-        carrier(spec.dtype) is dtypes.float32 and spec.size and not spec.scalar
+    return call.op in structure.COMPOSITES and all(
+        compute_dtype(spec.dtype) is dtypes.float32 and spec.size and not spec.scalar
         for spec in call.inputs
     )
 
 
-def _check_expressible(graph: Graph) -> None:
-    missing = _obstacles(graph)
-    if missing:
-        raise UnsupportedError(f"to_onnx: ONNX can't express {', '.join(sorted(missing))}")
+def _unsupported(graph: Graph) -> set[str]:
+    return set(map(_why_unsupported, {node.call for node in graph.nodes})) - {""}
 
 
-def _obstacles(graph: Graph) -> set[str]:
-    return set(map(_obstacle, {node.call for node in graph.nodes})) - {""}
-
-
-def _obstacle(call: Call) -> str:
+def _why_unsupported(call: Call) -> str:
     if call.op.expand is not None:
-        within = _obstacles(call.op.expand(call))
+        within = _unsupported(call.op.expand(call))
         return f"{call.op} (which needs {min(within)})" if within else ""
     used = [spec.dtype for spec in (*call.inputs, *call.outputs)]
-    if call.op.name not in _MAPPINGS and call.op is not ops.iota:
+    if call.op not in _TRANSLATIONS and call.op is not ops.iota:
         return call.op.name
     if any(dtype.kind == "complex" for dtype in used):
         return f"{call.op} of complex numbers"
@@ -83,9 +78,9 @@ def _translate(graph: Graph, builder: Builder, inputs: list[str], outputs: list[
     def constant(each: Constant) -> Any:
         if not isinstance(each.value, np.ndarray):
             return each.value
-        return builder.constant(each.value).cast(carrier(each.spec.dtype))
+        return builder.constant(each.value).cast(compute_dtype(each.spec.dtype))
 
-    def apply(call: Call, operands: list[Any]) -> list[Value]:
+    def apply(call: Call, operands: list[Any]) -> list[OnnxValue]:
         values = [
             builder.number(each, spec.dtype) if spec.scalar else each
             for each, spec in zip(operands, call.inputs, strict=True)
@@ -93,7 +88,7 @@ def _translate(graph: Graph, builder: Builder, inputs: list[str], outputs: list[
         return [_result(builder, call, values)]
 
     given = [
-        Value(builder, name, spec.dtype).cast(carrier(spec.dtype))
+        OnnxValue(builder, name, spec.dtype).cast(compute_dtype(spec.dtype))
         for name, spec in zip(inputs, graph.inputs, strict=False)
     ]
     given += [_random_word(builder) for _ in graph.inputs[len(inputs) :]]
@@ -103,20 +98,20 @@ def _translate(graph: Graph, builder: Builder, inputs: list[str], outputs: list[
         builder.nodes.append(helper.make_node("Identity", [final.name], [name]))
 
 
-def _random_word(builder: Builder) -> Value:
+def _random_word(builder: Builder) -> OnnxValue:
     """A part of the key, which the runtime draws in each run."""
     word = builder.emit("RandomUniform", dtypes.float32, shape=[1], high=2.0**24)
-    return word.cast(carrier(dtypes.uint32)).shaped("Reshape", ())
+    return word.cast(compute_dtype(dtypes.uint32)).shaped("Reshape", ())
 
 
-def _result(builder: Builder, call: Call, operands: list[Value]) -> Value:
+def _result(builder: Builder, call: Call, operands: list[OnnxValue]) -> OnnxValue:
     shape, dtype, _ = call.output
     if call.output.size == 0:
-        return builder.constant(np.empty(shape, carrier(dtype).numpy))
+        return builder.constant(np.empty(shape, compute_dtype(dtype).numpy))
     if call.op is ops.iota:
         start, stop, step = (builder.number(n, dtypes.int64) for n in (0, shape[0], 1))
-        return start.op("Range", stop, step).cast(carrier(dtype))
-    result = _MAPPINGS[call.op.name](call, *operands)
+        return start.op("Range", stop, step).cast(compute_dtype(dtype))
+    result = _TRANSLATIONS[call.op](call, *operands)
     return result if call.op.layout else result.rounded(dtype)
 
 

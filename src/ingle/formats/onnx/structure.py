@@ -7,8 +7,11 @@ from onnx import helper
 
 from ingle.core import dtypes
 from ingle.core.shapes import Shape, with_size
-from ingle.formats.onnx.builder import Mapping, Value, ordered
-from ingle.ir.op import Call
+from ingle.formats.onnx.builder import OnnxValue, Translation, ordered
+from ingle.functions.neural import activations, convolution_ops
+from ingle.functions.shape import manipulation
+from ingle.ir import ops
+from ingle.ir.op import Call, Op
 
 _BEFORE_THE_START = -(2**63)
 _LONGEST_NARROW_SUM = 1024
@@ -16,26 +19,26 @@ _LONGEST_NARROW_SUM = 1024
 _COMBINERS = {"sum": "Add", "prod": "Mul", "max": "Max", "min": "Min"}
 
 
-def _expanded(x: Value, shape: Shape, target: Shape) -> Value:
+def _expanded(x: OnnxValue, shape: Shape, target: Shape) -> OnnxValue:
     return x if shape == target else x.shaped("Expand", target)
 
 
-def _to_output(call: Call, x: Value) -> Value:
+def _to_output(call: Call, x: OnnxValue) -> OnnxValue:
     return x.shaped("Expand", call.output.shape)
 
 
-def _permute(call: Call, x: Value) -> Value:
+def _permute(call: Call, x: OnnxValue) -> OnnxValue:
     return x.op("Transpose", perm=call.attrs["axes"]) if call.output.ndim > 1 else x
 
 
-def _slice(call: Call, x: Value) -> Value:
+def _slice(call: Call, x: OnnxValue) -> OnnxValue:
     starts, sizes, steps = (call.attrs[name] for name in ("starts", "sizes", "steps"))
     stops = [start + size * step for start, size, step in zip(starts, sizes, steps, strict=True)]
     ends = [stop if stop >= 0 else _BEFORE_THE_START for stop in stops]
     return x.shaped("Slice", starts, ends, range(len(sizes)), steps) if sizes else x
 
 
-def _unfold(call: Call, x: Value) -> Value:
+def _unfold(call: Call, x: OnnxValue) -> OnnxValue:
     axis, size, step = (call.attrs[name] for name in ("axis", "size", "step"))
     starts = x.builder.constant(np.arange(call.output.shape[axis], dtype=np.int64)[:, None] * step)
     windows = x.op("Gather", starts + x.builder.integers(range(size)), axis=axis)
@@ -43,7 +46,7 @@ def _unfold(call: Call, x: Value) -> Value:
     return windows.op("Transpose", perm=[*others, axis + 1])
 
 
-def _set_slice(call: Call, x: Value, values: Value) -> Value:
+def _set_slice(call: Call, x: OnnxValue, values: OnnxValue) -> OnnxValue:
     """Spread the values to `x`'s shape, axis by axis, and choose between the two."""
     (shape, _, _), written = call.inputs
     if written.size == 0:
@@ -61,7 +64,7 @@ def _set_slice(call: Call, x: Value, values: Value) -> Value:
     return x.unless(inside, values)
 
 
-def _gather(call: Call, x: Value, indices: Value) -> Value:
+def _gather(call: Call, x: OnnxValue, indices: OnnxValue) -> OnnxValue:
     axis, shape, (source, chosen) = call.attrs["axis"], call.output.shape, call.inputs
     if chosen.size == shape[axis]:
         return x.op("Gather", indices.shaped("Reshape", [chosen.size]), axis=axis)
@@ -69,7 +72,7 @@ def _gather(call: Call, x: Value, indices: Value) -> Value:
     return x.op("GatherElements", _expanded(indices, chosen.shape, shape), axis=axis)
 
 
-def _scatter(call: Call, x: Value, indices: Value, values: Value) -> Value:
+def _scatter(call: Call, x: OnnxValue, indices: OnnxValue, values: OnnxValue) -> OnnxValue:
     (_, chosen, written), axis, mode = call.inputs, call.attrs["axis"], call.attrs["mode"]
     if written.size == 0:
         return x
@@ -78,7 +81,7 @@ def _scatter(call: Call, x: Value, indices: Value, values: Value) -> Value:
         reduction = "none" if mode == "set" else mode
         return x.op("ScatterElements", indices, values, axis=axis, reduction=reduction)
 
-    def greatest(old: Value, new: Value) -> Value:
+    def greatest(old: OnnxValue, new: OnnxValue) -> OnnxValue:
         return old.op("ScatterElements", indices, new, axis=axis, reduction="max")
 
     dtype = written.dtype
@@ -88,14 +91,14 @@ def _scatter(call: Call, x: Value, indices: Value, values: Value) -> Value:
     return result.unless(greatest(_nans(x), _nans(values)) > 0, np.nan)
 
 
-def _nans(x: Value) -> Value:
+def _nans(x: OnnxValue) -> OnnxValue:
     return x.op("IsNaN").cast(dtypes.int32)
 
 
-def _reduce(call: Call, x: Value) -> Value:
+def _reduce(call: Call, x: OnnxValue) -> OnnxValue:
     name, axes, dtype = call.op.name, call.attrs["axes"], call.output.dtype
 
-    def reduced(value: Value, kind: str) -> Value:
+    def reduced(value: OnnxValue, kind: str) -> OnnxValue:
         return value.shaped(f"Reduce{kind}", axes, keepdims=int(call.attrs["keepdims"]))
 
     if not axes:
@@ -116,7 +119,7 @@ def _reduce(call: Call, x: Value) -> Value:
     return result.unless(reduced(_nans(x), "Max") > 0, np.nan) if dtype.is_inexact else result
 
 
-def _running(x: Value, combine: str, axis: int, size: int) -> Value:
+def _running(x: OnnxValue, combine: str, axis: int, size: int) -> OnnxValue:
     if combine == "sum":
         wide = x.cast(dtypes.float64) if x.dtype.is_inexact else x
         return wide.op("CumSum", x.builder.constant(np.array(axis, np.int64)))
@@ -130,22 +133,22 @@ def _running(x: Value, combine: str, axis: int, size: int) -> Value:
     return x
 
 
-def _scan(call: Call, x: Value) -> Value:
+def _scan(call: Call, x: OnnxValue) -> OnnxValue:
     axis, combine, (shape, dtype, _) = call.attrs["axis"], call.attrs["combine"], call.output
     if combine in ("sum", "prod"):
         return _running(x, combine, axis, shape[axis])
     return ordered(_running(ordered(x, dtype), combine, axis, shape[axis]), dtype)
 
 
-def _argsort(call: Call, x: Value) -> Value:
+def _argsort(call: Call, x: OnnxValue) -> OnnxValue:
     axis, builder = call.attrs["axis"], x.builder
 
-    def order(keys: Value) -> Value:
+    def order(keys: OnnxValue) -> OnnxValue:
         """`TopK` is stable."""
         inputs = [keys.name, builder.integers([call.output.shape[axis]]).name]
         outputs = [builder.name("sorted"), builder.name("order")]
         builder.nodes.append(helper.make_node("TopK", inputs, outputs, axis=axis, largest=0))
-        return Value(builder, outputs[1], dtypes.int64)
+        return OnnxValue(builder, outputs[1], dtypes.int64)
 
     if not x.dtype.is_inexact:
         return order(ordered(x, call.inputs[0].dtype))
@@ -154,15 +157,15 @@ def _argsort(call: Call, x: Value) -> Value:
     return first.op("GatherElements", nans_last, axis=axis)
 
 
-def _matmul(call: Call, x: Value, y: Value) -> Value:
+def _matmul(call: Call, x: OnnxValue, y: OnnxValue) -> OnnxValue:
     return x.op("MatMul", y) if call.inputs[0].size else _to_output(call, x.like(0))
 
 
-def _concat(call: Call, first: Value, *rest: Value) -> Value:
+def _concat(call: Call, first: OnnxValue, *rest: OnnxValue) -> OnnxValue:
     return first.op("Concat", *rest, axis=call.attrs["axis"])
 
 
-def _convolution(call: Call, x: Value, weight: Value) -> Value:
+def _convolution(call: Call, x: OnnxValue, weight: OnnxValue) -> OnnxValue:
     attrs = call.attrs
     return x.op(
         "Conv",
@@ -174,26 +177,26 @@ def _convolution(call: Call, x: Value, weight: Value) -> Value:
     )
 
 
-MAPPINGS: dict[str, Mapping] = {
-    "full": _to_output,
-    "reshape": lambda call, x: x.shaped("Reshape", call.output.shape),
-    "permute": _permute,
-    "broadcast_to": _to_output,
-    "slice": _slice,
-    "unfold": _unfold,
-    "set_slice": _set_slice,
-    "gather": _gather,
-    "scatter": _scatter,
-    **dict.fromkeys(_COMBINERS, _reduce),
-    "scan": _scan,
-    "argsort": _argsort,
-    "matmul": _matmul,
+TRANSLATIONS: dict[Op, Translation] = {
+    ops.full: _to_output,
+    ops.reshape: lambda call, x: x.shaped("Reshape", call.output.shape),
+    ops.permute: _permute,
+    ops.broadcast_to: _to_output,
+    ops.slice_: _slice,
+    ops.unfold: _unfold,
+    ops.set_slice: _set_slice,
+    ops.gather: _gather,
+    ops.scatter: _scatter,
+    **dict.fromkeys((ops.sum_, ops.prod, ops.max_, ops.min_), _reduce),
+    ops.scan: _scan,
+    ops.argsort: _argsort,
+    ops.matmul: _matmul,
 }
 
-COMPOSITES: dict[str, Mapping] = {
-    "concat": _concat,
-    "convolution": _convolution,
-    "relu": lambda call, x: x.op("Relu"),
-    "softmax": lambda call, x: x.op("Softmax", axis=call.attrs["axis"]),
+COMPOSITES: dict[Op, Translation] = {
+    manipulation._concat: _concat,
+    convolution_ops.convolution: _convolution,
+    activations._relu: lambda call, x: x.op("Relu"),
+    activations._softmax: lambda call, x: x.op("Softmax", axis=call.attrs["axis"]),
 }
-"""They serve operands that float32 carries and that aren't empty. Others are decomposed."""
+"""Used for non-empty operands whose compute dtype is float32. Other calls are decomposed."""

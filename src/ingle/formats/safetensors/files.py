@@ -36,7 +36,7 @@ def open(path: PathLike) -> dict[str, StoredTensor]:
     """The tensors at `path`, unread: a safetensors file, an index of shards, or their folder."""
     entries = contents(path)[0]
     for file in {each._file for each in entries.values()}:
-        file.settle()
+        file.wait_for_tick()
     return entries
 
 

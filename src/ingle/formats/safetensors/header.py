@@ -20,7 +20,7 @@ from ingle.core.shapes import MAX_RANK, Shape, check_shape
 from ingle.formats.safetensors.snapshot import Snapshot
 
 _PREFIX_BYTES = 8
-_MOST_HEADER_BYTES = 100_000_000
+_MAX_HEADER_BYTES = 100_000_000
 """The format's own limit."""
 _OTHER_FILES = {
     b"PK\x03\x04": "a zip archive, as torch.save and numpy.savez write",
@@ -103,7 +103,7 @@ def starts_like_safetensors(file: Snapshot) -> bool:
 def read_header(file: Snapshot) -> Header:
     prefix = file.read(0, min(file.size, _PREFIX_BYTES)).tobytes()
     length = int.from_bytes(prefix, "little")
-    if length > _MOST_HEADER_BYTES:
+    if length > _MAX_HEADER_BYTES:
         kinds = (kind for magic, kind in _OTHER_FILES.items() if prefix.startswith(magic))
         kind = next(kinds, "damaged, or a file of some other kind")
         raise DataError(f"{file.path} isn't a safetensors file: it is {kind}")

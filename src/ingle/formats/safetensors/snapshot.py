@@ -23,9 +23,9 @@ from ingle.core.signals import Finalized
 
 _TICK_NS = 10_000_000
 """Linux stamps files from a clock that moves only this often, at the worst."""
-_MOST_HELD = 128
+_MAX_OPEN_FILES = 128
 """A process may have as few as 256 descriptors."""
-_holders: dict[weakref.ref[Snapshot], _Closer] = {}
+_open_files: dict[weakref.ref[Snapshot], _Closer] = {}
 _seeking = threading.Lock()
 
 
@@ -40,7 +40,7 @@ class Snapshot:
     """A read gives the bytes that were opened, or raises `DataError`.
 
     It keeps the file open, so that replacing or deleting it does no harm. Copies, and those past
-    `_MOST_HELD`, open it by name for each read.
+    `_MAX_OPEN_FILES`, open it by name for each read.
     """
 
     _file: io.FileIO | None = None
@@ -50,17 +50,17 @@ class Snapshot:
         with reading(path), contextlib.ExitStack() as closing:
             file = closing.enter_context(io.FileIO(path))
             self._status = os.fstat(file.fileno())
-            if len(_holders) < _MOST_HELD:
+            if len(_open_files) < _MAX_OPEN_FILES:
                 self._file = file
-                _holders[weakref.ref(self, _holders.pop)] = _Closer(file)
+                _open_files[weakref.ref(self, _open_files.pop)] = _Closer(file)
                 closing.pop_all()
         self.size = self._status.st_size
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_file": None}
 
-    def settle(self) -> None:
-        """Wait until any write would show: one in the last one's tick leaves the stamps equal."""
+    def wait_for_tick(self) -> None:
+        """Wait out the clock tick of the last write: another within it would keep the stamps."""
         age = time.time_ns() - self._status.st_ctime_ns
         if 0 <= age < _TICK_NS:
             time.sleep((_TICK_NS - age) / 1e9)

@@ -12,7 +12,7 @@ import ingle
 from ingle import CapturedGraph, DataError
 from ingle.ir.op import OPS
 
-VERSION_1 = Path(__file__).with_name("version_1.ingle")
+VERSION_1 = Path(__file__).parents[1] / "first_release" / "graph.ingle"
 """Each kind of record, as the first release wrote it. Never write this file again."""
 
 

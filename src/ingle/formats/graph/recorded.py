@@ -15,7 +15,7 @@ from ingle.ir.op import Spec
 KEY = (Spec((), dtypes.uint32),) * 2
 
 
-class Program(NamedTuple):
+class RecordedGraph(NamedTuple):
     graph: Graph
     is_random: bool
     """The graph's last inputs are the `KEY` of its draws, which is new in each run."""
@@ -30,7 +30,7 @@ class Program(NamedTuple):
         return record | {"random": True} if self.is_random else record, arrays
 
     @classmethod
-    def decode(cls, record: codec.Plain, buffers: Sequence[Array]) -> Program:
+    def decode(cls, record: codec.Plain, buffers: Sequence[Array]) -> RecordedGraph:
         graph, is_random = codec.decode_graph(record, buffers), "random" in record
         if is_random and graph.inputs[-len(KEY) :] != KEY:
             raise DataError("the graph draws random numbers, but takes no key")
