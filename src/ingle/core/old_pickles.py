@@ -37,6 +37,7 @@ _EXPORTED_BY = {
     "ingle.fft": "functions.fourier",
     "ingle.linalg": "backend.host_ops functions.factorizations functions.linear_algebra",
     "ingle.store": "store.entries store.files",
+    "ingle.testing": "testing.cases testing.checks testing.comparison testing.row",
     "ingle.wgpu": "backends.cube.runtimes.wgpu.initialisation",
 }
 """For each public namespace, the released modules whose names it exports."""
@@ -44,7 +45,7 @@ _EXPORTED_BY = {
 _RENAMED = {
     "backend.profiling:KernelRecord": "ingle.extension:KernelRecord",
     "backends.capture.captured:_restore": "ingle:CapturedGraph._restore",
-    "backends.cube.kernel.elements:DivergentLoopError": "ingle:ExtensionError",
+    "backends.cube.elements:DivergentLoopError": "ingle:ExtensionError",
     "tensor.device:_restore": "ingle:Device._restore",
     "tensor.device_controls:DeviceControls": "ingle:Device",
     "tensor.habits:Habits": "ingle:Tensor",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from ingle.core.old_pickles import keep_old_names
 from ingle.ir import ops
 from ingle.ir.op import Op
 from ingle.tensor.dispatch import apply, binary_method
@@ -77,3 +78,6 @@ less: Method = binary_method(ops.less)
 less_equal: Method = binary_method(ops.less_equal)
 greater: Method = binary_method(ops.greater)
 greater_equal: Method = binary_method(ops.greater_equal)
+
+
+keep_old_names(globals())

@@ -11,6 +11,7 @@ import numpy as np
 
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
+from ingle.core.old_pickles import keep_old_names
 from ingle.device.settings import Settings
 
 BOOL = (dtypes.bool_,)
@@ -174,3 +175,6 @@ def by_torch(reference: Callable[..., Any]) -> Callable[..., Any]:
 
     on_arrays.requires = ("torch",)  # type: ignore[attr-defined]
     return on_arrays
+
+
+keep_old_names(globals())
