@@ -6,8 +6,8 @@ EXTRAS := cpu,wgpu,remote,mpi,onnx
 DEVICE ?= cpu
 PROGRAMS ?= 2000
 
-.PHONY: demo test test-exhaustive test-compilers test-weights test-minimums lint check-install \
-	bench fuzz conformance reference
+.PHONY: demo test test-quick test-exhaustive test-compilers test-weights test-minimums lint docs \
+	check-install bench fuzz conformance
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/train_text.py
@@ -41,6 +41,10 @@ lint: $(TEST)/.ready
 	$(TEST)/bin/mypy
 	$(TEST)/bin/lint-imports
 
+docs: $(TEST)/.ready
+	rm -rf site
+	$(TEST)/bin/sphinx-build --quiet --fail-on-warning docs site
+
 bench: $(TEST)/.ready
 	$(TEST)/bin/pip install --quiet jax
 	$(TEST)/bin/python -m benchmarks $(ARGS)
@@ -54,17 +58,15 @@ conformance: $(TEST)/.ready
 check-install:
 	$(PYTHON) tools/check_install.py $(ARGS)
 
-reference: $(TEST)/.ready
-	$(TEST)/bin/python tools/reference.py
-
 $(DEMO)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(DEMO)
 	$(DEMO)/bin/pip install --quiet --editable ".[cpu]"
 	touch $@
 
-$(TEST)/.ready: pyproject.toml requirements-test.txt
+$(TEST)/.ready: pyproject.toml requirements-test.txt requirements-docs.txt
 	$(PYTHON) -m venv $(TEST)
-	$(TEST)/bin/pip install --quiet --editable ".[$(EXTRAS)]" -r requirements-test.txt
+	$(TEST)/bin/pip install --quiet --editable ".[$(EXTRAS)]" -r requirements-test.txt \
+		-r requirements-docs.txt
 	touch $@
 
 $(OLDEST)/.ready: pyproject.toml requirements-minimums.txt
