@@ -15,6 +15,10 @@ demo: $(DEMO)/.ready
 test: $(TEST)/.ready
 	$(TEST)/bin/pytest -n auto --dist worksteal -m "not weights and not compilers"
 
+test-quick: $(TEST)/.ready
+	INGLE_TEST_DEVICES=flex,cpu $(TEST)/bin/pytest -n auto --dist worksteal \
+		-m "not slow and not weights and not compilers"
+
 test-exhaustive: $(TEST)/.ready
 	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -n auto --dist worksteal tests/ops/test_table.py
 
@@ -27,13 +31,8 @@ test-weights: $(TEST)/.ready
 
 # The tests that lean hardest on other libraries, with the oldest that pyproject.toml allows.
 test-minimums: $(OLDEST)/.ready
-	INGLE_TEST_DEVICES=flex,cpu $(OLDEST)/bin/pytest -n auto --dist worksteal \
-		-k "not gpt2 and not resnet" tests/core tests/tensor/test_asarray.py \
-		tests/formats/test_graph_files.py tests/formats/test_onnx.py tests/compiler/test_math.py \
-		tests/runtimes/cpu/test_threads.py tests/device/test_interop.py tests/device/test_profile.py \
-		tests/device/test_environment.py tests/backends/group/test_mpi.py tests/store/test_store.py \
-		tests/formats/test_safetensors.py tests/backends/remote/test_addresses.py \
-		tests/backends/remote/test_protocol.py tests/runtimes/wgpu/test_sharing.py
+	INGLE_TEST_DEVICES=flex,cpu $(OLDEST)/bin/pytest -n auto --dist worksteal -m minimums \
+		-k "not gpt2 and not resnet"
 
 lint: $(TEST)/.ready
 	$(TEST)/bin/ruff check .

@@ -14,11 +14,14 @@ import textwrap
 
 import pytest
 
-from ingle import Device, DeviceError
+from ingle import Device, DeviceError, cache_stats
+from ingle.core import cache
 
 ALL_DEVICES = "ndarray,flex,cpu,cuda,rocm,wgpu,libtorch,libtorch:cuda"
 NEED_A_GPU = ("cuda", "rocm", "libtorch:cuda")
 DEVICES = os.environ.get("INGLE_TEST_DEVICES", ALL_DEVICES).split(",")
+MOST_KERNELS = 300
+SLOW_FIXTURES = {"open_device", "run_python", "run_example", "serving", "process", "mpiexec"}
 
 # On the tests' small data, optimising a kernel costs Mesa's software driver more than it saves.
 os.environ.setdefault("GALLIVM_PERF", "nopt")
@@ -28,11 +31,47 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """As many as fit: 2 GiB each, after 3 GiB for the system and the one test of 2 GiB tensors."""
+    cores = yield
+    if not hasattr(os, "sysconf"):
+        return cores
+    gibibytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    return max(1, min(cores, int((gibibytes - 3) / 2)))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks `slow` the tests that start processes, or compile what `flex` checks as well."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if SLOW_FIXTURES & set(item.fixturenames) or parameters.get("device", "flex") != "flex":
+            item.add_marker("slow")
+
+
 @pytest.fixture(scope="module", autouse=True)
 def small_heap():
     """Imports and caches live for good, so the many tests that collect garbage can skip them."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def few_kernels(request):
+    """Unloads kernels between tests: the suite has thousands, and Mesa takes 0.4 MB for each."""
+    yield
+    loaded = cache_stats().get("kernels")
+    if not loaded or loaded.size < MOST_KERNELS:
+        return
+    # Plans and bind groups hold on to their kernels.
+    for reference, name in cache._LIVING.copy().items():
+        if name in ("kernels", "plans") and (each := reference()):
+            each._entries.clear()
+            each._size = 0
+    for value in request.node.funcargs.values():
+        if isinstance(value, Device) and "wgpu" in value._selector.name:
+            value._backend.runtime._launchers.bind_groups.clear()
 
 
 def _open_device(name):

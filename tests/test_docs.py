@@ -70,5 +70,5 @@ def test_the_reference_has_lazy_names_and_submodules(reference):
 def test_the_reference_has_every_method(reference, cls):
     entry = rf":: {cls.__name__}\n +:members: (.*)"
     (listed,) = re.findall(entry, "".join(reference.pages().values()))
-    methods = {name for name in dir(cls) if name[0] != "_" and callable(getattr(cls, name))}
+    methods = {name for name in dir(cls) if name[0] != "_" and callable(getattr(cls, name, None))}
     assert methods and methods <= set(listed.split(", "))

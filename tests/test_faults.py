@@ -8,6 +8,7 @@ import sys
 import threading
 import tracemalloc
 
+import filelock
 import numpy as np
 import pytest
 
@@ -128,10 +129,21 @@ def test_an_index_into_a_constant_is_checked_too(device, make):
         ingle.ones(3, device=device)[make([0, 7], int32)].sum().item()
 
 
+@pytest.fixture
+def room_for_2_gib(device, tmp_path_factory):
+    """One worker at a time takes that much, and the device's pool doesn't keep it afterwards."""
+    with filelock.FileLock(tmp_path_factory.getbasetemp().parent / "2-gib.lock"):
+        yield
+        device.memory_cleanup()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("room_for_2_gib")
 def test_offsets_past_32_bits(device):
     require(device, int8)
     try:
-        a = ingle.zeros(2**31 + 4, dtype=int8, device=device)
+        # Broadcast, so that an eager device holds only the updated tensor and not the zeros too.
+        a = ingle.broadcast_to(ingle.zeros(1, dtype=int8, device=device), (2**31 + 4,))
         a[-1] = 1
         tail = a[-3:].tolist()
     except ingle.OutOfMemoryError as error:

@@ -9,8 +9,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import Enum
+from functools import cached_property
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import ingle
@@ -72,21 +73,23 @@ def members(cls: type, public: set[type]) -> list[str]:
     """Its members and those of its private bases. A public base has an entry of its own."""
     elsewhere = {base for each in cls.__mro__[1:] if each in public for base in each.__mro__}
     own = [base for base in cls.__mro__ if is_ours(base) and base not in elsewhere]
-    kinds = (property, classmethod, staticmethod, Enum)
+    kinds = (FunctionType, property, cached_property, classmethod, staticmethod, Enum)
     names = {
         name
         for base in own
         for name, member in vars(base).items()
-        if not name.startswith("_") and (inspect.isroutine(member) or isinstance(member, kinds))
+        if not name.startswith("_") and isinstance(member, kinds)
     }
     return sorted(names)
 
 
-def entry(name: str, value: Any, public: dict[type, str]) -> str:
+def entry(module: str, name: str, value: Any, public: dict[type, str]) -> str:
     if not is_described(value):
         return f".. py:data:: {name}"
     if not inspect.isclass(value):
         return f".. autofunction:: {name}"
+    if public[value] != f"{module}.{name}":
+        return f".. py:class:: {name}\n\n   The same as :class:`{public[value]}`."
     lines = [f".. autoclass:: {name}"]
     if listed := members(value, set(public)):
         lines += [f":members: {', '.join(listed)}", ":undoc-members:", ":inherited-members:"]
@@ -113,7 +116,7 @@ def pages() -> dict[str, str]:
     for module in sorted(modules):
         for name, value in modules[module].items():
             title = chapter_of(value) if module == "ingle" else module
-            entries[title].append(entry(name, value, public))
+            entries[title].append(entry(module, name, value, public))
     texts = {}
     for title, body in entries.items():
         opening = ".. currentmodule:: ingle" if title in CHAPTERS else f".. automodule:: {title}"
@@ -141,7 +144,12 @@ def convert_docstring(app: Any, what: str, name: str, value: Any, options: Any, 
     def convert(match: re.Match[str]) -> str:
         return rf"\ `{match[0]}`\ " if match[1] else "\\" + match[0]
 
-    text = re.sub(r"`([^`]+)`|[*|_\\]", convert, "\n".join(lines))
+    # The odd pieces are indented examples, which become literal blocks.
+    pieces = re.split(r"(?<=\n\n)((?: {4}.*\n+)+)", "\n".join(lines) + "\n")
+    text = "".join(
+        f"::\n\n{piece}" if index % 2 else re.sub(r"`([^`]+)`|[*|_\\]", convert, piece)
+        for index, piece in enumerate(pieces)
+    )
     function = name.removeprefix("ingle.Tensor.")
     if not text.strip() and function in ingle.__all__:
         text = f"See :func:`ingle.{function}`."

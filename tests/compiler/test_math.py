@@ -10,6 +10,8 @@ from scipy import special
 import ingle
 from ingle.device.selector import Selector
 
+pytestmark = pytest.mark.minimums
+
 FUNCTIONS = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": special.erf}
 MOST_ULPS = {"exp": 1.5, "log": 1.5, "tanh": 3, "erf": 2}
 SPECIALS = [0.0, np.inf, np.nan, 1e-45, 1.1754942e-38, 1.1754944e-38, 1, 3.4028235e38]

@@ -4,6 +4,8 @@ import pytest
 import ingle
 from ingle import Device
 
+pytestmark = pytest.mark.minimums
+
 
 def test_a_small_tensor(device):
     x = ingle.asarray([1.0, 2.5], device=device.autodiff()).require_grad()

@@ -4,6 +4,8 @@ import pytest
 import ingle
 from ingle import shapes
 
+pytestmark = pytest.mark.minimums
+
 
 def test_shape_arithmetic():
     assert shapes.broadcast((2, 1, 0), [3, 1], 1) == (2, 3, 0)

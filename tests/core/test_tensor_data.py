@@ -7,6 +7,8 @@ import pytest
 import ingle
 from ingle import TensorData, Tolerance
 
+pytestmark = pytest.mark.minimums
+
 
 def test_to_and_from_a_device(device):
     data = ingle.arange(6.0, device=device).reshape((2, 3)).T.to_data()

@@ -10,6 +10,8 @@ import ingle
 from ingle import Device
 from ingle.cli import main
 
+pytestmark = pytest.mark.minimums
+
 DEFAULT = """
 import ingle
 try:

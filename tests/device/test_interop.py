@@ -11,6 +11,8 @@ from ingle import Device
 from ingle.device.host_memory import array_of
 from ingle.tensor import interop
 
+pytestmark = pytest.mark.minimums
+
 HOST = (1, 0)
 DTYPES = [
     "bool",

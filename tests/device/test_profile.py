@@ -6,6 +6,8 @@ import pytest
 import ingle
 from ingle import Device
 
+pytestmark = pytest.mark.minimums
+
 
 @pytest.fixture
 def x(device):

@@ -12,6 +12,8 @@ import ingle
 from ingle import CapturedGraph, DataError
 from ingle.ir.op import OPS
 
+pytestmark = pytest.mark.minimums
+
 VERSION_1 = Path(__file__).parents[1] / "first_release" / "graph.ingle"
 """Each kind of record, as the first release wrote it. Never write this file again."""
 

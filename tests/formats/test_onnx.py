@@ -4,6 +4,8 @@ import pytest
 import ingle
 from ingle import CapturedGraph, Device, extension
 
+pytestmark = pytest.mark.minimums
+
 onnx = pytest.importorskip("onnx")
 
 

@@ -11,6 +11,8 @@ import pytest
 import ingle
 from ingle import Device, nn, store
 
+pytestmark = pytest.mark.minimums
+
 FLEX = Device.flex()
 NAN = float("nan")
 

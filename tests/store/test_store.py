@@ -11,6 +11,8 @@ import ingle
 from ingle import Device, nn, optim, store
 from ingle.core import dtypes
 
+pytestmark = pytest.mark.minimums
+
 FLEX = Device.flex()
 
 

@@ -7,6 +7,8 @@ import pytest
 import ingle
 from ingle.core import dtypes
 
+pytestmark = pytest.mark.minimums
+
 
 def test_python_numbers_take_the_devices_defaults(device):
     settings = device.settings

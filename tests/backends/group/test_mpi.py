@@ -11,6 +11,8 @@ from safetensors.numpy import load_file
 
 from ingle import Device, GroupError, optim
 
+pytestmark = pytest.mark.minimums
+
 RANKS = Path(__file__).with_name("ranks.py")
 EXAMPLE = Path(__file__).parents[3] / "examples" / "parallel_train.py"
 

@@ -13,6 +13,8 @@ import ingle
 from ingle import Device, DeviceError
 from ingle.backends.remote.address import parse_url
 
+pytestmark = pytest.mark.minimums
+
 NAME = "gpu-box.test"
 
 

@@ -17,6 +17,8 @@ from websockets.sync.client import connect
 import ingle
 from ingle.backends.remote import messages as wire
 
+pytestmark = pytest.mark.minimums
+
 PAIR = ["float32", [2]]
 ONES = np.ones(2, np.float32).tobytes()
 

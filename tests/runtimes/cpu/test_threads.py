@@ -15,6 +15,8 @@ threadpoolctl = pytest.importorskip("threadpoolctl")
 
 from ingle.runtimes.cpu import cores  # noqa: E402
 
+pytestmark = pytest.mark.minimums
+
 V1 = "4:memory:/a\n2:cpu,cpuacct:/a/b\n1:cpuset:/a\n0::/\n"
 
 

@@ -9,6 +9,8 @@ import pytest
 import ingle
 from ingle import Device
 
+pytestmark = pytest.mark.minimums
+
 VALUES = np.arange(128, dtype="f")
 
 
