@@ -3,6 +3,7 @@
 Every name in a public module's `__all__` gets an entry under its public path.
 """
 
+import ast
 import importlib
 import inspect
 import re
@@ -11,7 +12,7 @@ from collections.abc import Iterator
 from enum import Enum
 from functools import cached_property
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import ingle
@@ -21,11 +22,11 @@ ROOTS = ("ingle", "ingle.remote", "ingle.wgpu")
 
 CHAPTERS = {
     "Tensors": ("tensor", "core.tensor_data", "core.tolerance"),
-    "Devices": ("device", "core.cache"),
+    "Devices": ("device", "runtimes", "backends.group", "core.cache"),
     "Dtypes and constants": ("core.dtypes", "functions.dtype_info"),
-    "Creation": ("functions.creation", "functions.interop", "core.distribution"),
+    "Creating and reading": ("functions.creation", "functions.interop", "core.distribution"),
     "Elementwise": ("functions.elementwise",),
-    "Shape": ("functions.shape",),
+    "Shape": ("functions.shape", "functions.repetition"),
     "Reductions and sorting": ("functions.reduce",),
     "Products": ("functions.linalg",),
     "Neural networks": ("functions.neural",),
@@ -60,12 +61,18 @@ def is_described(value: Any) -> bool:
     return is_ours(value) and (inspect.isclass(value) or inspect.isroutine(value))
 
 
-def chapter_of(value: Any) -> str:
+def origins() -> dict[str, str]:
+    """The module that defines each name of `ingle`. Its `__module__` is the public one."""
+    stub = ast.parse(Path(ingle.__file__).with_suffix(".pyi").read_text("utf-8"))
+    imports = [each for each in stub.body if isinstance(each, ast.ImportFrom)]
+    return {alias.name: each.module or "" for each in imports for alias in each.names}
+
+
+def chapter_of(value: Any, module: str) -> str:
     if not is_described(value):
         return "Dtypes and constants"
     if inspect.isclass(value) and issubclass(value, BaseException):
         return "Errors and warnings"
-    module = value.__module__.removeprefix("ingle.")
     return next(title for title, modules in CHAPTERS.items() if module.startswith(modules))
 
 
@@ -73,14 +80,10 @@ def members(cls: type, public: set[type]) -> list[str]:
     """Its members and those of its private bases. A public base has an entry of its own."""
     elsewhere = {base for each in cls.__mro__[1:] if each in public for base in each.__mro__}
     own = [base for base in cls.__mro__ if is_ours(base) and base not in elsewhere]
-    kinds = (FunctionType, property, cached_property, classmethod, staticmethod, Enum)
-    names = {
-        name
-        for base in own
-        for name, member in vars(base).items()
-        if not name.startswith("_") and isinstance(member, kinds)
-    }
-    return sorted(names)
+    kinds = (FunctionType, MethodType, property, cached_property, Enum)
+    names = {name for base in own for name in vars(base) if not name.startswith("_")}
+    # Some methods are imported only when they are looked up, and some names only raise a hint.
+    return sorted(name for name in names if isinstance(getattr(cls, name, None), kinds))
 
 
 def entry(module: str, name: str, value: Any, public: dict[type, str]) -> str:
@@ -112,10 +115,11 @@ def pages() -> dict[str, str]:
         for name, value in names.items()
         if inspect.isclass(value)
     }
+    defined_in = origins()
     entries = defaultdict(list, {title: [] for title in CHAPTERS})
     for module in sorted(modules):
         for name, value in modules[module].items():
-            title = chapter_of(value) if module == "ingle" else module
+            title = chapter_of(value, defined_in[name]) if module == "ingle" else module
             entries[title].append(entry(module, name, value, public))
     texts = {}
     for title, body in entries.items():

@@ -33,6 +33,8 @@ _KINDS: dict[str, tuple[Kind, ...]] = {
 @public("ingle")
 @dataclass(frozen=True)
 class FloatInfo:
+    """A float dtype's precision and range, from `finfo`."""
+
     bits: int
     eps: float
     max: float
@@ -49,6 +51,8 @@ class FloatInfo:
 @public("ingle")
 @dataclass(frozen=True)
 class IntegerInfo:
+    """An integer dtype's range, from `iinfo`."""
+
     bits: int
     min: int
     max: int

@@ -29,21 +29,29 @@ from ingle.tensor.tensor import Tensor
 
 
 class EigResult(NamedTuple):
+    """The eigenvalues, and the eigenvectors as columns."""
+
     eigenvalues: Tensor
     eigenvectors: Tensor
 
 
 class QRResult(NamedTuple):
+    """What `qr` returns."""
+
     Q: Tensor
     R: Tensor
 
 
 class SlogdetResult(NamedTuple):
+    """What `slogdet` returns."""
+
     sign: Tensor
     logabsdet: Tensor
 
 
 class SVDResult(NamedTuple):
+    """What `svd` returns."""
+
     U: Tensor
     S: Tensor
     Vh: Tensor

@@ -20,6 +20,8 @@ from ingle.tensor.tensor import Tensor
 
 @public("ingle")
 class UniqueAll(NamedTuple):
+    """What `unique_all` returns."""
+
     values: Tensor
     indices: Tensor
     inverse_indices: Tensor
@@ -28,12 +30,16 @@ class UniqueAll(NamedTuple):
 
 @public("ingle")
 class UniqueCounts(NamedTuple):
+    """What `unique_counts` returns."""
+
     values: Tensor
     counts: Tensor
 
 
 @public("ingle")
 class UniqueInverse(NamedTuple):
+    """What `unique_inverse` returns."""
+
     values: Tensor
     inverse_indices: Tensor
 

@@ -103,6 +103,8 @@ _WORTH_NARROWING = 25
 
 @public("ingle")
 class TopK(NamedTuple):
+    """What `topk` returns."""
+
     values: Tensor
     indices: Tensor
 
