@@ -143,7 +143,7 @@ def test_trees_survive_a_file_without_their_classes(tmp_path, monkeypatch):
     with device.capture_scope() as scope:
         x = vector(device)
         scope.complete(inputs=[x], outputs=[summary(x)["ends"][0]]).save(tmp_path / "graph")
-    monkeypatch.setattr(nesting, "_met", {})
+    monkeypatch.setattr(nesting, "_encoded_classes", {})
     monkeypatch.delitem(globals(), "Interval")
     monkeypatch.delitem(globals(), "Weights")
     (middle,) = ingle.CapturedGraph.load(tmp_path / "graph").run(vector(Device.flex()))

@@ -137,7 +137,7 @@ class CustomOp:
         return bound
 
     def _checked_rule(self, /, *args: Any, **attrs: Any) -> Any:
-        """A call may also come from a file or a client."""
+        """Check the arguments again: a call from a graph file or a client skips `__call__`."""
         self._bind(args, attrs)
         return self._rule(*args, **attrs)
 
@@ -153,7 +153,7 @@ class CustomOp:
         return results.build(apply_many(self._op, *operands, **attrs))
 
     def _operands(self, leaves: Sequence[Any]) -> list[Tensor]:
-        """A number becomes a kernel argument, so that a new value prepares nothing."""
+        """Numbers become scalar operands, so that a new value reuses the prepared kernel."""
         kinds: list[Any] = [x.dtype if isinstance(x, Tensor) else number_type(x) for x in leaves]
         tensors = [x for x in leaves if isinstance(x, Tensor)]
         if None in kinds or not tensors:
@@ -181,7 +181,7 @@ class CustomOp:
         )
 
     def _flat(self, function: Callable[..., Any]) -> Callable[..., list[Any]]:
-        """`function` for a backend: from the operands in a row to a list of the results."""
+        """`function` for a backend: from flat operands to a flat list of results."""
 
         @functools.wraps(function)
         def flat(*operands: Any, **attrs: Any) -> list[Any]:
@@ -213,7 +213,7 @@ def _is_spec(value: Any) -> bool:
 
 
 def _spelling(value: Any) -> str:
-    """A letter for each number, as far as the last that an integer could be mistaken for."""
+    """The `_SPELLING` of attributes: a letter for each number's type, or '.' if unambiguous."""
 
     def letters(value: Any) -> str:
         if isinstance(value, tuple):

@@ -13,7 +13,7 @@ from ingle.core.trees import LEAF, Structure
 
 _BUILT_IN: dict[str, type] = {"none": type(None), "tuple": tuple, "list": list, "dict": dict}
 _KINDS = {cls: kind for kind, cls in _BUILT_IN.items()}
-_met: dict[str, type] = {}
+_encoded_classes: dict[str, type] = {}
 """The classes that this process has encoded, by name. Some can't be found from their names."""
 
 
@@ -30,7 +30,7 @@ def encode(structure: Structure) -> tuple[Any, ...] | None:
     kind = _KINDS.get(cls) or _kind_of(cls)
     name = f"{cls.__module__}:{cls.__qualname__}" if kind in ("dataclass", "namedtuple") else ""
     if name:
-        _met[name] = cls
+        _encoded_classes[name] = cls
     keys = cls._fields if kind == "namedtuple" else keys  # type: ignore[attr-defined]
     return kind, name, keys, tuple(map(encode, children))
 
@@ -42,7 +42,7 @@ def _kind_of(cls: type) -> str:
 
 
 def build(nesting: Any, operands: tuple[Any, ...]) -> Any:
-    """The arguments, around their operands."""
+    """The arguments, rebuilt from `nesting` and the flat operands."""
     try:
         structure = _decode(nesting)
         remaining = iter(operands)
@@ -63,9 +63,11 @@ def _decode(nesting: Any) -> Structure:
 
 
 def _class_named(kind: str, name: str, keys: tuple[str, ...]) -> type:
-    """The class, if it is loaded and has these fields, or else a likeness. Nothing is imported."""
+    """The class, if it is loaded and has these fields, or else a stand-in. Nothing is imported."""
     module, _, path = name.partition(":")
-    found: Any = _met.get(name) or getattr(sys.modules.get(module), "__dict__", {}).get(path)
+    found: Any = _encoded_classes.get(name) or getattr(sys.modules.get(module), "__dict__", {}).get(
+        path
+    )
     if kind == "namedtuple":
         fits = isinstance(found, type) and getattr(found, "_fields", None) == keys
         return found if fits else _named_tuple(keys)

@@ -1,4 +1,4 @@
-"""Checks for the arguments that aren't tensors. `op` is the name that an error reports."""
+"""Argument checks that the chapters share. `op` is the name that an error reports."""
 
 from __future__ import annotations
 
@@ -7,12 +7,16 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from ingle.core.dtypes import DType, DTypeLike, as_dtype
 from ingle.core.errors import ArgumentError, OutOfMemoryError
 from ingle.core.shapes import (
     Axes,
+    as_integer,
     check_reals,
     wrap_axes,
 )
+from ingle.device.device import Device, DeviceLike, as_device
+from ingle.ir.checks import FLOAT, check_kind
 from ingle.tensor.host import check_tensor
 from ingle.tensor.tensor import Tensor
 
@@ -34,6 +38,12 @@ def as_operand(
     return value if isinstance(value, Tensor) else as_real(op, name, value, low, high)
 
 
+def as_count(op: str, name: str, value: Any) -> int:
+    if (count := as_integer(op, name, value)) < 0:
+        raise ArgumentError(f"{op}: {name} can't be negative, got {value}")
+    return count
+
+
 def as_choice(op: str, name: str, value: Any, *choices: str) -> str:
     """One of some names, in any letter case."""
     if (choice := str(value).strip().lower()) not in choices:
@@ -46,9 +56,19 @@ def sorted_axes(op: str, x: Tensor, axis: Axes) -> tuple[int, ...]:
     return tuple(sorted(wrap_axes(op, axis, check_tensor(op, x).ndim)))
 
 
+def float_result(
+    op: str, dtype: DTypeLike | None, device: DeviceLike | None
+) -> tuple[DType, Device]:
+    """The `dtype` and `device` arguments of a function that makes floats, with their defaults."""
+    device = as_device(device)
+    dtype = device.settings.float_dtype if dtype is None else as_dtype(dtype)
+    check_kind(op, dtype, FLOAT, "results")
+    return dtype, device
+
+
 @contextlib.contextmanager
 def host_tables(op: str) -> Iterator[None]:
-    """Around NumPy work whose size an argument decides."""
+    """Report NumPy's `MemoryError` as Ingle's, where an argument sets the size of a host array."""
     try:
         yield
     except OutOfMemoryError:

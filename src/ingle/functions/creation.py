@@ -15,6 +15,7 @@ from ingle.core.host_data import convert, few_numbers, small_array
 from ingle.core.promotion import number_converter, promote
 from ingle.core.shapes import (
     MAX_RANK,
+    Shape,
     ShapeLike,
     as_integer,
     as_integers,
@@ -22,7 +23,7 @@ from ingle.core.shapes import (
     with_size,
 )
 from ingle.device.device import Device, DeviceLike, as_device
-from ingle.functions.arguments import as_choice
+from ingle.functions.arguments import as_choice, as_count
 from ingle.functions.precision import working_float
 from ingle.functions.shape.indexing import positions
 from ingle.functions.shape.manipulation import (
@@ -31,6 +32,7 @@ from ingle.functions.shape.manipulation import (
     stack,
 )
 from ingle.ir import ops
+from ingle.ir.op import Op
 from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.host import (
     check_tensor,
@@ -66,15 +68,15 @@ def asarray(
             raise ArgumentError("asarray: another dtype or device needs a copy, but copy=False")
         if copy is False:
             return obj
-        moved = _adopted(converted(obj, dtype).to_device(target), target)
+        moved = _in_autodiff_context(converted(obj, dtype).to_device(target), target)
         return _in_new_memory(moved) if copy else moved
-    if copy is not False and (kind := few_numbers(obj)):  # Such as each token of a decoding loop.
+    if copy is not False and (kind := few_numbers(obj)):  # A fast path, as for a decoder's tokens.
         target = as_device(device)
         return from_array(small_array(obj, kind, dtype, target.settings.defaults), target)
     if copy is not False and (items := items_beside_tensors(obj)):
         chosen = None if device is None else as_device(device)
         joined = _from_nested(obj, items, dtype, chosen)
-        return _adopted(joined, chosen or joined.device)
+        return _in_autodiff_context(joined, chosen or joined.device)
     if copy is not False:
         return uploaded(obj, dtype, as_device(device))
     if number_type(obj) or isinstance(obj, list | tuple | range):
@@ -86,7 +88,10 @@ def asarray(
 
 
 def _from_nested(data: Any, items: list[Any], dtype: DType | None, device: Device | None) -> Tensor:
-    """`data` as one tensor: by default, where the first tensor of its `items` is."""
+    """Nested lists that hold tensors, stacked on the device so that gradients and `jit` see them.
+
+    `items` are the lists' leaves. The device defaults to that of the first tensor among them.
+    """
     target = device or next(each.device for each in items if isinstance(each, Tensor))
 
     def operand(item: Any) -> DType | type:
@@ -106,14 +111,14 @@ def _from_nested(data: Any, items: list[Any], dtype: DType | None, device: Devic
     return build(data, MAX_RANK)
 
 
-def _adopted(x: Tensor, target: Device) -> Tensor:
-    """A plain tensor that is asked onto an autodiff device can then be made a leaf."""
+def _in_autodiff_context(x: Tensor, target: Device) -> Tensor:
+    """`x` in `target`'s autodiff context if it has none, so that it can be made a leaf."""
     is_entering = target.is_autodiff and not x.device.is_autodiff
     return in_context(x, target._context, None) if is_entering else x
 
 
 def _in_new_memory(x: Tensor) -> Tensor:
-    """A tensor may share an array's memory, and its copy must miss later changes to that."""
+    """A physical copy: `x` may share memory with a host array that changes later."""
     blank = filled(x.shape, 0, x.dtype, x.device)
     copied = apply(ops.set_slice, blank, x, starts=(0,) * x.ndim, steps=(1,) * x.ndim)
     x.device.flush()
@@ -130,7 +135,7 @@ def astype(
     return alias(x) if result is x and copy else result
 
 
-def _placed(
+def _dtype_and_device(
     dtype: DTypeLike | None, device: DeviceLike | None, *kinds: type
 ) -> tuple[DType, Device]:
     target = as_device(device)
@@ -153,7 +158,7 @@ def full(
 ) -> Tensor:
     """A tensor with `fill_value` everywhere."""
     kind = _number_type("full", fill_value)
-    dtype, device = _placed(dtype, device, kind)
+    dtype, device = _dtype_and_device(dtype, device, kind)
     if kind is complex and dtype.kind != "complex":
         raise DTypeError(f"full: {dtype} can't hold {fill_value}")
     return filled(as_integers("full", "shape", shape), fill_value, dtype, device)
@@ -163,14 +168,14 @@ def zeros(
     shape: ShapeLike, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Tensor:
     """A tensor of zeros."""
-    return filled(as_integers("zeros", "shape", shape), 0, *_placed(dtype, device, float))
+    return filled(as_integers("zeros", "shape", shape), 0, *_dtype_and_device(dtype, device, float))
 
 
 def ones(
     shape: ShapeLike, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Tensor:
     """A tensor of ones."""
-    return filled(as_integers("ones", "shape", shape), 1, *_placed(dtype, device, float))
+    return filled(as_integers("ones", "shape", shape), 1, *_dtype_and_device(dtype, device, float))
 
 
 def empty(
@@ -228,7 +233,7 @@ def arange(
     if stop is None:
         start, stop = 0, start
     kinds = [_number_type("arange", each) for each in (start, stop, step)]
-    dtype, device = _placed(dtype, device, int, *kinds)
+    dtype, device = _dtype_and_device(dtype, device, int, *kinds)
     if complex in kinds or step == 0 or not abs(stop - start) < abs(step) * 2**64:
         raise ArgumentError(f"arange: can't go from {start} to {stop} in steps of {step}")
     if not dtype.is_integer or (float in kinds and (start % 1 or step % 1)):
@@ -261,10 +266,9 @@ def linspace(
     endpoint: bool = True,
 ) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`."""
-    if as_integer("linspace", "num", num) < 0:
-        raise ArgumentError(f"linspace: num can't be negative, got {num}")
+    as_count("linspace", "num", num)
     kinds = [_number_type("linspace", each) for each in (start, stop)]
-    dtype, device = _placed(dtype, device, float, *kinds)
+    dtype, device = _dtype_and_device(dtype, device, float, *kinds)
     steps = max(num - 1 if endpoint else num, 1)
     if dtype.is_integer and complex not in kinds:
         return from_array(_spaced_integers(start, stop, num, steps, dtype), device)
@@ -278,7 +282,7 @@ def linspace(
 
 
 def _spaced_integers(start: Any, stop: Any, num: int, steps: int, dtype: DType) -> Array:
-    """The exact points, truncated. They are worked out on the host, whose integers are wider."""
+    """`linspace` for an integer dtype, computed on the host in exact rationals and truncated."""
     check_shape("linspace", (num,))
     if not (math.isfinite(start) and math.isfinite(stop)):
         raise ArgumentError(f"linspace: {dtype} can't go from {start} to {stop}")
@@ -293,8 +297,11 @@ def _spaced_integers(start: Any, stop: Any, num: int, steps: int, dtype: DType) 
     return np.asarray(np.sign(scaled) * (np.abs(scaled) // unit), dtype.numpy)
 
 
-def _diagonal_offsets(rows: int, columns: int, device: Device) -> Tensor:
-    return positions(columns, device) - positions(rows, device, 1)
+def _against_diagonal(name: str, compare: Op, shape: Shape, k: int, device: Device) -> Tensor:
+    """A matrix of bools: `compare` of each element's diagonal with diagonal `k`."""
+    rows, columns = shape
+    k = min(max(as_integer(name, "k", k), -rows), columns)
+    return apply(compare, positions(columns, device) - positions(rows, device, 1), k)
 
 
 def eye(
@@ -307,19 +314,17 @@ def eye(
     device: DeviceLike | None = None,
 ) -> Tensor:
     """A matrix with ones on diagonal `k`, and zeros elsewhere."""
-    dtype, device = _placed(dtype, device, float)
+    dtype, device = _dtype_and_device(dtype, device, float)
     shape = as_integers("eye", "the sizes", (n_rows, n_rows if n_cols is None else n_cols))
-    rows, columns = check_shape("eye", shape)
-    k = min(max(as_integer("eye", "k", k), -rows), columns)
-    return converted(_diagonal_offsets(rows, columns, device) == k, dtype)
+    return converted(
+        _against_diagonal("eye", ops.equal, check_shape("eye", shape), k, device), dtype
+    )
 
 
-def _triangle(name: str, x: Tensor, k: int, keep: Any) -> Tensor:
+def _triangle(name: str, x: Tensor, k: int, keep: Op) -> Tensor:
     if check_tensor(name, x).ndim < 2:
         raise ShapeError(f"{name}: needs matrices, got shape {x.shape}")
-    rows, columns = x.shape[-2:]
-    k = min(max(as_integer(name, "k", k), -rows), columns)
-    return apply(ops.where, apply(keep, _diagonal_offsets(rows, columns, x.device), k), x, False)
+    return apply(ops.where, _against_diagonal(name, keep, x.shape[-2:], k, x.device), x, False)
 
 
 def tril(x: Tensor, /, *, k: int = 0) -> Tensor:

@@ -15,7 +15,7 @@ from ingle.functions.elementwise.transcendental import sin
 from ingle.tensor.tensor import Tensor
 
 _LONG_ENOUGH = 0.02
-"""Seconds: a batch that takes this long outweighs the clock and the wait."""
+"""Seconds: in a batch this long, the cost of timing and synchronising is negligible."""
 _BATCHES = 3
 
 
@@ -32,7 +32,7 @@ def measure(device: Device) -> PerformanceStats:
 
 
 def _values(size: int, dtype: DType, device: Device) -> Tensor:
-    """Varied values that leave the device's random numbers where they are."""
+    """Varied values, made without advancing the device's random generator."""
     x = astype(sin(arange(size, dtype=dtypes.float32, device=device)), dtype)
     device.sync()
     return x

@@ -29,6 +29,7 @@ from ingle.core.shapes import (
     wrap_axis,
 )
 from ingle.device.device import Device, DeviceLike, as_device
+from ingle.functions.arguments import float_result
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import cos, log, sqrt
 from ingle.functions.precision import widened
@@ -47,7 +48,7 @@ _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _ROUNDS = 13
 _RARE = 2.0**-12
 _ORDINARY_LOGIT = 256
-"""Up to this size, adding noise to a logit rounds too little of it away to matter."""
+"""Larger logits are shifted by their maximum, or adding the Gumbel noise would round it away."""
 _MANTISSA_BITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24}
 _GREATEST = {
     dtypes.float16: 65504.0,
@@ -100,7 +101,7 @@ def _unit(shape: Shape, dtype: DType, device: Device) -> Tensor:
 
 
 def _refined(bits: Tensor, below: float, otherwise: Tensor) -> Tensor:
-    """The fraction that all 32 bits stand for, where that is small: 24 would bias rare events."""
+    """`otherwise`, but from all 32 bits where it is under `below`: 24 would bias rare events."""
     fine = (converted(bits, dtypes.float32) + 0.5) * 2.0**-32
     return where(fine < below, fine, otherwise)
 
@@ -129,15 +130,6 @@ def _check_order(op: str, parameters: str, shape: Any, *others: Any) -> None:
         raise _misordered(op, parameters, shape, *others)
 
 
-def _float_request(
-    op: str, shape: ShapeLike, dtype: DTypeLike | None, device: DeviceLike | None
-) -> tuple[Shape, DType, Device]:
-    device = as_device(device)
-    dtype = device.settings.float_dtype if dtype is None else as_dtype(dtype)
-    check_kind(op, dtype, FLOAT, "results")
-    return as_integers(op, "shape", shape), dtype, device
-
-
 def uniform(
     shape: ShapeLike,
     low: float = 0.0,
@@ -148,7 +140,8 @@ def uniform(
 ) -> Tensor:
     """Values spread evenly from `low` up to, but without, `high`."""
     _check_order("uniform", "low, high", shape, low, high)
-    shape, dtype, device = _float_request("uniform", shape, dtype, device)
+    dtype, device = float_result("uniform", dtype, device)
+    shape = as_integers("uniform", "shape", shape)
     Distribution.uniform(low, high)
     limit = _GREATEST[dtype]
     if max(-low, high) > limit:
@@ -172,7 +165,8 @@ def normal(
 ) -> Tensor:
     """Values from the normal distribution."""
     _check_order("normal", "mean, std", shape, mean, std)
-    shape, dtype, device = _float_request("normal", shape, dtype, device)
+    dtype, device = float_result("normal", dtype, device)
+    shape = as_integers("normal", "shape", shape)
     Distribution.normal(mean, std)
     wide = dtypes.accumulator(dtype)
     radius = sqrt(log(1 - _unit(shape, wide, device)) * -2)
@@ -251,7 +245,7 @@ def randint(
 
 
 def _exponential(shape: Shape, dtype: DType, device: Device) -> Tensor:
-    """Values from the exponential distribution. It takes a small one for a rare class to win."""
+    """Exponential variates, at full precision near 0, where they decide for a rare class."""
     if dtype is dtypes.float64:
         return -log(apply(ops.maximum, _unit(shape, dtype, device), 1e-30))
     bits = random_bits(shape, device)
@@ -291,7 +285,7 @@ def permutation(
     device = as_device(device)
     dtype = device.settings.int_dtype if dtype is None else as_dtype(dtype)
     shape = (as_integer("permutation", "n", n),)
-    # Two sorts give each element a 64-bit key, so that ties leave no trace of the first order.
+    # Two sorts give each element a 64-bit key, since ties in 32 bits would bias the order.
     first, second = (
         apply(ops.argsort, random_bits(shape, device), axis=0, dtype=dtype) for _ in "12"
     )

@@ -12,7 +12,7 @@ from ingle.core.dtypes import Number
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.old_pickles import keep_old_names
 from ingle.core.shapes import Axes, ShapeLike, as_integer, as_integers, with_size, wrap_axis
-from ingle.functions.arguments import as_choice
+from ingle.functions.arguments import as_choice, as_count
 from ingle.functions.creation import asarray
 from ingle.functions.elementwise.arithmetic import clip, minimum
 from ingle.functions.interop import read
@@ -70,16 +70,10 @@ def repeat(
         x, axis = flatten(check_tensor("repeat", x)), 0
     axis = wrap_axis("repeat", axis, check_tensor("repeat", x).ndim)
     if number_type(repeats):
-        count = as_integer("repeat", "repeats", repeats)
-        _check_count(count)
+        count = as_count("repeat", "a count", as_integer("repeat", "repeats", repeats))
         return _repeated(x, axis, count, axis + 1)
     counts = repeats if isinstance(repeats, Tensor) else asarray(repeats, device=x.device)
     return take(x, _sources(counts, x.shape[axis]), axis=axis)
-
-
-def _check_count(count: int) -> None:
-    if count < 0:
-        raise ArgumentError(f"repeat: a count can't be negative, got {count}")
 
 
 def _sources(counts: Tensor, size: int) -> Tensor:
@@ -90,7 +84,7 @@ def _sources(counts: Tensor, size: int) -> Tensor:
     widest = dtypes.int64 if counts.device.supports_dtype(dtypes.int64) else dtypes.int32
     ends = cumulative_sum(broadcast_to(counts, (size,)), dtype=widest)
     least, total = map(int, read(counts.min(), ends[-1])) if size else (0, 0)
-    _check_count(least)
+    as_count("repeat", "a count", least)
     return searchsorted(ends, positions(total, counts.device), side="right")
 
 
@@ -110,7 +104,7 @@ def roll(x: Tensor, /, shift: ShapeLike, *, axis: Axes = None) -> Tensor:
     return result
 
 
-def _bounce(index: Tensor, period: int, mirror: int) -> Tensor:
+def _reflected(index: Tensor, period: int, mirror: int) -> Tensor:
     place = index % max(period, 1)
     return minimum(place, mirror - place)
 
@@ -118,8 +112,8 @@ def _bounce(index: Tensor, period: int, mirror: int) -> Tensor:
 _SOURCES: dict[str, Callable[[Tensor, int], Tensor]] = {
     "edge": lambda index, size: clip(index, 0, size - 1),
     "wrap": lambda index, size: index % size,
-    "reflect": lambda index, size: _bounce(index, 2 * size - 2, 2 * size - 2),
-    "symmetric": lambda index, size: _bounce(index, 2 * size, 2 * size - 1),
+    "reflect": lambda index, size: _reflected(index, 2 * size - 2, 2 * size - 2),
+    "symmetric": lambda index, size: _reflected(index, 2 * size, 2 * size - 1),
 }
 """For each way to pad, the element that an index outside the axis stands for."""
 

@@ -83,7 +83,7 @@ def _context_of(leaves: Sequence[Any]) -> Checkpointing | None:
 
 
 def _watch(leaves: Sequence[Any], context: Checkpointing) -> list[Any]:
-    """Each float tensor with a node of its own, through which an outer pass goes on."""
+    """Give each float tensor a new tape node, which passes gradients on to an enclosing `grad`."""
     if not any(map(_has_gradient, leaves)):
         kinds = (str(x.dtype) if isinstance(x, Tensor) else type(x).__name__ for x in leaves)
         raise DTypeError(
@@ -121,14 +121,14 @@ def _differentiate(
     leaves, structure = flatten(result)
     leaves = [resolve(x) if isinstance(x, Tensor) else x for x in leaves]
     nodes = {node for node, _ in filter(None, targets)}
-    roots = [x._node for x in leaves if isinstance(x, Tensor) and x._node]
-    inner, outer = _dependence(roots, nodes)
+    outputs = [x._node for x in leaves if isinstance(x, Tensor) and x._node]
+    inner, outer = _dependence(outputs, nodes)
     found: dict[TapeNode, Tensor] = {}
     if loss._node is not None and loss._node in inner:
         found = backpropagate(
             loss._node,
             filled(loss.shape, 1, loss.dtype, loss.device.inner()),
-            retain=not outer.isdisjoint(roots),
+            retain=not outer.isdisjoint(outputs),
             differentiable=loss._node in outer,
             targets=nodes,
             within=inner,
@@ -147,11 +147,11 @@ def _differentiate(
 
 
 def _dependence(
-    roots: Sequence[TapeNode], targets: set[TapeNode]
+    outputs: Sequence[TapeNode], targets: set[TapeNode]
 ) -> tuple[set[TapeNode], set[TapeNode]]:
-    """The nodes behind `roots` that depend on a target, and those that an outer pass tracks."""
+    """The nodes behind `outputs` that depend on a target, and those that an outer pass tracks."""
     oldest = min(target.serial for target in targets)
-    seen, pending = set(roots), list(roots)
+    seen, pending = set(outputs), list(outputs)
     while pending:
         node = pending.pop()
         fresh = set(filter(None, node.parents)) - seen if node.serial >= oldest else set()

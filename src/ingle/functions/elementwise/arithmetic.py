@@ -88,7 +88,7 @@ def pow(x1: Operand, x2: Operand, /) -> Tensor:
 
 def _pow_base_gradient(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     y = converted(y, g.dtype)
-    # Neither y = 0 nor an infinite y may give 0 * inf.
+    # The `where` avoids 0 * inf for y = 0, and the `clip` for an infinite y.
     power = x ** apply(ops.where, y == 0, 0, y - 1)
     if y.dtype.kind == "float":
         y = clip(y, -finfo(y.dtype).max, finfo(y.dtype).max)

@@ -1,4 +1,4 @@
-"""Integers beside floats, without the rounding that converting them first would bring.
+"""Exact comparisons and differences of integers with floats, which promotion would round.
 
 None of this needs float64, which some devices lack.
 """
@@ -48,7 +48,7 @@ def whole_comparison(op: Op, dtype: DType, number: float) -> tuple[Op, int]:
 def _mixed_comparison(x: Tensor, y: Tensor, *, name: str) -> Tensor:
     op, y = _BY_NAME[name], converted(y, dtypes.accumulator(y.dtype))
     rounded = converted(x, y.dtype)
-    # Rounding keeps the order, so only a tie is in doubt, and then `y` is whole.
+    # Rounding is monotonic, so only a tie can be wrong. Then `y` is whole: compare as integers.
     tie = rounded == y
     is_past = y == float(dtypes.integer_range(x.dtype)[1] + 1)
     if op in (ops.less, ops.less_equal, ops.not_equal):

@@ -64,7 +64,7 @@ gradient(_copysign, lambda g, x, y: where(signbit(x) == signbit(y), g, -g))
 
 @_on_floats
 def _nextafter(x: Tensor, y: Tensor) -> Tensor:
-    # Floats of one sign are ordered as their bits are. A zero takes the sign of its way.
+    # Floats of one sign are ordered as their bits are. A zero takes the sign of the target.
     bits = _bits("nextafter", where(x == 0, copysign(x, y), x))
     outwards = (x == 0) | ((x < y) == (x > 0))
     moved = apply(ops.bitcast, where(outwards, bits + 1, bits - 1), dtype=x.dtype)
@@ -121,7 +121,7 @@ def logaddexp(x1: Operand, x2: Operand, /) -> Tensor:
 
 
 def _share(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """From the operands' difference: beside a large offset, the result has rounded it away."""
+    """`g * sigmoid(x - y)`. Not `exp(x - out)`, which is inexact for large operands."""
     lead = _difference(converted(x, g.dtype), converted(y, g.dtype))
     return g * (exp(minimum(lead, 0)) / (1 + exp(-abs(lead))))
 

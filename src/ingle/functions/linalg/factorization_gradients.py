@@ -36,8 +36,8 @@ def _with_diagonal(x: Tensor, values: Tensor) -> Tensor:
     return where(_on_diagonal(x), values[..., None], x)
 
 
-def _over(x: Tensor, divisors: Tensor) -> Tensor:
-    """A repeated or zero value harms the gradient only if the loss depends on its vectors."""
+def _safe_divide(x: Tensor, divisors: Tensor) -> Tensor:
+    """`x / divisors` with 0 / 0 as 0: repeated values are harmless if their vectors are unused."""
     return x / where((divisors == 0) & (x == 0), 1, divisors)
 
 
@@ -80,9 +80,9 @@ def _det_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
 def _slogdet_gradient(g: Sequence[Tensor], x: Tensor, out: Sequence[Tensor]) -> Tensor:
     """NaN for a singular matrix, unless the loss leaves it out."""
     _check_real("slogdet", x)
-    is_singular, pull = (out[0] == 0)[..., None, None], g[1][..., None, None]
+    is_singular, upstream = (out[0] == 0)[..., None, None], g[1][..., None, None]
     slopes = inverse(where(is_singular, identity(x.shape, x), x)).mT
-    return where(is_singular & (pull != 0), math.nan, pull) * slopes
+    return where(is_singular & (upstream != 0), math.nan, upstream) * slopes
 
 
 def _cholesky_gradient(g: Tensor, out: Tensor) -> Tensor:
@@ -93,7 +93,7 @@ def _cholesky_gradient(g: Tensor, out: Tensor) -> Tensor:
 
 
 def _reduced(g: Tensor, basis: Tensor, rank: int) -> tuple[Tensor, Tensor]:
-    """The first columns of an orthogonal matrix, which also get the gradient of the rest."""
+    """The gradient and the basis cut to `rank` columns, with the others' gradient folded in."""
     first, rest = basis[..., :rank], basis[..., rank:]
     if not rest.shape[-1]:
         return g, basis
@@ -117,12 +117,12 @@ def _svd_gradient(g: Sequence[Tensor], out: Sequence[Tensor]) -> Tensor:
     (g_u, u), (g_v, v) = _reduced(g[0], out[0], rank), _reduced(g[2].mT, out[2].mT, rank)
     turn_u, turn_v, columns = u.mT @ g_u, v.mT @ g_v, values[..., None, :]
     mixed = _skew(turn_u) * columns + values[..., None] * _skew(turn_v)
-    inner = _over(_over(mixed, columns + values[..., None]), _gaps(values))
+    inner = _safe_divide(_safe_divide(mixed, columns + values[..., None]), _gaps(values))
     left = u @ _with_diagonal(inner, g[1])
     if u.shape[-2] > rank:
-        left = left + _over(g_u - u @ turn_u, columns)
+        left = left + _safe_divide(g_u - u @ turn_u, columns)
     if v.shape[-2] > rank:
-        return left @ v.mT + u @ _over(g_v - v @ turn_v, columns).mT
+        return left @ v.mT + u @ _safe_divide(g_v - v @ turn_v, columns).mT
     return left @ v.mT
 
 
@@ -134,7 +134,7 @@ def _svdvals_gradient(g: Tensor, x: Tensor) -> Tensor:
 def _eigh_gradient(g: Sequence[Tensor], out: Sequence[Tensor]) -> Tensor:
     values, vectors = out
     _check_real("eigh", vectors)
-    inner = _over(_skew(vectors.mT @ g[1]) * 0.5, _gaps(values))
+    inner = _safe_divide(_skew(vectors.mT @ g[1]) * 0.5, _gaps(values))
     return vectors @ _with_diagonal(inner, g[0]) @ vectors.mT
 
 
@@ -145,9 +145,9 @@ def _eigvalsh_gradient(g: Tensor, x: Tensor) -> Tensor:
 
 def _eig_gradient(g: Sequence[Tensor], out: Sequence[Tensor]) -> Tensor:
     values, vectors = out
-    # The vectors keep a length of 1, so a pull along one of them does nothing.
-    pull = g[1] - conj(vectors) * real((g[1] * vectors).sum(-2, keepdims=True))
-    inner = _with_diagonal(_over(vectors.mT @ pull, _gaps(values)), g[0])
+    # The vectors keep a length of 1, so project out the gradient along each.
+    upstream = g[1] - conj(vectors) * real((g[1] * vectors).sum(-2, keepdims=True))
+    inner = _with_diagonal(_safe_divide(vectors.mT @ upstream, _gaps(values)), g[0])
     return apply(library.solve, vectors.mT, inner @ vectors.mT)
 
 

@@ -103,20 +103,20 @@ def eigvals(x: Tensor, /) -> Tensor:
     return _factor(library.eigvals, x)[0]
 
 
-def _spoiled(values: Tensor, x: Tensor) -> Tensor:
-    """NaN for a lower triangle that isn't finite, of which LAPACK may make ordinary numbers."""
+def _nan_unless_finite(values: Tensor, x: Tensor) -> Tensor:
+    """NaN eigenvalues where the lower triangle isn't finite: LAPACK may return finite ones."""
     return where(isfinite(tril(x.detach())).all((-2, -1))[..., None], values, math.nan)
 
 
 def eigh(x: Tensor, /) -> EigResult:
     """`eig` for Hermitian matrices, of which the lower triangle is read. The values ascend."""
     values, vectors = _factor(library.eigh, x)
-    return EigResult(_spoiled(values, x), vectors)
+    return EigResult(_nan_unless_finite(values, x), vectors)
 
 
 def eigvalsh(x: Tensor, /) -> Tensor:
     """The eigenvalues of `eigh`."""
-    return _spoiled(_factor(library.eigvalsh, x)[0], x)
+    return _nan_unless_finite(_factor(library.eigvalsh, x)[0], x)
 
 
 def qr(x: Tensor, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:

@@ -21,7 +21,7 @@ from ingle.tensor.tensor import Tensor
 def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
     """`x1 @ x2`: matrix products over the last two axes, with NumPy's rules for vectors."""
     if not (isinstance(x1, Tensor) and isinstance(x2, Tensor)):
-        x1, x2 = _beside(x1, x2), _beside(x2, x1)
+        x1, x2 = _on_device_of(x1, x2), _on_device_of(x2, x1)
     left, right = x1.shape, x2.shape
     if len(left) >= 2 and len(right) >= len(left):
         return apply(ops.matmul, x1, x2)
@@ -34,7 +34,7 @@ def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
     return reshaped(apply(ops.matmul, x1, x2), shape)
 
 
-def _beside(operand: Any, other: Any) -> Tensor:
+def _on_device_of(operand: Any, other: Any) -> Tensor:
     if isinstance(operand, Tensor):
         return operand
     return asarray(operand, device=check_tensor("matmul", other).device)
@@ -87,12 +87,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, /) -> Tensor:
 
 @composite()
 def wide_matmul(x: Tensor, y: Tensor) -> Tensor:
-    """Tensor cores compute this as fast as the product that is rounded at its end."""
+    """A product of half types with a float32 result, for partial sums. Tensor cores do it as is."""
     return apply(ops.matmul, widened(x), widened(y))
 
 
 def suits_blas(call: Call) -> bool:
-    """Whether a call's operands have one half dtype and one batch, and are no mere vectors."""
+    """Whether `wide_matmul`'s operands share a half dtype and a batch shape, and aren't vectors."""
     x, y = call.inputs
     is_alike = x.dtype is y.dtype and x.shape[:-2] == y.shape[:-2]
     return is_alike and x.dtype.is_half and min(*x.shape[-2:], y.shape[-1]) > 1

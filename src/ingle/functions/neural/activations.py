@@ -30,10 +30,10 @@ from ingle.tensor.tensor import Tensor
 _pointwise = composite(promotion=common_inexact, elementwise=True)
 
 SATURATED = 1024
-"""Past this, a gate is exactly 0 or 1. Holding `x` there keeps 0 from multiplying an infinity."""
+"""Past this magnitude a gate is exactly 0 or 1. Clamping `x` to it avoids 0 * inf."""
 
 
-def _held(x: Tensor) -> Tensor:
+def _clamped(x: Tensor) -> Tensor:
     return minimum(maximum(widened(x), -SATURATED), SATURATED)
 
 
@@ -81,7 +81,7 @@ def silu(x: Tensor, /) -> Tensor:
 
 @_pointwise
 def _silu_backward(g: Tensor, x: Tensor) -> Tensor:
-    wide = _held(x)
+    wide = _clamped(x)
     gate = sigmoid(wide)
     return converted(g * (gate * (1 + wide * (1 - gate))), x.dtype)
 
@@ -113,7 +113,7 @@ def gelu(x: Tensor, /, *, approximate: Literal["none", "tanh"] = "none") -> Tens
 
 @_pointwise
 def _gelu_backward(g: Tensor, x: Tensor, *, approximate: str) -> Tensor:
-    wide = _held(x)
+    wide = _clamped(x)
     gate = _gelu_gate(wide, approximate)
     if approximate == "tanh":
         slope = (1 - gate * gate) * (wide * wide * (3 * _GELU_SCALE * _GELU_CUBIC) + _GELU_SCALE)
@@ -125,7 +125,7 @@ def _gelu_backward(g: Tensor, x: Tensor, *, approximate: str) -> Tensor:
 gradient(_gelu, lambda g, x, approximate: apply(_gelu_backward, g, x, approximate=approximate))
 
 
-def _below_peak(x: Tensor, axis: int) -> Tensor:
+def _minus_max(x: Tensor, axis: int) -> Tensor:
     """`x` less its greatest element, so that no exponential overflows."""
     wide = widened(x)
     return wide - wide.max(axis, keepdims=True) if x.shape[axis] else wide
@@ -133,7 +133,7 @@ def _below_peak(x: Tensor, axis: int) -> Tensor:
 
 @composite(promotion=common_inexact)
 def _softmax(x: Tensor, *, axis: int) -> Tensor:
-    weights = exp(_below_peak(x, axis))
+    weights = exp(_minus_max(x, axis))
     return converted(weights * (1 / weights.sum(axis, keepdims=True)), x.dtype)
 
 
@@ -153,7 +153,7 @@ gradient(_softmax, lambda g, out, axis: apply(_softmax_backward, g, out, axis=ax
 
 @composite(promotion=common_inexact)
 def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
-    shifted = _below_peak(x, axis)
+    shifted = _minus_max(x, axis)
     return converted(shifted - log(exp(shifted).sum(axis, keepdims=True)), x.dtype)
 
 
@@ -177,7 +177,7 @@ def _exp_below(x: Tensor, peak: Tensor) -> Tensor:
 
 @composite(promotion=common_inexact)
 def _logsumexp(x: Tensor, *, axes: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, then the peak and the total of `exp(x - peak)`, which carry no gradient."""
+    """The result, then the maximum and `sum(exp(x - maximum))`, which carry no gradient."""
     peak = widened(x).max(axes, keepdims=True) if x.size else widened(x).sum(axes, keepdims=True)
     total = _exp_below(x, peak).sum(axes, keepdims=True)
     return converted(log(total) + peak, x.dtype), peak, total
@@ -193,7 +193,7 @@ def logsumexp(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Ten
 def _logsumexp_gradient(
     g_first: Tensor, x: Tensor, out: Sequence[Tensor], axes: tuple[int, ...]
 ) -> Tensor:
-    # Not `exp(x - out)`: beside a large peak, the result has rounded the total away.
+    # Not `exp(x - out)`: in `out`, a large maximum has absorbed the log of the sum.
     weights = _exp_below(x, out[1].detach())
     total = weights.sum(axes, keepdims=True) if x.requires_grad else out[2]
     return weights * (g_first / total)
@@ -252,7 +252,7 @@ def hardswish(x: Tensor, /) -> Tensor:
     return _rounded_once("hardswish", x, lambda x: where(x >= 3, x, x.clip(-3, 3) * hardsigmoid(x)))
 
 
-def _exponential(x: Tensor, alpha: float, width: float = 1) -> Tensor:
+def _elu(x: Tensor, alpha: float, width: float = 1) -> Tensor:
     # The branch not taken must stay finite, or its gradient of 0 would turn into NaN.
     negative = where(x > 0, 0, x)
     return where(x > 0, x, expm1(negative if width == 1 else negative / width) * alpha)
@@ -261,19 +261,19 @@ def _exponential(x: Tensor, alpha: float, width: float = 1) -> Tensor:
 def elu(x: Tensor, /, alpha: float = 1.0) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     alpha = as_operand("elu", "alpha", alpha)
-    return _rounded_once("elu", x, lambda x: _exponential(x, alpha))
+    return _rounded_once("elu", x, lambda x: _elu(x, alpha))
 
 
 def celu(x: Tensor, /, alpha: float = 1.0) -> Tensor:
     """`alpha * elu(x / alpha)`, whose slope is continuous."""
     if as_real("celu", "alpha", alpha) == 0:
         raise ArgumentError("celu: alpha can't be 0")
-    return _rounded_once("celu", x, lambda x: _exponential(x, alpha, alpha))
+    return _rounded_once("celu", x, lambda x: _elu(x, alpha, alpha))
 
 
 def selu(x: Tensor, /) -> Tensor:
     """`elu`, scaled to keep a mean of 0 and a variance of 1."""
-    return _rounded_once("selu", x, lambda x: _exponential(x, _SELU_ALPHA) * _SELU_SCALE)
+    return _rounded_once("selu", x, lambda x: _elu(x, _SELU_ALPHA) * _SELU_SCALE)
 
 
 @composite(promotion=common_inexact, elementwise=True)
@@ -302,8 +302,8 @@ def mish(x: Tensor, /) -> Tensor:
     """`x * tanh(softplus(x))`."""
 
     def gated(x: Tensor) -> Tensor:
-        held = x.clip(-SATURATED, SATURATED)
-        return where(x > SATURATED, x, held * tanh(-logsigmoid(-held)))
+        clamped = x.clip(-SATURATED, SATURATED)
+        return where(x > SATURATED, x, clamped * tanh(-logsigmoid(-clamped)))
 
     return _rounded_once("mish", x, gated)
 
@@ -312,8 +312,8 @@ def softsign(x: Tensor, /) -> Tensor:
     """`x / (1 + abs(x))`."""
 
     def squashed(x: Tensor) -> Tensor:
-        held = x.clip(-(2.0**60), 2.0**60)  # It is 1 long before infinity over infinity is NaN.
-        return held / (abs(held) + 1)
+        clamped = x.clip(-(2.0**60), 2.0**60)  # Avoids inf / inf; the result is already ±1.
+        return clamped / (abs(clamped) + 1)
 
     return _rounded_once("softsign", x, squashed)
 

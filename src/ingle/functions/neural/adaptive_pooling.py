@@ -73,7 +73,7 @@ def _adaptive_max_pool(x: Tensor, *, counts: Shape) -> tuple[Tensor, Tensor]:
     for axis, (extent, count) in enumerate(zip(extents, counts, strict=True)):
         members, last = _windows(extent, count, x.device)
         shape = (count, *(1,) * (rank - 1), members.shape[1], *(1,) * (rank - axis - 1))
-        flat = flat * extent + reshaped(members.clip(max=last), shape)  # A repeat changes no peak.
+        flat = flat * extent + reshaped(members.clip(max=last), shape)  # Repeats the last element.
     flat = flat.reshape(*(1,) * len(leading), math.prod(counts), -1)
     rows = reshaped(x, (*leading, math.prod(extents)))
     best = take_along_axis(rows.detach()[..., None, :], flat).argmax(-1, keepdims=True)

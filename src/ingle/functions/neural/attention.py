@@ -43,7 +43,7 @@ class _QueryBlock(NamedTuple):
     k: Tensor
     v: Tensor
     masks: Sequence[Tensor]
-    horizon: int | None
+    causal_offset: int | None
     """If causal, the last key that the first query sees."""
 
     def scores(self, scale: float) -> Tensor:
@@ -54,9 +54,9 @@ class _QueryBlock(NamedTuple):
             else:
                 scores = scores + converted(mask, scores.dtype)
         queries, keys = scores.shape[-2:]
-        if self.horizon is None or self.horizon >= keys - 1:
+        if self.causal_offset is None or self.causal_offset >= keys - 1:
             return scores
-        last_visible = positions(queries, scores.device, 1) + self.horizon
+        last_visible = positions(queries, scores.device, 1) + self.causal_offset
         return where(positions(keys, scores.device) <= last_visible, scores, -math.inf)
 
 
@@ -82,8 +82,10 @@ def _blocks(
         rows = slice(start, min(start + height, queries))
         seen = slice(0, max(rows.stop + keys - queries, 1) if causal else keys)
         parts = [_mask_part(mask, rows, seen) for mask in masks]
-        horizon = start + keys - queries if causal else None
-        yield _QueryBlock(rows, _part(q, rows), _part(k, seen), _part(v, seen), parts, horizon)
+        causal_offset = start + keys - queries if causal else None
+        yield _QueryBlock(
+            rows, _part(q, rows), _part(k, seen), _part(v, seen), parts, causal_offset
+        )
 
 
 def _grouped(x: Tensor, heads: Shape) -> Tensor:
@@ -100,13 +102,15 @@ def _per_key_head(x: Tensor, y: Tensor, like: Tensor) -> Tensor:
 
 
 def _finite(shift: Tensor) -> Tensor:
-    """A row that sees no key has a peak of minus infinity, which must not be subtracted."""
+    """0 for the maximum of a fully masked row, since subtracting -inf would give NaN."""
     return where(shift == -math.inf, 0, shift)
 
 
 def _softmax(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The probabilities, which are zeros if every score is masked, then each row's peak and factor:
-    a probability is `exp(score - peak) * factor`."""
+    """The probabilities `exp(scores - peak) * factor`, then each row's `peak` and `factor`.
+
+    A fully masked row gives zeros.
+    """
     peak = _finite(scores.detach().max(-1, keepdims=True))
     weights = exp(scores - peak)
     total = weights.sum(-1, keepdims=True)
@@ -151,7 +155,7 @@ def _attention(
     """The result, then statistics of shape `(..., queries, 1)`, which carry no gradient.
 
     They are each row's peak and factor. For half types with no mask, they are instead the one
-    log-sum-exp that vendors' kernels pass between the two directions.
+    log-sum-exp that vendors' kernels pass from the forward to the backward pass.
     """
     _check(q, k, v, masks)
     if _is_empty(q, k):
@@ -199,12 +203,13 @@ def _attention_backward(
     _check(q, k, v, masks)
     if _is_empty(q, k):
         return zeros_like(q), zeros_like(k), zeros_like(v)
-    # A higher derivative needs the statistics' history, and a large peak rounds a log-sum-exp.
-    afresh = out.requires_grad or not others
+    # Recompute the statistics for a higher derivative, which needs their history, and in place of
+    # a log-sum-exp, which is inexact if the maximum is large.
+    recomputes = out.requires_grad or not others
     g_q, g_k, g_v = [], None, None
     for block in _blocks(q, k, v, masks, causal):
         scores, upstream = block.scores(scale), _part(g, block.rows)
-        if afresh:
+        if recomputes:
             probabilities = _softmax(scores)[0]
         else:
             probabilities = exp(scores - _part(shift, block.rows)) * _part(others[0], block.rows)

@@ -48,28 +48,28 @@ def float_operands(op: str, x: Tensor, *others: Tensor) -> list[Tensor]:
     return [converted(each, dtypes.accumulator(x.dtype)) for each in (x, *others)]
 
 
-def weighed(x: Tensor, weight: Tensor) -> Tensor:
+def safe_product(x: Tensor, weight: Tensor) -> Tensor:
     """`x * weight`, where a weight of 0 also cancels an infinity, as in `0 * log(0)`."""
     return where((weight == 0) & (abs(x) == math.inf), 0, x) * weight
 
 
-def _weighted(op: str, losses: Tensor, weight: Tensor | None) -> Tensor:
+def _with_weight(op: str, losses: Tensor, weight: Tensor | None) -> Tensor:
     if weight is None:
         return losses
     check_broadcasts_to(f"{op}'s weight", check_tensor(op, weight).shape, losses.shape)
-    return weighed(losses, converted(weight, losses.dtype))
+    return safe_product(losses, converted(weight, losses.dtype))
 
 
 @composite()
 def _class_losses(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each target's negative log-probability, then each row's total of `exp(logits - peak)`, and
-    that peak, which counts as a constant.
+    """Each target's negative log-probability, each row's `sum(exp(logits - peak))`, and `peak`.
 
-    The peak and the total stay apart: their log-sum-exp would round the total away.
+    That is the row's maximum, and carries no gradient. It is kept apart from the sum, which a large
+    one would absorb in a log-sum-exp.
     """
     peak = widened(logits).max(-1, keepdims=True)
     total = exp(widened(logits) - peak).sum(-1, keepdims=True)
-    # The peak goes first, so that large logits don't round a small loss away.
+    # Subtract the logits first, or a large maximum would absorb a small loss.
     return (peak - take_along_axis(logits, targets)) + log(total), total, peak
 
 
@@ -77,9 +77,9 @@ def _class_losses(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tens
 def _class_losses_backward(
     g_losses: Tensor, g_total: Tensor, logits: Tensor, targets: Tensor, total: Tensor, peak: Tensor
 ) -> Tensor:
-    # A row that is masked throughout has no probabilities, which is harmless if it is ignored.
-    is_idle = (peak == -math.inf) & (g_losses == 0)
-    factor = where(is_idle, 0, g_losses / total + g_total)
+    # A row that is all -inf has NaN probabilities. Give it a zero gradient if it is ignored.
+    is_ignored = (peak == -math.inf) & (g_losses == 0)
+    factor = where(is_ignored, 0, g_losses / total + g_total)
     # The probabilities are computed again from the logits, so they are never stored.
     spread = exp(widened(logits) - where(peak == -math.inf, 0, peak)) * factor
     is_target = positions(logits.shape[-1], logits.device) == targets
@@ -192,7 +192,7 @@ def cross_entropy(
     if check_tensor(op, targets).dtype.kind == "float" and targets.shape == given.shape:
         logits, wanted = float_operands(op, logits, moveaxis(targets, axis, -1))
         wanted = wanted * (1 - label_smoothing) + label_smoothing / logits.shape[-1]
-        terms = _weighted(op, weighed(-log_softmax(logits), wanted), weight)
+        terms = _with_weight(op, safe_product(-log_softmax(logits), wanted), weight)
         return reduce_losses(op, terms.sum(-1), reduction)
     ignored = as_integer(op, "ignore_index", ignore_index)
     if weight is None and not label_smoothing:
@@ -201,9 +201,9 @@ def cross_entropy(
     classes, counted = _checked(op, targets, logits.shape, ignored)
     shares = _class_weights(weight, classes)
     losses, total, peak = apply_many(_class_losses, logits, classes[..., None])
-    losses = _weighted(op, losses[..., 0], shares)
+    losses = _with_weight(op, losses[..., 0], shares)
     if label_smoothing:
-        uniform = _weighted(op, (peak.detach() - widened(logits)) + log(total), weight).mean(-1)
+        uniform = _with_weight(op, (peak.detach() - widened(logits)) + log(total), weight).mean(-1)
         losses = losses * (1 - label_smoothing) + uniform * label_smoothing
     return _reduce_counted(op, losses, counted, shares, reduction)
 
@@ -224,7 +224,7 @@ def nll_loss(
     classes, counted = _checked(op, targets, log_probs.shape, ignore_index)
     shares = _class_weights(weight, classes)
     losses = -widened(take_along_axis(log_probs, classes[..., None])[..., 0])
-    return _reduce_counted(op, _weighted(op, losses, shares), counted, shares, reduction)
+    return _reduce_counted(op, _with_weight(op, losses, shares), counted, shares, reduction)
 
 
 _LEAST_LOG = -100
@@ -256,7 +256,7 @@ def binary_cross_entropy(
     """
     op = "binary_cross_entropy"
     losses = apply(_binary_cross_entropy, *float_operands(op, probs, targets))
-    return reduce_losses(op, _weighted(op, losses, weight), reduction)
+    return reduce_losses(op, _with_weight(op, losses, weight), reduction)
 
 
 def binary_cross_entropy_with_logits(
@@ -274,9 +274,9 @@ def binary_cross_entropy_with_logits(
     """
     op = "binary_cross_entropy_with_logits"
     logits, targets = float_operands(op, logits, targets)
-    positive = _weighted(op, weighed(logsigmoid(logits), targets), pos_weight)
-    losses = weighed(logsigmoid(-logits), targets - 1) - positive
-    return reduce_losses(op, _weighted(op, losses, weight), reduction)
+    positive = _with_weight(op, safe_product(logsigmoid(logits), targets), pos_weight)
+    losses = safe_product(logsigmoid(-logits), targets - 1) - positive
+    return reduce_losses(op, _with_weight(op, losses, weight), reduction)
 
 
 def kl_div(
@@ -295,9 +295,7 @@ def kl_div(
     probs = exp(targets) if log_target else targets
     logs = targets if log_target else log(where(probs == 0, 1, probs))
     losses = probs * where(probs == 0, 0, logs - log_probs)
-    if (
-        as_choice("kl_div", "reduction", reduction, "batchmean", "mean", "sum", "none")
-        == "batchmean"
-    ):
+    name = as_choice("kl_div", "reduction", reduction, "batchmean", "mean", "sum", "none")
+    if name == "batchmean":
         return losses.sum() / (losses.shape or (1,))[0]
     return reduce_losses("kl_div", losses, reduction)

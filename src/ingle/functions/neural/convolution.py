@@ -101,7 +101,7 @@ def _transposed_extents(
     return extents
 
 
-def _convolve_transposed(
+def _transposed(
     rank: int,
     x: Tensor,
     weight: Tensor,
@@ -187,9 +187,7 @@ def conv_transpose1d(
     dilation: ShapeLike = 1,
 ) -> Tensor:
     """`conv_transpose2d` for `(batch, inputs, length)`."""
-    return _convolve_transposed(
-        1, x, weight, bias, stride, padding, output_padding, groups, dilation
-    )
+    return _transposed(1, x, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
 def conv_transpose2d(
@@ -207,9 +205,7 @@ def conv_transpose2d(
 
     A stride maps several sizes to one, and `output_padding` picks among them.
     """
-    return _convolve_transposed(
-        2, x, weight, bias, stride, padding, output_padding, groups, dilation
-    )
+    return _transposed(2, x, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
 def conv_transpose3d(
@@ -224,6 +220,4 @@ def conv_transpose3d(
     dilation: ShapeLike = 1,
 ) -> Tensor:
     """`conv_transpose2d` for `(batch, inputs, depth, height, width)`."""
-    return _convolve_transposed(
-        3, x, weight, bias, stride, padding, output_padding, groups, dilation
-    )
+    return _transposed(3, x, weight, bias, stride, padding, output_padding, groups, dilation)

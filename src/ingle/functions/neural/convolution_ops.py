@@ -59,7 +59,7 @@ def _check_upstream(g: Tensor, x: Shape, weight: Shape, window: SlidingWindow, g
 
 
 def _columns(x: Tensor, window: SlidingWindow, counts: Shape, groups: int) -> Tensor:
-    """`(batch, groups, inputs / groups, *window, *counts)`, without copying."""
+    """im2col as a view: `(batch, groups, inputs / groups, *window, *counts)`."""
     if window.reach(counts) == counts and not any(window.padding):
         x = framed(x, window.padding, counts)
     else:
@@ -74,11 +74,11 @@ def _side_by_side(columns: Tensor, rank: int) -> Tensor:
     return reshaped(moveaxis(columns, 0, -rank - 1), shape)
 
 
-def _mix(matrices: Tensor, columns: Tensor, rank: int) -> Tensor:
+def _grouped_matmul(matrices: Tensor, columns: Tensor, rank: int) -> Tensor:
     """Each group's matrix times its columns: `(batch, groups, rows, *counts)`."""
     (groups, rows, depth), batch, counts = matrices.shape, columns.shape[0], columns.shape[-rank:]
     if math.prod(counts) < rows:
-        # The matrix outweighs a sample's columns, so read it once for the whole batch.
+        # The weights are larger than a sample's columns, so use one product for the whole batch.
         product = matrices @ _side_by_side(columns, rank)
         return moveaxis(reshaped(product, (groups, rows, batch, *counts)), 2, 0)
     product = matrices @ reshaped(columns, (batch, groups, depth, math.prod(counts)))
@@ -110,7 +110,7 @@ def _convolve(x: Tensor, weight: Tensor, window: SlidingWindow, groups: int) -> 
     if _is_depthwise(weight.shape, groups):
         return converted(reshaped(_depthwise(x, weight, window, shape[2:]), shape), x.dtype)
     columns = _columns(x, window, shape[2:], groups)
-    return reshaped(_mix(_as_matrices(weight, groups), columns, window.rank), shape)
+    return reshaped(_grouped_matmul(_as_matrices(weight, groups), columns, window.rank), shape)
 
 
 @composite(promotion=common_dtype)
@@ -122,7 +122,7 @@ def convolution(
 
 
 def _reversed(weight: Tensor, groups: int) -> Tensor:
-    """The weight that leads from the outputs back to the inputs."""
+    """The weight of the transposed convolution: channels swapped, and the window flipped."""
     outputs, inputs, *size = weight.shape
     grouped = reshaped(weight, (groups, outputs // groups, inputs, *size)).swapaxes(1, 2)
     mirrored = flip(grouped, axis=tuple(range(3, grouped.ndim)))
@@ -154,7 +154,7 @@ def convolution_input_gradient(
     if upstream.shape[1] == groups:
         parts = widened(grouped) * reshaped(matrices, matrices.shape[:2] + (1,) * window.rank)
     else:
-        parts = widened(_mix(matrices, grouped, window.rank))
+        parts = widened(_grouped_matmul(matrices, grouped, window.rank))
     parts = reshaped(parts, (*shape[:2], *window.size, *counts))
     return converted(overlap_add(parts, window, extents), upstream.dtype)
 
@@ -170,7 +170,7 @@ def convolution_weight_gradient(
     dilation: Shape,
     groups: int,
 ) -> Tensor:
-    """`size` is the window's."""
+    """`size` is the weight's spatial shape."""
     window = _window(size, stride, padding, dilation)
     shape = (upstream.shape[1], x.shape[1] // groups, *size)
     _check_upstream(upstream, x.shape, shape, window, groups)
@@ -206,7 +206,7 @@ def _weight(g: Tensor, x: Tensor, call: Call) -> Tensor:
 gradient(
     convolution,
     lambda g, weight, call: _input(g, weight, call, 0),
-    lambda g, x, call: _weight(g, x, call),
+    _weight,
 )
 gradient(
     convolution_input_gradient,

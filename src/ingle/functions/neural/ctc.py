@@ -66,7 +66,7 @@ def _arrivals(emissions: Tensor, labels: Tensor) -> Tensor:
 
 
 def _total(arrivals: Tensor, frames: Tensor, last: Tensor) -> Tensor:
-    """Every complete path would enter the last blank at the frame after its own last."""
+    """The log-likelihood: complete paths all enter the last blank one frame past the end."""
     at_the_end = take_along_axis(arrivals, frames[None], axis=0)[0]
     return take_along_axis(at_the_end, last)
 
@@ -96,12 +96,12 @@ def _ctc_occupancy(
     departures = backwards(_arrivals(backwards(emissions), take_along_axis(labels, places.clip(0))))
     total = _total(arrivals, frames, last)
     real = (times >= 0) & (places >= 0) & (total > _NEVER / 2)
-    # Every path is in one state at each frame. Dividing by `total` would trust its rounding.
+    # Each frame's shares sum to 1, so normalise per frame: `total` has more rounding error.
     return where(real, softmax(where(real, arrivals[:-1] + emissions + departures, _NEVER)), 0)
 
 
 def _apply_alone(op: Op, *operands: Tensor) -> Tensor:
-    """A lazy backend would plan the long loop again whenever the ops around it changed shape."""
+    """Flush around the op, so that a lazy backend reuses its plan when nearby shapes change."""
     operands[0].device.flush()
     result = apply_many(op, *operands)[0]
     result.device.flush()
@@ -139,7 +139,7 @@ def _rows_of(targets: Tensor, lengths: Tensor) -> Tensor:
 
 
 def _rounded_up(size: int) -> int:
-    """Each new size means a new trace of the loop over time, so there are four to a doubling."""
+    """Round up to one of four sizes per power of two: each new size traces the time loop again."""
     step = 1 << max(size.bit_length() - 3, 0)
     return -(-size // step) * step
 
@@ -178,11 +178,8 @@ def ctc_loss(
         batched = log_probs[:, None], reshaped(targets, (1, targets.size))
         losses = ctc_loss(*batched, input_lengths, target_lengths, blank, reduction, zero_infinity)
         return reshaped(losses, ())
-    if (
-        log_probs.ndim != 3
-        or not targets.ndim
-        or targets.shape[:-1] not in ((), log_probs.shape[1:2])
-    ):
+    fits = targets.ndim and targets.shape[:-1] in ((), log_probs.shape[1:2])
+    if log_probs.ndim != 3 or not fits:
         raise ShapeError(
             f"{op}: needs shapes (time, batch, classes) and (batch, labels), "
             f"got {log_probs.shape} and {targets.shape}"
@@ -196,7 +193,7 @@ def ctc_loss(
     labels = _with_blanks(rows, lengths, blank, classes)
     emissions = widened(take_along_axis(log_probs, labels[None])).clip(_NEVER)
     emissions = where(positions(time, device, 2) < frames, emissions, 0)
-    # What all of a frame's states have in common would only round the sums over time.
+    # Subtract each frame's maximum, and add it back later, to keep the sums over time small.
     offsets = emissions.detach().max(-1, keepdims=True)
     emissions = where(emissions == _NEVER, _NEVER, emissions - offsets)
     emissions = framed(emissions, (0, 0, 0), (_rounded_up(time), *labels.shape))

@@ -17,7 +17,7 @@ def dropout(x: Tensor, /, p: float = 0.5, *, training: bool = True) -> Tensor:
 
 
 def dropped(x: Tensor, draws: Shape, p: float, training: bool) -> Tensor:
-    """`dropout`, where elements share their fate as a shape of `draws` broadcasts."""
+    """`dropout` with a mask of shape `draws`, which broadcasts to `x`."""
     p = as_real("dropout", "p", p, 0, 1)
     if not training or p == 0:
         return alias(x)

@@ -51,7 +51,7 @@ def _taps(place: Tensor, extent: int, mode: str, index_dtype: DType, *padding: A
         index = converted(whole.detach(), index_dtype).clip(0, extent - 1)
         return _Tap(index, (whole >= 0) & (whole <= extent - 1), weight)
 
-    if padding[0] != "reflection":  # Farther out nothing changes, and infinity has no fraction.
+    if padding[0] != "reflection":  # Clamping changes no result, and avoids inf - inf.
         place = place.clip(-3, extent + 2)
     if mode == "bicubic":
         below = floor(place.detach())

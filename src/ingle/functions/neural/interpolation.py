@@ -81,7 +81,7 @@ def _taken(x: Tensor, places: Array, axis: int) -> Tensor:
 
 
 def _without_idle_taps(places: Array, weights: Array) -> tuple[Array, Array]:
-    """Taps of weight 0 share the heaviest tap's work, since 0 times an infinity or NaN is NaN."""
+    """Point taps of weight 0 at the heaviest tap, and split its weight, to avoid 0 * inf."""
     heaviest, is_idle = weights.argmax(0)[None], weights == 0
     shares = is_idle | (np.arange(len(weights))[:, None] == heaviest)
     return (

@@ -14,7 +14,7 @@ from ingle.functions.dtype_info import result_type
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import sqrt
 from ingle.functions.precision import widened
-from ingle.functions.reduce.norms import direction, sum_of_squares
+from ingle.functions.reduce.norms import sum_of_squares, unit_vectors
 from ingle.functions.shape.manipulation import broadcast_arrays
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.tensor.composite import composite
@@ -28,9 +28,9 @@ from ingle.tensor.tensor import Tensor
 def _moments(
     x: Tensor, axes: Shape, eps: float, centred: bool, careful: bool = True
 ) -> tuple[Tensor, ...]:
-    """The deviations and what scales them to 1. If centred, there follow the mean, what rounding
-    took from the mean, and the variance.
+    """The deviations and the reciprocal standard deviation.
 
+    If centred, the mean, its rounding error (the residue) and the variance follow.
     Without `careful`, a large mean costs digits, and the squares may overflow or underflow.
     """
     x, count = widened(x), math.prod(x.shape[axis] for axis in axes)
@@ -86,11 +86,11 @@ def _normalization_backward(
 ) -> tuple[Tensor, ...]:
     """`others` are the mean and its residue, if centred, and then the parameters."""
     g, parameters = widened(g), others[2 * centred :]
-    standard = (widened(x) - others[0] - others[1] if centred else widened(x)) * scale
-    pull = _affine(g, *parameters[:1])
-    along = standard * (pull * standard).mean(axes, keepdims=True)
-    across = pull - along - pull.mean(axes, keepdims=True) if centred else pull - along
-    return converted(across * scale, x.dtype), *map(_summed_to, (g * standard, g), parameters)
+    x_hat = (widened(x) - others[0] - others[1] if centred else widened(x)) * scale
+    g_hat = _affine(g, *parameters[:1])
+    along = x_hat * (g_hat * x_hat).mean(axes, keepdims=True)
+    across = g_hat - along - g_hat.mean(axes, keepdims=True) if centred else g_hat - along
+    return converted(across * scale, x.dtype), *map(_summed_to, (g * x_hat, g), parameters)
 
 
 def _normalization_gradients(
@@ -214,7 +214,7 @@ def _rescale(x: Tensor, mean: Tensor, variance: Tensor, *parameters: Tensor, eps
     return converted(_affine(deviations, *_shaped(shape, scale, *parameters[1:])), x.dtype)
 
 
-def _move_towards(running: Tensor | None, seen: Tensor, momentum: float) -> None:
+def _update_running(running: Tensor | None, seen: Tensor, momentum: float) -> None:
     if running is not None:
         average = seen.detach().mean((0, *range(2, seen.ndim)))
         kept = widened(running.detach())
@@ -247,8 +247,8 @@ def _channel_norm(
     if x.size and (mean is not None or variance is not None):
         momentum = as_operand(op, "momentum", momentum, 0, 1)
         residue = where(residue == residue, residue.detach(), 0)  # An infinite mean has none.
-        _move_towards(mean, seen_mean.detach() + residue, momentum)
-        _move_towards(variance, seen_variance.detach() * (count / (count - 1)), momentum)
+        _update_running(mean, seen_mean.detach() + residue, momentum)
+        _update_running(variance, seen_variance.detach() * (count / (count - 1)), momentum)
     return result
 
 
@@ -293,7 +293,7 @@ def normalize(x: Tensor, /, p: float = 2.0, axis: Axes = -1, eps: float = 1e-12)
     axes = sorted_axes("normalize", x, axis)
     check_kind("normalize", x.dtype, FLOAT)
     p, eps = as_real("normalize", "p", p), as_operand("normalize", "eps", eps, 0)
-    return converted(direction(x, p, axes, eps), x.dtype)
+    return converted(unit_vectors(x, p, axes, eps), x.dtype)
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, /, axis: int = -1, eps: float = 1e-8) -> Tensor:

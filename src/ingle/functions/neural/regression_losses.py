@@ -13,9 +13,9 @@ from ingle.functions.neural.classification_losses import (
     Reduction,
     float_operands,
     reduce_losses,
-    weighed,
+    safe_product,
 )
-from ingle.functions.reduce.norms import p_norm, unit_for
+from ingle.functions.reduce.norms import p_norm, safe_scale
 from ingle.ir import ops
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
@@ -80,7 +80,7 @@ def poisson_nll_loss(
     """
     x, targets = float_operands("poisson_nll_loss", x, targets)
     rate, log_rate = (exp(x), x) if log_input else (x, log(x + eps))
-    losses = where(rate == math.inf, rate, rate - weighed(log_rate, targets))
+    losses = where(rate == math.inf, rate, rate - safe_product(log_rate, targets))
     if full:
         count = where(targets > 1, targets, 1)
         stirling = (count + 0.5) * log(count) - count + _LOG_TWO_PI / 2
@@ -132,7 +132,7 @@ def cosine_embedding_loss(
     x1, x2 = float_operands(op, x1, x2)
 
     def heading(x: Tensor) -> Tensor:
-        unit = unit_for(x, 2, sorted_axes(op, x, -1)).clip(1)
+        unit = safe_scale(x, 2, sorted_axes(op, x, -1)).clip(1)
         x = x / unit
         return x / sqrt((x * x).sum(-1, keepdims=True) + 1e-12 / unit / unit)
 

@@ -24,7 +24,7 @@ SCALE_STORAGE = {
     "e8m0": uint8,
 }
 GREATEST_RELATIVE_SCALE = {"float16": 65504.0, "e4m3": 448.0}
-"""Under a global scale. The other formats have float32's range, and count down from 1."""
+"""The greatest block scale under a global scale. Formats with float32's range use 1."""
 
 _E4M3, _E4M3_NAN, _E8M0_NAN = CODE_FORMATS["e4m3"], 0x7F, 0xFF
 

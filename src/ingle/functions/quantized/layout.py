@@ -53,8 +53,8 @@ def _in_stored_order(x: Packed, sizes: Shape) -> Shape:
     return tuple(sizes[axis] for axis in inverse_permutation(x.encoding.order))
 
 
-def _settled(x: Packed) -> Packed:
-    """The same values, stored in their own order of axes."""
+def _in_logical_order(x: Packed) -> Packed:
+    """The same values, with a pending transpose applied to the stored codes."""
     old, order = x.encoding, x.encoding.order
     if order == (natural := tuple(range(len(order)))):
         return x
@@ -69,7 +69,7 @@ def _permute(x: Packed, result: Shape, *, axes: tuple[int, ...]) -> Packed:
 
 
 def _reshape(x: Packed, result: Shape, **_: Any) -> Packed:
-    x = _settled(x)
+    x = _in_logical_order(x)
     old, scales = x.encoding, x.parts[1]
     if [size for size in old.shape if size != 1] == [size for size in result if size != 1]:
         extents = (b for size, b in zip(old.shape, old.block, strict=True) if size != 1)
@@ -106,7 +106,7 @@ def _block_within(run: int, shape: Shape) -> Shape:
 
 
 def _broadcast(x: Packed, result: Shape, **_: Any) -> Packed:
-    x = _settled(x)
+    x = _in_logical_order(x)
     new_axes = (1,) * (len(result) - len(x.encoding.shape))
     axes = zip(new_axes + x.encoding.shape, new_axes + x.encoding.block, result, strict=True)
     block = tuple(size if old == 1 else extent for old, extent, size in axes)
@@ -159,7 +159,7 @@ def _gather(x: Packed, result: Shape, indices: Tensor, *, axis: int) -> Packed:
 
 
 def _unfold(x: Packed, result: Shape, *, axis: int, size: int, step: int) -> Packed:
-    x = _settled(x)
+    x = _in_logical_order(x)
     block, scales = x.encoding.block, x.parts[1]
 
     def windows(tensor: Tensor) -> Tensor:
@@ -181,4 +181,4 @@ RULES: dict[Op, Callable[..., Packed]] = {
     ops.gather: _gather,
     ops.unfold: _unfold,
 }
-"""From a tensor that isn't empty, the result's shape, the other operands and the attributes."""
+"""A rule takes a non-empty tensor, the result's shape, the other operands and the attributes."""

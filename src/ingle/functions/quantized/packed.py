@@ -94,7 +94,7 @@ def grid(shape: Shape, block: Shape) -> Shape:
 
 
 def _split(shape: Shape, block: Shape) -> tuple[Shape, Shape]:
-    """The shape with each axis split into blocks and their insides, and the scales' beside it."""
+    """The shape with each axis split into (blocks, block size), and the scales' broadcast shape."""
     axes = []
     for count, extent in zip(grid(shape, block), block, strict=True):
         axes += [(count, count)] * (count != 1) + [(extent, 1)] * (extent != 1)
@@ -113,18 +113,18 @@ def _two_levels(scales: Tensor, scale_dtype: str) -> tuple[Tensor, Tensor]:
     return formats.encode_scales(minimum(scales / shared, greatest), scale_dtype), shared
 
 
-def _reach(x: Tensor, block: Shape, calibration: str = "minmax") -> Tensor:
+def _block_magnitudes(x: Tensor, block: Shape, calibration: str = "minmax") -> Tensor:
     """Each block's greatest or mean magnitude, in float32."""
     split, beside = _split(x.shape, block)
     sizes = abs(reshaped(converted(x, float32), split))
     inside = tuple(axis for axis, size in enumerate(split) if size != beside[axis])
-    reach = sizes.max(inside) if calibration == "minmax" else sizes.mean(inside)
-    return reshaped(reach, grid(x.shape, block))
+    found = sizes.max(inside) if calibration == "minmax" else sizes.mean(inside)
+    return reshaped(found, grid(x.shape, block))
 
 
 def _exact_scales(x: Tensor, value: str, block: Shape, calibration: str) -> Tensor:
     form = CODE_FORMATS[value]
-    return _reach(x, block, calibration) / ((form.high - form.low) / 2)
+    return _block_magnitudes(x, block, calibration) / ((form.high - form.low) / 2)
 
 
 def _with_scales(
@@ -154,9 +154,10 @@ def _quantize(
 def _requantize(
     x: Tensor, *old: Tensor, value: str, block: Shape, scale_dtype: str, calibration: str
 ) -> tuple[Tensor, ...]:
-    """Calibrating on rounded values moves the scales, and so would move what wasn't written.
+    """Quantize `x`, an update of the parts `old`, without disturbing the unchanged elements.
 
-    So a block with an unchanged element keeps its scale, unless a new one is more exact.
+    Calibrating again on rounded values would shift the scales. So a block with an unchanged element
+    keeps its scale, unless a new one gives a smaller error.
     """
     scheme: dict[str, Any] = {"value": value, "block": block, "scale_dtype": scale_dtype}
     shared = old[2:]
@@ -166,14 +167,14 @@ def _requantize(
 
     def errors(scales: Tensor) -> Tensor:
         rounded = floats(_with_scales(x, (scales, *shared), **scheme))
-        return _reach(converted(rounded, float32) - converted(x, float32), block)
+        return _block_magnitudes(converted(rounded, float32) - converted(x, float32), block)
 
     fresh = apply_many(_quantize, x, calibration=calibration, two_level=bool(shared), **scheme)
     scales, greatest = fresh[1], formats.GREATEST_RELATIVE_SCALE.get(scale_dtype, 1.0)
     if shared:
         relative = _exact_scales(x, value, block, calibration) / shared[0]
         scales = formats.encode_scales(minimum(relative, greatest), scale_dtype)
-    has_unchanged = _reach(where(floats(old) == x, x, 0), block) > 0
+    has_unchanged = _block_magnitudes(where(floats(old) == x, x, 0), block) > 0
     old_errors = errors(old[1])
     keeps = has_unchanged & (old_errors <= errors(scales))
     kept = _with_scales(x, (where(keeps, old[1], scales), *shared), **scheme)

@@ -133,7 +133,7 @@ class QuantizedTensor(Tensor):
 
     def __getitem__(self, key: Any, /) -> Tensor:
         result = super().__getitem__(key)
-        # The one key that runs no op is the one that takes everything.
+        # A key that selects everything runs no op, and so gives a plain tensor.
         return result if isinstance(result, QuantizedTensor) else self.detach()
 
     def __iter__(self) -> Iterator[Tensor]:
@@ -176,30 +176,18 @@ def _in_place(name: str) -> Callable[[QuantizedTensor, Any], Any]:
     return method
 
 
-# A plain tensor's operators skip `apply`, and give a tensor of their own class.
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-):
+# Override the operators: `Tensor`'s own bypass `apply`, and so would miss `_dispatch`.
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod")
+for _name in (*_ARITHMETIC, "eq", "ne", "lt", "le", "gt", "ge"):
     setattr(QuantizedTensor, f"__{_name}__", _on_floats(f"__{_name}__"))
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"):
+for _name in (*_ARITHMETIC, "pow", "matmul"):
     setattr(QuantizedTensor, f"__i{_name}__", _in_place(f"__i{_name}__"))
 
 
 def from_packed(packed: Packed, device: Device) -> Tensor:
     x = object.__new__(QuantizedTensor)
     x._type, x._node = tensor_type(packed.encoding.spec, device), None
-    # Parts of its own, which an `assign` to another tensor won't reach.
+    # Wrap the parts anew, so that an `assign` to another tensor doesn't change this one.
     _HANDLE_SLOT.__set__(x, Packed(packed.encoding, tuple(part.inner() for part in packed.parts)))
     return x
 
@@ -218,7 +206,7 @@ def _encoding_of(x: Tensor, scheme: QuantScheme, calibration: str) -> Encoding:
 
 @host_state.unwatched
 def _checked(stored: Tensor, packed: Packed) -> Packed:
-    # A replay can't read. There, a bad block dequantizes to values that aren't finite.
+    # Skip the check under `jit`, which can't read: a bad block then dequantizes to inf or NaN.
     if recording.current() or isfinite(packed.scales()).all():
         return packed
     if count := int((~isfinite(stored)).sum()):

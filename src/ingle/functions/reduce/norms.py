@@ -1,4 +1,4 @@
-"""Sums of powers that neither overflow nor underflow on the way to a norm."""
+"""Vector norms, scaled so that their sums of powers neither overflow nor underflow."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class _Range(NamedTuple):
     factor: float
     """The power of two that brings the elements of a sum that is too small or too big in range."""
     negligible: float
-    """Elements up to this can't be seen in a sum that overflows."""
+    """Elements up to this don't affect a sum that is large enough to overflow."""
 
 
 _RANGES = {
@@ -87,7 +87,7 @@ def joint_sum_of_squares(
         squares = total(dtypes.float64)
         return _in_range(*(converted(squares * k, dtype) for k in (1, factor**-2, factor**2)))
     for x in parts:
-        # Settling each part's scale first lets its three sums end in one kernel.
+        # Choose each part's scale first, so that its three sums fuse into one kernel.
         squares, scale = sum_of_squares(x, None, careful)
         length = sqrt(squares)
         norm = length / scale
@@ -99,7 +99,7 @@ def joint_sum_of_squares(
 def _euclidean_norm(
     x: Tensor, *, axes: Shape, count: float, careful: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`root_mean_square`, then a constant factor, and the same of `x * factor`."""
+    """`root_mean_square` of `x`, a scale factor without gradient, and that of `x * factor`."""
     squares, factor = sum_of_squares(x, axes, careful)
     length = sqrt(squares if count == 1 else squares / count)
     return length / factor, factor, length
@@ -127,13 +127,13 @@ def root_mean_square(x: Tensor, axes: Shape, count: float) -> Tensor:
 
 
 def _power(x: Tensor, exponent: float) -> Tensor:
-    """With no infinite slope at 0."""
+    """`x ** exponent`, with a gradient of 0 at 0 in place of an infinite one."""
     safe = where(x == 0, 1, x)
     result = sqrt(safe) if exponent == 0.5 else safe**exponent
     return where(x == 0, 0 if exponent > 0 else math.inf, result)
 
 
-def unit_for(x: Tensor, p: float, axes: Shape) -> Tensor:
+def safe_scale(x: Tensor, p: float, axes: Shape) -> Tensor:
     """A constant to divide `x` by, so that its powers of order `p` stay in range: usually 1."""
     sizes = abs(widened(x.detach()))
     if x.size == 0 or p == 0:
@@ -158,12 +158,12 @@ def _plain_norm(x: Tensor, p: float, axes: Shape) -> Tensor:
     return _power(powers.sum(axes, keepdims=True), 1 / p)
 
 
-def direction(x: Tensor, p: float, axes: Shape, eps: Tensor | float) -> Tensor:
+def unit_vectors(x: Tensor, p: float, axes: Shape, eps: Tensor | float) -> Tensor:
     """`x` over the greater of its norm and `eps`, which is finite even where the norm isn't."""
     if p == 2:  # Finding a unit first would take another pass over the elements.
         _, factor, length = apply_many(_euclidean_norm, x, axes=axes, count=1.0, careful=True)
         return widened(x) * factor.detach() / length.clip(eps * factor.detach())
-    unit = unit_for(x, p, axes)
+    unit = safe_scale(x, p, axes)
     scaled = widened(x) / unit
     return scaled / _plain_norm(scaled, p, axes).clip(eps / unit)
 
@@ -176,6 +176,6 @@ def p_norm(x: Tensor, p: float, axes: Shape, keepdims: bool) -> Tensor:
     elif p in (0, 1) or math.isinf(p):
         norm = _plain_norm(x, p, axes)
     else:
-        unit = unit_for(x, p, axes)
+        unit = safe_scale(x, p, axes)
         norm = _plain_norm(widened(x) / unit, p, axes) * unit
     return reshaped(norm, reduced_shape(x.shape, axes, keepdims))

@@ -142,7 +142,7 @@ def bincount(x: Tensor, /, weights: Tensor | None = None, *, minlength: int = 0)
     if min(least, as_integer("bincount", "minlength", minlength)) < 0:
         raise ArgumentError(f"bincount: can't count negative numbers, got {min(least, minlength)}")
     weights = for_sums("bincount", weights, None, x.size)
-    # A bin's terms are added one by one, so floats need digits to spare.
+    # Scatter adds serially, so rounding errors grow with the count: accumulate in float64.
     is_widened = weights.dtype.kind == "float" and x.device.supports_dtype(dtypes.float64)
     terms = converted(weights, dtypes.float64) if is_widened else weights
     return converted(scatter_sum(terms, x, 0, max(greatest + 1, minlength)), weights.dtype)

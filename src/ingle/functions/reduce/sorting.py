@@ -98,7 +98,7 @@ def argmin(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) -> 
 
 _LONG_ROW = 1024
 _WORTH_NARROWING = 25
-"""With this many elements for each one wanted, `_candidates` leaves out four in five."""
+"""From this ratio of row length to `k`, `_candidates` discards four fifths of a row."""
 
 
 @public("ingle")

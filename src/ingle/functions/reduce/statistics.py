@@ -11,12 +11,11 @@ from ingle.core.errors import ArgumentError, DTypeError
 from ingle.core.shapes import (
     Axes,
     Shape,
-    as_integer,
     reduced_shape,
     with_size,
     wrap_axis,
 )
-from ingle.functions.arguments import as_real, sorted_axes
+from ingle.functions.arguments import as_count, as_real, sorted_axes
 from ingle.functions.elementwise.exact_integers import difference
 from ingle.functions.elementwise.logic import isfinite, where
 from ingle.functions.precision import widened
@@ -43,8 +42,8 @@ def _aligned(reduced: Tensor, call: Call) -> Tensor:
     return reshaped(reduced, reduced_shape(call.inputs[0].shape, call.attrs["axes"], True))
 
 
-def for_totals(op: str, x: Tensor, dtype: DTypeLike | None) -> Tensor:
-    """Bools and narrow integers are totalled at the default integer's width."""
+def _for_reduction(op: str, x: Tensor, dtype: DTypeLike | None) -> Tensor:
+    """`x` in the dtype of its sum or product: at least the default integer's width."""
     check_tensor(op, x)
     if dtype is not None:
         return converted(x, as_dtype(dtype))
@@ -57,8 +56,8 @@ def for_totals(op: str, x: Tensor, dtype: DTypeLike | None) -> Tensor:
 
 
 def for_sums(op: str, x: Tensor, dtype: DTypeLike | None, count: int) -> Tensor:
-    """`for_totals`, or int64 if `count` narrow elements could add up to more than that holds."""
-    wide = for_totals(op, x, dtype)
+    """`_for_reduction`, or int64 if a sum of `count` elements could overflow that dtype."""
+    wide = _for_reduction(op, x, dtype)
     if dtype is not None or wide.dtype.itemsize in (x.dtype.itemsize, 8):
         return wide
     low, high = (0, 1) if x.dtype is dtypes.bool_ else dtypes.integer_range(x.dtype)
@@ -90,7 +89,7 @@ def prod(
     x: Tensor, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
     """The product along some axes; by default, all."""
-    return _reduce(ops.prod, for_totals("prod", x, dtype), axis, keepdims)
+    return _reduce(ops.prod, _for_reduction("prod", x, dtype), axis, keepdims)
 
 
 def _prod_gradient(g: Tensor, x: Tensor, axes: tuple[int, ...], call: Call) -> Tensor:
@@ -102,7 +101,7 @@ def _prod_gradient(g: Tensor, x: Tensor, axes: tuple[int, ...], call: Call) -> T
     last = moveaxis(x, axes, ends)
     rows = reshaped(last, (*reduced_shape(x.shape, axes, False), _count(x, axes)))
     before, after = (
-        running("prod", each, -1, 1)[..., :-1]
+        _scan("prod", each, -1, 1)[..., :-1]
         for each in (widened(rows), flip(widened(rows), axis=-1))
     )
     others = reshaped(before * flip(after, axis=-1), last.shape)
@@ -154,12 +153,12 @@ def _count(x: Tensor, axes: tuple[int, ...]) -> int:
 
 
 def _plus(whole: Tensor, part: Tensor) -> Tensor:
-    """An integer plus a small float, with no rounding of the integer on its own."""
+    """An integer plus a small float, rounded once: the integer's rounding error is added back."""
     rounded = converted(whole, part.dtype)
     return rounded + (difference(whole, rounded, part.dtype) + part)
 
 
-def _divided_total(x: Tensor, axes: tuple[int, ...], count: int) -> tuple[Tensor, Tensor]:
+def _divmod_of_sum(x: Tensor, axes: tuple[int, ...], count: int) -> tuple[Tensor, Tensor]:
     """The quotient and remainder of a sum by `count`. The sum itself may be past 64 bits."""
 
     def total(terms: Tensor) -> Tensor:
@@ -178,19 +177,19 @@ def _divided_total(x: Tensor, axes: tuple[int, ...], count: int) -> tuple[Tensor
 
 @composite()
 def _integer_mean(x: Tensor, *, axes: tuple[int, ...], dtype: DType, has_int64: bool) -> Tensor:
-    count, wide = math.prod(x.shape[axis] for axis in axes), dtypes.accumulator(dtype)
+    count, wide = _count(x, axes), dtypes.accumulator(dtype)
 
     def plain_mean(terms: Tensor) -> Tensor:
         return converted(apply(ops.sum_, terms, axes=axes, keepdims=True), wide) / count
 
     if count * dtypes.integer_range(x.dtype)[1] < 2**24 or x.dtype is dtypes.bool_ or not x.size:
         return converted(plain_mean(converted(x, dtypes.index_dtype(count))), dtype)
-    if not has_int64:  # Correct an estimate by the mean of what it leaves over.
+    if not has_int64:  # Estimate the mean in floats, then add the mean of the residuals.
         x = converted(x, dtypes.int32) if x.dtype.itemsize < 4 else x
         estimate = converted(plain_mean(converted(x, wide)), x.dtype)
         return converted(_plus(estimate, plain_mean(difference(x, estimate, wide))), dtype)
-    whole, rest = _divided_total(x, axes, count)
-    # Near 0 the two parts could cancel, but there the sum is short.
+    whole, rest = _divmod_of_sum(x, axes, count)
+    # Near 0 the quotient and the remainder could cancel, but there the whole sum fits a float.
     is_small = abs(converted(whole, wide)) <= builtins.max(2.0**24 / count, 2)
     small = converted(whole * count + rest, wide) / count
     large = _plus(whole, converted(rest, wide) / count)
@@ -229,10 +228,10 @@ def _result_dtype(x: Tensor) -> DType:
 
 
 def _deviations(x: Tensor, axes: Shape) -> Tensor:
-    """From the mean; of complex numbers, their magnitudes.
+    """The deviations from the mean; for complex numbers, their magnitudes.
 
-    One element is taken off first. That is exact beside a large offset, where the mean is rounded,
-    and it leaves equal elements no deviation at all.
+    The first element is subtracted from all. This removes a large common offset exactly, which the
+    rounded mean would not, and makes the deviations of equal elements exactly 0.
     """
     pivot = x.detach()[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
     wide = dtypes.accumulator(_result_dtype(x))
@@ -244,16 +243,13 @@ def _deviations(x: Tensor, axes: Shape) -> Tensor:
     return abs(deviations) if x.dtype.kind == "complex" else deviations
 
 
-def _freedom(op: str, x: Tensor, axes: Shape, correction: float) -> float:
-    return math.prod(x.shape[axis] for axis in axes) - as_real(op, "correction", correction)
-
-
 def var(
     x: Tensor, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False
 ) -> Tensor:
     """The variance along some axes. `correction=1` gives the sample variance."""
     axes = sorted_axes("var", x, axis)
-    deviations, freedom = _deviations(x, axes), _freedom("var", x, axes, correction)
+    deviations = _deviations(x, axes)
+    freedom = _count(x, axes) - as_real("var", "correction", correction)
     squares = (deviations * deviations).sum(axes, keepdims=keepdims)
     return converted(squares / (freedom if freedom > 0 else math.nan), _result_dtype(x))
 
@@ -263,13 +259,13 @@ def std(
 ) -> Tensor:
     """The standard deviation along some axes. Where it is 0, so is its gradient."""
     axes = sorted_axes("std", x, axis)
-    if (freedom := _freedom("std", x, axes, correction)) <= 0:
+    if (freedom := _count(x, axes) - as_real("std", "correction", correction)) <= 0:
         return var(x, axes, correction=correction, keepdims=keepdims)
     spread = root_mean_square(_deviations(x, axes), axes, freedom)
     return converted(reshaped(spread, reduced_shape(x.shape, axes, keepdims)), _result_dtype(x))
 
 
-def running(combine: str, x: Tensor, axis: int | None, initial: int | None = None) -> Tensor:
+def _scan(combine: str, x: Tensor, axis: int | None, initial: int | None = None) -> Tensor:
     name = f"cumulative_{combine}"
     if axis is None and check_tensor(name, x).ndim != 1:
         raise ArgumentError(f"{name}: needs an axis for a tensor of shape {x.shape}")
@@ -292,7 +288,7 @@ def cumulative_sum(
     """The running sum along an axis, which only a vector may leave out."""
     count = _count(x, sorted_axes("cumulative_sum", x, axis))
     x = for_sums("cumulative_sum", x, dtype, count)
-    return running("sum", x, axis, 0 if include_initial else None)
+    return _scan("sum", x, axis, 0 if include_initial else None)
 
 
 def cumulative_prod(
@@ -304,26 +300,26 @@ def cumulative_prod(
     include_initial: bool = False,
 ) -> Tensor:
     """The running product along an axis, which only a vector may leave out."""
-    x = for_totals("cumulative_prod", x, dtype)
-    return running("prod", x, axis, 1 if include_initial else None)
+    x = _for_reduction("cumulative_prod", x, dtype)
+    return _scan("prod", x, axis, 1 if include_initial else None)
 
 
 def cumulative_max(x: Tensor, /, axis: int | None = None) -> Tensor:
     """The greatest element so far along an axis, which only a vector may leave out."""
-    return running("max", x, axis)
+    return _scan("max", x, axis)
 
 
 def cumulative_min(x: Tensor, /, axis: int | None = None) -> Tensor:
     """The least element so far along an axis, which only a vector may leave out."""
-    return running("min", x, axis)
+    return _scan("min", x, axis)
 
 
 def _scan_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int, combine: str) -> Tensor:
     def sum_of_later(terms: Tensor) -> Tensor:
-        return flip(running("sum", flip(terms, axis=axis), axis), axis=axis)
+        return flip(_scan("sum", flip(terms, axis=axis), axis), axis=axis)
 
-    def weighed(products: Tensor) -> Tensor:
-        # A product that has overflowed mustn't spoil the others' gradients if nothing uses it.
+    def weighted(products: Tensor) -> Tensor:
+        # Where `g` is 0, mask an overflowed product: 0 * inf would make other gradients NaN.
         return g * where((g != 0) | isfinite(products), products, 0)
 
     if combine == "sum":
@@ -331,14 +327,14 @@ def _scan_gradient(g: Tensor, x: Tensor, out: Tensor, axis: int, combine: str) -
     if combine == "prod":
         is_zero = x == 0
         zeros_so_far = cumulative_sum(is_zero, axis)
-        result = sum_of_later(weighed(out)) / where(is_zero, 1, x)
-        for count in (1, 2):  # The second zero's gradient is 0, but its slope isn't.
+        result = sum_of_later(weighted(out)) / where(is_zero, 1, x)
+        for count in (1, 2):  # The second zero matters only to second derivatives.
             at_zero = is_zero & (zeros_so_far == count)
-            others = running("prod", where(at_zero, 1, x), axis)
-            result = where(at_zero, sum_of_later(weighed(others)), result)
+            others = _scan("prod", where(at_zero, 1, x), axis)
+            result = where(at_zero, sum_of_later(weighted(others)), result)
         return result
     index = positions(x.shape[axis], g.device, x.ndim - axis - 1)
-    return scatter_sum(g, running("max", where(x == out, index, 0), axis), axis, x.shape[axis])
+    return scatter_sum(g, _scan("max", where(x == out, index, 0), axis), axis, x.shape[axis])
 
 
 gradient(ops.scan, _scan_gradient)
@@ -355,8 +351,7 @@ def diff(
 ) -> Tensor:
     """Each element less the one before it, `n` times over, after `x` is extended at its ends."""
     axis = wrap_axis("diff", axis, check_tensor("diff", x).ndim)
-    if as_integer("diff", "n", n) < 0:
-        raise ArgumentError(f"diff: n can't be negative, got {n}")
+    n = as_count("diff", "n", n)
     parts = [part for part in (prepend, x, append) if part is not None]
     result = concat(parts, axis=axis) if len(parts) > 1 else alias(x)
     for _ in range(builtins.min(n, result.shape[axis])):

@@ -116,10 +116,8 @@ def _fold(g: Tensor, call: Call, axis: int, size: int, step: int) -> Tensor:
     """Each window added back where it was taken from."""
     shape, count = call.inputs[0].shape, g.shape[axis]
     if size <= _FEW_WINDOW_POSITIONS:  # A few shifted sums fuse, and need no scatter.
-        origin, steps = (
-            (0,) * len(shape),
-            with_size((1,) * len(shape), axis, step if count > 1 else 1),
-        )
+        origin = (0,) * len(shape)
+        steps = with_size((1,) * len(shape), axis, step if count > 1 else 1)
         parts = [placed(g[..., k], shape, with_size(origin, axis, k), steps) for k in range(size)]
         return sum(parts[1:], parts[0])
     windows = reshaped(moveaxis(g, -1, axis + 1), with_size(shape, axis, count * size))
@@ -197,8 +195,8 @@ def signed(indices: Tensor) -> Tensor:
 def checked_index(indices: Tensor, *, size: int) -> Tensor:
     """Signed `indices` as they are, or an `IndexingError` if one isn't from 0 up to `size`.
 
-    The backends that execute have a kernel for this, whose error names a negative index as it was
-    given. A graph of primitives can only push that index out of `gather`'s range.
+    Backends have their own kernel for this, whose error reports the index as given. In this
+    decomposition, `gather` would wrap a negative index, so it is first moved out of range.
     """
     pushed = apply(ops.where, (indices < 0) & (indices >= -size), indices - size, indices)
     return converted(take(positions(size, indices.device), pushed), indices.dtype)

@@ -239,9 +239,10 @@ gradient(_unstack, lambda g, axis: stack(g, axis=axis))
 
 
 def _is_one_op(x: Tensor, parts: int) -> bool:
-    """A few parts cost less as one op. Those of a quantized tensor must stay quantized.
+    """Whether to split with one op, and not a slice for each part.
 
-    Apart, each part of a tracked tensor would have a gradient the size of the whole.
+    One op is cheaper for a few parts, and with gradients, where each slice would have one the size
+    of `x`. A quantized tensor is sliced, so that its parts stay quantized.
     """
     return parts >= 2 and type(x) is Tensor and (parts <= _FEW_PARTS or x.requires_grad)
 

@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from ingle.core import dtypes
-from ingle.core.dtypes import Array, DTypeLike, as_dtype
+from ingle.core.dtypes import Array, DTypeLike
 from ingle.core.errors import ArgumentError
 from ingle.core.promotion import complex_of
 from ingle.core.shapes import Axes, Shape, as_integer, as_integers, with_size, wrap_axes
-from ingle.device.device import DeviceLike, as_device
-from ingle.functions.arguments import as_choice, as_real, host_tables
+from ingle.device.device import DeviceLike
+from ingle.functions.arguments import as_choice, as_real, float_result, host_tables
 from ingle.functions.creation import asarray
 from ingle.functions.elementwise.complex_numbers import conj, imag, real, to_complex
 from ingle.functions.elementwise.logic import where
@@ -27,7 +27,7 @@ from ingle.functions.repetition import roll
 from ingle.functions.shape.indexing import positions
 from ingle.functions.shape.windows import framed
 from ingle.ir import library_ops as library
-from ingle.ir.checks import FLOAT, REAL, check_kind
+from ingle.ir.checks import REAL, check_kind
 from ingle.ir.op import Call
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
@@ -57,8 +57,8 @@ gradient(library.rfft, _rfft_gradient)
 gradient(library.irfft, _irfft_gradient)
 
 
-def _plan(op: str, x: Tensor, s: Sizes, axes: Sizes, halved: bool = False) -> tuple[Shape, Shape]:
-    """The axes to transform, and the shape of the signal. `halved` says that `x` is half of it."""
+def _extent(op: str, x: Tensor, s: Sizes, axes: Sizes, halved: bool = False) -> tuple[Shape, Shape]:
+    """The axes to transform, and the shape of the signal. With `halved`, `x` is one-sided."""
     sizes = None if s is None else as_integers(op, "the length", s)
     if axes is None and sizes is not None:
         axes = range(-len(sizes), 0)
@@ -90,21 +90,21 @@ def _scaled(op: str, x: Tensor, shape: Shape, axes: Shape, norm: str, inverse: b
 
 
 def _complex(op: str, x: Tensor, s: Sizes, axes: Sizes, norm: str, inverse: bool) -> Tensor:
-    axes, shape = _plan(op, x, s, axes)
+    axes, shape = _extent(op, x, s, axes)
     signal = _fitted(op, x, shape, as_complex=True)
     result = apply(library.fft, signal, axes=axes, inverse=inverse) if axes else alias(signal)
     return _scaled(op, result, shape, axes, norm, inverse)
 
 
 def _from_real(op: str, x: Tensor, s: Sizes, axes: Sizes, norm: str, inverse: bool) -> Tensor:
-    axes, shape = _plan(op, x, s, axes)
+    axes, shape = _extent(op, x, s, axes)
     check_kind(op, x.dtype, REAL)
     result = apply(library.rfft, _fitted(op, x, shape, as_complex=False), axes=axes)
     return _scaled(op, conj(result) if inverse else result, shape, axes, norm, inverse)
 
 
 def _to_real(op: str, x: Tensor, s: Sizes, axes: Sizes, norm: str, inverse: bool) -> Tensor:
-    axes, shape = _plan(op, x, s, axes, halved=True)
+    axes, shape = _extent(op, x, s, axes, halved=True)
     if not axes:
         raise ArgumentError(f"{op}: needs at least one axis to transform")
     size = shape[axes[-1]]
@@ -113,7 +113,7 @@ def _to_real(op: str, x: Tensor, s: Sizes, axes: Sizes, norm: str, inverse: bool
     return _scaled(op, result, shape, axes, norm, inverse)
 
 
-def _one(op: str, n: int | None) -> Sizes:
+def _as_sizes(op: str, n: int | None) -> Sizes:
     if n == -1:  # Only in `s` does that mean the whole axis.
         raise ArgumentError(f"{op}: n must be at least 1, not -1")
     return None if n is None else (n,)
@@ -121,32 +121,32 @@ def _one(op: str, n: int | None) -> Sizes:
 
 def fft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The transform along an axis."""
-    return _complex("fft", x, _one("fft", n), (axis,), norm, inverse=False)
+    return _complex("fft", x, _as_sizes("fft", n), (axis,), norm, inverse=False)
 
 
 def ifft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The inverse of `fft`."""
-    return _complex("ifft", x, _one("ifft", n), (axis,), norm, inverse=True)
+    return _complex("ifft", x, _as_sizes("ifft", n), (axis,), norm, inverse=True)
 
 
 def rfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The transform of a real signal: its `n // 2 + 1` frequencies from 0 up."""
-    return _from_real("rfft", x, _one("rfft", n), (axis,), norm, inverse=False)
+    return _from_real("rfft", x, _as_sizes("rfft", n), (axis,), norm, inverse=False)
 
 
 def irfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The inverse of `rfft`. `n` is the result's length, and even by default."""
-    return _to_real("irfft", x, _one("irfft", n), (axis,), norm, inverse=True)
+    return _to_real("irfft", x, _as_sizes("irfft", n), (axis,), norm, inverse=True)
 
 
 def hfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The real transform of a Hermitian signal, given its first half. `n` is as for `irfft`."""
-    return _to_real("hfft", x, _one("hfft", n), (axis,), norm, inverse=False)
+    return _to_real("hfft", x, _as_sizes("hfft", n), (axis,), norm, inverse=False)
 
 
 def ihfft(x: Tensor, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The inverse of `hfft`."""
-    return _from_real("ihfft", x, _one("ihfft", n), (axis,), norm, inverse=True)
+    return _from_real("ihfft", x, _as_sizes("ihfft", n), (axis,), norm, inverse=True)
 
 
 def fftn(x: Tensor, /, *, s: Sizes = None, axes: Sizes = None, norm: Norm = "backward") -> Tensor:
@@ -173,35 +173,29 @@ def float_table(
     op: str, make: Callable[[], Array], dtype: DTypeLike | None, device: DeviceLike | None
 ) -> Tensor:
     """Numbers that are worked out on the host, in a float dtype."""
-    target = as_device(device)
-    dtype = target.settings.float_dtype if dtype is None else as_dtype(dtype)
-    check_kind(op, dtype, FLOAT, "results")
+    dtype, device = float_result(op, dtype, device)
     with host_tables(op):
-        return asarray(make(), dtype=dtype, device=target)
+        return asarray(make(), dtype=dtype, device=device)
 
 
-def _length(op: str, n: int, d: float) -> int:
+def _frequencies(op: str, n: int, d: float) -> Any:
     if as_integer(op, "n", n) < 1 or as_real(op, "d", d) == 0:
         raise ArgumentError(f"{op}: needs n of at least 1 and d other than 0, got {n} and {d}")
-    return int(n)
+    return getattr(np.fft, op)(int(n), d)
 
 
 def fftfreq(
     n: int, /, *, d: float = 1.0, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Tensor:
     """The frequency of each element of `fft`, for `n` samples that are `d` apart."""
-    return float_table(
-        "fftfreq", lambda: np.fft.fftfreq(_length("fftfreq", n, d), d), dtype, device
-    )
+    return float_table("fftfreq", lambda: _frequencies("fftfreq", n, d), dtype, device)
 
 
 def rfftfreq(
     n: int, /, *, d: float = 1.0, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Tensor:
     """The frequency of each element of `rfft`, for `n` samples that are `d` apart."""
-    return float_table(
-        "rfftfreq", lambda: np.fft.rfftfreq(_length("rfftfreq", n, d), d), dtype, device
-    )
+    return float_table("rfftfreq", lambda: _frequencies("rfftfreq", n, d), dtype, device)
 
 
 def _shifted(op: str, x: Tensor, axes: Axes, direction: int) -> Tensor:

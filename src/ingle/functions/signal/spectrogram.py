@@ -13,10 +13,10 @@ from ingle.core.dtypes import Array, DType, DTypeLike
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import as_integer
 from ingle.device.device import DeviceLike
-from ingle.functions.arguments import as_choice
+from ingle.functions.arguments import as_choice, as_count
 from ingle.functions.elementwise.logic import where
 from ingle.functions.precision import inexact_dtype
-from ingle.functions.reduce.norms import unit_for
+from ingle.functions.reduce.norms import safe_scale
 from ingle.functions.repetition import pad
 from ingle.functions.shape.indexing import unfold
 from ingle.functions.shape.windows import SlidingWindow, framed, overlap_add
@@ -120,13 +120,11 @@ def istft(
         raise ArgumentError("istft: a one-sided spectrum has no complex signal")
     margin = size // 2 * bool(center)
     covered = (x.shape[-1] - 1) * hop + size - margin
-    length = covered - margin if length is None else as_integer("istft", "length", length)
-    if length < 0:
-        raise ArgumentError(f"istft: length can't be negative, got {length}")
+    length = covered - margin if length is None else as_count("istft", "length", length)
     transform = ifft if return_complex else irfft
     frames = transform(x, n=size, axis=-2, norm=_norm(normalized))
     layout, extents = SlidingWindow((size,), (hop,), (margin,), (1,)), (min(length, covered),)
-    unit = unit_for(window, 2, (0,))
+    unit = safe_scale(window, 2, (0,))
     window = window / unit
     squares = broadcasted((window * window)[:, None], frames.shape[-2:])
     coverage = overlap_add(squares, layout, extents)
@@ -143,8 +141,7 @@ def _window(
     dtype: DTypeLike | None,
     device: DeviceLike | None,
 ) -> Tensor:
-    if (length := as_integer(op, "the length", length)) < 0:
-        raise ArgumentError(f"{op}: the length can't be negative, got {length}")
+    length = as_count(op, "the length", length)
     symmetric = length + (periodic and length > 1)
     return float_table(op, lambda: shape(symmetric)[:length], dtype, device)
 

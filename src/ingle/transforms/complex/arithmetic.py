@@ -57,7 +57,7 @@ def sqrt(z: Parts) -> Parts:
     scale = root_of_scale * root_of_scale
     greater = real.sqrt((abs(a) * scale + hypot(a * scale, b * scale)) * 0.5) / root_of_scale
     lesser = where(greater == 0, 0, abs(b) / (greater * 2))
-    # Chosen, since a shader compiler may assume that arithmetic meets no infinity.
+    # Select the infinite cases explicitly: a shader compiler may assume finite arithmetic.
     greater, lesser = choose(isinf(a), Parts(abs(a), abs(b) * 0), Parts(greater, lesser))
     root = choose(a < 0, Parts(lesser, greater), Parts(greater, lesser))
     root = root.map(lambda part: where(isinf(b), math.inf, part))

@@ -15,7 +15,7 @@ from ingle.transforms.complex.arithmetic import Parts, choose, multiply
 
 def exp(z: Parts) -> Parts:
     a, b = z
-    half = real.exp(a * 0.5)  # The whole may overflow where its product with a sine doesn't.
+    half = real.exp(a * 0.5)  # exp(a) may overflow where exp(a) * sin(b) doesn't.
     no_angle = isinf(a) & ~isfinite(b)
     imag = where(b == 0, b, where(no_angle & (a < 0), 0, half * real.sin(b) * half))
     return Parts(half * where(no_angle, 1, real.cos(b)) * half, imag)
@@ -53,7 +53,7 @@ def power(base: Parts, exponent: Parts) -> Parts:
 
 
 def _times_wave(growth: Tensor, wave: Tensor) -> Tensor:
-    """A hyperbolic factor times a circular one. A zero outlasts an infinity and a NaN."""
+    """A hyperbolic factor times a circular one. A zero factor wins over inf and NaN."""
     product = where((growth == 0) & isnan(wave), growth, growth * wave)
     return where(wave == 0, wave * copysign(1, growth), product)
 

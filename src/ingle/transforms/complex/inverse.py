@@ -14,7 +14,7 @@ from ingle.transforms.complex.exponential import log
 
 
 def _is_huge(z: Parts) -> Tensor:
-    """Whether 1 is lost beside `z`, so that a function is its own asymptote."""
+    """Whether `z + 1` rounds to `z`, so that the asymptotic formula is exact."""
     return z.greater_part() > 1 / finfo(z.real).eps
 
 

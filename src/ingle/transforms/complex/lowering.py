@@ -56,7 +56,7 @@ def _constant(constant: Constant) -> Tensor | Parts:
 
 
 def _whole(x: Tensor, spec: Spec) -> Tensor:
-    """A part may have come from one operand alone, which may be smaller, or a number."""
+    """Broadcast a part to the result's shape: it may be just one operand, or a scalar."""
     is_whole = x.shape == spec.shape and not x._type.spec.scalar
     return x if is_whole else apply(ops.broadcast_to, x, shape=spec.shape)
 
