@@ -7,7 +7,6 @@ op's own rule. Saved graphs use this form, so a change to it needs a new version
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 import reprlib
 import types
@@ -15,6 +14,7 @@ import typing
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
+from ingle.core.cache import cached
 from ingle.core.dtypes import Array, DType, Number, as_dtype
 from ingle.core.errors import DataError, IngleError, UnsupportedError
 from ingle.core.promotion import number_converter
@@ -115,7 +115,7 @@ def _checked_call(op: Op, inputs: Sequence[Spec], attrs: dict[str, Any]) -> Call
     return op.call(*inputs, **attrs)
 
 
-@functools.cache
+@cached
 def _attribute_types(op: Op) -> dict[str, Any]:
     """The annotations of the rule's keywords. Those of its operands may not be importable."""
     rule = inspect.unwrap(op.rule)
