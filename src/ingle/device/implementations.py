@@ -30,16 +30,16 @@ class _Entry(NamedTuple):
     build: Builder
 
 
-_ENTRIES: dict[tuple[Stage, Op, str], list[_Entry]] = {}
+_ENTRIES: dict[tuple[Stage, Op | None, str], list[_Entry]] = {}
 
 
 def implements(
     stage: Stage, family: str, *ops: Op, when: Callable[[Call], bool] | None = None
 ) -> Callable[[B], B]:
-    """A decorator for the builder of some ops."""
+    """A decorator for the builder of some ops. With none, it is tried last for every op."""
 
     def register(build: B) -> B:
-        for op in ops:
+        for op in ops or [None]:
             entries = _ENTRIES.setdefault((stage, op, family), [])
             if stage == "extension":  # A notebook's cell may run twice.
                 entries.clear()
@@ -51,7 +51,8 @@ def implements(
 
 def find(stage: Stage, families: Iterable[str], backend: Any, call: Call) -> Any:
     for family in families:
-        for suits, build in _ENTRIES.get((stage, call.op, family), ()):
-            if (suits is None or suits(call)) and (found := build(backend, call)) is not None:
-                return found
+        for op in (call.op, None):
+            for suits, build in _ENTRIES.get((stage, op, family), ()):
+                if (suits is None or suits(call)) and (found := build(backend, call)) is not None:
+                    return found
     return None

@@ -22,8 +22,6 @@ Test = Callable[[Call, Sequence[Any], Any], bool]
 _MODERATE = 2.0**30
 _GREATEST_OFFSET = 8
 """In standard deviations. A rounded mean costs the result as many roundings."""
-_GREATEST_SCORE = 256
-"""A rounded log-sum-exp costs each probability as many roundings."""
 
 
 def is_moderate(x: Any) -> bool:
@@ -34,18 +32,6 @@ def suits_plain_moments(call: Call, scale: Any, *others: Any) -> bool:
     if not is_moderate(scale):
         return False
     return not call.attrs["centred"] or bool((abs(others[0]) <= _GREATEST_OFFSET / scale).all())
-
-
-def _suits_logsumexp(shift: Any) -> bool:
-    return bool((abs(shift) < _GREATEST_SCORE).all())
-
-
-LIBRARY_TESTS: dict[str, Test] = {
-    "normalization_backward": lambda call, operands, _: suits_plain_moments(call, *operands[2:]),
-    "attention": lambda call, operands, out: len(out) == 2 or _suits_logsumexp(out[1]),
-    "attention_backward": lambda call, operands, _: _suits_logsumexp(operands[5]),
-}
-"""For kernels that keep only a rounded mean, or a rounded log-sum-exp."""
 
 
 def guarded(backend: Backend, call: Call, quick: Kernel, is_sound: Test) -> Kernel:

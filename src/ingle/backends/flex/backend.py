@@ -1,45 +1,55 @@
-"""The backend itself: ndarray, with a faster kernel wherever there is one."""
+"""The flex backend: ndarray, with pooled memory, updates in place and registered kernels."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from ingle.backends.flex import kernels
-from ingle.backends.flex.blocks import in_blocks
-from ingle.backends.flex.buffers import Buffers, owns_its_memory
+import numpy as np
+
+from ingle.backends.flex import blocks, kernels  # noqa: F401 (both register kernels)
+from ingle.backends.flex.buffers import SMALLEST_KEPT, Buffers, owns_its_memory
 from ingle.backends.ndarray import NdarrayBackend
-from ingle.core.dtypes import Array
+from ingle.backends.ndarray.elementwise import UFUNCS, ufunc_for
 from ingle.device.backend import Kernel
+from ingle.device.eager import Function
 from ingle.device.records import MemoryUsage, PoolUsage
 from ingle.device.selector import Selector
 from ingle.device.settings import Settings
 from ingle.ir.op import Call
 
+_UFUNC_BUFFER = 1024
+"""NumPy copies strided rows that are shorter than this. Its own 8,192 overflow the L1 cache."""
+
 
 class FlexBackend(NdarrayBackend):
     def __init__(self, selector: Selector) -> None:
         super().__init__(selector, Settings())
+        self.families = tuple(dict.fromkeys((selector.name, "flex", *self.families)))
         self._buffers = Buffers()
 
     def prepare(self, call: Call) -> Kernel | None:
-        function = (
-            kernels.tuned(call)
-            or kernels.big_ufunc(call, self._buffers)
-            or in_blocks(call, self.kernel_for)
-        )
+        function = self._big_ufunc(call)
         return self.launcher(function, call) if function else super().prepare(call)
+
+    def _big_ufunc(self, call: Call) -> Function | None:
+        """An elementwise op that writes its result over the memory of an earlier, freed one."""
+        if call.op.name not in UFUNCS or call.output.nbytes < SMALLEST_KEPT:
+            return None
+        if not isinstance(ufunc := ufunc_for(call), np.ufunc):
+            return None
+        tensors = [position for position, spec in enumerate(call.inputs) if spec.shape]
+
+        def run(*operands: Any) -> Any:
+            np.setbufsize(_UFUNC_BUFFER)  # Local to this run's copy of the context.
+            if all(abs(operands[i].strides[-1]) <= operands[i].itemsize for i in tensors):
+                return ufunc(*operands, out=self._buffers.empty(call.output))
+            return ufunc(*operands)  # The result takes the transposed operands' layout.
+
+        return run
 
     def prepare_in_place(self, call: Call) -> Kernel | None:
         write = kernels.in_place(call)
-        if write is None:
-            return None
-        overwrite, copy = self.launcher(write, call), self.kernel_for(call)
-
-        def run(x: Array, *operands: Any) -> Array:
-            reusable = owns_its_memory(x) and all(each is not x for each in operands)
-            return (overwrite if reusable else copy)(x, *operands)  # type: ignore[no-any-return]
-
-        return run
+        return write and self._in_place(write, call, owns_its_memory)
 
     def memory_usage(self) -> MemoryUsage:
         usage = super().memory_usage()

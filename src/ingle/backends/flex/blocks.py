@@ -3,40 +3,44 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ingle.backends.ndarray.elementwise import Function
 from ingle.device.backend import Kernel
+from ingle.device.eager import EagerBackend, Function, eager_kernel
+from ingle.functions.neural.activations import _log_softmax, _softmax, _softmax_backward
+from ingle.functions.neural.classification_losses import _class_losses, _class_losses_backward
+from ingle.functions.neural.normalization import _normalization
 from ingle.ir.op import Call, Spec
 
 _BLOCK_ELEMENTS = 1 << 15
-_ROW_WISE = {"softmax", "softmax_backward", "log_softmax", "normalization"}
-_ALWAYS_ROW_WISE = {"class_losses", "class_losses_backward"}
 
 
 def _is_shared(call: Call, spec: Spec) -> bool:
-    """Whether every block gets all of an operand, as of a number or a layer's weight."""
-    return spec.scalar or (call.op.name == "normalization" and spec.ndim == 1)
+    """Whether every block takes the whole operand: a scalar, or a norm's weight or bias."""
+    return spec.scalar or (call.op is _normalization and spec.ndim == 1)
+
+
+def _along_last_axis(call: Call) -> bool:
+    """A careful norm is left to `device.shortcuts`, which comes back with the plain one."""
+    attrs, last = call.attrs, max(call.inputs, key=lambda spec: spec.size).ndim - 1
+    return (attrs.get("axis") == last or attrs.get("axes") == (last,)) and not attrs.get("careful")
 
 
 def _width(call: Call, shape: tuple[int, ...]) -> int | None:
-    """The length of the rows that the op treats independently, if it has such rows."""
+    """The length of the rows that the op treats independently, unless an operand is broadcast."""
     shapes = [spec.shape for spec in (*call.inputs, *call.outputs) if not _is_shared(call, spec)]
     if call.op.elementwise:
         return 1 if set(shapes) == {shape} else None
-    last = len(shape) - 1
-    along_rows = call.attrs.get("axis") == last or call.attrs.get("axes") == (last,)
-    if call.op.name in _ALWAYS_ROW_WISE or (call.op.name in _ROW_WISE and along_rows):
-        return shape[-1] if all(each[:-1] == shape[:-1] for each in shapes) else None
-    return None
+    return shape[-1] if all(each[:-1] == shape[:-1] for each in shapes) else None
 
 
-def in_blocks(call: Call, kernel_for: Callable[[Call], Kernel]) -> Function | None:
-    if call.op.expand is None or not call.inputs:
-        return None
+@eager_kernel("flex", when=lambda call: call.op.elementwise and call.op.expand is not None)
+@eager_kernel("flex", _softmax, _softmax_backward, _log_softmax, when=_along_last_axis)
+@eager_kernel("flex", _normalization, when=_along_last_axis)
+@eager_kernel("flex", _class_losses, _class_losses_backward)
+def _in_blocks(backend: EagerBackend, call: Call) -> Function | None:
     biggest = max(call.inputs, key=lambda spec: spec.size)
     width = _width(call, biggest.shape) if biggest.size > 4 * _BLOCK_ELEMENTS else None
     if width is None or width == biggest.size:
@@ -53,7 +57,7 @@ def in_blocks(call: Call, kernel_for: Callable[[Call], Kernel]) -> Function | No
             spec if whole else spec._replace(shape=(count, spec.size // rows))
             for spec, whole in zip(call.inputs, shared, strict=True)
         ]
-        return kernel_for(call.op.call(*inputs, **attrs))
+        return backend.kernel_for(call.op.call(*inputs, **attrs))
 
     def run(*handles: Any) -> Any:
         operands = [

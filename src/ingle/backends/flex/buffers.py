@@ -1,4 +1,4 @@
-"""Memory for big results, kept once they are freed: new pages cost more than the arithmetic."""
+"""A pool for big results: faulting in new pages would cost more than the arithmetic."""
 
 from __future__ import annotations
 
@@ -18,48 +18,48 @@ _MOST_KEPT = 1 << 28
 
 
 class Buffers:
-    """Takes no lock, since a buffer may come back in any thread and inside any allocation."""
+    """It takes no lock: a finalizer may return a buffer in any thread, and at any point."""
 
     def __init__(self) -> None:
-        self._shelves: dict[int, tuple[int, list[Array]]] = {}
-        """For the buffers that were taken last, the size and a list that each comes back to."""
+        self._slots: dict[int, tuple[int, list[Array]]] = {}
+        """For each recent buffer, its size and a list that holds it only while it is free."""
 
     @property
     def spare_bytes(self) -> int:
-        return sum(size for size, shelf in self._shelves.copy().values() if shelf)
+        return sum(size for size, slot in self._slots.copy().values() if slot)
 
     def empty(self, spec: Spec) -> Array:
         """A row-major array, on memory that nothing else can reach."""
-        buffer, shelf = self._take(spec.nbytes), list[Array]()
-        self._shelves[id(shelf)] = buffer.size, shelf
+        buffer, slot = self._take(spec.nbytes), list[Array]()
+        self._slots[id(slot)] = buffer.size, slot
         room = _MOST_KEPT
-        for key, (size, _) in reversed(self._shelves.copy().items()):
+        for key, (size, _) in reversed(self._slots.copy().items()):
             if size > room:
-                self._shelves.pop(key, None)
+                self._slots.pop(key, None)
             else:
                 room -= size
-        return np.asarray(_Lease(buffer, spec, shelf))
+        return np.asarray(_PooledBase(buffer, spec, slot))
 
     def _take(self, nbytes: int) -> Array:
-        for key, (size, shelf) in self._shelves.copy().items():
-            if shelf and size == nbytes and self._shelves.pop(key, None) is not None:
-                return shelf[0]
-        self.release()  # So that the sizes that a program has left behind don't add to its peak.
+        for key, (size, slot) in self._slots.copy().items():
+            if slot and size == nbytes and self._slots.pop(key, None) is not None:
+                return slot[0]
+        self.release()  # Or buffers of sizes that are no longer used would add to the peak.
         return aligned_bytes(nbytes)
 
     def release(self) -> None:
-        for key, (_, shelf) in self._shelves.copy().items():
-            if shelf:
-                self._shelves.pop(key, None)
+        for key, (_, slot) in self._slots.copy().items():
+            if slot:
+                self._slots.pop(key, None)
 
 
-class _Lease(Finalized):
-    """The base of an array on a buffer. Every view holds it, so it is the last of them to go."""
+class _PooledBase(Finalized):
+    """An array's `base`, which frees the buffer when it dies. It outlives every view."""
 
     __slots__ = ("__array_interface__",)
 
-    def __init__(self, buffer: Array, spec: Spec, shelf: list[Array]) -> None:
-        self.__del__ = functools.partial(shelf.append, buffer)
+    def __init__(self, buffer: Array, spec: Spec, slot: list[Array]) -> None:
+        self.__del__ = functools.partial(slot.append, buffer)
         layout = {"shape": spec.shape, "typestr": spec.dtype.numpy.str}
         self.__array_interface__ = {"version": 3, "data": (buffer.ctypes.data, False)} | layout
 
@@ -70,6 +70,6 @@ def owns_its_memory(x: Array) -> bool:
         return bool(x.flags.writeable)
     if other_holders(x, "base") or not x.flags.carray:
         return False
-    return isinstance(cast(object, x.base), _Lease) or (
+    return isinstance(cast(object, x.base), _PooledBase) or (
         type(x.base) is type(x) and owns_its_memory(x.base)
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 
+from ingle.backends.libtorch import fused  # noqa: F401 (it registers kernels)
 from ingle.backends.libtorch.backend import TorchBackend
 from ingle.backends.libtorch.cuda import CudaBackend
 from ingle.device.selector import Selector

@@ -1,34 +1,32 @@
-"""The backend itself. A handle is a PyTorch tensor that nothing else writes to."""
+"""The libtorch backend. A handle is a PyTorch tensor that nothing else writes to."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 from typing import Any
 
 import torch
 
 from ingle.backends.libtorch import elementwise, layout, reductions, storage
-from ingle.backends.libtorch.fused import fused
 from ingle.backends.libtorch.precision import at_precision
-from ingle.backends.libtorch.storage import Function, Handle
+from ingle.backends.libtorch.storage import Handle
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import (
     DeviceError,
     ExtensionError,
     IngleError,
-    OutOfMemoryError,
     UnsupportedError,
 )
 from ingle.core.signals import reraise_if_signalled
 from ingle.device.backend import Backend, Kernel, checked_results
+from ingle.device.eager import EagerBackend, Function
 from ingle.device.host_memory import array_of, host_hardware, memory_of
-from ingle.device.ledger import SMALLEST_COUNTED, Ledger
-from ingle.device.records import Hardware, Memory, MemoryUsage
+from ingle.device.ledger import SMALLEST_COUNTED
+from ingle.device.records import Hardware, Memory
 from ingle.device.selector import Selector
 from ingle.device.settings import Settings
-from ingle.device.shortcuts import LIBRARY_TESTS, guarded
+from ingle.ir import ops
 from ingle.ir.op import Call, Spec
 
 _BUILDERS = elementwise.BUILDERS | layout.BUILDERS | reductions.BUILDERS
@@ -39,29 +37,26 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
-class TorchBackend(Backend):
+class TorchBackend(EagerBackend):
     def __init__(self, selector: Selector) -> None:
         super().__init__(selector, Settings(int_dtype=dtypes.int64))
         self.device = _working_device(selector)
-        self._ledger: Ledger | None = Ledger()
-        """`None` where PyTorch keeps its own accounts."""
 
     def prepare(self, call: Call) -> Kernel | None:
-        default = elementwise.build if call.op.elementwise and not call.op.expand else fused
-        function = _BUILDERS.get(call.op.name, default)(call, self.device)
+        is_elementwise = call.op.elementwise and call.op.expand is None
+        build = _BUILDERS.get(call.op.name, elementwise.build if is_elementwise else None)
+        function = build and build(call, self.device)
         if function is None:
             return None
-        tf32 = self.settings.matmul_precision == "tf32"
-        function = at_precision(function, call, self.device, tf32)
-        kernel = self._launcher(self._taking_numbers(function, call), call)
-        is_sound = LIBRARY_TESTS.get(call.op.name)
-        return guarded(self, call, kernel, is_sound) if is_sound else kernel
+        if call.op is ops.matmul:
+            function = at_precision(function, call, self.device, self.settings)
+        return self.launcher(self._taking_numbers(function, call), call)
 
     def _taking_numbers(self, function: Function, call: Call) -> Function:
         """Numbers become tensors: PyTorch wouldn't round them, and takes shortcuts for some."""
-        if call.op.name == "full" or not any(spec.scalar for spec in call.inputs):
+        if call.op is ops.full or not any(spec.scalar for spec in call.inputs):
             return function
-        is_exact = call.op.name in ("add", "subtract", "multiply")
+        is_exact = call.op in (ops.add, ops.subtract, ops.multiply)
         if is_exact and call.output.dtype in (dtypes.float32, dtypes.float64):
             return function
         fills = [spec.scalar and layout.filler((), spec.dtype, self.device) for spec in call.inputs]
@@ -70,16 +65,8 @@ class TorchBackend(Backend):
         )
 
     def prepare_in_place(self, call: Call) -> Kernel | None:
-        if call.op.name not in layout.WRITERS:
-            return None
-        overwrite = self._launcher(layout.WRITERS[call.op.name](call), call)
-        copy = self.kernel_for(call)
-
-        def run(x: Handle, *operands: Handle) -> Handle:
-            reusable = _owns_its_memory(x) and all(each is not x for each in operands)
-            return (overwrite if reusable else copy)(x, *operands)
-
-        return run
+        writer = layout.WRITERS.get(call.op)
+        return writer and self._in_place(writer(call), call, _owns_its_memory)
 
     def prepare_extension(self, call: Call, implementation: Any) -> Kernel:
         def describe(x: Handle) -> tuple[Any, str]:
@@ -89,7 +76,7 @@ class TorchBackend(Backend):
 
         def run(*handles: Handle) -> Any:
             given = zip(handles, call.inputs, strict=True)
-            operands = [x if s.scalar else storage.undisguised(x, s.dtype) for x, s in given]
+            operands = [x if s.scalar else storage.as_own_dtype(x, s.dtype) for x, s in given]
             before = _versions(operands)
             results = implementation(*operands, **call.attrs)
             if _versions(operands) != before:
@@ -104,14 +91,12 @@ class TorchBackend(Backend):
             ]
             return held[0] if len(held) == 1 else held
 
-        return self._launcher(run, call)
+        return self.launcher(run, call)
 
-    def _launcher(self, function: Function, call: Call) -> Kernel:
-        """A PyTorch function as a kernel: counted, profiled, and with Ingle's errors."""
+    def launcher(self, function: Function, call: Call) -> Kernel:
         stats, windows, kind = self.stats, self.kernel_log.windows, self.device.type
         count, name = int(not call.op.layout), call.op.name
-        if self._ledger and any(spec.nbytes >= SMALLEST_COUNTED for spec in call.outputs):
-            function = self._counting_memory(function, len(call.outputs) == 1)
+        function = self._counting_memory(function, call)
 
         def launch(*handles: Any) -> Any:
             return (
@@ -138,14 +123,9 @@ class TorchBackend(Backend):
 
         return self.kernel_log.timed(name, finish, *handles)
 
-    def _counting_memory(self, function: Function, single: bool) -> Function:
-        if single:
-            return lambda *handles: self._counted(function(*handles))
-        return lambda *handles: [self._counted(each) for each in function(*handles)]
-
     def _counted(self, x: Handle) -> Handle:
         memory = x.untyped_storage()
-        if self._ledger and memory.nbytes() >= SMALLEST_COUNTED and memory.resizable():
+        if memory.nbytes() >= SMALLEST_COUNTED and memory.resizable():
             self._ledger.add(memory, memory.nbytes())
         return x
 
@@ -154,10 +134,7 @@ class TorchBackend(Backend):
         if isinstance(error, IngleError):
             return error
         if any(words in str(error) for words in _NO_ROOM):
-            return OutOfMemoryError(
-                f"{op}: {self.selector} has no room for {spec.dtype} of shape {spec.shape} "
-                f"({spec.nbytes:,} bytes, with {self.memory_usage().bytes_in_use:,} in use)"
-            )
+            return self._out_of_memory(op, spec)
         kind = UnsupportedError if isinstance(error, NotImplementedError) else DeviceError
         return kind(f"{op}: PyTorch failed on {self.selector}: {error}")
 
@@ -199,7 +176,7 @@ class TorchBackend(Backend):
     def export_memory(self, handle: Handle, spec: Spec, stream: int | None) -> Memory | None:
         if self.device.type != "cpu":
             return None
-        # What isn't resizable was shared with us, perhaps by something read-only.
+        # A storage that can't be resized is another library's, and may be read-only.
         read_only = not handle.untyped_storage().resizable()
         owner = self.shared.lend(self.allocation(handle)), handle
         return Memory(handle.data_ptr(), spec, handle.stride(), self.place, owner, read_only)
@@ -215,16 +192,6 @@ class TorchBackend(Backend):
         driver = f"PyTorch {torch.__version__}"
         is_cpu = self.device.type == "cpu"
         return host_hardware(driver) if is_cpu else Hardware(str(self.device), "gpu", None, driver)
-
-    def memory_usage(self) -> MemoryUsage:
-        return self._ledger.usage() if self._ledger else super().memory_usage()
-
-    def memory_cleanup(self) -> None:
-        if self._ledger:
-            self._ledger.start_new_peak()
-
-    def persistent_allocations(self) -> contextlib.AbstractContextManager[None]:
-        return self._ledger.persistent() if self._ledger else contextlib.nullcontext()
 
 
 def _working_device(selector: Selector) -> Any:

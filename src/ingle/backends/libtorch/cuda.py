@@ -10,11 +10,12 @@ from typing import Any
 import torch
 
 from ingle.backends.libtorch.backend import TorchBackend
-from ingle.backends.libtorch.storage import Function, Handle, held_as
+from ingle.backends.libtorch.storage import Handle, held_as
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.device import capsules
 from ingle.device.backend import Backend, Kernel
+from ingle.device.eager import Function
 from ingle.device.kernel_log import KernelRecord, TimingMethod
 from ingle.device.records import CUDA, ROCM, DTypeUsage, Hardware, Memory, MemoryUsage, PoolUsage
 from ingle.device.selector import Selector
@@ -30,17 +31,24 @@ class CudaBackend(TorchBackend):
     def __init__(self, selector: Selector) -> None:
         super().__init__(selector)
         self.place = (ROCM if torch.version.hip else CUDA, selector.ordinal)
-        self._ledger = None
         self._returned: list[Handle] = []
         """Exports that their consumers have dropped, perhaps with work on them still queued."""
 
-    def _launcher(self, function: Function, call: Call) -> Kernel:
-        run, shared, returned = super()._launcher(function, call), self.shared, self._returned
+    def launcher(self, function: Function, call: Call) -> Kernel:
+        run, shared, returned = super().launcher(function, call), self.shared, self._returned
         if call.op.layout and call.op.name != "reshape":
             return run
         return lambda *handles: (
             self._in_order(run, handles) if shared or returned else run(*handles)
         )
+
+    # PyTorch's CUDA allocator keeps its own accounts, so the ledger isn't needed.
+
+    def _counted(self, handle: Handle) -> Handle:
+        return handle
+
+    def _counting_memory(self, function: Function, call: Call) -> Function:
+        return function
 
     def _moved(self, op: str, x: Handle, device: Any, spec: Spec) -> Handle:
         move = functools.partial(super()._moved, op, device=device, spec=spec)

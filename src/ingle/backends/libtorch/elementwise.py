@@ -10,16 +10,16 @@ import torch
 from ingle.backends.libtorch import integers
 from ingle.backends.libtorch.storage import (
     Builder,
-    Function,
     Handle,
+    as_own_dtype,
     in_float32,
-    is_disguised,
+    is_held_signed,
     ordered,
     stored,
-    undisguised,
     widened,
 )
 from ingle.core import dtypes
+from ingle.device.eager import Function
 from ingle.ir.op import Call
 
 
@@ -68,9 +68,9 @@ def build(call: Call, device: Any) -> Function | None:
     function: Function = _FUNCTIONS.get(name) or getattr(torch, name)
     if dtype.is_integer and name in _ON_INTEGERS:
         return functools.partial(_ON_INTEGERS[name], dtype=dtype)
-    if is_disguised(dtype) and name in _COMPARISONS:
+    if is_held_signed(dtype) and name in _COMPARISONS:
         return lambda x, y: function(ordered(x, dtype), ordered(y, dtype))
-    if is_disguised(dtype) and name in ("maximum", "minimum"):
+    if is_held_signed(dtype) and name in ("maximum", "minimum"):
         return lambda x, y: ordered(function(ordered(x, dtype), ordered(y, dtype)), dtype)
     if dtype.kind == "unsigned" and name == "abs":
         return torch.clone  # type: ignore[no-any-return]
@@ -114,8 +114,8 @@ def _cast(call: Call, device: Any) -> Function:
     if (source, target) == (dtypes.float64, dtypes.float16):
         return lambda x: _to_odd_float32(x).to(result)
     if source is dtypes.uint64 and target.is_inexact:
-        return lambda x: undisguised(x, source).to(result)
-    if is_disguised(source):
+        return lambda x: as_own_dtype(x, source).to(result)
+    if is_held_signed(source):
         return lambda x: widened(x, source).to(result)
     return lambda x: x.to(result)
 

@@ -2,60 +2,98 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
 from torch.nn import functional
 
-from ingle.backends.libtorch.storage import Builder, Function, Handle, in_float32, stored
-from ingle.core import dtypes
+from ingle.backends.libtorch.backend import TorchBackend
+from ingle.backends.libtorch.precision import at_precision
+from ingle.backends.libtorch.storage import Handle, in_float32, stored
+from ingle.device.eager import Function, eager_kernel
+from ingle.device.shortcuts import suits_plain_moments
+from ingle.functions.neural import activations, attention, normalization, pooling
 from ingle.functions.neural.activations import SATURATED
-from ingle.ir.op import Call
+from ingle.functions.neural.convolution_ops import (
+    convolution,
+    convolution_input_gradient,
+    convolution_weight_gradient,
+)
+from ingle.functions.reduce import sorting, statistics
+from ingle.functions.shape import manipulation
+from ingle.ir.op import Call, Op
 
 aten = torch.ops.aten
 
-
-def fused(call: Call, device: Any) -> Function | None:
-    """A kernel if the operands are plain: not empty, and tensors of one float dtype."""
-    if call.op.name == "concat" and not any(spec.scalar for spec in call.inputs):
-        axis = call.attrs["axis"]
-        return lambda *parts: torch.cat(parts, axis)
-    builder = _BUILDERS.get(call.op.name)
-    if builder is None or any(spec.scalar or not spec.size for spec in (*call.inputs, call.output)):
-        return None
-    first, *others = (spec.dtype for spec in call.inputs)
-    alike = set(others) <= {first} or call.op.name.endswith("_backward")
-    return builder(call, device) if first.kind == "float" and alike else None
+_GREATEST_SCORE = 256
+"""Rounding a log-sum-exp of this size costs each probability as many roundings."""
 
 
-def _direct(function: Function, *attributes: str) -> Builder:
-    """`function` of operands of one shape and dtype, and then of some of the call's attributes."""
-
-    def build(call: Call, device: Any) -> Function | None:
-        rest = [call.attrs[name] for name in attributes]
-        if len(set(call.inputs)) > 1 or () in rest:  # To PyTorch, no axes means all of them.
-            return None
-        return lambda *operands: function(*operands, *rest)
-
-    return build
+def _is_plain(call: Call) -> bool:
+    """Whether the operands are tensors of one float dtype, and nothing is empty."""
+    if any(spec.scalar or not spec.size for spec in (*call.inputs, call.output)):
+        return False
+    return len({spec.dtype for spec in call.inputs}) == 1 and call.inputs[0].dtype.kind == "float"
 
 
-def _held(x: Handle) -> Handle:
+_fused = functools.partial(eager_kernel, "libtorch", when=_is_plain)
+
+
+def _clamped(x: Handle) -> Handle:
     return x.clamp(-SATURATED, SATURATED)
 
 
 def _gelu(x: Handle, approximate: str) -> Handle:
     # oneDNN's kernel overflows for the greatest numbers.
-    return torch.where(x > SATURATED, x, functional.gelu(_held(x), approximate=approximate))
+    return torch.where(x > SATURATED, x, functional.gelu(_clamped(x), approximate=approximate))
 
 
-def _position(call: Call, device: Any) -> Function:
+_DIRECT: dict[Op, tuple[Function, *tuple[str, ...]]] = {
+    activations._relu: (torch.relu,),
+    activations._sigmoid: (torch.sigmoid,),
+    activations._silu: (lambda x: functional.silu(x.clamp(min=-SATURATED), inplace=True),),
+    activations._silu_backward: (lambda g, x: aten.silu_backward(g, _clamped(x)),),
+    activations._gelu: (_gelu, "approximate"),
+    activations._gelu_backward: (
+        lambda g, x, how: aten.gelu_backward(g, _clamped(x), approximate=how),
+        "approximate",
+    ),
+    activations._softmax: (torch.softmax, "axis"),
+    activations._softmax_backward: (
+        lambda g, out, axis: aten._softmax_backward_data(g, out, axis, out.dtype),
+        "axis",
+    ),
+    activations._log_softmax: (torch.log_softmax, "axis"),
+    statistics._mean: (torch.mean, "axes", "keepdims"),
+}
+"""Each op's function of operands of one shape, and the attributes that it takes after them."""
+
+
+@_fused(*_DIRECT)
+def _direct(backend: TorchBackend, call: Call) -> Function | None:
+    function, *attributes = _DIRECT[call.op]
+    rest = [call.attrs[name] for name in attributes]
+    if len(set(call.inputs)) > 1 or () in rest:  # To PyTorch, no axes means all of them.
+        return None
+    return lambda *operands: function(*operands, *rest)
+
+
+@_fused(manipulation._concat, when=lambda call: not any(spec.scalar for spec in call.inputs))
+def _concat(backend: TorchBackend, call: Call) -> Function:
+    axis = call.attrs["axis"]
+    return lambda *parts: torch.cat(parts, axis)
+
+
+@_fused(sorting._argmax, sorting._argmin)
+def _position(backend: TorchBackend, call: Call) -> Function:
     find, axis, result = getattr(torch, call.op.name), call.attrs["axis"], stored(call.output.dtype)
     return lambda x: find(x, axis).to(result)
 
 
-def _convolution(call: Call, device: Any) -> Function | None:
-    name, attrs, rank = call.op.name, call.attrs, len(call.attrs["stride"])
+@_fused(convolution, convolution_input_gradient, convolution_weight_gradient)
+def _convolution(backend: TorchBackend, call: Call) -> Function | None:
+    device, attrs, rank = backend.device, call.attrs, len(call.attrs["stride"])
     if rank > 3:
         return None
     steps = (attrs["stride"], attrs["padding"], attrs["dilation"], False, (0,) * rank)
@@ -65,17 +103,20 @@ def _convolution(call: Call, device: Any) -> Function | None:
 
     def backward(g: Handle, other: Handle) -> Handle:
         shape_only = g.new_empty(()).expand(call.output.shape)
-        of_input = name == "convolution_input_gradient"
+        of_input = call.op is convolution_input_gradient
         x, weight = (shape_only, other) if of_input else (other, shape_only)
         wanted = (of_input, not of_input, False)
         found = aten.convolution_backward(g, x, weight, None, *steps, attrs["groups"], wanted)
         return found[not of_input]
 
-    function: Function = forward if name == "convolution" else backward
-    return in_float32(function, call.output.dtype) if device.type == "cpu" else function
+    function: Function = forward if call.op is convolution else backward
+    if device.type == "cpu":
+        function = in_float32(function, call.output.dtype)
+    return at_precision(function, call, device, backend.settings)
 
 
-def _max_pool(call: Call, device: Any) -> Function | None:
+@_fused(pooling._max_pool)
+def _max_pool(backend: TorchBackend, call: Call) -> Function | None:
     (size, stride, padding, dilation), shape = call.attrs["window"], call.inputs[0].shape
     if len(size) != 2 or len(shape) != 4 or dilation != (1, 1):
         return None
@@ -90,12 +131,12 @@ def _layer_shape(call: Call, x: int, parameters: int) -> tuple[int, ...] | None:
     spec, axes = call.inputs[x], call.attrs["axes"]
     shape = spec.shape[spec.ndim - len(axes) :]
     is_layer = call.attrs["centred"] and axes == tuple(range(spec.ndim - len(axes), spec.ndim))
-    plain = {each.dtype for each in call.inputs} in ({dtypes.float32}, {dtypes.float64})
     fits = all(each.shape == shape for each in call.inputs[parameters:])
-    return shape if axes and is_layer and plain and fits else None
+    return shape if axes and is_layer and fits and not spec.dtype.is_half else None
 
 
-def _normalization(call: Call, device: Any) -> Function | None:
+@_fused(normalization._normalization)
+def _normalization(backend: TorchBackend, call: Call) -> Function | None:
     shape, axes, eps = _layer_shape(call, 0, 1), call.attrs["axes"], call.attrs["eps"]
 
     def run(x: Handle, weight: Handle = None, bias: Handle = None) -> tuple[Handle, ...]:
@@ -105,7 +146,11 @@ def _normalization(call: Call, device: Any) -> Function | None:
     return run if shape and not call.attrs["careful"] else None
 
 
-def _normalization_backward(call: Call, device: Any) -> Function | None:
+@_fused(
+    normalization._normalization_backward,
+    is_sound=lambda call, operands, _: suits_plain_moments(call, *operands[2:]),
+)
+def _normalization_backward(backend: TorchBackend, call: Call) -> Function | None:
     shape, count = _layer_shape(call, 1, 5), len(call.outputs)
     wanted = [position < count for position in range(3)]
 
@@ -117,6 +162,11 @@ def _normalization_backward(call: Call, device: Any) -> Function | None:
     return run if shape else None
 
 
+def _is_small(log_total: Handle) -> bool:
+    """PyTorch keeps only a rounded log-sum-exp, where Ingle keeps the maximum and the sum."""
+    return bool((abs(log_total) < _GREATEST_SCORE).all())
+
+
 def _is_plain_attention(call: Call, q: int, operands: int) -> bool:
     """No mask, no grouped heads, and a causal mask only where PyTorch's is aligned as Ingle's."""
     queries, keys, values = (spec.shape for spec in call.inputs[q : q + 3])
@@ -125,7 +175,8 @@ def _is_plain_attention(call: Call, q: int, operands: int) -> bool:
     return len(call.inputs) == operands and same and aligned and call.attrs["scale"] > 0
 
 
-def _attention(call: Call, device: Any) -> Function | None:
+@_fused(attention._attention, is_sound=lambda _, __, out: len(out) == 2 or _is_small(out[1]))
+def _attention(backend: TorchBackend, call: Call) -> Function | None:
     causal, scale, (shape, dtype, _) = call.attrs["causal"], call.attrs["scale"], call.output
 
     def on_cpu(*operands: Handle) -> tuple[Handle, ...]:
@@ -143,6 +194,7 @@ def _attention(call: Call, device: Any) -> Function | None:
 
     if not _is_plain_attention(call, 0, 3):
         return None
+    device = backend.device
     if device.type == "cuda" and not torch.version.hip:
         fits = dtype.is_half and shape[3] % 8 == 0 and max(shape[:2]) < 2**16
         return on_cuda if fits and torch.cuda.get_device_capability(device) >= (8, 0) else None
@@ -154,7 +206,8 @@ def _aligned(x: Handle) -> Handle:
     return x.clone() if x.data_ptr() % 16 else x
 
 
-def _attention_backward(call: Call, device: Any) -> Function | None:
+@_fused(attention._attention_backward, is_sound=lambda _, operands, __: _is_small(operands[5]))
+def _attention_backward(backend: TorchBackend, call: Call) -> Function | None:
     def on_cpu(*operands: Handle) -> Any:
         *tensors, shift, factor = (x.contiguous() for x in operands)
         log_total = shift - factor.log()
@@ -162,33 +215,5 @@ def _attention_backward(call: Call, device: Any) -> Function | None:
             *tensors, log_total[..., 0], 0.0, call.attrs["causal"], scale=call.attrs["scale"]
         )
 
-    plain = {spec.dtype for spec in call.inputs} in ({dtypes.float32}, {dtypes.float64})
-    return on_cpu if device.type == "cpu" and plain and _is_plain_attention(call, 1, 7) else None
-
-
-_BUILDERS: dict[str, Builder] = {
-    "relu": _direct(torch.relu),
-    "sigmoid": _direct(torch.sigmoid),
-    "silu": _direct(lambda x: functional.silu(x.clamp(min=-SATURATED), inplace=True)),
-    "silu_backward": _direct(lambda g, x: aten.silu_backward(g, _held(x))),
-    "gelu": _direct(_gelu, "approximate"),
-    "gelu_backward": _direct(
-        lambda g, x, how: aten.gelu_backward(g, _held(x), approximate=how), "approximate"
-    ),
-    "softmax": _direct(torch.softmax, "axis"),
-    "softmax_backward": _direct(
-        lambda g, out, axis: aten._softmax_backward_data(g, out, axis, out.dtype), "axis"
-    ),
-    "log_softmax": _direct(torch.log_softmax, "axis"),
-    "mean": _direct(torch.mean, "axes", "keepdims"),
-    "argmax": _position,
-    "argmin": _position,
-    "convolution": _convolution,
-    "convolution_input_gradient": _convolution,
-    "convolution_weight_gradient": _convolution,
-    "max_pool": _max_pool,
-    "normalization": _normalization,
-    "normalization_backward": _normalization_backward,
-    "attention": _attention,
-    "attention_backward": _attention_backward,
-}
+    is_native = backend.device.type == "cpu" and not call.inputs[0].dtype.is_half
+    return on_cpu if is_native and _is_plain_attention(call, 1, 7) else None

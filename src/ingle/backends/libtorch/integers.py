@@ -1,10 +1,10 @@
-"""Integer arithmetic where PyTorch traps, or takes a disguised dtype for signed."""
+"""Integer arithmetic where PyTorch traps, or the handle holds unsigned bits as signed."""
 
 from __future__ import annotations
 
 import torch
 
-from ingle.backends.libtorch.storage import Handle, is_disguised, ordered, widened
+from ingle.backends.libtorch.storage import Handle, is_held_signed, ordered, widened
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 
@@ -14,7 +14,7 @@ _INT64_MAX = 2**63 - 1
 def floor_divide(x: Handle, y: Handle, dtype: DType) -> Handle:
     if dtype is dtypes.uint64:
         return torch.where(y == 0, 0, _divide_uint64(x, y))
-    if is_disguised(dtype):
+    if is_held_signed(dtype):
         return floor_divide(widened(x, dtype), widened(y, dtype), dtypes.int64).to(x.dtype)
     traps = y == 0 if dtype.kind == "unsigned" else (y == 0) | (y == -1)
     return torch.where(traps, x * y, torch.floor_divide(x, torch.where(traps, 1, y)))
@@ -31,7 +31,7 @@ def remainder(x: Handle, y: Handle, dtype: DType) -> Handle:
 
 
 def power(x: Handle, y: Handle, dtype: DType) -> Handle:
-    if not is_disguised(dtype):
+    if not is_held_signed(dtype):
         return torch.pow(x, y)
     # Modulo 2**64, a huge exponent matters only by its low bits, and by being huge.
     exponent = widened(y, dtype)
@@ -40,7 +40,7 @@ def power(x: Handle, y: Handle, dtype: DType) -> Handle:
 
 
 def shift_right(x: Handle, y: Handle, dtype: DType) -> Handle:
-    if not is_disguised(dtype):
+    if not is_held_signed(dtype):
         return x >> y
     return torch.where(y == 0, x, (x >> 1 & 2 ** (dtype.bits - 1) - 1) >> (y - 1))
 

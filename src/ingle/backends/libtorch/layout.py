@@ -8,7 +8,6 @@ import torch
 
 from ingle.backends.libtorch.storage import (
     Builder,
-    Function,
     Handle,
     as_stored_number,
     ordered,
@@ -18,6 +17,9 @@ from ingle.backends.libtorch.storage import (
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.shapes import Shape, out_of_range, with_size
+from ingle.device.eager import EagerBackend, Function, eager_kernel
+from ingle.functions.shape.indexing import checked_index
+from ingle.ir import ops
 from ingle.ir.op import Call
 
 
@@ -58,7 +60,7 @@ def _write_slice(call: Call) -> Function:
 
 
 def _checked(indices: Handle, dtype: DType, size: int) -> Handle:
-    """Indices from 0, in int64. This waits, because a stray one would ruin a GPU's context."""
+    """Indices from 0, in int64. It waits to check them: a bad one would kill a GPU's context."""
     indices = widened(indices, dtype)
     low, high = torch.stack(torch.aminmax(indices)).tolist()
     if low < 0 and dtype is dtypes.uint64:
@@ -68,7 +70,8 @@ def _checked(indices: Handle, dtype: DType, size: int) -> Handle:
     return indices if low >= 0 else torch.where(indices < 0, indices + size, indices)
 
 
-def _checked_index(call: Call, device: Any) -> Function:
+@eager_kernel("libtorch", checked_index, when=lambda call: not call.inputs[0].scalar)
+def _checked_index(backend: EagerBackend, call: Call) -> Function:
     size = call.attrs["size"]
 
     def check(indices: Handle) -> Handle:
@@ -126,17 +129,13 @@ def _write_scatter(call: Call) -> Function:
     return write if values_spec.size else lambda x, indices, values: x
 
 
-WRITERS = {"set_slice": _write_slice, "scatter": _write_scatter}
+WRITERS = {ops.set_slice: _write_slice, ops.scatter: _write_scatter}
 """These write over their first operand."""
 
 
-def contiguous_copy(x: Handle) -> Handle:
-    return x.clone(memory_format=torch.contiguous_format)
-
-
 def _on_a_copy(call: Call, device: Any) -> Function:
-    write = WRITERS[call.op.name](call)
-    return lambda x, *operands: write(contiguous_copy(x), *operands)
+    write = WRITERS[call.op](call)
+    return lambda x, *operands: write(x.clone(memory_format=torch.contiguous_format), *operands)
 
 
 def _method(name: str, *attributes: str) -> Builder:
@@ -156,7 +155,6 @@ BUILDERS: dict[str, Builder] = {
     "unfold": _method("unfold", "axis", "size", "step"),
     "slice": _slice,
     "gather": _gather,
-    "checked_index": _checked_index,
     "set_slice": _on_a_copy,
     "scatter": _on_a_copy,
 }

@@ -8,17 +8,19 @@ from typing import Any
 
 import torch
 
-from ingle.backends.libtorch.storage import Function
 from ingle.core import dtypes
+from ingle.device.eager import Function
+from ingle.device.settings import Settings
+from ingle.ir import ops
 from ingle.ir.op import Call
 
 _switching = threading.Lock()
 
 
 def _switch(call: Call, device: Any, tf32: bool) -> tuple[Any, str, Any] | None:
-    """What holds the switch that matters to a call, its name, and the value that it needs."""
-    backends, dtype, is_matmul = torch.backends, call.output.dtype, call.op.name == "matmul"
-    if not dtype.is_inexact or not (is_matmul or call.op.name.startswith("convolution")):
+    """The object that holds a call's switch, the switch's name, and the value that it needs."""
+    backends, dtype, is_matmul = torch.backends, call.output.dtype, call.op is ops.matmul
+    if not dtype.is_inexact:
         return None
     if device.type == "cpu":
         owner = backends.mkldnn.matmul if is_matmul else backends.mkldnn.conv
@@ -32,9 +34,9 @@ def _switch(call: Call, device: Any, tf32: bool) -> tuple[Any, str, Any] | None:
     return owner, "fp32_precision", "tf32" if tf32 else "ieee"
 
 
-def at_precision(function: Function, call: Call, device: Any, tf32: bool) -> Function:
-    """`function`, with the switch set for it alone. cuDNN, for one, defaults to TF32."""
-    switch = _switch(call, device, tf32)
+def at_precision(function: Function, call: Call, device: Any, settings: Settings) -> Function:
+    """A matmul or convolution, with the switch set while it runs: cuDNN defaults to TF32."""
+    switch = _switch(call, device, settings.matmul_precision == "tf32")
     if switch is None:
         return function
     owner, name, wanted = switch

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from ingle.backends.libtorch.storage import Builder, Function, Handle, in_float32, ordered, stored
+from ingle.backends.libtorch.storage import Builder, Handle, in_float32, ordered, stored
 from ingle.core import dtypes
+from ingle.device.eager import Function
 from ingle.ir.op import Call
 
 _PRODUCTS_AT_ONCE = 1 << 24

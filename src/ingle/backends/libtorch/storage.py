@@ -14,17 +14,17 @@ import torch
 
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
+from ingle.device.eager import Function
 from ingle.ir.op import Call
 
 Handle: TypeAlias = Any
-Function: TypeAlias = Callable[..., Any]
 Builder: TypeAlias = Callable[[Call, Any], Function | None]
 """From a call and a `torch.device` to a function of handles, or `None` to decline."""
 
 _SIGNED = {dtypes.uint16: dtypes.int16, dtypes.uint32: dtypes.int32, dtypes.uint64: dtypes.int64}
 
 
-def is_disguised(dtype: DType) -> bool:
+def is_held_signed(dtype: DType) -> bool:
     return dtype in _SIGNED
 
 
@@ -37,7 +37,7 @@ def stored(dtype: DType) -> Any:
     return getattr(torch, held_as(dtype).name)
 
 
-def undisguised(x: Handle, dtype: DType) -> Handle:
+def as_own_dtype(x: Handle, dtype: DType) -> Handle:
     """The handle in PyTorch's own dtype of the same name."""
     return x.view(getattr(torch, dtype.name)) if dtype in _SIGNED else x
 
@@ -48,7 +48,7 @@ def widened(x: Handle, dtype: DType) -> Handle:
 
 
 def ordered(x: Handle, dtype: DType) -> Handle:
-    """Flip the top bit of a disguised dtype, so that signed order is its own; or flip it back."""
+    """Flip the top bit of unsigned bits, so that they compare rightly as signed; or undo that."""
     return x ^ -(2 ** (dtype.bits - 1)) if dtype in _SIGNED else x
 
 

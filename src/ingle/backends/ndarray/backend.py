@@ -1,10 +1,8 @@
-"""The backend itself. A handle is a NumPy array that nothing writes to."""
+"""The ndarray backend. A handle is a NumPy array that nothing writes to."""
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,10 +11,11 @@ from ingle.backends.ndarray import elementwise, layout, reductions
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import OutOfMemoryError
-from ingle.device.backend import Backend, Kernel, checked_results
+from ingle.device.backend import Kernel, checked_results
+from ingle.device.eager import EagerBackend, Function
 from ingle.device.host_memory import host_hardware, memory_of
-from ingle.device.ledger import SMALLEST_COUNTED, Ledger
-from ingle.device.records import Hardware, Memory, MemoryUsage
+from ingle.device.ledger import SMALLEST_COUNTED
+from ingle.device.records import Hardware, Memory
 from ingle.device.selector import Selector
 from ingle.device.settings import Settings
 from ingle.ir.op import Call, Spec
@@ -29,11 +28,10 @@ _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 
 
-class NdarrayBackend(Backend):
+class NdarrayBackend(EagerBackend):
     def __init__(self, selector: Selector, settings: Settings | None = None) -> None:
         super().__init__(selector, settings or Settings(int_dtype=dtypes.int64))
         self.families = (selector.name, "ndarray", "numpy")
-        self._ledger = Ledger()
 
     def prepare(self, call: Call) -> Kernel | None:
         builder = _BUILDERS.get(call.op.name)
@@ -48,14 +46,12 @@ class NdarrayBackend(Backend):
 
         return self.launcher(run, call)
 
-    def launcher(self, function: Callable[..., Any], call: Call) -> Kernel:
-        """A NumPy function as a kernel: quiet, counted, profiled, and with Ingle's errors."""
+    def launcher(self, function: Function, call: Call) -> Kernel:
         if call.op.layout and call.op.name != "reshape":
             return function
         if len(call.outputs) == 1 and not call.output.shape:  # NumPy would return a scalar.
             function = _as_array(function)
-        if any(spec.nbytes >= SMALLEST_COUNTED for spec in call.outputs):
-            function = self._counting_memory(function, len(call.outputs) == 1)
+        function = self._counting_memory(function, call)
         stats, quiet, count = self.stats, _QUIET.copy, int(not call.op.layout)
         log, windows = self.kernel_log, self.kernel_log.windows
 
@@ -68,7 +64,7 @@ class NdarrayBackend(Backend):
             except MemoryError as error:
                 raise self._out_of_memory(str(call.op), call.output) from error
 
-        def run_pair(x: Any, y: Any) -> Any:
+        def run_pair(x: Any, y: Any) -> Any:  # The commonest case, without the cost of `*handles`.
             if windows:
                 return run(x, y)
             stats.kernels_launched += 1
@@ -79,23 +75,12 @@ class NdarrayBackend(Backend):
 
         return run_pair if len(call.inputs) == 2 else run
 
-    def _counting_memory(self, function: Callable[..., Any], single: bool) -> Callable[..., Any]:
-        if single:
-            return lambda *handles: self._counted(function(*handles))
-        return lambda *handles: [self._counted(each) for each in function(*handles)]
-
     def _counted(self, array: Array) -> Array:
         owner = array.base if isinstance(array.base, np.ndarray) else array
-        # Only a view of memory that was shared with us is read-only.
+        # Skip another library's memory, which is the only kind that is read-only.
         if owner.nbytes >= SMALLEST_COUNTED and array.flags.writeable:
             self._ledger.add(owner, owner.nbytes)
         return array
-
-    def _out_of_memory(self, op: str, spec: Spec) -> OutOfMemoryError:
-        return OutOfMemoryError(
-            f"{op}: {self.selector} has no room for {spec.dtype} of shape {spec.shape} "
-            f"({spec.nbytes:,} bytes, with {self._ledger.usage().bytes_in_use:,} in use)"
-        )
 
     def upload(self, array: Array) -> Array:
         try:
@@ -131,22 +116,13 @@ class NdarrayBackend(Backend):
     def hardware(self) -> Hardware:
         return host_hardware(f"NumPy {np.__version__}")
 
-    def memory_usage(self) -> MemoryUsage:
-        return self._ledger.usage()
 
-    def memory_cleanup(self) -> None:
-        self._ledger.start_new_peak()
-
-    def persistent_allocations(self) -> contextlib.AbstractContextManager[None]:
-        return self._ledger.persistent()
-
-
-def _as_array(function: Callable[..., Any]) -> Callable[..., Array]:
+def _as_array(function: Function) -> Function:
     return lambda *handles: np.asarray(function(*handles))
 
 
 def _base_of(array: Any) -> Any:
-    """The array that all views of the same memory lead to. Stride tricks add a link between."""
+    """The array that owns the memory. `as_strided` puts an object that is no array in the chain."""
     while isinstance(base := array.base, np.ndarray) or hasattr(base, "base"):
         array = base
     return array

@@ -12,10 +12,10 @@ from ingle.backends.ndarray.special import SPECIAL_FUNCTIONS
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.host_data import convert
+from ingle.device.eager import Function
 from ingle.ir.op import Call
 from ingle.ir.ops import PRIMITIVES
 
-Function: TypeAlias = Callable[..., Any]
 Builder: TypeAlias = Callable[[Call], Function]
 
 _NAMESAKES = {op.name: getattr(np, op.name, None) for op in PRIMITIVES if op.elementwise}
@@ -48,17 +48,21 @@ _BY_KIND: dict[str, dict[str, Function]] = {
 """Where NumPy's own function differs from the op."""
 
 
-def ufunc_for(call: Call) -> Function:
-    name, dtype = call.op.name, call.inputs[0].dtype
-    function = _BY_KIND.get(dtype.kind, {}).get(name, UFUNCS[name])
-    if not dtype.is_half:
+def in_float32(function: Function, call: Call) -> Function:
+    """`function`, with half types widened on the way in and rounded once on the way out."""
+    if not call.inputs[0].dtype.is_half:
         return function
-    half, result = dtype.numpy, call.output.dtype.numpy
+    half, result = call.inputs[0].dtype.numpy, call.output.dtype.numpy
 
-    def through_float32(*operands: Any) -> Any:
+    def widened(*operands: Any) -> Any:
         return function(*[np.asarray(x, half).astype(np.float32) for x in operands]).astype(result)
 
-    return through_float32
+    return widened
+
+
+def ufunc_for(call: Call) -> Function:
+    name, kind = call.op.name, call.inputs[0].dtype.kind
+    return in_float32(_BY_KIND.get(kind, {}).get(name, UFUNCS[name]), call)
 
 
 def _where(call: Call) -> Function:

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ingle.backends.ndarray.elementwise import Builder, Function
+from ingle.backends.ndarray.elementwise import Builder
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.shapes import as_slices, out_of_range, wrap_index
+from ingle.device.eager import Function
+from ingle.functions.shape.indexing import checked_index
 from ingle.ir.op import Call
 
 
@@ -111,6 +113,7 @@ BUILDERS: dict[str, Builder] = {
     "unfold": _unfold,
     "set_slice": lambda call: on_a_copy(write_slice(call)),
     "gather": _gather,
-    "checked_index": _checked_index,
+    # A composite, but its decomposition names another index in its error.
+    checked_index.name: _checked_index,
     "scatter": lambda call: on_a_copy(write_scatter(call)),
 }

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ingle.backends.ndarray.elementwise import Builder, Function
+from ingle.backends.ndarray.elementwise import Builder, in_float32
 from ingle.core.dtypes import Array
+from ingle.device.eager import Function
 from ingle.ir.op import Call
 
 _COMBINERS: dict[str, Any] = {
@@ -17,14 +18,6 @@ _COMBINERS: dict[str, Any] = {
     "min": np.minimum,
 }
 _BLOCK = 256
-
-
-def _in_float32(function: Function, call: Call) -> Function:
-    """`function`, with half types widened on the way in and rounded once on the way out."""
-    if not call.inputs[0].dtype.is_half:
-        return function
-    result = call.output.dtype.numpy
-    return lambda *operands: function(*[x.astype(np.float32) for x in operands]).astype(result)
 
 
 def _blocked_sum(x: Array, axis: int) -> Any:
@@ -47,9 +40,9 @@ def _reduce(call: Call) -> Function:
         return x.reshape(shape)
 
     if call.op.name == "sum" and dtype.is_inexact and is_long:
-        return _in_float32(long_sum, call)
+        return in_float32(long_sum, call)
     reduce, keepdims = _COMBINERS[call.op.name].reduce, call.attrs["keepdims"]
-    return _in_float32(lambda x: reduce(x, axes, x.dtype, keepdims=keepdims), call)
+    return in_float32(lambda x: reduce(x, axes, x.dtype, keepdims=keepdims), call)
 
 
 def _scan(call: Call) -> Function:
@@ -58,17 +51,17 @@ def _scan(call: Call) -> Function:
     if combine == "sum" and dtype.is_inexact:  # A running sum can't be pairwise, so it is wider.
         wide = np.complex128 if dtype.kind == "complex" else np.float64
         return lambda x: accumulate(x.astype(wide), axis).astype(dtype.numpy)
-    return _in_float32(lambda x: accumulate(x, axis, x.dtype), call)
+    return in_float32(lambda x: accumulate(x, axis, x.dtype), call)
 
 
 def _argsort(call: Call) -> Function:
     axis, dtype = call.attrs["axis"], call.output.dtype.numpy
-    return _in_float32(lambda x: np.argsort(x, axis, stable=True).astype(dtype), call)
+    return in_float32(lambda x: np.argsort(x, axis, stable=True).astype(dtype), call)
 
 
 BUILDERS: dict[str, Builder] = dict.fromkeys(_COMBINERS, _reduce)
 BUILDERS |= {
     "scan": _scan,
     "argsort": _argsort,
-    "matmul": lambda call: _in_float32(np.matmul, call),
+    "matmul": lambda call: in_float32(np.matmul, call),
 }
