@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, overload
 
 from ingle.core.errors import ArgumentTypeError
 
 if TYPE_CHECKING:
-    from ingle.nn.module import Module
     from ingle.transforms.jit.function import Jitted
+
+
+class _JitsItself(Protocol):
+    """A module, which must stay one."""
+
+    def _jitted(self) -> Any: ...
+
 
 P = ParamSpec("P")
 R = TypeVar("R")
-M = TypeVar("M", bound="Module")
+M = TypeVar("M", bound=_JitsItself)
 
 
 @overload
