@@ -1,4 +1,4 @@
-"""Arrays in pieces, so that neither side ever holds a whole one as a message."""
+"""Arrays in chunks, so that neither side ever holds a whole one as a message."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def pack(items: Iterable[Message]) -> Iterator[bytes]:
 
 
 class Assembly:
-    """Joins pieces as they arrive. `reserve` may refuse a size; its result is held until `take`."""
+    """Joins chunks as they arrive. `reserve` may refuse a size; its result is held until `take`."""
 
     def __init__(self, reserve: Callable[[int], object] = lambda size: None) -> None:
         self._reserve = reserve

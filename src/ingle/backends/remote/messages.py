@@ -1,6 +1,11 @@
 """The protocol. A WebSocket message is a MessagePack list of these; an empty list is a heartbeat.
 
 The client chooses every id. Only a `Request` is answered, and replies keep the requests' order.
+
+A client defines each op call or graph once, as a program (`Define`). It sends a batch of program
+launches once too (`Sequence`), and from then on only the batch's number and operands (`Run`).
+
+Class names and the order of fields are the wire format: to change one is to change `VERSION`.
 """
 
 from __future__ import annotations
@@ -23,13 +28,13 @@ MAX_SEQUENCE_WORDS = 2**20
 """For all the sequences that a client has defined at one time."""
 
 DROP = 0
-"""In a step, the program that frees its operand."""
+"""The id of the built-in program that frees its operand."""
 OLDER = -1
-"""In a step, a tensor whose id each `Run` supplies. Other places count from the `Run`'s first."""
+"""In `Sequence.places`, a tensor from before the batch. Its id is the next in `Run.older`."""
 
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
 Step: TypeAlias = tuple[int, Count, Count, Count]
-"""A program, how many tensors and numbers it takes, and how many tensors it makes."""
+"""One launch: a program's id, and its counts of tensor operands, number operands and results."""
 
 
 class ProtocolError(DeviceError):
@@ -73,11 +78,11 @@ class Define(Message):
     kind: Literal["call", "graph"]
     record: bytes
     replaces: list[tuple[Count, Count]] = []
-    """Each result that is a tensor's new value, and the tensor operand that is its old one."""
+    """For each tensor that it updates, the positions of the new value (a result) and the old."""
 
 
 class DefineUpdate(Message):
-    """Another program, but for this: its first results replace the operands at `consumed`.
+    """An in-place variant of a program: its first results replace the operands at `consumed`.
 
     They take over those ids, so a step names only the other results, and the device may reuse the
     operands' memory.
@@ -95,12 +100,12 @@ class Forget(Message):
 
 
 class Sequence(Message):
-    """Numbers go up from 0. Starting again at 0 forgets the earlier sequences."""
+    """A batch of launches. Numbers go up from 0, and 0 again forgets the earlier sequences."""
 
     number: Count
     steps: list[Step]
     places: list[int]
-    """Of each step's operands and then its results."""
+    """The ids of each step's operands and then results: offsets from `Run.first`, or `OLDER`."""
 
     @property
     def words(self) -> int:
@@ -121,7 +126,7 @@ class Control(Message):
 
 
 class FinishStep(Message):
-    """Flushes. If the last update kept its old value, a reply gives the id once that is known."""
+    """Ends an optimizer's step and flushes. If it failed, a later `Reply.failed_steps` has `id`."""
 
     id: int
     device: Count
@@ -248,7 +253,7 @@ HEARTBEAT = encode([])
 
 
 def waits_for_device(request: Request) -> bool:
-    """Such a request's reply brings any failure so far."""
+    """Whether a request synchronizes, so that its reply reports any deferred error."""
     return isinstance(request, Read) or request == Query(request.device, "sync")
 
 

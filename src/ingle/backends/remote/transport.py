@@ -10,7 +10,7 @@ import logging
 import math
 import os
 import threading
-from collections.abc import Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
@@ -19,7 +19,8 @@ from websockets.asyncio.connection import Connection
 from websockets.exceptions import ConnectionClosed, InvalidProxy, InvalidStatus, WebSocketException
 
 from ingle.backends.remote import address, messages
-from ingle.backends.remote.messages import ProtocolError
+from ingle.backends.remote.blobs import Assembly
+from ingle.backends.remote.messages import ProtocolError, Reply
 from ingle.core.errors import DeviceError
 
 T = TypeVar("T")
@@ -55,7 +56,7 @@ def spawn(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
     return asyncio.run_coroutine_threadsafe(work, event_loop())
 
 
-def patience() -> float:
+def server_timeout() -> float:
     """The seconds of silence after which a server counts as lost."""
     text = os.environ.get("INGLE_REMOTE_TIMEOUT", "").strip()
     with contextlib.suppress(ValueError):
@@ -98,12 +99,13 @@ async def dial(url: str, credential: str, timeout: float) -> ClientConnection:
             f"can't reach a server at {url}: the proxy in the environment is invalid "
             f"({error.msg}); write it like 'http://host:3128'"
         ) from None
-    except (OSError, ValueError, ImportError, WebSocketException) as error:  # SOCKS is an import.
+    except (OSError, ValueError, ImportError, WebSocketException) as error:  # Import: of SOCKS.
         raise DeviceError(f"can't reach a server at {url}: {explain(error, timeout)}") from error
 
 
 async def receive(socket: Connection, timeout: float) -> bytes:
-    # In two halves, so that a process that was suspended reads what came before it gives up.
+    # Wait in two halves. A process that was suspended finds the first expired, and can use the
+    # second to read what arrived meanwhile.
     try:
         async with asyncio.timeout(timeout / 2):
             message = await socket.recv()
@@ -113,6 +115,16 @@ async def receive(socket: Connection, timeout: float) -> bytes:
     if isinstance(message, str):
         raise ProtocolError("messages are binary, not text")
     return message
+
+
+async def replies(socket: Connection, timeout: float, arrays: Assembly) -> AsyncIterator[Reply]:
+    """A server's replies. The arrays that come ahead of each go to `arrays`."""
+    while True:
+        for item in messages.decode_answers(await receive(socket, timeout)):
+            if isinstance(item, Reply):
+                yield item
+            else:
+                arrays.add(item)
 
 
 async def until_first_ends(*work: Coroutine[Any, Any, None]) -> BaseException | None:

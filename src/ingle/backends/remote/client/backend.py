@@ -17,7 +17,7 @@ from ingle.backends.remote.client.client import (
     client_for,
 )
 from ingle.backends.remote.client.connection import Answer
-from ingle.backends.remote.client.sequencer import Lease, Program, only_drops
+from ingle.backends.remote.client.sequencer import RemoteObject, RemoteProgram, only_drops
 from ingle.backends.remote.messages import Control, Query, Request
 from ingle.core.dtypes import Array, DType, as_dtype
 from ingle.core.errors import DeviceError, OutOfMemoryError
@@ -40,7 +40,7 @@ MAX_QUEUED_UPLOAD_BYTES = 2**14
 @dataclasses.dataclass(frozen=True)
 class _Replay:
     run: Kernel
-    program: Program
+    program: RemoteProgram
     inputs: Sequence[Spec]
 
     def __call__(self, *operands: Any) -> Any:
@@ -55,14 +55,14 @@ class RemoteBackend(Backend):
             raise DeviceError(f"{client.url} has no device {selector.ordinal}: {listed}")
         self._client, self._index = client, selector.ordinal
         self._hosted = hosted[self._index]
-        self._programs: WeakValues[bytes, Program] = WeakValues()
-        """By record, which unlike a call hashes in C."""
+        self._programs: WeakValues[bytes, RemoteProgram] = WeakValues()
+        """Keyed by the encoded call, because `WeakValues` needs keys that hash in C."""
         self.timing_method = TimingMethod(self._hosted.timing_method)
         self.defers_errors = commit.name in client.connection().welcome.ops
         super().__init__(selector, messages.read_settings(self._hosted.settings))
 
     def prepare(self, call: Call) -> Kernel | None:
-        if self._sends_whole(call):
+        if self._server_has(call):
             return self._client.kernel(self._program(call), call.inputs)
         if call.op.replaces and self.defers_errors:
             return self.prepare_graph(self._lowered(Graph.of_call(call)))
@@ -73,15 +73,15 @@ class RemoteBackend(Backend):
             return None
         return self._client.kernel(self._client.update(self._program(call), [0]), call.inputs)
 
-    def _sends_whole(self, call: Call) -> bool:
+    def _server_has(self, call: Call) -> bool:
         if call.op is commit:
             return self.defers_errors
         return call.op.expand is None or self._client.shares(call.op.name)
 
     def _lowered(self, graph: Graph) -> Graph:
-        return lower(graph, keep=self._sends_whole, commits=self.defers_errors)
+        return lower(graph, keep=self._server_has, commits=self.defers_errors)
 
-    def _program(self, call: Call) -> Program:
+    def _program(self, call: Call) -> RemoteProgram:
         record = codec.encode_call(call)
         program = self._programs.get(key := messages.encode(record))
         if program is None:
@@ -132,7 +132,7 @@ class RemoteBackend(Backend):
         return self.upload(source.download(handle, spec))
 
     def _pull(self, source: RemoteBackend, handle: RemoteHandle, spec: Spec) -> RemoteHandle:
-        offer, url = source._client.new_lease(), source._client.url
+        offer, url = source._client.new_object(), source._client.url
         ticket = source._ask(messages.Offer(source._index, offer.id, handle.id)).reply.answer
         moved = self._client.new_handle(self._client.connection())
         self._ask(messages.Pull(self._index, moved.id, codec.encode_spec(spec), url, ticket))
@@ -203,12 +203,12 @@ class RemoteBackend(Backend):
         finally:
             events.append([Control(self._index, "transient")])
 
-    def profile_start(self) -> Lease:
-        window = self._client.new_lease()
+    def profile_start(self) -> RemoteObject:
+        window = self._client.new_object()
         self._tell(messages.StartProfile(window.id, self._index))
         return window
 
-    def profile_end(self, window: Lease) -> Callable[[], Sequence[KernelRecord]]:
+    def profile_end(self, window: RemoteObject) -> Callable[[], Sequence[KernelRecord]]:
         self._tell(messages.EndProfile(window.id))
 
         def read() -> list[KernelRecord]:

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from ingle.backends.remote import address, messages
 from ingle.backends.remote.client.connection import Connection
-from ingle.backends.remote.client.sequencer import DROP, Event, Lease, Program
+from ingle.backends.remote.client.sequencer import DROP, Event, RemoteObject, RemoteProgram
 from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentTypeError, UnsupportedError
 from ingle.core.signals import Finalized
@@ -25,10 +25,10 @@ from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
 
 MIN_BATCH_EVENTS, MAX_BATCH_EVENTS = 512, 2048
-"""A batch leaves between these lengths, at the first op that may end one.
+"""A batch is sent at the first boundary op past the least length, or else at the greatest.
 
-Only some programs may end one, so a loop soon cuts at the same places each time round, and its
-batches repeat.
+A quarter of the programs are boundaries, as in content-defined chunking. So a loop is soon cut at
+the same places in each iteration, and its batches repeat.
 """
 
 
@@ -73,12 +73,12 @@ class Client:
     def new_handle(self, connection: Connection) -> RemoteHandle:
         return RemoteHandle(self._next_tensor(), connection.events)
 
-    def new_lease(self) -> Lease:
-        return Lease(self._next_object(), self.connection().events)
+    def new_object(self) -> RemoteObject:
+        return RemoteObject(self._next_object(), self.connection().events)
 
     def program(
         self, device: int, subject: Call | Graph, record: Plain, constants: Sequence[Array] = ()
-    ) -> Program:
+    ) -> RemoteProgram:
         kind: Literal["call", "graph"] = "call" if isinstance(subject, Call) else "graph"
         encoded = messages.encode(record)
         if len(encoded) > messages.MAX_MESSAGE_BYTES - 64:
@@ -89,16 +89,16 @@ class Client:
         definition = messages.Define(self._next_object(), device, kind, encoded, _replaced(subject))
         scalars = sum(spec.scalar for spec in subject.inputs)
         step = definition.id, len(subject.inputs) - scalars, scalars, len(subject.outputs)
-        return Program(step, definition, constants)
+        return RemoteProgram(step, definition, constants)
 
-    def update(self, base: Program, consumed: Sequence[int]) -> Program:
+    def update(self, base: RemoteProgram, consumed: Sequence[int]) -> RemoteProgram:
         definition = messages.DefineUpdate(self._next_object(), base.step[0], list(consumed))
         _, tensors, scalars, outputs = base.step
         step = definition.id, tensors, scalars, outputs - len(consumed)
-        return Program(step, definition, base=base, consumed=tuple(consumed))
+        return RemoteProgram(step, definition, base=base, consumed=tuple(consumed))
 
-    def kernel(self, program: Program, inputs: Sequence[Spec]) -> Kernel:
-        """A function that queues one use of a program."""
+    def kernel(self, program: RemoteProgram, inputs: Sequence[Spec]) -> Kernel:
+        """A function that queues one launch of a program."""
         tensors = [position for position, spec in enumerate(inputs) if not spec.scalar]
         scalars = [position for position, spec in enumerate(inputs) if spec.scalar]
         (id, _, _, makes), consumed, next_id = program.step, program.consumed, self._next_tensor

@@ -37,13 +37,13 @@ class Connection:
         """Why the connection ended."""
         self.stats: list[Stats] | None = None
         """What the last reply gave, if nothing has been sent since."""
-        self._timeout = transport.patience()
+        self._timeout = transport.server_timeout()
         self._sequencer = Sequencer(self.events)
         self._unanswered: deque[tuple[Future[Answer | None], set[Thread]]] = deque()
-        """Each waiter, and the threads whose updates its reply accounts for."""
+        """For each request in flight, its future and the threads whose updates came before it."""
         self._updaters: set[Thread] = set()
-        self._owed: dict[Thread, Fault] = {}
-        """A failure cancels every thread's updates, so each that made some must hear of it."""
+        self._pending_faults: dict[Thread, Fault] = {}
+        """A failure cancels all threads' updates, so each that made one raises at its next read."""
         self._undos: dict[int, tuple[int, Callable[[], None]]] = {}
         """For each step that may yet turn out to have failed, its device and its undo."""
         self._next_step = itertools.count().__next__
@@ -76,8 +76,8 @@ class Connection:
         answer = waiter.result()
         if answer is None:
             raise self._loss()
-        owed = self._owed.pop(current_thread(), None) if waits else None
-        if fault := answer.reply.fault or owed:
+        pending = self._pending_faults.pop(current_thread(), None) if waits else None
+        if fault := answer.reply.fault or pending:
             raise fault.error()
         for step, (device, _) in earlier.items():
             if device == request.device:
@@ -100,10 +100,10 @@ class Connection:
             self._socket.transport.abort()
             reason = transport.explain(error, self._timeout)
             raise DeviceError(f"{self.url} didn't accept the connection: {reason}") from None
-        self._task = asyncio.create_task(self._maintain())
+        self._task = asyncio.create_task(self._run_until_lost())
 
-    async def _maintain(self) -> None:
-        self._end(await transport.until_first_ends(self._listen(), self._beat()))
+    async def _run_until_lost(self) -> None:
+        self._end(await transport.until_first_ends(self._listen(), self._send_heartbeats()))
 
     def _end(self, error: BaseException | None) -> None:
         self.lost = self.lost or transport.explain(error, self._timeout)
@@ -114,22 +114,16 @@ class Connection:
 
     async def _listen(self) -> None:
         assembly = blobs.Assembly()
-        while True:
-            for item in messages.decode_answers(
-                await transport.receive(self._socket, self._timeout)
-            ):
-                if isinstance(item, Reply):
-                    self._deliver(item, assembly)
-                else:
-                    assembly.add(item)
+        async for reply in transport.replies(self._socket, self._timeout, assembly):
+            self._deliver(reply, assembly)
 
     def _deliver(self, reply: Reply, assembly: blobs.Assembly) -> None:
         waiter, threads = self._unanswered[0]
         if reply.fault:
-            self._owed.update(dict.fromkeys(threads, reply.fault))
-            for thread in list(self._owed):
+            self._pending_faults.update(dict.fromkeys(threads, reply.fault))
+            for thread in list(self._pending_faults):
                 if not thread.is_alive():
-                    self._owed.pop(thread, None)
+                    self._pending_faults.pop(thread, None)
         try:
             buffers = assembly.take()
         except OutOfMemoryError as error:
@@ -141,7 +135,7 @@ class Connection:
         self._unanswered.popleft()
         waiter.set_result(Answer(reply, buffers))
 
-    async def _beat(self) -> None:
+    async def _send_heartbeats(self) -> None:
         """Also sends what an idle program has left queued, such as the tensors that it dropped."""
         while True:
             queued = len(self.events), id(self.events[-1]) if self.events else None
@@ -154,7 +148,7 @@ class Connection:
         self, question: tuple[Request, Future[Answer | None]] | None = None
     ) -> None:
         async with self._sending:
-            # The list holds the programs until their uses have gone, ahead of any `Forget`.
+            # This list keeps the programs alive, so no `Forget` can overtake their launches.
             events = [self.events.popleft() for _ in range(len(self.events))]
             self._updaters |= updaters(events)
             if question:
@@ -163,7 +157,7 @@ class Connection:
                 self._updaters -= threads
                 events.append([request])
                 self._unanswered.append((waiter, threads))
-            if self.lost:  # Since the caller looked. Nothing else would wake it now.
+            if self.lost:  # Lost since the caller checked: wake it, as no reply will.
                 self._end(None)
                 return
             if not only_drops(events):

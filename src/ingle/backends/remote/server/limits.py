@@ -57,7 +57,7 @@ class Quota:
 
 
 class Charge(Finalized):
-    """Counts against a quota for as long as something holds it, or is refused."""
+    """A share of a quota, which is given back when this dies. Raises if there is no room."""
 
     __slots__ = ("size",)
 

@@ -44,8 +44,8 @@ class Listener:
         self._expected = peers.digest(transport.authorization("Bearer", token))
         self._offers = peers.Offers()
 
-    def screen(self, socket: ServerConnection, request: Request) -> Response | None:
-        """The refusal of a handshake, if it earns one."""
+    def check_handshake(self, socket: ServerConnection, request: Request) -> Response | None:
+        """The response that refuses a handshake, or `None` to accept it."""
         if "Origin" in request.headers:
             return socket.respond(HTTPStatus.FORBIDDEN, "browser origins aren't served")
         credential = _credential(request)
@@ -68,18 +68,18 @@ class Listener:
         assert socket.request is not None
         credential = _credential(socket.request)
         if not self._is_token(credential):
-            await self._hand_over(socket, self._offers.claim(credential))
+            await self._send_offer(socket, self._offers.claim(credential))
         elif self.clients >= self._limits.max_clients:
             reason = f"the server is full: its limit is {self._limits.max_clients} clients"
             await _close(socket, CloseCode.TRY_AGAIN_LATER, reason)
         else:
             self.clients += 1
             try:
-                await self._attend(socket)
+                await self._run_session(socket)
             finally:
                 self.clients -= 1
 
-    async def _hand_over(self, socket: ServerConnection, offered: peers.Offered | None) -> None:
+    async def _send_offer(self, socket: ServerConnection, offered: peers.Offered | None) -> None:
         with contextlib.suppress(ConnectionClosed, TimeoutError):
             if offered is not None:
                 for message in blobs.pack([*blobs.split(offered.array), Reply(None, None, [])]):
@@ -87,13 +87,13 @@ class Listener:
                 await asyncio.wait_for(socket.wait_closed(), self._limits.client_timeout)
         socket.transport.abort()
 
-    async def _attend(self, socket: ServerConnection) -> None:
+    async def _run_session(self, socket: ServerConnection) -> None:
         welcome, timeout = self._welcome(), self._limits.client_timeout
         session = Session(self._backends, self._limits.client_memory, self._offers, welcome.peers)
         worker, name = _Worker(session, socket, timeout), socket.remote_address
         log.info("client %s connected", name)
         error = await transport.until_first_ends(
-            worker.outcome(), worker.feed(), _beat(socket, messages.encode([welcome]))
+            worker.outcome(), worker.feed(), _send_heartbeats(socket, messages.encode([welcome]))
         )
         reason = transport.explain(error, timeout)
         log.info("client %s left: %r", name, reason)
@@ -109,8 +109,8 @@ class _Worker:
     def __init__(self, session: Session, socket: ServerConnection, timeout: float) -> None:
         self._socket, self._timeout = socket, timeout
         self._inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._room = asyncio.Semaphore(READ_AHEAD_MESSAGES)
-        self._tenant = session.tenant
+        self._read_ahead = asyncio.Semaphore(READ_AHEAD_MESSAGES)
+        self._client = session.client
         self._done: Future[str | None] = Future()
         self._done.set_running_or_notify_cancel()
         threading.Thread(
@@ -121,47 +121,47 @@ class _Worker:
         while True:
             message = await transport.receive(self._socket, self._timeout)
             if message != messages.HEARTBEAT:
-                await self._room.acquire()
+                await self._read_ahead.acquire()
                 self._inbox.put(message)
 
     async def outcome(self) -> None:
-        if complaint := await asyncio.wrap_future(self._done):
-            raise ProtocolError(complaint)
+        if reason := await asyncio.wrap_future(self._done):
+            raise ProtocolError(reason)
 
     def stop(self) -> None:
-        self._tenant.has_left = True
+        self._client.has_left = True
         self._inbox.put(None)
 
     def _main(self, session: Session) -> None:
-        CLIENT.set(self._tenant)
-        complaint = None  # Text, because an error's traceback would keep tensors alive.
+        CLIENT.set(self._client)
+        reason = None  # Text, because an error's traceback would keep tensors alive.
         try:
             while self._serve_one(session):
-                transport.event_loop().call_soon_threadsafe(self._room.release)
+                transport.event_loop().call_soon_threadsafe(self._read_ahead.release)
         except (ProtocolError, msgspec.DecodeError, RecursionError) as error:
-            complaint = f"a message is malformed: {error}"
+            reason = f"a message is malformed: {error}"
         except Exception as error:
-            complaint = transport.explain(error, self._timeout)
+            reason = transport.explain(error, self._timeout)
         try:
             session.close()
         finally:
-            self._done.set_result(complaint)
+            self._done.set_result(reason)
 
     def _serve_one(self, session: Session) -> bool:
         message = self._inbox.get()
         for command in messages.decode_commands(message) if message is not None else ():
-            if self._tenant.has_left:
+            if self._client.has_left:
                 break
             for answer in blobs.pack(session.execute(command)):
                 transport.spawn(_send(self._socket, answer, self._timeout)).result()
-        return not self._tenant.has_left
+        return not self._client.has_left
 
 
 def _credential(request: Request) -> str:
     return ",".join(request.headers.get_all("Authorization"))
 
 
-async def _beat(socket: ServerConnection, greeting: bytes) -> None:
+async def _send_heartbeats(socket: ServerConnection, greeting: bytes) -> None:
     await socket.send(greeting)
     while True:
         await asyncio.sleep(transport.HEARTBEAT_SECONDS)

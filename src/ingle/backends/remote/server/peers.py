@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 from websockets.exceptions import WebSocketException
 
-from ingle.backends.remote import blobs, messages, transport
-from ingle.backends.remote.messages import ProtocolError, Reply
+from ingle.backends.remote import blobs, transport
+from ingle.backends.remote.messages import ProtocolError
 from ingle.backends.remote.server.limits import Charge
 from ingle.core.dtypes import Array
 from ingle.core.errors import DeviceError
@@ -60,14 +60,11 @@ async def fetch(url: str, ticket: str, size: int) -> Array:
         sizes.append(found)
 
     sizes: list[int] = []
-    timeout, assembly = transport.patience(), blobs.Assembly(expect)
+    timeout, assembly = transport.server_timeout(), blobs.Assembly(expect)
     socket = await transport.dial(url, transport.authorization(SCHEME, ticket), timeout)
     try:
-        while True:
-            for item in messages.decode_answers(await transport.receive(socket, timeout)):
-                if isinstance(item, Reply):
-                    return assembly.take()[0]
-                assembly.add(item)
+        await anext(transport.replies(socket, timeout, assembly))
+        return assembly.take()[0]
     except (OSError, WebSocketException, ProtocolError) as error:
         reason = transport.explain(error, timeout)
         raise DeviceError(f"to_device: the transfer from {url} failed: {reason}") from error

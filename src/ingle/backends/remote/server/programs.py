@@ -24,45 +24,47 @@ from ingle.ir.op import Call, Spec
 
 
 @dataclass(slots=True)
-class Held:
+class Resident:
+    """A client's tensor on one of the devices."""
+
     handle: Handle
     spec: Spec
     backend: Backend
     charge: Charge
 
 
-class SpoiledError(Exception):
-    """An operand failed earlier."""
+class PoisonedError(Exception):
+    """An operand is the result of an op that failed. That failure has been recorded already."""
 
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
 
 
-class Tensors(dict[int, Held | Fault]):
-    """By id. A tensor whose op failed is that op's fault."""
+class Tensors(dict[int, Resident | Fault]):
+    """By id. A tensor whose op failed is poisoned: its entry is that op's `Fault`."""
 
-    def held(self, id: int) -> Held:
+    def held(self, id: int) -> Resident:
         found = self.get(id)
-        if isinstance(found, Held):
+        if isinstance(found, Resident):
             return found
         if found is None:
             raise DeviceError(
                 "the server doesn't have this tensor: it was made before the connection was "
                 "lost, or before this process was forked (use spawn)"
             )
-        raise SpoiledError(found)
+        raise PoisonedError(found)
 
-    def keep(
+    def keep_old_values(
         self,
         source: Tensors,
         replaced: Sequence[tuple[int, int]],
         operands: Sequence[int],
         results: Sequence[int],
     ) -> None:
-        """Give each result of an update the value that it replaces, if that has one."""
+        """Store, under the id of each result of an update, the old value from `source`."""
         for result, old in replaced:
             is_known = result < len(results) and old < len(operands)
-            if is_known and type(found := source.get(operands[old])) is Held:
+            if is_known and type(found := source.get(operands[old])) is Resident:
                 self[results[result]] = copy.copy(found)
 
 
@@ -71,7 +73,7 @@ def check_spec(backend: Backend, spec: Spec) -> None:
         raise DTypeError(f"{backend.selector} doesn't support {spec.dtype}")
 
 
-class Program:
+class CheckedProgram:
     """A call or a graph whose record has been checked. It checks its operands at each use."""
 
     def __init__(
@@ -101,7 +103,7 @@ class Program:
 
     def _prepare_call(self, call: Call) -> None:
         self.name, self._inputs, self._outputs = call.op.name, call.inputs, call.outputs
-        # A reshape may copy. A commit gives its last operand.
+        # A view shares the charge of its last operand, as a commit does. A reshape may copy.
         self._is_view = (call.op.layout and call.op is not ops.reshape) or call.op is commit
         self._number_dtypes: list[Collection[DType]] = [[spec.dtype] for spec in call.inputs]
         self._admit(_specs_within(call))
@@ -128,7 +130,7 @@ class Program:
             if spec.nbytes > self._memory.limit:
                 raise self._memory.refusal(spec.nbytes, self.name)
 
-    def as_update(self, consumed: list[int]) -> Program:
+    def as_update(self, consumed: list[int]) -> CheckedProgram:
         """This program, with its first results replacing the operands at `consumed`."""
         leading = list(itertools.takewhile(lambda spec: not spec.scalar, self._inputs))
         replaced = tuple(leading[position] for position in consumed if position < len(leading))
@@ -162,20 +164,20 @@ class Program:
             self._update(tensors, ids, operands, results)
         elif len(results) != 1:
             charges = [Charge(self._memory, size, self.name) for size in self._sizes]
-            made = zip(results, self._kernel(*operands), self._outputs, charges, strict=True)
-            for id, handle, spec, charge in made:
-                tensors[id] = Held(handle, spec, backend, charge)
+            self._store(tensors, results, self._kernel(*operands), charges)
         else:
             if self._is_view:
                 charge = tensors.held(ids[-1]).charge
             else:
                 charge = Charge(self._memory, self._sizes[0], self.name)
-            tensors[results[0]] = Held(self._kernel(*operands), self._outputs[0], backend, charge)
+            tensors[results[0]] = Resident(
+                self._kernel(*operands), self._outputs[0], backend, charge
+            )
 
     def _update(
         self, tensors: Tensors, ids: list[int], operands: list[Any], results: list[int]
     ) -> None:
-        """A training step updates hundreds of tensors, so each keeps its record and its charge."""
+        """Run in place. A step updates hundreds of tensors, so each reuses its entry and charge."""
         replaced = [tensors.held(ids[position]) for position in self.consumed]
         kernel = self._in_place or self._kernel
         for held, size in zip(replaced, self._sizes, strict=False):
@@ -195,15 +197,21 @@ class Program:
             raise
         for held, handle in zip(replaced, handles, strict=False):
             held.handle = handle
-        made = zip(results, handles[count:], self._outputs[count:], charges, strict=True)
-        for id, handle, spec, charge in made:
-            tensors[id] = Held(handle, spec, self._backend, charge)
+        self._store(tensors, results, handles[count:], charges)
+
+    def _store(
+        self, tensors: Tensors, ids: list[int], handles: list[Handle], charges: list[Charge]
+    ) -> None:
+        """Record the results that don't replace an operand."""
+        specs = self._outputs[len(self.consumed) :]
+        for id, handle, spec, charge in zip(ids, handles, specs, charges, strict=True):
+            tensors[id] = Resident(handle, spec, self._backend, charge)
 
     def _operands(self, tensors: Tensors, ids: list[int], numbers: list[Any]) -> list[Any]:
         operands, backend = [], self._backend
         for id, wanted in zip(ids, self._tensors):  # noqa: B905
             held = tensors.get(id)
-            if type(held) is not Held or held.spec != wanted or held.backend is not backend:
+            if type(held) is not Resident or held.spec != wanted or held.backend is not backend:
                 held = tensors.held(id)
                 raise DataError(
                     f"{self.name}: needs {wanted} on {backend.selector}, but the operand is "

@@ -65,7 +65,8 @@ class Server:
                 "accept that with --insecure"
             )
         self._limits = Limits(max_clients, client_memory, client_timeout)
-        self.peers = [address.parse_url(url)[0] for url in _several(peers)]
+        urls = [peers] if isinstance(peers, str) else peers
+        self.peers = [address.parse_url(url)[0] for url in urls]
         self.token = address.given_token(token) or secrets.token_urlsafe(24)
         self.devices = _local_devices(devices)
         backends = [device._backend for device in self.devices]
@@ -91,7 +92,7 @@ class Server:
             self._listener.serve,
             sock=listening,
             ssl=tls,
-            process_request=self._listener.screen,
+            process_request=self._listener.check_handshake,
             server_header=None,
             **transport.OPTIONS,
         )
@@ -124,10 +125,6 @@ class Server:
 
     def __repr__(self) -> str:
         return f"Server({self.url}, devices={', '.join(map(str, self.devices))})"
-
-
-def _several(given: Iterable[str] | str) -> Iterable[str]:
-    return [given] if isinstance(given, str) else given
 
 
 def _tls(

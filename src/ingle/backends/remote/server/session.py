@@ -13,8 +13,14 @@ from ingle.backends.remote import messages as wire
 from ingle.backends.remote.messages import DROP, Fault, Message, ProtocolError
 from ingle.backends.remote.server import limits, peers
 from ingle.backends.remote.server.limits import RECORD_BYTES, Charge, Quota
-from ingle.backends.remote.server.programs import Held, Program, SpoiledError, Tensors, check_spec
-from ingle.backends.remote.server.windows import Window
+from ingle.backends.remote.server.profiles import ClientProfile
+from ingle.backends.remote.server.programs import (
+    CheckedProgram,
+    PoisonedError,
+    Resident,
+    Tensors,
+    check_spec,
+)
 from ingle.core.dtypes import Array
 from ingle.core.errors import DataError, DeviceError
 from ingle.device.backend import Backend
@@ -27,30 +33,36 @@ T = TypeVar("T")
 
 class Session:
     def __init__(
-        self, backends: Sequence[Backend], memory: int, offers: peers.Offers, dials: Sequence[str]
+        self,
+        backends: Sequence[Backend],
+        memory: int,
+        offers: peers.Offers,
+        peer_urls: Sequence[str],
     ) -> None:
-        self._backends, self._offers, self._dials = backends, offers, dials
-        self.tenant = ClientState()
+        self._backends, self._offers, self._peer_urls = backends, offers, peer_urls
+        self.client = ClientState()
         self._memory = quota = Quota(memory, "tensors")
         self._definitions = Quota(limits.MAX_DEFINITION_BYTES, "definitions")
         self._assembly = blobs.Assembly(
             lambda size: Charge(quota, max(size, RECORD_BYTES), "upload")
         )
         self._tensors = Tensors()
-        self._objects: dict[int, tuple[Program | Fault | Window | peers.Offered, Charge]] = {}
+        self._objects: dict[
+            int, tuple[CheckedProgram | Fault | ClientProfile | peers.Offered, Charge]
+        ] = {}
         self._updates: dict[int, Sequence[tuple[int, int]]] = {}
-        """For each program that updates tensors, even if its definition failed, the results that
-        then take an operand's value. An operand that is updated in place just keeps its own."""
+        """`Define.replaces` of each program that updates tensors, even if its definition failed.
+        It is empty for an in-place program, whose operands simply keep their values on failure."""
         self._sequences: list[wire.Sequence] = []
         self._words = 0
         self._persistent: list[contextlib.ExitStack] = []
         self._unreported: Fault | None = None
         self._step_fault: Fault | None = None
-        """It cancels every update until the step ends or the client hears of it."""
+        """While set, updates are skipped. The step's end clears it, as does reporting it."""
         self._last_update_fault: Fault | None = None
-        self._has_spoiled = False
-        self._olds = Tensors()
-        """What an optimizer's results replace, kept while a gradient to come may be spoiled."""
+        self._has_poisoned = False
+        self._rollback = Tensors()
+        """Parameters' values before this step, kept only while some tensor is poisoned."""
         self._failed_steps: deque[int] = deque()
 
     def execute(self, command: wire.Command) -> Iterator[Message]:
@@ -59,22 +71,22 @@ class Session:
             yield from self._reply(command)
             return
         try:
-            self._obey(command)
+            self._apply(command)
         except Exception as error:  # A device can fail in any way, and the session goes on.
-            fault = self._note(error, type(command).__name__.lower())
+            fault = self._record_failure(error, type(command).__name__.lower())
             if isinstance(command, wire.Upload | wire.Move):
                 self._tensors[command.id] = fault
         if len(self._tensors) > limits.MAX_TENSORS:
             raise ProtocolError(f"a client may hold at most {limits.MAX_TENSORS:,} tensors")
 
-    def _note(self, error: Exception, subject: str) -> Fault:
-        """Keep a new failure for the next read. A dependent of an old one adds nothing."""
-        fault, self._has_spoiled = _fault(error, subject), True
-        if not isinstance(error, SpoiledError):
+    def _record_failure(self, error: Exception, subject: str) -> Fault:
+        """Defer an error to the next read, unless it only follows from a poisoned operand."""
+        fault, self._has_poisoned = _fault(error, subject), True
+        if not isinstance(error, PoisonedError):
             self._unreported, self._step_fault = self._unreported or fault, fault
         return fault
 
-    def _obey(self, command: Message) -> None:
+    def _apply(self, command: Message) -> None:
         match command:
             case wire.Run():
                 self._run(command)
@@ -90,28 +102,25 @@ class Session:
             case wire.Forget(id):
                 self._forget(id)
             case wire.Sequence():
-                self._remember(command)
+                self._define_sequence(command)
             case wire.Control(device, action):
                 self._control(self._backend(device), action)
             case wire.FinishStep(id, device):
                 self._finish_step(id, self._backend(device))
             case wire.StartProfile(id, device):
-                self._keep(id, functools.partial(Window, self._backend(device)))
+                self._keep(id, functools.partial(ClientProfile, self._backend(device)))
             case wire.EndProfile(id):
-                self._object(id, Window).close()
+                self._object(id, ClientProfile).close()
 
     def _run(self, command: wire.Run) -> None:
         if command.sequence >= len(self._sequences):
             raise ProtocolError(f"there is no sequence {command.sequence}")
-        sequence, first, older = (
-            self._sequences[command.sequence],
-            command.first,
-            iter(command.older),
-        )
+        sequence = self._sequences[command.sequence]
+        first, older = command.first, iter(command.older)
         ids = [first + place if place >= 0 else next(older, 0) for place in sequence.places]
         tensors, numbers, end, given = self._tensors, command.numbers, 0, 0
         for id, takes, scalars, makes in sequence.steps:
-            if self.tenant.has_left:
+            if self.client.has_left:
                 return
             start, end = end, end + takes + makes
             if id == DROP:
@@ -124,39 +133,39 @@ class Session:
                 if replaced is not None:
                     self._last_update_fault = None
                     if self._step_fault:
-                        raise SpoiledError(self._step_fault)
-                program = self._object(id, Program)
-                if replaced and (is_step := program.is_step) and self._has_spoiled:
-                    self._olds.keep(tensors, replaced, operands, results)
+                        raise PoisonedError(self._step_fault)
+                program = self._object(id, CheckedProgram)
+                if replaced and (is_step := program.is_step) and self._has_poisoned:
+                    self._rollback.keep_old_values(tensors, replaced, operands, results)
                 program.run(tensors, operands, numbers[given - scalars : given], results)
             except Exception as error:
-                fault = self._note(error, "an op")
+                fault = self._record_failure(error, "an op")
                 tensors.update(dict.fromkeys(results, fault))
                 if replaced is not None:
                     self._last_update_fault = fault
-                    tensors.keep(tensors, replaced, operands, results)
+                    tensors.keep_old_values(tensors, replaced, operands, results)
                 if is_step:
                     self._cancel_step(fault)
 
     def _cancel_step(self, fault: Fault) -> None:
         """An optimizer updates all of its parameters, or none."""
         self._step_fault = fault
-        self._tensors.update({id: old for id, old in self._olds.items() if id in self._tensors})
+        self._tensors.update({id: old for id, old in self._rollback.items() if id in self._tensors})
 
     def _finish_step(self, id: int, backend: Backend) -> None:
         note_failure = functools.partial(self._failed_steps.append, id)
-        self._olds.clear()
+        self._rollback.clear()
         if self._last_update_fault:
             note_failure()
             self._unreported = self._unreported or self._last_update_fault
         try:
             backend.finish_step(note_failure)
         except Exception as error:
-            self._note(error, "a step")
+            self._record_failure(error, "a step")
         self._step_fault = self._last_update_fault = None
-        self._has_spoiled = self._has_spoiled and Fault in map(type, self._tensors.values())
+        self._has_poisoned = self._has_poisoned and Fault in map(type, self._tensors.values())
 
-    def _remember(self, sequence: wire.Sequence) -> None:
+    def _define_sequence(self, sequence: wire.Sequence) -> None:
         if sequence.number == 0:
             self._sequences, self._words = [], 0
         self._words += sequence.words
@@ -169,12 +178,12 @@ class Session:
         self._sequences.append(sequence)
 
     def _define(self, command: wire.Define | wire.DefineUpdate) -> None:
-        def build() -> Program | Fault:
+        def build() -> CheckedProgram | Fault:
             try:
                 if isinstance(command, wire.DefineUpdate):
-                    return self._object(command.program, Program).as_update(command.consumed)
+                    return self._object(command.program, CheckedProgram).as_update(command.consumed)
                 backend = self._backend(command.device)
-                return Program(command, self._assembly.take(), backend, self._memory)
+                return CheckedProgram(command, self._assembly.take(), backend, self._memory)
             except Exception as error:
                 return _fault(error, "preparing an op")
 
@@ -197,12 +206,13 @@ class Session:
             return found
         if isinstance(found, Fault):
             raise found.error()
-        raise DeviceError(f"the server has no {kind.__name__.lower()} {id} for this connection")
+        noun = "program" if kind is CheckedProgram else "window"
+        raise DeviceError(f"the server has no {noun} {id} for this connection")
 
     def _forget(self, id: int) -> None:
         self._updates.pop(id, None)
         found, _ = self._objects.pop(id, (None, None))
-        if isinstance(found, Window):
+        if isinstance(found, ClientProfile):
             found.close()
 
     def _backend(self, index: int) -> Backend:
@@ -217,15 +227,15 @@ class Session:
             raise DataError("upload: needs a tensor's spec, not a number's")
         charge = Charge(self._memory, spec.nbytes, "upload")
         handle = backend.upload(codec.from_bytes(buffer, spec))
-        self._tensors[id] = Held(handle, spec, backend, charge)
+        self._tensors[id] = Resident(handle, spec, backend, charge)
 
-    def _move(self, id: int, target: Backend, source: Held) -> None:
+    def _move(self, id: int, target: Backend, source: Resident) -> None:
         check_spec(target, source.spec)
         charge = Charge(self._memory, source.spec.nbytes, "to_device")
         handle = source.handle
         if target is not source.backend:
             handle = target.receive(source.backend, handle, source.spec)
-        self._tensors[id] = Held(handle, source.spec, target, charge)
+        self._tensors[id] = Resident(handle, source.spec, target, charge)
 
     def _control(self, backend: Backend, action: str) -> None:
         if action == "flush":
@@ -252,7 +262,7 @@ class Session:
             fault = _fault(error, type(request).__name__.lower())
         if wire.waits_for_device(request):
             fault, self._unreported, self._step_fault = fault or self._unreported, None, None
-            self._olds.clear()
+            self._rollback.clear()
         for array in arrays if fault is None else ():
             yield from blobs.split(array)
         stats = [backend.read_stats() for backend in self._backends]
@@ -277,7 +287,7 @@ class Session:
             case wire.Query(subject="memory"):
                 return backend.memory_usage()
             case wire.ReadProfile(id=id):
-                return self._object(id, Window).read()
+                return self._object(id, ClientProfile).read()
             case wire.Offer(device, id, source):
                 return self._offer(id, self._read(device, [source])[0])
             case wire.Pull():
@@ -290,18 +300,18 @@ class Session:
         return self._offers.publish(offered)
 
     def _pull(self, request: wire.Pull) -> None:
-        if request.url not in self._dials:
+        if request.url not in self._peer_urls:
             raise DeviceError("to_device: the server dials only the peers that its operator named")
         spec = codec.decode_spec(request.spec)
-        Charge(self._memory, spec.nbytes, "to_device")
+        Charge(self._memory, spec.nbytes, "to_device")  # Refuse before fetching.
         buffer = transport.spawn(peers.fetch(request.url, request.ticket, spec.nbytes)).result()
         self._upload(request.id, request.device, spec, buffer)
 
     def close(self) -> None:
         """Drop the client's queued ops, and give back the memory that it used."""
-        self.tenant.has_left = True
+        self.client.has_left = True
         self._tensors.clear()
-        self._olds.clear()
+        self._rollback.clear()
         for id in list(self._objects):
             self._forget(id)
         while self._persistent:
@@ -316,4 +326,4 @@ class Session:
 def _fault(error: Exception, subject: str) -> Fault:
     if isinstance(error, ProtocolError):
         raise error
-    return error.fault if isinstance(error, SpoiledError) else Fault.of(error, subject)
+    return error.fault if isinstance(error, PoisonedError) else Fault.of(error, subject)

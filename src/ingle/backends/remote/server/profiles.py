@@ -1,4 +1,4 @@
-"""A client's profile window."""
+"""A client's profile of a device that it shares."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ingle.device.kernel_log import KernelRecord
 from ingle.device.streams import StreamId
 
 
-class Window:
+class ClientProfile:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._token = backend.profile_start()
