@@ -90,18 +90,18 @@ def together(sources, prelude):
 
 @pytest.fixture
 def programs_for(dry_device):
-    def make(target, dialect):
-        device, sources = dry_device(target, lambda *both: cuda.render(*both, dialect))
+    def make(target, prelude):
+        device, sources = dry_device(target, lambda *both: cuda.render(*both, prelude))
         run_the_table_and_a_custom_op(device)
         assert len(sources) > 1000
         assert sum("custom_echo" in source for source in sources) == 2
-        return [together(sorted(sources)[i::PROGRAMS], dialect.prelude) for i in range(PROGRAMS)]
+        return [together(sorted(sources)[i::PROGRAMS], prelude) for i in range(PROGRAMS)]
 
     return make
 
 
 def test_the_kernels_compile_as_cuda(nvrtc, programs_for):
-    first, *rest = programs_for(nvrtc.target_for(90, 132), cuda.CUDA)
+    first, *rest = programs_for(nvrtc.target_for(90, 132), cuda.CUDA_PRELUDE)
     quick = nvrtc.Nvrtc(90)
     quick._options.append(b"--Ofast-compile=mid")
     binaries = [nvrtc.Nvrtc(90).compile(first), *map(quick.compile, rest)]
@@ -110,7 +110,7 @@ def test_the_kernels_compile_as_cuda(nvrtc, programs_for):
 
 @pytest.mark.parametrize("architecture", WARP_SIZES)
 def test_the_kernels_compile_as_hip(architecture, hiprtc, compile_hip, programs_for):
-    first, *rest = programs_for(hiprtc.target_for(WARP_SIZES[architecture], 96), hiprtc.HIP)
+    first, *rest = programs_for(hiprtc.target_for(WARP_SIZES[architecture], 96), hiprtc.HIP_PRELUDE)
     assert compile_hip(first, architecture) == "ELF"
     for program in rest:
         assert compile_hip(program, architecture, "-O1") == "ELF"

@@ -9,7 +9,7 @@ from typing import Any
 from ingle.compiler.kernel.halves import nearest
 from ingle.compiler.layout import Layout, view_of
 from ingle.compiler.routine import Capabilities
-from ingle.compiler.schedule.translate import is_fusible, is_small_update
+from ingle.compiler.schedule.translate import is_small_update
 from ingle.core import dtypes
 from ingle.core.cache import cached
 from ingle.core.errors import UnsupportedError
@@ -103,7 +103,7 @@ class Engine(Backend):
         """Whether a call can go on the queue as one entry."""
         if not all(spec.dtype in self.runtime.supported for spec in (*call.inputs, *call.outputs)):
             return False
-        if is_fusible(call) or not any(spec.size for spec in call.outputs) or self.routine(call):
+        if call.op in ops.PRIMITIVES or not any(s.size for s in call.outputs) or self.routine(call):
             return True
         if call.op.expand is None:
             return False
@@ -119,7 +119,7 @@ class Engine(Backend):
         record = self.recorder(
             _token(call), call.inputs, len(call.outputs), dict(enumerate(call.op.replaces))
         )
-        if call.op.layout and is_fusible(call):
+        if call.op.layout and call.op in ops.PRIMITIVES:
             return _view_kernel(call, record)
         if call.op is ops.set_slice and is_small_update(call.output.size, call.inputs[1].size):
             return self._small_write_kernel(call, record)

@@ -75,11 +75,14 @@ class StaticExecutable:
         engine, inputs = self._engine, [*handles, *self._queued.constants]
         with engine.queue.lock:
             engine.flush()
-            with engine.runtime:
+            engine.runtime.activate()
+            try:
                 is_static = self._is_worth_it and not engine.kernel_log.windows
                 plan = self._plan_for(inputs) if is_static else None
                 if plan and (outputs := self._run(plan, inputs)) is not None:
                     return outputs[0] if len(outputs) == 1 else outputs
+            finally:
+                engine.runtime.deactivate()
         return self._queued(*handles)
 
     def _run(self, plan: StaticPlan, inputs: list[Any]) -> Any:

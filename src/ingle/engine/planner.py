@@ -13,7 +13,7 @@ from ingle.compiler.lower.kernel_spec import SpecNodes, describe
 from ingle.compiler.routine import Capabilities
 from ingle.compiler.schedule.commits import NO_CANCELLATION, Commits
 from ingle.compiler.schedule.dag import UPDATES, VIEWS, Dag, DagNode
-from ingle.compiler.schedule.fusion import FusedGroup, Schedule, schedule
+from ingle.compiler.schedule.fusion import FusedGroup, Schedule
 from ingle.compiler.schedule.layouts import input_node
 from ingle.compiler.schedule.translate import Translator
 from ingle.compiler.schedule.views import whole
@@ -45,7 +45,7 @@ def make_plan(kernels: KernelCache, device: Capabilities, key: PlanKey) -> Plan:
         _copy_aliases(translator, entries, nodes, held)
     outputs = [nodes[slot] for slot in held]
     translator.transpose_products(outputs)
-    return _Binder(dag, schedule(outputs, device.target), kernels).plan(outputs, translator.commits)
+    return _Binder(dag, Schedule(outputs, device.target), kernels).plan(outputs, translator.commits)
 
 
 def _copy_aliases(

@@ -30,6 +30,8 @@ _HARD_LIMIT = 2 * _SOFT_LIMIT
 _PLAN_CACHE_ENTRIES = 300_000
 _ref = weakref.ref
 
+Translate: TypeAlias = Callable[[Translator, list[DagNode]], Sequence[DagNode]]
+
 
 class LazyBuffer:
     """A tensor's handle. It gets `storage` when its op is launched, unless that fails."""
@@ -54,11 +56,7 @@ class Token:
 
     __slots__ = ("call", "translate")
 
-    def __init__(
-        self,
-        translate: Callable[[Translator, list[DagNode]], Sequence[DagNode]],
-        call: Call | None = None,
-    ) -> None:
+    def __init__(self, translate: Translate, call: Call | None = None) -> None:
         self.translate, self.call = translate, call
 
 
@@ -226,7 +224,8 @@ class Queue:
     def finish(self, segment: Segment) -> None:
         """Plan and launch a segment, or resume one that was interrupted."""
         self.resources.errors.caller = segment.caller
-        with self.resources.runtime:  # Planning loads kernels, so it needs the device too.
+        self.resources.runtime.activate()  # Planning loads kernels, so it needs the device too.
+        try:
             execution, allocate = segment.execution or self._begin(segment), segment.pool.allocate
             execution.run(allocate)
             results = execution.results()
@@ -237,6 +236,8 @@ class Queue:
                 value.segment, value.storage = None, storage
             segment.held, segment.key, execution.slots = [], None, []
             del self._open[segment]
+        finally:
+            self.resources.runtime.deactivate()
 
     def _begin(self, segment: Segment) -> Execution:
         slots, errors = segment.log[1::2], self.resources.errors

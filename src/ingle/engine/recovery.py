@@ -6,17 +6,17 @@ The queued ops are planned again, with a `Cancellation` that leaves the affected
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 from ingle.compiler.schedule.commits import Cancellation
 from ingle.engine.deferred_errors import CheckMasks, DeferredErrors, union
 from ingle.engine.execute import Allocate, Execution, Result
 from ingle.engine.plan import Plan
 
+_PlanFor: TypeAlias = Callable[[Any], Plan]
 
-def cancellation_for(
-    errors: DeferredErrors, plan: Plan, check_masks: CheckMasks
-) -> Cancellation | None:
+
+def cancellation_for(errors: DeferredErrors, plan: Plan, masks: CheckMasks) -> Cancellation | None:
     """Which of a plan's updates to cancel, if an input that they depend on is poisoned.
 
     The plan's kernels can't see earlier launches' checks, so this waits for them. A new failure
@@ -24,7 +24,7 @@ def cancellation_for(
     the updates that depend on it, and all of an optimizer's if one of those does.
     """
     updates = plan.updates
-    if not updates or not (failed := errors.failed_among(check_masks, updates.update_inputs)):
+    if not updates or not (failed := errors.failed_among(masks, updates.update_inputs)):
         return None
     inputs = union(bits for _, bits in failed)
     in_step = inputs & updates.optimizer_inputs
@@ -33,7 +33,7 @@ def cancellation_for(
 
 
 def updated_results(
-    execution: Execution, key: Any, plan_for: Callable[[Any], Plan], allocate: Allocate
+    execution: Execution, key: Any, plan_for: _PlanFor, allocate: Allocate
 ) -> Iterator[Result]:
     """The results of a plan that has updates, with the old value for each that failed."""
     errors, updates, cancellation = execution.resources.errors, execution.plan.updates, key[2]
@@ -62,11 +62,7 @@ def updated_results(
 
 
 def _recomputed(
-    execution: Execution,
-    key: Any,
-    wanted: list[int],
-    plan_for: Callable[[Any], Plan],
-    allocate: Allocate,
+    execution: Execution, key: Any, wanted: list[int], plan_for: _PlanFor, allocate: Allocate
 ) -> Iterator[tuple[int, Result]]:
     """Compute the `wanted` outputs under a new key, except those whose inputs are gone."""
     entries, held, cancellation = key

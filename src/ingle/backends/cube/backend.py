@@ -48,28 +48,39 @@ class RealCube(Engine):
         self._uploaded += array.nbytes
         if self._uploaded > _MOST_QUEUED_UPLOAD:
             self.flush()
-        with self.queue.lock, self.runtime:
-            storage = self.memory.pool.allocate(array.nbytes)
-            if array.size:
-                self.runtime.write(storage, array)
+        with self.queue.lock:
+            self.runtime.activate()
+            try:
+                storage = self.memory.pool.allocate(array.nbytes)
+                if array.size:
+                    self.runtime.write(storage, array)
+            finally:
+                self.runtime.deactivate()
         return LazyBuffer(storage, dense(array.shape, dtypes.as_dtype(array.dtype)))
 
     def download(self, handle: LazyBuffer, spec: Spec) -> Array:
         return self.download_all([(handle, spec)])[0]
 
     def download_all(self, values: Sequence[tuple[LazyBuffer, Spec]]) -> list[Array]:
-        with self.queue.lock, self.runtime:
-            ready = self.contiguous([value for value, _ in values])
-            if self.shared and any(map(self.shared_reads.is_shared, ready)):
-                self.runtime.wait_for_others()
+        with self.queue.lock:
+            self.runtime.activate()
             try:
-                arrays = [np.empty(spec.shape, spec.dtype.numpy) for _, spec in values]
-            except MemoryError as error:
-                raise OutOfMemoryError(f"the host has no room for the values: {error}") from error
-            pairs = zip(map(storage_of, ready), arrays, strict=True)
-            self.errors.read([pair for pair in pairs if pair[1].size])
-            self.errors.raise_failure(check for value in ready for check in value.pending_checks)
-            self.errors.raise_cancelled()
+                return self._download_all(values)
+            finally:
+                self.runtime.deactivate()
+
+    def _download_all(self, values: Sequence[tuple[LazyBuffer, Spec]]) -> list[Array]:
+        ready = self.contiguous([value for value, _ in values])
+        if self.shared and any(map(self.shared_reads.is_shared, ready)):
+            self.runtime.wait_for_others()
+        try:
+            arrays = [np.empty(spec.shape, spec.dtype.numpy) for _, spec in values]
+        except MemoryError as error:
+            raise OutOfMemoryError(f"the host has no room for the values: {error}") from error
+        pairs = zip(map(storage_of, ready), arrays, strict=True)
+        self.errors.read([pair for pair in pairs if pair[1].size])
+        self.errors.raise_failure(check for value in ready for check in value.pending_checks)
+        self.errors.raise_cancelled()
         return arrays
 
     def prepare_replay(self, graph: Graph) -> Kernel:

@@ -13,6 +13,7 @@ from ingle.core import dtypes
 from ingle.core.dtypes import DType
 
 Operand: TypeAlias = "Register | bool | int | float"
+Mask: TypeAlias = "Register | None"
 
 
 def _operator(op: str, swapped: bool = False) -> Callable[[Register, Operand], Register]:
@@ -157,33 +158,18 @@ class Builder:
         """`value` in each of `lanes` lanes."""
         return value if value.lanes == lanes else Variable(value, lanes).get()
 
-    def load(
-        self, buffer: Buffer, index: Register, mask: Register | None = None, lanes: int = 0
-    ) -> Register:
+    def load(self, buffer: Buffer, index: Register, mask: Mask = None, lanes: int = 0) -> Register:
         args = (index,) if mask is None else (index, mask)
         return self.emit("load", buffer.dtype, *args, attr=Access(buffer, bool(mask)), lanes=lanes)
 
     def store(
-        self, buffer: Buffer, index: Register, value: Register, mask: Register | None = None
+        self, buffer: Buffer, index: Register, value: Register, mask: Mask = None, combine: str = ""
     ) -> None:
-        self._write("store", Access(buffer, bool(mask)), index, value, mask)
-
-    def atomic(
-        self,
-        combine: str,
-        buffer: Buffer,
-        index: Register,
-        value: Register,
-        mask: Register | None = None,
-    ) -> None:
-        self._write("atomic", Access(buffer, bool(mask), combine), index, value, mask)
-
-    def _write(
-        self, op: str, access: Access, index: Register, value: Register, mask: Register | None
-    ) -> None:
-        assert value.dtype is access.buffer.dtype
+        """With `combine`, which is "add" or "max", it is an atomic read-modify-write."""
+        assert value.dtype is buffer.dtype
         value = self.spread(value, max(index.lanes, value.lanes))
-        self.do(op, index, value, *(() if mask is None else (mask,)), attr=access)
+        args = (index, value) if mask is None else (index, value, mask)
+        self.do("atomic" if combine else "store", *args, attr=Access(buffer, bool(mask), combine))
 
     @contextlib.contextmanager
     def _nested(

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from ingle.compiler.kernel.builder import Register
 from ingle.compiler.kernel.evaluator import Evaluator, Span
 from ingle.compiler.kernel.ir import Geometry
-from ingle.compiler.kernel.loops import Loops, ceil_div, divide, rows_and_columns
+from ingle.compiler.kernel.loops import Grid, Loops, ceil_div, divide, rows_and_columns
 from ingle.compiler.kernel.program import LoopProgram
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.kernel.transcendental import is_own
@@ -23,9 +23,7 @@ class CpuLoops(Loops):
     _ELEMENTS = 4096
 
     @staticmethod
-    def geometry(
-        program: LoopProgram, sizes: Sequence[int], target: Target
-    ) -> tuple[Geometry, tuple[int, ...]]:
+    def geometry(program: LoopProgram, sizes: Sequence[int], target: Target) -> Grid:
         rows, columns = rows_and_columns(program, sizes)
         work = math.prod(sizes) * len(program.expressions)
         last = (1, *sizes)[program.kept - (not program.along_reduced)]

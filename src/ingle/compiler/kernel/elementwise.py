@@ -12,6 +12,8 @@ from ingle.compiler.kernel.halves import from_memory, memory_dtype, rounded, to_
 from ingle.core import dtypes
 from ingle.core.dtypes import DType, bool_, float32, float64
 
+Join = Callable[[Register, Register], Register]
+
 
 def maximum(x: Register, y: Register) -> Register:
     return x | y if x.dtype is bool_ else _unless_nan(x, (x > y).select(x, y))
@@ -84,9 +86,7 @@ def _shift_right(x: Register, count: Register) -> Register:
     return shifted if x.dtype.kind == "signed" else (count < x.dtype.bits).select(shifted, 0)
 
 
-def _ordering(
-    compare: Callable[[Register, Register], Register],
-) -> Callable[[Register, Register], Register]:
+def _ordering(compare: Join) -> Join:
     return lambda x, y: compare(*(v.to(dtypes.int32) if v.dtype is bool_ else v for v in (x, y)))
 
 
@@ -158,7 +158,6 @@ def _narrow_to_odd(x: Register) -> Register:
     return (bits | back.ne(x).to(dtypes.uint32)).bitcast(float32)
 
 
-Join = Callable[[Register, Register], Register]
 COMBINERS: dict[str, Join] = {
     "sum": operator.add,
     "prod": operator.mul,

@@ -6,7 +6,7 @@ import copy
 import functools
 import operator
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ingle.compiler.kernel import elementwise
 from ingle.compiler.kernel.builder import Builder, Register
@@ -30,6 +30,9 @@ class Contiguous(NamedTuple):
     """An index that goes up by one from lane to lane, so that an access can be one vector."""
 
     first: Register
+
+
+Index: TypeAlias = Register | Contiguous
 
 
 def and_masks(first: Register | None, second: Register | None) -> Register | None:
@@ -56,8 +59,8 @@ class Evaluator:
         self.numbers = [builder.parameter(program.index_dtype) for _ in range(program.numbers)]
         for axis, size in program.fixed:
             self.numbers[axis] = builder.constant(size, program.index_dtype)
-        self.known: dict[int, Register | Contiguous] = {}
-        self._axes: dict[int, Register | Contiguous] = {}
+        self.known: dict[int, Index] = {}
+        self._axes: dict[int, Index] = {}
         self.lanes = 1
         self.mask: Register | None = None
 
@@ -66,9 +69,7 @@ class Evaluator:
         inner.known, inner._axes = dict(self.known), {**self._axes, **dict(axes)}
         if span:
             inner.lanes, inner.mask = span.lanes, span.mask
-            position: Register | Contiguous = (
-                Contiguous(span.first) if span.lanes > 1 else span.first
-            )
+            position: Index = Contiguous(span.first) if span.lanes > 1 else span.first
             if span.step:
                 position = self.builder.ramp(span.first.dtype, span.lanes) * span.step + span.first
             inner._axes[self.program.vector_axis] = position
@@ -82,17 +83,20 @@ class Evaluator:
         for number in numbers:
             self._index(number)
 
-    def _expanded(self, index: Register | Contiguous) -> Register:
+    def _expanded(self, index: Index) -> Register:
         if isinstance(index, Contiguous):
             return self.builder.ramp(index.first.dtype, self.lanes) + index.first
         return index
 
-    def _index(self, number: int) -> Register | Contiguous:
+    def _spread(self, value: Register) -> Register:
+        return self.builder.spread(value, self.lanes)
+
+    def _index(self, number: int) -> Index:
         if number not in self.known:
             self.known[number] = self._evaluate(self.program.expressions[number])
         return self.known[number]
 
-    def _evaluate(self, expression: Expression) -> Register | Contiguous:
+    def _evaluate(self, expression: Expression) -> Index:
         op, dtype, args, attr = expression
         match op:
             case "axis":
@@ -116,7 +120,7 @@ class Evaluator:
         source = self.program.expressions[args[0]].dtype
         return elementwise.compute(op, [self.value(arg) for arg in args], source, dtype)
 
-    def _affine(self, expression: Expression) -> Register | Contiguous:
+    def _affine(self, expression: Expression) -> Index:
         factors, offset = expression.attr
         terms = [] if offset is None else [self.numbers[offset]]
         is_contiguous = False
@@ -135,20 +139,19 @@ class Evaluator:
             return total
         return Contiguous(total) if total.lanes == 1 else self._expanded(Contiguous(total))
 
-    def _within(self, index: Register | Contiguous, size: Register) -> Register:
+    def _within(self, index: Index, size: Register) -> Register:
         if isinstance(index, Contiguous) and self.program.aligned:
             index = index.first  # All lanes are on the same side of the edge.
         return self._expanded(index).unsigned() < size.unsigned()
 
-    def _load(self, buffer: int, index: Register | Contiguous, mask: Register | None) -> Register:
+    def _load(self, buffer: int, index: Index, mask: Register | None) -> Register:
         if isinstance(index, Contiguous):
             # A scalar loop mask only discards the result. The address is valid, so load unmasked.
             mask = and_masks(mask, self.mask) if self.mask and self.mask.lanes > 1 else mask
             raw = self.builder.load(self.buffers[buffer], index.first, mask, self.lanes)
         else:
-            mask = (
-                and_masks(mask, self.mask) if index.lanes > 1 or (mask and mask.lanes > 1) else mask
-            )
+            if index.lanes > 1 or (mask and mask.lanes > 1):
+                mask = and_masks(mask, self.mask)
             index = self.builder.spread(index, max(index.lanes, mask.lanes if mask else 1))
             raw = self.builder.load(self.buffers[buffer], index, mask)
         return from_memory(raw, self.program.buffers[buffer])
@@ -171,16 +174,13 @@ class Evaluator:
 
     def store(self, store: Store) -> None:
         buffer, dtype = self.buffers[store.buffer], self.program.buffers[store.buffer]
-        index, value = self._index(store.position), self.value(store.value)
-        value = self.builder.spread(value, self.lanes)
-        is_contiguous = isinstance(index, Contiguous)
-        where = (
-            index.first if isinstance(index, Contiguous) else self.builder.spread(index, self.lanes)
-        )
-        if (store.combine, dtype) in self.builder.target.atomics and not self.program.reduced:
-            where = self._expanded(index) if is_contiguous else where
-            self.builder.atomic(store.combine, buffer, where, value, self.mask)
+        index, value = self._index(store.position), self._spread(self.value(store.value))
+        is_atomic = (store.combine, dtype) in self.builder.target.atomics
+        if is_atomic and not self.program.reduced:
+            where = self._spread(self._expanded(index))
+            self.builder.store(buffer, where, value, self.mask, store.combine)
             return
+        where = index.first if isinstance(index, Contiguous) else self._spread(index)
         if store.combine:
             combine = elementwise.COMBINERS["sum" if store.combine == "add" else store.combine]
             value = combine(self._load(store.buffer, index, None), value)

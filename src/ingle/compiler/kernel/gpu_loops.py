@@ -8,7 +8,14 @@ from ingle.compiler.kernel.builder import Operand, Register, Variable
 from ingle.compiler.kernel.elementwise import COMBINERS, Join
 from ingle.compiler.kernel.evaluator import Evaluator, Span
 from ingle.compiler.kernel.ir import Buffer, Geometry
-from ingle.compiler.kernel.loops import Loops, ceil_div, divide, next_power_of_two, rows_and_columns
+from ingle.compiler.kernel.loops import (
+    Grid,
+    Loops,
+    ceil_div,
+    divide,
+    next_power_of_two,
+    rows_and_columns,
+)
 from ingle.compiler.kernel.program import LoopProgram
 from ingle.compiler.kernel.target import Target
 from ingle.core import dtypes
@@ -39,9 +46,7 @@ class GpuLoops(Loops):
             self._layer, self._column = divide(self.x, self._row_threads)
 
     @staticmethod
-    def geometry(
-        program: LoopProgram, sizes: Sequence[int], target: Target
-    ) -> tuple[Geometry, tuple[int, ...]]:
+    def geometry(program: LoopProgram, sizes: Sequence[int], target: Target) -> Grid:
         rows, columns = rows_and_columns(program, sizes)
         vectors, usual = ceil_div(columns, program.lanes), min(GpuLoops._GROUP, target.threads)
         if program.along_reduced:

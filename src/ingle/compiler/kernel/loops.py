@@ -5,12 +5,16 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 from ingle.compiler.kernel.builder import Operand, Register
 from ingle.compiler.kernel.evaluator import Evaluator
 from ingle.compiler.kernel.ir import Geometry
 from ingle.compiler.kernel.program import LoopProgram
 from ingle.compiler.kernel.target import Target
+
+Grid: TypeAlias = tuple[Geometry, tuple[int, ...]]
+"""A launch, and the integer arguments that the loops add to the program's."""
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -37,10 +41,8 @@ class Loops(ABC):
 
     @staticmethod
     @abstractmethod
-    def geometry(
-        program: LoopProgram, sizes: Sequence[int], target: Target
-    ) -> tuple[Geometry, tuple[int, ...]]:
-        """The launch for these axis sizes, and the arguments that the loops add."""
+    def geometry(program: LoopProgram, sizes: Sequence[int], target: Target) -> Grid:
+        """How to launch the program for these axis sizes."""
 
     @abstractmethod
     def kept(self) -> Iterator[Evaluator]:

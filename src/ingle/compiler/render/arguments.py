@@ -8,25 +8,12 @@ from typing import Any
 
 from ingle.compiler.kernel.ir import Kernel
 
-_CODES = {
-    "bool": "?",
-    "int8": "b",
-    "int16": "h",
-    "int32": "i",
-    "int64": "q",
-    "uint8": "B",
-    "uint16": "H",
-    "uint32": "I",
-    "uint64": "Q",
-    "float32": "f",
-    "float64": "d",
-}
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
 
 
 def argument_codes(kernel: Kernel) -> str:
-    """The `struct` code of each argument."""
-    return "Q" * len(kernel.buffers) + "".join(_CODES[p.dtype.name] for p in kernel.parameters)
+    """The `struct` code of each argument. NumPy's codes name the same C types."""
+    return "Q" * len(kernel.buffers) + "".join(p.dtype.numpy.char for p in kernel.parameters)
 
 
 def argument_offsets(codes: str) -> list[int]:

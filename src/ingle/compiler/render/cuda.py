@@ -6,22 +6,13 @@ The source includes no header, and is compiled with contraction off.
 from __future__ import annotations
 
 import struct
-from typing import NamedTuple
 
 from ingle.compiler.kernel.ir import Instruction, Kernel, SsaValue
 from ingle.compiler.kernel.target import Target
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 
-
-class Dialect(NamedTuple):
-    """Where HIP differs."""
-
-    prelude: str
-    """Defines `shuffle`, and `pack_NAME` and `unpack_NAME` for the target's native half types."""
-
-
-CUDA = Dialect("""\
+CUDA_PRELUDE = """\
 #define shuffle(value, mask) __shfl_xor_sync(0xffffffffu, value, mask)
 __device__ inline unsigned short pack_float16(float x) {
   unsigned short h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;
@@ -35,7 +26,8 @@ __device__ inline unsigned short pack_bfloat16(float x) {
 __device__ inline float unpack_bfloat16(unsigned short h) {
   return __uint_as_float((unsigned)h << 16);
 }
-""")
+"""
+"""All that HIP does differently: `shuffle`, and conversions for the native half types."""
 
 _COMMON = """\
 template <class To, class From> __device__ inline To bitcast(From x) {
@@ -70,7 +62,7 @@ def _name(register: SsaValue, lane: int = 0) -> str:
     return f"v{register.number}" + (f"_{lane}" if register.lanes > 1 else "")
 
 
-def render(kernel: Kernel, target: Target, dialect: Dialect = CUDA) -> str:
+def render(kernel: Kernel, target: Target, prelude: str = CUDA_PRELUDE) -> str:
     arguments = [
         (f"{'' if buffer.writable else 'const '}{_type(buffer.dtype)}*", f"b{buffer.number}")
         for buffer in kernel.buffers
@@ -83,7 +75,7 @@ def render(kernel: Kernel, target: Target, dialect: Dialect = CUDA) -> str:
     shared = [f"__shared__ {_type(b.dtype)} b{b.number}[{b.shared_size}];" for b in kernel.shared]
     return "\n".join(
         [
-            f"// {kernel.name}\n{dialect.prelude}{_COMMON}",
+            f"// {kernel.name}\n{prelude}{_COMMON}",
             "struct Arguments { " + " ".join(f"{t} {name};" for t, name in arguments) + " };",
             f"__device__ __forceinline__ void run({formal}) {{",
             *_indented([*shared, *_block(kernel.body)]),

@@ -51,12 +51,10 @@ def _suffix(dtype: DType, lanes: int) -> str:
 def _literal(value: float, dtype: DType) -> str:
     if dtype.kind == "float":
         return "0x" + struct.pack(">d", dtype.numpy.type(value)).hex()
+    if dtype is dtypes.bool_:
+        return str(value).lower()
     half_range = 1 << (dtype.bits - 1)
-    return (
-        str(value).lower()
-        if dtype is dtypes.bool_
-        else str((value + half_range) % (2 * half_range) - half_range)
-    )
+    return str((value + half_range) % (2 * half_range) - half_range)
 
 
 def _conversion(source: DType, target: DType) -> str:

@@ -41,7 +41,7 @@ class Commits:
         self._dag, self._target, self._failure = dag, target, cancellation
         self._all_inputs = (1 << dag.given) - 1
         self._checks: dict[tuple[DagNode, int, bool], int] = {}
-        """For each index check (indices, axis size, wraps), its bit in `DagNode.dependencies`."""
+        """For each index check (indices, axis size, wraps), its bit in `DagNode.depends_on`."""
         self._unguarded: list[tuple[DagNode, int, bool]] = []
         self._all_in_range: DagNode | None = None
         self.results: set[DagNode] = set()
@@ -72,13 +72,13 @@ class Commits:
         if check not in self._checks:
             self._checks[check] = 1 << (self._dag.given + len(self._checks))
             self._unguarded.append(check)
-        result.dependencies |= self._checks[check]
+        result.depends_on |= self._checks[check]
         return result
 
     def commit(self, old: DagNode, new: DagNode, *, is_step: bool = False) -> DagNode:
         """The value that a tensor has after an update, which may be an optimizer's step."""
         dag, cancellation = self._dag, self._failure
-        used = new.dependencies & ~old.dependencies & self._all_inputs
+        used = new.depends_on & ~old.depends_on & self._all_inputs
         self.update_inputs |= used
         if is_step:
             self.optimizer_inputs |= used
@@ -94,7 +94,7 @@ class Commits:
         all_checks = ((1 << len(self._checks)) - 1) << dag.given
         if self.cancels_last or not new.size:
             result = old
-        elif all_checks & ~old.dependencies:
+        elif all_checks & ~old.depends_on:
             result = self._guard(old, new)
         else:
             result = new  # No guard: every check so far would poison the old value too.
@@ -111,7 +111,7 @@ class Commits:
             chosen = dag.node(write.op, inputs, write.shape, write.dtype, write.attr)
         else:
             chosen, fallback = dag.elementwise("where", in_range, new, old), old
-        chosen.dependencies = chosen.dependencies & self._all_inputs | fallback.dependencies
+        chosen.depends_on = chosen.depends_on & self._all_inputs | fallback.depends_on
         self.guarded[chosen] = fallback
         return dag.reshape(chosen, new.shape)
 

@@ -38,17 +38,7 @@ class DagNode:
     node's place in the program; a node that is inserted later gets a fraction.
     """
 
-    __slots__ = (
-        "attr",
-        "dependencies",
-        "dtype",
-        "inputs",
-        "layout",
-        "op",
-        "order",
-        "shape",
-        "size",
-    )
+    __slots__ = ("attr", "depends_on", "dtype", "inputs", "layout", "op", "order", "shape", "size")
 
     def __init__(
         self,
@@ -62,10 +52,10 @@ class DagNode:
         self.op, self.inputs, self.attr, self.order = op, tuple(inputs), attr, order
         self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
         self.layout: Layout | None = None
-        self.dependencies = 0
+        self.depends_on = 0
         """A bit for each input slot, and each of `Commits`' index checks, that it depends on."""
         for node in inputs:
-            self.dependencies |= node.dependencies
+            self.depends_on |= node.depends_on
 
 
 def pattern_of(shape: Shape, smaller: Shape) -> Pattern:
@@ -112,8 +102,8 @@ class Dag:
 
     def input(self, slot: int, layout: Layout) -> DagNode:
         node = self.node("input", (), layout.shape, layout.dtype, slot)
-        node.layout, node.dependencies = layout if node.size else None, 1 << slot
-        self.inputs_seen |= node.dependencies
+        node.layout, node.depends_on = layout if node.size else None, 1 << slot
+        self.inputs_seen |= node.depends_on
         return node
 
     def scalar(self, slot: int, dtype: DType) -> DagNode:
@@ -195,6 +185,10 @@ class Dag:
 
 def swapped_last(rank: int) -> tuple[int, ...]:
     return (*range(rank - 2), rank - 1, rank - 2)
+
+
+def is_constant(node: DagNode) -> bool:
+    return node.op == "copy" and node.inputs[0].op == "scalar"
 
 
 def is_transpose(node: DagNode) -> bool:

@@ -10,16 +10,20 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TypeAlias
 
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.schedule.dag import UPDATES, DagNode, Pattern
 from ingle.compiler.schedule.materialize import Materialization, Relation
-from ingle.compiler.schedule.views import View
 
 _MOST_NODES = 300
 _SIBLING_DISTANCE = 100
 """How far apart in the program two readers of one value may be, to share a pass over it."""
+
+_Members: TypeAlias = dict[DagNode, bool]
+"""Each statement of a group, and whether it has one value per row and not per element."""
+_Reads: TypeAlias = set[tuple[DagNode, Relation, bool]]
+"""Each materialized node that a group reads, where, and whether once per row."""
 
 
 class FusedGroup:
@@ -29,15 +33,13 @@ class FusedGroup:
         self.is_standalone = node.op in ("routine", "scan", *UPDATES)
         self.size = node.inputs[0].size if node.op == "reduce" else node.size
         self.pattern: Pattern | None = node.attr[1] if node.op in ("reduce", "scan") else None
-        self.members = {node: node.op == "reduce"}
-        """Each statement, and whether it has one value per row and not per element."""
+        self.members: _Members = {node: node.op == "reduce"}
         inlined = materialization.statements.get(node)
         self.nodes = inlined.nodes if inlined else 0
-        self.reads: set[tuple[DagNode, Relation, bool]] = {
+        self.reads: _Reads = {
             *((source, relation, False) for source, relation in (inlined.reads if inlined else ())),
             *((view.base, node, False) for view in materialization.operands.get(node, ())),
         }
-        """Each materialized node that it reads, where, and whether once per row."""
         self.parents: set[FusedGroup] = set()
         self.children: set[FusedGroup] = set()
         self.order = node.order
@@ -50,16 +52,16 @@ class FusedGroup:
         return math.prod(size for size, reduced in self.pattern or () if not reduced)
 
 
-class Schedule(NamedTuple):
+class Schedule(Materialization):
     """What fuses, and in what order. It names no buffer, kernel argument or launch size."""
 
-    nodes: list[DagNode]
-    groups: list[FusedGroup]
-    materialized: set[DagNode]
-    stored: set[DagNode]
-    """The materialized nodes that reach memory: the outputs, and what other groups read."""
-    operands: dict[DagNode, list[View]]
-    outputs: list[View]
+    def __init__(self, outputs: Sequence[DagNode], target: Target) -> None:
+        super().__init__(outputs, target)
+        self.groups = _in_launch_order(_Grouper(self, target).groups())
+        self.stored = {view.base for view in self.outputs}
+        """The materialized nodes that reach memory: the outputs, and what other groups read."""
+        for group in self.groups:
+            self.stored.update(node for node, _, _ in group.reads if node not in group.members)
 
 
 def _joins_per_row(host: FusedGroup, guest: FusedGroup) -> bool | None:
@@ -69,21 +71,13 @@ def _joins_per_row(host: FusedGroup, guest: FusedGroup) -> bool | None:
     return True if host.pattern and not guest.pattern and guest.size == host.rows else None
 
 
-def _reads_line_up(
-    reader: FusedGroup,
-    reader_all_per_row: bool,
-    producer: FusedGroup,
-    source_all_per_row: bool,
-    pattern: Pattern | None,
-) -> bool:
-    """Whether `reader` needs only the values that `producer` has at the same point of the loops."""
-    for source, relation, per_row in reader.reads:
-        if source in producer.members:
-            reader_per_row = per_row or reader_all_per_row
-            source_per_row = producer.members[source] or source_all_per_row
-            if reader_per_row and not source_per_row:
+def _reads_line_up(reads: _Reads, members: _Members, pattern: Pattern | None) -> bool:
+    """Whether `reads` need only the values that `members` have at the same point of the loops."""
+    for source, relation, per_row in reads:
+        if source in members:
+            if per_row and not members[source]:
                 return False
-            if relation != (None if reader_per_row == source_per_row else pattern):
+            if relation != (None if per_row == members[source] else pattern):
                 return False
     return True
 
@@ -99,13 +93,18 @@ class _Grouper:
         self.group_of: dict[DagNode, FusedGroup] = {}
         self.readers: dict[DagNode, list[DagNode]] = defaultdict(list)
 
-    def add(self, node: DagNode) -> None:
+    def groups(self) -> list[FusedGroup]:
+        for node in self.materialization.nodes:
+            if node in self.materialization.materialized and node.op not in ("input", "empty"):
+                self._add(node)
+        return list(dict.fromkeys(self.group_of.values()))
+
+    def _add(self, node: DagNode) -> None:
         if node.op == "result":
             self.group_of[node] = self.group_of[node.inputs[0]]
             return
-        group = self.group_of[node] = FusedGroup(
-            node, 1 << len(self.group_of), self.materialization
-        )
+        group = FusedGroup(node, 1 << len(self.group_of), self.materialization)
+        self.group_of[node] = group
         sources = [source for source, _, _ in group.reads if source in self.group_of]
         for parent in {self.group_of[source] for source in sources}:
             group.parents.add(parent)
@@ -113,18 +112,16 @@ class _Grouper:
             group.ancestors |= parent.bits | parent.ancestors
         if group.is_standalone:
             return
-        for other in sorted(
-            {*sources, *self._sibling_readers(node, group)}, key=lambda n: -n.order
-        ):
+        candidates = {*sources, *self._sibling_readers(node, group)}
+        for other in sorted(candidates, key=lambda n: -n.order):
             self._try_to_merge(self.group_of[other], self.group_of[node])
 
     def _sibling_readers(self, node: DagNode, group: FusedGroup) -> list[DagNode]:
         """Recent readers of the same values. Fusing with them saves a pass over memory."""
         siblings = []
         for source in {source for source, relation, _ in group.reads if relation is None}:
-            siblings += [
-                n for n in self.readers[source][-2:] if node.order - n.order < _SIBLING_DISTANCE
-            ]
+            recent = self.readers[source][-2:]
+            siblings += [n for n in recent if node.order - n.order < _SIBLING_DISTANCE]
             self.readers[source].append(node)
         return siblings
 
@@ -135,20 +132,21 @@ class _Grouper:
         guest_per_row = _joins_per_row(host, guest)
         if guest_per_row is None or _has_indirect_path(a, b) or _has_indirect_path(b, a):
             return
+        members, reads = guest.members, guest.reads
+        if guest_per_row:
+            members = dict.fromkeys(members, True)
+            reads = {(n, where, True) for n, where, _ in reads}
         buffers = {*a.members, *b.members, *(source for source, _, _ in a.reads | b.reads)}
         if (
             len(buffers) + self.materialization.extra_bindings(buffers) < self.most_buffers
-            and _reads_line_up(host, False, guest, guest_per_row, host.pattern)
-            and _reads_line_up(guest, guest_per_row, host, False, host.pattern)
+            and _reads_line_up(host.reads, members, host.pattern)
+            and _reads_line_up(reads, host.members, host.pattern)
         ):
-            self._merge(host, guest, guest_per_row)
+            host.members |= members
+            host.reads |= reads
+            self._merge(host, guest)
 
-    def _merge(self, host: FusedGroup, guest: FusedGroup, guest_per_row: bool) -> None:
-        host.members |= {node: per_row or guest_per_row for node, per_row in guest.members.items()}
-        host.reads |= {
-            (source, relation, per_row or guest_per_row)
-            for source, relation, per_row in guest.reads
-        }
+    def _merge(self, host: FusedGroup, guest: FusedGroup) -> None:
         host.nodes += guest.nodes
         host.order = max(host.order, guest.order)
         host.bits |= guest.bits
@@ -170,22 +168,8 @@ class _Grouper:
                 pending += descendant.children
 
 
-def schedule(outputs: Sequence[DagNode], target: Target) -> Schedule:
-    found = Materialization(outputs, target)
-    groups = _partition(found, target)
-    stored = {view.base for view in found.outputs}
-    for group in groups:
-        stored.update(source for source, _, _ in group.reads if source not in group.members)
-    return Schedule(found.nodes, groups, found.materialized, stored, found.operands, found.outputs)
-
-
-def _partition(materialization: Materialization, target: Target) -> list[FusedGroup]:
-    """The launches, each after those that it reads, and otherwise in program order."""
-    grouper = _Grouper(materialization, target)
-    for node in materialization.nodes:
-        if node in materialization.materialized and node.op not in ("input", "empty"):
-            grouper.add(node)
-    groups = list(dict.fromkeys(grouper.group_of.values()))
+def _in_launch_order(groups: list[FusedGroup]) -> list[FusedGroup]:
+    """Each group after those that it reads, and otherwise in program order."""
     waiting = {group: len(group.parents) for group in groups}
     ready = [(group.order, group.bits, group) for group in groups if not group.parents]
     heapq.heapify(ready)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from ingle.compiler.layout import Layout, layout_of
-from ingle.compiler.schedule.dag import Dag, DagNode
+from ingle.compiler.schedule.dag import Dag, DagNode, is_constant
 from ingle.core.shapes import inverse_permutation
 from ingle.ir import ops
 from ingle.ir.op import Call, Spec
@@ -52,16 +52,12 @@ def _physical_order(node: DagNode) -> Order | None:
     return order if _moves_the_innermost(node.shape, order) else None
 
 
-def _is_constant(node: DagNode) -> bool:
-    return node.op == "copy" and node.inputs[0].op == "scalar"
-
-
 def shared_order(call: Call, inputs: Sequence[DagNode]) -> Order | None:
     """The physical order that a primitive's full-size operands share, unless it is row-major."""
     if call.op.elementwise:
-        big = [x for x in inputs if x.shape == call.output.shape and not _is_constant(x)]
+        big = [x for x in inputs if x.shape == call.output.shape and not is_constant(x)]
     elif call.op is ops.set_slice:
-        big = [x for x in inputs if not _is_constant(x)]
+        big = [x for x in inputs if not is_constant(x)]
     else:
         big = list(inputs) if call.op is ops.slice_ or call.op in _REDUCTIONS else []
     orders = set(map(_physical_order, big))
@@ -77,7 +73,7 @@ def reordered(
         if not x.shape:
             return x
         shape = (1,) * (len(order) - len(x.shape)) + x.shape
-        if _is_constant(x):
+        if is_constant(x):
             return dag.full(x.inputs[0], permuted(shape, order), x.dtype)
         return dag.permute(dag.reshape(x, shape), order)
 

@@ -30,9 +30,7 @@ pattern, or at some other position that the given node, such as a permute or a g
 
 Read: TypeAlias = tuple[DagNode, Relation]
 
-_ALWAYS_MATERIALIZED = frozenset(
-    ("input", "empty", "reduce", "scan", "routine", "result", *UPDATES)
-)
+_ALWAYS_MATERIALIZED = UPDATES | {"input", "empty", "reduce", "scan", "routine", "result"}
 _COSTS = dict.fromkeys((*VIEWS, "copy", "iota", "scalar", "bitcast"), 0)
 _COSTS |= dict.fromkeys(("divide", "sqrt", "gather", "checked_index", "overlay"), 4)
 _COSTS |= dict.fromkeys(("exp", "log", "tanh", "erf", "floor_divide", "remainder"), 14)
@@ -63,6 +61,10 @@ class Materialization:
         self.operands: dict[DagNode, list[View]] = {}
         """The memory that each routine reads, and that each update starts from."""
         self.statements: dict[DagNode, InlineCost] = {}
+        self._inlined: dict[DagNode, InlineCost] = {}
+        self._demand: dict[DagNode, int] = defaultdict(int)
+        """How many elements of each node its users read in all."""
+        self._broadcast: set[DagNode] = set()
         self._rearranged: set[DagNode] = set()
         """Nodes that are read through a layout op other than a reshape."""
         self._most_reads = max((target.max_buffers - 2) // 3, 1)  # Besides a result and flags.
@@ -74,6 +76,7 @@ class Materialization:
                 self.operands[node] = [self._update_base(node)]
         self.materialized.update(node for node in outputs if node.op not in VIEWS)
         self.outputs = [self._output(node) for node in outputs]
+        self._count_uses()
         self._inline_the_rest()
 
     def extra_bindings(self, nodes: Iterable[DagNode]) -> int:
@@ -121,42 +124,34 @@ class Materialization:
         return self._materialize(view if is_all_of_it and not view.offset else self._dense(node, 0))
 
     def _inline_the_rest(self) -> None:
-        demand, broadcast = self._count_uses()
-        inlined: dict[DagNode, InlineCost] = {}
         for node in list(self.nodes):
             if node.op not in ("input", "empty", "routine", "result"):
                 if node.op in UPDATES:
-                    self._unalias(node, inlined)
-                own = inlined[node] = self._inline_cost(node, inlined)
-                if node in self.materialized or self._is_worth_materializing(
-                    node, own, demand, broadcast
-                ):
+                    self._unalias(node)
+                own = self._inlined[node] = self._inline_cost(node)
+                if node in self.materialized or self._is_worth_materializing(node, own):
                     self.materialized.add(node)
                     self.statements[node] = own
             if node in self.materialized:
-                inlined[node] = _cost_of_reading(node)
+                self._inlined[node] = _cost_of_reading(node)
 
-    def _unalias(self, update: DagNode, inlined: dict[DagNode, InlineCost]) -> None:
+    def _unalias(self, update: DagNode) -> None:
         """Copy an update's values first if they may be read from the memory that it overwrites."""
         base, position = self.operands[update][0].base, 1 if update.op == "write_slice" else 2
         values = update.inputs[position]
         if values not in self.materialized and any(
             source is base
             or (source.layout and source.layout.is_view and source.dtype is base.dtype)
-            for source, _ in inlined[values].reads
+            for source, _ in self._inlined[values].reads
         ):
             # A new node, since earlier users have already inlined this one.
             copy = self._copy_operand(update, position)
             self.materialized.add(copy)
-            self.statements[copy], inlined[copy] = (
-                self._inline_cost(copy, inlined),
-                _cost_of_reading(copy),
-            )
+            self.statements[copy] = self._inline_cost(copy)
+            self._inlined[copy] = _cost_of_reading(copy)
 
-    def _count_uses(self) -> tuple[dict[DagNode, int], set[DagNode]]:
-        """How many elements of each node its users read in all, and which nodes they broadcast."""
-        demand: dict[DagNode, int] = defaultdict(int)
-        broadcast = set()
+    def _count_uses(self) -> None:
+        demand, broadcast = self._demand, self._broadcast
         for user in reversed(self.nodes):
             is_inlined_view = user.op in VIEWS and user not in self.materialized
             for node in set(user.inputs):
@@ -168,32 +163,26 @@ class Materialization:
                     broadcast.add(node)
                 if is_inlined_view and (user.op != "reshape" or user in self._rearranged):
                     self._rearranged.add(node)
-        return demand, broadcast
 
-    def _is_worth_materializing(
-        self, node: DagNode, own: InlineCost, demand: dict[DagNode, int], broadcast: set[DagNode]
-    ) -> bool:
+    def _is_worth_materializing(self, node: DagNode, own: InlineCost) -> bool:
         reads = len(own.reads) + self.extra_bindings(source for source, _ in own.reads)
         if own.nodes > _MOST_NODES or (len(own.reads) > 1 and reads > self._most_reads):
             return True
         if own.is_uniform or node.op in VIEWS:
             return False
-        if node in self._rearranged and any(
-            r.op == "reduce" and not relation for r, relation in own.reads
-        ):
-            # Free in the reduction's kernel now; inlined, it may need a kernel of its own.
-            return True
-        if node in broadcast:
+        if node in self._rearranged and any(n.op == "reduce" and not at for n, at in own.reads):
+            return True  # Free in the reduction's kernel; inlined, it may need a kernel of its own.
+        if node in self._broadcast:
             return own.cost > _MOST_BROADCAST or len(own.reads) > 1
-        if demand[node] <= node.size:
+        if self._demand[node] <= node.size:
             return False
         big_reads = (source for source, relation in own.reads if not isinstance(relation, tuple))
         traffic = sum(source.dtype.itemsize for source in big_reads)
         return own.cost > _MOST_RECOMPUTED or traffic > max(node.dtype.itemsize, 4)
 
-    def _inline_cost(self, node: DagNode, inlined: dict[DagNode, InlineCost]) -> InlineCost:
+    def _inline_cost(self, node: DagNode) -> InlineCost:
         operands = dict.fromkeys(node.inputs[1:] if node.op in UPDATES else node.inputs)
-        parts = [inlined[operand] for operand in operands]
+        parts = [self._inlined[operand] for operand in operands]
         reads = frozenset(
             (source, _compose(outer, relation, node))
             for operand, part in zip(operands, parts, strict=True)

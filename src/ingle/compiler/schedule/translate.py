@@ -10,7 +10,7 @@ from ingle.compiler.kernel.halves import nearest
 from ingle.compiler.routine import Capabilities, LayoutRules
 from ingle.compiler.schedule import layouts, split_reductions
 from ingle.compiler.schedule.commits import Cancellation, Commits
-from ingle.compiler.schedule.dag import VIEWS, Dag, DagNode, is_transpose, needed_by
+from ingle.compiler.schedule.dag import VIEWS, Dag, DagNode, is_constant, is_transpose, needed_by
 from ingle.compiler.schedule.views import as_view
 from ingle.core.dtypes import accumulator, index_dtype
 from ingle.core.shapes import inverse_permutation, ravel_index, with_size
@@ -22,11 +22,6 @@ from ingle.ir.op import Call, Spec
 _MOST_OVERLAYS = 8
 _FEW_INDICES = 32
 _FEW_ROWS = 8
-
-
-def is_fusible(call: Call) -> bool:
-    """Whether a call is a primitive that `Translator` knows."""
-    return call.op in ops.PRIMITIVES
 
 
 def is_small_update(base_size: int, region_size: int) -> bool:
@@ -52,7 +47,7 @@ class Translator:
             return [dag.node("empty", (), spec.shape, spec.dtype) for spec in call.outputs]
         # A scalar may be used by ops of several dtypes, so each use casts it.
         inputs = [dag.cast(x, spec.dtype) for x, spec in zip(inputs, call.inputs, strict=True)]
-        if is_fusible(call) and (order := layouts.shared_order(call, inputs)):
+        if call.op in ops.PRIMITIVES and (order := layouts.shared_order(call, inputs)):
             (physical,) = self.results(*layouts.reordered(dag, call, inputs, order))
             return [dag.reshape(dag.permute(physical, inverse_permutation(order)), shape)]
         if name in _TRANSLATIONS:
@@ -118,8 +113,8 @@ class Translator:
         below, depth = x, 0
         while below.op == "overlay":
             below, depth = below.inputs[0], depth + 1
-        is_filling = below.op == "copy" and below.inputs[0].op == "scalar"
-        if depth < _MOST_OVERLAYS and (is_filling or not is_small_update(x.size, values.size)):
+        suits_overlay = is_constant(below) or not is_small_update(x.size, values.size)
+        if depth < _MOST_OVERLAYS and suits_overlay:
             return self.dag.node("overlay", [x, values], x.shape, x.dtype, (starts, steps))
         first = ravel_index(starts, x.shape)
         return self.write_slice(
@@ -141,13 +136,13 @@ class Translator:
     ) -> DagNode:
         if values.size == 0:
             return x
-        result = self._scattered(out, x, indices, values, axis, mode)
+        result = self._scattered(x, indices, values, axis, mode)
         return self.commits.note_indices(result, indices, x.shape[axis])
 
     def _scattered(
-        self, out: Spec, x: DagNode, indices: DagNode, values: DagNode, axis: int, mode: str
+        self, x: DagNode, indices: DagNode, values: DagNode, axis: int, mode: str
     ) -> DagNode:
-        dag, combine = self.dag, "" if mode == "set" else mode
+        dag, dtype, combine = self.dag, x.dtype, "" if mode == "set" else mode
         if combine:
             x, values = (dag.cast(each, accumulator(x.dtype)) for each in (x, values))
         # With duplicate indices, the last write must win. One thread going in order ensures that,
@@ -159,13 +154,13 @@ class Translator:
         node = dag.node(
             "scatter", [x, indices, values], x.shape, x.dtype, (axis, combine, in_order)
         )
-        return dag.cast(node, out.dtype)
+        return dag.cast(node, dtype)
 
     def _last_duplicates(self, indices: DagNode, axis: int, size: int) -> DagNode:
         """For each index, the position of its last duplicate, whose value they will all write."""
         order = self.dag.broadcast(self.dag.positions(indices.shape, axis), indices.shape)
         none = self.dag.full(0, with_size(indices.shape, axis, size), order.dtype)
-        last = self._scattered(Spec(none.shape, none.dtype), none, indices, order, axis, "max")
+        last = self._scattered(none, indices, order, axis, "max")
         return self.dag.gather(last, indices, axis)
 
     def _matmul(self, out: Spec, x: DagNode, y: DagNode) -> DagNode:

@@ -7,12 +7,11 @@ from typing import Any
 from hip import hip, hiprtc
 
 from ingle.compiler.kernel.target import Target
-from ingle.compiler.render.cuda import Dialect
 from ingle.core import dtypes
 from ingle.runtimes.rtc import RuntimeCompiler, gpu_target
 from ingle.runtimes.vendor_api import VendorApi
 
-HIP = Dialect("""\
+HIP_PRELUDE = """\
 #define shuffle(value, mask) __shfl_xor(value, mask)
 __device__ inline unsigned short pack_float16(float x) {
   return __builtin_bit_cast(unsigned short, (_Float16)x);
@@ -20,7 +19,7 @@ __device__ inline unsigned short pack_float16(float x) {
 __device__ inline float unpack_float16(unsigned short h) {
   return __builtin_bit_cast(_Float16, h);
 }
-""")
+"""
 
 
 def target_for(warp_size: int, multiprocessors: int) -> Target:

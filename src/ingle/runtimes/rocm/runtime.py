@@ -8,7 +8,7 @@ from ingle.core import dtypes
 from ingle.device.records import ROCM
 from ingle.runtimes.rocm import hipblas  # noqa: F401 (it registers the matmul)
 from ingle.runtimes.rocm.driver import HipDriver
-from ingle.runtimes.rocm.hiprtc import HIP, Hiprtc, target_for
+from ingle.runtimes.rocm.hiprtc import HIP_PRELUDE, Hiprtc, target_for
 from ingle.runtimes.streamed import StreamedRuntime
 
 _WITH_MATRIX_UNITS = ("gfx908", "gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
@@ -29,7 +29,7 @@ class RocmRuntime(StreamedRuntime):
             self.accelerated = (dtypes.float16, dtypes.bfloat16)
 
     def render(self, kernel: Kernel) -> str:
-        return cuda.render(kernel, self.target, HIP)
+        return cuda.render(kernel, self.target, HIP_PRELUDE)
 
     def compile(self, source: str) -> bytes:
         return self._hiprtc.compile(source)
