@@ -9,7 +9,7 @@ import pytest
 
 import ingle
 
-from ..fuzz.programs import freezing_cpu
+from ..fuzz.programs import recording_cpu
 
 
 def test_a_bad_index_poisons_nothing_else_in_its_kernel(cube):
@@ -33,7 +33,7 @@ def test_a_bad_index_poisons_nothing_else_in_its_kernel(cube):
 
 @pytest.fixture
 def replaying(cube):
-    return freezing_cpu() if str(cube) == "cpu" else cube
+    return recording_cpu() if str(cube) == "cpu" else cube
 
 
 def test_a_bad_index_in_a_replay_poisons_only_that_call(replaying):

@@ -122,22 +122,22 @@ def expected(program):
 
 
 @functools.cache
-def freezing_cpu():
-    """A cpu device that freezes jitted plans of any size, and learns of a bad index late."""
+def recording_cpu():
+    """A cpu device that records static plans of any size, and learns of a bad index late."""
     from ingle.backends.cube.backend import CubeBackend
     from ingle.runtimes.cpu.runtime import CpuRuntime
 
-    class Freezing(CpuRuntime):
+    class Recording(CpuRuntime):
         is_synchronous, launch_bytes = False, 1 << 40
 
-    return Device._of(CubeBackend(Selector("cpu", 0, "freezing"), Freezing()))
+    return Device._of(CubeBackend(Selector("cpu", 0, "recording"), Recording()))
 
 
 @functools.cache
 def _device(name, members, jit):
     if members:
         return Device.group([Device(name)] * members)
-    return freezing_cpu() if jit and name == "cpu" else Device(name)
+    return recording_cpu() if jit and name == "cpu" else Device(name)
 
 
 def _mismatch(wanted, found):

@@ -8,7 +8,7 @@ import ingle
 
 
 def stirred(x, rounds):
-    """Enough launches for a plan to be frozen."""
+    """Enough launches for a static plan."""
     for _ in range(rounds):
         x = ingle.cumulative_sum(x) % 101
     return x
