@@ -63,12 +63,12 @@ def test_dispatches_are_batched(options, new_setup, monkeypatch, explicit, submi
 
 def test_a_loop_reuses_its_bind_groups(weakest):
     x, made = ingle.zeros(3, device=weakest), weakest._backend.runtime._launchers.bind_groups
-    before = len(made)
+    before = made.cache_info().size
     for step in range(50):
         x = x + step
         weakest.flush()
     assert x.tolist() == [1225] * 3
-    assert len(made) - before < 6
+    assert made.cache_info().size - before < 6
 
 
 def test_exclusive_pages_pad_nothing(options, new_setup):

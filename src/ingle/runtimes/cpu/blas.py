@@ -24,18 +24,22 @@ import threadpoolctl
 from ingle.compiler.kernel.loops import ceil_div
 from ingle.compiler.layout import Layout
 from ingle.core.dtypes import Array, float32
+from ingle.device.implementations import implements
+from ingle.engine.engine import Engine
 from ingle.engine.memory import Storage
-from ingle.engine.runtime import Launch
+from ingle.engine.runtime import Launch, Routine
+from ingle.ir import ops
 from ingle.ir.op import Call
 from ingle.runtimes.cpu.jit import Jit
 from ingle.runtimes.cpu.routines import NumpyMatmul
-from ingle.runtimes.cpu.workers import Workers, task
+from ingle.runtimes.cpu.runtime import CpuRuntime
+from ingle.runtimes.cpu.workers import task
 from ingle.runtimes.matrices import matrix_form
 
 _NO_TRANSPOSE = 111
 _PRODUCTS_IN_A_PIECE = 1 << 19
 _PACKING_COST = 32
-"""BLAS rearranges each element of an operand first, in the time of about so many products."""
+"""BLAS first packs each operand, which costs about this many products for each element."""
 _TILE_MULTIPLE = 16
 
 _TILES = """
@@ -76,7 +80,7 @@ def _source() -> str:
 
 @functools.cache
 def _private_copy(path: str) -> ctypes.CDLL:
-    """The loader takes another file for another library, with variables of its own."""
+    """Load a copy of the file: the loader then gives it global variables of its own."""
     has_memfd = hasattr(os, "memfd_create")  # It can be run even where /tmp is mounted noexec.
     with open(os.memfd_create("blas"), "wb") if has_memfd else tempfile.TemporaryFile() as copy:
         with open(path, "rb") as original:
@@ -91,25 +95,26 @@ def _private_copy(path: str) -> ctypes.CDLL:
 
 
 class OpenBlas:
-    def __init__(self, library: ctypes.CDLL, jit: Jit, workers: Workers) -> None:
-        self._library, self.workers = library, workers
+    def __init__(self, library: ctypes.CDLL, jit: Jit) -> None:
+        self._library = library
         self.code = jit.link(jit.compile(_source()), "tiles_float", "tiles_double")
 
     def function(self, name: str) -> int:
         return ctypes.cast(self._library[f"scipy_{name}64_"], ctypes.c_void_p).value or 0
 
-    @classmethod
-    def find(cls, jit: Jit, workers: Workers) -> OpenBlas | None:
-        """The build in NumPy's wheels, which has 64-bit integers. NumPy itself calls any other."""
-        for found in threadpoolctl.ThreadpoolController().lib_controllers:
-            if hasattr(found.dynlib, "scipy_cblas_sgemm64_"):
-                with contextlib.suppress(OSError):
-                    return cls(_private_copy(found.filepath), jit, workers)
-        return None
+
+@functools.cache
+def _openblas(runtime: CpuRuntime) -> OpenBlas | None:
+    """Only the build in NumPy's wheels, which has 64-bit integers, is called directly."""
+    for found in threadpoolctl.ThreadpoolController().lib_controllers:
+        if hasattr(found.dynlib, "scipy_cblas_sgemm64_"):
+            with contextlib.suppress(OSError):
+                return OpenBlas(_private_copy(found.filepath), runtime.jit)
+    return None
 
 
 def _tiles(x: Layout, y: Layout, wanted: int) -> Array:
-    """Every matrix of the batch, cut along its longer side until there are enough to share."""
+    """A row for each tile. Each matrix is cut along its longer side, for about `wanted` tiles."""
     *batch, rows, _ = x.shape
     columns = y.shape[-1]
     places = np.indices(batch, np.int64).reshape(len(batch), math.prod(batch)).T
@@ -129,8 +134,8 @@ def _tiles(x: Layout, y: Layout, wanted: int) -> Array:
 
 
 class OpenBlasMatmul(NumpyMatmul):
-    def __init__(self, call: Call, blas: OpenBlas) -> None:
-        super().__init__(call, blas.workers)
+    def __init__(self, engine: Engine, call: Call, blas: OpenBlas) -> None:
+        super().__init__(engine, call)
         (*batch, rows, columns), inner = call.output.shape, call.inputs[0].shape[-1]
         sides = max(rows, _PACKING_COST) * max(columns, _PACKING_COST)
         self._blas, self._products = blas, math.prod(batch) * sides * inner
@@ -151,3 +156,9 @@ class OpenBlasMatmul(NumpyMatmul):
             workers.run(head + arguments, pieces > 1)
 
         return launch
+
+
+@implements("plan", "cpu", ops.matmul)
+def _matmul(engine: Engine, call: Call) -> Routine:
+    blas = _openblas(engine.runtime)
+    return OpenBlasMatmul(engine, call, blas) if blas else NumpyMatmul(engine, call)

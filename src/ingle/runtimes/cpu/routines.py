@@ -1,4 +1,4 @@
-"""What NumPy does best: sorting, and matrix products by its BLAS."""
+"""Routines that call NumPy: a sort, and a matmul for builds of NumPy with another BLAS."""
 
 from __future__ import annotations
 
@@ -6,16 +6,19 @@ import ctypes
 import functools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ingle.compiler.layout import Layout, dense
 from ingle.core.dtypes import Array
+from ingle.device.implementations import implements
+from ingle.engine.engine import Engine
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch, Routine
+from ingle.ir import ops
 from ingle.ir.op import Call
-from ingle.runtimes.cpu.workers import Workers
+from ingle.runtimes.cpu.runtime import CpuRuntime
 from ingle.runtimes.matrices import is_matrix
 
 _ADDRESS_SPACE = ctypes.c_char * (1 << 62)
@@ -34,8 +37,8 @@ def _viewer(layout: Layout) -> Callable[[Storage], Array]:
 
 
 class _OnArrays(Routine):
-    def __init__(self, call: Call, workers: Workers) -> None:
-        self._workers = workers
+    def __init__(self, engine: Engine, call: Call) -> None:
+        self._workers = cast(CpuRuntime, engine.runtime).workers
         self.name, self._result = call.op.name, dense(call.output.shape, call.output.dtype)
 
     @abstractmethod
@@ -51,7 +54,8 @@ class _OnArrays(Routine):
         return launch
 
 
-class Argsort(_OnArrays):
+@implements("plan", "cpu", ops.argsort)
+class NumpyArgsort(_OnArrays):
     def compute(self, *arrays: Array) -> None:
         arrays[1][...] = np.argsort(arrays[0], stable=True)
 

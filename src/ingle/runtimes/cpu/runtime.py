@@ -1,9 +1,8 @@
-"""The runtime itself."""
+"""The cpu runtime."""
 
 from __future__ import annotations
 
 import ctypes
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,16 +16,11 @@ from ingle.compiler.render.arguments import argument_codes, packer
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.device.host_memory import host_hardware
-from ingle.device.implementations import implements
 from ingle.device.records import Hardware
 from ingle.engine.memory import Storage
-from ingle.engine.runtime import Launch, Routine, Runtime
-from ingle.ir import ops
-from ingle.ir.op import Call
+from ingle.engine.runtime import Launch, Runtime
 from ingle.runtimes.blocks import RawBlock
-from ingle.runtimes.cpu.blas import OpenBlas, OpenBlasMatmul
 from ingle.runtimes.cpu.jit import Jit
-from ingle.runtimes.cpu.routines import Argsort, NumpyMatmul
 from ingle.runtimes.cpu.workers import Workers, task
 
 _ALIGNMENT = 64
@@ -42,21 +36,17 @@ class CpuRuntime(Runtime):
     launch_bytes = 32 << 10
 
     def __init__(self) -> None:
-        self._jit = Jit()
-        self._workers = Workers(self._jit)
-        self.toolchain = self._jit.toolchain
-        features = self._jit.features
-        converts_halves = features.get("f16c") or self._jit.triple.startswith(("aarch64", "arm64"))
+        self.jit = Jit()
+        self.workers = Workers(self.jit)
+        self.toolchain = self.jit.toolchain
+        features = self.jit.features
+        converts_halves = features.get("f16c") or self.jit.triple.startswith(("aarch64", "arm64"))
         self.target = Target(
             vector_bytes=64,  # Two AVX2 registers, so that their latencies overlap.
-            parallelism=8 * self._workers.count,
+            parallelism=8 * self.workers.count,
             masks_runs=bool(features.get("avx2")),
             native_halves=frozenset([dtypes.float16] if converts_halves else []),
         )
-
-    @functools.cached_property
-    def _blas(self) -> OpenBlas | None:
-        return OpenBlas.find(self._jit, self._workers)
 
     def hardware(self) -> Hardware:
         return host_hardware(f"llvmlite {llvmlite.__version__}")
@@ -69,7 +59,7 @@ class CpuRuntime(Runtime):
         return RawBlock(-(-array.ctypes.data // _ALIGNMENT) * _ALIGNMENT, array)
 
     def free(self, block: RawBlock) -> None:
-        """The array goes with the block."""
+        """The memory is freed with the block's array."""
 
     def foreign_block(self, address: int, owner: Any) -> RawBlock:
         return RawBlock(address, owner)
@@ -82,48 +72,36 @@ class CpuRuntime(Runtime):
             ctypes.memmove(array.ctypes.data, storage.address, array.nbytes)
 
     def copy(self, target: Storage, source: Storage, nbytes: int) -> None:
-        self._workers.copy(target.address, source.address, nbytes)
+        self.workers.copy(target.address, source.address, nbytes)
 
     def render(self, kernel: Kernel) -> str:
         return llvm.render(kernel)
 
     def compile(self, source: str) -> bytes:
-        return self._jit.compile(source)
+        return self.jit.compile(source)
 
     def load(self, binary: bytes, kernel: Kernel) -> Any:
-        return self._jit.link(binary, "kernel"), packer(argument_codes(kernel))
+        return self.jit.link(binary, "kernel"), packer(argument_codes(kernel))
 
     def launcher(self, loaded: Any, geometry: Geometry, numbers: Sequence[int]) -> Launch:
         code, layout = loaded
-        pieces = self._workers.pieces(min(geometry.work // _WORK_IN_A_PIECE, geometry.groups))
+        pieces = self.workers.pieces(min(geometry.work // _WORK_IN_A_PIECE, geometry.groups))
         head = task(code["kernel"], layout.size, geometry.groups, pieces)
-        run, pack, is_shared = self._workers.run, layout.pack, pieces > 1
+        run, pack, is_parallel = self.workers.run, layout.pack, pieces > 1
 
         def launch(buffers: Sequence[Storage], scalars: Sequence[Any], _: Any = code) -> None:
-            run(head + pack(*[buffer.address for buffer in buffers], *scalars, *numbers), is_shared)
+            run(
+                head + pack(*[buffer.address for buffer in buffers], *scalars, *numbers),
+                is_parallel,
+            )
 
         return launch
 
     def record(self, work: Sequence[Callable[[], None]]) -> Callable[[], None]:
-        calls = self._workers.record(work)
+        calls = self.workers.record(work)
 
-        def replay(_: Any = work) -> None:  # The work holds the code that the calls point to.
+        def replay(_: Any = work) -> None:  # Hold `work`: it keeps the kernels' code loaded.
             for call in calls:
                 call()
 
         return replay
-
-
-@implements("plan", "cpu", ops.matmul)
-def _matmul(engine: Any, call: Call) -> Routine:
-    runtime: CpuRuntime = engine.runtime
-    return (
-        OpenBlasMatmul(call, runtime._blas)
-        if runtime._blas
-        else NumpyMatmul(call, runtime._workers)
-    )
-
-
-@implements("plan", "cpu", ops.argsort)
-def _argsort(engine: Any, call: Call) -> Routine:
-    return Argsort(call, engine.runtime._workers)

@@ -1,4 +1,4 @@
-"""Shares a kernel's groups among the cores.
+"""A thread pool that splits a kernel's groups into pieces, and runs them on every core.
 
 Handing work over through Python would cost a fifth of a millisecond, so the workers wait in
 native code, without the GIL. They take pieces from one counter, as does the launching thread, so
@@ -22,7 +22,7 @@ from ingle.runtimes.cpu.cores import thread_count
 from ingle.runtimes.cpu.jit import Jit
 
 _NANOSECONDS_BEFORE_SLEEP = 300_000
-"""It spans the Python between two launches, and is several times what waking a worker takes."""
+"""How long an idle worker spins: longer than the Python between two launches, or a wake-up."""
 
 # The job's fields are set before `left`, and stay until `done` has counted every piece.
 _SOURCE = """
@@ -234,13 +234,13 @@ _PIECES_PER_THREAD = 8
 
 
 def task(kernel: int, argument_bytes: int, groups: int = 1, pieces: int = 1) -> bytes:
-    """What goes before a kernel's packed arguments, to run its groups in about so many pieces."""
+    """The header that precedes a kernel's packed arguments. `pieces` is rounded to fit."""
     size = max(-(-groups // max(pieces, 1)), 1)
     return _TASK.pack(kernel, argument_bytes, groups, size, max(-(-groups // size), 1))
 
 
-def _keep_for_good(*objects: Any) -> None:
-    """Workers use these while the interpreter shuts down."""
+def _leak(*objects: Any) -> None:
+    """The workers still use them while the interpreter shuts down."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(objects))
 
 
@@ -260,7 +260,7 @@ class Workers:
         functions = _yield_function(), _acquire, ctypes.pythonapi.PyThread_release_lock
         self._job[7:10] = [ctypes.cast(each, _POINTER).value or 0 for each in functions]
         self._started = False
-        _keep_for_good(self._code, self._job, jit)
+        _leak(self._code, self._job, jit)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_threads)
 
@@ -268,15 +268,15 @@ class Workers:
         self._started = False
 
     def pieces(self, wanted: int) -> int:
-        """Several for each thread, so that one that is held up delays little."""
+        """Up to several for each thread, so that a stalled thread delays little of the work."""
         return 1 if self.count == 1 else min(max(wanted, 1), _PIECES_PER_THREAD * self.count)
 
-    def run(self, tasks: bytes, is_shared: bool) -> None:
-        """Run each `task` in turn. `is_shared` says that one of them has several pieces."""
+    def run(self, tasks: bytes, is_parallel: bool) -> None:
+        """Run each `task` in turn. `is_parallel` says that one of them has several pieces."""
         if self._recorded is not None:
-            self._recorded.append((tasks, is_shared))
+            self._recorded.append((tasks, is_parallel))
             return
-        if is_shared and not self._started:
+        if is_parallel and not self._started:
             self._start()
         self._run(self._job, tasks, len(tasks))
 
@@ -293,7 +293,7 @@ class Workers:
         self.run(head + _ADDRESSES.pack(target, source), pieces > 1)
 
     def record(self, work: Sequence[Callable[[], None]]) -> list[Callable[[], None]]:
-        """What `work` would run, with each stretch of tasks as one call."""
+        """What `work` would run, with consecutive native tasks joined into one call."""
         recorded: list[Any] = []
         self._recorded = recorded
         try:
@@ -312,7 +312,7 @@ class Workers:
 
     def _start(self) -> None:
         workers = (ctypes.c_int64 * 2 * (self.count - 1))()
-        _keep_for_good(workers)
+        _leak(workers)
         for worker in workers:
             worker[1] = _new_lock()
             _acquire(worker[1], 1)

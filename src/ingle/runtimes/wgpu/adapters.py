@@ -35,7 +35,7 @@ def kind_name(adapter: Any) -> str:
 
 
 def _every_adapter() -> list[Any]:
-    """With no desktop to ask, Mesa's layer that puts the desktop's GPU first only prints errors."""
+    """Turn off Mesa's device-select layer if there is no desktop: it would only print errors."""
     if sys.platform != "linux" or any(name in os.environ for name in _MESA_SETTINGS):
         return list(wgpu.gpu.enumerate_adapters_sync())
     os.environ["NODEVICE_SELECT"] = "1"
@@ -46,7 +46,7 @@ def _every_adapter() -> list[Any]:
 
 
 def adapters(api: str) -> list[Any]:
-    """Best first. A GPU shows up under each API that drives it, so "wgpu" takes one for a kind."""
+    """Best first. A GPU is listed once per API, so "wgpu" keeps the best API for each kind."""
     found = _every_adapter()
     if api != "wgpu":
         found = [each for each in found if api_of(each) == api]

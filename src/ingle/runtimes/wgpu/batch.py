@@ -17,8 +17,8 @@ _ARGUMENT_BYTES = 1 << 18
 class Batch:
     """The commands that aren't submitted yet, and their kernels' arguments.
 
-    Ctrl-C waits while a pass begins or ends, or a batch is submitted: half of one would lose the
-    batch, and a batch that may have run can't be tried again.
+    Signals are held while a pass begins or ends, or a batch is submitted: an interruption there
+    would lose the batch, and one that may have run can't be retried.
     """
 
     def __init__(self, device: Any, tasks_max: int) -> None:
@@ -84,7 +84,7 @@ class Batch:
             self.submit()
 
     def _send_arguments(self) -> None:
-        """A write is costly, and the steps of a loop often have the same arguments."""
+        """Skip the costly write if the arguments are unchanged, as they often are in a loop."""
         staged = self._staged[: self._used]
         if not self._sent.startswith(staged):
             self._device.queue.write_buffer(self.arguments, 0, staged)
@@ -98,7 +98,7 @@ class Batch:
             self.submissions += 1
 
     def submit(self) -> None:
-        """A refused batch leaves memory unwritten, and nobody knows whose: all later use fails."""
+        """A failed batch leaves unknown buffers unwritten, so it poisons the whole device."""
         if self._encoder is not None:
             with HeldSignals():
                 try:

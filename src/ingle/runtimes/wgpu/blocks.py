@@ -16,13 +16,13 @@ _addresses = itertools.count(1 << 32, 1 << 32)
 
 
 class BufferBlock:
-    """Bytes of a buffer. WebGPU has no addresses, so each buffer gets a range of its own."""
+    """Bytes of a buffer. WebGPU has no addresses, so each buffer gets a made-up range."""
 
     def __init__(self, buffer: Any, is_foreign: bool = False) -> None:
         self.buffer, self.is_foreign, self.address = buffer, is_foreign, next(_addresses)
         self.start, self.stop = 0, buffer.size & ~3
         self.key: Any = self.address
-        """It is the same for blocks that are bound alike."""
+        """For the cache of bind groups: equal for the same range of the same buffer."""
 
     def bindings(self, most_bytes: int) -> list[dict[str, Any]]:
         return [

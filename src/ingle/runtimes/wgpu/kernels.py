@@ -12,6 +12,7 @@ from ingle.compiler.kernel.ir import Geometry, Kernel
 from ingle.compiler.kernel.loops import ceil_div
 from ingle.compiler.render import wgsl
 from ingle.compiler.render.wgsl import interface
+from ingle.core.cache import Cache
 from ingle.core.errors import DeviceError, OutOfMemoryError, UnsupportedError
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch
@@ -20,7 +21,7 @@ from ingle.runtimes.wgpu.batch import Batch
 _MOST_BIND_GROUPS = 1 << 14
 
 Split: TypeAlias = tuple[wgsl.Pieces, ...]
-"""For each buffer that a kernel binds."""
+"""How many bindings each of a kernel's buffers takes."""
 
 
 class Shader:
@@ -78,14 +79,11 @@ class Launchers:
         self._device, self._batch, self._binding_bytes = device, batch, binding_bytes
         self._most_groups = device.limits["max-compute-workgroups-per-dimension"]
         self._most_bindings = device.limits["max-storage-buffers-per-shader-stage"]
-        self.bind_groups: dict[tuple[Any, ...], tuple[Any, Any]] = {}
-        """With their pipelines, by shader, workgroup size and blocks.
-
-        The pool hands out the same blocks at each step of a loop.
-        """
+        self.bind_groups = Cache[tuple[Any, ...], tuple[Any, Any]]("bind groups", _MOST_BIND_GROUPS)
+        """With their pipelines. They recur, since each step of a loop gets the same blocks."""
 
     def _refusal(self, shader: Shader, groups: int) -> Launch:
-        """It waits for the launch, so that a result too big for memory is reported as that."""
+        """Raise only at the launch, so that an out-of-memory error for the result comes first."""
 
         def refuse(buffers: Sequence[Storage], scalars: Sequence[Any]) -> None:
             raise UnsupportedError(
@@ -115,11 +113,9 @@ class Launchers:
             made = self._device.create_bind_group(layout=shader.layout(split), entries=entries)
         except wgpu.GPUError as error:
             raise DeviceError(f"wgpu can't bind the buffers of {shader.name}: {error}") from error
-        if len(self.bind_groups) >= _MOST_BIND_GROUPS:
-            self.bind_groups.clear()
         # The application may destroy its own buffer, and wgpu aborts on a stale bind group.
         if not any(buffer.block.is_foreign for buffer in buffers):
-            self.bind_groups[key] = pipeline, made
+            self.bind_groups.put(key, (pipeline, made))
         return pipeline, made
 
     def make(self, shader: Shader, geometry: Geometry, numbers: Sequence[int]) -> Launch:
@@ -128,7 +124,7 @@ class Launchers:
             return self._refusal(shader, geometry.groups)
         grid, header = (ceil_div(geometry.groups, height), height), interface.header(geometry)
         workgroup, dispatch = shader.workgroup(geometry), self._batch.dispatch
-        # Compiled now, so that neither a profile nor Ctrl-C meets the compiler in a launch.
+        # Compile now: in a launch, it would be profiled as the kernel's time, and delay Ctrl-C.
         shader.pipeline(workgroup, (wgsl.Pieces(1, self._binding_bytes),) * len(shader.bound))
         known, itemsizes = self.bind_groups, shader.itemsizes
 

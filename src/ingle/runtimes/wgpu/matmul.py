@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from ingle.compiler.kernel import matmul
 from ingle.compiler.kernel.ir import Geometry
 from ingle.compiler.kernel.loops import ceil_div
 from ingle.compiler.kernel.matmul import DEPTH, GROUP, RUN, SIDE, Form, Strides
 from ingle.compiler.layout import Layout, merged_axes
-from ingle.engine.kernel_cache import KernelCache, Recipe
+from ingle.device.implementations import implements
+from ingle.engine.engine import Engine
+from ingle.engine.kernel_cache import Recipe
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch, Routine
+from ingle.ir import ops
 from ingle.ir.op import Call
+from ingle.runtimes.wgpu.runtime import WgpuRuntime
 
 _SMALL_MATRIX = 1024
 _FEW_COLUMNS = 8
-"""A tile would be mostly padding, and a row's threads are neighbours that share its loads."""
+"""With so few, a tile would be mostly padding, and neighbouring threads share loads anyway."""
 _SHORTEST_PART = 256
 _LONGEST_PART = 4096
-"""A longer sum loses accuracy."""
+"""A long inner axis is summed in parts (split-K): to fill the GPU, and to keep accuracy."""
 _MOST_SCRATCH = 64 << 20
 
 
@@ -41,15 +45,17 @@ def _form(layout: Layout, inner_axis: int) -> Form:
     return Form(along_inner, layout.aligned and is_regular)
 
 
+@implements("plan", "wgpu", ops.matmul)
 class GeneratedMatmul(Routine):
     name = "matmul"
 
-    def __init__(self, call: Call, kernels: KernelCache, shared_bytes: int) -> None:
-        self._kernels, self._result = kernels, call.output
+    def __init__(self, engine: Engine, call: Call) -> None:
+        runtime = cast(WgpuRuntime, engine.runtime)
+        self._kernels, self._result = engine.kernels, call.output
         *batch, rows, columns = call.output.shape
-        inner, wanted = call.inputs[0].shape[-1], kernels.runtime.target.parallelism // GROUP
+        inner, wanted = call.inputs[0].shape[-1], runtime.target.parallelism // GROUP
         self._sizes = matmul.Sizes(math.prod(batch), rows, columns, inner, inner)
-        self._per_thread = self._choose_tile(shared_bytes, wanted)
+        self._per_thread = self._choose_tile(runtime.capabilities.shared_bytes, wanted)
         to_fill = min(wanted // self._groups(self._per_thread, 1), inner // _SHORTEST_PART)
         parts = max(to_fill, ceil_div(inner, _LONGEST_PART))
         parts = max(min(parts, _MOST_SCRATCH // call.output.nbytes), 1)

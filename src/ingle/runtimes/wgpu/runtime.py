@@ -1,4 +1,4 @@
-"""The runtime itself."""
+"""The wgpu runtime."""
 
 from __future__ import annotations
 
@@ -127,7 +127,7 @@ class WgpuRuntime(Runtime):
         return wgsl.render(kernel, self.capabilities.dialect)
 
     def compile(self, source: str) -> bytes:
-        """wgpu hands out no binaries. Drivers keep their own on disk."""
+        """wgpu exposes no binaries, so the source stands in. Drivers cache their own on disk."""
         return source.encode()
 
     def load(self, binary: bytes, kernel: Kernel) -> Shader:

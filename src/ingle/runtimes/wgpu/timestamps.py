@@ -14,7 +14,7 @@ from ingle.runtimes.wgpu.batch import Batch
 
 _PER_SET = 1024
 _MOST_PASSES = 32
-"""Of one launch: a sort takes a pass for each bit of its length."""
+"""The most dispatches in one launch: a sort takes one for each bit of its length."""
 
 
 def has_timestamps(device: Any) -> bool:
@@ -46,7 +46,7 @@ class Timestamps:
             self._queries = _Queries(self._device)
         span = Span(self._queries, self._queries.used)
         self._queries.used += 2
-        self._batch.make_room(_MOST_PASSES)  # The wait between submissions is no kernel's time.
+        self._batch.make_room(_MOST_PASSES)  # Or the gap between two submissions would be timed.
         self._batch.write_timestamp(span.queries.set, span.first)
         try:
             work()

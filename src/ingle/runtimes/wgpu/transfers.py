@@ -38,7 +38,7 @@ class Transfers:
 
     def write(self, storage: Storage, array: Array) -> None:
         """The storage starts on a word, and has room up to the next."""
-        self._batch.submit()  # A write goes ahead of unsubmitted work, which may use the block.
+        self._batch.submit()  # Or the write would overtake unsubmitted work that uses the block.
         data = _bytes_of(array)
         for start in range(0, data.size, _MOST_STAGED):
             piece = data[start : start + _MOST_STAGED]

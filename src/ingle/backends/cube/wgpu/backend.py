@@ -1,4 +1,4 @@
-"""Cube on a wgpu device: its own matmul, submission on a flush, and buffers that are shared."""
+"""Cube on a wgpu device: a flush submits the batch, and buffers can be shared."""
 
 from __future__ import annotations
 
@@ -10,17 +10,14 @@ from ingle.compiler.layout import ALIGNMENT, layout_of
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.shapes import contiguous_strides
-from ingle.device.implementations import implements
 from ingle.device.records import DTypeUsage
 from ingle.device.selector import Selector
 from ingle.device.shared_memory import Loan
 from ingle.engine.memory import Storage
 from ingle.engine.queue import LazyBuffer, storage_of
-from ingle.engine.runtime import Routine
-from ingle.ir import ops
-from ingle.ir.op import Call, Spec
+from ingle.ir.op import Spec
+from ingle.runtimes.wgpu import matmul  # noqa: F401 (it registers the routine)
 from ingle.runtimes.wgpu.blocks import BufferBlock
-from ingle.runtimes.wgpu.matmul import GeneratedMatmul
 from ingle.runtimes.wgpu.runtime import WgpuRuntime
 
 
@@ -61,8 +58,3 @@ class WgpuBackend(CubeBackend):
         shape, dtype, _ = spec
         layout = layout_of(shape, contiguous_strides(shape), dtype, offset % ALIGNMENT == 0, True)
         return self._imported(BufferBlock(buffer, is_foreign=True), offset, layout, read_only=False)
-
-
-@implements("plan", "wgpu", ops.matmul)
-def _matmul(backend: WgpuBackend, call: Call) -> Routine:
-    return GeneratedMatmul(call, backend.kernels, backend.runtime.capabilities.shared_bytes)

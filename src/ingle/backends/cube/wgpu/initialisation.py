@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import numbers
 import os
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import wgpu
@@ -106,10 +108,8 @@ class WgpuOptions:
             return self.init_with_setup()
         tasks, selector = self._tasks_max(), self._selector()
         adapter = find_adapter(selector)
-        try:
-            device = await _requested(adapter)
-        except Exception as error:
-            raise _refusal(adapter, error) from error
+        with _requesting(adapter) as promise:
+            device = await promise
         setup = WgpuSetup(adapter, device, device.queue)
         return self._register(selector, setup, tasks), setup
 
@@ -156,22 +156,21 @@ class WgpuOptions:
         return Device._make(selector)
 
 
-def _requested(adapter: Any) -> Any:
-    """The promise of a device with all of the adapter's limits."""
-    return adapter.request_device_async(
-        label="ingle", required_features=wanted_features(adapter), required_limits=adapter.limits
-    )
-
-
-def _refusal(adapter: Any, error: Exception) -> WgpuInitError:
-    return WgpuInitError(f"wgpu can't open {adapter.info['device']}: {error}")
+@contextlib.contextmanager
+def _requesting(adapter: Any) -> Iterator[Any]:
+    """The promise of a device with all of the adapter's limits. A failure is a `WgpuInitError`."""
+    try:
+        features = wanted_features(adapter)
+        yield adapter.request_device_async(
+            label="ingle", required_features=features, required_limits=adapter.limits
+        )
+    except Exception as error:
+        raise WgpuInitError(f"wgpu can't open {adapter.info['device']}: {error}") from error
 
 
 def _acquired(adapter: Any) -> WgpuSetup:
-    try:
-        device = _requested(adapter).sync_wait()
-    except Exception as error:
-        raise _refusal(adapter, error) from error
+    with _requesting(adapter) as promise:
+        device = promise.sync_wait()
     return WgpuSetup(adapter, device, device.queue)
 
 
