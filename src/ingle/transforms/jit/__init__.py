@@ -23,7 +23,7 @@ M = TypeVar("M", bound=_JitsItself)
 
 
 @overload
-def jit(function: M, /) -> M: ...  # type: ignore[overload-overlap]
+def jit(function: M, /) -> M: ...
 @overload
 def jit(function: Callable[P, R], /) -> Jitted[P, R]: ...
 def jit(function: Any, /) -> Any:
