@@ -148,6 +148,7 @@ def test_the_devices_command_fails_for_a_bad_name(capsys, monkeypatch):
     assert main(["devices", "ndarray"]) == 1
 
 
+@pytest.mark.slow
 def test_the_devices_command_measures(capsys):
     assert main(["devices", "flex", "--measure", "--json"]) == 0
     peaks = json.loads(capsys.readouterr().out)["backends"][0]["devices"][0]["performance"]

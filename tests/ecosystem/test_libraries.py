@@ -11,6 +11,8 @@ import pytest
 
 import ingle
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 
 

@@ -4,7 +4,7 @@ import pytest
 import ingle
 from ingle import CapturedGraph, Device, extension
 
-pytestmark = pytest.mark.minimums
+pytestmark = [pytest.mark.minimums, pytest.mark.slow]
 
 onnx = pytest.importorskip("onnx")
 

@@ -7,6 +7,8 @@ from .generator import generate
 from .reducer import report
 from .reference import InexactError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("seed", range(30))
 def test_a_random_program_agrees_with_ndarray(device, seed):

@@ -14,6 +14,8 @@ from hub import model_folder, read_tokenizer
 import ingle
 from ingle import Device, nn, store
 
+pytestmark = pytest.mark.slow
+
 SMALL = Config(vocabulary=256, context=32, layers=2, heads=2, width=32)
 TOKENS = np.random.default_rng(0).integers(0, 256, (2, 9), dtype=np.int32)
 TEXT = "the quick brown fox jumps over the lazy dog. " * 20

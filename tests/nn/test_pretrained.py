@@ -15,6 +15,8 @@ from train_text import python_manual
 import ingle
 from ingle import Device, QuantScheme, nn
 
+pytestmark = pytest.mark.slow
+
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL_LLAMA = {
     "model_type": "llama",

@@ -156,6 +156,7 @@ def draw_layout_op(draw, shape):
 
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(st.data())
+@pytest.mark.slow
 def test_layout_and_selection_stay_quantized_and_exact(data):
     shape = data.draw(st.lists(st.sampled_from([1, 3, 4, 6, 8]), min_size=1, max_size=3))
     block = data.draw(st.none() | st.tuples(*map(divisors, shape)))

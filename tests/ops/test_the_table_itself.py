@@ -60,6 +60,7 @@ class Watched(NdarrayBackend):
         return np.floor if call.op is ops.trunc else super().prepare(call)
 
 
+@pytest.mark.slow
 def test_the_quick_run_reaches_every_primitive_and_names_the_wrong_row():
     backend = Watched()
     failures = testing.check_device(ingle.Device._of(backend), exhaustive=False)

@@ -9,6 +9,8 @@ from ingle import CapturedGraph, Device, testing
 from ingle.core.dtypes import as_dtype
 from ingle.testing.extremes import extremes
 
+pytestmark = pytest.mark.slow
+
 ROWS = [row for row in testing.rows() if not row.reads_values]
 each_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 

@@ -9,6 +9,8 @@ import pytest
 import ingle
 from ingle import Device, Sharding
 
+pytestmark = pytest.mark.slow
+
 
 def some_sharding(rng, shape):
     if not shape or rng.random() < 0.15:

@@ -8,6 +8,8 @@ import pytest
 import ingle
 from ingle import Device, Sharding, testing
 
+pytestmark = pytest.mark.slow
+
 EXHAUSTIVE = os.environ.get("INGLE_TEST_EXHAUSTIVE") == "1"
 ROWS = testing.rows()
 GROUPS = {size: Device.group([Device.flex()] * size) for size in (2, 3)}

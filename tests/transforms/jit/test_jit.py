@@ -262,6 +262,7 @@ def test_clear_errors(device):
     assert (x + 1).tolist() == [2, 2]
 
 
+@pytest.mark.slow
 def test_the_op_table():
     reports = []
 
