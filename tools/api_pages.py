@@ -95,7 +95,7 @@ def entry(module: str, name: str, value: Any, public: dict[type, str]) -> str:
         return f".. py:class:: {name}\n\n   The same as :class:`{public[value]}`."
     lines = [f".. autoclass:: {name}"]
     if listed := members(value, set(public)):
-        lines += [f":members: {', '.join(listed)}", ":undoc-members:", ":inherited-members:"]
+        lines += [f":members: {', '.join(listed)}", ":undoc-members:"]
     bases = [
         f":class:`{public.get(base, base.__name__)}`"
         for base in value.__mro__[1:]
