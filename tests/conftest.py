@@ -58,20 +58,17 @@ def small_heap():
 
 
 @pytest.fixture(autouse=True)
-def few_kernels(request):
+def few_kernels():
     """Unloads kernels between tests: the suite has thousands, and Mesa takes 0.4 MB for each."""
     yield
     loaded = cache_stats().get("kernels")
     if not loaded or loaded.size < MOST_KERNELS:
         return
-    # Plans and bind groups hold on to their kernels.
     for reference, name in cache._LIVING.copy().items():
-        if name in ("kernels", "plans") and (each := reference()):
+        # The last two hold on to their kernels.
+        if name in ("kernels", "plans", "bind groups") and (each := reference()):
             each._entries.clear()
             each._size = 0
-    for value in request.node.funcargs.values():
-        if isinstance(value, Device) and "wgpu" in value._selector.name:
-            value._backend.runtime._launchers.bind_groups.clear()
 
 
 def _open_device(name):
