@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import itertools
 import reprlib
 from typing import Any
@@ -17,6 +18,10 @@ from ingle.core.shapes import MAX_RANK, check_shape
 _NUMBER_OF_KIND = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 _FEW = MAX_RANK
 """The most items, at all depths, for the fast path. So few can't nest past the rank limit."""
+
+QUIET_NUMPY = contextvars.Context()
+"""In a copy of this, overflow and NaN are results and not warnings. `np.errstate` costs more."""
+QUIET_NUMPY.run(np.seterr, all="ignore")
 
 
 def convert(array: Array, dtype: DType) -> Array:

@@ -6,11 +6,10 @@ seems to be shared, and so every update makes a copy.
 
 from __future__ import annotations
 
-import itertools
 import operator
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Sequence
 from sys import getrefcount
 from typing import Any
 
@@ -29,10 +28,9 @@ def other_holders_of_item(items: Any, key: Any) -> int:
     return getrefcount(operator.getitem(items, key)) - _own
 
 
-def other_holders_of_each(owners: Iterable[Any], name: str) -> list[int]:
-    """`other_holders` for hundreds of owners, with the loop in C."""
-    counts = map(getrefcount, map(operator.attrgetter(name), owners))
-    return list(map(operator.sub, counts, itertools.repeat(_own)))
+def other_holders_in_all(owners: Sequence[Any], getter: operator.attrgetter[Any]) -> int:
+    """The sum of `other_holders` over hundreds of owners, with the loop in C."""
+    return sum(map(getrefcount, map(getter, owners))) - _own * len(owners)
 
 
 def is_temporary(item: Any) -> bool:
@@ -45,7 +43,7 @@ def is_temporary(item: Any) -> bool:
 
 def _counts(owner: Any, items: list[Any]) -> set[int]:
     found = other_holders(owner, "held"), other_holders_of_item(items, 0)
-    return {*found, *other_holders_of_each([owner], "held")}
+    return {*found, other_holders_in_all([owner], operator.attrgetter("held"))}
 
 
 def _calibrate() -> int:

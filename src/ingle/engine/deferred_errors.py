@@ -195,9 +195,13 @@ class DeferredErrors:
 
     def when_failed(self, checks: PendingChecks, action: Callable[[], None]) -> None:
         """Call `action` as soon as one of the checks is known to have failed."""
-        if any(check.error for check in checks):
-            action()
-        elif not all(check.passed for check in checks):
+        is_pending = False
+        for check in checks:  # Every training step calls this, and a loop is the quickest form.
+            if check.error:
+                action()
+                return
+            is_pending |= not check.passed
+        if is_pending:
             self._callbacks.append((checks, action))
 
     def guard_updates(self, checks: PendingChecks) -> None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from ingle.core.ownership import other_holders_of_each
+from ingle.core.ownership import other_holders
 from ingle.core.signals import WeakValues
 from ingle.engine.memory import Allocation, Memory, Storage
 from ingle.engine.queue import LazyBuffer
@@ -19,10 +19,10 @@ class SharedBuffer:
     def __init__(self, storage: Storage | None) -> None:
         self.storage = storage
 
-
-def holders(buffers: Iterable[SharedBuffer]) -> list[int]:
-    """For each buffer, how many tensors and views hold its storage."""
-    return other_holders_of_each(buffers, "storage")
+    @property
+    def holders(self) -> int:
+        """How many tensors and views hold its storage."""
+        return other_holders(self, "storage")
 
 
 class StaticMemory:
@@ -62,7 +62,7 @@ class StaticMemory:
         """A fixed buffer for each value that a plan updates: if possible, the one that it is in."""
         unused: dict[int, list[SharedBuffer]] = {}
         for buffer in reversed(self._state_buffers.values()):
-            if isinstance(buffer.storage, Allocation) and holders([buffer]) == [0]:
+            if isinstance(buffer.storage, Allocation) and buffer.holders == 0:
                 unused.setdefault(buffer.storage.nbytes, []).append(buffer)
         return [self._state_buffer(value, unused.get(value.layout.nbytes, [])) for value in values]
 
@@ -70,7 +70,7 @@ class StaticMemory:
         """An unused buffer comes before a new one: the value probably left it in a queued call."""
         known = self._state_buffers.get(id(value.storage))
         buffer = known or SharedBuffer(value.storage)
-        is_alone = type(buffer.storage) is Allocation and holders([buffer]) == [1]
+        is_alone = type(buffer.storage) is Allocation and buffer.holders == 1
         is_usable = is_alone and value.layout.is_contiguous
         if unused and not (known and is_usable):
             return unused.pop()

@@ -18,18 +18,21 @@ import numpy as np
 
 from ingle.compiler.layout import dense
 from ingle.compiler.schedule.commits import NO_CANCELLATION
+from ingle.core.host_data import QUIET_NUMPY
+from ingle.core.ownership import other_holders_in_all
 from ingle.core.signals import HeldSignals
 from ingle.engine import recovery
-from ingle.engine.deferred_errors import MOST_FLAGS, CheckMasks, PendingChecks
+from ingle.engine.deferred_errors import MOST_FLAGS, Check, CheckMasks, PendingChecks
 from ingle.engine.engine import Engine
 from ingle.engine.memory import Storage
 from ingle.engine.memory_planner import place
 from ingle.engine.plan import Plan, picker
 from ingle.engine.queue import LazyBuffer, Token
-from ingle.engine.static_memory import holders
 from ingle.ir.graph import Graph
 
 _SCALAR_SPACING = 16
+_FEW_CHECKS = 4
+"""Outputs carry so few index checks themselves, which is quicker than making summaries."""
 _storage_of, _checks_of = operator.attrgetter("storage"), operator.attrgetter("pending_checks")
 
 
@@ -82,6 +85,7 @@ class StaticPlan:
         self._state_buffers = engine.static_memory.state_buffers(self._pick_state(inputs))
         for position, buffer in zip(self._state, self._state_buffers, strict=True):
             slots[position] = _address_only(buffer.storage)
+        self._find_misplaced(inputs)
         self._host_scalars = np.zeros(len(self._scalars) * _SCALAR_SPACING, np.uint8)
         self._device_scalars = allocate(self._host_scalars.nbytes)
         self._scalar_views = []
@@ -95,6 +99,14 @@ class StaticPlan:
         self._dependencies = [output.dependencies for output in self.plan.outputs]
         if self.plan.updates:
             self._dependencies.append(self.plan.updates.guard_mask)
+        bits = self._check_bits
+        needs = [
+            tuple(i for i, bit in enumerate(bits) if bit & each) for each in self._dependencies
+        ]
+        distinct = list(dict.fromkeys(needs))
+        self._check_pickers = list(map(picker, distinct)) if len(bits) <= _FEW_CHECKS else []
+        """Each picks from a run's checks those that some outputs depend on."""
+        self._pick_per_output = picker([*map(distinct.index, needs)])
         self._output_layouts = [output.layout for output in self.plan.outputs]
         self._flags, self._zeros = (allocate(4 * len(self._checked_sizes)) for _ in range(2))
         if self._checked_sizes:
@@ -155,15 +167,22 @@ class StaticPlan:
             return False
         if not self._arena.storage or None in map(_storage_of, self._pick_varying(inputs)):
             return False
-        return holders(self._state_buffers) == self._is_in_place(inputs)
+        self._find_misplaced(inputs)
+        # Each input that is in its buffer is one holder, and there must be no others.
+        in_place = len(self._state) - len(self._misplaced)
+        return other_holders_in_all(self._state_buffers, _storage_of) == in_place
 
-    def _is_in_place(self, inputs: Sequence[Any]) -> list[bool]:
-        """Whether each state input is in its buffer. There may be hundreds, so the loop is in C."""
+    def _find_misplaced(self, inputs: Sequence[Any]) -> None:
+        """The state inputs that aren't in their buffers. There may be hundreds to look at."""
         storages = map(_storage_of, self._pick_state(inputs))
-        return list(map(operator.is_, storages, map(_storage_of, self._state_buffers)))
+        is_elsewhere = map(operator.is_not, storages, map(_storage_of, self._state_buffers))
+        self._misplaced = [*itertools.compress(self._state, is_elsewhere)]
 
     def run(self, inputs: list[Any]) -> list[LazyBuffer] | None:
-        """The outputs, or `None` if an input is poisoned: only the queue can cancel updates."""
+        """The outputs, or `None` if an input is poisoned: only the queue can cancel updates.
+
+        The inputs are those that `allocate` or `fits` has just seen.
+        """
         engine, runtime, slots = self._engine, self._engine.runtime, self._slots
         masks = self._input_checks(inputs)
         if masks and recovery.cancellation_for(engine.errors, self.plan, masks):
@@ -171,17 +190,14 @@ class StaticPlan:
         # Allocate before any update, so that running out of memory loses nothing.
         results = self.plan.outputs[len(self._state) :]
         storages = [engine.memory.pool.allocate(each.layout.nbytes) for each in results]
-        misplaced = itertools.compress(self._state, map(operator.not_, self._is_in_place(inputs)))
-        for position in (*self._copied_in, *misplaced):
+        for position in (*self._copied_in, *self._misplaced):
             value = inputs[position]
             if not value.layout.is_contiguous:
                 (value,) = engine.contiguous([value])
             if value.layout.size:
                 runtime.copy(slots[position], value.storage, value.layout.nbytes)
         if self._scalars:
-            with np.errstate(over="ignore"):
-                for view, position in self._scalar_views:
-                    view[0] = inputs[position]
+            QUIET_NUMPY.copy().run(self._store_scalars, inputs)
             runtime.write(self._device_scalars, self._host_scalars)
         self._replay()
         engine.stats.kernels_launched += self._launches
@@ -190,6 +206,10 @@ class StaticPlan:
                 runtime.copy(storage, slots[slot], layout.nbytes)
         storages[:0] = map(_storage_of, self._state_buffers)
         return list(map(LazyBuffer, storages, self._output_layouts, self._output_checks(masks)))
+
+    def _store_scalars(self, inputs: Sequence[Any]) -> None:
+        for view, position in self._scalar_views:
+            view[0] = inputs[position]
 
     def _input_checks(self, inputs: Sequence[Any]) -> CheckMasks:
         masks: CheckMasks = {}
@@ -203,12 +223,18 @@ class StaticPlan:
         """Each output's pending checks. The run's flags are copied to those that a wait reads."""
         errors = self._engine.errors
         errors.caller = self._engine.queue.caller
+        own: list[Check] = []
         for first in range(0, len(self._checked_sizes), MOST_FLAGS):
             begun, flags = errors.begin(self._checked_sizes[first : first + MOST_FLAGS])
             self._engine.runtime.copy(flags[0], self._flags.window(4 * first), 4 * len(begun))
-            masks |= zip(zip(begun), self._check_bits[first:], strict=False)
+            own += begun
         errors.settle_if_due()
-        pending = errors.propagate(masks, self._dependencies)
+        if self._check_pickers and not masks and not (own and (own[0].passed or own[0].error)):
+            checks = tuple(own)
+            pending = [*self._pick_per_output([pick(checks) for pick in self._check_pickers])]
+        else:
+            masks |= zip(zip(own), self._check_bits, strict=True)
+            pending = errors.propagate(masks, self._dependencies)
         if self.plan.updates:
             errors.guard_updates(pending.pop())
         return pending

@@ -26,7 +26,10 @@ class FunctionLayer(Module):
         vars(self).update(settings, _settings=tuple(settings))
 
     def forward(self, x: Tensor) -> Any:
-        return type(self)._function(x, **{name: getattr(self, name) for name in self._settings})
+        settings = {}
+        for name in self._settings:  # A line of its own, so that `jit` sees which are read.
+            settings[name] = getattr(self, name)
+        return type(self)._function(x, **settings)
 
     def extra_repr(self) -> str:
         shown = {name: getattr(self, name) for name in self._settings}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from ingle.backends.ndarray import elementwise, layout, reductions
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import OutOfMemoryError
+from ingle.core.host_data import QUIET_NUMPY
 from ingle.device.backend import Kernel, checked_results
 from ingle.device.eager import EagerBackend, Function
 from ingle.device.host_memory import host_hardware, memory_of
@@ -21,11 +21,6 @@ from ingle.device.settings import Settings
 from ingle.ir.op import Call, Spec
 
 _BUILDERS = elementwise.BUILDERS | layout.BUILDERS | reductions.BUILDERS
-
-# Overflow and NaN are results, not warnings. Entering `np.errstate` would cost more than a small
-# op, so each kernel runs in a copy of a context that has it set.
-_QUIET = contextvars.Context()
-_QUIET.run(np.seterr, all="ignore")
 
 
 class NdarrayBackend(EagerBackend):
@@ -52,7 +47,7 @@ class NdarrayBackend(EagerBackend):
         if len(call.outputs) == 1 and not call.output.shape:  # NumPy would return a scalar.
             function = _as_array(function)
         function = self._counting_memory(function, call)
-        stats, quiet, count = self.stats, _QUIET.copy, int(not call.op.layout)
+        stats, quiet, count = self.stats, QUIET_NUMPY.copy, int(not call.op.layout)
         log, windows = self.kernel_log, self.kernel_log.windows
 
         def run(*handles: Any) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from ingle.core.errors import AutodiffError, UnsupportedError
-from ingle.core.ownership import other_holders_of_each
+from ingle.core.ownership import other_holders_in_all
 from ingle.core.trees import LEAF, Structure
 from ingle.device.backend import Handle, Kernel
 from ingle.ir.graph import Graph, build_graph
@@ -136,7 +136,7 @@ class Recording:
         values: list[Any],
         check: Callable[[], None] | None,
     ) -> Sequence[Handle]:
-        is_sole_holder = not any(other_holders_of_each(updated, "_handle"))
+        is_sole_holder = not other_holders_in_all(updated, _handle_of)
         run: Any = (is_sole_holder and self._run_in_place) or self._run
         try:
             if check:
