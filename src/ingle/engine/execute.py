@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,6 +18,7 @@ from ingle.engine.runtime import Runtime
 
 Allocate: TypeAlias = Callable[[int], Storage]
 Result: TypeAlias = tuple[Storage | None, Layout, PendingChecks]
+_dependencies_of = operator.attrgetter("dependencies")
 
 
 class Resources(NamedTuple):
@@ -39,6 +41,8 @@ class Execution:
         self.resources, self.plan, self.slots = resources, plan, slots
         self.check_masks = check_masks
         self.slots += plan.extra_slots
+        self.update_checks: PendingChecks = ()
+        """If one of these fails, the plan's updates keep the old values."""
         self._position = 0
         self._failed = 0
         """The bits of the steps that have failed."""
@@ -153,9 +157,14 @@ class Execution:
                     self.slots[slot] = None
 
     def results(self) -> Iterator[Result]:
-        """Each output. One that failed has no storage."""
-        outputs, (_, _, memory, errors) = self.plan.outputs, self.resources
-        pending = errors.propagate(self.check_masks, [out.dependencies for out in outputs])
+        """Each output. One that failed has no storage. This also sets `update_checks`."""
+        (_, _, memory, errors), outputs, updates = (
+            self.resources,
+            self.plan.outputs,
+            self.plan.updates,
+        )
+        masks = [*map(_dependencies_of, outputs), updates.guard_mask if updates else 0]
+        *pending, self.update_checks = errors.propagate(self.check_masks, masks)
         for (slot, offset, layout, dependencies), checks in zip(outputs, pending, strict=True):
             if dependencies & self._failed:
                 yield None, layout, checks

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import threading
 import weakref
@@ -29,6 +30,7 @@ _SOFT_LIMIT = 2 * 6000
 _HARD_LIMIT = 2 * _SOFT_LIMIT
 _PLAN_CACHE_ENTRIES = 300_000
 _ref = weakref.ref
+_is_ref = _ref.__instancecheck__
 
 Translate: TypeAlias = Callable[[Translator, list[DagNode]], Sequence[DagNode]]
 
@@ -241,7 +243,7 @@ class Queue:
 
     def _begin(self, segment: Segment) -> Execution:
         slots, errors = segment.log[1::2], self.resources.errors
-        held = [value for each in slots if type(each) is _ref and (value := each())]
+        held = [*filter(None, map(operator.call, filter(_is_ref, slots)))]
         key = tuple(segment.log[::2]), tuple([value.slot for value in held]), NO_CANCELLATION
         try:
             plan = self.plan(key)

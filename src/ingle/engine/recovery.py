@@ -39,8 +39,8 @@ def updated_results(
     errors, updates, cancellation = execution.resources.errors, execution.plan.updates, key[2]
     masks = execution.check_masks
     assert updates
-    (guards,) = errors.propagate(masks, [updates.guard_mask])
     results = list(execution.results())
+    guards = execution.update_checks
     if cancellation.inputs:
         failed = tuple(check for check, _ in errors.failed_among(masks, cancellation.inputs))
         errors.defer_raise(errors.caller, failed, again=cancellation.cancels_step)

@@ -105,7 +105,7 @@ class Optimizer(ABC):
 
     def _follow_groups(self) -> None:
         """Take in the parameters and groups that were added, removed or moved."""
-        given = [[id(x) for x in _listed(group)] for group in self.param_groups]
+        given = [[*map(id, _listed(group))] for group in self.param_groups]
         if given == [[id(slot.parameter) for slot in slots] for slots in self._slots]:
             return
         name = type(self).__name__
@@ -179,7 +179,7 @@ class Optimizer(ABC):
 
     def _apply(self, grads: Gradients) -> dict[Device, list[Slot]]:
         stepped: dict[Device, list[Slot]] = {}
-        buckets = self._buckets(grads)
+        device, buckets = None, self._buckets(grads)
         if OBSERVERS:
             members = [[slot for slot, _ in pairs] for _, pairs in buckets]
             observed(
@@ -194,7 +194,9 @@ class Optimizer(ABC):
                 parameter, state = slot.parameter, slot.state.values()
                 if state and not _matches(next(iter(state))._type, gradient._type):
                     slot.follow()
-                stepped.setdefault(gradient._type.device, []).append(slot)
+                if gradient._type.device is not device:
+                    on_device = stepped.setdefault(device := gradient._type.device, [])
+                on_device.append(slot)
                 try:
                     results = apply_many(
                         update, parameter.inner(), gradient, *state, *numbers, **attributes
