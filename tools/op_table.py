@@ -58,14 +58,17 @@ class Collector(NdarrayBackend):
         return super().kernel_for(call)
 
 
+def has_kernel(backend, call):
+    # A fusing backend takes any decomposition whole; only its library routines are its own.
+    if isinstance(backend, Engine):
+        return backend.routine(call) is not None
+    return (backend.implementation("dispatch", call) or backend.prepare(call)) is not None
+
+
 def how(device, op, calls):
     real = [c for c in calls if all(spec.dtype.kind != "complex" for spec in c.inputs)] or calls
     usable = [c for c in real if all(device.supports_dtype(s.dtype) for s in c.inputs + c.outputs)]
-    # A fusing backend takes any decomposition whole; only its library routines are its own.
-    own = (
-        device._backend.routine if isinstance(device._backend, Engine) else device._backend.prepare
-    )
-    if any(own(call) is not None for call in usable):
+    if any(has_kernel(device._backend, call) for call in usable):
         return "own"
     return "host" if op in HOST_OPS else "composed"
 
