@@ -47,10 +47,20 @@ class _SizeClass:
 
     def __init__(self, pool: Pool, size: int) -> None:
         self.pool, self.size = pool, size
-        self.spare: list[Any] = []
-        self.reserved: dict[int, Any] = {}
-        """Every block, by `id`. Held here, or the cycle collector could finalize a pooled block."""
+        self.spare: list[_PooledBlock] = []
+        self.reserved: set[_PooledBlock] = set()
+        """Every block. Held here, or the cycle collector could finalize a pooled block."""
         self.used_at = 0
+
+
+class _PooledBlock:
+    """It keeps its finalizer from one allocation to the next, which saves making one each time."""
+
+    __slots__ = ("block", "nbytes", "release", "size_class")
+
+    def __init__(self, block: Any, size_class: _SizeClass) -> None:
+        self.block, self.size_class, self.nbytes = block, size_class, 0
+        self.release = partial(size_class.pool.memory.freed.append, self)
 
 
 class Allocation(Storage):
@@ -82,23 +92,23 @@ class Pool:
         if memory.freed:
             memory.take_back()
         size_class = self._size_class(nbytes)
-        block = size_class.spare.pop() if size_class.spare else self._grow(size_class, nbytes)
-        size_class.used_at = self._clock
+        pooled = size_class.spare.pop() if size_class.spare else self._grow(size_class, nbytes)
+        size_class.used_at, pooled.nbytes = self._clock, nbytes
         self.in_use += nbytes
         if (total := memory.dynamic.in_use + memory.persistent.in_use) > memory.peak:
             memory.peak = total
-        return Allocation(block, nbytes, partial(memory.freed.append, (size_class, block, nbytes)))
+        return Allocation(pooled.block, nbytes, pooled.release)
 
     def _class_for(self, nbytes: int) -> _SizeClass:
         size = max(-(-nbytes // _SMALLEST), 1) * _SMALLEST if self.exact else _rounded_up(nbytes)
         return self.classes.setdefault(size, _SizeClass(self, size))
 
-    def _grow(self, size_class: _SizeClass, nbytes: int) -> Any:
+    def _grow(self, size_class: _SizeClass, nbytes: int) -> _PooledBlock:
         self._clock += 1
         self.trim(max(self.memory.peak, _SPARE_ALLOWANCE))
-        block = self.memory.allocate_block(size_class.size, nbytes)
-        size_class.reserved[id(block)] = block
-        return block
+        pooled = _PooledBlock(self.memory.allocate_block(size_class.size, nbytes), size_class)
+        size_class.reserved.add(pooled)
+        return pooled
 
     def trim(self, allowance: int) -> None:
         """Free spare blocks, least recently used sizes first, until `allowance` bytes are left."""
@@ -107,7 +117,9 @@ class Pool:
             return
         for size_class in sorted(self.classes.values(), key=lambda each: each.used_at):
             while size_class.spare and spare > allowance:
-                self.memory.allocator.free(size_class.reserved.pop(id(size_class.spare.pop())))
+                size_class.reserved.remove(pooled := size_class.spare.pop())
+                del pooled.release  # It refers back to `pooled`, which would outlive this.
+                self.memory.allocator.free(pooled.block)
                 spare -= size_class.size
 
     def usage(self) -> PoolUsage:
@@ -134,17 +146,17 @@ class Memory:
         self.dynamic = Pool(self, "dynamic")
         self.persistent = Pool(self, "persistent", exact=True)
         self.peak = 0
-        self.freed: deque[tuple[_SizeClass, Any, int]] = deque()
-        """Blocks whose allocations have died, in any thread, and the bytes that they held."""
+        self.freed: deque[_PooledBlock] = deque()
+        """Blocks whose allocations have died, in any thread."""
         self._choice = _PoolChoice()
 
     def take_back(self) -> None:
         """Return the `freed` blocks to their pools. A finalizer can't: it runs without the lock."""
         freed = self.freed
         while freed:
-            size_class, block, nbytes = freed.popleft()
-            size_class.pool.in_use -= nbytes
-            size_class.spare.append(block)
+            pooled = freed.popleft()
+            pooled.size_class.pool.in_use -= pooled.nbytes
+            pooled.size_class.spare.append(pooled)
 
     @property
     def pool(self) -> Pool:

@@ -172,10 +172,10 @@ def test_a_tensor_in_a_reference_cycle_leaves_its_buffer_usable(options, new_set
     del cycle
     gc.collect()
     device._backend.memory.take_back()
-    (block,) = (
-        block for each in device._backend.memory.dynamic.classes.values() for block in each.spare
-    )
-    assert block.buffer._internal is not None  # Using a released buffer would abort the process.
+    (pooled,) = (x for each in device._backend.memory.dynamic.classes.values() for x in each.spare)
+    assert (
+        pooled.block.buffer._internal is not None
+    )  # Using a released buffer would abort the process.
     assert (ingle.asarray([2.0], device=device) + 1).tolist() == [3]
 
 
