@@ -32,6 +32,8 @@ class Entrant(NamedTuple):
 @dataclass
 class Result:
     first_call: float
+    next_two_calls: float = 0.0
+    """`jit` records in its second call, and is ready after its third."""
     times: list[float] = field(default_factory=list)
     peak_memory: int | None = None
     """Inputs, weights and state included."""
@@ -66,7 +68,9 @@ def compare(entrants: dict[str, Entrant], tolerance: float, on_cpu: bool) -> dic
         others = memory and min(memory(), memory())
         contender = contenders[name] = make()
         results[name] = Result(_timed(contender, 1)[0])
-        values = contender.read(_timed(contender, 2)[1])
+        each, third = _timed(contender, 2)
+        results[name].next_two_calls, values = 2 * each, contender.read(third)
+        del third
         reference = values if reference is None else reference
         _check(name, values, reference, tolerance)
         if memory:
