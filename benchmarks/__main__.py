@@ -74,7 +74,8 @@ def report(name, results):
         print(
             f"{name:<10}{contender:<14}{result.median * 1e3:10.3f} ms"
             f"{result.median / results['torch'].median:8.3f}x torch"
-            f"   first call {result.first_call:6.2f} s, next two {result.next_two_calls:5.2f} s{memory}",
+            f"   first call {result.first_call:6.2f} s,"
+            f" next two {result.next_two_calls:5.2f} s{memory}",
             flush=True,
         )
 
