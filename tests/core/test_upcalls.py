@@ -27,7 +27,7 @@ def test_a_method_imports_its_module_on_first_use(run_python):
     program = """
         import sys
         import ingle
-        x = ingle.asarray([2.0, 1.0], device="flex")
+        x = ingle.asarray([2.0, 1.0], device="ndarray")
         module = "ingle.functions.reduce.sorting"
         print("sort" in dir(x), module in sys.modules, x.sort().tolist(), module in sys.modules)
     """
@@ -39,7 +39,7 @@ def test_an_operator_finds_a_route_that_was_made_before_it_was_bound(run_python)
         import ingle
         from ingle.ir import ops
         from ingle.tensor.recording import OPERATOR_ROUTES
-        x = ingle.asarray([2.0, 1.0], device="flex")
+        x = ingle.asarray([2.0, 1.0], device="ndarray")
         ingle.add(x, x)
         print((x + x).tolist(), x._type in OPERATOR_ROUTES[ops.add][x._type])
     """

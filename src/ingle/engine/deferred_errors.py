@@ -11,7 +11,7 @@ import functools
 import operator
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -81,6 +81,17 @@ _Masked: TypeAlias = list[tuple[Check, int]]
 _Summaries: TypeAlias = dict[int, PendingChecks]
 
 
+class _Run(NamedTuple):
+    """A static plan's index checks. It may have hundreds, so each is made only if one fails."""
+
+    first_flag: int
+    sizes: Sequence[int]
+    bits: Sequence[int]
+    summaries: _Summaries
+    caller: Caller
+    batch: int
+
+
 class DeferredErrors:
     """A device's checks. A kernel writes a bad index to its flag, a word that each wait reads."""
 
@@ -91,7 +102,9 @@ class DeferredErrors:
         self._batch = 0
         self.flags = Storage(runtime.allocate(4 * MOST_FLAGS), 0, self)
         self._flag_words = [self.flags.window(4 * word) for word in range(MOST_FLAGS)]
-        self._pending: list[Check] = []
+        self._pending: list[Check | None] = []
+        """By flag. Those of `_runs` are `None`."""
+        self._runs: list[_Run] = []
         self._summaries: list[tuple[_Masked, _Summaries]] = []
         """For each run, its pending checks, and by dependency mask the summary of those."""
         self._failed: dict[object, list[Check]] = {}
@@ -112,6 +125,18 @@ class DeferredErrors:
         start = len(self._pending)
         self._pending += checks
         return checks, self._flag_words[start : start + len(sizes)]
+
+    def begin_run(
+        self, sizes: Sequence[int], bits: Sequence[int], masks: Iterable[int]
+    ) -> tuple[_Summaries, Storage]:
+        """`begin` and `propagate` in one: a summary for each mask of `bits`, and the first flag."""
+        if len(self._pending) + len(sizes) > MOST_FLAGS:
+            self.read(())
+        start, caller, batch = len(self._pending), self.caller, self._batch
+        summaries: _Summaries = {mask: (Check(caller, batch),) for mask in masks}
+        self._pending += [None] * len(sizes)
+        self._runs.append(_Run(start, sizes, bits, summaries, caller, batch))
+        return summaries, self._flag_words[start]
 
     def propagate(self, masks: CheckMasks, outputs: Sequence[int]) -> list[PendingChecks]:
         """The pending checks of a run's outputs, given each output's dependency mask.
@@ -140,17 +165,30 @@ class DeferredErrors:
         flags = np.empty(len(self._pending), np.int32)
         self._runtime.read([*requests, (self.flags, flags)])
         indices = flags.tolist()
-        for check, index in zip(self._pending, indices, strict=True):
-            if index and not check.error:
-                beyond = " or beyond" if index in (-(2**31), 2**31 - 1) else ""
-                self.fail(out_of_range(f"{index}{beyond}", check.size), check)
-            check.passed = not check.error
-        self._settle_summaries()
         if any(indices):
-            self.clear_flags()
-        self._pending, self._summaries = [], []
+            self._report(indices)
+        for check in filter(None, self._pending):
+            check.passed = not check.error
+        for run in self._runs:
+            for (summary,) in run.summaries.values():
+                summary.passed = True
+        self._settle_summaries()
+        self._pending, self._runs, self._summaries = [], [], []
         while self._callbacks:
             self.when_failed(*self._callbacks.pop())
+
+    def _report(self, indices: Sequence[int]) -> None:
+        """Fail the checks whose flags hold a bad index."""
+        while self._runs:  # Each goes to the front, since later summaries may rest on its own.
+            start, sizes, bits, summaries, caller, batch = self._runs.pop()
+            checks = [Check(caller, batch, size) for size in sizes]
+            self._pending[start : start + len(checks)] = checks
+            self._summaries.insert(0, (list(zip(checks, bits, strict=True)), summaries))
+        for check, index in zip(self._pending, indices, strict=True):
+            if check and index and not check.error:
+                beyond = " or beyond" if index in (-(2**31), 2**31 - 1) else ""
+                self.fail(out_of_range(f"{index}{beyond}", check.size), check)
+        self.clear_flags()
 
     def _settle_summaries(self) -> None:
         for checks, summaries in self._summaries:
@@ -170,7 +208,10 @@ class DeferredErrors:
             self.read(())
 
     def settle_if_due(self) -> None:
-        is_due = self._runtime.is_synchronous or len(self._summaries) >= _MOST_UNSETTLED_RUNS
+        is_due = (
+            self._runtime.is_synchronous
+            or len(self._summaries) + len(self._runs) >= _MOST_UNSETTLED_RUNS
+        )
         if self._pending and is_due:
             self.read(())
 

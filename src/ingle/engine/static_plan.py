@@ -22,7 +22,7 @@ from ingle.core.host_data import QUIET_NUMPY
 from ingle.core.ownership import other_holders_in_all
 from ingle.core.signals import HeldSignals
 from ingle.engine import recovery
-from ingle.engine.deferred_errors import MOST_FLAGS, Check, CheckMasks, PendingChecks
+from ingle.engine.deferred_errors import MOST_FLAGS, CheckMasks, PendingChecks, union
 from ingle.engine.engine import Engine
 from ingle.engine.memory import Storage
 from ingle.engine.memory_planner import place
@@ -31,8 +31,6 @@ from ingle.engine.queue import LazyBuffer, Token
 from ingle.ir.graph import Graph
 
 _SCALAR_SPACING = 16
-_FEW_CHECKS = 4
-"""Outputs carry so few index checks themselves, which is quicker than making summaries."""
 _storage_of, _checks_of = operator.attrgetter("storage"), operator.attrgetter("pending_checks")
 
 
@@ -99,14 +97,9 @@ class StaticPlan:
         self._dependencies = [output.dependencies for output in self.plan.outputs]
         if self.plan.updates:
             self._dependencies.append(self.plan.updates.guard_mask)
-        bits = self._check_bits
-        needs = [
-            tuple(i for i, bit in enumerate(bits) if bit & each) for each in self._dependencies
-        ]
-        distinct = list(dict.fromkeys(needs))
-        self._check_pickers = list(map(picker, distinct)) if len(bits) <= _FEW_CHECKS else []
-        """Each picks from a run's checks those that some outputs depend on."""
-        self._pick_per_output = picker([*map(distinct.index, needs)])
+        all_checks = union(self._check_bits)
+        self._check_masks = [each & all_checks for each in self._dependencies]
+        self._distinct_masks = set(filter(None, self._check_masks))
         self._output_layouts = [output.layout for output in self.plan.outputs]
         self._flags, self._zeros = (allocate(4 * len(self._checked_sizes)) for _ in range(2))
         if self._checked_sizes:
@@ -216,24 +209,25 @@ class StaticPlan:
         has_checks = map(_checks_of, self._pick_tensors(inputs))
         for position in itertools.compress(self._tensors, has_checks):
             found = inputs[position].pending_checks
-            masks[found] = masks.get(found, 0) | 1 << position
+            if not all(check.passed for check in found):
+                masks[found] = masks.get(found, 0) | 1 << position
         return masks
 
     def _output_checks(self, masks: CheckMasks) -> list[PendingChecks]:
         """Each output's pending checks. The run's flags are copied to those that a wait reads."""
-        errors = self._engine.errors
+        errors, sizes, copy = self._engine.errors, self._checked_sizes, self._engine.runtime.copy
         errors.caller = self._engine.queue.caller
-        own: list[Check] = []
-        for first in range(0, len(self._checked_sizes), MOST_FLAGS):
-            begun, flags = errors.begin(self._checked_sizes[first : first + MOST_FLAGS])
-            self._engine.runtime.copy(flags[0], self._flags.window(4 * first), 4 * len(begun))
-            own += begun
-        errors.settle_if_due()
-        if self._check_pickers and not masks and not (own and (own[0].passed or own[0].error)):
-            checks = tuple(own)
-            pending = [*self._pick_per_output([pick(checks) for pick in self._check_pickers])]
+        if not masks and 0 < len(sizes) <= MOST_FLAGS:
+            summaries, flag = errors.begin_run(sizes, self._check_bits, self._distinct_masks)
+            copy(flag, self._flags, 4 * len(sizes))
+            errors.settle_if_due()
+            pending = [*map(summaries.get, self._check_masks, itertools.repeat(()))]
         else:
-            masks |= zip(zip(own), self._check_bits, strict=True)
+            for first in range(0, len(sizes), MOST_FLAGS):
+                begun, flags = errors.begin(sizes[first : first + MOST_FLAGS])
+                copy(flags[0], self._flags.window(4 * first), 4 * len(begun))
+                masks |= zip(zip(begun), self._check_bits[first:], strict=False)
+            errors.settle_if_due()
             pending = errors.propagate(masks, self._dependencies)
         if self.plan.updates:
             errors.guard_updates(pending.pop())
