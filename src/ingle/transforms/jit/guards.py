@@ -41,7 +41,7 @@ class Guard(NamedTuple):
     @property
     def is_on_an_object(self) -> bool:
         """If so, once that is replaced, the guard is all that keeps it alive."""
-        return self.test != "equal" and not is_same(self.expected, self.expected, by_value=True)
+        return self.test != "equal" and not _is_constant(self.expected)
 
     def explain(self, verb: str) -> Reason:
         values = ""
@@ -79,24 +79,24 @@ def _shown(value: Any) -> str:
         return f"{tracked}{value.dtype} {value.shape} on {value.device}"
     if value is ABSENT:
         return "nothing"
-    is_plain = is_same(value, value, by_value=True)
-    return reprlib.repr(value) if is_plain else f"a {type(value).__name__}"
+    return reprlib.repr(value) if _is_constant(value) else f"a {type(value).__name__}"
 
 
-def is_same(now: Any, then: Any, by_value: bool = False) -> bool:
+def _is_constant(value: Any) -> bool:
+    return all(map(_is_constant, value)) if type(value) is tuple else is_atom(value)
+
+
+def is_same(now: Any, then: Any) -> bool:
     """Whether a program couldn't tell them apart: 1 isn't 1.0, and 0.0 isn't -0.0."""
-    if now is then and not by_value:
+    if now is then:
         return True
     if type(now) is not type(then):
         return False
     if type(now) is tuple:
-        pairs = zip(now, then, strict=False)
-        return len(now) == len(then) and all(is_same(a, b, by_value) for a, b in pairs)
-    if not is_atom(now):
-        return False
-    return now is then or (
-        now == then if isinstance(now, int | str | bytes) else repr(now) == repr(then)
-    )
+        return len(now) == len(then) and all(map(is_same, now, then))
+    if isinstance(now, int | str | bytes):
+        return is_atom(now) and bool(now == then)
+    return is_atom(now) and repr(now) == repr(then)
 
 
 class Guards:

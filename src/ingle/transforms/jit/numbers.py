@@ -13,7 +13,7 @@ import numpy as np
 
 from ingle.core.errors import UnsupportedError
 from ingle.core.trees import flatten
-from ingle.transforms.jit.objects import origin_of
+from ingle.transforms.jit.objects import place_in_program
 from ingle.transforms.jit.report import Place
 
 NUMBER_TYPES = frozenset(
@@ -47,7 +47,8 @@ class Arithmetic:
         result = function(*[each.value if type(each) is Varying else each for each in operands])
         decides = decides or type(result) not in NUMBER_TYPES
         position = len(self.arguments) + len(self._steps)
-        expected, place = (result, _place_in_program()) if decides else (type(result), None)
+        place = place_in_program(traceback.walk_stack(inspect.currentframe())) if decides else None
+        expected = result if decides else type(result)
         self._steps.append(_Step(function, tuple(map(reader, operands)), expected, place))
         return result if decides else Varying(self, result, operator.itemgetter(position))
 
@@ -70,13 +71,6 @@ class Arithmetic:
             if type(values[-1]) is not expected and repr(values[-1]) != repr(expected):
                 return step
         return None
-
-
-def _place_in_program() -> Place | None:
-    for frame, line in traceback.walk_stack(inspect.currentframe()):
-        if origin_of(frame.f_globals.get("__name__")) == "program":
-            return Place(frame.f_code.co_filename, line)
-    return None
 
 
 def reader(number: Any) -> Callable[[list[Any]], Any]:

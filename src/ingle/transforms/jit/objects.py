@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 import types
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +18,7 @@ from ingle.core.dtypes import DType
 from ingle.core.quant_scheme import QuantScheme
 from ingle.device.device import Device
 from ingle.tensor.sharding import Sharding
-from ingle.transforms.jit.report import UnrepeatableError
+from ingle.transforms.jit.report import Place, UnrepeatableError
 
 Origin = Literal["library", "layers", "output", "standard", "program"]
 """Whose code it is.
@@ -88,6 +89,14 @@ def origin_of(module: str | None) -> Origin:
     if package in _OUTPUT:
         return "output"
     return "standard" if package in sys.stdlib_module_names else "program"
+
+
+def place_in_program(frames: Iterable[tuple[types.FrameType, int]]) -> Place | None:
+    """The first of some frames and lines that is the program's own."""
+    for frame, line in frames:
+        if origin_of(frame.f_globals.get("__name__")) == "program":
+            return Place(frame.f_code.co_filename, line)
+    return None
 
 
 def check_pure(module: str | None, name: str) -> None:

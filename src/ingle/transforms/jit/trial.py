@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 import types
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from ingle.core.signals import reraise_if_signalled
 from ingle.transforms.jit.arguments import Arguments
 from ingle.transforms.jit.guards import is_same
-from ingle.transforms.jit.objects import origin_of
+from ingle.transforms.jit.objects import origin_of, place_in_program
 from ingle.transforms.jit.recorder import Recorder
 from ingle.transforms.jit.recording import Recording
 from ingle.transforms.jit.report import Place, Reason, UnrepeatableError
@@ -79,7 +80,8 @@ class Trial:
             if isinstance(error, Exception):
                 reraise_if_signalled(error)
             if not is_general:
-                self.refusal = Reason(self._place_of(error), _cause_of(error))
+                place = place_in_program([*traceback.walk_tb(error.__traceback__)][::-1])
+                self.refusal = Reason(place or self._place, _cause_of(error))
                 self.guards.compile()
             return False
         self.recording, self._is_general = made, is_general
@@ -124,14 +126,6 @@ class Trial:
         """A recording that stops early, or stores a symbolic number, leaves changes behind."""
         for guard in list(self.guards.broken()):
             guard.restore()
-
-    def _place_of(self, error: BaseException) -> Place:
-        place, entry = self._place, error.__traceback__
-        while entry:
-            if origin_of(entry.tb_frame.f_globals.get("__name__")) == "program":
-                place = Place(entry.tb_frame.f_code.co_filename, entry.tb_lineno)
-            entry = entry.tb_next
-        return place
 
     def explain(self, arguments: Arguments) -> Reason:
         """Why it doesn't serve a call."""
