@@ -752,3 +752,12 @@ def test_each_thread_has_its_own_state():
     for thread in threads:
         thread.join()
     assert seen == {value: {value} for value in range(4)}
+
+
+def test_a_deleted_variable_raises_what_the_function_would():
+    k = 2
+    fast, x = ingle.jit(lambda x: x * k), ingle.ones((), device="flex")  # noqa: F821
+    assert [fast(x).item() for _ in range(3)] == [2] * 3
+    del k
+    with pytest.raises(NameError, match="'k'"):
+        fast(x)

@@ -46,7 +46,11 @@ class Guard(NamedTuple):
     def explain(self, verb: str) -> Reason:
         values = ""
         if self.read in (getattr, dict.get) and self.test == "same":
-            then, now = _shown(self.expected), _shown(self.read(*self.arguments))
+            try:
+                now = _shown(self.read(*self.arguments))
+            except ValueError:  # A closure's variable has been deleted, leaving its cell empty.
+                now = _shown(ABSENT)
+            then = _shown(self.expected)
             values = f", from {then} to {'another' if now == then else now}"
         return Reason(self.place, f"{self.subject} {verb}", values)
 
