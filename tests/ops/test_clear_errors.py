@@ -8,7 +8,9 @@ import pytest
 import ingle
 from ingle import testing
 
-CHAPTERS = "arranging contraction creation elementwise manipulation reductions searching selection"
+CHAPTERS = """
+    arranging contraction creation elementwise manipulation reductions searching selection special
+"""
 WRONG = ["text", None, 2.5, -7, [[1], 2], object()]
 
 

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import builtins
+import functools
 import math
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ingle.core.dtypes import Number
+from ingle.core.dtypes import Number, integer_range
 from ingle.core.host_data import convert
 from ingle.core.promotion import promote
+from ingle.core.shapes import as_integer
 from ingle.functions.creation import asarray, zeros_like
 from ingle.functions.dtype_info import finfo
 from ingle.functions.elementwise.complex_numbers import conj, imag, real, to_complex
+from ingle.functions.precision import widened
 from ingle.ir import ops
-from ingle.ir.checks import NUMERIC, check_kind
-from ingle.ir.op import Op
+from ingle.ir.checks import FLOAT, NUMERIC, REAL, check_kind
+from ingle.ir.op import Op, common_dtype
+from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor, number_type
 from ingle.tensor.indexing import converted
@@ -75,6 +80,24 @@ def remainder(x1: Operand, x2: Operand, /) -> Tensor:
 
 
 gradient(ops.remainder, lambda g: g, lambda g, x, y: -g * (x // y))
+
+
+@composite(promotion=common_dtype, elementwise=True)
+def _fmod(x: Tensor, y: Tensor) -> Tensor:
+    check_kind("fmod", x.dtype, REAL)
+    if x.dtype.is_integer:
+        rest = x % y
+        return apply(ops.where, (rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
+    rest = abs(x) % abs(y)  # Exact, as it wouldn't be for operands of opposite signs.
+    return apply(ops.where, x < 0, -rest, apply(ops.where, x == 0, x * rest, rest))
+
+
+def fmod(x1: Operand, x2: Operand, /) -> Tensor:
+    """The remainder of a division that rounds towards 0. It has the sign of `x1`."""
+    return apply(_fmod, x1, x2)
+
+
+gradient(_fmod, lambda g: g, lambda g, x, y, out: g * round((out - x) / y))
 
 
 def pow(x1: Operand, x2: Operand, /) -> Tensor:
@@ -171,14 +194,45 @@ def trunc(x: Tensor, /) -> Tensor:
     return _rounded(ops.trunc, x)
 
 
-def round(x: Tensor, /) -> Tensor:
-    """The nearest whole number; halves go to the even one."""
+def _round_integers(x: Tensor, decimals: int) -> Tensor:
+    step = 10 ** min(-decimals, 21)
+    if step // 2 > integer_range(x.dtype)[1]:
+        return zeros_like(x)
+    below, rest = x // step, x % step
+    goes_up = (rest > step // 2) | ((rest == step // 2) & (below % 2 == 1))
+    return multiply(below + converted(goes_up, x.dtype), step)
+
+
+@composite(elementwise=True)
+def _round_decimals(x: Tensor, *, decimals: int) -> Tensor:
+    check_kind("round", x.dtype, FLOAT)
+    wide = widened(x)
+    # A power of ten may be out of range where the result isn't, so it comes as two factors.
+    reach = int(math.log10(finfo(wide).max))
+    first = min(builtins.abs(decimals), reach)
+    factors = [10.0**k for k in (first, min(builtins.abs(decimals) - first, reach)) if k]
+    forth, back = (multiply, divide) if decimals > 0 else (divide, multiply)
+    scaled = functools.reduce(forth, factors, wide)
+    result = functools.reduce(back, factors, round(scaled))
+    has_fraction = abs(scaled) < 1 / finfo(wide).eps
+    return converted(apply(ops.where, has_fraction, result, wide), x.dtype)
+
+
+def round(x: Tensor, /, decimals: int = 0) -> Tensor:
+    """The nearest number with so many decimals; halves go to the even one.
+
+    A negative count rounds to tens, hundreds and so on. As in NumPy, a float is scaled by a power
+    of ten first, so one that is within a rounding of a half counts as a half.
+    """
+    decimals = as_integer("round", "decimals", decimals)
     if check_tensor("round", x).dtype.kind == "complex":
-        return to_complex(round(real(x)), round(imag(x)))
-    return _rounded(ops.round_, x)
+        return to_complex(round(real(x), decimals), round(imag(x), decimals))
+    if x.dtype.is_integer:
+        return _round_integers(x, decimals) if decimals < 0 else alias(x)
+    return apply(_round_decimals, x, decimals=decimals) if decimals else apply(ops.round_, x)
 
 
-for _op in (ops.floor, ops.ceil, ops.trunc, ops.round_):
+for _op in (ops.floor, ops.ceil, ops.trunc, ops.round_, _round_decimals):
     gradient(_op, lambda g: zeros_like(g))
 
 

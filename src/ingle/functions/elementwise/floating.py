@@ -7,7 +7,7 @@ from typing import Any
 
 from ingle.core import dtypes
 from ingle.functions.arguments import as_real
-from ingle.functions.dtype_info import finfo
+from ingle.functions.dtype_info import finfo, result_type
 from ingle.functions.elementwise.arithmetic import Operand, maximum, minimum
 from ingle.functions.elementwise.complex_numbers import imag, real, to_complex
 from ingle.functions.elementwise.exact_integers import difference
@@ -127,6 +127,32 @@ def _share(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 
 gradient(_logaddexp, lambda g, x, y: _share(g, x, y), lambda g, x, y: _share(g, y, x))
+
+
+@_on_floats
+def _lerp(start: Tensor, end: Tensor, weight: Tensor) -> Tensor:
+    a, b, w = widened(start), widened(end), widened(weight)
+    # Stepping from the nearer end makes both ends exact.
+    is_early = abs(w) < 0.5
+    return converted(where(is_early, a, b) + where(is_early, w, w - 1) * (b - a), start.dtype)
+
+
+def lerp(start: Operand, end: Operand, weight: Operand, /) -> Tensor:
+    """`start + weight * (end - start)`, which is exactly `end` at a weight of 1."""
+    if isinstance(weight, Tensor):
+        return apply(_lerp, start, end, weight)
+    dtype = result_type(start, end, weight, 1.0)
+    # A number would be rounded to a half type, where 0.999 is 1.
+    a, b = (widened(x) if isinstance(x, Tensor) else x for x in (start, end))
+    return converted(apply(_lerp, a, b, weight), dtype)
+
+
+gradient(
+    _lerp,
+    lambda g, weight: g * (1 - weight),
+    lambda g, weight: g * weight,
+    lambda g, start, end: g * (end - start),
+)
 
 
 def _inexact(x: Any) -> Any:

@@ -5,8 +5,12 @@ from __future__ import annotations
 import math
 
 from ingle.functions.elementwise.arithmetic import Operand, maximum
+from ingle.functions.precision import widened
 from ingle.ir import ops
+from ingle.ir.op import common_inexact
+from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
+from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted
 from ingle.tensor.rules import gradient
 from ingle.tensor.tensor import Tensor
@@ -20,12 +24,30 @@ def sqrt(x: Tensor, /) -> Tensor:
 gradient(ops.sqrt, lambda g, out: g / (out * 2))
 
 
+@composite(promotion=common_inexact, elementwise=True)
+def _rsqrt(x: Tensor) -> Tensor:
+    return converted(1 / sqrt(widened(x)), x.dtype)
+
+
+def rsqrt(x: Tensor, /) -> Tensor:
+    """`1 / sqrt(x)`."""
+    return apply(_rsqrt, x)
+
+
+gradient(_rsqrt, lambda g, out: g * (out * -0.5) * out * out)
+
+
 def exp(x: Tensor, /) -> Tensor:
     """e to the power `x`."""
     return apply(ops.exp, x)
 
 
 gradient(ops.exp, lambda g, out: g * out)
+
+
+def exp2(x: Tensor, /) -> Tensor:
+    """2 to the power `x`."""
+    return apply(ops.pow_, 2.0, check_tensor("exp2", x))
 
 
 def expm1(x: Tensor, /) -> Tensor:
