@@ -159,7 +159,7 @@ def test_an_absurd_header_gives_one_short_line(path, header, cause):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("model.bin", b"PK\x03\x04secret", "torch.save"),
+        ("model.bin", b"PK\x03\x04secret", "damaged zip archive"),
         ("model.safetensors", b"version https://secret", "Git LFS"),
         ("model.safetensors", b"", "after 0 bytes"),
         ("index.json", b"\x89\xff secret", "isn't text"),

@@ -13,11 +13,11 @@ from ingle.core.host_state import OBSERVERS, inspected, unwatched
 from ingle.core.quant_scheme import QuantizationError, QuantScheme
 from ingle.core.spellings import explaining
 from ingle.device.device import DeviceLike, as_device
-from ingle.formats.safetensors.files import contents
 from ingle.functions.quantized.tensor import become
 from ingle.nn import summary
 from ingle.nn.activity import MODULE_CLASSES, instance_of, methods_in_progress
 from ingle.nn.parameters import is_weight, parameter, tracked
+from ingle.store.loading import contents
 from ingle.store.restoring import Source, restore, without_ties
 from ingle.tensor.host import check_tensor
 from ingle.tensor.notes import Role, role_of, set_name, set_role
@@ -282,9 +282,9 @@ class Module:
         """Write the state to a safetensors file, with a tied tensor under its first name only."""
         store.save(path, without_ties(self._state()))
 
-    def load(self, path: PathLike, *, strict: bool = True) -> list[str]:
-        """`load_state_dict` from a safetensors file, an index of shards, or their folder."""
-        return self.load_state_dict(contents(path)[0], strict=strict)
+    def load(self, path: PathLike, *, strict: bool = True, key: str | None = None) -> list[str]:
+        """`load_state_dict` from whatever `store.open` takes, with its `key`."""
+        return self.load_state_dict(contents(path, key).entries, strict=strict)
 
     def extra_repr(self) -> str:
         """The settings to show between the parentheses of `repr`."""

@@ -13,7 +13,8 @@ from ingle.core.errors import ArgumentError, ArgumentTypeError, DataError
 from ingle.core.files import MALFORMED, PathLike, brief, reason
 from ingle.device.generator import Generator
 from ingle.formats.safetensors import files
-from ingle.formats.safetensors.entries import StoredTensor
+from ingle.formats.weights.entries import StoredTensor
+from ingle.store.loading import contents
 from ingle.store.restoring import Source, Target, restore, without_ties
 from ingle.tensor.tensor import Tensor
 
@@ -73,7 +74,7 @@ def load_checkpoint(path: PathLike, /, **parts: Stateful) -> Any:
     If anything doesn't fit, one `StateError` lists it all, and no part changes.
     """
     states = _states("load_checkpoint", parts)
-    entries, metadata = files.contents(path)
+    entries, metadata = contents(path)
     random, saved_names, info = _read_record(path, metadata)
     if unknown := [name for name in parts if name not in random]:
         raise DataError(f"load_checkpoint: {path} holds {brief(list(random))}, but not {unknown}")
@@ -166,7 +167,7 @@ def _generators(state: Mapping[str, Target]) -> list[Generator]:
     return [device._backend.generator for device in devices]
 
 
-def _read_record(path: PathLike, metadata: Mapping[str, str]) -> _Record:
+def _read_record(path: PathLike, metadata: Mapping[str, Any]) -> _Record:
     if (text := metadata.get(KEY)) is None:
         raise DataError(f"{path} isn't a checkpoint; for weights alone, use model.load(path)")
     try:

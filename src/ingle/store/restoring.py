@@ -11,7 +11,7 @@ from ingle.core.dtypes import Array, as_dtype
 from ingle.core.errors import DataError
 from ingle.core.files import brief
 from ingle.core.public import public
-from ingle.formats.safetensors.entries import StoredTensor
+from ingle.formats.weights.entries import StoredTensor
 from ingle.functions.creation import asarray
 from ingle.functions.quantized.tensor import become
 from ingle.tensor.notes import role_of

@@ -1,1 +1,1 @@
-"""Safetensors files, and indexes of their shards."""
+"""Safetensors files."""

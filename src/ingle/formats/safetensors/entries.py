@@ -5,67 +5,35 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ingle.core.dtypes import Array, DType, DTypeLike, as_dtype
+from ingle.core.dtypes import Array, as_dtype
 from ingle.core.errors import ArgumentTypeError, DataError
 from ingle.core.files import MALFORMED, reason
 from ingle.core.quant_scheme import CALIBRATIONS, QuantScheme, choice
-from ingle.core.shapes import Shape, as_integers, check_shape
-from ingle.device.device import DeviceLike, as_device
-from ingle.formats.safetensors.header import DTYPES, Extent, Header
-from ingle.formats.safetensors.snapshot import Snapshot
-from ingle.functions.creation import asarray
-from ingle.functions.quantized.packed import Encoding, Packed
-from ingle.functions.quantized.tensor import QuantizedTensor, from_packed
+from ingle.core.shapes import as_integers, check_shape
+from ingle.formats.safetensors.header import DTYPES, Header
+from ingle.formats.weights.entries import StoredQuantized, StoredTensor
+from ingle.formats.weights.snapshot import Snapshot
+from ingle.functions.quantized.packed import Encoding
+from ingle.functions.quantized.tensor import QuantizedTensor
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.ir.op import Spec
-from ingle.tensor.host import from_array
 from ingle.tensor.tensor import Tensor
 
 QUANTIZED_KEY, QUANTIZED_VERSION = "ingle.quantized", 1
 
 
-class StoredTensor:
-    """A tensor in a file. Its shape and dtype are known, and its values are read on request."""
+class _Parts(NamedTuple):
+    """A quantized tensor, whose parts are stored as plain ones."""
 
-    scheme: QuantScheme | None = None
+    encoding: Encoding
+    parts: list[StoredTensor]
 
-    def __init__(self, file: Snapshot, extent: Extent) -> None:
-        self.shape: Shape = extent.shape
-        self.dtype: DType = extent.element.dtype
-        self._file, self._extent = file, extent
-
-    def numpy(self) -> Array:
-        """The values, as an array."""
-        start, nbytes, shape, element = self._extent
-        return element.decoded(self._file.read(start, nbytes)).reshape(shape)
-
-    def load(self, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
-        """The values, as a tensor."""
-        if dtype is None or dtype is self.dtype:
-            return from_array(self.numpy(), as_device(device))
-        return asarray(self.numpy(), dtype=dtype, device=device)
-
-    def __repr__(self) -> str:
-        return f"StoredTensor(shape={self.shape}, dtype={self.dtype})"
-
-
-class _StoredQuantized(StoredTensor):
-    def __init__(self, encoding: Encoding, parts: list[StoredTensor]) -> None:
-        self.shape, self.dtype, self.scheme = encoding.spec.shape, encoding.dtype, encoding.scheme
-        self._encoding, self._parts, self._file = encoding, parts, parts[0]._file
-
-    def numpy(self) -> Array:
-        return self.load().numpy()
-
-    def load(self, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
-        encoding = self._encoding._replace(dtype=self.dtype if dtype is None else as_dtype(dtype))
-        check_kind("loading a quantized tensor", encoding.dtype, FLOAT)
-        parts = tuple(part.load(device=device) for part in self._parts)
-        return from_packed(Packed(encoding, parts), as_device(device))
+    def read(self, file: Snapshot) -> list[Array]:
+        return [part.numpy() for part in self.parts]
 
 
 def entries_of(file: Snapshot, header: Header) -> dict[str, StoredTensor]:
@@ -94,7 +62,7 @@ def _joined(name: str, encoding: Encoding, entries: dict[str, StoredTensor]) -> 
         if part is None or Spec(part.shape, part.dtype) != spec:
             raise DataError(f"{name}.{suffix} must be {spec.dtype} {spec.shape}, but is {part}")
         parts.append(part)
-    return _StoredQuantized(encoding, parts)
+    return StoredQuantized(parts[0]._file, _Parts(encoding, parts))
 
 
 def _encoding_from(fields: dict[str, Any]) -> Encoding:

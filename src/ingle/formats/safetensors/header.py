@@ -10,42 +10,25 @@ import math
 from typing import Any, NamedTuple
 
 import ml_dtypes
-import numpy as np
 
 from ingle.core import dtypes
-from ingle.core.dtypes import Array, DType
-from ingle.core.errors import DataError, ShapeError
+from ingle.core.errors import DataError
 from ingle.core.files import brief
-from ingle.core.shapes import MAX_RANK, Shape, check_shape
-from ingle.formats.safetensors.snapshot import Snapshot
+from ingle.formats.weights.elements import Element, element_of
+from ingle.formats.weights.entries import Extent, checked_shape
+from ingle.formats.weights.snapshot import Snapshot
 
 _PREFIX_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000
 """The format's own limit."""
 _OTHER_FILES = {
-    b"PK\x03\x04": "a zip archive, as torch.save and numpy.savez write",
     b"version ": "a Git LFS pointer; git lfs pull fetches its data",
-    b"GGUF": "a GGUF file",
-    b"\x93NUMPY": "a NumPy array",
+    b"\x89HDF": "an HDF5 file",
+    b"././@Pax": "a tar archive, as PyTorch wrote before 2017",
+    b"lmgg": "in llama.cpp's format from before GGUF",
+    b"tjgg": "in llama.cpp's format from before GGUF",
     b"\x89INGLE": "a captured graph",
 }
-
-
-class Element(NamedTuple):
-    """A dtype of the format."""
-
-    dtype: DType
-    """Ingle's own, or one that holds every value exactly."""
-    bits: int
-    narrow: Any = None
-    """NumPy's name for it, if Ingle has none."""
-
-    def decoded(self, data: Array) -> Array:
-        if self.dtype is dtypes.bool_:
-            np.minimum(data, 1, out=data)  # Kernels count on 0 and 1.
-        if self.narrow is None:
-            return data.view(self.dtype.numpy)
-        return np.asarray(_unpacked(data, self.bits).view(self.narrow), self.dtype.numpy)
 
 
 _PREFIXES = {"signed": "I", "unsigned": "U", "float": "F", "complex": "C"}
@@ -54,7 +37,7 @@ DTYPES = {"BOOL": dtypes.bool_, "BF16": dtypes.bfloat16} | {
     for dtype in dtypes.ALL
     if dtype not in (dtypes.bool_, dtypes.bfloat16, dtypes.complex128)
 }
-_ELEMENTS = {name: Element(dtype, 8 * dtype.itemsize) for name, dtype in DTYPES.items()} | {
+_ELEMENTS = {name: element_of(dtype) for name, dtype in DTYPES.items()} | {
     "F4": Element(dtypes.float32, 4, ml_dtypes.float4_e2m1fn),
     "F6_E2M3": Element(dtypes.float32, 6, ml_dtypes.float6_e2m3fn),
     "F6_E3M2": Element(dtypes.float32, 6, ml_dtypes.float6_e3m2fn),
@@ -64,30 +47,6 @@ _ELEMENTS = {name: Element(dtype, 8 * dtype.itemsize) for name, dtype in DTYPES.
     "F8_E5M2FNUZ": Element(dtypes.float32, 8, ml_dtypes.float8_e5m2fnuz),
     "F8_E8M0": Element(dtypes.float32, 8, ml_dtypes.float8_e8m0fnu),
 }
-
-
-def _unpacked(data: Array, bits: int) -> Array:
-    """A byte for each code of a little-endian stream of bits."""
-    if bits == 8:
-        return data
-    groups = data.reshape(-1, math.lcm(bits, 8) // 8)
-    codes = np.empty((len(groups), math.lcm(bits, 8) // bits), np.uint8)
-    for place in range(codes.shape[1]):
-        byte, shift = divmod(place * bits, 8)
-        codes[:, place] = groups[:, byte] >> shift
-        if shift + bits > 8:
-            codes[:, place] |= groups[:, byte + 1] << (8 - shift)
-    codes &= 2**bits - 1
-    return codes.reshape(-1)
-
-
-class Extent(NamedTuple):
-    """One tensor's bytes in the file."""
-
-    start: int
-    nbytes: int
-    shape: Shape
-    element: Element
 
 
 class Header(NamedTuple):
@@ -106,7 +65,7 @@ def read_header(file: Snapshot) -> Header:
     if length > _MAX_HEADER_BYTES:
         kinds = (kind for magic, kind in _OTHER_FILES.items() if prefix.startswith(magic))
         kind = next(kinds, "damaged, or a file of some other kind")
-        raise DataError(f"{file.path} isn't a safetensors file: it is {kind}")
+        raise DataError(f"{file.path} isn't safetensors, PyTorch's, GGUF or NumPy's: it is {kind}")
     start = _PREFIX_BYTES + length
     text = file.read(_PREFIX_BYTES, length).tobytes() if start <= file.size else None
     try:
@@ -147,13 +106,7 @@ def _extent(fields: Any, start: int) -> Extent:
         raise DataError("needs a dtype, a shape and two data offsets")
     if dtype not in _ELEMENTS:
         raise DataError(f"has the unknown dtype '{brief(dtype, 20)}'")
-    try:
-        shape, element = check_shape("load", tuple(sizes)), _ELEMENTS[dtype]
-    except (ShapeError, ValueError):  # Python refuses to print the longest integers.
-        raise DataError(
-            f"has an impossible shape: the limits are {MAX_RANK} axes, whole sizes from 0, and "
-            "2**56 elements"
-        ) from None
+    shape, element = checked_shape(sizes), _ELEMENTS[dtype]
     if math.prod(shape) * element.bits != 8 * (end - begin):
         raise DataError(f"has data offsets that don't fit {dtype} of shape {shape}")
     return Extent(start + begin, end - begin, shape, element)

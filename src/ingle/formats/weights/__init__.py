@@ -1,0 +1,1 @@
+"""What the readers of weight files share: entries, safe reads, and zip archives."""
