@@ -193,6 +193,9 @@ from .functions.interop import read_async as read_async
 from .functions.linalg.contraction import einsum as einsum
 from .functions.linalg.contraction import tensordot as tensordot
 from .functions.linalg.contraction import vecdot as vecdot
+from .functions.linalg.distances import cdist as cdist
+from .functions.linalg.distances import pairwise_distance as pairwise_distance
+from .functions.linalg.products import bilinear as bilinear
 from .functions.linalg.products import linear as linear
 from .functions.linalg.products import matmul as matmul
 from .functions.neural.activations import celu as celu
@@ -243,6 +246,7 @@ from .functions.neural.convolution import conv_transpose2d as conv_transpose2d
 from .functions.neural.convolution import conv_transpose3d as conv_transpose3d
 from .functions.neural.ctc import ctc_loss as ctc_loss
 from .functions.neural.dropout import dropout as dropout
+from .functions.neural.embedding_bags import embedding_bag as embedding_bag
 from .functions.neural.grid_sampling import affine_grid as affine_grid
 from .functions.neural.grid_sampling import deform_conv2d as deform_conv2d
 from .functions.neural.grid_sampling import grid_sample as grid_sample
@@ -251,6 +255,7 @@ from .functions.neural.image_patches import im2col as im2col
 from .functions.neural.image_patches import pixel_shuffle as pixel_shuffle
 from .functions.neural.image_patches import pixel_unshuffle as pixel_unshuffle
 from .functions.neural.interpolation import interpolate as interpolate
+from .functions.neural.local_response import local_response_norm as local_response_norm
 from .functions.neural.normalization import batch_norm as batch_norm
 from .functions.neural.normalization import cosine_similarity as cosine_similarity
 from .functions.neural.normalization import group_norm as group_norm
@@ -273,9 +278,18 @@ from .functions.neural.regression_losses import mse_loss as mse_loss
 from .functions.neural.regression_losses import poisson_nll_loss as poisson_nll_loss
 from .functions.neural.regression_losses import smooth_l1_loss as smooth_l1_loss
 from .functions.neural.regression_losses import triplet_margin_loss as triplet_margin_loss
+from .functions.neural.unpooling import max_unpool1d as max_unpool1d
+from .functions.neural.unpooling import max_unpool2d as max_unpool2d
+from .functions.neural.unpooling import max_unpool3d as max_unpool3d
 from .functions.quantized.tensor import QuantizedTensor as QuantizedTensor
 from .functions.quantized.tensor import dequantize as dequantize
 from .functions.quantized.tensor import quantize as quantize
+from .functions.reduce.order_statistics import kthvalue as kthvalue
+from .functions.reduce.order_statistics import mode as mode
+from .functions.reduce.order_statistics import nanmedian as nanmedian
+from .functions.reduce.order_statistics import nanquantile as nanquantile
+from .functions.reduce.order_statistics import quantile as quantile
+from .functions.reduce.running_logsumexp import logcumsumexp as logcumsumexp
 from .functions.reduce.searching import argwhere as argwhere
 from .functions.reduce.searching import bincount as bincount
 from .functions.reduce.searching import count_nonzero as count_nonzero

@@ -37,6 +37,7 @@ from ingle.functions.linalg.matrices import (
     vector_norm,
 )
 from ingle.functions.linalg.products import matmul
+from ingle.functions.linalg.triangular import cholesky_solve, solve_triangular
 from ingle.functions.shape.manipulation import matrix_transpose
 
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "SVDResult",
     "SlogdetResult",
     "cholesky",
+    "cholesky_solve",
     "cross",
     "det",
     "diagonal",
@@ -64,6 +66,7 @@ __all__ = [
     "qr",
     "slogdet",
     "solve",
+    "solve_triangular",
     "svd",
     "svdvals",
     "tensordot",

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ingle.core import spellings
 from ingle.core.public import publish_all
+from ingle.functions.multinomial import multinomial
 from ingle.functions.random import (
     bernoulli,
     categorical,
@@ -15,7 +16,16 @@ from ingle.functions.random import (
     uniform,
 )
 
-__all__ = ["bernoulli", "categorical", "normal", "permutation", "randint", "sample", "uniform"]
+__all__ = [
+    "bernoulli",
+    "categorical",
+    "multinomial",
+    "normal",
+    "permutation",
+    "randint",
+    "sample",
+    "uniform",
+]
 publish_all(globals())
 
 if not TYPE_CHECKING:

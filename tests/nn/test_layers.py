@@ -47,6 +47,12 @@ COMPOSED = [
 ]
 OTHERS = [
     layer("Linear", 7, 3, False, on=[LINE[0, 0]]),
+    layer("Bilinear", 7, 7, 3, on=[LINE, LINE[::-1].copy()]),
+    layer("EmbeddingBag", 5, 3, padding_idx=1, on=[np.array([1, 4, 4, 0]), np.array([0, 1, 1])]),
+    layer("LocalResponseNorm", 3, 0.5, on=[IMAGE]),
+    layer("PairwiseDistance", 3, keepdim=True, on=[LINE[0], LINE[1]]),
+    layer("CosineSimilarity", on=[LINE, LINE[:1]]),
+    layer("MaxUnpool1d", 2, on=[LINE[:1, :1, :2], np.array([[[1, 2]]])]),
     layer("Flatten", on=[IMAGE]),
     layer("Identity", on=[IMAGE]),
     layer("Upsample", scale_factor=2, mode="bilinear", align_corners=True, on=[IMAGE]),

@@ -38,14 +38,13 @@ _INSTEAD = {
     "ingle.linalg": {
         "norm": "vector_norm or matrix_norm",
         "lstsq": "pinv(a) @ b",
-        "solve_triangular": "solve(a, b)",
     },
     "ingle.random": {
         "seed default_rng": "device.seed(n)",
         "rand random": "uniform(shape)",
         "randn standard_normal": "normal(shape)",
         "integers": "randint(shape, low, high)",
-        "choice shuffle": "x[permutation(len(x))], or categorical(logits) for weighted draws",
+        "choice shuffle": "x[permutation(len(x))], or multinomial(weights, n) for weighted draws",
     },
     "ingle.nn": {
         "Parameter": "nn.parameter(tensor)",

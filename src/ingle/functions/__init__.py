@@ -1,8 +1,8 @@
 """The public functions, by chapter, with their decompositions and gradient rules.
 
 A chapter imports only earlier ones: `shape`, `creation`, `elementwise`, `reduce`, `linalg`,
-`repetition`, `random`, then `signal`, `neural` and `quantized`. All of them may use the checks in
-`arguments` and the working dtypes in `precision`.
+`repetition`, `random`, `multinomial`, then `signal`, `neural` and `quantized`. All of them may use
+the checks in `arguments` and the working dtypes in `precision`.
 """
 
 import importlib

@@ -244,7 +244,7 @@ def randint(
     return converted(offsets, dtype) + low
 
 
-def _exponential(shape: Shape, dtype: DType, device: Device) -> Tensor:
+def exponential_variates(shape: Shape, dtype: DType, device: Device) -> Tensor:
     """Exponential variates, at full precision near 0, where they decide for a rare class."""
     if dtype is dtypes.float64:
         return -log(apply(ops.maximum, _unit(shape, dtype, device), 1e-30))
@@ -270,7 +270,8 @@ def categorical(
     peak = logits.max(axis, keepdims=True)
     offset = where(abs(peak) > _ORDINARY_LOGIT, peak, 0)
     centred = where(logits == offset, 0, logits - offset)  # Infinite peaks tie.
-    classes = argmax(centred - log(_exponential(logits.shape, logits.dtype, logits.device)), axis)
+    times = exponential_variates(logits.shape, logits.dtype, logits.device)
+    classes = argmax(centred - log(times), axis)
     if dtype is None:
         return classes
     if as_dtype(dtype).is_integer:

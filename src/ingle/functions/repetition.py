@@ -27,9 +27,8 @@ from ingle.functions.shape.manipulation import (
     flatten,
     reshape,
 )
-from ingle.ir import ops
+from ingle.functions.shape.windows import framed
 from ingle.ir.checks import INTEGER, check_kind
-from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.host import check_tensor, number_type
 from ingle.tensor.indexing import check_assignable
 from ingle.tensor.placement import alias
@@ -123,10 +122,8 @@ def _width_pairs(widths: Widths, ndim: int) -> list[list[int]]:
         pairs = np.broadcast_to(widths, (ndim, 2)) if np.size(widths) else np.empty((0, 2), int)
     except ValueError:
         pairs = None
-    if pairs is None or len(pairs) != ndim or pairs.dtype.kind not in "iu" or (pairs < 0).any():
-        raise ArgumentError(
-            f"pad: needs a width of at least 0, a pair of them, or {ndim} pairs, not {widths!r}"
-        )
+    if pairs is None or len(pairs) != ndim or pairs.dtype.kind not in "iu":
+        raise ArgumentError(f"pad: needs a width, a pair of them, or {ndim} pairs, not {widths!r}")
     return pairs.tolist()  # type: ignore[no-any-return]
 
 
@@ -138,21 +135,29 @@ def pad(
     *,
     constant_values: Number = 0,
 ) -> Tensor:
-    """`x` extended by `(before, after)` elements along each axis, as by `numpy.pad`."""
+    """`x` extended by `(before, after)` elements along each axis, as by `numpy.pad`.
+
+    A negative width cuts elements off, as in PyTorch: "wrap" repeats only those that are left.
+    """
     pairs = _width_pairs(pad_width, check_tensor("pad", x).ndim)
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True))
     name = as_choice("pad", "the mode", mode, "constant", *_SOURCES)
+    if any(size < 0 for size in shape):
+        raise ShapeError(f"pad: widths {pairs} cut more than all of shape {x.shape}")
     if name == "constant":
         check_assignable("pad", x, constant_values)
-        background = filled(shape, constant_values, x.dtype, x.device)
-        starts = tuple(pair[0] if size else 0 for size, pair in zip(x.shape, pairs, strict=True))
-        return apply(ops.set_slice, background, x, starts=starts, steps=(1,) * x.ndim)
+        result = framed(x, tuple(before for before, _ in pairs), shape, constant_values)
+        return alias(result)
     result = alias(x)
-    for axis, (size, padded) in enumerate(zip(x.shape, shape, strict=True)):
-        if padded > size == 0:
-            raise ShapeError(f"pad: axis {axis} of shape {x.shape} has nothing to repeat")
-        if padded > size:
-            index = positions(padded, x.device) - pairs[axis][0]
+    for axis, (before, after) in enumerate(pairs):
+        if name == "wrap" or max(before, after) <= 0:
+            kept = slice(max(-before, 0), max(x.shape[axis] + min(after, 0), 0))
+            result = result[along(axis, kept)] if min(before, after) < 0 else result
+            before = max(before, 0)
+        if max(before, after) > 0:
+            if not (size := result.shape[axis]):
+                raise ShapeError(f"pad: axis {axis} of shape {x.shape} has nothing to repeat")
+            index = positions(shape[axis], x.device) - before
             result = take(result, _SOURCES[name](index, size), axis=axis)
     return result
 

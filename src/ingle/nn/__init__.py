@@ -35,11 +35,15 @@ from ingle.nn.convolution import Conv3d as Conv3d
 from ingle.nn.convolution import ConvTranspose1d as ConvTranspose1d
 from ingle.nn.convolution import ConvTranspose2d as ConvTranspose2d
 from ingle.nn.convolution import ConvTranspose3d as ConvTranspose3d
+from ingle.nn.distances import CosineSimilarity as CosineSimilarity
+from ingle.nn.distances import PairwiseDistance as PairwiseDistance
+from ingle.nn.layers import Bilinear as Bilinear
 from ingle.nn.layers import Dropout as Dropout
 from ingle.nn.layers import Dropout1d as Dropout1d
 from ingle.nn.layers import Dropout2d as Dropout2d
 from ingle.nn.layers import Dropout3d as Dropout3d
 from ingle.nn.layers import Embedding as Embedding
+from ingle.nn.layers import EmbeddingBag as EmbeddingBag
 from ingle.nn.layers import Flatten as Flatten
 from ingle.nn.layers import Identity as Identity
 from ingle.nn.layers import Linear as Linear
@@ -52,6 +56,7 @@ from ingle.nn.norms import InstanceNorm1d as InstanceNorm1d
 from ingle.nn.norms import InstanceNorm2d as InstanceNorm2d
 from ingle.nn.norms import InstanceNorm3d as InstanceNorm3d
 from ingle.nn.norms import LayerNorm as LayerNorm
+from ingle.nn.norms import LocalResponseNorm as LocalResponseNorm
 from ingle.nn.norms import RMSNorm as RMSNorm
 from ingle.nn.parameters import parameter as parameter
 from ingle.nn.pooling import AdaptiveAvgPool1d as AdaptiveAvgPool1d
@@ -80,6 +85,9 @@ from ingle.nn.transformer import TransformerDecoder as TransformerDecoder
 from ingle.nn.transformer import TransformerDecoderLayer as TransformerDecoderLayer
 from ingle.nn.transformer import TransformerEncoder as TransformerEncoder
 from ingle.nn.transformer import TransformerEncoderLayer as TransformerEncoderLayer
+from ingle.nn.unpooling import MaxUnpool1d as MaxUnpool1d
+from ingle.nn.unpooling import MaxUnpool2d as MaxUnpool2d
+from ingle.nn.unpooling import MaxUnpool3d as MaxUnpool3d
 
 if not TYPE_CHECKING:  # Type checkers take each `x as x` above for an export.
     __all__ = [name for name, value in list(globals().items()) if isinstance(value, type)]

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from ingle.core.dtypes import DTypeLike
 from ingle.core.shapes import wrap_index
 from ingle.device.device import DeviceLike
+from ingle.functions.arguments import as_choice
 from ingle.functions.elementwise.logic import where
-from ingle.functions.linalg.products import linear
+from ingle.functions.linalg.products import bilinear, linear
 from ingle.functions.neural.dropout import dropout, dropped
+from ingle.functions.neural.embedding_bags import embedding_bag
 from ingle.functions.shape.indexing import embedding
 from ingle.functions.shape.manipulation import flatten
 from ingle.functions.shape.windows import spatial_shape
@@ -55,6 +57,36 @@ class Linear(Module):
         return f"{self.in_features}, {self.out_features}{bias}"
 
 
+class Bilinear(Module):
+    """`ingle.bilinear`, with a weight of shape `(out_features, in1_features, in2_features)`."""
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        check_sizes(
+            self, in1_features=in1_features, in2_features=in2_features, out_features=out_features
+        )
+        self.in1_features, self.in2_features = in1_features, in2_features
+        self.out_features = out_features
+        shape = (out_features, in1_features, in2_features)
+        self.weight = init.layer_weight(shape, in1_features, dtype, device)
+        self.bias = init.layer_weight(shape[:1], in1_features, dtype, device) if bias else None
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return bilinear(x1, x2, like_input(self.weight, x1), self.bias)
+
+    def extra_repr(self) -> str:
+        bias = ", bias=False" if self.bias is None else ""
+        return f"{self.in1_features}, {self.in2_features}, {self.out_features}{bias}"
+
+
 class Embedding(Module):
     """A learned vector for each index. That of `padding_idx` starts at zero, and isn't trained."""
 
@@ -84,6 +116,47 @@ class Embedding(Module):
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}"
+
+
+class EmbeddingBag(Module):
+    """`ingle.embedding_bag`, with a weight that starts as that of an `Embedding` does."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        *,
+        mode: Literal["sum", "mean", "max"] = "mean",
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        dtype: DTypeLike | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        check_sizes(self, num_embeddings=num_embeddings, embedding_dim=embedding_dim)
+        as_choice("EmbeddingBag", "the mode", mode, "sum", "mean", "max")
+        table = Embedding(num_embeddings, embedding_dim, padding_idx, dtype=dtype, device=device)
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.mode, self.include_last_offset = mode, include_last_offset
+        self.padding_idx, self.weight = table.padding_idx, table.weight
+
+    def forward(
+        self,
+        indices: Tensor,
+        offsets: Tensor | None = None,
+        per_sample_weights: Tensor | None = None,
+    ) -> Tensor:
+        return embedding_bag(
+            indices,
+            self.weight,
+            offsets,
+            mode=self.mode,
+            per_sample_weights=per_sample_weights,
+            include_last_offset=self.include_last_offset,
+            padding_idx=self.padding_idx,
+        )
+
+    def extra_repr(self) -> str:
+        return f"{self.num_embeddings}, {self.embedding_dim}, mode={self.mode!r}"
 
 
 class Dropout(Module):

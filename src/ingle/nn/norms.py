@@ -10,6 +10,7 @@ from ingle.core.shapes import Shape, ShapeLike, as_integers
 from ingle.device.device import DeviceLike, as_device
 from ingle.functions.arguments import as_real
 from ingle.functions.creation import ones, zeros
+from ingle.functions.neural.local_response import local_response_norm
 from ingle.functions.neural.normalization import (
     batch_norm,
     group_norm,
@@ -17,6 +18,7 @@ from ingle.functions.neural.normalization import (
     layer_norm,
     rms_norm,
 )
+from ingle.nn.activations import FunctionLayer
 from ingle.nn.checks import check_divides, check_sizes
 from ingle.nn.init import new_weight
 from ingle.nn.module import Module
@@ -216,3 +218,13 @@ class InstanceNorm3d(_InstanceNorm):
     """`ingle.instance_norm` for `(batch, channels, depth, height, width)`."""
 
     _ranks = (5,)
+
+
+class LocalResponseNorm(FunctionLayer):
+    """`ingle.local_response_norm`."""
+
+    _function = local_response_norm
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        check_sizes(self, size=size)
+        self._keep(size=size, alpha=alpha, beta=beta, k=k)

@@ -88,7 +88,7 @@ def _true_positions(backend: EagerBackend, call: Call) -> Function:
 def _searchsorted(backend: EagerBackend, call: Call) -> Function | None:
     side: Any = "right" if call.attrs["right"] else "left"
     given, dtype = call.inputs[0].dtype, call.output.dtype.numpy
-    if given is not call.inputs[1].dtype:
+    if given is not call.inputs[1].dtype or call.inputs[0].ndim > 1:
         return None
     return lambda x, values: np.searchsorted(x, np.asarray(values, given.numpy), side).astype(dtype)
 

@@ -113,6 +113,8 @@ def _write_scatter(call: Call) -> Function:
     def combine(x: Handle, indices: Handle, values: Handle) -> Handle:
         if mode == "add":
             return x.scatter_add_(axis, indices.expand(shape), values)
+        if mode == "prod":
+            return x.scatter_reduce_(axis, indices.expand(shape), values, "prod")
         if mode == "max":
             x, values = ordered(x, dtype), ordered(values, dtype)
             return ordered(x.scatter_reduce_(axis, indices.expand(shape), values, "amax"), dtype)

@@ -16,6 +16,8 @@ from ingle.device.eager import Function
 from ingle.functions.shape.indexing import checked_index
 from ingle.ir.op import Call
 
+_COMBINERS: dict[str, np.ufunc] = {"add": np.add, "prod": np.multiply, "max": np.maximum}
+
 
 def _full(call: Call) -> Function:
     shape, dtype, _ = call.output
@@ -83,13 +85,13 @@ def _gather(call: Call) -> Function:
 def write_scatter(call: Call) -> Function:
     """`scatter` that writes into its first operand."""
     axis, mode, dtype = call.attrs["axis"], call.attrs["mode"], call.output.dtype
-    combine = {"add": np.add.at, "max": np.maximum.at, "set": operator.setitem}[mode]
+    combine: Any = operator.setitem if mode == "set" else _COMBINERS[mode].at
 
     def write(x: Array, indices: Array, values: Array) -> Array:
         if values.size:
             # NumPy may walk reversed or transposed operands in another order; the last must win.
             key = _key(x, np.ascontiguousarray(indices), axis)
-            combine(x, key, np.ascontiguousarray(values))  # type: ignore[operator]
+            combine(x, key, np.ascontiguousarray(values))
         return x
 
     def accumulate_wide(x: Array, indices: Array, values: Array) -> Array:

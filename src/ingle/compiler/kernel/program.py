@@ -39,7 +39,7 @@ class Store(NamedTuple):
     position: int
     value: int
     combine: str = ""
-    """"add" or "max" joins the value to what the buffer holds."""
+    """"add", "prod" or "max" joins the value to what the buffer holds."""
     mask: tuple[int, ...] = ()
     """A condition for storing at all, the same for every element."""
 

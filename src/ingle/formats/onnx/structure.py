@@ -78,7 +78,7 @@ def _scatter(call: Call, x: OnnxValue, indices: OnnxValue, values: OnnxValue) ->
         return x
     indices = _expanded(indices, chosen.shape, written.shape)
     if mode != "max":
-        reduction = "none" if mode == "set" else mode
+        reduction = {"set": "none", "add": "add", "prod": "mul"}[mode]
         return x.op("ScatterElements", indices, values, axis=axis, reduction=reduction)
 
     def greatest(old: OnnxValue, new: OnnxValue) -> OnnxValue:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ingle.core.errors import ShapeError
 from ingle.core.shapes import matmul_shape
 from ingle.functions.creation import asarray
+from ingle.functions.dtype_info import result_type
 from ingle.functions.precision import widened
 from ingle.ir import ops
 from ingle.ir.op import Call
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
-from ingle.tensor.indexing import reshaped
+from ingle.tensor.indexing import converted, reshaped
 from ingle.tensor.rules import gradient
 from ingle.tensor.tensor import Tensor
 
@@ -96,3 +98,20 @@ def suits_blas(call: Call) -> bool:
     x, y = call.inputs
     is_alike = x.dtype is y.dtype and x.shape[:-2] == y.shape[:-2]
     return is_alike and x.dtype.is_half and min(*x.shape[-2:], y.shape[-1]) > 1
+
+
+def bilinear(x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor | None = None, /) -> Tensor:
+    """`x1 @ weight[i] @ x2 + bias[i]` for each output `i`, with vectors on the last axes."""
+    shapes = [check_tensor("bilinear", each).shape for each in (x1, x2, weight)]
+    sizes = (*x1.shape[-1:], *x2.shape[-1:])
+    if weight.ndim != 3 or weight.shape[1:] != sizes or x1.shape[:-1] != x2.shape[:-1]:
+        raise ShapeError(
+            f"bilinear: needs shapes (..., m), (..., n) and (outputs, m, n), got {shapes}"
+        )
+    outputs, first, second = weight.shape
+    if bias is not None and check_tensor("bilinear", bias).shape != (outputs,):
+        raise ShapeError(f"bilinear: {outputs} outputs need a bias each, not shape {bias.shape}")
+    halfway = matmul(widened(x2), reshaped(widened(weight), (outputs * first, second)).mT)
+    terms = reshaped(halfway, (*x1.shape[:-1], outputs, first)) * widened(x1)[..., None, :]
+    result = terms.sum(-1) if bias is None else terms.sum(-1) + bias
+    return converted(result, result_type(x1, x2, weight))

@@ -10,7 +10,7 @@ from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ingle.core.promotion import Defaults
-from ingle.core.shapes import Axes, as_integer, contiguous_strides
+from ingle.core.shapes import Axes, as_integer, broadcast, contiguous_strides
 from ingle.functions.arguments import as_choice, sorted_axes
 from ingle.functions.creation import full_like
 from ingle.functions.dtype_info import result_type
@@ -20,7 +20,7 @@ from ingle.functions.elementwise.logic import equal, isnan, where
 from ingle.functions.interop import read
 from ingle.functions.reduce.sorting import sort
 from ingle.functions.reduce.statistics import for_sums
-from ingle.functions.shape.indexing import scatter_sum, take
+from ingle.functions.shape.indexing import scatter_sum, take, take_along_axis
 from ingle.functions.shape.manipulation import flatten, stack
 from ingle.ir import ops
 from ingle.ir.checks import INTEGER, ORDERED, check_kind
@@ -72,16 +72,21 @@ def _promote_within_kinds(operands: Sequence[DType | type], defaults: Defaults) 
 @composite(promotion=_promote_within_kinds)
 def _searchsorted(ordered: Tensor, values: Tensor, *, right: bool, dtype: DType) -> Tensor:
     check_kind("searchsorted", ordered.dtype, ORDERED)
-    check_holds_positions("searchsorted", dtype, ordered.size + 1)
+    size = ordered.shape[-1]
+    check_holds_positions("searchsorted", dtype, size + 1)
+    pick = take if ordered.ndim == 1 else take_along_axis
+    shape = values.shape
+    if ordered.ndim > 1:
+        shape = broadcast("searchsorted", ((*ordered.shape[:-1], 1), shape))
 
     def goes_before(x: Tensor) -> Tensor:
         return (x <= values) | isnan(values) if right else ~((x >= values) | isnan(x))
 
     # A binary search that settles one bit of every answer at a time.
-    found = filled(values.shape, 0, dtypes.index_dtype(2 * ordered.size), ordered.device)
-    for bit in reversed(range(ordered.size.bit_length())):
-        further = minimum(found + (1 << bit), ordered.size)
-        found = where(goes_before(take(ordered, further - 1)), further, found)
+    found = filled(shape, 0, dtypes.index_dtype(2 * size), ordered.device)
+    for bit in reversed(range(size.bit_length())):
+        further = minimum(found + (1 << bit), size)
+        found = where(goes_before(pick(ordered, further - 1)), further, found)
     return converted(found, dtype)
 
 
@@ -95,14 +100,19 @@ def searchsorted(
 ) -> Tensor:
     """Where each of `x2` would go in the sorted vector `x1`, before or after its equals.
 
+    If `x1` has more axes, so has `x2`, and each of its rows is looked for in that row of `x1`.
     `sorter` holds the positions that sort `x1`, if it isn't sorted. NaN is the greatest.
     """
-    if check_tensor("searchsorted", x1).ndim != 1:
-        raise ShapeError(f"searchsorted: needs a vector to search, got shape {x1.shape}")
+    rank, wanted = check_tensor("searchsorted", x1).ndim, getattr(x2, "shape", ())
+    if rank not in (1, len(wanted)) or not rank:
+        raise ShapeError(
+            "searchsorted: needs a vector to search, or operands with as many axes, "
+            f"got shapes {x1.shape} and {wanted}"
+        )
     right = as_choice("searchsorted", "side", side, "left", "right") == "right"
     if sorter is not None and check_tensor("searchsorted", sorter).shape != x1.shape:
         raise ShapeError(f"searchsorted: a sorter of shape {sorter.shape} can't sort {x1.shape}")
-    ordered = x1 if sorter is None else take(x1, sorter)
+    ordered = x1 if sorter is None else take_along_axis(x1, sorter)
     if x1.dtype.is_integer and number_type(x2) is float:
         number: Any = math.inf if x2 != x2 else x2
         op, x2 = whole_comparison(ops.less_equal if right else ops.less, x1.dtype, number)

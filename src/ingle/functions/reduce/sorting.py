@@ -103,7 +103,7 @@ _WORTH_NARROWING = 25
 
 @public("ingle")
 class TopK(NamedTuple):
-    """What `topk` returns."""
+    """What `topk`, `kthvalue` and `mode` return."""
 
     values: Tensor
     indices: Tensor

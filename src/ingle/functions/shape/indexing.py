@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from typing import Literal, TypeAlias, get_args
 
 from ingle.core import dtypes
-from ingle.core.dtypes import DTypeLike, as_dtype
-from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.dtypes import DType, DTypeLike, Number, as_dtype
+from ingle.core.errors import ArgumentError, AutodiffError, ShapeError
 from ingle.core.shapes import (
     as_integer,
     broadcast,
@@ -17,9 +17,11 @@ from ingle.core.shapes import (
 )
 from ingle.device.device import Device
 from ingle.functions.arguments import as_choice
+from ingle.functions.precision import widened
 from ingle.functions.shape.manipulation import expand_dims, moveaxis, placed, reshape, unstack
+from ingle.functions.shape.scatter_reductions import scatter_reduce
 from ingle.ir import ops
-from ingle.ir.checks import INTEGER, check_kind
+from ingle.ir.checks import INEXACT, INTEGER, check_kind, shared_dtype
 from ingle.ir.op import Call
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, create, filled
@@ -29,6 +31,8 @@ from ingle.tensor.host import (
 from ingle.tensor.indexing import broadcasted, converted, flat_index, reshaped, slices_at
 from ingle.tensor.rules import gradient, joint_gradient
 from ingle.tensor.tensor import Tensor
+
+ScatterMode: TypeAlias = Literal["set", "add", "prod", "mean", "max", "min"]
 
 _FEW_WINDOW_POSITIONS = 16
 
@@ -53,6 +57,13 @@ def take_along_axis(x: Tensor, indices: Tensor, /, *, axis: int = -1) -> Tensor:
     return apply(ops.gather, x, indices, axis=axis)
 
 
+def _identity(mode: str, dtype: DType) -> Number:
+    if mode in ("max", "min"):
+        low, high = (-math.inf, math.inf) if dtype.is_inexact else dtypes.integer_range(dtype)
+        return low if mode == "max" else high
+    return int(mode == "prod")
+
+
 def scatter(
     x: Tensor,
     indices: Tensor,
@@ -60,19 +71,36 @@ def scatter(
     /,
     *,
     axis: int = -1,
-    mode: Literal["set", "add"] = "set",
+    mode: ScatterMode = "set",
+    include_self: bool = True,
 ) -> Tensor:
-    """`x` with `values` set or added where `take_along_axis` would read.
+    """`x` with `values` set where `take_along_axis` would read, or combined with what is there.
 
-    With "set", the last of repeated indices wins.
+    With "set", the last of repeated indices wins. With "max" and "min", NaN wins, and ties share
+    the gradient. Without `include_self`, an element that gets any values is made of those alone.
     """
     axis = wrap_axis("scatter", axis, check_tensor("scatter", x).ndim)
-    name = as_choice("scatter", "the mode", mode, "set", "add")
+    name = as_choice("scatter", "the mode", mode, *get_args(ScatterMode))
     if check_tensor("scatter", indices).ndim != x.ndim:
         raise ShapeError(f"scatter: indices of shape {indices.shape} need {x.ndim} axes")
     shape = broadcast("scatter", (with_size(x.shape, axis, 1), indices.shape))
     values = broadcasted(check_tensor("scatter", values), shape)
-    return apply(ops.scatter, x, indices, values, axis=axis, mode=name)
+    if name != "set" and (name == "mean" or not include_self):
+        ones = filled(indices.shape, 1, dtypes.index_dtype(indices.shape[axis] + 2), x.device)
+        counts = scatter_sum(ones, indices, axis, x.shape[axis])
+        if not include_self:
+            blank = filled((), _identity(name, x.dtype), x.dtype, x.device)
+            x = apply(ops.where, counts > 0, blank, x)
+        if name == "mean":
+            return _scatter_mean(x, indices, values, axis, counts + bool(include_self))
+    op = ops.scatter if name in ("set", "add") else scatter_reduce
+    return apply(op, x, indices, values, axis=axis, mode=name)
+
+
+def _scatter_mean(x: Tensor, indices: Tensor, values: Tensor, axis: int, counts: Tensor) -> Tensor:
+    check_kind("scatter", shared_dtype("scatter", x._type.spec, values._type.spec), INEXACT)
+    sums = apply(ops.scatter, widened(x), indices, widened(values), axis=axis, mode="add")
+    return converted(sums / apply(ops.maximum, counts, 1), x.dtype)
 
 
 def scatter_sum(values: Tensor, indices: Tensor, axis: int, size: int) -> Tensor:
@@ -93,6 +121,8 @@ def _scatter_gradients(
     taken = apply(ops.gather, g, indices, axis=axis)
     if mode == "add":
         return g, None, taken
+    if mode != "set":
+        raise AutodiffError(f"scatter: the primitive has no gradient in mode {mode!r}")
     # Of repeated indices, only the last left its value.
     order = positions(indices.shape[axis], g.device, g.ndim - axis - 1)
     order = broadcasted(order, indices.shape)
@@ -170,12 +200,9 @@ def gather_nd(x: Tensor, indices: Tensor, /) -> Tensor:
 
 
 def scatter_nd(
-    x: Tensor, indices: Tensor, values: Tensor, /, *, mode: Literal["set", "add"] = "set"
+    x: Tensor, indices: Tensor, values: Tensor, /, *, mode: ScatterMode = "set"
 ) -> Tensor:
-    """`x` with `values` set or added where `gather_nd` would read.
-
-    With "set", the last of repeated points wins.
-    """
+    """`x` with `values` where `gather_nd` would read, in one of the modes of `scatter`."""
     coordinates = _coordinates("scatter_nd", x, indices)
     extents, rest = x.shape[: len(coordinates)], x.shape[len(coordinates) :]
     flat, width = flat_index(x, coordinates, extents), math.prod(rest)

@@ -113,7 +113,8 @@ def framed(x: Tensor, offsets: Shape, extents: Shape, fill: Number = 0) -> Tenso
         return x
     frame = filled(shape, fill, x.dtype, x.device)
     starts = (0,) * len(leading) + tuple(max(at, 0) for at in offsets)
-    return apply(ops.set_slice, frame, x, starts=starts, steps=(1,) * x.ndim) if x.size else frame
+    starts = tuple(start if size else 0 for start, size in zip(starts, x.shape, strict=True))
+    return apply(ops.set_slice, frame, x, starts=starts, steps=(1,) * x.ndim)
 
 
 def patches(x: Tensor, window: SlidingWindow, counts: Shape, fill: Number = 0) -> Tensor:

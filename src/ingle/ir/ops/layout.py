@@ -8,8 +8,19 @@ from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentError, AxisError, IndexingError, RangeError, ShapeError
 from ingle.core.shapes import Shape, broadcast, check_broadcasts_to, check_shape, with_size
-from ingle.ir.checks import INTEGER, NUMERIC, ORDERED, check_axes, check_kind, shared_dtype
+from ingle.ir.checks import (
+    ANY,
+    INTEGER,
+    NUMERIC,
+    ORDERED,
+    REAL,
+    check_axes,
+    check_kind,
+    shared_dtype,
+)
 from ingle.ir.op import Spec, primitive
+
+_SCATTERED_KINDS = {"set": ANY, "add": NUMERIC, "prod": REAL, "max": ORDERED}
 
 
 @primitive(takes_scalars=True)
@@ -109,12 +120,11 @@ def gather(x: Spec, indices: Spec, *, axis: int) -> Spec:
 def scatter(x: Spec, indices: Spec, values: Spec, *, axis: int, mode: str) -> Spec:
     """`x` with `values` where `gather` would read them.
 
-    The mode is "set" (the last of repeated indices wins), "add" or "max".
+    The mode is "set" (the last of repeated indices wins), "add", "prod" or "max".
     """
-    if mode not in ("set", "add", "max"):
-        raise ArgumentError(f"scatter: the mode is 'set', 'add' or 'max', not {mode!r}")
-    if mode != "set":
-        check_kind("scatter", x.dtype, NUMERIC if mode == "add" else ORDERED)
+    if mode not in _SCATTERED_KINDS:
+        raise ArgumentError(f"scatter: the mode is 'set', 'add', 'prod' or 'max', not {mode!r}")
+    check_kind("scatter", x.dtype, _SCATTERED_KINDS[mode])
     shape = _selected_shape("scatter", x, indices, axis)
     if values.shape != shape or with_size(shape, axis, x.shape[axis]) != x.shape:
         raise ShapeError(

@@ -8,7 +8,7 @@ import numpy as np
 
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, AxisError, DTypeError, IndexingError, ShapeError
-from ingle.testing.builders import like_numpy, moving
+from ingle.testing.builders import like_numpy, like_torch, moving
 from ingle.testing.inputs import given, indices, tensor
 from ingle.testing.row import INTEGERS, NUMERIC, call, refuses
 
@@ -24,6 +24,11 @@ def _scatter_nd(x: Any, points: Any, values: Any, mode: str = "set") -> Any:
         place = tuple(points[each])
         result[place] = values[each] + result[place] if mode == "add" else values[each]
     return result
+
+
+def _pad_by_torch(torch: Any, x: Any, widths: Any, mode: str = "constant") -> Any:
+    name = {"wrap": "circular", "edge": "replicate"}.get(mode, mode)
+    return torch.nn.functional.pad(x, (*widths[2], *widths[1]), name)
 
 
 ROWS = [
@@ -69,11 +74,22 @@ ROWS = [
             ),
             call(tensor(0, 2), 1).optional(),
         ],
-        refuses(ArgumentError, "at least 0", _CUBE, -1),
+        refuses(ShapeError, "cut more than all", _CUBE, -2),
         refuses(ArgumentError, "3 pairs", _CUBE, ((1, 1), (2, 2))),
         refuses(ArgumentError, "'mirror'", _CUBE, 1, "mirror"),
         refuses(ShapeError, "nothing to repeat", tensor(0), 1, "edge"),
         refuses(DTypeError, "float values", _CUBE.of(dtypes.int32), 1, constant_values=0.5),
+    ),
+    like_torch(
+        "pad with cuts",
+        [
+            call(tensor(1, 4, 5), ((0, 0), (-1, 2), (1, -3))),
+            call(tensor(1, 4, 5), ((0, 0), (-1, -1), (-3, 3)), "reflect"),
+            call(tensor(1, 4, 5), ((0, 0), (-1, 2), (1, -3)), "wrap"),
+            call(tensor(1, 4, 5), ((0, 0), (-1, 2), (1, -3)), "edge").optional(),
+        ],
+        reference=_pad_by_torch,
+        exact=True,
     ),
     like_numpy(
         "one_hot",

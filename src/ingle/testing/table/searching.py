@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,11 @@ def _unique(name: str, *fields: str) -> Row:
     return Row(name, function, reference, _SETS, ANY, result=result, exact=True, reads_values=True)
 
 
+def _search_rows(x: Any, values: Any, **options: Any) -> Any:
+    search = functools.partial(np.searchsorted, **options)
+    return np.vectorize(search, signature="(n),(m)->(m)")(x, values)
+
+
 def _topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> Any:
     order = stable_order(x, axis, largest).take(range(k), axis)
     return np.take_along_axis(x, order, axis), order
@@ -80,6 +86,17 @@ ROWS = [
         REAL,
         refuses(ShapeError, "needs a vector", _CUBE, 1),
         refuses(ArgumentError, "'middle'", tensor(1), 1, side="middle"),
+        **FINDS,
+    ),
+    like_numpy(
+        "searchsorted in rows",
+        [
+            call(ties(3, 6).then(np.sort), ties(3, 4), side="right"),
+            call(tensor(2, 1, 5).then(np.sort), tensor(1, 3, 2)).optional(),
+        ],
+        REAL,
+        refuses(ShapeError, "broadcast", tensor(2, 5), tensor(3, 5)),
+        reference=_search_rows,
         **FINDS,
     ),
     like_numpy(

@@ -10,10 +10,23 @@ from typing import Any
 import numpy as np
 
 from ingle.core import dtypes
+from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from ingle.testing.builders import like_numpy, moving
 from ingle.testing.inputs import given, indices, mask, tensor
-from ingle.testing.row import ANY, NUMERIC, BadCall, Row, Sample, call, refuses
+from ingle.testing.row import (
+    ANY,
+    FLOATS,
+    NUMERIC,
+    ORDERED,
+    REAL,
+    BadCall,
+    Row,
+    Sample,
+    call,
+    point,
+    refuses,
+)
 
 
 def _assigned(x: Any, key: Any, value: Any) -> Any:
@@ -30,6 +43,36 @@ def _scatter(x: Any, at: Any, values: Any, axis: int = -1, mode: str = "set") ->
         place = tuple(index[each] for index in key)
         result[place] = values[each] + result[place] if mode == "add" else values[each]
     return result
+
+
+_REDUCTIONS: dict[str, Any] = {
+    "add": np.sum,
+    "prod": np.prod,
+    "mean": np.mean,
+    "max": np.max,
+    "min": np.min,
+}
+
+
+def _scatter_rows(x: Any, at: Any, values: Any, mode: str, include_self: bool = True) -> Any:
+    result = x.copy()
+    for row, column in np.ndindex(x.shape):
+        met = values[row][at[row] % x.shape[1] == column]
+        if met.size:
+            met = np.append(x[row, column], met) if include_self else met
+            result[row, column] = np.asarray(_REDUCTIONS[mode](met)).astype(x.dtype)
+    return result
+
+
+def _reducing(mode: str, supported: Sequence[DType], *bad_calls: BadCall, **traits: Any) -> Row:
+    operands = tensor(3, 5), indices(3, 7, size=5, negative=True), tensor(3, 7)
+    samples = [call(*operands, mode=mode), call(*operands, mode=mode, include_self=False)]
+    name = f"scatter {mode}"
+    return like_numpy(name, samples, supported, *bad_calls, reference=_scatter_rows, **traits)
+
+
+def _meeting(mode: str, x: list[float], values: list[float]) -> Sample:
+    return call(given([x]), given([[0, 0, 1, 1]], dtypes.int32), given([values]), mode=mode)
 
 
 _CUBE = tensor(3, 4, 5)
@@ -139,5 +182,25 @@ ROWS = [
         NUMERIC,
         reference=_scatter,
         every_dtype=True,
+    ),
+]
+
+ROWS += [
+    _reducing(
+        "max",
+        ORDERED,
+        exact=True,
+        points=[point(_meeting("max", [2, 0], [2, 1, 3, 3]), [[0.5, 0]], [[0.5, 0, 0.5, 0.5]])],
+    ),
+    _reducing("min", ORDERED, exact=True),
+    _reducing(
+        "prod",
+        REAL,
+        points=[point(_meeting("prod", [2, 0], [0, 3, 0, 5]), 0, [[6, 0, 0, 0]])],
+    ),
+    _reducing(
+        "mean",
+        FLOATS,
+        refuses(DTypeError, "needs float", *[indices(2, size=2)] * 3, mode="mean"),
     ),
 ]
