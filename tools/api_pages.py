@@ -17,8 +17,8 @@ from typing import Any
 
 import ingle
 
-ROOTS = ("ingle", "ingle.remote", "ingle.wgpu")
-"""`ingle.__all__` leaves out the two that need extras."""
+ROOTS = ("ingle", "ingle.onnx", "ingle.remote", "ingle.wgpu")
+"""`ingle.__all__` leaves out those that need extras."""
 
 CHAPTERS = {
     "Tensors": ("tensor", "core.tensor_data", "core.tolerance"),

@@ -19,8 +19,8 @@ _old_pickles.install(_publish(__name__, jit))
 
 _load, _, _names = _lazy_loader.attach_stub(__name__, __file__)
 
-# Those two modules need extras, so they can't be part of `import *`.
-__all__ = [name for name in _names if name not in ("remote", "wgpu")]
+# These modules need extras, so they can't be part of `import *`.
+__all__ = [name for name in _names if name not in ("onnx", "remote", "wgpu")]
 
 _spellings.explain_calls(tensor, "make a tensor with ingle.asarray(data), not ingle.tensor(data)")
 _spellings.explain_calls(device, "make a device with ingle.Device(name), not ingle.device(name)")

@@ -1,1 +1,1 @@
-"""ONNX export."""
+"""ONNX files, written from a captured graph or read as plain data."""
