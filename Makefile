@@ -7,7 +7,7 @@ DEVICE ?= cpu
 PROGRAMS ?= 2000
 
 .PHONY: demo test test-quick test-exhaustive test-compilers test-weights test-minimums lint docs \
-	check-install bench fuzz conformance
+	check-install bench fuzz conformance test-onnx
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/train_text.py
@@ -21,6 +21,9 @@ test-quick: $(TEST)/.ready
 
 test-exhaustive: $(TEST)/.ready
 	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -n auto --dist worksteal tests/ops/test_table.py
+
+test-onnx: $(TEST)/.ready
+	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -rP tests/onnx/test_nodes.py tests/onnx/test_files.py
 
 test-compilers: $(TEST)/.ready
 	$(TEST)/bin/pytest -n auto -m compilers

@@ -62,6 +62,10 @@ def entrants(workload, place, peers):
         )
     if "numpy" in peers and workload.numpy:
         found["numpy"] = Entrant(lambda: Contender(workload.numpy(), as_it_is, as_it_is))
+    if workload.onnxruntime and not place.is_gpu:
+        found["onnxruntime"] = Entrant(
+            lambda: Contender(workload.onnxruntime(), as_it_is, as_it_is)
+        )
     found["ingle"] = ingle_entrant(lambda: workload.ingle(as_it_is), place.device)
     if not workload.numpy:  # A decorator adds nothing to an array program of a few kernels.
         found["ingle.jit"] = ingle_entrant(lambda: workload.ingle(ingle.jit), place.device)
@@ -71,9 +75,10 @@ def entrants(workload, place, peers):
 def report(name, results):
     for contender, result in results.items():
         memory = "" if result.peak_memory is None else f"{result.peak_memory / 2**20:9.1f} MiB"
+        peer = "onnxruntime" if "onnxruntime" in results else "torch"
         print(
             f"{name:<10}{contender:<14}{result.median * 1e3:10.3f} ms"
-            f"{result.median / results['torch'].median:8.3f}x torch"
+            f"{result.median / results[peer].median:8.3f}x {peer}"
             f"   first call {result.first_call:6.2f} s,"
             f" next two {result.next_two_calls:5.2f} s{memory}",
             flush=True,

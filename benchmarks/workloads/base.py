@@ -28,3 +28,4 @@ class Workload(NamedTuple):
     tolerance: float = 1e-4
     torch_mode: str | None = None
     """The mode of `torch.compile` that suits it best on a GPU."""
+    onnxruntime: Callable[[], Step] | None = None

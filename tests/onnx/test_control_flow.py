@@ -6,9 +6,11 @@ import ingle
 pytestmark = pytest.mark.minimums
 
 POWERS = """g (float[2] x, int64 n) => (float[2] y, float[N, 2] all) {
-    y, all = Loop<body = b (int64 i, bool go, float[2] old) => (bool go, float[2] new, float[2] old) {
-        new = Mul(old, w)
-    }>(n, yes, x)
+    y, all = Loop<
+        body = b (int64 i, bool go, float[2] old) => (bool go, float[2] new, float[2] old) {
+            new = Mul(old, w)
+        }
+    >(n, yes, x)
 }"""
 
 

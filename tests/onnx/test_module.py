@@ -218,7 +218,7 @@ def test_an_error_names_its_node(write, flex):
 
 
 def test_random_ops_follow_the_devices_seed(write, flex):
-    text = """g (float[N] x) => (float[N] a, float[N] b, float[N] c, bool[N] kept, int32[1, 4000] d) {
+    text = """g (float[N] x) => (float[N] a, float[N] b, float[N] c, bool[N] kept, int32[1, N] d) {
         a = RandomNormalLike<mean=3.0, scale=2.0>(x)
         b = Bernoulli(x)
         c, kept = Dropout(x, ratio, training)

@@ -79,10 +79,10 @@ def _propagate(graph: Subgraph, narrow: Narrow) -> None:
 
 def _stated_type(node: Node) -> np.dtype[Any] | None:
     if node.op == "ConstantOfShape" and "value" in node.attrs:
-        value: Array = node.attrs["value"]
-        return value.dtype
+        dtype: np.dtype[Any] = node.attrs["value"].dtype
+        return dtype
     stated = node.attrs.get("to") or node.attrs.get("output_dtype")
-    return numpy_dtype(stated) if stated else None
+    return numpy_dtype(int(stated)) if stated else None
 
 
 class Stored(NamedTuple):

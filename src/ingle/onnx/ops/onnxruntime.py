@@ -91,7 +91,7 @@ def skip_rms_norm(
 def _unpacked(on: Context, packed: Tensor, bits: int, rows: int) -> Tensor:
     """Each row's codes, from bytes that hold their first code in the lowest bits."""
     shifts: Tensor = on.tensor(np.arange(0, 8, bits, dtype=np.uint8))
-    codes = (packed.reshape((rows, -1, 1)) >> shifts) & (2**bits - 1)
+    codes: Tensor = (packed.reshape((rows, -1, 1)) >> shifts) & (2**bits - 1)
     return codes.reshape((rows, -1))
 
 
