@@ -194,8 +194,12 @@ from .functions.interop import read_async as read_async
 from .functions.linalg.contraction import einsum as einsum
 from .functions.linalg.contraction import tensordot as tensordot
 from .functions.linalg.contraction import vecdot as vecdot
+from .functions.linalg.covariance import corrcoef as corrcoef
+from .functions.linalg.covariance import cov as cov
 from .functions.linalg.distances import cdist as cdist
 from .functions.linalg.distances import pairwise_distance as pairwise_distance
+from .functions.linalg.matrices import diag as diag
+from .functions.linalg.matrices import kron as kron
 from .functions.linalg.products import bilinear as bilinear
 from .functions.linalg.products import linear as linear
 from .functions.linalg.products import matmul as matmul
@@ -257,6 +261,16 @@ from .functions.neural.image_patches import pixel_shuffle as pixel_shuffle
 from .functions.neural.image_patches import pixel_unshuffle as pixel_unshuffle
 from .functions.neural.interpolation import interpolate as interpolate
 from .functions.neural.local_response import local_response_norm as local_response_norm
+from .functions.neural.margin_losses import hinge_embedding_loss as hinge_embedding_loss
+from .functions.neural.margin_losses import multi_margin_loss as multi_margin_loss
+from .functions.neural.margin_losses import multilabel_margin_loss as multilabel_margin_loss
+from .functions.neural.margin_losses import (
+    multilabel_soft_margin_loss as multilabel_soft_margin_loss,
+)
+from .functions.neural.margin_losses import soft_margin_loss as soft_margin_loss
+from .functions.neural.margin_losses import (
+    triplet_margin_with_distance_loss as triplet_margin_with_distance_loss,
+)
 from .functions.neural.normalization import batch_norm as batch_norm
 from .functions.neural.normalization import cosine_similarity as cosine_similarity
 from .functions.neural.normalization import group_norm as group_norm
@@ -285,6 +299,19 @@ from .functions.neural.unpooling import max_unpool3d as max_unpool3d
 from .functions.quantized.tensor import QuantizedTensor as QuantizedTensor
 from .functions.quantized.tensor import dequantize as dequantize
 from .functions.quantized.tensor import quantize as quantize
+from .functions.reduce.histogram import Histogram as Histogram
+from .functions.reduce.histogram import histogram as histogram
+from .functions.reduce.nan_reductions import nanargmax as nanargmax
+from .functions.reduce.nan_reductions import nanargmin as nanargmin
+from .functions.reduce.nan_reductions import nancumprod as nancumprod
+from .functions.reduce.nan_reductions import nancumsum as nancumsum
+from .functions.reduce.nan_reductions import nanmax as nanmax
+from .functions.reduce.nan_reductions import nanmean as nanmean
+from .functions.reduce.nan_reductions import nanmin as nanmin
+from .functions.reduce.nan_reductions import nanprod as nanprod
+from .functions.reduce.nan_reductions import nanstd as nanstd
+from .functions.reduce.nan_reductions import nansum as nansum
+from .functions.reduce.nan_reductions import nanvar as nanvar
 from .functions.reduce.order_statistics import kthvalue as kthvalue
 from .functions.reduce.order_statistics import mode as mode
 from .functions.reduce.order_statistics import nanmedian as nanmedian

@@ -1,4 +1,4 @@
-"""The Array API's linear algebra extension."""
+"""The Array API's linear algebra extension, and more solvers and factorizations."""
 
 import functools
 from typing import TYPE_CHECKING
@@ -27,6 +27,8 @@ from ingle.functions.linalg.factorizations import (
     svd,
     svdvals,
 )
+from ingle.functions.linalg.least_squares import LstsqResult, cond, lstsq
+from ingle.functions.linalg.lu import LUResult, lu
 from ingle.functions.linalg.matrices import (
     cross,
     diagonal,
@@ -36,18 +38,22 @@ from ingle.functions.linalg.matrices import (
     trace,
     vector_norm,
 )
+from ingle.functions.linalg.matrix_exp import matrix_exp
 from ingle.functions.linalg.products import matmul
 from ingle.functions.linalg.triangular import cholesky_solve, solve_triangular
 from ingle.functions.shape.manipulation import matrix_transpose
 
 __all__ = [
     "EigResult",
+    "LUResult",
     "LinAlgError",
+    "LstsqResult",
     "QRResult",
     "SVDResult",
     "SlogdetResult",
     "cholesky",
     "cholesky_solve",
+    "cond",
     "cross",
     "det",
     "diagonal",
@@ -56,7 +62,10 @@ __all__ = [
     "eigvals",
     "eigvalsh",
     "inv",
+    "lstsq",
+    "lu",
     "matmul",
+    "matrix_exp",
     "matrix_norm",
     "matrix_power",
     "matrix_rank",

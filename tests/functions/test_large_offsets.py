@@ -133,3 +133,8 @@ def test_norms(device, norm):
         np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=1e-5)
     found, expected = (slope(lambda x: norm(x) * weights, values + k, device) for k in (1e7, 0))
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_logcumsumexp_of_a_long_vector():
+    found = ingle.logcumsumexp(ingle.zeros(300_000, device="flex")).numpy()
+    np.testing.assert_allclose(found, np.log(np.arange(1, 300_001)), rtol=2e-7)

@@ -76,9 +76,9 @@ def test_second_derivatives_at_special_points(name, x, expected):
     assert second(ingle.asarray(float(x), device="flex")).item() == pytest.approx(expected, 1e-6)
 
 
-def test_whole_powers_of_two_are_exact(device):
+def test_whole_powers_of_two_are_exact(cube):
     powers = np.arange(-126, 128, dtype=np.float32)
-    found = ingle.exp2(ingle.asarray(powers, device=device)).numpy()
+    found = ingle.exp2(ingle.asarray(powers, device=cube)).numpy()
     np.testing.assert_array_equal(found, 2.0 ** powers.astype(float))
 
 

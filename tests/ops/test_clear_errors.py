@@ -10,6 +10,7 @@ from ingle import testing
 
 CHAPTERS = """
     arranging contraction creation elementwise manipulation reductions searching selection special
+    layers statistics systems
 """
 WRONG = ["text", None, 2.5, -7, [[1], 2], object()]
 

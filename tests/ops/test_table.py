@@ -6,6 +6,7 @@ import torch
 from ingle import Device, testing
 
 ROWS = testing.rows()
+ESSENTIAL = set(testing.essential_rows())
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -15,6 +16,13 @@ def one_torch_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture(autouse=True)
+def only_essential_rows_on_wgpu(row, device):
+    """Shaders take the longest to compile."""
+    if row not in ESSENTIAL and str(device).startswith("wgpu"):
+        pytest.skip("a derived row, which the exhaustive run checks on wgpu")
 
 
 def each(rows):

@@ -10,6 +10,7 @@ import numpy as np
 from ingle.core.dtypes import Array
 from ingle.core.errors import IngleError, OutOfMemoryError
 from ingle.core.public import public
+from ingle.device.host_lu import lu
 from ingle.device.implementations import implements
 from ingle.ir import library_ops as library
 from ingle.ir.op import Call, Op
@@ -37,6 +38,7 @@ def _irfft(x: Array, axes: tuple[int, ...], size: int) -> Array:
 HOST_OPS: dict[Op, Callable[..., Any]] = {
     library.cholesky: np.linalg.cholesky,
     library.solve: np.linalg.solve,
+    library.lu: lu,
     library.det: np.linalg.det,
     library.slogdet: np.linalg.slogdet,
     library.qr: lambda x, complete: np.linalg.qr(x, "complete" if complete else "reduced"),

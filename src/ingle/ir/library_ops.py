@@ -49,6 +49,12 @@ def solve(a: Spec, b: Spec) -> Spec:
 
 
 @primitive()
+def lu(x: Spec) -> tuple[Spec, Spec]:
+    """Both factors in one matrix, less the lower one's diagonal of 1, and the order of the rows."""
+    return x, Spec((*_batch("lu", x, square=False), x.shape[-2]), dtypes.int32)
+
+
+@primitive()
 def det(x: Spec) -> Spec:
     return Spec(_batch("det", x), x.dtype)
 

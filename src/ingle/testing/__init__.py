@@ -24,7 +24,7 @@ from ingle.testing.checks import (
 )
 from ingle.testing.comparison import assert_close
 from ingle.testing.row import Row, Sample
-from ingle.testing.table import rows
+from ingle.testing.table import essential_rows, rows
 
 __all__ = [
     "Case",
@@ -42,6 +42,7 @@ __all__ = [
     "check_gradients",
     "check_value",
     "check_values",
+    "essential_rows",
     "gradient_cases",
     "rows",
 ]

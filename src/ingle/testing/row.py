@@ -121,9 +121,15 @@ class Row:
     """The function has no tensor to go by, so it is passed `device=`; both get `dtype=`."""
     requires: Sequence[str] = ()
     """The modules that the reference imports."""
+    is_derived: bool = False
+    """The function only combines ops that other rows check, so `essential_rows` leaves it out."""
 
     def __repr__(self) -> str:
         return self.name
+
+
+def derived(*rows: Row) -> list[Row]:
+    return [replace(row, is_derived=True) for row in rows]
 
 
 def positions(dtype: DType, settings: Settings) -> DType:

@@ -11,7 +11,7 @@ from ingle import Device, Sharding, testing
 pytestmark = pytest.mark.slow
 
 EXHAUSTIVE = os.environ.get("INGLE_TEST_EXHAUSTIVE") == "1"
-ROWS = testing.rows()
+ROWS = testing.essential_rows()
 GROUPS = {size: Device.group([Device.flex()] * size) for size in (2, 3)}
 
 

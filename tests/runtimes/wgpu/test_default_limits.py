@@ -7,7 +7,7 @@ import ingle
 from ingle import testing
 
 
-@pytest.mark.parametrize("row", testing.rows(), ids=lambda row: row.name)
+@pytest.mark.parametrize("row", testing.essential_rows(), ids=lambda row: row.name)
 def test_the_table(row, weakest):
     testing.check_values(row, weakest)
     testing.check_gradients(row, weakest)

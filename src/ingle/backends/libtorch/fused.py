@@ -13,6 +13,7 @@ from ingle.backends.libtorch.precision import at_precision
 from ingle.backends.libtorch.storage import Handle, in_float32, stored
 from ingle.device.eager import Function, eager_kernel
 from ingle.device.shortcuts import suits_plain_moments
+from ingle.functions.elementwise import gamma, special, transcendental
 from ingle.functions.neural import activations, attention, normalization, pooling
 from ingle.functions.neural.activations import SATURATED
 from ingle.functions.neural.convolution_ops import (
@@ -50,6 +51,9 @@ def _gelu(x: Handle, approximate: str) -> Handle:
 
 
 _DIRECT: dict[Op, tuple[Function, *tuple[str, ...]]] = {
+    transcendental._rsqrt: (torch.rsqrt,),
+    special._erfc: (torch.erfc,),
+    gamma._lgamma: (torch.lgamma,),
     activations._relu: (torch.relu,),
     activations._sigmoid: (torch.sigmoid,),
     activations._silu: (lambda x: functional.silu(x.clamp(min=-SATURATED), inplace=True),),

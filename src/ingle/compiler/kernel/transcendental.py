@@ -1,4 +1,4 @@
-"""Vectorised float32 exp, log, tanh and erf, and erfinv. The target's C library has the rest.
+"""Vectorised float32 exp, log, tanh and erf, with exp2 and erfinv. C's library has the rest.
 
 The polynomials are minimax fits, highest order first. The tests bound each error in ulps.
 """
@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from ingle.compiler.kernel.builder import Register
+from ingle.compiler.kernel.libm.floats import by_precision, power_of_two
 from ingle.compiler.kernel.target import Target
 from ingle.core.dtypes import DType, accumulator, float32, int32
 
@@ -114,6 +115,16 @@ def _erf(x: Register) -> Register:
     return (size > 1).select(far, near).math("copysign", x)
 
 
+def _exp2(x: Register) -> Register:
+    limit = by_precision(x, 160, 1100)  # Beyond this, the result is 0 or infinite.
+    held = x.eq(x).select(x, 0).at_least(-limit).at_most(limit)
+    whole = held.math("rint")
+    n = whole.to(int32)
+    half = n >> 1  # Two factors reach both the subnormals and infinity.
+    scaled = function("exp", (held - whole) * math.log(2)) * power_of_two(half, x)
+    return x.eq(x).select(scaled * power_of_two(n - half, x), x)
+
+
 def _erfinv(x: Register) -> Register:
     size = x.math("fabs")
     w = -function("log", (1 - size) * (1 + size))
@@ -131,8 +142,8 @@ _OWN: dict[str, Callable[[Register], Register]] = {
     "tanh": _tanh,
     "erf": _erf,
 }
-PORTABLE: dict[str, Callable[[Register], Register]] = {"erfinv": _erfinv}
-"""The functions that C's library lacks. Every target uses these, in float32 and float64."""
+PORTABLE: dict[str, Callable[[Register], Register]] = {"exp2": _exp2, "erfinv": _erfinv}
+"""What some target's library lacks. Every target uses these, in float32 and float64."""
 
 
 def is_own(name: str, dtype: DType, target: Target) -> bool:

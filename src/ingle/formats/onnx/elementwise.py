@@ -128,6 +128,7 @@ TRANSLATIONS: dict[Op, Translation] = {
     ops.not_equal: lambda call, x, y: ~x.equals(y),
     ops.maximum: _comparing("Max"),
     ops.minimum: _comparing("Min"),
+    ops.exp2: lambda call, x: x.like(2).op("Pow", x),
     ops.expm1: _expm1,
     ops.log1p: _log1p,
     ops.log2: lambda call, x: x.op("Log") / math.log(2),

@@ -18,11 +18,11 @@ from ingle.functions.elementwise import fits
 from ingle.functions.elementwise.arithmetic import floor, round
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.special import (
+    central_sin_pi,
     is_double,
     on_floats,
     polynomial,
     real_operand,
-    sin_pi,
 )
 from ingle.functions.elementwise.transcendental import log
 from ingle.tensor.dispatch import apply
@@ -31,6 +31,8 @@ from ingle.tensor.rules import gradient
 from ingle.tensor.tensor import Tensor
 
 _LARGE = 8
+_MOST_NEGATIVE_STEPS = 4
+"""Down to here `lgamma` is often small, and the terms of a reflection would cancel."""
 _BERNOULLI = (
     *(1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510),
     *(43867 / 798, -174611 / 330),
@@ -54,20 +56,20 @@ def _asymptotic_series(x: Tensor, n: int) -> Tensor:
 @on_floats
 def _lgamma(x: Tensor) -> Tensor:
     given = real_operand("lgamma", x)
-    is_reflected = given < -0.5
+    is_reflected = given < -_MOST_NEGATIVE_STEPS - 0.5
     z = where(is_reflected, -given, given)
     whole = round(z)
     offset = z - whole
     # The ratio of gamma(z) to gamma(2 + offset); below 2, its reciprocal.
-    factors = (where(whole > k + 1, z - k, 1) for k in range(1, _LARGE - 1))
-    ratio = functools.reduce(operator.mul, factors)
-    ratio = where(whole == 0, abs(z) * (z + 1), where(whole == 1, z, ratio))
+    down = [where(whole > k + 1, z - k, 1) for k in range(1, _LARGE - 1)]
+    up = [where(whole <= k, offset + k, 1) for k in range(-_MOST_NEGATIVE_STEPS, 2)]
+    ratio = abs(functools.reduce(operator.mul, down + up))
     logarithm = log(where(z < _LARGE, ratio, z))
     central = polynomial(offset, fits.LGAMMA[is_double(z)]) * offset
     small = central + where(whole < 2, -logarithm, logarithm)
     rest = _asymptotic_series(z, -1) / z + (math.log(2 * math.pi) - 1) / 2
     result = where(z < _LARGE, small, (z - 0.5) * (logarithm - 1) + rest)
-    reflected = -log(abs(sin_pi(offset)) * (z * (1 / math.pi))) - result
+    reflected = -log(abs(central_sin_pi(offset)) * (z * (1 / math.pi))) - result
     is_pole = (z == math.inf) | (is_reflected & (offset == 0))
     return converted(where(is_pole, math.inf, where(is_reflected, reflected, result)), x.dtype)
 
@@ -83,7 +85,7 @@ gradient(_lgamma, lambda g, x: g * digamma(x))
 def _cot_pi(x: Tensor) -> Tensor:
     """The cotangent of `pi * x`, accurate near its zeros as well as its poles."""
     offset = x - round(x)
-    return sin_pi(0.5 - abs(offset)) / sin_pi(offset)
+    return central_sin_pi(0.5 - abs(offset)) / central_sin_pi(offset)
 
 
 @on_floats

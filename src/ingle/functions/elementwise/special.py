@@ -10,7 +10,7 @@ from ingle.functions.arguments import as_real
 from ingle.functions.elementwise import fits
 from ingle.functions.elementwise.arithmetic import Operand, floor, maximum, minimum, round
 from ingle.functions.elementwise.logic import where
-from ingle.functions.elementwise.transcendental import erf, exp, log, log1p, sin, sqrt
+from ingle.functions.elementwise.transcendental import erf, exp, log, log1p, sqrt
 from ingle.functions.precision import inexact_dtype, widened
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.ir.op import common_inexact
@@ -102,22 +102,25 @@ def logit(x: Tensor, /, eps: float | None = None) -> Tensor:
 gradient(_logit, lambda g, x: g / (x * (1 - x)))
 
 
-def sin_pi(x: Tensor) -> Tensor:
-    """`sin(pi * x)`. The argument is reduced before it is rounded, so whole numbers give 0."""
-    whole = round(x)
-    is_odd = floor(whole * 0.5) * 2 != whole
-    return sin(where(is_odd, whole - x, x - whole) * math.pi)
+def _central_sinc(x: Tensor) -> Tensor:
+    """`sinc` from -0.5 to 0.5, by its Taylor series."""
+    orders = reversed(range(11 if is_double(x) else 7))
+    return polynomial(x * x, [(-(math.pi**2)) ** k / math.factorial(2 * k + 1) for k in orders])
+
+
+def central_sin_pi(x: Tensor) -> Tensor:
+    """`sin(pi * x)` from -0.5 to 0.5."""
+    return _central_sinc(x) * x * math.pi
 
 
 @on_floats
 def _sinc(x: Tensor) -> Tensor:
     wide = real_operand("sinc", x)
-    # Near 0 the quotient's derivatives would cancel, and those of the series don't.
-    is_near = abs(wide) < 0.25
-    near, far = where(is_near, wide, 0) * math.pi, where(is_near, 1, wide)
-    orders = reversed(range(10 if is_double(wide) else 6))
-    series = polynomial(near * near, [(-1) ** k / math.factorial(2 * k + 1) for k in orders])
-    return converted(where(is_near, series, sin_pi(far) * (1 / math.pi) / far), x.dtype)
+    whole = round(wide)
+    offset = wide - whole  # Exact, unlike `pi * x`.
+    is_odd = floor(whole * 0.5) * 2 != whole
+    ratio = where(is_odd, whole - wide, offset) / where(whole == 0, 1, wide)
+    return converted(_central_sinc(offset) * where(whole == 0, 1, ratio), x.dtype)
 
 
 def sinc(x: Tensor, /) -> Tensor:

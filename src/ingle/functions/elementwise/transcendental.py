@@ -47,7 +47,12 @@ gradient(ops.exp, lambda g, out: g * out)
 
 def exp2(x: Tensor, /) -> Tensor:
     """2 to the power `x`."""
-    return apply(ops.pow_, 2.0, check_tensor("exp2", x))
+    if check_tensor("exp2", x).dtype.kind == "complex":
+        return apply(ops.pow_, 2, x)
+    return apply(ops.exp2, x)
+
+
+gradient(ops.exp2, lambda g, out: g * out * math.log(2))
 
 
 def expm1(x: Tensor, /) -> Tensor:

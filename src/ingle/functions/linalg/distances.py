@@ -6,23 +6,31 @@ that are close together, which are the ones that matter to a nearest neighbour.
 
 from __future__ import annotations
 
+import functools
 import math
+from typing import Any
 
 from ingle.core.errors import ShapeError
-from ingle.core.shapes import broadcast
+from ingle.core.shapes import broadcast, with_size
+from ingle.device.backend import Backend, Kernel
+from ingle.device.implementations import implements
 from ingle.functions.arguments import as_real, sorted_axes
 from ingle.functions.creation import zeros_like
 from ingle.functions.elementwise.arithmetic import sign
 from ingle.functions.elementwise.logic import where
 from ingle.functions.precision import inexact_dtype, widened
 from ingle.functions.reduce.norms import p_norm
+from ingle.ir import ops
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.ir.library_ops import check_matrices
+from ingle.ir.op import Call, Spec
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
 from ingle.tensor.indexing import converted
 from ingle.tensor.rules import gradient
 from ingle.tensor.tensor import Tensor
+
+_BLOCK_ELEMENTS = 1 << 18
 
 
 def _differences(x: Tensor, y: Tensor) -> Tensor:
@@ -60,6 +68,34 @@ gradient(
     lambda g, out, x, y, p: apply(_cdist_backward, g, out, x, y, p=p),
     lambda g, out, x, y, p: apply(_cdist_backward, g.mT, out.mT, y, x, p=p),
 )
+
+
+@implements("dispatch", "flex", _cdist, _cdist_backward)
+@implements("dispatch", "libtorch", _cdist, _cdist_backward)
+def _in_blocks(backend: Backend, call: Call) -> Kernel | None:
+    """A few rows of `x` at a time: a backend that doesn't fuse stores every pair's difference."""
+    *by_rows, y = call.inputs
+    *batch, rows, _ = call.output.shape
+    step = max(_BLOCK_ELEMENTS // max(math.prod((*batch, *y.shape[-2:])), 1), 1)
+    if step >= rows:
+        return None
+    blank = Spec((), call.output.dtype, scalar=True)
+    zeros = backend.kernel_for(ops.full.call(blank, shape=call.output.shape))
+
+    @functools.cache
+    def kernel(count: int) -> Kernel:
+        parts = [x._replace(shape=with_size(x.shape, x.ndim - 2, count)) for x in by_rows]
+        return backend.kernel_for(call.op.call(*parts, y, **call.attrs))
+
+    def run(*arrays: Any) -> Any:
+        result = zeros(0.0)
+        for start in range(0, rows, step):
+            block = (..., slice(start, start + step), slice(None))
+            parts = [array[block] for array in arrays[:-1]]
+            result[block] = kernel(min(step, rows - start))(*parts, arrays[-1])
+        return result
+
+    return run
 
 
 def cdist(x1: Tensor, x2: Tensor, /, p: float = 2.0) -> Tensor:

@@ -56,7 +56,7 @@ def _right_solve(x: Tensor, a: Tensor) -> Tensor:
     return apply(library.solve, a.mT, x.mT).mT
 
 
-def _check_real(op: str, x: Tensor) -> None:
+def check_real(op: str, x: Tensor) -> None:
     if x.dtype.kind == "complex":
         raise AutodiffError(f"{op}: only real matrices have a gradient, not {x.dtype}")
 
@@ -79,14 +79,14 @@ def _det_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
 
 def _slogdet_gradient(g: Sequence[Tensor], x: Tensor, out: Sequence[Tensor]) -> Tensor:
     """NaN for a singular matrix, unless the loss leaves it out."""
-    _check_real("slogdet", x)
+    check_real("slogdet", x)
     is_singular, upstream = (out[0] == 0)[..., None, None], g[1][..., None, None]
     slopes = inverse(where(is_singular, identity(x.shape, x), x)).mT
     return where(is_singular & (upstream != 0), math.nan, upstream) * slopes
 
 
 def _cholesky_gradient(g: Tensor, out: Tensor) -> Tensor:
-    _check_real("cholesky", out)
+    check_real("cholesky", out)
     lower = tril(out.mT @ g)
     symmetric = (lower + tril(lower, k=-1).mT) * 0.5
     return _right_solve(apply(library.solve, out.mT, symmetric), out)
@@ -101,7 +101,7 @@ def _reduced(g: Tensor, basis: Tensor, rank: int) -> tuple[Tensor, Tensor]:
 
 
 def _qr_gradient(g: Sequence[Tensor], x: Tensor, out: Sequence[Tensor]) -> Tensor:
-    _check_real("qr", x)
+    check_real("qr", x)
     rank = min(x.shape[-2:])
     g_q, q = _reduced(g[0], out[0], rank)
     r, g_r, g_rest = out[1][..., :rank, :rank], g[1][..., :rank, :rank], g[1][..., :rank, rank:]
@@ -112,7 +112,7 @@ def _qr_gradient(g: Sequence[Tensor], x: Tensor, out: Sequence[Tensor]) -> Tenso
 
 
 def _svd_gradient(g: Sequence[Tensor], out: Sequence[Tensor]) -> Tensor:
-    _check_real("svd", out[0])
+    check_real("svd", out[0])
     values, rank = out[1], out[1].shape[-1]
     (g_u, u), (g_v, v) = _reduced(g[0], out[0], rank), _reduced(g[2].mT, out[2].mT, rank)
     turn_u, turn_v, columns = u.mT @ g_u, v.mT @ g_v, values[..., None, :]
@@ -133,7 +133,7 @@ def _svdvals_gradient(g: Tensor, x: Tensor) -> Tensor:
 
 def _eigh_gradient(g: Sequence[Tensor], out: Sequence[Tensor]) -> Tensor:
     values, vectors = out
-    _check_real("eigh", vectors)
+    check_real("eigh", vectors)
     inner = _safe_divide(_skew(vectors.mT @ g[1]) * 0.5, _gaps(values))
     return vectors @ _with_diagonal(inner, g[0]) @ vectors.mT
 
@@ -165,7 +165,7 @@ def pseudo_inverse(x: Tensor, rtol: Tensor) -> Tensor:
 
 def _pseudo_inverse_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     """Unlike the gradient of the SVD, this needs no gaps between the singular values."""
-    _check_real("pinv", x)
+    check_real("pinv", x)
     left, right = g.mT @ out @ out.mT, out.mT @ (out @ g.mT)
     return left - x @ (out @ left) + right - (right @ out) @ x - out.mT @ (g @ out.mT)
 

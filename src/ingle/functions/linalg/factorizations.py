@@ -157,7 +157,7 @@ def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
     return _rounded(apply(library.solve, a, b), dtype)
 
 
-def _tolerance(op: str, x: Tensor, rtol: float | Tensor | None) -> Tensor:
+def relative_tolerance(op: str, x: Tensor, rtol: float | Tensor | None) -> Tensor:
     """Shaped to broadcast against the singular values."""
     dtype = dtypes.real_part(x.dtype)
     if not isinstance(rtol, Tensor):
@@ -174,10 +174,10 @@ def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """
     x, _ = _matrices("matrix_rank", x, square=False)
     values = apply(library.svdvals, x.detach())
-    return (values > values[..., :1] * _tolerance("matrix_rank", x, rtol)).sum(-1)
+    return (values > values[..., :1] * relative_tolerance("matrix_rank", x, rtol)).sum(-1)
 
 
 def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """The Moore-Penrose pseudo-inverse, from the singular values that `matrix_rank` counts."""
     x, dtype = _matrices("pinv", x, square=False)
-    return _rounded(apply(pseudo_inverse, x, _tolerance("pinv", x, rtol)), dtype)
+    return _rounded(apply(pseudo_inverse, x, relative_tolerance("pinv", x, rtol)), dtype)

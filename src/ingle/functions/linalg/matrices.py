@@ -15,7 +15,7 @@ from ingle.functions.linalg.factorization_gradients import identity
 from ingle.functions.linalg.factorizations import inv, svdvals
 from ingle.functions.precision import inexact_dtype, widened
 from ingle.functions.reduce.norms import p_norm
-from ingle.functions.shape.manipulation import moveaxis, stack, unstack
+from ingle.functions.shape.manipulation import moveaxis, placed, stack, unstack
 from ingle.ir.checks import NUMERIC, check_kind
 from ingle.ir.library_ops import check_matrices
 from ingle.tensor.host import check_tensor, number_type
@@ -44,6 +44,28 @@ def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
     if not check_tensor("outer", x1).ndim == check_tensor("outer", x2).ndim == 1:
         raise ShapeError(f"outer: needs two vectors, got shapes {x1.shape} and {x2.shape}")
     return x1[:, None] * x2
+
+
+def kron(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """The Kronecker product: a copy of `x2` for each element of `x1`, scaled by it."""
+    rank = max(check_tensor("kron", x1).ndim, check_tensor("kron", x2).ndim)
+    outer, inner = ((1,) * (rank - x.ndim) + x.shape for x in (x1, x2))
+    factors = reshaped(x1, tuple(each for size in outer for each in (size, 1)))
+    block = reshaped(x2, tuple(each for size in inner for each in (1, size)))
+    return reshaped(factors * block, tuple(a * b for a, b in zip(outer, inner, strict=True)))
+
+
+def diag(x: Tensor, /, k: int = 0) -> Tensor:
+    """A square matrix with a vector on its `k`-th diagonal and 0 elsewhere, or the reverse."""
+    k = as_integer("diag", "k", k)
+    if check_tensor("diag", x).ndim not in (1, 2):
+        raise ShapeError(f"diag: needs a vector or a matrix, got shape {x.shape}")
+    if x.ndim == 2:
+        return alias(diagonal(x, offset=k))
+    size = x.size + abs(k)
+    start = (k if k >= 0 else -k * size) if x.size else 0
+    flat = placed(x, (size * size,), (start,), (size + 1 if x.size > 1 else 1,))
+    return reshaped(flat, (size, size))
 
 
 def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:

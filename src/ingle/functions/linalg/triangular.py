@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ingle.core.errors import ShapeError
 from ingle.core.shapes import broadcast
 from ingle.functions.creation import tril, triu
+from ingle.functions.dtype_info import finfo
 from ingle.functions.elementwise.complex_numbers import conj
 from ingle.functions.elementwise.logic import where
 from ingle.functions.precision import inexact_dtype, widened
@@ -20,37 +21,57 @@ from ingle.tensor.rules import joint_gradient
 from ingle.tensor.tensor import Tensor
 
 _BLOCK = 32
+_REFINEMENTS = 2
 
 
-def _lower_inverse(a: Tensor, unit: bool) -> Tensor:
-    """Each round joins the inverses of neighbouring diagonal blocks into one of twice the size."""
+def _lower_triangle(a: Tensor, unit: bool) -> Tensor:
     size = a.shape[-1]
-    row, column = positions(size, a.device, 1), positions(size, a.device)
-    identity = converted(row == column, a.dtype)
-    inverse = identity if unit else where(row == column, 1 / where(row == column, a, 1), 0)
+    on_diagonal = positions(size, a.device, 1) == positions(size, a.device)
+    return where(on_diagonal, 1, tril(a)) if unit else tril(a)
+
+
+def _inverse(lower: Tensor) -> Tensor:
+    """Each round joins the inverses of neighbouring diagonal blocks into one of twice the size."""
+    size = lower.shape[-1]
+    row, column = positions(size, lower.device, 1), positions(size, lower.device)
+    inverse = where(row == column, 1 / where(row == column, lower, 1), 0)
     width = 1
     while width < size:
         is_joint = (row // width % 2 == 1) & (column // width == row // width - 1)
-        inverse = where(is_joint, -(inverse @ (where(is_joint, a, 0) @ inverse)), inverse)
+        inverse = where(is_joint, -(inverse @ (where(is_joint, lower, 0) @ inverse)), inverse)
         width *= 2
     return inverse
+
+
+def _solve_block(lower: Tensor, inverse: Tensor, b: Tensor) -> Tensor:
+    """`inverse @ b`, refined: alone, it leaves a residual that grows with the condition number."""
+    x = inverse @ b
+    for _ in range(_REFINEMENTS if x.size else 0):
+        residual = b - lower @ x
+        # A residual that is only rounding would be magnified into a false correction.
+        rounding = (abs(lower) @ abs(x)).max(-2, keepdims=True) * (2 * finfo(x).eps)
+        x = where(abs(residual).max(-2, keepdims=True) > rounding, x + inverse @ residual, x)
+    return x
 
 
 def _substitute(a: Tensor, b: Tensor, unit: bool) -> Tensor:
     """Forward substitution by blocks. The diagonal ones are inverted first, all at once."""
     size = a.shape[-1]
     if size <= _BLOCK:
-        return _lower_inverse(a, unit) @ b
+        lower = _lower_triangle(a, unit)
+        return _solve_block(lower, _inverse(lower), b)
     count = (size + _BLOCK - 1) // _BLOCK
     rows = positions(count, a.device, 2) * _BLOCK + positions(_BLOCK, a.device, 1)
     held = rows.clip(max=size - 1)  # The last block is filled up with an identity matrix.
     blocks = where(rows < size, a[..., held, held.mT], converted(rows == rows.mT, a.dtype))
-    inverses = _lower_inverse(blocks, unit)
+    blocks = _lower_triangle(blocks, unit)
+    inverses = _inverse(blocks)
 
     def solve(b: Tensor, first: int, last: int) -> Tensor:
         """The unknowns of a range of blocks. Halving it keeps most of the work in big products."""
         if last - first == 1:
-            return inverses[..., first, : b.shape[-2], : b.shape[-2]] @ b
+            block = (..., first, slice(b.shape[-2]), slice(b.shape[-2]))
+            return _solve_block(blocks[block], inverses[block], b)
         middle = (first + last) // 2
         start, cut, stop = first * _BLOCK, middle * _BLOCK, last * _BLOCK
         early = solve(b[..., : cut - start, :], first, middle)

@@ -141,6 +141,15 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
     return ~found if invert else found
 
 
+def weight_totals(op: str, slots: Tensor, weights: Tensor, size: int) -> Tensor:
+    """For each of `size` slots, the sum of the weights that name it."""
+    weights = for_sums(op, weights, None, slots.size)
+    # Scatter adds serially, so rounding errors grow with the count: accumulate in float64.
+    is_widened = weights.dtype.kind == "float" and slots.device.supports_dtype(dtypes.float64)
+    terms = converted(weights, dtypes.float64) if is_widened else weights
+    return converted(scatter_sum(terms, slots, 0, size), weights.dtype)
+
+
 def bincount(x: Tensor, /, weights: Tensor | None = None, *, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its weights."""
     check_kind("bincount", check_tensor("bincount", x).dtype, INTEGER)
@@ -151,8 +160,4 @@ def bincount(x: Tensor, /, weights: Tensor | None = None, *, minlength: int = 0)
     least, greatest = map(int, read(x.min(), x.max())) if x.size else (0, -1)
     if min(least, as_integer("bincount", "minlength", minlength)) < 0:
         raise ArgumentError(f"bincount: can't count negative numbers, got {min(least, minlength)}")
-    weights = for_sums("bincount", weights, None, x.size)
-    # Scatter adds serially, so rounding errors grow with the count: accumulate in float64.
-    is_widened = weights.dtype.kind == "float" and x.device.supports_dtype(dtypes.float64)
-    terms = converted(weights, dtypes.float64) if is_widened else weights
-    return converted(scatter_sum(terms, x, 0, max(greatest + 1, minlength)), weights.dtype)
+    return weight_totals("bincount", x, weights, max(greatest + 1, minlength))

@@ -169,6 +169,34 @@ def irfftn(x: Tensor, /, *, s: Sizes = None, axes: Sizes = None, norm: Norm = "b
     return _to_real("irfftn", x, s, axes, norm, inverse=True)
 
 
+def fft2(
+    x: Tensor, /, *, s: Sizes = None, axes: Sizes = (-2, -1), norm: Norm = "backward"
+) -> Tensor:
+    """`fftn`, by default along the last two axes."""
+    return _complex("fft2", x, s, axes, norm, inverse=False)
+
+
+def ifft2(
+    x: Tensor, /, *, s: Sizes = None, axes: Sizes = (-2, -1), norm: Norm = "backward"
+) -> Tensor:
+    """The inverse of `fft2`."""
+    return _complex("ifft2", x, s, axes, norm, inverse=True)
+
+
+def rfft2(
+    x: Tensor, /, *, s: Sizes = None, axes: Sizes = (-2, -1), norm: Norm = "backward"
+) -> Tensor:
+    """`rfftn`, by default along the last two axes."""
+    return _from_real("rfft2", x, s, axes, norm, inverse=False)
+
+
+def irfft2(
+    x: Tensor, /, *, s: Sizes = None, axes: Sizes = (-2, -1), norm: Norm = "backward"
+) -> Tensor:
+    """The inverse of `rfft2`."""
+    return _to_real("irfft2", x, s, axes, norm, inverse=True)
+
+
 def float_table(
     op: str, make: Callable[[], Array], dtype: DTypeLike | None, device: DeviceLike | None
 ) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import pkgutil
 
+from ingle.testing.cases import is_exhaustive
 from ingle.testing.row import Row
 
 
@@ -13,6 +14,11 @@ def rows(*chapters: str) -> list[Row]:
     names = sorted(module.name for module in pkgutil.iter_modules(__path__))
     found = {name: importlib.import_module(f"{__name__}.{name}").ROWS for name in names}
     return [row for chapter in chapters or found for row in found[chapter] if _is_runnable(row)]
+
+
+def essential_rows() -> list[Row]:
+    """The rows for a slow device: without the derived ones, unless the run is exhaustive."""
+    return [row for row in rows() if is_exhaustive(None) or not row.is_derived]
 
 
 def _is_runnable(row: Row) -> bool:

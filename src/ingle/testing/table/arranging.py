@@ -89,6 +89,7 @@ ROWS = [
             call(tensor(1, 4, 5), ((0, 0), (-1, 2), (1, -3)), "edge").optional(),
         ],
         reference=_pad_by_torch,
+        is_derived=True,
         exact=True,
     ),
     like_numpy(

@@ -120,7 +120,7 @@ def _curve(name: str, low: float = -2, high: float = 2) -> Row:
 
 
 _INEQUALITIES = ("less", "less_equal", "greater", "greater_equal")
-_WHOLE_LINE = "exp expm1 sin cos atan sinh cosh tanh asinh"
+_WHOLE_LINE = "exp exp2 expm1 sin cos atan sinh cosh tanh asinh"
 _ORIGIN = call(given([0]), given([0]))
 _POWERS_OF_ZERO = [
     point(call(given([0] * 4), given([0, 0.5, 1, 2])), [0, math.inf, 1, 0], 0),

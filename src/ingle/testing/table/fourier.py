@@ -107,6 +107,17 @@ ROWS = [
     *_transform("rfftn", _ALONG_SEVERAL),
     *_transform("irfftn", _ALONG_SEVERAL),
     *(
+        like_numpy(
+            f"fft.{name}",
+            [call(_SIGNAL)],
+            _REAL,
+            differentiable=False,
+            is_derived=True,
+            excused=_FINITE_ONLY,
+        )
+        for name in ("fft2", "ifft2", "rfft2", "irfft2")
+    ),
+    *(
         moving(f"fft.{name}", [call(tensor(3, 4)), call(_SIGNAL, axes=-1).optional()])
         for name in ("fftshift", "ifftshift")
     ),

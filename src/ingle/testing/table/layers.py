@@ -10,7 +10,7 @@ from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, IndexingError, ShapeError
 from ingle.testing.builders import like_torch
 from ingle.testing.inputs import Input, given, tensor
-from ingle.testing.row import Row, call, first_and_one_other, refuses
+from ingle.testing.row import Row, call, derived, first_and_one_other, refuses
 
 
 def _integers(values: Any) -> Input:
@@ -32,7 +32,7 @@ def _unpool(rank: int) -> Row:
 _TABLE, _FLAT, _BAGS = tensor(5, 3), _integers([1, 4, 4, 0, 2, 1]), _integers([[1, 1], [4, 0]])
 _OFFSETS = _integers([0, 1, 1, 5])
 
-ROWS = [
+ROWS = derived(
     like_torch(
         "embedding_bag",
         [
@@ -66,4 +66,4 @@ ROWS = [
         "pairwise_distance",
         [call(tensor(3, 4), tensor(4)), call(tensor(3, 4), tensor(3, 4), 1, 0, True).optional()],
     ),
-]
+)

@@ -11,7 +11,16 @@ from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 from ingle.testing.builders import like_torch
 from ingle.testing.inputs import Input, given, indices, tensor
-from ingle.testing.row import BadCall, Row, Sample, call, first_and_one_other, point, refuses
+from ingle.testing.row import (
+    BadCall,
+    Row,
+    Sample,
+    call,
+    derived,
+    first_and_one_other,
+    point,
+    refuses,
+)
 
 
 def _loss(name: str, samples: Sequence[Sample], *bad_calls: BadCall, **traits: Any) -> Row:
@@ -53,6 +62,12 @@ def _regression(name: str, *bad_calls: BadCall, **options: Any) -> Row:
     return _loss(name, samples, refuses(ShapeError, "equal", tensor(3, 1), tensor(3)), *bad_calls)
 
 
+def _soft_margin_loss(torch: Any, x: Any, targets: Any) -> Any:
+    """PyTorch's own overflows."""
+    return -torch.nn.functional.logsigmoid(x * targets).mean()
+
+
+_HIDES_NAN = {"nan": "PyTorch leaves a NaN score out of the loss."}
 _X, _WEIGHT, _PROBS = tensor(3, 4), tensor(4, low=0.5), tensor(3, 4, low=0.05, high=0.95)
 _SHARES = _WEIGHT.spared("large", "small", because="Times such a loss, it is beyond float32.")
 _NO_PROBABILITY = "An infinite target makes the two terms opposite infinities."
@@ -147,3 +162,39 @@ ROWS = [
     ),
     like_torch("cosine_similarity", [call(_X, tensor(1, 4), axis=1)]),
 ]
+ROWS += derived(
+    _loss("hinge_embedding_loss", [call(tensor(3), _SIGNS, 2.0)]),
+    _loss("soft_margin_loss", [call(tensor(3), _SIGNS)], reference=_soft_margin_loss),
+    _loss(
+        "multilabel_soft_margin_loss",
+        [call(_X, _PROBS.spared("infinity", because=_NO_PROBABILITY), _WEIGHT)],
+    ),
+    _loss(
+        "multi_margin_loss",
+        [
+            call(_X, _CLASSES),
+            call(
+                _X,
+                _CLASSES,
+                2,
+                0.5,
+                _SHARES.spared("infinity", because="0 times it is NaN."),
+                reduction="none",
+            ),
+        ],
+        refuses(IndexingError, "index -1 is out of range", _X, _SIGNS),
+        refuses(ArgumentError, "1 or 2", _X, _CLASSES, 3),
+        excused=_HIDES_NAN,
+    ),
+    _loss(
+        "multilabel_margin_loss",
+        [call(_X, _integers([[3, 0, -1, 1], [2, 2, 1, -1], [-1, 0, 0, 0]]))],
+        refuses(IndexingError, "4", tensor(2), _integers([4, -1])),
+        excused=_HIDES_NAN,
+    ),
+    _loss(
+        "triplet_margin_with_distance_loss",
+        [call(_X, _X, _X, distance_function=lambda a, b: abs(a - b).sum(-1), swap=True)],
+        excused=dict.fromkeys(("offset", "large"), "A far anchor's two distances round alike."),
+    ),
+)

@@ -97,6 +97,7 @@ ROWS = [
         REAL,
         refuses(ShapeError, "broadcast", tensor(2, 5), tensor(3, 5)),
         reference=_search_rows,
+        is_derived=True,
         **FINDS,
     ),
     like_numpy(

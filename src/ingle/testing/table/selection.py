@@ -192,7 +192,7 @@ ROWS += [
         exact=True,
         points=[point(_meeting("max", [2, 0], [2, 1, 3, 3]), [[0.5, 0]], [[0.5, 0, 0.5, 0.5]])],
     ),
-    _reducing("min", ORDERED, exact=True),
+    _reducing("min", ORDERED, exact=True, is_derived=True),
     _reducing(
         "prod",
         REAL,
@@ -202,5 +202,6 @@ ROWS += [
         "mean",
         FLOATS,
         refuses(DTypeError, "needs float", *[indices(2, size=2)] * 3, mode="mean"),
+        is_derived=True,
     ),
 ]

@@ -13,7 +13,18 @@ from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, DTypeError, ShapeError
 from ingle.testing.builders import like_numpy
 from ingle.testing.inputs import edges, given, tensor
-from ingle.testing.row import FLOATS, INTEGERS, REAL, BadCall, Row, Sample, call, point, refuses
+from ingle.testing.row import (
+    FLOATS,
+    INTEGERS,
+    REAL,
+    BadCall,
+    Row,
+    Sample,
+    call,
+    derived,
+    point,
+    refuses,
+)
 
 
 def _scipy(name: str) -> Callable[..., Any]:
@@ -67,7 +78,7 @@ _COMPLEX = tensor(3).of(dtypes.complex64)
 _POSITIVE = tensor(27, low=0.2, high=12)
 _TENTHS = given([0.25, 0.75, -0.125, 1.26, -0.04, 149, 150, 250, 1e30, math.inf, math.nan])
 
-ROWS = [
+ROWS = derived(
     _curve("erfc", -2, 5),
     _curve("lgamma", 2.5, 12, reference=_lgamma),  # SciPy loses digits near the zeros at 1 and 2.
     _curve("digamma", 0.2, 12),
@@ -101,7 +112,6 @@ ROWS = [
     _curve("i0", -12, 12, reference=_bessel("i0")),
     _curve("i1", -12, 12, reference=_bessel("i1")),
     _curve("rsqrt", 0.1, reference=lambda x: 1 / np.sqrt(x), requires=()),
-    _curve("exp2", reference=np.exp2, requires=()),
     like_numpy(
         "fmod",
         [call(edges(1), edges()), call(tensor(3, 7), tensor(7, low=0.5))],
@@ -131,4 +141,4 @@ ROWS = [
         elementwise=True,
         signed_zeros=True,
     ),
-]
+)

@@ -1,24 +1,44 @@
-"""Order statistics and running log-sum-exps."""
+"""Order statistics, reductions that skip NaN, histograms and covariance."""
 
 from __future__ import annotations
 
 import math
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, ShapeError
-from ingle.testing.builders import like_numpy
+from ingle.testing.builders import FINDS, like_numpy
 from ingle.testing.inputs import Input, edges, given, tensor, ties
-from ingle.testing.row import FLOATS, ORDERED, REAL, call, point, positions, refuses
+from ingle.testing.row import (
+    FLOATS,
+    INEXACT,
+    ORDERED,
+    REAL,
+    Row,
+    call,
+    derived,
+    point,
+    positions,
+    refuses,
+)
 from ingle.testing.table.reductions import along_axes, stable_order
 
 _CUBE = tensor(3, 4, 5)
 _NO_NUMBERS = given([[math.nan, 1, math.nan], [math.nan, 2, 3]])
+_SINGLE_AND_DOUBLE = (dtypes.float32, dtypes.float64)
+_IMPORTANCE = (
+    tensor(3, low=0.5)
+    .spared("small", because="Such a covariance is below float32.")
+    .spared("singular", because="NumPy refuses weights that add up to 0.")
+)
 _TIES = {"singular gradient": "Among ties, no one element moves the result."}
 
 
-def with_gaps(*shape: int) -> Input:
+def _with_gaps(*shape: int) -> Input:
     """Random values, of which every third is NaN."""
     return tensor(*shape).then(lambda x: np.where(np.arange(x.size).reshape(shape) % 3, x, np.nan))
 
@@ -44,7 +64,36 @@ def _logcumsumexp(x: Any, axis: int = -1) -> Any:
     return np.logaddexp.accumulate(x, axis)
 
 
-ROWS = [
+def _quiet(name: str) -> Callable[..., Any]:
+    """NumPy's function, without its warning for a row of NaN."""
+
+    def reference(*args: Any, **options: Any) -> Any:
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            return getattr(np, name)(*args, **options)
+
+    return reference
+
+
+def _skipping(name: str, **traits: Any) -> Row:
+    samples = [
+        call(_with_gaps(4, 5), axis=1),
+        call(_CUBE, axis=0).optional(),
+        call(_NO_NUMBERS, axis=0).optional(),
+    ]
+    return along_axes(name, samples, FLOATS, **{"reference": _quiet(name), **traits})
+
+
+def _or_minus_one(find: Any) -> Any:
+    """NumPy refuses a row of NaN, and may take a NaN for an infinity."""
+
+    def reference(x: Any, axis: int) -> Any:
+        found = x == find(x, axis, keepdims=True)
+        return np.where(found.any(axis), found.argmax(axis), -1)
+
+    return reference
+
+
+ROWS = derived(
     like_numpy(
         "kthvalue",
         [call(_CUBE, 2, axis=1), call(ties(3, 9), 4, keepdims=True), call(edges(), 2).optional()],
@@ -82,11 +131,12 @@ ROWS = [
     ),
     like_numpy(
         "nanquantile",
-        [call(with_gaps(4, 5), [0.3, 1], axis=1), call(_NO_NUMBERS, 0.6, axis=0).optional()],
+        [call(_with_gaps(4, 5), [0.3, 1], axis=1), call(_NO_NUMBERS, 0.6, axis=0).optional()],
         FLOATS,
+        reference=_quiet("nanquantile"),
         excused=_TIES,
     ),
-    along_axes("nanmedian", [call(with_gaps(4, 5), axis=1)], FLOATS, excused=_TIES),
+    along_axes("nanmedian", [call(_with_gaps(4, 5), axis=1)], FLOATS, excused=_TIES),
     along_axes(
         "logcumsumexp",
         [
@@ -103,4 +153,45 @@ ROWS = [
             )
         ],
     ),
-]
+    *map(_skipping, ("nansum", "nanmean", "nanvar", "nanstd", "nancumsum")),
+    *(
+        _skipping(name, excused={"large": "Two factors overflow, and a later 0 then makes NaN."})
+        for name in ("nanprod", "nancumprod")
+    ),
+    *(_skipping(name, exact=True) for name in ("nanmax", "nanmin")),
+    _skipping("nanargmax", reference=_or_minus_one(np.fmax.reduce), **FINDS),
+    _skipping("nanargmin", reference=_or_minus_one(np.fmin.reduce), **FINDS),
+    like_numpy(
+        "histogram",
+        [
+            call(tensor(5, 7), 4, (-1, 1)),
+            call(edges(), [-1, 0, 0, 2.5, 100]).optional(),
+            call(ties(9), 2, (0, 2), weights=tensor(9, low=0.5), density=True).optional(),
+        ],
+        _SINGLE_AND_DOUBLE,
+        refuses(ArgumentError, "must ascend", _CUBE, [0, 2, 1]),
+        refuses(ArgumentError, "at least one bin", _CUBE, 0),
+        differentiable=False,
+    ),
+    like_numpy(
+        "histogram of the span",
+        [call(ties(5, 7), 4), call(given([2, 2]), 2)],
+        _SINGLE_AND_DOUBLE,
+        refuses(ArgumentError, "must be finite", given([1, math.inf])),
+        reads_values=True,
+        excused=dict.fromkeys(("offset", "large", "small"), "The rounded edges differ."),
+    ),
+    like_numpy(
+        "cov",
+        [
+            call(tensor(3, 7)),
+            call(tensor(7)).optional(),
+            call(tensor(2, 3), fweights=given([1, 3, 2], dtypes.int32), aweights=_IMPORTANCE)
+            .only(FLOATS)
+            .optional(),
+        ],
+        INEXACT,
+        refuses(ShapeError, "a weight each", tensor(3, 7), aweights=tensor(3)),
+    ),
+    like_numpy("corrcoef", [call(tensor(3, 7))], INEXACT),
+)
