@@ -95,8 +95,11 @@ def logit(x: Tensor, /, eps: float | None = None) -> Tensor:
     if eps is None:
         return apply(_logit, x)
     eps, dtype = as_real("logit", "eps", eps, 0, 0.5), inexact_dtype("logit", x)
-    held = real_operand("logit", converted(x, dtype)).clip(eps, 1 - eps)
-    return converted(apply(_logit, held), dtype)
+    p = real_operand("logit", converted(x, dtype))
+    is_low, is_high = p < eps, 1 - p < eps  # `1 - eps` may round to 1.
+    limit = math.log1p(-eps) - math.log(eps) if eps else math.inf
+    inside = apply(_logit, where(is_low | is_high, 0.5, p))
+    return converted(where(is_low, -limit, where(is_high, limit, inside)), dtype)
 
 
 gradient(_logit, lambda g, x: g / (x * (1 - x)))

@@ -66,7 +66,8 @@ def cov(
     freedom = total - as_real("cov", "correction", correction) * typical
     deviations = rows - (rows * shares).sum(-1, keepdims=True)
     result = (deviations * (weights / where(freedom > 0, freedom, math.nan))) @ conj(deviations).mT
-    result = result if rows.shape[-1] else result * math.nan
+    half = result * (0.5 if rows.shape[-1] else math.nan)
+    result = half + conj(half).mT  # The weights round the two triangles differently.
     return converted(result[0, 0] if x.ndim == 1 else result, dtype)
 
 

@@ -19,9 +19,10 @@ from ingle.functions.elementwise.logic import isfinite, isnan, where
 from ingle.functions.precision import working_float
 from ingle.functions.reduce.sorting import TopK, argmax, argsort, sort, topk
 from ingle.functions.reduce.statistics import cumulative_max
-from ingle.functions.shape.indexing import positions, take_along_axis
+from ingle.functions.shape.indexing import checked_index, positions, take_along_axis
 from ingle.functions.shape.manipulation import along, moveaxis, reshape
 from ingle.ir.checks import REAL, check_kind
+from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted, reshaped
 from ingle.tensor.tensor import Tensor
@@ -115,10 +116,13 @@ def _quantile(
     if skips_nan and x.dtype.is_inexact:
         last = (count - 1 - isnan(ordered).sum(-1, keepdims=True)).clip(0)
     found = _at_ranks(ordered, wanted.clip(0, 1) * last, method)
+    is_outside = ~((wanted >= 0) & (wanted <= 1))
     if found.dtype.is_inexact:
-        is_unknown = ~((wanted >= 0) & (wanted <= 1))
-        is_unknown = is_unknown if skips_nan else is_unknown | isnan(ordered[..., -1:])
+        is_unknown = is_outside if skips_nan else is_outside | isnan(ordered[..., -1:])
         found = where(is_unknown, math.nan, found)
+    elif isinstance(q, Tensor):
+        checked = apply(checked_index, -converted(is_outside, dtypes.int32), size=1)
+        found = found + converted(checked, found.dtype)
     shape = (*fractions.shape, *reduced_shape(x.shape, axes, bool(keepdims)))
     return reshape(moveaxis(found, -1, 0), shape)
 
@@ -135,7 +139,8 @@ def quantile(
     """The value below which a fraction `q` of the elements lie, along some axes; NaN if one is.
 
     The axes of `q` come first in the result. `method` says what to take between two elements, as in
-    NumPy. A tensor `q` isn't read, so a fraction outside 0 to 1 gives NaN and not an error.
+    NumPy. A tensor `q` isn't read, so a fraction outside 0 to 1 gives NaN, or an `IndexingError`
+    where the result is an integer.
     """
     return _quantile("quantile", x, q, axis, method, keepdims, skips_nan=False)
 

@@ -5,14 +5,19 @@ from __future__ import annotations
 import operator
 
 from ingle.core import dtypes
+from ingle.device.backend import Backend
+from ingle.device.implementations import implements
 from ingle.functions.precision import widened
 from ingle.ir import ops
 from ingle.ir.checks import ORDERED, check_kind
+from ingle.ir.graph import Graph
+from ingle.ir.op import Call
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
 from ingle.tensor.indexing import converted
 from ingle.tensor.rules import joint_gradient
 from ingle.tensor.tensor import Tensor
+from ingle.tensor.tracer import trace
 
 
 @composite()
@@ -25,6 +30,36 @@ def scatter_reduce(x: Tensor, indices: Tensor, values: Tensor, *, axis: int, mod
     greatest = apply(ops.scatter, reverse(x), indices, reverse(values), axis=axis, mode="max")
     least: Tensor = reverse(greatest)
     return least
+
+
+def _as_ordered(bits: Tensor) -> Tensor:
+    """A float's bits as an integer that is ordered as the float is. It is its own inverse."""
+    return apply(ops.where, bits < 0, bits ^ dtypes.integer_range(bits.dtype)[1], bits)
+
+
+def extreme_by_bits(x: Tensor, indices: Tensor, values: Tensor, *, axis: int, mode: str) -> Tensor:
+    """The scattered maximum or minimum of floats, by that of integers."""
+    wide = dtypes.accumulator(x.dtype)
+    integer = dtypes.sized("signed", wide.itemsize)
+
+    def keys(floats: Tensor) -> Tensor:
+        ordered = _as_ordered(apply(ops.bitcast, widened(floats), dtype=integer))
+        least, greatest = dtypes.integer_range(integer)  # Both are NaN's.
+        return apply(ops.where, floats == floats, ordered, greatest if mode == "max" else least)
+
+    found = apply(scatter_reduce, keys(x), indices, keys(values), axis=axis, mode=mode)
+    return converted(apply(ops.bitcast, _as_ordered(found), dtype=wide), x.dtype)
+
+
+def _is_float_extreme(call: Call) -> bool:
+    return call.output.dtype.kind == "float" and call.attrs["mode"] != "prod"
+
+
+@implements("plan", "cuda", scatter_reduce, when=_is_float_extreme)
+@implements("plan", "rocm", scatter_reduce, when=_is_float_extreme)
+def _with_integer_atomics(backend: Backend, call: Call) -> Graph:
+    """These have no atomic maximum of floats, so one thread would walk the whole axis."""
+    return trace(extreme_by_bits, *call.inputs, **call.attrs)
 
 
 def _where(condition: Tensor, x: Tensor | int, y: Tensor | int) -> Tensor:

@@ -102,6 +102,7 @@ ROWS = derived(
         ],
         refuses(ArgumentError, "eps", tensor(3), eps=0.6),
         reference=_logit,
+        points=[point(call(given([0, 0.5, 1]), eps=2**-30), [0, 4, 0])],
     ),
     _curve(
         "sinc",

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ingle.core import dtypes
-from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.errors import ArgumentError, IndexingError, ShapeError
 from ingle.testing.builders import FINDS, like_numpy
 from ingle.testing.inputs import Input, edges, given, tensor, ties
 from ingle.testing.row import (
@@ -125,6 +125,7 @@ ROWS = derived(
             ),
         ],
         REAL,
+        refuses(IndexingError, "range", _CUBE.of(dtypes.int32), given(1.5), method="lower"),
         refuses(ArgumentError, "from 0 to 1", _CUBE, 1.5),
         refuses(ShapeError, "no elements", tensor(0), 0.5),
         excused=_TIES,
