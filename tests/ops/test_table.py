@@ -46,7 +46,7 @@ def test_gradients(row, device):
 
 @each(ROWS)
 def test_extremes(row, device):
-    testing.check_extremes(row, device, exhaustive=exhaustive(device))
+    testing.check_extremes(row, device, exhaustive=None if row.is_derived else exhaustive(device))
 
 
 @each([row for row in ROWS if row.bad_calls])
