@@ -49,7 +49,7 @@ ARGUMENTS = {
     "num_channels": 4, "normalized_shape": 4, "input_size": 4, "hidden_size": 4, "embed_dim": 4,
     "num_heads": 2, "d_model": 4, "nhead": 2, "dim_feedforward": 4, "num_layers": 2, "width": 4,
     "hidden_width": 4, "head_width": 4, "upscale_factor": 2, "scale_factor": 2,
-    "activation": "gelu",
+    "activation": "gelu", "in1_features": 2, "in2_features": 3,
 }  # fmt: skip
 LAYERS = [each for each in map(vars(nn).get, nn.__all__) if inspect.isclass(each)]
 
@@ -61,7 +61,7 @@ def built(kind):
     }
     if kind in (nn.TransformerEncoder, nn.TransformerDecoder):
         return kind(built(getattr(nn, f"{kind.__name__}Layer")), 2)
-    return kind(**arguments)
+    return kind(3) if kind is nn.LocalResponseNorm else kind(**arguments)
 
 
 @COPIES
