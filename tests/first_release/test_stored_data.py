@@ -34,7 +34,7 @@ SETTINGS = {
     "num_channels": 2, "normalized_shape": 2, "input_size": 2, "hidden_size": 2, "embed_dim": 2,
     "num_heads": 1, "d_model": 2, "nhead": 1, "dim_feedforward": 2, "num_layers": 1, "width": 2,
     "hidden_width": 2, "head_width": 2, "upscale_factor": 2, "scale_factor": 2,
-    "activation": "gelu", "device": FLEX,
+    "in1_features": 2, "in2_features": 2, "activation": "gelu", "device": FLEX,
 }  # fmt: skip
 
 
@@ -60,6 +60,8 @@ def public_names():
 def layer(kind):
     if kind in (nn.TransformerEncoder, nn.TransformerDecoder):
         return kind(layer(getattr(nn, f"{kind.__name__}Layer")), 1)
+    if kind.__name__ == "LocalResponseNorm":  # `Upsample` has a `size` too, and mustn't get one.
+        return kind(3)
     FLEX.seed(0)
     names = inspect.signature(kind).parameters
     return kind(**{name: value for name, value in SETTINGS.items() if name in names})
