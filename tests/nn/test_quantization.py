@@ -160,8 +160,15 @@ def draw_layout_op(draw, shape):
 def test_layout_and_selection_stay_quantized_and_exact(data):
     shape = data.draw(st.lists(st.sampled_from([1, 3, 4, 6, 8]), min_size=1, max_size=3))
     block = data.draw(st.none() | st.tuples(*map(divisors, shape)))
-    value = data.draw(st.sampled_from(["q8s", "q4f", "q2s", "e2m1"]))
-    q = quantized(floats(*shape), QuantScheme(value, block, "e4m3", data.draw(st.booleans())))
+    if data.draw(st.booleans()):
+        value = data.draw(st.sampled_from(["q8s", "q4f", "q2s", "e2m1"]))
+        scheme = QuantScheme(value, block, "e4m3", data.draw(st.booleans()))
+    else:
+        value, outer = data.draw(st.sampled_from(["q8a", "q5a", "q6f", "q3s", "q4n"])), None
+        if block and data.draw(st.booleans()):
+            outer = [b * data.draw(divisors(n // b)) for n, b in zip(shape, block, strict=True)]
+        scheme = QuantScheme(value, block, "float16", super_block=outer)
+    q = quantized(floats(*shape), scheme)
     dense = q.dequantize()
     for _ in range(3):
         if q.size:

@@ -258,7 +258,9 @@ def waits_for_device(request: Request) -> bool:
 
 
 def describe_settings(settings: Settings) -> dict[str, Any]:
-    fields = vars(settings) | {"quant_scheme": dataclasses.astuple(settings.quant_scheme)}
+    scheme = dataclasses.astuple(settings.quant_scheme)
+    # The super-block is last, and left out if there is none: not every client knows of it.
+    fields = vars(settings) | {"quant_scheme": scheme[:-1] if scheme[-1] is None else scheme}
     return {name: encode_value(value) for name, value in fields.items()}
 
 

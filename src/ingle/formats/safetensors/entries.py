@@ -76,8 +76,10 @@ def _encoding_from(fields: dict[str, Any]) -> Encoding:
 
 
 def _fields_of(encoding: Encoding) -> dict[str, Any]:
-    plain = {"scheme": dataclasses.asdict(encoding.scheme), "dtype": encoding.dtype.name}
-    return encoding._asdict() | plain
+    scheme = dataclasses.asdict(encoding.scheme)
+    if scheme["super_block"] is None:
+        del scheme["super_block"]
+    return encoding._asdict() | {"scheme": scheme, "dtype": encoding.dtype.name}
 
 
 def arrays_of(tensors: Mapping[str, Tensor | Array]) -> tuple[dict[str, Array], dict[str, str]]:

@@ -11,7 +11,7 @@ from ingle.core import host_state
 from ingle.core.dtypes import Array, DType, Number
 from ingle.core.public import public
 from ingle.core.quant_scheme import CALIBRATIONS, QuantizationError, QuantScheme, as_scheme, choice
-from ingle.core.shapes import inverse_permutation
+from ingle.core.shapes import Shape, inverse_permutation
 from ingle.device.device import Device, DeviceLike
 from ingle.functions.elementwise.logic import isfinite
 from ingle.functions.quantized.layout import RULES
@@ -57,12 +57,13 @@ class QuantizedTensor(Tensor):
         encoding = self._packed.encoding
         if encoding.scheme.block is None or list(encoding.order) == sorted(encoding.order):
             return encoding.scheme
-        block = [encoding.block[axis] for axis in encoding.order]
-        return dataclasses.replace(encoding.scheme, block=tuple(block))
+        return _reblocked(
+            encoding.scheme, len(encoding.order), lambda b: tuple(b[i] for i in encoding.order)
+        )
 
     @property
     def nbytes(self) -> int:
-        """Of the packed codes and the scales."""
+        """Of the packed codes, the scales and the offsets."""
         return sum(part.nbytes for part in self._packed.parts)
 
     def _dispatch(self, op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
@@ -87,10 +88,7 @@ class QuantizedTensor(Tensor):
 
     def _like(self, x: Tensor) -> Tensor:
         """`x` in this tensor's scheme, with as much of the block as divides it."""
-        scheme = self.scheme
-        if scheme.block is not None:
-            block = ((1,) * x.ndim + scheme.block)[len(scheme.block) :]
-            scheme = dataclasses.replace(scheme, block=tuple(map(math.gcd, block, x.shape)))
+        scheme = _reblocked(self.scheme, x.ndim, lambda block: tuple(map(math.gcd, block, x.shape)))
         encoding = _encoding_of(x, scheme, self._packed.encoding.calibration)
         return from_packed(packed_from(x.inner(), encoding), x.device)
 
@@ -160,6 +158,15 @@ class QuantizedTensor(Tensor):
         return f"{repr(self._dense())[:-1]}, scheme={self.scheme})"
 
 
+def _reblocked(scheme: QuantScheme, ndim: int, change: Callable[[Shape], Shape]) -> QuantScheme:
+    """`change` takes the block and the super-block, each as its last `ndim` axes."""
+    block, super_block = (
+        None if each is None else change(((1,) * ndim + each)[len(each) :])
+        for each in (scheme.block, scheme.super_block)
+    )
+    return dataclasses.replace(scheme, block=block, super_block=super_block)
+
+
 def _on_floats(name: str) -> Callable[[QuantizedTensor, Any], Any]:
     def method(self: QuantizedTensor, other: Any, /) -> Any:
         operand = other._dense() if isinstance(other, Tensor) else other
@@ -207,7 +214,10 @@ def _encoding_of(x: Tensor, scheme: QuantScheme, calibration: str) -> Encoding:
 @host_state.unwatched
 def _checked(stored: Tensor, packed: Packed) -> Packed:
     # Skip the check under `jit`, which can't read: a bad block then dequantizes to inf or NaN.
-    if recording.current() or isfinite(packed.scales()).all():
+    if recording.current():
+        return packed
+    scales, offsets = packed.affine()
+    if (isfinite(scales) if offsets is None else isfinite(scales) & isfinite(offsets)).all():
         return packed
     if count := int((~isfinite(stored)).sum()):
         raise QuantizationError(
@@ -226,6 +236,7 @@ def quantize(
     """`x` as packed codes and scales, without history. The scheme defaults to the device's.
 
     The codes' range covers each block's greatest magnitude ("minmax") or its mean ("absmean").
+    "search" tries several scales for each block, and keeps the one with the least error.
     """
     check_kind("quantize", check_tensor("quantize", x).dtype, FLOAT)
     scheme = x.device.settings.quant_scheme if scheme is None else scheme
