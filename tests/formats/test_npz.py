@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ingle
-from ingle import store
+from ingle import nn, store
 
 pytestmark = pytest.mark.minimums
 
@@ -70,6 +70,15 @@ def test_a_lone_array_and_an_empty_archive(tmp_path):
 def test_a_bad_file_is_named(tmp_path, refused, content, cause):
     (tmp_path / "x.npz").write_bytes(content)
     refused(tmp_path / "x.npz", cause)
+
+
+def test_a_bad_checksum_changes_no_weight(tmp_path):
+    whole = as_bytes(np.savez, weight=np.ones((2000, 1), "f4"), bias=np.full(2000, 7, "f4"))
+    (tmp_path / "x.npz").write_bytes(whole.replace(np.float32([7] * 2000).tobytes(), bytes(8000)))
+    layer = nn.Linear(1, 2000, device="flex")
+    with pytest.raises(ingle.DataError, match=r"'bias.npy' fails its checksum"):
+        layer.load(tmp_path / "x.npz")
+    assert layer.weight.min() < 1
 
 
 def test_a_file_may_expand_only_so_far(tmp_path, refused):

@@ -10,6 +10,8 @@ from ingle.core.errors import ArgumentError, ArgumentTypeError, DataError
 from ingle.core.files import PathLike, brief
 from ingle.core.shapes import as_integer
 from ingle.device.device import DeviceLike, as_device
+from ingle.formats.gguf import files as gguf
+from ingle.formats.gguf.header import MAGIC as GGUF_MAGIC
 from ingle.formats.npz import files as npz
 from ingle.formats.pytorch import files as pytorch
 from ingle.formats.safetensors import files as safetensors
@@ -75,6 +77,12 @@ def contents(path: PathLike, key: str | None = None, max_bytes: int | None = Non
             raise DataError(f"{path}: more than one shard holds {brief(', '.join(repeated))}")
         found.entries.update(entries)
         found.metadata.update(described)
+    total = found.metadata.get("split.tensors.count")
+    if type(total) is int and total > len(found.entries):
+        raise DataError(
+            f"{path} has {len(found.entries)} of a split model's {total} tensors; its parts must "
+            "keep their names, which end like -00001-of-00002.gguf"
+        )
     return found if key is None else found._replace(entries=_under(path, key, found.entries))
 
 
@@ -92,6 +100,7 @@ def _read(file: Snapshot, allowance: Allowance) -> Contents:
     readers = {
         archive.MAGICS: _read_zip,
         pytorch.LEGACY_MAGICS: pytorch.read_legacy,
+        (GGUF_MAGIC,): gguf.read,
         (npz.MAGIC,): npz.read_npy,
     }
     read = next((each for magics, each in readers.items() if start.startswith(magics)), None)

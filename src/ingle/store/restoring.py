@@ -65,8 +65,8 @@ def restore(
     if mismatches or (strict and unmatched):
         raise StateError((unmatched if strict else []) + mismatches)
     used = (sources[given[0]] for _, given in groups if given)
-    for file in {each._file for each in used if isinstance(each, StoredTensor)}:
-        file.check()
+    for entry in {each for each in used if isinstance(each, StoredTensor)}:
+        entry._check()
     for _, given in groups:
         if given:
             _copy(targets[given[0]], sources[given[0]])

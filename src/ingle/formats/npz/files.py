@@ -66,7 +66,7 @@ def read_npz(file: Snapshot, members: Mapping[str, Member], allowance: Allowance
             if array.stored.kind in "SU":
                 found.metadata[name] = _strings(file, array, allowance)
             else:
-                found.entries[name] = StoredTensor(file, array)
+                found.entries[name] = StoredTensor(file, array, member.may_fail)
         except DTypeError:
             dtype = brief(array.stored, 40)
             raise DataError(f"'{brief(name, 80)}' is {dtype}, which no tensor can be") from None

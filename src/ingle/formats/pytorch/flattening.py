@@ -116,7 +116,7 @@ class Flattener:
         view = self._view_of(tensor)
         if view not in self._views:
             self._spend(view.nbytes, view.member.cost(*view.span))
-            self._views[view] = StoredTensor(self._file, view)
+            self._views[view] = StoredTensor(self._file, view, view.member.may_fail)
         return self._views[view]
 
     def _add(self, found: dict[str, Any], name: str, value: Any) -> None:

@@ -36,6 +36,11 @@ class Member(NamedTuple):
     checksum: int = 0
     """Zero if the writer computed none."""
 
+    @property
+    def may_fail(self) -> bool:
+        """Whether reading can find damage that opening didn't."""
+        return self.is_deflated or bool(self.checksum)
+
     def cost(self, offset: int, count: int) -> int:
         """The bytes that `read` goes through."""
         return offset + count if self.is_deflated else count

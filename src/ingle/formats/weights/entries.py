@@ -59,11 +59,18 @@ class StoredTensor:
     """A tensor in a file. Its shape and dtype are known, and its values are read on request."""
 
     scheme: QuantScheme | None = None
+    _may_fail = False
 
-    def __init__(self, file: Snapshot, location: Location) -> None:
+    def __init__(self, file: Snapshot, location: Location, may_fail: bool = False) -> None:
         self.shape: Shape = location.shape
         self.dtype: DType = location.element.dtype
-        self._file, self._location = file, location
+        self._file, self._location, self._may_fail = file, location, may_fail
+
+    def _check(self) -> None:
+        """Raise now what a read would. Only reading shows a bad checksum."""
+        self._file.check()
+        if self._may_fail:
+            self.numpy()
 
     def numpy(self) -> Array:
         """The values, as an array."""
