@@ -60,7 +60,6 @@ def perplexity(model, tokens):
 
 
 def ingle_tokens(decoder):
-    decoder.length = 0
     return decoder.generate(PROMPT, TOKENS_PER_ROUND + 1)
 
 

@@ -1,22 +1,36 @@
-"""Chat with SmolLM2, which writes its answers as it goes.
+"""Chat with a language model, which writes its answers as it goes.
 
 pip install huggingface_hub tokenizers jinja2
 python examples/chat.py --quantize q8s
+python examples/chat.py --model model.gguf --temperature 0.7 --top-p 0.9
 """
 
 import argparse
-import json
+import dataclasses
 import sys
+import time
 
-from generation import Decoder
-from hub import model_folder, read_config, read_tokenizer, stream_text
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from generation import GREEDY, Decoder
+from hub import model_path
 from llama import load_llama
+from llama_gguf import load_gguf
+from sampling import Sampler
+from tokenizers.decoders import DecodeStream
+from vocabulary import read_vocabulary
 
 import ingle
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BLOCK = 32
+CONTROLS = {
+    "temperature": "0 takes the likeliest token",
+    "top_k": "draw from this many tokens; 0 is all",
+    "top_p": "draw from the likeliest tokens that make up this probability",
+    "min_p": "drop tokens less likely than this fraction of the likeliest",
+    "repetition_penalty": "divides the logits of recent tokens",
+    "presence_penalty": "is taken from the logits of recent tokens",
+    "frequency_penalty": "likewise, for each time that they came",
+}
 
 
 class TooLongError(ValueError):
@@ -26,18 +40,17 @@ class TooLongError(ValueError):
 class Chat:
     """A conversation. The cache keeps what it can of it, so a turn feeds only its new tokens."""
 
-    def __init__(self, folder, model, slots, temperature=0.0):
-        self.tokenizer, self.template = read_tokenizer(folder), read_template(folder)
-        stops = read_config(folder)["eos_token_id"]
-        self.stops = set(stops) if isinstance(stops, list) else {stops}
-        self.decoder = Decoder(model, slots, temperature)
-        self.messages, self.cached = [], []
+    def __init__(self, path, model, slots, sampler=GREEDY, system=None, **decoding):
+        self.vocabulary = read_vocabulary(path)
+        self.decoder = Decoder(model, slots, sampler, **decoding)
+        self.opening = [] if system is None else [{"role": "system", "content": system}]
+        self.messages, self.speed = [], ""
 
-    def prompt(self, messages, room):
-        """The tokens of as many of the latest messages as leave `room` for an answer."""
+    def prompt(self, question, room):
+        """Its tokens, after as many of the latest messages as leave `room` for an answer."""
+        messages = [*self.messages, {"role": "user", "content": question}]
         for first in range(0, len(messages), 2):
-            text = self.template.render(messages=messages[first:], add_generation_prompt=True)
-            tokens = self.tokenizer.encode(text, add_special_tokens=False).ids
+            tokens = self.vocabulary.prompt(self.opening + messages[first:])
             if len(tokens) + room <= self.decoder.slots:
                 return tokens
         raise TooLongError(
@@ -45,45 +58,45 @@ class Chat:
             f"{self.decoder.slots}"
         )
 
-    def continuation(self, prompt, limit):
-        shared = 0
-        while shared < min(len(self.cached), len(prompt) - 1):
-            if self.cached[shared] != prompt[shared]:
-                break
-            shared += 1
-        self.decoder.length, written = shared, list(prompt)
-        for token in self.decoder.generate(prompt[shared:], limit):
-            self.cached = list(written)
-            if token in self.stops:
-                return
-            written.append(token)
-            yield token
+    def answers(self, questions, limit):
+        """Yield a piece of text for each of a batch of questions, until all are answered."""
+        prompts = [self.prompt(question, limit) for question in questions]
+        streams = [DecodeStream(skip_special_tokens=True) for _ in questions]
+        steps = self.decoder.generate_batch(prompts, limit, self.vocabulary.stops)
+        for tokens in self.timed(steps):
+            yield [
+                "" if token is None else stream.step(self.vocabulary.tokenizer, token) or ""
+                for stream, token in zip(streams, tokens, strict=True)
+            ]
 
     def answer(self, question, limit):
-        """Yield the answer's text, piece by piece."""
-        messages, pieces = [*self.messages, {"role": "user", "content": question}], []
-        tokens = self.continuation(self.prompt(messages, limit), limit)
-        for piece in stream_text(self.tokenizer, tokens):
+        """Yield the answer's text, piece by piece. It joins the conversation once it is whole."""
+        pieces = []
+        for (piece,) in self.answers([question], limit):
             pieces.append(piece)
             yield piece
-        self.messages = [*messages, {"role": "assistant", "content": "".join(pieces)}]
+        turn = {"user": question, "assistant": "".join(pieces)}
+        self.messages = self.messages + [{"role": r, "content": c} for r, c in turn.items()]
+
+    def timed(self, steps):
+        """Pass the steps on, and keep their rates in `speed`. The first step reads the prompt."""
+        start, fed, written, self.speed = time.perf_counter(), self.decoder.fed, 0, ""
+        for count, tokens in enumerate(steps):
+            now = time.perf_counter()
+            if count == 0:
+                self.speed = reading = rate("read", self.decoder.fed - fed, now - start)
+                start = now
+            else:
+                written += sum(token is not None for token in tokens)
+                self.speed = f"{reading}; {rate('wrote', written, now - start)}"
+            yield tokens
 
 
-def read_template(folder):
-    """The model's own way of laying out a conversation. It comes from outside, so in a sandbox."""
-    settings = json.loads((folder / "tokenizer_config.json").read_bytes())
-    file = folder / "chat_template.jinja"
-    source = (
-        file.read_text(encoding="utf-8-sig") if file.exists() else settings.get("chat_template")
-    )
-    if not source:
-        raise ValueError(f"{folder} has no chat template")
-    tokens = {name: text for name, text in settings.items() if name.endswith("_token")}
-    environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
-    return environment.from_string(source, tokens)
+def rate(verb, tokens, seconds):
+    return f"{verb} {tokens} tokens at {tokens / seconds:.1f} tokens/s"
 
 
-def questions():
+def typed_questions():
     while True:
         try:
             line = input("> " if sys.stdin.isatty() else "")
@@ -95,32 +108,63 @@ def questions():
 
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("question", nargs="?", help="answer this and stop; by default, converse")
-    parser.add_argument("--model", default=MODEL, help="a hub name or a folder")
-    parser.add_argument(
-        "--quantize", nargs="?", const="q8s", metavar="VALUE", help="q8s (if bare), q4s, e4m3..."
-    )
-    parser.add_argument("--tokens", type=int, default=256, help="the longest answer")
-    parser.add_argument("--context", type=int, default=1024, help="the tokens that are remembered")
-    parser.add_argument("--temperature", type=float, default=0.0, help="0 takes the likeliest")
-    parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16", "float16"])
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    if not 0 < options.tokens < options.context or not options.temperature >= 0:
-        parser.error("needs 0 < --tokens < --context, and a temperature of 0 or more")
+    add = parser.add_argument
+    add("questions", nargs="*", help="answer these as one batch and stop; by default, converse")
+    add("--model", default=MODEL, help="a hub name, a folder, a GGUF file or owner/model:file.gguf")
+    add("--quantize", nargs="?", const="q8s", metavar="VALUE", help="q8s (if bare), q4n, q4a...")
+    add("--system", help="the system prompt; by default, the model's own")
+    add("--tokens", type=int, default=256, help="the longest answer")
+    add("--context", type=int, default=1024, help="the tokens that are remembered")
+    add("--chunk", type=int, default=256, help="the tokens of a prompt that are read at once")
+    add("--dtype", default="float32", choices=["float32", "bfloat16", "float16"])
+    add("--seed", type=int, default=0)
+    for field in dataclasses.fields(Sampler):
+        flag = "--" + field.name.replace("_", "-")
+        add(flag, type=field.type, default=field.default, help=CONTROLS[field.name])
+    options = parser.parse_intermixed_args()
+    if not 0 < options.tokens < options.context or options.chunk < 1:
+        parser.error("needs 0 < --tokens < --context, and a --chunk of 1 or more")
+    try:
+        options.sampler = Sampler(**{name: getattr(options, name) for name in CONTROLS})
+    except ValueError as error:
+        parser.error(str(error))
     return options
 
 
 def start_chat(options):
-    scheme = options.quantize and ingle.QuantScheme(options.quantize, BLOCK)
+    scheme = options.quantize and ingle.QuantScheme(options.quantize, BLOCK, "float16")
+    path = model_path(options.model)
+    model = (load_llama if path.is_dir() else load_gguf)(path, getattr(ingle, options.dtype))
+    if options.context > model.context:
+        raise ValueError(f"--context is {options.context}, but the limit is {model.context}")
+    if scheme:  # At 8 bits a search isn't worth its time.
+        model.quantize(scheme, "minmax" if scheme.value.startswith("q8") else "search")
     ingle.Device.default().seed(options.seed)
-    folder = model_folder(options.model)
-    if options.context > (limit := read_config(folder).get("max_position_embeddings", ingle.inf)):
-        raise ValueError(f"--context is {options.context}, but the model's limit is {limit}")
-    model = load_llama(folder, getattr(ingle, options.dtype))
-    if scheme:
-        model.quantize(scheme)
-    return Chat(folder, model, options.context, options.temperature)
+    decoding = {"batch": max(len(options.questions), 1), "chunk": options.chunk}
+    return Chat(path, model, options.context, options.sampler, options.system, **decoding)
+
+
+def print_answers(chat, questions, limit):
+    """The first as it comes, and then the others."""
+    steps = []
+    for pieces in chat.answers(questions, limit):
+        print(pieces[0], end="", flush=True)
+        steps.append(pieces)
+    others = ["".join(pieces[row] for pieces in steps) for row in range(1, len(questions))]
+    print("", *others, sep="\n\n", flush=True)
+    print(f"[{chat.speed}]", file=sys.stderr)
+
+
+def converse(chat, limit):
+    for question in typed_questions():
+        try:
+            for piece in chat.answer(question, limit):
+                print(piece, end="", flush=True)
+        except TooLongError as error:
+            print(error, file=sys.stderr)
+            continue
+        print(flush=True)
+        print(f"[{chat.speed}]", file=sys.stderr)
 
 
 def main():
@@ -129,15 +173,13 @@ def main():
         chat = start_chat(options)
     except (OSError, ValueError, ingle.IngleError) as error:
         sys.exit(f"can't start {options.model}: {error}")
-    for question in [options.question] if options.question else questions():
-        try:
-            for piece in chat.answer(question, options.tokens):
-                print(piece, end="", flush=True)
-            print()
-        except TooLongError as error:
-            if options.question:
-                sys.exit(str(error))
-            print(error, file=sys.stderr)
+    try:
+        if options.questions:
+            print_answers(chat, options.questions, options.tokens)
+        else:
+            converse(chat, options.tokens)
+    except (ValueError, ingle.IngleError) as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":

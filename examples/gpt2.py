@@ -9,6 +9,7 @@ import argparse
 from generation import Decoder
 from gpt import GPT, Config
 from hub import model_folder, read_config, read_tokenizer, stream_text
+from sampling import Sampler
 
 import ingle
 from ingle import nn, store
@@ -65,7 +66,7 @@ def main():
     if slots > model.config.context:
         parser.error(f"the text would have {slots} tokens; the limit is {model.config.context}")
 
-    tokens = Decoder(model, slots, options.temperature).generate(prompt, options.tokens)
+    tokens = Decoder(model, slots, Sampler(options.temperature)).generate(prompt, options.tokens)
     print(options.prompt, end="", flush=True)
     for text in stream_text(tokenizer, tokens):
         print(text, end="", flush=True)

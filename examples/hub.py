@@ -15,6 +15,17 @@ def model_folder(name, files=FILES):
     return Path(snapshot_download(name, allow_patterns=files))
 
 
+def model_path(name):
+    """A GGUF file, which on the hub is `owner/model:file.gguf`, or else `model_folder(name)`."""
+    path = Path(name).expanduser()
+    repository, _, file = name.partition(":")
+    if not path.exists() and "/" in repository and file:
+        return model_folder(repository, [file]) / file
+    if path.is_file() or (path.suffix.lower() == ".gguf" and not path.is_dir()):
+        return path
+    return model_folder(name)
+
+
 def read_config(folder):
     return json.loads((folder / "config.json").read_bytes())
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from generation import Decoder
 from gpt import GPT, Config
 from rich.progress import Progress, TextColumn
+from sampling import Sampler
 
 import ingle
 from ingle import optim
@@ -60,9 +61,8 @@ def train(model, tokens, steps):
 
 def sample(model, prompt, count):
     """`prompt`, then `count` drawn tokens. A full context starts again from its last half."""
-    decoder, tokens = Decoder(model, CONTEXT, temperature=0.7), list(prompt)
+    decoder, tokens = Decoder(model, CONTEXT, Sampler(temperature=0.7)), list(prompt)
     while (left := len(prompt) + count - len(tokens)) > 0:
-        decoder.length = 0
         tokens += decoder.generate(tokens[-CONTEXT // 2 :], min(left, CONTEXT // 2))
     return tokens
 
