@@ -14,6 +14,7 @@ from ingle.core.dtypes import Array, DType
 from ingle.core.errors import DataError, DTypeError, OutOfMemoryError, RangeError, ShapeError
 from ingle.core.promotion import Defaults, number_converter
 from ingle.core.shapes import MAX_RANK, check_shape
+from ingle.core.torch_tensors import through_numpy
 
 _NUMBER_OF_KIND = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 _FEW = MAX_RANK
@@ -57,7 +58,7 @@ def to_array(data: Any, dtype: DType | None, defaults: Defaults) -> Array:
     is_python = isinstance(data, int | float | complex | list | tuple | range)
     if is_python and not isinstance(data, np.generic):
         return _from_python(data, dtype, defaults)
-    array = np.asarray(memoryview(data) if isinstance(data, bytes) else data)
+    array = np.asarray(memoryview(data) if isinstance(data, bytes) else through_numpy(data))
     if array.dtype.kind in "OSU":
         raise DataError(f"asarray: needs numbers, not {type(data).__name__} of {array.dtype}")
     dtype = dtype or dtypes.as_dtype(array.dtype)

@@ -22,6 +22,7 @@ from ingle.core.shapes import (
     check_shape,
     with_size,
 )
+from ingle.core.torch_tensors import through_numpy
 from ingle.device.device import Device, DeviceLike, as_device
 from ingle.functions.arguments import as_choice, as_count
 from ingle.functions.precision import working_float
@@ -55,7 +56,7 @@ def asarray(
     device: DeviceLike | None = None,
     copy: bool | None = None,
 ) -> Tensor:
-    """A tensor from a number, nested lists, an array or another tensor.
+    """A tensor from a number, nested lists, an array, or a tensor of Ingle's or PyTorch's.
 
     An array keeps its dtype; Python numbers take the device's defaults. Host memory is copied,
     unless `copy=False`, which shares it or fails. A tensor shares with itself alone. Lists
@@ -81,7 +82,7 @@ def asarray(
         return uploaded(obj, dtype, as_device(device))
     if number_type(obj) or isinstance(obj, list | tuple | range):
         raise ArgumentError(f"asarray: a {type(obj).__name__} needs a copy, but copy=False")
-    array = np.asarray(obj)
+    array = np.asarray(through_numpy(obj, may_copy=False))
     if dtype and array.dtype != dtype.numpy:
         raise ArgumentError(f"asarray: {array.dtype} to {dtype} needs a copy, but copy=False")
     return shared_tensor(array, as_device(device))

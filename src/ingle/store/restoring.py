@@ -11,6 +11,7 @@ from ingle.core.dtypes import Array, as_dtype
 from ingle.core.errors import DataError
 from ingle.core.files import brief
 from ingle.core.public import public
+from ingle.core.torch_tensors import through_numpy
 from ingle.formats.weights.entries import StoredTensor
 from ingle.functions.creation import asarray
 from ingle.functions.quantized.tensor import become
@@ -52,6 +53,7 @@ def restore(
     An `optional` target is filled if a source fits it, and is no problem otherwise. `problems`
     are those that the caller has found.
     """
+    sources = {name: through_numpy(source) for name, source in sources.items()}
     if optional:
         offered = [name for name in optional if name in sources]
         unfit = {name for name in offered if any(_mismatches([name], optional, sources))}
