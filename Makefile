@@ -7,20 +7,26 @@ DEVICE ?= cpu
 PROGRAMS ?= 2000
 
 .PHONY: demo test test-quick test-exhaustive test-compilers test-weights test-minimums lint docs \
-	check-install bench fuzz conformance test-onnx
+	check-install bench fuzz conformance test-onnx test-torch
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/train_text.py
 
 test: $(TEST)/.ready
-	$(TEST)/bin/pytest -n auto --dist worksteal -m "not weights and not compilers"
+	$(TEST)/bin/pytest -n auto --dist worksteal -m "not weights and not compilers and not architectures"
 
 test-quick: $(TEST)/.ready
 	INGLE_TEST_DEVICES=flex,cpu $(TEST)/bin/pytest -n auto --dist worksteal \
-		-m "not slow and not weights and not compilers"
+		-m "not slow and not weights and not compilers and not architectures"
 
 test-exhaustive: $(TEST)/.ready
 	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -n auto --dist worksteal tests/ops/test_table.py
+
+test-torch: $(TEST)/.ready
+	$(TEST)/bin/pip install --quiet --no-deps timm
+	$(TEST)/bin/pytest -n auto -m architectures
+	$(TEST)/bin/python -m tests.pytorch.opinfo --dtypes float32,int64,bool
+	$(TEST)/bin/python -m tests.pytorch.opinfo --compile --samples 8
 
 test-onnx: $(TEST)/.ready
 	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -rP tests/onnx/test_nodes.py tests/onnx/test_files.py

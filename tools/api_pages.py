@@ -33,6 +33,7 @@ CHAPTERS = {
     "Signals": ("functions.signal",),
     "Quantization": ("functions.quantized", "core.quant_scheme"),
     "Gradients and transforms": ("autodiff", "transforms", "backends.capture"),
+    "PyTorch models": ("pytorch",),
     "Errors and warnings": (),
     "Utilities": ("",),
 }

@@ -386,6 +386,11 @@ from .functions.signal.spectrogram import hamming_window as hamming_window
 from .functions.signal.spectrogram import hann_window as hann_window
 from .functions.signal.spectrogram import istft as istft
 from .functions.signal.spectrogram import stft as stft
+from .pytorch.files import load_imported as load_imported
+from .pytorch.files import save_imported as save_imported
+from .pytorch.forms import ModelOutput as ModelOutput
+from .pytorch.importer import from_torch as from_torch
+from .pytorch.module import ImportedModule as ImportedModule
 from .runtimes.wgpu.selection import DeviceKind as DeviceKind
 from .runtimes.wgpu.selection import WgpuInitError as WgpuInitError
 from .runtimes.wgpu.selection import WgpuSetup as WgpuSetup

@@ -1,0 +1,1 @@
+"""From PyTorch's graphs to programs. Everything here imports PyTorch."""
