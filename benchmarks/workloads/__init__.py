@@ -1,5 +1,5 @@
 """Each workload gives a function that makes a step for each library, from the same inputs."""
 
-from benchmarks.workloads import arrays, models, onnx_models
+from benchmarks.workloads import arrays, models, onnx_models, torch_models
 
-WORKLOADS = arrays.WORKLOADS | models.WORKLOADS | onnx_models.WORKLOADS
+WORKLOADS = arrays.WORKLOADS | models.WORKLOADS | onnx_models.WORKLOADS | torch_models.WORKLOADS
