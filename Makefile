@@ -29,7 +29,7 @@ test-torch: $(TEST)/.ready
 	$(TEST)/bin/python -m tests.pytorch.opinfo --compile --samples 8
 
 test-onnx: $(TEST)/.ready
-	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -rP tests/onnx/test_nodes.py tests/onnx/test_files.py
+	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -rP -m "not weights" tests/onnx
 
 test-compilers: $(TEST)/.ready
 	$(TEST)/bin/pytest -n auto -m compilers

@@ -207,6 +207,23 @@ def test_loading_computes_nothing_large(write):
     assert max(each.size for each in model._program.constants.values()) <= 64
 
 
+def test_loading_neither_broadcasts_nor_reduces_to_something_large(write):
+    axes = {f"a{i}": np.zeros((64,) + (1,) * i, np.int8) for i in range(5)}
+    nodes = f"y = Max({', '.join(axes)}) z = ReduceSum(empty, first)"
+    path = write(
+        f"g () => (int8[N] y, int8[N] z) {{ {nodes} }}",
+        **axes,
+        empty=np.zeros((0, 2**28), np.int8),
+        first=[0],
+    )
+    tracemalloc.start()
+    try:
+        load(path)
+        assert tracemalloc.get_traced_memory()[1] < 16 << 20
+    finally:
+        tracemalloc.stop()
+
+
 FUZZED = """g (float[N, 4] x) => (float[N, 4] y) {
     shape = Shape(x)
     a = local.F<slope = 0.5>(x)

@@ -129,6 +129,24 @@ def test_spelled_out_ops_are_put_together(path, flex):
     assert ops.isdisjoint({"Softmax", "Sqrt", "Erf"})
 
 
+@pytest.mark.parametrize(("axis", "keys"), [(-1, (2, 3, 4)), (1, (2, 3, 4)), (-1, (3, 4))])
+def test_what_looks_like_attention_keeps_its_results(axis, keys, write, flex, in_onnxruntime):
+    text = f"""g (float[2, 4, 3] q, float[2, 4, 3] v) => (float[2, 4, 3] y) {{
+        products = MatMul(q, keys)
+        scores = Add(mask, products)
+        weights = Softmax<axis = {axis}>(scores)
+        is_nan = IsNaN(weights)
+        guarded = Where(is_nan, zero, weights)
+        y = MatMul(guarded, v)
+    }}"""
+    rng, mask = np.random.default_rng(0), np.triu(np.full((4, 4), -np.inf, np.float32))
+    q, v, keys = (rng.standard_normal(shape, np.float32) for shape in ((2, 4, 3), (2, 4, 3), keys))
+    path = write(text, keys=keys, mask=mask, zero=np.float32(0))
+    model = ingle.onnx.load(path, flex)
+    assert [step.node.op for step, _ in model._program.main._steps] == ["ingle::Attention"]
+    np.testing.assert_allclose(model(q, v).numpy(), *in_onnxruntime(path, q=q, v=v), atol=1e-5)
+
+
 @pytest.mark.parametrize(
     "change",
     [

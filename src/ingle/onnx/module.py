@@ -14,7 +14,7 @@ from ingle.core.errors import DataError
 from ingle.core.files import PathLike, as_path, brief
 from ingle.device.device import Device, DeviceLike, as_device
 from ingle.formats.onnx.model import Model
-from ingle.formats.onnx.reader import read
+from ingle.formats.onnx.reader import blaming, read
 from ingle.nn.module import Module
 from ingle.nn.parameters import parameter
 from ingle.onnx import analysis, inputs
@@ -29,9 +29,14 @@ def load(path: PathLike, device: DeviceLike | None = None) -> OnnxModule:
     One `UnsupportedError` lists all the ops that can't be run. A file that is damaged, or whose
     external data lies outside its folder, gives a `DataError`.
     """
-    target = as_device(device)
+    path, target = as_path("onnx.load", path), as_device(device)
     host_state.unrepeatable("reads a file")
-    return OnnxModule(read(as_path("onnx.load", path), objection), target)
+    model = read(path, objection)
+    with blaming(path):
+        stored, shapes = analysis.classify(model)
+        on_host = {name: np.array(carried(model.constants[name])) for name in stored.on_host}
+        program = Program(model.graph, on_host, shapes, analysis.narrow_types(model))
+    return OnnxModule(model, program, stored, target)
 
 
 class OnnxModule(Module):
@@ -49,10 +54,10 @@ class OnnxModule(Module):
     _placement: Tensor
     """It follows `to_device` and `astype`, so that constants and inputs can follow too."""
 
-    def __init__(self, model: Model, device: Device) -> None:
-        stored, shapes = analysis.classify(model)
-        on_host = {name: np.array(carried(model.constants[name])) for name in stored.on_host}
-        self._program = Program(model.graph, on_host, shapes, analysis.narrow_types(model))
+    def __init__(
+        self, model: Model, program: Program, stored: analysis.Stored, device: Device
+    ) -> None:
+        self._program = program
         self._input_types = dict(zip(model.graph.inputs, model.input_types, strict=True))
         self.input_names, self.output_names = model.graph.inputs, model.graph.outputs
         self.metadata, self.training = model.metadata, False

@@ -29,11 +29,12 @@ class _Matcher:
         self._constants = constants
         self.uses = Counter([*(x for node in graph.nodes for x in node.uses()), *graph.outputs])
 
-    def number(self, name: str) -> float | None:
-        """A 0-d float constant's value."""
+    def number(self, name: str, rank: int = 0) -> float | None:
+        """The value of a float constant of one element, and no more axes than `rank`."""
         array = self._constants.get(name)
-        is_float = array is not None and not array.ndim and array.dtype.kind not in "biuc"
-        return float(array) if array is not None and is_float else None
+        if array is None or array.size != 1 or array.ndim > rank or array.dtype.kind in "biuc":
+            return None
+        return float(array.item())
 
     def axis(self, node: Node) -> int | None:
         """The one axis that a reduction covers and keeps."""
@@ -46,7 +47,7 @@ class _Matcher:
             if found.get(pattern, name) == name:
                 yield found | {pattern: name}
         elif isinstance(pattern, float):
-            if math.isclose(self.number(name) or 0, pattern, rel_tol=1e-6):
+            if math.isclose(self.number(name) or math.nan, pattern, rel_tol=1e-6):
                 yield found
         elif node := self._producers.get(name):
             op, _, label = pattern[0].partition(" as ")
@@ -82,12 +83,15 @@ def _log_softmax(graph: _Matcher, found: Found) -> Replacement:
 
 def _attention(graph: _Matcher, found: Found) -> Replacement:
     softmax, factor = found["softmax"], graph.number(found["factor"]) if "factor" in found else 1
-    if not factor or not math.isfinite(factor) or graph.uses[softmax.outputs[0]] > 1:
+    is_shared = graph.uses[softmax.outputs[0]] > (2 if "guard" in found else 1)
+    if not factor or not math.isfinite(factor) or is_shared:
+        return None
+    if "guard" in found and graph.number(found["zero"], rank=1) != 0:
         return None
     inputs = tuple(found[name] for name in ("q", "keys", "v", "mask") if name in found)
     scale = 1 / factor if "division" in found else factor
     attrs = {"scale": scale, "axis": softmax.attrs["axis"], "softmax_version": softmax.version}
-    return "ingle::Attention", inputs, attrs
+    return "ingle::Attention", inputs, attrs | {"is_guarded": "guard" in found}
 
 
 _CENTRED = ("Sub", "x", ("ReduceMean as mean", "x"))
@@ -97,13 +101,16 @@ _SHIFTED = ("Sub", "x", ("ReduceMax as peak", "x"))
 _PRODUCTS = ("MatMul", "q", "keys")
 _SCALED = (("Div as division", _PRODUCTS, "factor"), ("Mul", _PRODUCTS, "factor"), _PRODUCTS)
 _SCORES = (*_SCALED, *(("Add", scaled, "mask") for scaled in _SCALED))
+_SOFTMAXES = [("Softmax as softmax", scores) for scores in _SCORES]
+_GUARDED = [("Where as guard", ("IsNaN", softmax), "zero", softmax) for softmax in _SOFTMAXES]
+"""PyTorch's way to give zeros for a query that sees no key."""
 
 _RULES: list[tuple[Pattern, Callable[[_Matcher, Found], Replacement]]] = [
     (("Add", ("Mul", ("Div", _CENTRED, _SPREAD), "scale"), "bias"), _layer_norm),
     (("Mul", ("Mul", "x", _GATE), 0.5), _gelu),
     (("Mul", "x", ("Mul", _GATE, 0.5)), _gelu),
     (("Sub", _SHIFTED, ("Log", ("ReduceSum as total", ("Exp", _SHIFTED)))), _log_softmax),
-    *((("MatMul", ("Softmax as softmax", scores), "v"), _attention) for scores in _SCORES),
+    *((("MatMul", weights, "v"), _attention) for weights in (*_SOFTMAXES, *_GUARDED)),
 ]
 _LAST_OPS = {pattern[0] for pattern, _ in _RULES}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -44,9 +45,11 @@ class Step:
     def folded(self, constants: Mapping[str, Value]) -> dict[str, Value] | None:
         """Its results, if they are small and follow from constants alone."""
         is_pure = self._placement == "either" or self.node.op == "Identity"
-        if not is_pure or not all(
-            name in constants and constants[name].size <= SMALL for name in self.node.uses()
-        ):
+        if not is_pure or not all(name in constants for name in self.node.uses()):
+            return None
+        # Broadcasting may multiply the sizes, and reducing an empty axis reveals the others.
+        extents = [math.prod(filter(None, constants[name].shape)) for name in self.node.uses()]
+        if max(extents, default=1) > SMALL or sum(map(math.log2, extents)) > math.log2(SMALL**2):
             return None
         context = Context(None, {name: constants[name] for name in self.node.uses()}, {})
         try:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, helper
 
 from ingle.core.dtypes import Array
-from ingle.core.errors import DataError, UnsupportedError
+from ingle.core.errors import DataError, OutOfMemoryError, UnsupportedError
 from ingle.core.files import MALFORMED, brief, reading, reason
 from ingle.formats.onnx import schemas
 from ingle.formats.onnx.model import Model, Node, Subgraph, ValueType
@@ -28,8 +29,7 @@ MAX_NODES = 500_000
 Objection = Callable[[Node], str | None]
 """Names a node's op if it can't be run."""
 
-_LITERALS = {"value_float": np.float32, "value_floats": np.float32}
-_LITERALS |= {"value_int": np.int64, "value_ints": np.int64}  # type: ignore[dict-item]
+_LITERALS = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 
 
 def read(path: Path, objection: Objection) -> Model:
@@ -41,10 +41,19 @@ def read(path: Path, objection: Objection) -> Model:
             proto = ModelProto.FromString(file.read(size))
         except DecodeError:
             raise DataError(f"{path} is no ONNX model, or is truncated or damaged") from None
-    try:
+    with blaming(path):
         return parse(proto, objection, TensorReader(path, size))
+
+
+@contextlib.contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Turns what goes wrong in making sense of a model into errors that name its file."""
+    try:
+        yield
     except UnsupportedError as error:
         raise UnsupportedError(f"{path} {error}") from None
+    except MemoryError as error:
+        raise OutOfMemoryError(f"the host has no room for {path}") from error
     except MALFORMED as error:
         raise DataError(f"{path} is no valid ONNX model: {_why(error)}") from error
 
@@ -171,8 +180,7 @@ class _Reader:
         attrs = {name: self._attribute(each, scope) for name, each in given.items()}
         if op == "Constant":
             ((kind, value),) = attrs.items()
-            dtype = object if kind.startswith("value_string") else _LITERALS.get(kind)
-            self._store(outputs[0], np.asarray(value, dtype))
+            self._store(outputs[0], np.asarray(value, _LITERALS.get(kind.removesuffix("s"))))
             return []
         while inputs and not inputs[-1]:
             inputs = inputs[:-1]

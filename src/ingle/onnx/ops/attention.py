@@ -117,6 +117,7 @@ def spelled_out_attention(
     scale: float,
     axis: int,
     softmax_version: int,
+    is_guarded: bool,
 ) -> Tensor:
     """What `patterns.py` finds. Only the shapes tell whether it really is attention."""
     is_batch = q.ndim > 2 and q.shape[:-2] == keys.shape[:-2] == v.shape[:-2]
@@ -124,11 +125,9 @@ def spelled_out_attention(
     fits = is_batch and (mask is None or ingle.broadcast_shapes(mask.shape, scores) == scores)
     if fits and axis in (-1, q.ndim - 1):
         return ingle.attention(q, keys.mT, v, mask=mask, scale=scale)
-    scaled = q @ keys * scale
-    return (
-        softmax(on, scaled if mask is None else scaled + mask, axis=axis, version=softmax_version)
-        @ v
-    )
+    scaled = q @ keys * scale if mask is None else q @ keys * scale + mask
+    weights = softmax(on, scaled, axis=axis, version=softmax_version)
+    return (ingle.where(ingle.isnan(weights), 0, weights) if is_guarded else weights) @ v
 
 
 @op("ai.onnx.preview::FlexAttention")
