@@ -11,6 +11,7 @@ from onnx import TensorProto, helper
 
 import ingle
 from ingle import DataError, UnsupportedError
+from ingle.formats.onnx import wire
 
 pytestmark = pytest.mark.minimums
 
@@ -198,6 +199,14 @@ def test_inflated_files_are_refused_in_little_memory(inflate, write, tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 16 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_a_flood_of_messages_is_refused_before_it_is_decoded(write, monkeypatch):
+    monkeypatch.setattr(wire, "MAX_MESSAGES", 100)
+    flood = [onnx.AttributeProto()] * 100
+    path = rewrite(write(ADD, w=WEIGHT), lambda model: model.graph.node[0].attribute.extend(flood))
+    with pytest.raises(DataError, match="more than 100 messages"):
+        load(path)
 
 
 def test_loading_computes_nothing_large(write):

@@ -55,7 +55,9 @@ def _divmod(call: Call, x: OnnxValue, y: OnnxValue) -> tuple[OnnxValue, OnnxValu
         rest = x.op("Mod", y, fmod=1)
         wraps = ~rest.equals(0) & ((rest < 0) ^ (y < 0))
         quotient = ((x - rest) / y).op("Round") - wraps.cast(x.dtype)
-        quotient = quotient.unless(quotient.equals(0), x / y * 0)  # A zero has the true sign.
+        # A zero has the sign that any other result would.
+        quotient = quotient.unless(quotient.equals(0), x / y * 0)
+        rest = rest.unless(rest.equals(0), _sign(y) * 0)
         is_special = y.equals(0) | x.op("IsInf") | y.op("IsInf")
         return quotient.unless(is_special, x / y), rest.unless(wraps, rest + y)
     by_zero = y.equals(0)

@@ -16,7 +16,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from ingle.core.dtypes import Array
 from ingle.core.errors import DataError, OutOfMemoryError, UnsupportedError
 from ingle.core.files import MALFORMED, brief, reading, reason
-from ingle.formats.onnx import schemas
+from ingle.formats.onnx import schemas, wire
 from ingle.formats.onnx.model import Model, Node, Subgraph, ValueType
 from ingle.formats.onnx.ordering import in_order
 from ingle.formats.onnx.tensors import TensorReader, numpy_dtype
@@ -33,16 +33,21 @@ _LITERALS = {"value_float": np.float32, "value_int": np.int64, "value_string": o
 
 
 def read(path: Path, objection: Objection) -> Model:
-    with reading(path), path.open("rb") as file:
-        size = path.stat().st_size
-        if size > MAX_FILE_BYTES:
-            raise DataError(f"{path} is no ONNX model: those have less than 2 GiB")
-        try:
-            proto = ModelProto.FromString(file.read(size))
-        except DecodeError:
-            raise DataError(f"{path} is no ONNX model, or is truncated or damaged") from None
     with blaming(path):
+        proto, size = _decoded(path)
         return parse(proto, objection, TensorReader(path, size))
+
+
+def _decoded(path: Path) -> tuple[ModelProto, int]:
+    with reading(path), path.open("rb") as file:
+        if (size := path.stat().st_size) > MAX_FILE_BYTES:
+            raise DataError("it has 2 GiB or more, which protobuf doesn't allow")
+        data = file.read(size)
+    wire.check_size(data)
+    try:
+        return ModelProto.FromString(data), size
+    except DecodeError:
+        raise DataError("it is damaged, or another kind of file") from None
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TypeProto, defs, helper
+from onnx.shape_inference import InferenceError
 
 from ingle.core.cache import cached
 from ingle.core.errors import DataError
@@ -88,17 +89,7 @@ def body_as_model(node: Node, operands: Sequence[Operand]) -> ModelProto:
         kind: Any = int(schema.attributes[name].type)
         call.attribute.append(helper.make_attribute(name, value, attr_type=kind))
     types = [_type_proto(each) for each in operands]
-    if schema.has_context_dependent_function:
-        encoded = schema.get_context_dependent_function_with_opset_version(
-            min(schema.context_dependent_function_opset_versions),
-            call.SerializeToString(),
-            [each.SerializeToString() for each in types],
-        )
-    else:
-        encoded = schema.get_function_with_opset_version(min(schema.function_opset_versions))
-    if not encoded:
-        raise DataError("its attributes don't fit its inputs")
-    body = FunctionProto.FromString(encoded)
+    body = FunctionProto.FromString(_encoded_body(schema, call, types))
     body.domain = call.domain = "ingle"
     graph = helper.make_graph(
         [call],
@@ -107,6 +98,23 @@ def body_as_model(node: Node, operands: Sequence[Operand]) -> ModelProto:
         [helper.make_empty_tensor_value_info(name) for name in outputs if name],
     )
     return helper.make_model(graph, functions=[body], opset_imports=body.opset_import)
+
+
+def _encoded_body(schema: Any, call: NodeProto, types: list[TypeProto]) -> Any:
+    if not schema.has_context_dependent_function:
+        oldest = min(schema.function_opset_versions)
+        return schema.get_function_with_opset_version(oldest)
+    try:
+        encoded = schema.get_context_dependent_function_with_opset_version(
+            min(schema.context_dependent_function_opset_versions),
+            call.SerializeToString(),
+            [each.SerializeToString() for each in types],
+        )
+    except InferenceError as error:
+        raise DataError(f"{schema.name}: {brief(error)}") from None
+    if not encoded:
+        raise DataError(f"{schema.name}: its attributes don't fit its inputs")
+    return encoded
 
 
 def _type_proto(operand: Operand) -> TypeProto:
