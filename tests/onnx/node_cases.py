@@ -20,7 +20,7 @@ ROUNDED = {
     "test_dft_inverse": 1e-6,
     "test_dft_inverse_opset19": 1e-6,
 }
-"""The absolute tolerance of cases whose own is below their rounding. onnxruntime misses it too."""
+"""The absolute tolerance of cases whose own is below their rounding."""
 
 
 @functools.cache
