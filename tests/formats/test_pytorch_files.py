@@ -16,7 +16,7 @@ import pytest
 
 import ingle
 from ingle import nn, store
-from ingle.formats.pytorch import flattening, pickles
+from ingle.formats.pytorch import pickles
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.minimums
@@ -230,10 +230,15 @@ def test_a_storage_that_is_short_absent_or_altered(tmp_path, refused):
     ids=lambda each: each if isinstance(each, str) else "",
 )
 def test_an_absurd_pickle_is_refused(tmp_path, refused, monkeypatch, text, cause):
-    monkeypatch.setattr(pickles, "MAX_OPCODES", 10_000)
-    monkeypatch.setattr(flattening, "_MAX_VALUES", 10_000)
+    monkeypatch.setattr(pickles, "_MAX_STEPS", 10_000)
     (tmp_path / "x.pt").write_bytes(with_pickle(as_bytes({}), text))
     refused(tmp_path / "x.pt", cause)
+
+
+def test_a_small_file_gets_few_opcodes(tmp_path, refused):
+    data = rezipped(with_pickle(as_bytes({}), b"N" * 10**6), compression=zipfile.ZIP_DEFLATED)
+    (tmp_path / "x.pt").write_bytes(data)
+    refused(tmp_path / "x.pt", f"past the limit of {50_000 + 8 * len(data):,} opcodes")
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -68,12 +68,15 @@ class _Parser:
         self.position = self._values = 0
 
     def take(self, count: int) -> bytes:
+        self._check_room(count)
         self.position += count
-        if self.position > self._size:
-            raise DataError(f"it is cut or damaged: its header runs past its {self._size:,} bytes")
-        if self.position > _MAX_HEADER_BYTES:
-            raise DataError(f"its header is past the limit of {_MAX_HEADER_BYTES:,} bytes")
         return self._stream.read(count)
+
+    def _check_room(self, count: int) -> None:
+        if self.position + count > self._size:
+            raise DataError(f"it is cut or damaged: its header runs past its {self._size:,} bytes")
+        if self.position + count > _MAX_HEADER_BYTES:
+            raise DataError(f"its header is past the limit of {_MAX_HEADER_BYTES:,} bytes")
 
     def expect(self, count: int) -> None:
         self._values += count
@@ -85,7 +88,7 @@ class _Parser:
 
     def string(self) -> str:
         """Some vocabularies hold pieces of characters."""
-        return self.take(self.number("Q")).decode(errors="replace")
+        return self.take(int.from_bytes(self.take(8), "little")).decode(errors="replace")
 
     def new_name(self, taken: dict[str, Any]) -> str:
         if (name := self.string()) in taken:
@@ -97,6 +100,7 @@ class _Parser:
         if kind in _NUMBERS:
             layout = struct.Struct(f"<{count}{_NUMBERS[kind]}")
             return list(layout.unpack(self.take(layout.size)))
+        self._check_room(8 * count)  # Each of the others has a length.
         if kind == _STRING:
             return [self.string() for _ in range(count)]
         if kind != _ARRAY:

@@ -6,7 +6,7 @@ import functools
 import io
 import pickle
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import IO, Any
 
 from ingle.core.errors import DataError
 from ingle.formats.pytorch import pickles, tensors
@@ -34,7 +34,7 @@ def read_zip(file: Snapshot, members: Mapping[str, Member], allowance: Allowance
     folder, described = name.removesuffix("data.pkl"), members[name]
     allowance.spend(described.size)
     stream = io.BytesIO(described.read(file, 0, described.size).data)
-    root = pickles.parse(stream, check_global).root
+    root = _parsed(file, stream).root
     order = members.get(f"{folder}byteorder")
     is_big = order is not None and order.read(file, 0, min(order.size, 8)).tobytes() == b"big"
     prefix = f"{folder}data/"
@@ -46,9 +46,9 @@ def read_legacy(file: Snapshot, allowance: Allowance) -> Contents:
     """Three pickles of preamble, the object, the storages' keys, and then the storages."""
     stream = Stream(file)
     for _ in range(3):
-        pickles.parse(stream, check_global)
-    root, references = pickles.parse(stream, check_global)
-    keys = pickles.parse(stream, check_global).root
+        _parsed(file, stream)
+    root, references = _parsed(file, stream)
+    keys = _parsed(file, stream).root
     try:
         widths = {each.key: each.element.bits // 8 for each in map(tensors.storage_of, references)}
     except DataError:
@@ -64,6 +64,10 @@ def read_legacy(file: Snapshot, allowance: Allowance) -> Contents:
         if end > file.size:
             raise DataError(f"it is cut: it ends within a storage, after {file.size:,} bytes")
     return _flattened(file, allowance, root, storages.get, is_big_endian=False)
+
+
+def _parsed(file: Snapshot, stream: IO[bytes]) -> pickles.Parsed:
+    return pickles.parse(stream, check_global, pickles.most_steps(file.size))
 
 
 def _flattened(

@@ -12,14 +12,13 @@ from ingle.core.errors import DataError
 from ingle.core.files import MALFORMED, brief
 from ingle.core.shapes import Shape
 from ingle.formats.pytorch import objects, tensors
-from ingle.formats.pytorch.pickles import MAX_OPCODES, Global, Instance
+from ingle.formats.pytorch.pickles import Global, Instance, most_steps
 from ingle.formats.weights.allowance import Allowance
 from ingle.formats.weights.elements import Element, element_of
 from ingle.formats.weights.entries import LONE_NAME, Contents, StoredTensor
 from ingle.formats.weights.snapshot import Snapshot
 
 _MAX_DEPTH = 64
-_MAX_VALUES = MAX_OPCODES
 _NAME_BYTES = 256
 """What Python spends on a name in a dict, beside its text."""
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
@@ -55,7 +54,7 @@ class Flattener:
         self._file, self._allowance, self._view_of = file, allowance, view_of
         self._found = Contents({}, {})
         self._views: dict[tensors.View, StoredTensor] = {}
-        self._visits = 0
+        self._visits, self._most_visits = 0, most_steps(file.size)
 
     def flatten(self, root: Any) -> Contents:
         self._visit(root, None, 0)
@@ -127,8 +126,8 @@ class Flattener:
 
     def _count(self, visits: int) -> None:
         self._visits += visits
-        if self._visits > _MAX_VALUES:
-            raise _NamedError(f"it expands past the limit of {_MAX_VALUES:,} values")
+        if self._visits > self._most_visits:
+            raise _NamedError(f"it expands past the limit of {self._most_visits:,} values")
 
     def _spend(self, held: int, passed: int = 0) -> None:
         try:

@@ -14,8 +14,15 @@ from typing import IO, Any, NamedTuple
 from ingle.core.errors import DataError
 from ingle.core.files import brief
 
-MAX_OPCODES = 3_000_000
-"""A tensor takes about 30."""
+_MAX_STEPS = 2_000_000
+
+
+def most_steps(file_bytes: int) -> int:
+    """The opcodes, or the values, that a file may have. A tensor takes about 30 opcodes.
+
+    The limit follows the file's size, so that a small one can't take long.
+    """
+    return min(50_000 + 8 * file_bytes, _MAX_STEPS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,13 +61,13 @@ class Parsed(NamedTuple):
     """Those whose maker is `PERSISTENT`."""
 
 
-def parse(stream: IO[bytes], check_global: Callable[[str], None]) -> Parsed:
+def parse(stream: IO[bytes], check_global: Callable[[str], None], most: int) -> Parsed:
     """The next pickle in `stream`. Sets become lists. `check_global` may refuse a name."""
     machine = _Machine(check_global)
     try:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
-            if count == MAX_OPCODES:
-                raise DataError(f"its pickle is past the limit of {MAX_OPCODES:,} opcodes")
+            if count == most:
+                raise DataError(f"its pickle is past the limit of {most:,} opcodes")
             machine.step(opcode.name, argument)
         return Parsed(machine.stack.pop(), machine.references)
     except DataError:
