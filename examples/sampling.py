@@ -63,12 +63,27 @@ class Sampler:
     def filtered(self, logits):
         """At the temperature, with -inf for the tokens that are ruled out. Ties are all kept."""
         logits = (logits - logits.max(-1, keepdims=True)) / self.temperature
-        keeps = logits >= (math.log(self.min_p) if self.min_p else -math.inf)
-        if self.top_k or self.top_p < 1:
-            best = ingle.topk(logits, min(self.top_k or math.inf, logits.shape[-1])).values
-            if self.top_p < 1:
-                chances = ingle.softmax(best)
-                before = ingle.cumulative_sum(chances, axis=-1) - chances
-                best = ingle.where(before < self.top_p, best, 0)
-            keeps = keeps & (logits >= best.min(-1, keepdims=True))
-        return ingle.where(keeps, logits, -math.inf)
+        if 0 < self.top_k < logits.shape[-1]:
+            logits = at_least(logits, ingle.topk(logits, self.top_k).values[:, -1:])
+        if self.top_p < 1:
+            logits = at_least(logits, nucleus_floor(logits, self.top_p))
+        return at_least(logits, math.log(self.min_p)) if self.min_p else logits
+
+
+def at_least(logits, floor):
+    return ingle.where(logits >= floor, logits, -math.inf)
+
+
+def nucleus_floor(logits, mass):
+    """The greatest floor that leaves `mass` of the probability, for logits whose peak is 0.
+
+    Bisecting to float32's precision takes 26 sums, and is far quicker than sorting a vocabulary.
+    """
+    weights = ingle.exp(logits)
+    wanted = mass * weights.sum(-1, keepdims=True)
+    floor = ingle.full_like(wanted, -32)
+    for power in range(4, -22, -1):
+        raised = floor + 2.0**power
+        left = ingle.where(logits >= raised, weights, 0).sum(-1, keepdims=True)
+        floor = ingle.where(left >= wanted, raised, floor)
+    return floor

@@ -124,6 +124,13 @@ def test_smollm2_answers(run_example):
     assert "Paris" in printed
 
 
+@pytest.mark.weights
+def test_smollm2_keeps_its_answer_in_four_bits(run_example):
+    pytest.importorskip("llvmlite")
+    question = "What is the capital of France?"
+    assert "Paris" in run_example("chat.py", "cpu", question, "--tokens", 12, "--quantize", "q4n")
+
+
 @pytest.fixture(scope="module")
 def photo(tmp_path_factory):
     """The photograph of a flower that comes with scikit-learn."""
