@@ -13,18 +13,18 @@ demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/train_text.py
 
 test: $(TEST)/.ready
-	$(TEST)/bin/pytest -n auto --dist worksteal -m "not weights and not compilers and not architectures"
+	$(TEST)/bin/pytest -n auto --dist worksteal -m "not weights and not compilers and not torch_sweep"
 
 test-quick: $(TEST)/.ready
 	INGLE_TEST_DEVICES=flex,cpu $(TEST)/bin/pytest -n auto --dist worksteal \
-		-m "not slow and not weights and not compilers and not architectures"
+		-m "not slow and not weights and not compilers and not torch_sweep"
 
 test-exhaustive: $(TEST)/.ready
 	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -n auto --dist worksteal tests/ops/test_table.py
 
 test-torch: $(TEST)/.ready
 	$(TEST)/bin/pip install --quiet --no-deps timm
-	$(TEST)/bin/pytest -n auto -m architectures
+	$(TEST)/bin/pytest -n auto -m torch_sweep
 	$(TEST)/bin/python -m tests.pytorch.opinfo --dtypes float32,int64,bool
 	$(TEST)/bin/python -m tests.pytorch.opinfo --compile --samples 8
 

@@ -13,6 +13,11 @@ _DIFFERENT = {
     r"as_strided_scatter:": "PyTorch's gradient of the first operand isn't its derivative",
     r"nn.functional.max_unpool\dd:": "PyTorch gives a gradient to values that are overwritten",
     r"cholesky_(solve|inverse):": "PyTorch gives a gradient to the triangle that isn't read",
+    r"(?s)grid_sampler_3d:.*elements: 1 /": "one point rounds to the other side of a cell's edge",
+    r"(topk|mode|kthvalue|median): \s*Arrays are not equal": "of equal elements, any may be named",
+    r".*: (avg_pool|uniform): needs float": "Ingle refuses integers here",
+    r"linspace.*: \s*Arrays are not equal": "PyTorch's decomposition rounds unlike its kernel",
+    r"linalg.pinv.hermitian:": "PyTorch's gradient reads both halves of these unsymmetric samples",
     r"masked_select: .*fails its own check": "PyTorch's bound on the count ignores broadcasting",
 }
 """Patterns of an op's name and the error, and the reason for each."""

@@ -7,7 +7,7 @@ import torch
 
 import ingle
 
-pytestmark = pytest.mark.architectures
+pytestmark = pytest.mark.torch_sweep
 
 TEXT = {
     "vocab_size": 64,

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import pkgutil
 import tomllib
 from pathlib import Path
 
@@ -24,10 +25,19 @@ def compiled(function, device="flex", **settings):
     return torch.compile(function, backend=compile_graph, options={"device": device}, **settings)
 
 
+def entry_point():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    return project["entry-points"]["torch_dynamo_backends"]["ingle"]
+
+
+def test_the_entry_point_is_the_backend():
+    assert pkgutil.resolve_name(entry_point()) is compile_graph
+
+
+@pytest.mark.torch_sweep
 def test_the_backend_is_found_by_name(tmp_path, run_python):
     """The entry point is installed afresh, since an editable install's may be out of date."""
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    target = project["entry-points"]["torch_dynamo_backends"]["ingle"]
+    target = entry_point()
     (folder := tmp_path / "entry-0.dist-info").mkdir()
     (folder / "METADATA").write_text("Name: ingle\nVersion: 0\n")
     (folder / "entry_points.txt").write_text(f"[torch_dynamo_backends]\ningle = {target}\n")

@@ -12,8 +12,6 @@ import torch
 
 import ingle
 
-pytestmark = pytest.mark.weights
-
 TEXTS = ["The capital of France is Paris.", "A short one."]
 
 
@@ -62,14 +60,23 @@ def imported(name):
         return ingle.from_torch(source, (), inputs, device="flex"), inputs, source(**inputs).logits
 
 
-@pytest.mark.parametrize("where", os.environ.get("INGLE_TEST_DEVICES", "cpu,wgpu,cuda").split(","))
-@pytest.mark.parametrize("name", CHECKPOINTS)
+def cases():
+    """Without a GPU, wgpu takes minutes over the larger ones, so `make test-torch` runs those."""
+    for name in CHECKPOINTS:
+        for where in os.environ.get("INGLE_TEST_DEVICES", "cpu,wgpu,cuda").split(","):
+            is_quick = where != "wgpu" or name in ("google-t5/t5-small", "microsoft/resnet-50")
+            mark = pytest.mark.weights if is_quick else pytest.mark.torch_sweep
+            yield pytest.param(name, where, marks=mark)
+
+
+@pytest.mark.parametrize(("name", "where"), list(cases()))
 def test_the_logits_are_the_sources(name, where, open_device, assert_close):
     device = open_device(where)
     model, inputs, expected = imported(name)
     assert_close(copy.deepcopy(model).to_device(device)(**inputs).logits, expected, 1e-4)
 
 
+@pytest.mark.torch_sweep
 def test_the_example_fine_tunes_and_then_runs_without_pytorch(tmp_path, run_python):
     example = Path(__file__).parents[2] / "examples" / "finetune.py"
     command = [sys.executable, example, "train", tmp_path, "--steps", "20"]

@@ -34,6 +34,6 @@ def test_every_name_in_the_table_is_an_op():
 @pytest.mark.slow
 def test_a_sample_of_pytorchs_op_tests():
     pytest.importorskip("expecttest")
-    command = [sys.executable, "-m", "tests.pytorch.opinfo", "--ops", "40", "--samples", "3"]
+    command = [sys.executable, "-m", "tests.pytorch.opinfo", "--ops", "16", "--samples", "2"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -26,10 +26,9 @@ from ingle.device.device import Device, as_device
 from ingle.device.records import CUDA, HOST, ROCM
 from ingle.pytorch.aten import TABLE
 from ingle.pytorch.aten.host import READING
-from ingle.pytorch.aten.table import dtype_on
+from ingle.pytorch.aten.table import copied_to
 from ingle.pytorch.program import Runner, check_supported
 from ingle.pytorch.tracing.decompositions import decompositions, name_of
-from ingle.pytorch.tracing.examples import dtype_of
 from ingle.pytorch.tracing.graphs import Translator, arguments_of, is_view, memory_order, traced
 from ingle.pytorch.tracing.sizes import SYMBOLIC
 from ingle.tensor.aliases import unshared_handle
@@ -144,7 +143,7 @@ class _Call:
     def _results(self, *operands: Any) -> list[Any]:
         results = zip(self._runner(self._device, *operands), self._layouts, strict=True)
         return [
-            permuted(x, layout[0]) if layout and x.ndim == len(layout[0]) else x
+            permuted(x, layout[0]) if isinstance(x, Tensor) and x.ndim == len(layout[0]) else x
             for x, layout in results
         ]
 
@@ -153,7 +152,7 @@ class _Call:
             return x
         if x.__dlpack_device__() == self._device._backend.place:
             return ingle.from_dlpack(x.detach().resolve_conj().resolve_neg(), device=self._device)
-        return ingle.asarray(x, dtype=dtype_on(self._device, dtype_of(x)), device=self._device)
+        return copied_to(self._device, x)
 
 
 def _draws(node: fx.Node) -> bool:

@@ -8,6 +8,7 @@ from ingle.core.errors import ArgumentTypeError, DataError, UnsupportedError
 from ingle.core.files import MALFORMED, PathLike, reason
 from ingle.device.device import DeviceLike, as_device
 from ingle.formats.safetensors.files import save
+from ingle.pytorch.aten.table import copied_to
 from ingle.pytorch.module import ImportedModule, Member, Part, assembled, member_name
 from ingle.pytorch.program import check_supported
 from ingle.pytorch.translation import from_text, to_text
@@ -55,7 +56,10 @@ def load_imported(path: PathLike, *, device: DeviceLike | None = None) -> Import
     target, (entries, metadata) = as_device(device), contents(path)
     if _KEY not in metadata:
         raise DataError(f"{path} holds only weights; load_imported reads what save_imported wrote")
-    tensors = {name: entry.load(device=target) for name, entry in entries.items()}
+    tensors = {
+        name: copied_to(target, x.numpy()) if x.dtype.is_integer else x.load(device=target)
+        for name, x in entries.items()
+    }
     try:
         return _rebuilt(tensors, *from_text(metadata[_KEY]))
     except (DataError, UnsupportedError):

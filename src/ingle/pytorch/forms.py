@@ -16,7 +16,7 @@ PLAIN = (bool, int, float, complex, str, types.NoneType)
 
 
 @public("ingle")
-class ModelOutput(dict[str, Any]):
+class ModelOutput(dict[Any, Any]):
     """What an imported model returns in place of an object, such as transformers' outputs.
 
     Its fields can be read as attributes, by name or by position.
@@ -24,11 +24,14 @@ class ModelOutput(dict[str, Any]):
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
-            raise UnknownNameError(f"the output has no field {name!r}; it has {', '.join(self)}")
+            raise UnknownNameError(
+                f"the output has no field {name!r}; it has {', '.join(map(str, self))}"
+            )
         return self[name]
 
     def __getitem__(self, key: Any) -> Any:
-        return self.to_tuple()[key] if isinstance(key, int | slice) else super().__getitem__(key)
+        is_position = isinstance(key, slice) or (isinstance(key, int) and key not in self)
+        return self.to_tuple()[key] if is_position else super().__getitem__(key)
 
     def to_tuple(self) -> tuple[Any, ...]:
         """The fields' values, in order."""

@@ -16,10 +16,9 @@ from ingle.core.errors import (
 from ingle.core.public import public
 from ingle.core.shapes import as_integer, wrap_index
 from ingle.device.device import Device
-from ingle.functions.creation import asarray
 from ingle.nn.module import Module
 from ingle.nn.parameters import parameter
-from ingle.pytorch.aten.table import cast
+from ingle.pytorch.aten.table import cast, copied_to
 from ingle.pytorch.forms import Form, check_same
 from ingle.pytorch.program import Runner
 from ingle.pytorch.translation import Signature, Translation, Variant, from_text, to_text
@@ -205,14 +204,14 @@ def _checked(form: Form, value: Any, name: str, device: Device) -> Any:
             raise ArgumentTypeError(
                 f"the imported model needs a tensor as {name}, not {type(value).__name__}"
             )
-        value = asarray(value, device=device)
+        value = copied_to(device, value)
     dtype, shape = form.detail
     sizes = zip(shape, value.shape, strict=False)
     if value.ndim != len(shape) or any(traced not in (None, size) for traced, size in sizes):
         wanted = str(shape).replace("None", "any")
         raise ShapeError(
             f"the imported model was traced with {name} of shape {wanted}, but got {value.shape}; "
-            "from_torch's dynamic_shapes lets sizes vary"
+            "from_torch's dynamic_shapes lets sizes vary, if they are 2 or more in the example"
         )
     if value.dtype.kind != dtype.kind and not (value.dtype.is_integer and dtype.is_integer):
         raise DTypeError(

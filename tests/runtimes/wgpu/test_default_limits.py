@@ -73,3 +73,15 @@ def test_a_profile_uses_the_systems_clock(weakest):
     _, profile = weakest.profile(lambda: x * 2, flush=True)
     assert profile.timing_method == "system"
     assert profile.duration > 0
+
+
+def test_an_imported_model_runs_on_int32(weakest, tmp_path):
+    torch = pytest.importorskip("torch")
+    source = torch.nn.Sequential(torch.nn.Embedding(5, 3), torch.nn.BatchNorm1d(3))
+    tokens = torch.tensor([4, 0, 2])
+    ingle.save_imported(tmp_path / "model", ingle.from_torch(source, tokens, device="flex"))
+    model = ingle.load_imported(tmp_path / "model", device=weakest)
+    np.testing.assert_allclose(model(tokens).numpy(), source(tokens).detach(), atol=1e-5)
+    assert model[1].num_batches_tracked == 1
+    with pytest.raises(ingle.RangeError, match="4294967296 doesn't fit int32"):
+        model(torch.tensor([2**32, 0, 2]))

@@ -34,7 +34,7 @@ def _with_bools(function: Callable[..., Any], on_bools: Callable[..., Any]) -> C
 for _name in (
     *("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "sin", "sinh", "tan"),
     *("tanh", "exp", "expm1", "log", "log10", "log1p", "log2", "sqrt", "reciprocal", "erf"),
-    *("erfinv", "sigmoid", "relu", "relu6", "silu", "mish", "selu", "hardsigmoid", "hardswish"),
+    *("erfinv", "sigmoid", "relu", "silu", "mish", "selu", "hardsigmoid", "hardswish"),
     *("isinf", "isnan", "isfinite", "angle"),
     *("rsqrt", "exp2", "erfc", "lgamma", "digamma", "sinc", "i0"),
 ):
@@ -183,6 +183,9 @@ def _hardtanh(x: Tensor, low: float, high: float) -> Tensor:
     if x.dtype.is_inexact:
         return ingle.hardtanh(x, low, high)
     return ingle.clip(x, max(int(low), ingle.iinfo(x.dtype).min), int(high))
+
+
+define("relu6", lambda x: ingle.relu6(x) if x.dtype.is_inexact else _hardtanh(x, 0, 6))
 
 
 @aten("elu")

@@ -20,6 +20,7 @@ from ingle.pytorch.aten.table import (
     cast,
     define,
     long,
+    pulled_back,
     takes_scalars,
     tensor_like,
 )
@@ -137,6 +138,12 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
         return x
     ranks = ingle.cumulative_sum(cast(mask.reshape(-1), dtypes.int32)) - 1
     return ingle.where(mask, ingle.take(source.reshape(-1), ranks.clip(0)).reshape(x.shape), x)
+
+
+@aten("masked_scatter_backward")
+def _masked_scatter_backward(g: Tensor, mask: Tensor, shape: Sequence[int]) -> Any:
+    source = ingle.zeros(tuple(shape), dtype=g.dtype, device=g.device)
+    return pulled_back(lambda x: _masked_scatter(g, mask, x), g, [source], [True])[0]
 
 
 @aten("put")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,6 +29,18 @@ def _einsum(equation: str, tensors: Sequence[Tensor], _path: Any) -> Tensor:
         return ingle.einsum(equation, *tensors)
     kept = ingle.einsum(f"{inputs}->...{output}", *tensors)
     return kept.sum(tuple(range(kept.ndim - len(output))), dtype=kept.dtype)
+
+
+@aten("_trilinear")
+def _trilinear(*arguments: Any) -> Tensor:
+    """The product of three tensors, each of which lacks some axes, summed over some others."""
+    tensors, lacking, summed = arguments[:3], arguments[3:6], arguments[6]
+    letters = string.ascii_letters[: tensors[0].ndim + len(lacking[0])]
+    *inputs, output = (
+        "".join(letter for axis, letter in enumerate(letters) if axis not in axes)
+        for axes in (*lacking, summed)
+    )
+    return ingle.einsum(f"{','.join(inputs)}->{output}", *tensors)
 
 
 @aten("addmm baddbmm addmv")

@@ -10,7 +10,7 @@ from typing import Any
 import ingle
 from ingle.core.shapes import inverse_permutation, wrap_axis
 from ingle.functions.shape.indexing import positions
-from ingle.pytorch.aten.table import Results, Sizes, aten, cast, define, number_for
+from ingle.pytorch.aten.table import Results, Sizes, aten, cast, define, number_for, pulled_back
 from ingle.tensor.indexing import broadcasted, permuted, reshaped
 from ingle.tensor.tensor import Tensor
 
@@ -159,6 +159,16 @@ def padded(x: Tensor, widths: Sizes, mode: Any, value: Any = 0) -> Tensor:
 
 
 define("constant_pad_nd", lambda x, widths, value: padded(x, widths, "constant", value))
+
+
+def _padding(name: str, mode: str) -> None:
+    def backward(g: Tensor, x: Tensor, widths: Sizes) -> Any:
+        return pulled_back(lambda x: padded(x, widths, mode), g, [x], [True])[0]
+
+    define(name, lambda x, widths: padded(x, widths, mode))
+    define(f"{name}_backward", backward)
+
+
 for _rank in (1, 2, 3):
-    define(f"reflection_pad{_rank}d", lambda x, widths: padded(x, widths, "reflect"))
-    define(f"replication_pad{_rank}d", lambda x, widths: padded(x, widths, "edge"))
+    _padding(f"reflection_pad{_rank}d", "reflect")
+    _padding(f"replication_pad{_rank}d", "edge")

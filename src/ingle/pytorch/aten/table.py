@@ -14,9 +14,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
+
 import ingle
 from ingle.core import dtypes
 from ingle.core.dtypes import DType, Number
+from ingle.core.errors import RangeError
+from ingle.core.torch_tensors import through_numpy
 from ingle.device.device import Device
 from ingle.tensor.indexing import converted, reshaped
 from ingle.tensor.tensor import Tensor
@@ -53,6 +57,17 @@ def aten(names: str, promoted: Sequence[int] = ()) -> Callable[[F], F]:
 def dtype_on(device: Device, dtype: DType) -> DType:
     """PyTorch's indices are all int64, so a device that lacks it gets int32."""
     return dtypes.int32 if dtype is dtypes.int64 and not device.supports_dtype(dtype) else dtype
+
+
+def copied_to(device: Device, data: Any) -> Tensor:
+    """An array, or one of PyTorch's tensors, in the dtype that `dtype_on` gives."""
+    array = np.asarray(through_numpy(data))
+    if array.dtype == np.int64 and dtype_on(device, dtypes.int64) is dtypes.int32:
+        narrow = array.astype(np.int32)
+        if (lost := array[narrow != array]).size:
+            raise RangeError(f"{lost[0]} doesn't fit int32, and {device} has no int64")
+        array = narrow
+    return ingle.asarray(array, device=device)
 
 
 def cast(x: Tensor, dtype: DType | None) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import types
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ def _branches(tree: Any) -> tuple[Any, dict[Any, Any]]:
             return "named", dict(zip(fields, tree, strict=True))
         return "tuple" if isinstance(tree, tuple) else "list", dict(enumerate(tree))
     if isinstance(tree, Mapping):
-        return "dict" if type(tree) in (dict, OrderedDict) else "object", dict(tree)
+        return "dict" if type(tree) in (dict, OrderedDict, defaultdict) else "object", dict(tree)
     if hasattr(tree, "__dataclass_fields__") and not isinstance(tree, type):
         return "object", {name: getattr(tree, name) for name in tree.__dataclass_fields__}
     if hasattr(tree, "__dict__") and not isinstance(tree, _OPAQUE):
@@ -85,8 +85,10 @@ def _part_of(dynamic: Any, key: Any, position: int) -> Any:
 
 def with_leaves(tree: Any, form: Form, leaves: Iterator[Any]) -> Any:
     """A copy of a tree, in its own classes, around other leaves."""
-    if form.kind in ("leaf", "value", "text"):
-        return next(leaves) if form.kind == "leaf" else tree
+    if form.kind == "leaf":
+        return next(leaves)
+    if form.kind in ("value", "text"):  # The model may fill an object, such as an empty cache.
+        return copy.deepcopy(tree) if _branches(tree)[0] else tree
     items = _branches(tree)[1]
     pairs = zip(form.keys, form.children, strict=True)
     new = {key: with_leaves(items[key], child, leaves) for key, child in pairs}

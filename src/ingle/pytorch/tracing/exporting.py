@@ -96,7 +96,9 @@ def _input(leaf: Leaf) -> Any:
 
 
 def _dynamic(leaf: Leaf) -> Any:
-    return [torch.export.Dim.AUTO] * leaf.value.ndim if leaf.dynamic == "auto" else leaf.dynamic
+    if leaf.dynamic != "auto":
+        return leaf.dynamic
+    return [torch.export.Dim.AUTO if size > 1 else None for size in leaf.value.shape]
 
 
 def exported(module: Any, example: Example) -> Trace:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import pickle
 import random
 import zlib
@@ -14,14 +16,12 @@ import torch
 from ingle.core.errors import ArgumentError, ArgumentTypeError, IngleError, UnsupportedError
 from ingle.core.torch_tensors import through_numpy
 from ingle.device.device import Device
-from ingle.functions.creation import asarray
-from ingle.pytorch.aten.table import dtype_on
+from ingle.pytorch.aten.table import copied_to
 from ingle.pytorch.forms import Form
 from ingle.pytorch.module import ImportedModule, Member, Part, assembled, attribute_for
-from ingle.pytorch.tracing.examples import Example, dtype_of
+from ingle.pytorch.tracing.examples import Example
 from ingle.pytorch.tracing.exporting import Trace, exported, translated
 from ingle.pytorch.translation import Translation, Variant
-from ingle.tensor.tensor import Tensor
 
 _RETRACES = 2
 """Some models draw a number and never use it, so a draw alone is no reason to refuse."""
@@ -34,14 +34,10 @@ def imported(module: Any, args: Any, kwargs: Any, device: Device, dynamic: Any) 
         module = module._orig_mod
     tree = _Tree(module)
     variants = _Variants(tree, Example(module, args, kwargs, dynamic))
-    tensors = {name: _copied(x, device) for name, x in tree.tensors.items()}
+    tensors = {name: copied_to(device, x) for name, x in tree.tensors.items()}
     translation = variants.of_every_mode()
-    constants = [_copied(x, device) for x in variants.constants]
+    constants = [copied_to(device, x) for x in variants.constants]
     return assembled(translation, tree.parts, tree.members, tensors, constants)
-
-
-def _copied(x: torch.Tensor, device: Device) -> Tensor:
-    return asarray(x, dtype=dtype_on(device, dtype_of(x)), device=device)
 
 
 class _Tree:
@@ -129,7 +125,9 @@ class _Variants:
                 try:
                     tree.switch(mode)
                     if tree.mode() not in traced:
-                        traced[tree.mode()] = self._add_current()
+                        # PyTorch prints each graph that it gives up on, but this import goes on.
+                        with contextlib.redirect_stderr(io.StringIO()):
+                            traced[tree.mode()] = self._add_current()
                     modes[uniform] = traced[tree.mode()]
                 except (IngleError, NotImplementedError) as error:
                     refusals[mode] = str(error).removeprefix("from_torch: ")
