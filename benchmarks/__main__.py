@@ -91,27 +91,34 @@ def print_profile(step, device):
     print(profile)
 
 
+def measure(name, place, options):
+    workload = WORKLOADS[name](place)
+    results = compare(
+        entrants(workload, place, options.peers), workload.tolerance, not place.is_gpu
+    )
+    report(name, results)
+    if options.profile:
+        print_profile(workload.ingle(as_it_is), place.device)
+    return {key: vars(each) | {"median": each.median} for key, each in results.items()}
+
+
 def main(options):
     device = ingle.Device(options.device) if options.device else ingle.Device.default()
     hardware = device._backend.hardware()
     place = Place(device, "cuda" if hardware.kind == "gpu" else "cpu")
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     print(f"{device} on {hardware.name}; PyTorch {torch.__version__}")
-    measured = {}
-    for name in options.workloads or WORKLOADS:
-        workload = WORKLOADS[name](place)
-        results = compare(
-            entrants(workload, place, options.peers), workload.tolerance, not place.is_gpu
-        )
-        report(name, results)
-        if options.profile:
-            print_profile(workload.ingle(as_it_is), device)
-        measured[name] = {
-            key: vars(each) | {"median": each.median} for key, each in results.items()
-        }
+    measured, changing = {}, {}
+    for name in options.workloads or [*WORKLOADS, *CHANGING]:
+        if name in CHANGING:
+            changing[name] = changes.summary(CHANGING[name](place))
+            changes.report(name, changing[name])
+        else:
+            measured[name] = measure(name, place, options)
         if options.json:
-            options.json.write_text(json.dumps({"hardware": hardware.name, "results": measured}))
-        del workload
+            options.json.write_text(
+                json.dumps({"hardware": hardware.name, "results": measured, "changing": changing})
+            )
         gc.collect()
         device.memory_cleanup()
         torch.cuda.empty_cache()
@@ -135,6 +142,8 @@ with tempfile.TemporaryDirectory() as empty:
     import torch
 
     import ingle
+    from benchmarks.changing import CHANGING
+    from benchmarks.changing import harness as changes
     from benchmarks.harness import Contender, Entrant, compare
     from benchmarks.workloads import WORKLOADS
     from benchmarks.workloads.base import Place

@@ -21,7 +21,7 @@ import torch
 
 import ingle
 from ingle.ir import ops
-from ingle.tensor.recording import OPERATOR_ROUTES
+from ingle.tensor.route_tables import OPERATOR_ROUTES
 
 CALLS_PER_ROUND = 5000
 TARGETS = [

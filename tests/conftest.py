@@ -4,6 +4,7 @@
 the reason; in CI, that is a failure unless the device needs a GPU.
 """
 
+import contextlib
 import gc
 import itertools
 import os
@@ -14,8 +15,9 @@ import textwrap
 
 import pytest
 
-from ingle import Device, DeviceError, cache_stats
+from ingle import Device, DeviceError, IngleError, cache_stats
 from ingle.core import cache
+from ingle.engine.plan_cache import PlanCache
 
 ALL_DEVICES = "ndarray,flex,cpu,cuda,rocm,wgpu,libtorch,libtorch:cuda"
 NEED_A_GPU = ("cuda", "rocm", "libtorch:cuda")
@@ -65,8 +67,8 @@ def few_kernels():
     if not loaded or loaded.size < MOST_KERNELS:
         return
     for reference, name in cache._LIVING.copy().items():
-        # The last two hold on to their kernels.
-        if name in ("kernels", "plans", "bind groups") and (each := reference()):
+        # The others hold on to their kernels.
+        if name in ("kernels", "plans", "schedules", "bind groups") and (each := reference()):
             each._entries.clear()
             each._size = 0
 
@@ -95,9 +97,41 @@ def device(request):
 
 
 @pytest.fixture(params=[name for name in DEVICES if name in ("cpu", "cuda", "rocm", "wgpu")])
-def cube(request):
+def fusing(request):
     """Each device that fuses."""
     return _open_device(request.param)
+
+
+@contextlib.contextmanager
+def _planning_everything(device):
+    inspectors = device._backend.queue.inspectors if hasattr(device._backend, "queue") else []
+    inspectors.append(mark := object())
+    try:
+        yield device
+    finally:
+        inspectors.remove(mark)
+
+
+@pytest.fixture(scope="session")
+def planning_everything():
+    """A context in which a device plans and compiles even work that is small and seen once."""
+    return _planning_everything
+
+
+@pytest.fixture
+def cube(fusing):
+    """Each device that fuses, with `planning_everything`."""
+    with _planning_everything(fusing):
+        yield fusing
+
+
+@pytest.fixture(autouse=True)
+def no_failed_traces(monkeypatch):
+    """A plan that can't be made generic is still right, so nothing else would show it."""
+    errors = []
+    monkeypatch.setattr(PlanCache, "on_failed_trace", staticmethod(errors.append))
+    yield
+    assert [each for each in errors if not isinstance(each, IngleError)] == []
 
 
 _ordinals = itertools.count(1000)

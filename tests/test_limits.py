@@ -9,7 +9,7 @@ import ingle
 from ingle import Device, nn, optim
 from ingle.core.cache import Cache
 from ingle.formats.graph import files
-from ingle.tensor import recording
+from ingle.tensor import route_tables
 from ingle.transforms.jit.function import MAX_SIGNATURES
 
 
@@ -167,18 +167,18 @@ def test_ten_times_the_size_is_about_ten_times_the_work(open_device, program):
 
 
 def test_routes_are_bounded(monkeypatch):
-    monkeypatch.setattr(recording, "MAX_ROUTES", 20)
+    monkeypatch.setattr(route_tables, "MAX_ROUTES", 20)
     for size in range(1000, 1100):
         assert (ingle.ones(size, device="flex") * 2).sum().item() == 2 * size
-    assert len(recording.ROUTES) <= 20
+    assert len(route_tables.ROUTES) <= 20
 
 
 def test_jit_forgets_its_oldest_signature():
-    double, sizes = ingle.jit(lambda x: x * 2), range(1, MAX_SIGNATURES + 2)
+    double, names = ingle.jit(lambda x, name: x * 2), [*map(str, range(MAX_SIGNATURES + 1))]
     with pytest.warns(ingle.ReplayWarning):
-        for size in [*sizes, sizes[-1], 1]:
-            double(ingle.ones(size, device="flex"))
-    assert (double.report().plain, double.report().recorded) == (len(sizes) + 1, 1)
+        for name in [*names, names[-1], names[0]]:
+            double(ingle.ones(2, device="flex"), name)
+    assert (double.report().plain, double.report().recorded) == (len(names) + 1, 1)
 
 
 def test_a_recent_cache_keeps_what_was_used_last():

@@ -14,7 +14,7 @@ from ingle.core.signals import reraise_if_signalled
 from ingle.device import registry
 from ingle.device.selector import Selector
 from ingle.tensor.dispatch import apply_many
-from ingle.tensor.recording import forget_routes
+from ingle.tensor.route_tables import forget_routes
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs POSIX signals")
 
@@ -37,7 +37,7 @@ def test_a_time_out_is_not_a_device_error(cube, time_out, monkeypatch, part, siz
     backend = cube._backend
     x = ingle.asarray(np.ones(size, np.float32), device=cube)
     owner, name = {
-        "planning": (backend.queue, "plan"),
+        "planning": (backend.queue.plans, "find"),
         "allocating": (backend.memory.dynamic, "allocate"),
         "launching": (backend.errors, "begin"),
     }[part]

@@ -105,13 +105,13 @@ def _accelerated(device):
     return [dtype for dtype in (ingle.bfloat16,) if device.dtype_usage(dtype).accelerated]
 
 
-def _inference_dtype(place):
+def inference_dtype(place):
     return (*_accelerated(place.device), ingle.float32)[0]
 
 
 def decode(place):
     """Each step uploads a token, and reads the next one back. Its result is the logits."""
-    config = Config(dtype=_inference_dtype(place))
+    config = Config(dtype=inference_dtype(place))
 
     def make():
         return _seeded(lambda device: GPT(config, device), place.device)
@@ -161,7 +161,7 @@ def decode(place):
 
 
 def resnet(place):
-    dtype = _inference_dtype(place)
+    dtype = inference_dtype(place)
     images = np.random.default_rng(0).standard_normal(
         (128 if place.is_gpu else 4, 3, 224, 224), np.float32
     )

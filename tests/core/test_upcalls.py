@@ -38,7 +38,7 @@ def test_an_operator_finds_a_route_that_was_made_before_it_was_bound(run_python)
     program = """
         import ingle
         from ingle.ir import ops
-        from ingle.tensor.recording import OPERATOR_ROUTES
+        from ingle.tensor.route_tables import OPERATOR_ROUTES
         x = ingle.asarray([2.0, 1.0], device="ndarray")
         ingle.add(x, x)
         print((x + x).tolist(), x._type in OPERATOR_ROUTES[ops.add][x._type])

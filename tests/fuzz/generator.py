@@ -7,12 +7,13 @@ from itertools import zip_longest
 
 import ingle
 
+from . import resizing
 from .expressions import RULES, axis_of, key_of
 from .programs import SECTIONS, Program, Run, expected
 from .python_state import Nest
 from .reference import InexactError, reference
 
-MODES = ("eager", "jit", "group")
+MODES = ("eager", "jit", "group", "sizes", "jit-sizes")
 _DTYPES = ("float32", "int32", "float16", "bfloat16", "float64", "int64", "int8", "uint8", "bool")
 _SIZES = {
     "odd": [1, 2, 2, 3, 3, 4, 5, 6, 7, 9, 17, 19, 33],
@@ -281,7 +282,9 @@ def generate(seed, device, mode=None):
     """A program that the device can run, and whose every result has one right value."""
     g = Generator(seed)
     while True:
-        chosen = mode or g.choices(MODES, [6, 3, 1])[0]
+        chosen = mode or g.choices(MODES, [6, 3, 1, 3, 2])[0]
+        if "sizes" in chosen:
+            return resizing.generate(seed, jit=chosen == "jit-sizes")
         members = g.choice([2, 3]) if chosen == "group" else 0
         jit = chosen == "jit" or (members > 0 and g.chance(0.2))
         may_round = not members and _follows_ieee(device)

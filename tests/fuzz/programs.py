@@ -1,5 +1,6 @@
 """A program as lines of Python, and what running it on a device shows."""
 
+import contextlib
 import functools
 import textwrap
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 import ingle
 from ingle import Device, Sharding
 from ingle.device.selector import Selector
+from ingle.engine.plan_cache import PlanCache
 
 from .python_state import NAMES
 from .reference import InexactError, reference
@@ -158,12 +160,25 @@ def _mismatch(wanted, found):
 
 def check(program, device_name):
     """Raise an `AssertionError` if the device reads anything but what the reference does."""
-    wanted = expected(program)
-    # Small results go over their operands too, as only large ones usually do.
-    with mock.patch("ingle.engine.memory_planner._SMALLEST_REUSE", 1):
-        found = Run(_device(device_name, program.members, program.jit)).whole(program)
-    mismatch = _mismatch(wanted, found)
-    assert mismatch is None, mismatch
+    wanted, device = expected(program), _device(device_name, program.members, program.jit)
+    queue = getattr(device._backend, "queue", None)
+    # As the device chooses, which for such small work is often without a plan, and then planned.
+    for inspectors in ([], [program]) if queue else ([],):
+        with contextlib.ExitStack() as stack:
+            # Small results go over their operands too, as only large ones usually do.
+            stack.enter_context(mock.patch("ingle.engine.memory_planner._SMALLEST_REUSE", 1))
+            stack.enter_context(
+                mock.patch.object(PlanCache, "on_failed_trace", staticmethod(_raise))
+            )
+            for each in inspectors:
+                queue.inspectors.append(each)
+                stack.callback(queue.inspectors.pop)
+            mismatch = _mismatch(wanted, Run(device).whole(program))
+        assert mismatch is None, mismatch
+
+
+def _raise(error):
+    raise error
 
 
 def failure(program, device_name):

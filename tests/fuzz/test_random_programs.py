@@ -16,6 +16,13 @@ def test_a_random_program_agrees_with_ndarray(device, seed):
     assert found is None, found
 
 
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("mode", ["sizes", "jit-sizes"])
+def test_a_random_program_agrees_at_every_size(fusing, mode, seed):
+    found = report(generate(100 + seed, fusing, mode), str(fusing))
+    assert found is None, found
+
+
 def test_jitted_programs_with_python_state_agree_and_mostly_replay():
     device, replayed = ingle.Device.flex(), 0
     for seed in range(150):

@@ -25,6 +25,13 @@ def only_essential_rows_on_wgpu(row, device):
         pytest.skip("a derived row, which the exhaustive run checks on wgpu")
 
 
+@pytest.fixture(autouse=True)
+def compiled(device, planning_everything):
+    """The samples are small. tests/engine/test_first_runs.py checks how such work usually runs."""
+    with planning_everything(device):
+        yield
+
+
 def each(rows):
     return pytest.mark.parametrize("row", rows, ids=lambda row: row.name)
 

@@ -13,10 +13,16 @@ from ingle.core.shapes import Shape
 from ingle.ir import ops
 from ingle.ir.op import Spec
 from ingle.tensor.dispatch import apply, filled
+from ingle.tensor.placement import view
 from ingle.tensor.routes import Route
+from ingle.tensor.rules import PartialGradient
 from ingle.tensor.tape import TapeNode, recall
 from ingle.tensor.tensor import Tensor, make
 from ingle.tensor.types import TensorType
+from ingle.tensor.updates import update
+
+_FEW_PARTS = 4
+"""So many gradients of parts of one tensor are added as whole tensors, which fuses."""
 
 
 class CustomStep(ABC):
@@ -43,6 +49,7 @@ def backpropagate(
     """
     found: dict[TapeNode, Tensor] = {}
     pending: dict[TapeNode, Any] = {root: seed}
+    parts: dict[TapeNode, int] = {}
     # Every user of a node is newer than it, so its gradient is complete when it is popped.
     queue = [(-root.serial, root)]
     while queue:
@@ -57,8 +64,15 @@ def backpropagate(
         for parent, grad in zip(parents, _parent_grads(node, parents, g, differentiable)):  # noqa: B905
             if parent is None or grad is None:
                 continue
-            if parent.step is None and parent.saved:  # A sharded leaf: shard now, to save memory.
-                grad = parent.saved[0](grad)
+            is_sharded = parent.step is None and parent.saved
+            if type(grad) is PartialGradient:
+                parts[parent] = parts.get(parent, 0) + 1
+                if parts[parent] > _FEW_PARTS and not (differentiable or is_sharded):
+                    pending[parent] = _add_part(view(pending.pop(parent)), grad)
+                    continue
+                grad = grad.dense()
+            if is_sharded:  # Shard now, to save memory.
+                grad = parent.saved[0](grad)  # type: ignore[index]
             if parent not in pending:
                 heapq.heappush(queue, (-parent.serial, parent))
                 pending[parent] = grad
@@ -74,6 +88,15 @@ def _add(total: Any, grad: Any) -> Any:
         return total + grad
     for position, g in grad.items():  # In place: an op may have thousands of results.
         total[position] = total[position] + g if position in total else g
+    return total
+
+
+def _add_part(total: Tensor, part: PartialGradient) -> Tensor:
+    """In place, so that a loop over a tensor's rows costs each row, and not the whole each time."""
+    op, operands, attrs = part.add_to(total)
+    if total.device._backend.defers_errors:  # It reuses the memory, and this is no update to undo.
+        return apply(op, total, *operands, **attrs)
+    update(total, op, *operands, **attrs)
     return total
 
 
@@ -95,15 +118,17 @@ def _apply_rules(
     node: TapeNode, parents: Sequence[TapeNode | None], g: Any, differentiable: bool
 ) -> list[Any]:
     route: Route = node.step
-    known = {**route.constants, "g": g, "g_first": g}
-    if route.kept or route.keeps_result:
+    tape, known = route.tape, {**route.attrs, "g": g, "g_first": g}
+    if "call" in tape.asked:
+        known["call"] = route.call
+    if tape.kept or tape.keeps_result:
         _add_kept_values(known, node, differentiable)
     if len(route.types) > 1:
         _add_result_gradients(known, route, g)
-    if "wanted" in route.asked:
+    if "wanted" in tape.asked:
         known["wanted"] = tuple([parent is not None for parent in parents])
     grads: list[Any] = [None] * len(parents)
-    for function, parameters, operand in route.rules:
+    for function, parameters, operand in tape.rules:
         if operand is None:
             found = function(*map(known.__getitem__, parameters))
             grads = [
@@ -113,13 +138,14 @@ def _apply_rules(
         elif parents[operand] is not None:
             grad = function(*map(known.__getitem__, parameters))
             spec = route.operand_types[operand].spec
-            grads[operand] = None if grad is None else unbroadcast(grad, spec)
+            is_final = grad is None or type(grad) is PartialGradient
+            grads[operand] = grad if is_final else unbroadcast(grad, spec)
     return grads
 
 
 def _add_result_gradients(known: dict[str, Any], route: Route, g: dict[int, Tensor]) -> None:
     """For an op with several results. One that no gradient reached gets zeros."""
-    types = route.types if "g" in route.asked else route.types[:1]
+    types = route.types if "g" in route.tape.asked else route.types[:1]
     known["g"] = tuple([g[i] if i in g else zeros_of(type_) for i, type_ in enumerate(types)])
     known["g_first"] = known["g"][0]
 
@@ -139,15 +165,15 @@ def saved_values(node: TapeNode, op: object) -> Sequence[Any]:
 
 def _add_kept_values(known: dict[str, Any], node: TapeNode, differentiable: bool) -> None:
     route: Route = node.step
-    kept = saved_values(node, route.call.op)
+    kept = saved_values(node, route.op)
     restore = _with_history if differentiable else _without_history
     known["operands"] = operands = []
-    for (position, name), saved in zip(route.kept, kept):  # noqa: B905  The result may follow.
+    for (position, name), saved in zip(route.tape.kept, kept):  # noqa: B905  The result follows.
         known[name] = x = restore(route.operand_types[position], saved, node.parents[position])
         operands.append(x)
-    if route.keeps_result and len(route.types) == 1:
+    if route.tape.keeps_result and len(route.types) == 1:
         known["out"] = restore(route.type, kept[-1], node)
-    elif route.keeps_result:
+    elif route.tape.keeps_result:
         results = enumerate(zip(route.types, kept[-1], strict=True))
         known["out"] = tuple(
             [restore(type_, each, TapeNode(i, (node,))) for i, (type_, each) in results]

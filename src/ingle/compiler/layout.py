@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from ingle.core.cache import cached
 from ingle.core.dtypes import DType
 from ingle.core.shapes import Shape, contiguous_strides, with_size
+from ingle.core.symbolic import surely_divides, surely_equal
 
 Strides: TypeAlias = tuple[int, ...]
 
@@ -19,19 +20,45 @@ ALIGNMENT = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
-    """Strides are in elements. Get one from `layout_of`: plans compare layouts by identity."""
+class LayoutForm:
+    """What a plan's key has of a layout: all but its sizes."""
 
-    shape: Shape
-    strides: Strides
     dtype: DType
+    ndim: int
     aligned: bool
     is_view: bool
-    """The memory may be another value's too."""
+
+    def layout(self, sizes: Any) -> Layout:
+        if self.is_view:
+            return layout_of(*sizes, self.dtype, self.aligned, True)  # type: ignore[call-arg]
+        return dense(sizes, self.dtype)
+
+
+_form_of = functools.cache(LayoutForm)
+
+
+class Layout:
+    """Strides are in elements. The compiler compares layouts by identity, so it uses `layout_of`.
+
+    If it `is_view`, the memory may be another value's too. Otherwise it is dense and aligned.
+    """
+
+    symbolic_fields = ("shape", "strides", "dtype", "aligned", "is_view")
+
+    def __init__(
+        self, shape: Shape, strides: Strides, dtype: DType, aligned: bool, is_view: bool
+    ) -> None:
+        self.shape, self.strides, self.dtype = shape, strides, dtype
+        self.aligned, self.is_view = aligned, is_view
+        self.form = _form_of(dtype, len(shape), aligned, is_view)
+        self.sizes = (shape, strides) if is_view else shape
 
     @functools.cached_property
     def is_contiguous(self) -> bool:
-        return self.size == 0 or merged_axes(self.shape, self.strides) in ([], [(self.size, 1)])
+        if not self.is_view or self.size == 0:
+            return True
+        merged = merged_axes(self.shape, self.strides)
+        return not merged or (len(merged) == 1 and merged[0][1] == 1)
 
     @functools.cached_property
     def size(self) -> int:
@@ -63,7 +90,7 @@ def merged_axes(shape: Shape, strides: Strides) -> list[tuple[int, int]]:
     for size, stride in zip(shape, strides, strict=True):
         if size == 1:
             continue
-        if merged and merged[-1][1] == size * stride:
+        if merged and surely_equal(merged[-1][1], size * stride):
             size *= merged.pop()[0]
         merged.append((size, stride))
     return merged
@@ -73,12 +100,14 @@ def _reshaped(shape: Shape, strides: Strides, wanted: Shape) -> Strides | None:
     if 0 in shape:
         return contiguous_strides(wanted)
     remaining = merged_axes(shape, strides)
+    if len(remaining) == 1:
+        return tuple([remaining[0][1] * each for each in contiguous_strides(wanted)])
     left, stride = 1, 1
     result = []
     for size in reversed(wanted):
         if left == 1 and size > 1:
             left, stride = remaining.pop()
-        if left % size:
+        if not surely_divides(size, left):
             return None
         result.append(stride)
         left, stride = left // size, stride * size
@@ -117,5 +146,5 @@ def view_of(
     if moved is None:
         return None
     offset = 0 if 0 in shape else moved[1] * base.dtype.itemsize
-    aligned = base.aligned and offset % ALIGNMENT == 0
+    aligned = base.aligned and surely_divides(ALIGNMENT, offset)
     return layout_of(shape, moved[0], base.dtype, aligned, True), offset

@@ -68,9 +68,10 @@ class Cache(Generic[K, V]):
         return entry[1]
 
     def put(self, key: K, value: V, cost: int = 1) -> None:
-        if key not in self._entries:
-            self._entries[key] = key, value, cost
-            self._size += cost
+        """Add an entry, or replace the key's."""
+        _, _, old_cost = self._entries.pop(key, (key, value, 0))
+        self._entries[key] = key, value, cost
+        self._size += cost - old_cost
         while self._size > self._capacity and len(self._entries) > 1:
             self._size -= self._entries.popitem(last=False)[1][2]
 

@@ -28,6 +28,10 @@ def other_holders_of_item(items: Any, key: Any) -> int:
     return getrefcount(operator.getitem(items, key)) - _own
 
 
+def other_holders_of_items(items: Any, keys: Sequence[Any]) -> int:
+    return sum(map(getrefcount, map(items.__getitem__, keys))) - _own * len(keys)
+
+
 def other_holders_in_all(owners: Sequence[Any], getter: operator.attrgetter[Any]) -> int:
     """The sum of `other_holders` over hundreds of owners, with the loop in C."""
     return sum(map(getrefcount, map(getter, owners))) - _own * len(owners)
@@ -43,6 +47,7 @@ def is_temporary(item: Any) -> bool:
 
 def _counts(owner: Any, items: list[Any]) -> set[int]:
     found = other_holders(owner, "held"), other_holders_of_item(items, 0)
+    found += (other_holders_of_items(items, [0]),)  # type: ignore[assignment]
     return {*found, other_holders_in_all([owner], operator.attrgetter("held"))}
 
 

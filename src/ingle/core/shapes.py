@@ -17,6 +17,12 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 MAX_RANK = 32
 MAX_ELEMENTS = 2**56
+_ONLY_INTEGERS = frozenset([int])
+
+
+def is_integer(value: Any) -> bool:
+    """Whether it is exactly an `int`, or a symbolic one."""
+    return value.__class__ is int
 
 
 def as_integer(op: str, name: str, value: Any) -> int:
@@ -28,6 +34,11 @@ def as_integer(op: str, name: str, value: Any) -> int:
     raise ArgumentTypeError(f"{op}: {name} must be an integer, not {value!r}")
 
 
+def as_size(op: str, name: str, value: Any) -> int:
+    """`as_integer`, for a size or a position. A symbolic one stays so."""
+    return value if is_integer(value) else as_integer(op, name, value)
+
+
 def check_reals(op: str, **values: Any) -> None:
     for name, value in values.items():
         if not hasattr(value, "__float__"):
@@ -36,16 +47,18 @@ def check_reals(op: str, **values: Any) -> None:
 
 def as_integers(op: str, name: str, value: Any) -> tuple[int, ...]:
     """One integer or a sequence of them, as a tuple."""
+    if type(value) is tuple and _ONLY_INTEGERS.issuperset(map(type, value)):
+        return value
     if isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) == 1:
-        return tuple([v if type(v) is int else as_integer(op, f"each of {name}", v) for v in value])
-    return (as_integer(op, name, value),)
+        return tuple([v if type(v) is int else as_size(op, f"each of {name}", v) for v in value])
+    return (as_size(op, name, value),)
 
 
 def check_shape(op: str, shape: Shape) -> Shape:
     if len(shape) > MAX_RANK:
         raise ShapeError(f"{op}: a tensor has at most {MAX_RANK} axes, not {len(shape)}")
     for size in shape:
-        if type(size) is not int or size < 0:
+        if size.__class__ is not int or size < 0:
             raise ShapeError(f"{op}: sizes must be integers of at least 0, got shape {shape}")
     if math.prod(filter(None, shape)) > MAX_ELEMENTS:
         raise ShapeError(f"{op}: shape {shape} is past the limit of 2**56 elements")
@@ -85,7 +98,7 @@ def ravel_index(indices: Sequence[int], shape: Sequence[int]) -> int:
         raise IndexingError(f"ravel_index: {indices} needs one index for each axis of {shape}")
     position = 0
     for index, size in zip(indices, shape, strict=True):
-        position = position * size + wrap_index(as_integer("ravel_index", "an index", index), size)
+        position = position * size + wrap_index(as_size("ravel_index", "an index", index), size)
     return position
 
 
@@ -128,7 +141,10 @@ def matmul_shape(a: Shape, b: Shape) -> Shape:
         raise ShapeError(
             f"matmul: shapes {a} and {b} don't align: the inner sizes {a[-1]} and {inner} differ"
         )
-    batch = broadcast(f"matmul of {a} and {b}, batch axes", (a[:-2], b[:-2]))
+    try:
+        batch = broadcast("batch axes", (a[:-2], b[:-2]))
+    except ShapeError as error:
+        raise ShapeError(f"matmul of {a} and {b}, {error}") from None
     return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 

@@ -34,14 +34,14 @@ class WeakValues(Generic[K, V]):
     """
 
     def __init__(self) -> None:
-        self._references: dict[K, weakref.ref[V]] = {}
+        self.references: dict[K, weakref.ref[V]] = {}
 
     def get(self, key: K) -> V | None:
-        reference = self._references.get(key)
+        reference = self.references.get(key)
         return reference() if reference else None
 
     def put(self, key: K, value: V) -> None:
-        self._references[key] = weakref.ref(value, functools.partial(self._references.pop, key))
+        self.references[key] = weakref.ref(value, functools.partial(self.references.pop, key))
 
     def setdefault(self, key: K, value: V) -> V:
         found = self.get(key)
@@ -50,7 +50,7 @@ class WeakValues(Generic[K, V]):
         return found
 
     def values(self) -> list[V]:
-        return [each for ref in self._references.copy().values() if (each := ref()) is not None]
+        return [each for ref in self.references.copy().values() if (each := ref()) is not None]
 
 
 def reraise_if_signalled(error: BaseException) -> None:

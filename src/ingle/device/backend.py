@@ -14,6 +14,8 @@ import numpy as np
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import ExtensionError, UnsupportedError
+from ingle.core.shapes import Shape
+from ingle.core.signals import WeakValues
 from ingle.device import host_ops, implementations  # noqa: F401  The first registers fall-backs.
 from ingle.device.generator import Generator
 from ingle.device.host_memory import array_of, host_hardware
@@ -23,7 +25,8 @@ from ingle.device.selector import Selector
 from ingle.device.settings import Settings
 from ingle.device.shared_memory import SharedMemory
 from ingle.ir.graph import Graph
-from ingle.ir.op import Call, Spec
+from ingle.ir.op import Call, Sizes, Spec
+from ingle.ir.resizing import ResizableGraph
 
 Handle: TypeAlias = Any
 """A backend's own object for one value. The value never changes, and is freed with the handle."""
@@ -31,6 +34,9 @@ Handle: TypeAlias = Any
 Kernel: TypeAlias = Callable[..., Handle]
 """Takes a handle for each operand, or a Python number for a scalar one. Returns the result's
 handle, or a sequence of them if there are several results."""
+
+Resizable: TypeAlias = Callable[[Sizes], Kernel]
+"""From a call's `sizes` to its kernel, which takes operands of any shape."""
 
 
 class Backend(ABC):
@@ -46,6 +52,10 @@ class Backend(ABC):
     """Where DLPack finds the values. Those that can't be shared are copied to the host."""
     runs_unused_ops = False
     """A replay must run even the ops whose results are dropped, since other processes take part."""
+    writes_at_once = False
+    """It has `write_at_once`."""
+    resizes = False
+    """It has `prepare_resizable`."""
     defers_errors = False
     """An op may fail after its kernel has returned. Dispatch then passes each update of a tensor
     through `ir.commit`, which must give the old value if an earlier op has failed. So must the ops
@@ -59,6 +69,9 @@ class Backend(ABC):
         self.generator = Generator()
         self.kernel_log = KernelLog()
         self.shared = SharedMemory()
+        self.optimizers: WeakValues[int, Any] = WeakValues()
+        """Those that train on it. A resumed run must give the same bits, so while there are any,
+        a sum's order mustn't depend on whether the step has run before."""
         self.families: tuple[str, ...] = (selector.name,)
         """The names whose extension kernels it runs, best first: ("cuda", "cube"), say."""
 
@@ -117,6 +130,21 @@ class Backend(ABC):
         """A kernel for when the first operand's handle has no other holder, and may be reused."""
         return None
 
+    def prepare_resizable(self, call: Call, in_place: bool = False) -> Resizable | None:
+        """`kernel_for` or `prepare_in_place`, for a call whose sizes are symbolic."""
+        return None
+
+    def slice_at_once(self, handle: Handle, key: Any) -> tuple[Handle, Shape] | None:
+        """`x[key]` and its shape, if there is a quicker way than ops. The key is unchecked."""
+        return None
+
+    def write_at_once(self, handle: Handle, key: Any, value: Handle) -> bool:
+        """`x[key] = value` likewise, for a handle with no other holder. Whether it was done.
+
+        The value is a Python number or a handle of the same dtype.
+        """
+        return False
+
     def prepare_graph(self, graph: Graph) -> Kernel:
         """A kernel that runs a whole graph. By default it runs one node at a time."""
         constants = [c.value if c.spec.scalar else self.upload(c.value) for c in graph.constants]  # type: ignore[arg-type]
@@ -144,7 +172,7 @@ class Backend(ABC):
 
         Each result has memory of its own, since another library may be given it to write to.
         """
-        run, borrowed = self.prepare_graph(graph), graph.borrowed_outputs()
+        run, borrowed = self.prepare_graph(graph), graph.borrowed_outputs
         if not borrowed:
             return run
         specs = [graph.specs[number] for number in graph.outputs]
@@ -156,6 +184,10 @@ class Backend(ABC):
             return results[0] if len(specs) == 1 else results
 
         return run_apart
+
+    def prepare_resizable_replay(self, graph: ResizableGraph) -> Resizable | None:
+        """`prepare_replay` for all sizes at once, if new sizes would then cost little."""
+        return None
 
     def record_replay(self, replay: Kernel, updated: Sequence[int]) -> Kernel:
         """A faster form of a `prepare_replay` kernel, such as a CUDA graph.

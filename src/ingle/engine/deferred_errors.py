@@ -227,6 +227,14 @@ class DeferredErrors:
         self._failed[client] = [*earlier, check][:_MOST_UNREPORTED]
         return check
 
+    def has_failed(self, caller: Caller) -> bool:
+        return caller.client in self._failed
+
+    def forget(self, caller: Caller) -> bool:
+        """Drop the failures of a caller that has a client of its own. Whether there were any."""
+        self._due.pop(caller, None)
+        return self._failed.pop(caller.client, None) is not None
+
     def failed_among(self, masks: CheckMasks, bits: int) -> _Masked:
         """The failed checks that poison any of these bits. It waits for those still pending."""
         found = [(c, mask) for checks, mask in masks.items() if mask & bits for c in checks]

@@ -7,47 +7,45 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ingle.compiler.kernel.halves import nearest
-from ingle.compiler.layout import Layout, view_of
+from ingle.compiler.layout import Layout, LayoutForm, dense, view_of
 from ingle.compiler.routine import Capabilities
 from ingle.compiler.schedule.translate import is_small_update
 from ingle.core import dtypes
 from ingle.core.cache import cached
+from ingle.core.dtypes import Array
 from ingle.core.errors import UnsupportedError
-from ingle.core.shapes import Shape, ravel_index
-from ingle.device.backend import Backend, Kernel
+from ingle.core.shapes import Shape
+from ingle.core.symbolic import example
+from ingle.device.backend import Backend, Kernel, Resizable
 from ingle.device.implementations import implements
 from ingle.device.selector import Selector
 from ingle.engine.deferred_errors import DeferredErrors
 from ingle.engine.execute import Resources
 from ingle.engine.extension import ExtensionKernel
 from ingle.engine.kernel_cache import KernelCache
+from ingle.engine.lazy_buffer import LazyBuffer
 from ingle.engine.memory import Memory
 from ingle.engine.merge_sort import MergeSort
-from ingle.engine.plan import Plan
-from ingle.engine.planner import make_plan
-from ingle.engine.queue import LazyBuffer, PlanKey, Queue, Token
+from ingle.engine.plan_cache import PlanCache
+from ingle.engine.queue import Queue
 from ingle.engine.runtime import Routine, Runtime
+from ingle.engine.segment import Weight
 from ingle.engine.shared_reads import SharedReads
+from ingle.engine.slicing import sliced
 from ingle.engine.static_memory import StaticMemory
+from ingle.engine.tokens import CallToken, Token, token_of
 from ingle.ir import ops
 from ingle.ir.commit import commit
 from ingle.ir.graph import Graph
-from ingle.ir.op import Call, Spec
+from ingle.ir.op import Call, Sizes, Spec
 
-_COPY = Token(lambda translator, inputs: [translator.dag.copy(inputs[0])])
-
-
-def _new_token(call: Call, implementation: Any = None) -> Token:
-    """`implementation` only keys the cache: a redefined extension op mustn't find old plans."""
-    return Token(lambda translator, inputs: translator.results(call, inputs), call)
-
-
-_token = cached(_new_token, 32768)
+_WRITES = (ops.set_slice, ops.scatter)
+_COPY = Token(lambda translator, inputs, sizes: [translator.dag.copy(inputs[0])])
 
 
 @cached
 def _write_token(steps: Shape) -> Token:
-    return Token(lambda translator, inputs: [translator.write_slice(*inputs, steps=steps)])
+    return Token(lambda translator, inputs, sizes: [translator.write_slice(*inputs, steps=steps)])
 
 
 @implements("plan", "cube", ops.argsort)
@@ -56,7 +54,7 @@ def _merge_sort(engine: Engine, call: Call) -> Routine:
 
 
 class Engine(Backend):
-    defers_errors = True
+    defers_errors = resizes = True
 
     def __init__(self, selector: Selector, runtime: Runtime) -> None:
         super().__init__(selector)
@@ -67,15 +65,29 @@ class Engine(Backend):
         with runtime:
             self.errors = DeferredErrors(runtime)
         self.kernels = KernelCache(runtime, self.stats)
-        self.queue = Queue(Resources(self, runtime, self.memory, self.errors), self._make_plan)
-        self._copy = self.recorder(_COPY, [Spec((), dtypes.bool_)], 1)
+        plans = PlanCache(self.kernels, self._capabilities, self.optimizers.references)
+        self.queue = Queue(
+            Resources(self, runtime, self.memory, self.errors, self.static_memory), plans
+        )
+        self._copy = self.recorder(_COPY, [Spec((), dtypes.bool_)], 1)(())
         self.shared_reads = SharedReads(self.queue, self._copy)
         self.queue.record_shared = self.shared_reads.record
         self._registered = cached(self._build_registered, name="routines")
 
-    def _make_plan(self, key: PlanKey) -> Plan:
-        device = Capabilities(self.runtime.target, self.runtime.matmul_dtypes, self.routine)
-        return make_plan(self.kernels, device, key)
+    def _capabilities(self) -> Capabilities:
+        return Capabilities(self.runtime.target, self.runtime.matmul_dtypes, self.routine)
+
+    def store(self, array: Array) -> LazyBuffer:
+        """A copy of a contiguous array."""
+        with self.queue.lock:
+            self.runtime.activate()
+            try:
+                storage = self.memory.pool.allocate(array.nbytes)
+                if array.size:
+                    self.runtime.write(storage, array)
+            finally:
+                self.runtime.deactivate()
+        return LazyBuffer(storage, dense(array.shape, dtypes.as_dtype(array.dtype)))
 
     def contiguous(self, values: Sequence[LazyBuffer]) -> list[LazyBuffer]:
         """The values, launched and in row-major order. The caller holds the lock."""
@@ -92,7 +104,7 @@ class Engine(Backend):
         if any(spec.size == 0 for spec in call.inputs):
             return None
         if function := self.implementation("extension", call):
-            return ExtensionKernel(call, function, self.kernels)
+            return ExtensionKernel(example(call), function, self.kernels)
         return None if call.op.elementwise or call.op.layout else self._registered(call)
 
     def _build_registered(self, call: Call) -> Routine | Graph | None:
@@ -114,14 +126,42 @@ class Engine(Backend):
         return all(map(self.takes, {node.call for node in graph.nodes}))
 
     def prepare(self, call: Call) -> Kernel | None:
-        if not self.takes(call):
+        return self._queued(call)(call.sizes) if self.takes(call) else None
+
+    def prepare_in_place(self, call: Call) -> Kernel | None:
+        if not _is_update(call):
             return None
-        record = self.recorder(
-            _token(call), call.inputs, len(call.outputs), dict(enumerate(call.op.replaces))
-        )
+        return _committing(self.kernel_for(call), self._queued(commit.call(*call.outputs * 2))(()))
+
+    def prepare_resizable(self, call: Call, in_place: bool = False) -> Resizable | None:
+        if in_place and not _is_update(call):
+            return None
+        if function := self.implementation("extension", call):
+            if self.routine(call) is None:
+                return None
+            resizable = self.recorder(token_of(call, function), call.inputs, len(call.outputs))
+        elif self.implementation("dispatch", example(call)) or not self.takes(call):
+            return None
+        else:
+            resizable = self._queued(call, is_generic=True)
+        if not in_place:
+            return resizable
+        replace = self._queued(commit.call(*call.outputs * 2))(())
+        return lambda sizes: _committing(resizable(sizes), replace)
+
+    def _queued(self, call: Call, is_generic: bool = False) -> Resizable:
+        """The kernel of a call that the queue takes. Only its choices may depend on the sizes."""
+        replaces = dict(enumerate(call.op.replaces))
+        written = call.inputs[-1:] if call.op in _WRITES else call.outputs
+        is_free = call.op.layout or call.op is commit
+        weight = Weight.SMALL if is_free else max(Weight.of(spec.size) for spec in written)
+        token = token_of(call)
+        token.checks_indices |= _checks_indices(call)
+        record = self.recorder(token, call.inputs, len(call.outputs), replaces, weight)
         if call.op.layout and call.op in ops.PRIMITIVES:
-            return _view_kernel(call, record)
-        if call.op is ops.set_slice and is_small_update(call.output.size, call.inputs[1].size):
+            return functools.partial(_view_kernel, token, record)
+        is_a_write = call.op is ops.set_slice and call.inputs[1].size
+        if is_a_write and is_small_update(call.output.size, call.inputs[1].size):
             return self._small_write_kernel(call, record)
         return record
 
@@ -131,15 +171,14 @@ class Engine(Backend):
             if call.op.expand is None:
                 raise UnsupportedError(f"{call.op}: a kernel can't read an empty operand")
             return self.prepare_graph(call.op.expand(call))
-        return self.recorder(_token(call, implementation), call.inputs, len(call.outputs))
+        token = token_of(call, implementation)
+        return self.recorder(token, call.inputs, len(call.outputs))(call.sizes)
 
-    def prepare_in_place(self, call: Call) -> Kernel | None:
-        """Queue the op and its `commit` in one dispatch. The memory planner decides on reuse."""
-        is_update = call.op.elementwise or call.op in (ops.set_slice, ops.scatter)
-        if not is_update or call.op.replaces or call.inputs[0] != call.output:
+    def slice_at_once(self, handle: Any, key: Any) -> tuple[Any, Shape] | None:
+        if not isinstance(handle, LazyBuffer) or handle.storage is None:
             return None
-        compute, replace = self.kernel_for(call), self.kernel_for(commit.call(*call.outputs * 2))
-        return lambda x, *operands: replace(x, compute(x, *operands))
+        view = sliced(handle, key if type(key) is tuple else (key,))
+        return None if view is None else (view, view.layout.shape)
 
     def finish_step(self, undo: Callable[[], None]) -> None:
         with self.queue.lock:
@@ -160,40 +199,74 @@ class Engine(Backend):
         inputs: Sequence[Spec],
         results: int,
         replaces: Mapping[int, int] | None = None,
-    ) -> Kernel:
+        weight: Weight = Weight.LARGE,
+    ) -> Resizable:
         """`Queue.recorder`, with half-precision scalars rounded on the host."""
-        record = self.queue.recorder(token, inputs, results, replaces or {})
+        resizable = self.queue.recorder(token, inputs, results, replaces or {}, weight)
         halves = [spec.dtype if spec.scalar and spec.dtype.is_half else None for spec in inputs]
-        if not any(halves):
-            return record
-        return lambda *operands: record(
-            *[nearest(x, half) if half else x for x, half in zip(operands, halves, strict=True)]
-        )
 
-    def _small_write_kernel(self, call: Call, record: Kernel) -> Kernel:
-        """Pass a slice's position as a scalar, so that writing at another one reuses the plan."""
-        if call.inputs[1].size == 0:
-            return record
-        first = ravel_index(call.attrs["starts"], call.output.shape)
+        def rounding(sizes: Sizes) -> Kernel:
+            record = resizable(sizes)
+            return lambda *operands: record(
+                *[nearest(x, half) if half else x for x, half in zip(operands, halves, strict=True)]
+            )
+
+        return rounding if any(halves) else resizable
+
+    def _small_write_kernel(self, call: Call, record: Resizable) -> Resizable:
+        """Pass a slice's position as a scalar, so that writing at another one replays the plan."""
         position = Spec((), dtypes.index_dtype(call.output.size), scalar=True)
-        write = self.recorder(_write_token(call.attrs["steps"]), (*call.inputs, position), 1)
-        return lambda x, values: write(x, values, first) if x.storage else record(x, values)
+        token, weight = _write_token(call.attrs["steps"]), Weight.of(call.inputs[1].size)
+        write = self.recorder(token, (*call.inputs, position), 1, None, weight)(())
+
+        def with_sizes(sizes: Sizes) -> Kernel:
+            def run(x: LazyBuffer, values: LazyBuffer) -> Any:
+                if x.storage is None:
+                    return record(sizes)(x, values)
+                first = 0
+                for start, size in zip(sizes[0], x.layout.shape, strict=True):
+                    first = first * size + start
+                return write(x, values, first)
+
+            return run
+
+        return with_sizes
 
 
-def _view_kernel(call: Call, record: Kernel) -> Kernel:
-    """Apply a layout op to existing storage at once, which keeps its offset out of plans' keys."""
-    name, attrs, shape = call.op.name, call.attrs, call.output.shape
+@cached
+def _checks_indices(call: Call) -> bool:
+    if call.op.expand is None:
+        return call.op in (ops.gather, ops.scatter)
+    return any(_checks_indices(node.call) for node in call.op.expand(call).nodes)
 
-    @functools.lru_cache(maxsize=8)  # One for each dispatch route, and those are bounded.
-    def view(base: Layout) -> tuple[Layout, int] | None:
-        return view_of(base, name, attrs, shape)
+
+def _is_update(call: Call) -> bool:
+    is_kind = call.op.elementwise or call.op in _WRITES
+    return is_kind and not call.op.replaces and call.inputs[0] == call.output
+
+
+def _committing(compute: Kernel, replace: Kernel) -> Kernel:
+    """Queues an update and its `commit` in one dispatch. The memory planner decides on reuse."""
+    return lambda x, *operands: replace(x, compute(x, *operands))
+
+
+def _view_kernel(token: CallToken, resizable: Resizable, sizes: Sizes) -> Kernel:
+    """Apply a layout op to existing storage at once, which keeps its offset out of the plan."""
+    record = resizable(sizes)
 
     def run(x: LazyBuffer) -> Any:
         storage = x.storage
-        if storage is None or (found := view(x.layout)) is None:
+        if storage is None or (found := _view(token, sizes, x.layout.form, x.layout.sizes)) is None:
             return record(x)
         return LazyBuffer(
             storage.window(found[1]) if found[1] else storage, found[0], x.pending_checks
         )
 
     return run
+
+
+@cached
+def _view(token: CallToken, sizes: Sizes, form: LayoutForm, own: Any) -> tuple[Layout, int] | None:
+    base, name, attrs = form.layout(own), token.op.name, token.attrs(sizes)
+    shape = attrs.get("shape") or attrs.get("sizes") or token.call([base.shape], sizes).output.shape
+    return view_of(base, name, attrs, shape)

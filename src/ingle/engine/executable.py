@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -9,11 +10,15 @@ from typing import Any
 from ingle.compiler.schedule.dag import DagNode
 from ingle.compiler.schedule.translate import Translator
 from ingle.core.errors import OutOfMemoryError
+from ingle.device.backend import Kernel
 from ingle.engine.engine import Engine
-from ingle.engine.queue import LazyBuffer, Token
+from ingle.engine.lazy_buffer import LazyBuffer
 from ingle.engine.static_plan import StaticPlan
+from ingle.engine.tokens import Token
 from ingle.ir.commit import replaced_inputs
 from ingle.ir.graph import Graph
+from ingle.ir.op import Sizes
+from ingle.ir.resizing import ResizableGraph
 
 _FEWEST_LAUNCHES = 4
 """A static plan copies its arguments and results, which fewer launches than this don't repay."""
@@ -24,16 +29,19 @@ _RECORDING_COST = 32
 class Executable:
     """Calling it puts the graph on the queue as one entry."""
 
-    def __init__(self, engine: Engine, graph: Graph) -> None:
+    def __init__(
+        self, engine: Engine, graph: Graph, resizable: ResizableGraph | None = None
+    ) -> None:
         self.engine, self.graph = engine, graph
         arrays = [constant for constant in graph.constants if not constant.spec.scalar]
         self.constants = [engine.upload(constant.value) for constant in arrays]  # type: ignore[arg-type]
         self.inputs = [*graph.inputs, *(constant.spec for constant in arrays)]
         replaced = replaced_inputs(graph)
 
-        def translate(translator: Translator, nodes: list[DagNode]) -> list[DagNode]:
+        def translate(translator: Translator, nodes: list[DagNode], sizes: Sizes) -> list[DagNode]:
             given, rest = nodes[: len(graph.inputs)], iter(nodes[len(graph.inputs) :])
-            results = graph.evaluate(
+            sized = resizable.resized([x.shape for x in given], sizes) if resizable else graph
+            results = sized.evaluate(
                 given,
                 lambda each: translator.constant(each) if each.spec.scalar else next(rest),
                 translator.results,
@@ -44,14 +52,22 @@ class Executable:
             return results
 
         self.static_token = Token(
-            lambda translator, nodes: translator.unaliased(translate(translator, nodes))
+            lambda translator, *rest: translator.unaliased(translate(translator, *rest))
         )
         """The graph for a static plan, which needs each result in dense memory of its own."""
-        self._record = engine.recorder(Token(translate), self.inputs, len(graph.outputs), replaced)
+        self._record = engine.recorder(
+            Token(translate, updates=True), self.inputs, len(graph.outputs), replaced
+        )
 
     def __call__(self, *handles: Any) -> Any:
+        return self._queue((), *handles)
+
+    def resizable(self, sizes: Sizes) -> Kernel:
+        return functools.partial(self._queue, sizes)
+
+    def _queue(self, sizes: Sizes, *handles: Any) -> Any:
         self.engine.flush()
-        return self._record(*handles, *self.constants)
+        return self._record(sizes)(*handles, *self.constants)
 
 
 class StaticExecutable:
@@ -96,7 +112,7 @@ class StaticExecutable:
         if self._recorded and self._recorded.fits(inputs):
             return self._recorded
         self._recorded = None
-        values = {i: each for i, each in enumerate(inputs) if type(each) is LazyBuffer}
+        values = {i: each for i, each in enumerate(inputs) if isinstance(each, LazyBuffer)}
         if not all(value.storage for value in values.values()):
             return None  # An input is poisoned, and only the queue handles that.
         is_first_call = not self._seen and bool(values)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import gc
+import itertools
+import operator
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
@@ -17,6 +20,7 @@ from ingle.device.records import MemoryUsage, PoolUsage
 
 _SMALLEST = 256
 _SPARE_ALLOWANCE = 64 << 20
+_size_of = operator.attrgetter("size")
 
 
 class Allocator(ABC):
@@ -47,7 +51,8 @@ class _SizeClass:
 
     def __init__(self, pool: Pool, size: int) -> None:
         self.pool, self.size = pool, size
-        self.spare: list[_PooledBlock] = []
+        self.spare: dict[int, _PooledBlock] = {}
+        """By address. The last to come back is the first to go."""
         self.reserved: set[_PooledBlock] = set()
         """Every block. Held here, or the cycle collector could finalize a pooled block."""
         self.used_at = 0
@@ -83,16 +88,24 @@ class Pool:
     def __init__(self, memory: Memory, name: str, exact: bool = False) -> None:
         self.memory, self.name, self.exact = memory, name, exact
         self.classes: dict[int, _SizeClass] = {}
+        self._ascending: list[_SizeClass] = []
         self.in_use = 0
         self._size_class = cached(self._class_for, name="size classes")
         self._clock = 0
 
-    def allocate(self, nbytes: int) -> Allocation:
+    def allocate(self, nbytes: int, slack: int = 1, address: int | None = None) -> Allocation:
+        """The spare block at `address` comes first, and one up to `slack` times too large last."""
         memory = self.memory
         if memory.freed:
             memory.take_back()
         size_class = self._size_class(nbytes)
-        pooled = size_class.spare.pop() if size_class.spare else self._grow(size_class, nbytes)
+        if not size_class.spare and slack > 1:
+            size_class = self._with_a_spare(size_class, slack)
+        spare = size_class.spare
+        if address in spare:
+            pooled = spare.pop(address)
+        else:
+            pooled = spare.popitem()[1] if spare else self._grow(size_class, nbytes)
         size_class.used_at, pooled.nbytes = self._clock, nbytes
         self.in_use += nbytes
         if (total := memory.dynamic.in_use + memory.persistent.in_use) > memory.peak:
@@ -101,7 +114,20 @@ class Pool:
 
     def _class_for(self, nbytes: int) -> _SizeClass:
         size = max(-(-nbytes // _SMALLEST), 1) * _SMALLEST if self.exact else _rounded_up(nbytes)
-        return self.classes.setdefault(size, _SizeClass(self, size))
+        if size not in self.classes:
+            self.classes[size] = _SizeClass(self, size)
+            bisect.insort(self._ascending, self.classes[size], key=_size_of)
+        return self.classes[size]
+
+    def _with_a_spare(self, least: _SizeClass, slack: int) -> _SizeClass:
+        """The best fit, or else `least`."""
+        start = bisect.bisect(self._ascending, least.size, key=_size_of)
+        for larger in itertools.islice(self._ascending, start, None):
+            if larger.size > slack * least.size:
+                break
+            if larger.spare:
+                return larger
+        return least
 
     def _grow(self, size_class: _SizeClass, nbytes: int) -> _PooledBlock:
         self._clock += 1
@@ -117,7 +143,7 @@ class Pool:
             return
         for size_class in sorted(self.classes.values(), key=lambda each: each.used_at):
             while size_class.spare and spare > allowance:
-                size_class.reserved.remove(pooled := size_class.spare.pop())
+                size_class.reserved.remove(pooled := size_class.spare.popitem()[1])
                 del pooled.release  # It refers back to `pooled`, which would outlive this.
                 self.memory.allocator.free(pooled.block)
                 spare -= size_class.size
@@ -156,7 +182,7 @@ class Memory:
         while freed:
             pooled = freed.popleft()
             pooled.size_class.pool.in_use -= pooled.nbytes
-            pooled.size_class.spare.append(pooled)
+            pooled.size_class.spare[pooled.block.address] = pooled
 
     @property
     def pool(self) -> Pool:

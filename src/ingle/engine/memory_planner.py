@@ -1,7 +1,8 @@
 """Decides when a plan's buffers die, and which of them share memory.
 
-`analyze_liveness` runs once for each plan. Its result serves both ways to run one: `choose_reuses`
-for buffers that come from the pool on each run, and `place` for fixed addresses.
+`analyze_liveness` runs once for each plan. Its result serves each way to run one: `choose_reuses`
+for buffers that come from the pool step by step, `place_replay` for those that come all at once,
+and `place` for fixed addresses.
 """
 
 from __future__ import annotations
@@ -10,11 +11,13 @@ import bisect
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
+from ingle.core.symbolic import estimate, is_symbolic
 from ingle.engine.plan import Output, Plan, Step
 
 _SMALLEST_REUSE = 64 << 10
 """In bytes. Writing in place means holding signals back, which a small buffer doesn't repay."""
 _ARENA_ALIGNMENT = 256
+_TEMPORARY_SLACK, _OUTPUT_SLACK = 32, 2
 
 
 def analyze_liveness(steps: Sequence[Step], outputs: Sequence[Output]) -> None:
@@ -29,14 +32,25 @@ def analyze_liveness(steps: Sequence[Step], outputs: Sequence[Output]) -> None:
         live |= used
 
 
-def choose_reuses(steps: Sequence[Step], views: Container[int]) -> None:
+def choose_reuses(steps: Sequence[Step], views: Container[int], numbers: Sequence[int]) -> None:
     """Give each large result a dead input to overwrite. `views` may share memory with others."""
     for step in steps:
-        for slot, nbytes in step.writes:
+        for slot, size in step.writes:
             taken = step.reuses.values()
-            free = [i for i in step.may_alias.get(slot, ()) if i not in taken and i not in views]
-            if free and nbytes >= _SMALLEST_REUSE:
+            if inputs := step.may_alias.get(slot, []):
+                inputs[:] = [i for i in inputs if i not in views]
+            free = [i for i in inputs if i not in taken]
+            if free and estimate(numbers[size]) >= _SMALLEST_REUSE:
                 step.reuses[slot] = free[0]
+
+
+def allow_slack(steps: Sequence[Step], outputs: Sequence[Output], numbers: Sequence[int]) -> None:
+    """Let results whose size varies borrow larger blocks, or each size would need its own set."""
+    kept = {output.slot for output in outputs}
+    for step in steps:
+        if any(is_symbolic(numbers[size]) for _, size in step.writes):
+            is_temporary = kept.isdisjoint(slot for slot, _ in step.writes)
+            step.slack = _TEMPORARY_SLACK if is_temporary else _OUTPUT_SLACK
 
 
 class Placement(NamedTuple):
@@ -70,7 +84,7 @@ def place(plan: Plan, state: Sequence[int], copied_in: Mapping[int, int]) -> Pla
     for now, step in enumerate(steps):
         base = step.base if step.consumes_base else None
         base = base if base is None else aliases.get(base, base)
-        for slot, nbytes in step.writes:
+        for slot, size in step.writes:
             end, old = last_use.get(slot, len(steps)), replaced.get(slot)
             if base is not None and (base in lifetimes or base in state):
                 aliases[slot] = base
@@ -85,8 +99,34 @@ def place(plan: Plan, state: Sequence[int], copied_in: Mapping[int, int]) -> Pla
                 aliases[slot] = old
                 taken.add(old)
             else:
-                lifetimes[slot] = _Lifetime(now, end, nbytes)
+                lifetimes[slot] = _Lifetime(now, end, plan.numbers[size])
     return Placement(*_first_fit(lifetimes), aliases)
+
+
+def place_replay(
+    plan: Plan, spare_inputs: Container[int]
+) -> tuple[dict[int, int], int, dict[int, int], dict[int, int]]:
+    """A `Placement` of the temporaries, and then the size of each output that needs a buffer."""
+    outputs = {output.slot for output in plan.outputs}
+    last_use = {slot: i for i, step in enumerate(plan.steps) for slot in step.frees}
+    lifetimes: dict[int, _Lifetime] = {}
+    aliases: dict[int, int] = {}
+    for now, step in enumerate(plan.steps):
+        for slot, size in step.writes:
+            if step.base is not None:
+                choices = [aliases.get(step.base, step.base)] if step.consumes_base else []
+            else:
+                inputs = step.may_alias.get(slot, ()) if slot in outputs else ()
+                choices = [each for each in inputs if each not in aliases.values()]
+            usable = [each for each in choices if each in lifetimes or each in spare_inputs]
+            end = last_use.get(slot, len(plan.steps))
+            if not usable:
+                lifetimes[slot] = _Lifetime(now, end, plan.numbers[size])
+            elif (owner := aliases.setdefault(slot, usable[0])) in lifetimes:
+                lifetimes[owner] = lifetimes[owner]._replace(last_step=end)
+    kept = {slot: x.nbytes for slot, x in lifetimes.items() if x.last_step == len(plan.steps)}
+    temporaries = {slot: x for slot, x in lifetimes.items() if slot not in kept}
+    return *_first_fit(temporaries), aliases, kept
 
 
 def _first_fit(lifetimes: Mapping[int, _Lifetime]) -> tuple[dict[int, int], int]:

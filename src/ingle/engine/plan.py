@@ -1,5 +1,7 @@
 """A plan: a list of launches, which can run again on other buffers and scalars.
 
+It is a `Template`, which all sizes share, and a `Binding`, which has the numbers for one of them.
+
 A plan names its buffers and scalars by slot, a position in a list that each run fills. First come
 the slots of the queue's entries, then the constants, then the results of the steps.
 
@@ -12,10 +14,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ingle.compiler.layout import Layout
 from ingle.engine.runtime import Launch
+
+_RUNS_BEFORE_REPLAY = 4
 
 
 def picker(slots: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
@@ -27,12 +31,11 @@ def picker(slots: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
 
 @dataclass(slots=True)
 class Step:
-    """One launch: a fused kernel or a routine."""
+    """One launch: a fused kernel or a routine. A size is a position in `Binding.numbers`."""
 
     name: str
-    bind: Callable[[], Launch]
-    """Compiles the step. Its first run calls this, and keeps the result in `launch`."""
-    source: Callable[[], str]
+    launcher: int
+    """A position in `Template.launchers`. Steps that differ only in their buffers share one."""
     reads: list[int]
     writes: list[tuple[int, int]]
     """The slot and the size in bytes of each buffer to allocate."""
@@ -51,9 +54,10 @@ class Step:
     """Each result's dependency mask."""
     order: float = 0
     """The `DagNode.order` of its first node."""
-    launch: Launch | None = None
 
     # Set by the memory planner.
+    slack: int = 1
+    """How many times larger than its results their blocks may be."""
     frees: list[int] = field(default_factory=list)
     """The slots whose last use this is."""
     consumes_base: bool = False
@@ -73,11 +77,17 @@ class Step:
         return 1 << self.writes[0][0]
 
 
+class Launcher(Protocol):
+    """Each method takes the launcher's entry of `Binding.arguments`."""
+
+    def bind(self, *arguments: Any) -> Launch: ...
+
+    def source(self, *arguments: Any) -> str: ...
+
+
 class Output(NamedTuple):
     slot: int | None
     """`None` if it has no elements."""
-    offset: int
-    layout: Layout
     dependencies: int
 
 
@@ -92,11 +102,72 @@ class Updates(NamedTuple):
     cancels_last: bool
 
 
-class Plan(NamedTuple):
-    extra_slots: list[Any]
-    """The slots after the queue's: the constants, then `None` for each result."""
+class Template(NamedTuple):
     steps: list[Step]
+    launchers: list[Launcher]
     outputs: list[Output]
     writes_in_place: bool = False
     """Some step destroys an operand, so it can't be run again after an interrupt."""
     updates: Updates | None = None
+
+
+class Binding(NamedTuple):
+    extra_slots: list[Any]
+    """The slots after the queue's: the constants, then `None` for each result."""
+    numbers: Sequence[int]
+    arguments: Sequence[tuple[Any, ...]]
+    offsets: Sequence[int]
+    """Each output's, in bytes."""
+    layouts: Sequence[Layout]
+
+
+class Plan:
+    __slots__ = (
+        "_arguments",
+        "_launchers",
+        "extra_slots",
+        "launches",
+        "layouts",
+        "misfits",
+        "numbers",
+        "offsets",
+        "outputs",
+        "replay",
+        "replays_from",
+        "runs",
+        "runs_as_generic",
+        "steps",
+        "updates",
+        "writes_in_place",
+    )
+
+    def __init__(self, template: Template, binding: Binding) -> None:
+        self.steps, self._launchers, self.outputs, self.writes_in_place, self.updates = template
+        self.extra_slots, self.numbers, self._arguments, self.offsets, self.layouts = binding
+        self.launches: list[Launch | None] = [None] * len(self._launchers)
+        """By launcher. Each is made, and its kernel compiled, when it first runs."""
+        self.runs = 0
+        self.runs_as_generic = 0
+        """If it was bound from symbolic sizes, when to consider planning for its own."""
+        self.replay: Any = None
+        self.replays_from: float = _RUNS_BEFORE_REPLAY
+        self.misfits = 0
+        """How many runs its replay couldn't serve, since an input that it overwrites was held."""
+
+    def launch(self, step: Step) -> Launch:
+        launch = self.launches[step.launcher]
+        if launch is None:
+            launch = self._launchers[step.launcher].bind(*self._arguments[step.launcher])
+            self.launches[step.launcher] = launch
+        return launch
+
+    def source(self, step: Step) -> str:
+        return self._launchers[step.launcher].source(*self._arguments[step.launcher])
+
+    @property
+    def written_bytes(self) -> int:
+        return sum(self.numbers[size] for step in self.steps for _, size in step.writes)
+
+
+def empty_plan() -> Plan:
+    return Plan(Template([], [], []), Binding([], (), (), (), ()))

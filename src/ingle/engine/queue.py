@@ -7,93 +7,33 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
-from ingle.compiler.layout import Layout, dense
-from ingle.compiler.schedule.commits import NO_CANCELLATION, Cancellation
-from ingle.compiler.schedule.dag import DagNode
-from ingle.compiler.schedule.translate import Translator
+from ingle.compiler.layout import dense
+from ingle.compiler.schedule.commits import NO_CANCELLATION
 from ingle.core import dtypes
-from ingle.core.cache import Cache
 from ingle.core.signals import reraise_if_signalled
-from ingle.device.backend import Kernel
+from ingle.device.backend import Kernel, Resizable
 from ingle.device.clients import CLIENT
 from ingle.engine import recovery
-from ingle.engine.deferred_errors import Caller, CheckMasks, PendingChecks
+from ingle.engine.deferred_errors import Caller, PendingChecks
 from ingle.engine.execute import Execution, Resources
-from ingle.engine.memory import Storage
-from ingle.engine.plan import Plan
-from ingle.ir.op import Call, Spec
+from ingle.engine.lazy_buffer import LazyBuffer
+from ingle.engine.pieces import Pieces
+from ingle.engine.plan import empty_plan
+from ingle.engine.plan_cache import PlanCache
+from ingle.engine.segment import HARD_LIMIT, SOFT_LIMIT, Segment, Weight
+from ingle.engine.tokens import PlanKey, Token
+from ingle.ir.op import Sizes, Spec
 
-_SOFT_LIMIT = 2 * 6000
-"""A log this long is flushed when its first op comes round again, or else at the hard limit."""
-_HARD_LIMIT = 2 * _SOFT_LIMIT
-_PLAN_CACHE_ENTRIES = 300_000
-_ref = weakref.ref
+_new, _ref = object.__new__, weakref.ref
 _is_ref = _ref.__instancecheck__
 
-Translate: TypeAlias = Callable[[Translator, list[DagNode]], Sequence[DagNode]]
 
-
-class LazyBuffer:
-    """A tensor's handle. It gets `storage` when its op is launched, unless that fails."""
-
-    __slots__ = ("__weakref__", "layout", "pending_checks", "segment", "slot", "storage")
-
-    def __init__(self, storage: Storage | None, layout: Any, checks: PendingChecks = ()) -> None:
-        self.storage, self.pending_checks = storage, checks
-        self.layout: Layout = layout
-        self.segment: Segment | None = None
-        """The segment that computes it, or that last took it as an input."""
-        self.slot = 0
-
-
-def storage_of(value: LazyBuffer) -> Storage:
-    assert value.storage is not None
-    return value.storage
-
-
-class Token:
-    """An op in a plan's key, where it hashes by identity. `translate` adds its nodes to a DAG."""
-
-    __slots__ = ("call", "translate")
-
-    def __init__(self, translate: Translate, call: Call | None = None) -> None:
-        self.translate, self.call = translate, call
-
-
-PlanKey: TypeAlias = tuple[tuple[Any, ...], tuple[int, ...], Cancellation]
-"""Each slot's entry, the slots whose results are still held, and which updates to cancel. An
-entry is a layout for an input, a dtype for a scalar, a token with its operands' slots for an op,
-or `None` for each of an op's results after the first."""
-
-_COMMIT = Token(lambda translator, inputs: [translator.commits.commit(*inputs)])
+_COMMIT = Token(
+    lambda translator, inputs, sizes: [translator.commits.commit(*inputs)], updates=True
+)
 _NOTHING = Spec((0,), dtypes.bool_)
-
-
-class _PoisonedError(Exception):
-    """An operand is poisoned, so the op's results are too."""
-
-
-class _SharedError(Exception):
-    """Another library can write to an operand, so reading it can't be put off."""
-
-
-class Segment:
-    """The ops that one thread has queued since its last flush."""
-
-    __slots__ = ("caller", "check_masks", "execution", "first_token", "held", "key", "log", "pool")
-
-    def __init__(self, first_token: Token, pool: Any, caller: Caller) -> None:
-        self.log: list[Any] = []
-        """Two items for each slot: its entry in the key, then its storage, its scalar or a weak
-        reference to its result. One list is quicker to append to than two."""
-        self.check_masks: CheckMasks = {}
-        self.first_token, self.pool, self.caller = first_token, pool, caller
-        self.execution: Execution | None = None
-        self.key: PlanKey | None = None
-        self.held: list[LazyBuffer] = []
-        """The results that the program still held at the flush. Only these are stored."""
 
 
 class _Stream(threading.local):
@@ -104,16 +44,19 @@ class _Stream(threading.local):
 class Queue:
     """Each thread has its own segment. One lock covers them all, and the device."""
 
-    record_shared: Callable[[Kernel, Token, Sequence[Any]], Any]
+    record_shared: Callable[[Kernel, Token, Sizes, Sequence[Any]], Any]
 
-    def __init__(self, resources: Resources, make_plan: Callable[[PlanKey], Plan]) -> None:
-        self.resources, self._make_plan = resources, make_plan
+    def __init__(self, resources: Resources, plans: PlanCache) -> None:
+        self.resources, self.plans = resources, plans
         self._shared = resources.backend.shared
         self.lock = threading.RLock()
         self._stream = _Stream()
-        self._open: dict[Segment, None] = {}
-        self._plans: Cache[PlanKey, Plan] = Cache("plans", _PLAN_CACHE_ENTRIES)
-        self._commit = self.recorder(_COMMIT, [_NOTHING] * 2, 1, {})
+        self.open: dict[Segment, None] = {}
+        """The segments that are still to be launched."""
+        self.inspectors: list[object] = []
+        """While there are any, such as profiles, all work is planned as if it were to repeat."""
+        self.pieces = Pieces(resources, plans, self.finish)
+        self._commit = self.recorder(_COMMIT, [_NOTHING] * 2, 1, {})(())
         if hasattr(os, "register_at_fork"):
             release = self.lock.release
             os.register_at_fork(
@@ -131,45 +74,78 @@ class Queue:
         return caller
 
     def recorder(
-        self, token: Token, inputs: Sequence[Spec], results: int, replaces: Mapping[int, int]
-    ) -> Kernel:
+        self,
+        token: Token,
+        inputs: Sequence[Spec],
+        results: int,
+        replaces: Mapping[int, int],
+        weight: int = Weight.LARGE,
+    ) -> Resizable:
         """The kernel that queues an op. `replaces` gives the operand that a result updates."""
         kinds = [spec.dtype if spec.scalar else None for spec in inputs]
-        lock, stream, add_input = self.lock, self._stream, self._add_input
+        lock, stream, shared, has_scalars = self.lock, self._stream, self._shared, any(kinds)
+        weight, later_results = int(weight), range(1, results)
 
-        def record(*operands: Any) -> Any:
-            with lock:
-                segment = stream.segment
-                if segment is None or segment.execution or len(segment.log) > _SOFT_LIMIT:
-                    segment = self._segment_for(token)
-                log, entry = segment.log, [token]
-                try:
-                    for operand, kind in zip(operands, kinds):  # noqa: B905
-                        if kind:
-                            entry.append(len(log) >> 1)  # type: ignore[arg-type]
-                            log += kind, operand
-                        elif operand.segment is segment:
-                            entry.append(operand.slot)
+        # Every op on a compiled device comes through here, so the common cases are written out.
+        def with_sizes(sizes: Sizes) -> Kernel:
+            def record(*operands: Any) -> Any:
+                with lock:
+                    segment = stream.segment
+                    if segment is None or segment.execution or len(segment.log) > SOFT_LIMIT:
+                        segment = self._segment_for(token)
+                    if weight > segment.weight:
+                        segment.weight = weight
+                    log = segment.log
+                    entry: list[Any] = [token]
+                    for x in operands:
+                        if has_scalars and (kind := kinds[len(entry) - 1]):
+                            entry.append(len(log) // 3)
+                            log += kind, x, ()
+                        elif x.segment is segment:
+                            entry.append(x.slot)
+                        elif x.storage is None or shared or x.pending_checks:
+                            if not self._is_ready(x):
+                                del log  # It would keep the inputs alive through a launch.
+                                return unqueued(x, sizes, operands)
+                            entry.append(segment.slot_of(x))
                         else:
-                            entry.append(add_input(segment, operand))  # type: ignore[arg-type]
-                except _PoisonedError:
-                    olds = [
-                        operands[replaces[i]] if i in replaces else None for i in range(results)
-                    ]
-                    poisoned = [self._poisoned_result(old, operand.pending_checks) for old in olds]
-                    return poisoned[0] if results == 1 else poisoned
-                except _SharedError:
-                    del log  # It would keep the inputs alive through the launch that follows.
-                else:
-                    out = LazyBuffer(None, None)
-                    out.segment, out.slot = segment, len(log) >> 1
-                    if results == 1:
-                        log += tuple(entry), _ref(out)
+                            slot = len(log) // 3
+                            log += x.layout.form, x.storage, x.layout.sizes
+                            x.segment, x.slot = segment, slot
+                            entry.append(slot)
+                    out = _new(LazyBuffer)
+                    out.storage = out.layout = out.array = None  # type: ignore[assignment]
+                    out.pending_checks, out.segment, out.slot = (), segment, len(log) // 3
+                    if not later_results:
+                        log += tuple(entry), _ref(out), sizes
                         return out
-                    return _log_results(segment, tuple(entry), out, results)
-                return self.record_shared(record, token, operands)
+                    values, logged = [out], [tuple(entry), _ref(out), sizes]
+                    for position in later_results:
+                        values.append(later := LazyBuffer(None, None))
+                        later.segment, later.slot = segment, out.slot + position
+                        logged += None, _ref(later), ()
+                    log += logged
+                    return values
 
-        return record
+            return record
+
+        def unqueued(x: LazyBuffer, sizes: Sizes, operands: Sequence[Any]) -> Any:
+            if x.storage is None:
+                return self._poisoned(operands, results, replaces, x.pending_checks)
+            return self.record_shared(with_sizes(sizes), token, sizes, operands)
+
+        return with_sizes
+
+    def _poisoned(
+        self,
+        operands: Sequence[Any],
+        count: int,
+        replaces: Mapping[int, int],
+        checks: PendingChecks,
+    ) -> Any:
+        olds = [operands[replaces[i]] if i in replaces else None for i in range(count)]
+        results = [self._poisoned_result(old, checks) for old in olds]
+        return results[0] if count == 1 else results
 
     def _poisoned_result(self, old: LazyBuffer | None, checks: PendingChecks) -> LazyBuffer:
         if old is None:
@@ -183,76 +159,73 @@ class Queue:
         segment = self._stream.segment
         if segment and not segment.execution:
             # Cut at the op that began the segment, so that a loop repeats its keys.
-            if token is not segment.first_token and len(segment.log) < _HARD_LIMIT:
+            if token is not segment.first_token and len(segment.log) < HARD_LIMIT:
                 return segment
             self.finish(segment)
         segment = self._stream.segment = Segment(token, self.resources.memory.pool, self.caller)
-        self._open[segment] = None
+        self.open[segment] = None
         return segment
 
-    def _add_input(self, segment: Segment, value: LazyBuffer) -> int:
-        """Give a slot to a value from outside the segment."""
+    def _is_ready(self, value: LazyBuffer) -> bool:
+        """Whether a value from outside the segment can be its input.
+
+        A poisoned one can't, nor one that another library can write to before it is read.
+        """
+        self.launch(value)
         if value.storage is None:
-            self.launch(value)
-            if value.storage is None:
-                raise _PoisonedError
-        if self._shared and id(value.storage.block) in self._shared and type(value) is LazyBuffer:
-            raise _SharedError
-        slot = len(segment.log) >> 1
-        segment.log += value.layout, value.storage
-        if checks := value.pending_checks:
-            segment.check_masks[checks] = segment.check_masks.get(checks, 0) | 1 << slot
-        value.segment, value.slot = segment, slot
-        return slot
+            return False
+        return value.is_read_now or id(value.storage.block) not in self._shared
 
     def launch(self, value: LazyBuffer) -> None:
         """Make sure that a value's work has been started. The caller holds the lock."""
-        if value.storage is None and value.segment in self._open:
+        if value.storage is None and value.segment in self.open:
             self.finish(value.segment)
 
     def flush(self) -> None:
-        if self._open:
+        if self.open:
             with self.lock:
-                for segment in list(self._open):
+                for segment in list(self.open):
                     self.finish(segment)
-
-    def plan(self, key: PlanKey) -> Plan:
-        plan = self._plans.get(key)
-        if plan is None:
-            plan = self._make_plan(key)
-            self._plans.put(key, plan, len(key[0]) + 10 * len(plan.steps))
-        return plan
 
     def finish(self, segment: Segment) -> None:
         """Plan and launch a segment, or resume one that was interrupted."""
         self.resources.errors.caller = segment.caller
         self.resources.runtime.activate()  # Planning loads kernels, so it needs the device too.
         try:
-            execution, allocate = segment.execution or self._begin(segment), segment.pool.allocate
-            execution.run(allocate)
+            execution = segment.execution or self._begin(segment)
+            execution.run(segment.pool)
             results = execution.results()
             if execution.plan.updates:
-                results = recovery.updated_results(execution, segment.key, self.plan, allocate)
+                results = recovery.updated_results(
+                    execution,
+                    segment.key,
+                    lambda key: self.plans.get(key, segment.sizes),
+                    segment.pool,
+                )
             for value, result in zip(segment.held, results, strict=True):
                 storage, value.layout, value.pending_checks = result
                 value.segment, value.storage = None, storage
-            segment.held, segment.key, execution.slots = [], None, []
-            del self._open[segment]
+            segment.held, segment.key, segment.sizes, execution.slots = [], None, (), []
+            self.open.pop(segment, None)
         finally:
             self.resources.runtime.deactivate()
 
     def _begin(self, segment: Segment) -> Execution:
-        slots, errors = segment.log[1::2], self.resources.errors
+        slots, errors = segment.log[1::3], self.resources.errors
         held = [*filter(None, map(operator.call, filter(_is_ref, slots)))]
-        key = tuple(segment.log[::2]), tuple([value.slot for value in held]), NO_CANCELLATION
+        key = tuple(segment.log[::3]), tuple([value.slot for value in held]), NO_CANCELLATION
+        sizes = segment.sizes = tuple(segment.log[2::3])
         try:
-            plan = self.plan(key)
+            plan = self.plans.find(key, sizes)
+            if plan is None and self._ran_in_pieces(segment, key, held):
+                plan, held = empty_plan(), []
+            plan = plan or self.plans.get(key, sizes)
             if cancellation := recovery.cancellation_for(errors, plan, segment.check_masks):
                 key = key[0], key[1], cancellation
-                plan = self.plan(key)
+                plan = self.plans.get(key, sizes)
         except Exception as error:  # Leaving the ops queued would fail every later flush too.
             reraise_if_signalled(error)
-            plan, checks = Plan([], [], []), (errors.fail(error),)
+            plan, checks = empty_plan(), (errors.fail(error),)
             while held:
                 held.pop().pending_checks = checks
         execution = Execution(self.resources, plan, slots, segment.check_masks)
@@ -260,15 +233,12 @@ class Queue:
         segment.held, segment.key, segment.log, segment.execution = held, key, [], execution
         return execution
 
-
-def _log_results(
-    segment: Segment, entry: tuple[Any, ...], first: LazyBuffer, count: int
-) -> list[LazyBuffer]:
-    values, logged = [first], [entry, _ref(first)]
-    for position in range(1, count):
-        value = LazyBuffer(None, None)
-        value.segment, value.slot = segment, first.slot + position
-        values.append(value)
-        logged += None, _ref(value)
-    segment.log += logged
-    return values
+    def _ran_in_pieces(self, segment: Segment, key: PlanKey, held: list[LazyBuffer]) -> bool:
+        if segment.is_planned or self.inspectors:
+            return False
+        results = self.pieces.results(segment, key, segment.sizes)
+        if results is None:
+            return False
+        for value, result in zip(held, results, strict=True):
+            value.layout, value.segment, value.storage = result.layout, None, result.storage
+        return True

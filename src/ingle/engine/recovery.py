@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 
 from ingle.compiler.schedule.commits import Cancellation
 from ingle.engine.deferred_errors import CheckMasks, DeferredErrors, union
-from ingle.engine.execute import Allocate, Execution, Result
+from ingle.engine.execute import Execution, Result
+from ingle.engine.memory import Pool
 from ingle.engine.plan import Plan
 
 _PlanFor: TypeAlias = Callable[[Any], Plan]
@@ -33,7 +34,7 @@ def cancellation_for(errors: DeferredErrors, plan: Plan, masks: CheckMasks) -> C
 
 
 def updated_results(
-    execution: Execution, key: Any, plan_for: _PlanFor, allocate: Allocate
+    execution: Execution, key: Any, plan_for: _PlanFor, pool: Pool
 ) -> Iterator[Result]:
     """The results of a plan that has updates, with the old value for each that failed."""
     errors, updates, cancellation = execution.resources.errors, execution.plan.updates, key[2]
@@ -54,7 +55,7 @@ def updated_results(
             shorter = plan_for(shorter_key).updates
             if lost and shorter and shorter.cancels_last:
                 guards = (*(c for c, _ in errors.failed_among(masks, step.bit)), *guards)
-                for index, result in _recomputed(execution, shorter_key, lost, plan_for, allocate):
+                for index, result in _recomputed(execution, shorter_key, lost, plan_for, pool):
                     results[index] = result
             lost = [index for index in lost if results[index][0] is None]
     errors.guard_updates(guards)
@@ -62,7 +63,7 @@ def updated_results(
 
 
 def _recomputed(
-    execution: Execution, key: Any, wanted: list[int], plan_for: _PlanFor, allocate: Allocate
+    execution: Execution, key: Any, wanted: list[int], plan_for: _PlanFor, pool: Pool
 ) -> Iterator[tuple[int, Result]]:
     """Compute the `wanted` outputs under a new key, except those whose inputs are gone."""
     entries, held, cancellation = key
@@ -77,5 +78,5 @@ def _recomputed(
     given_bits = (1 << len(entries)) - 1
     masks = {c: bits & given_bits for c, bits in execution.check_masks.items() if bits & given_bits}
     again = Execution(execution.resources, plan_of(possible), slots, masks)
-    again.run(allocate)
+    again.run(pool)
     return zip(possible, again.results(), strict=True)

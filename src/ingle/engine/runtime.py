@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ingle.compiler.kernel.ir import Geometry, Kernel
@@ -32,6 +32,8 @@ class Routine(LayoutRules, ABC):
     name: str
     scratch: tuple[int, ...] = ()
     """The sizes in bytes of the temporary buffers that it needs."""
+    serves_any_size = False
+    """`bind` goes by its layouts alone, so a generic plan needn't build it for each size."""
     source = ""
     """For profiles: its generated code, once it is bound."""
 
@@ -146,6 +148,16 @@ class Runtime(Allocator):
     def record(self, work: Sequence[Callable[[], None]]) -> Callable[[], None]:
         """Run each of `work` without effect, and return what repeats its launches in one call."""
         raise UnsupportedError(f"{self.name} can't record launches")
+
+    def can_patch(self, launch: Launch) -> bool:
+        """Whether a recording of it can be given other buffers and scalars."""
+        return False
+
+    def record_with_patches(
+        self, work: Sequence[Callable[[], None]], changing: Mapping[int, Launch]
+    ) -> tuple[Callable[[], None], dict[int, Launch]]:
+        """`record`, and for some of `work`, what sets its launch's arguments for later replays."""
+        raise UnsupportedError(f"{self.name} can't patch a recording")
 
     def foreign_block(self, address: int, owner: Any) -> Any:
         """A block for another library's memory at `place`, or `None`."""

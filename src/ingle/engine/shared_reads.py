@@ -9,9 +9,13 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ingle.core.shapes import Shape
 from ingle.device.backend import Kernel
-from ingle.engine.queue import LazyBuffer, Queue, Token
+from ingle.engine.lazy_buffer import LazyBuffer
+from ingle.engine.queue import Queue
+from ingle.engine.tokens import Token
 from ingle.ir.graph import only_views
+from ingle.ir.op import Sizes
 
 _SMALL = 64 << 10
 """In bytes. Copying this much costs less than cutting the queue short."""
@@ -23,6 +27,7 @@ class _ReadNow(LazyBuffer):
     """Shared memory that the queue accepts as an operand, because the op will launch at once."""
 
     __slots__ = ()
+    is_read_now = True
 
 
 class SharedReads:
@@ -37,9 +42,9 @@ class SharedReads:
         self._snapshot_bytes = 0
 
     def is_shared(self, x: Any) -> bool:
-        return (
-            type(x) is LazyBuffer and x.storage is not None and id(x.storage.block) in self._shared
-        )
+        if not isinstance(x, LazyBuffer) or x.is_read_now:
+            return False
+        return x.storage is not None and id(x.storage.block) in self._shared
 
     @contextlib.contextmanager
     def in_order(self, operands: Sequence[Any]) -> Iterator[None]:
@@ -54,11 +59,14 @@ class SharedReads:
             finally:
                 self._runtime.others_wait()
 
-    def record(self, record: Kernel, token: Token, operands: Sequence[Any]) -> Any:
+    def record(self, record: Kernel, token: Token, sizes: Sizes, operands: Sequence[Any]) -> Any:
         """Queue an op that has shared operands. `record` is its ordinary recorder."""
         shared = list(dict.fromkeys(filter(self.is_shared, operands)))
         nbytes = sum(map(_distinct_bytes, shared))
-        call = token.call
+        shapes = (
+            [*map(_shape_of, operands)] if nbytes > self._small or len(operands) == 1 else [None]
+        )
+        call = None if None in shapes else token.call(shapes, sizes)  # type: ignore[arg-type]
         if call and len(operands) == 1 and only_views(call):
             with self.in_order(shared):
                 return self._launched(record, operands)
@@ -103,6 +111,14 @@ class SharedReads:
             assert value.storage is not None
             self._runtime.copy(storage, value.storage, high)
         return LazyBuffer(storage, layout, value.pending_checks)
+
+
+def _shape_of(x: Any) -> Shape | None:
+    if not isinstance(x, LazyBuffer):
+        return ()
+    if x.storage is not None:
+        return x.layout.shape
+    return x.segment.shape_at(x.slot) if x.segment and x.segment.log else None
 
 
 def _distinct_bytes(value: LazyBuffer) -> int:

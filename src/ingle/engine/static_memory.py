@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from ingle.core.ownership import other_holders
 from ingle.core.signals import WeakValues
+from ingle.engine.lazy_buffer import LazyBuffer
 from ingle.engine.memory import Allocation, Memory, Storage
-from ingle.engine.queue import LazyBuffer
 
 
 class SharedBuffer:
@@ -57,6 +57,10 @@ class StaticMemory:
             arena.storage = None
         self._arena = None
         self._plans.clear()
+
+    def holds(self, storage: Storage) -> bool:
+        """Whether it is one of the state buffers."""
+        return self._state_buffers.get(id(storage)) is not None
 
     def state_buffers(self, values: Sequence[LazyBuffer]) -> list[SharedBuffer]:
         """A fixed buffer for each value that a plan updates: if possible, the one that it is in."""

@@ -22,12 +22,14 @@ from ingle.core.host_data import QUIET_NUMPY
 from ingle.core.ownership import other_holders_in_all
 from ingle.core.signals import HeldSignals
 from ingle.engine import recovery
-from ingle.engine.deferred_errors import MOST_FLAGS, CheckMasks, PendingChecks, union
+from ingle.engine.deferred_errors import MOST_FLAGS, CheckMasks, PendingChecks
 from ingle.engine.engine import Engine
+from ingle.engine.lazy_buffer import LazyBuffer
 from ingle.engine.memory import Storage
 from ingle.engine.memory_planner import place
 from ingle.engine.plan import Plan, picker
-from ingle.engine.queue import LazyBuffer, Token
+from ingle.engine.run_checks import RunChecks
+from ingle.engine.tokens import Token
 from ingle.ir.graph import Graph
 
 _SCALAR_SPACING = 16
@@ -61,17 +63,17 @@ class StaticPlan:
             self._layouts[position] = dense(*graph.inputs[position][:2])
         self._copied_in = {i: self._layouts[i].nbytes for i in sorted(others - set(state))}
         count, results = len(inputs), len(graph.outputs)
-        entries = (*self._layouts, (token, *range(count)), *[None] * (results - 1))
-        self.plan: Plan = engine.queue.plan(
-            (entries, tuple(range(count, count + results)), NO_CANCELLATION)
-        )
+        forms, sizes = ([getattr(x, name) for x in self._layouts] for name in ("form", "sizes"))
+        entries = (*forms, (token, *range(count)), *[None] * (results - 1))
+        key = entries, tuple(range(count, count + results)), NO_CANCELLATION
+        self.plan: Plan = engine.queue.plans.exact(key, (*sizes, *[()] * results))
         self._slots: list[Any] = [None] * len(entries) + self.plan.extra_slots
 
     @property
     def copied_bytes(self) -> int:
         """What each run copies in and out."""
-        results = self.plan.outputs[len(self._state) :]
-        return sum(self._copied_in.values()) + sum(each.layout.nbytes for each in results)
+        results = self.plan.layouts[len(self._state) :]
+        return sum(self._copied_in.values()) + sum(layout.nbytes for layout in results)
 
     def allocate(self, inputs: Sequence[Any], records: bool) -> None:
         """Fix every address and list the launches. With `records`, also record them as one."""
@@ -92,15 +94,10 @@ class StaticPlan:
             dtype = self._layouts[position].dtype.numpy
             view = self._host_scalars[i * _SCALAR_SPACING :].view(dtype)
             self._scalar_views.append((view, position))
-        self._checked_sizes = [size for step in self.plan.steps for size in step.checked_sizes]
-        self._check_bits = [bit for step in self.plan.steps for bit in step.check_bits]
-        self._dependencies = [output.dependencies for output in self.plan.outputs]
-        if self.plan.updates:
-            self._dependencies.append(self.plan.updates.guard_mask)
-        all_checks = union(self._check_bits)
-        self._check_masks = [each & all_checks for each in self._dependencies]
-        self._distinct_masks = set(filter(None, self._check_masks))
-        self._output_layouts = [output.layout for output in self.plan.outputs]
+        self._checks = RunChecks(self.plan)
+        self._checked_sizes = self._checks.sizes
+        outputs = zip(self.plan.outputs, self.plan.layouts, strict=True)
+        self._results = [(each.slot, layout.nbytes) for each, layout in outputs][len(self._state) :]
         self._flags, self._zeros = (allocate(4 * len(self._checked_sizes)) for _ in range(2))
         if self._checked_sizes:
             engine.runtime.write(self._zeros, np.zeros(len(self._checked_sizes), np.int32))
@@ -119,17 +116,18 @@ class StaticPlan:
         return aliases
 
     def _launch_list(self, aliases: dict[int, int]) -> list[Callable[[], None]]:
-        copy, slots, flag = self._engine.runtime.copy, self._slots, 0
+        copy, slots = self._engine.runtime.copy, self._slots
         clearing = functools.partial(copy, self._flags, self._zeros, 4 * len(self._checked_sizes))
         work: list[Callable[[], None]] = [clearing] if self._checked_sizes else []
-        for step in self.plan.steps:
-            (first, nbytes), buffers = step.writes[0], list(step.pick_buffers(slots))
+        for position, step in enumerate(self.plan.steps):
+            (first, size), buffers = step.writes[0], list(step.pick_buffers(slots))
+            nbytes = self.plan.numbers[size]
             if step.base is not None and slots[first].address != slots[step.base].address:
                 work.append(functools.partial(copy, slots[first], slots[step.base], nbytes))
-            buffers += [self._flags.window(4 * (flag + i)) for i in range(len(step.checked_sizes))]
-            flag += len(step.checked_sizes)
-            step.launch = step.bind()
-            work.append(functools.partial(step.launch, buffers, step.pick_scalars(slots)))
+            buffers += self._checks.flags_of(position, self._flags)
+            work.append(
+                functools.partial(self.plan.launch(step), buffers, step.pick_scalars(slots))
+            )
         return [*work, *self._write_backs(aliases)]
 
     def _write_backs(self, aliases: dict[int, int]) -> list[Callable[[], None]]:
@@ -141,7 +139,8 @@ class StaticPlan:
         staging: list[Callable[[], None]] = []
         copies: list[Callable[[], None]] = []
         self._spares = []
-        for index, (slot, _, layout, _) in enumerate(self.plan.outputs):
+        for index, (slot, _) in enumerate(self.plan.outputs):
+            layout = self.plan.layouts[index]
             target = self._state[index] if index < len(self._state) else None
             if slot is None or (target is not None and aliases.get(slot) == target):
                 continue
@@ -181,8 +180,7 @@ class StaticPlan:
         if masks and recovery.cancellation_for(engine.errors, self.plan, masks):
             return None
         # Allocate before any update, so that running out of memory loses nothing.
-        results = self.plan.outputs[len(self._state) :]
-        storages = [engine.memory.pool.allocate(each.layout.nbytes) for each in results]
+        storages = [engine.memory.pool.allocate(nbytes) for _, nbytes in self._results]
         for position in (*self._copied_in, *self._misplaced):
             value = inputs[position]
             if not value.layout.is_contiguous:
@@ -194,11 +192,11 @@ class StaticPlan:
             runtime.write(self._device_scalars, self._host_scalars)
         self._replay()
         engine.stats.kernels_launched += self._launches
-        for (slot, _, layout, _), storage in zip(results, storages, strict=True):
+        for (slot, nbytes), storage in zip(self._results, storages, strict=True):
             if slot is not None:
-                runtime.copy(storage, slots[slot], layout.nbytes)
+                runtime.copy(storage, slots[slot], nbytes)
         storages[:0] = map(_storage_of, self._state_buffers)
-        return list(map(LazyBuffer, storages, self._output_layouts, self._output_checks(masks)))
+        return list(map(LazyBuffer, storages, self.plan.layouts, self._output_checks(masks)))
 
     def _store_scalars(self, inputs: Sequence[Any]) -> None:
         for view, position in self._scalar_views:
@@ -217,20 +215,20 @@ class StaticPlan:
         """Each output's pending checks. The run's flags are copied to those that a wait reads."""
         errors, sizes, copy = self._engine.errors, self._checked_sizes, self._engine.runtime.copy
         errors.caller = self._engine.queue.caller
-        if not masks and 0 < len(sizes) <= MOST_FLAGS:
-            summaries, flag = errors.begin_run(sizes, self._check_bits, self._distinct_masks)
-            copy(flag, self._flags, 4 * len(sizes))
-            errors.settle_if_due()
-            pending = [*map(summaries.get, self._check_masks, itertools.repeat(()))]
+        if len(sizes) <= MOST_FLAGS:
+            flag, pending = self._checks.begin(errors, masks)
+            if flag:
+                copy(flag, self._flags, 4 * len(sizes))
         else:
             for first in range(0, len(sizes), MOST_FLAGS):
                 begun, flags = errors.begin(sizes[first : first + MOST_FLAGS])
                 copy(flags[0], self._flags.window(4 * first), 4 * len(begun))
-                masks |= zip(zip(begun), self._check_bits[first:], strict=False)
-            errors.settle_if_due()
-            pending = errors.propagate(masks, self._dependencies)
+                masks |= zip(zip(begun), self._checks.bits[first:], strict=False)
+            pending = errors.propagate(masks, self._checks.dependencies)
+        errors.settle_if_due()
+        guards = pending.pop()
         if self.plan.updates:
-            errors.guard_updates(pending.pop())
+            errors.guard_updates(guards)
         return pending
 
 

@@ -22,7 +22,7 @@ from ingle.ir.graph import Graph
 from ingle.ir.op import OPS, Call, Op, Spec, keep_dtypes
 from ingle.tensor.dispatch import apply_many, scalar
 from ingle.tensor.host import number_type
-from ingle.tensor.recording import forget_routes
+from ingle.tensor.route_tables import forget_routes
 from ingle.tensor.rules import DECOMPOSITIONS
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.tracer import trace

@@ -19,9 +19,11 @@ from ingle.core.shapes import (
     ShapeLike,
     as_integer,
     as_integers,
+    as_size,
     check_shape,
     with_size,
 )
+from ingle.core.symbolic import lifted, surely_equal
 from ingle.core.torch_tensors import through_numpy
 from ingle.device.device import Device, DeviceLike, as_device
 from ingle.functions.arguments import as_choice, as_count
@@ -244,16 +246,16 @@ def arange(
             return from_array(convert(np.arange(size) * float(step) + start, dtype), device)
         exact = working_float(dtype, device)
         return converted(converted(positions(size, device), exact) * step + start, dtype)
-    start, step = int(start), int(step)
+    start, step = as_size("arange", "start", math.floor(start)), int(step)
     size = max(-((start - (math.ceil(stop) if step > 0 else math.floor(stop))) // step), 0)
     check_shape("arange", (size,))
     for end in (start, start + (size - 1) * step) if size else ():
-        number_converter(dtype)(end)
+        lifted(number_converter(dtype), end)
     result = converted(positions(size, device), dtype)
     if size > 1 and step != 1:
         low, _ = dtypes.integer_range(dtype)
         result = result * ((step - low) % 2**dtype.bits + low)  # Wraps, as the products do.
-    return result + start if size and start else result
+    return result + start if size and not surely_equal(start, 0) else result
 
 
 def linspace(

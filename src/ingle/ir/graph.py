@@ -55,6 +55,7 @@ class Graph:
             needed.update(node.operands)
         return tuple(reversed(finished))
 
+    @cached_property
     def borrowed_outputs(self) -> list[int]:
         """The positions of the outputs that alias an input, a constant or an earlier output."""
         bases = list(range(len(self.inputs) + len(self.constants)))

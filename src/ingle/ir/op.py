@@ -61,6 +61,12 @@ def common_inexact(operands: Sequence[Operand], defaults: Defaults) -> list[DTyp
 
 OPS: dict[str, Op] = {}
 
+SIZE_ATTRIBUTES = frozenset(
+    {"count", "counts", "extents", "scale", "shape", "size", "sizes", "starts"}
+)
+"""The attributes that change with the operands' sizes, and so may be symbolic."""
+Sizes: TypeAlias = tuple[Any, ...]
+
 
 @dataclass(eq=False, repr=False)
 class Op:
@@ -121,6 +127,11 @@ class Call(NamedTuple):
     @property
     def output(self) -> Spec:
         return self.outputs[0]
+
+    @property
+    def sizes(self) -> Sizes:
+        """The values of its `SIZE_ATTRIBUTES`, in the order of their names."""
+        return tuple([value for name, value in self.attr_items if name in SIZE_ATTRIBUTES])
 
 
 def primitive(**traits: Any) -> Callable[[Rule], Op]:

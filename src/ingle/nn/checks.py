@@ -30,7 +30,8 @@ def check_probability(layer: object, p: float) -> None:
 
 
 def check_features(layer: object, x: Tensor, features: int) -> None:
-    if check_tensor(type(layer).__name__, x).shape[-1:] != (features,):
+    shape = (x if type(x) is Tensor else check_tensor(type(layer).__name__, x))._type.shape
+    if not shape or shape[-1] != features:
         raise ShapeError(
             f"{type(layer).__name__}: needs {features} features on the last axis, "
             f"got shape {x.shape}"

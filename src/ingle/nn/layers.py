@@ -26,7 +26,7 @@ from ingle.tensor.tensor import Tensor
 
 def project(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`linear`, in the input's precision."""
-    if x.dtype is weight.dtype:
+    if x._type.dtype is weight._type.dtype:
         return linear(x, weight, bias)
     return linear(x, like_input(weight, x), None if bias is None else like_input(bias, x))
 

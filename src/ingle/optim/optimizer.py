@@ -99,6 +99,7 @@ class Optimizer(ABC):
 
         self._slots = [[slot_for(x, group) for x in group["params"]] for group in self.param_groups]
         for device in self._devices():
+            device._backend.optimizers.put(id(self), self)
             device.flush()  # Materialize the new state, which a failing first step would poison.
         # The update op's attributes are fixed here. Its scalars are read at every step.
         self._attributes = [self._options(group) for group in self.param_groups]
@@ -148,7 +149,10 @@ class Optimizer(ABC):
 
     @lr.setter
     def lr(self, value: float | Schedule) -> None:
-        self._rate({"lr": value})
+        if callable(value):
+            self._rate({"lr": value})
+        else:
+            self._check_range("lr", value)
         for group in self.param_groups:
             group["lr"] = value
 

@@ -124,13 +124,16 @@ class Driver(ABC):
 
     def capture(self, work: Callable[[], Any]) -> Any:
         """An executable graph of what `work` puts on the stream."""
+        graph = self.capture_graph(work)
+        try:
+            return self.api.GraphInstantiate(graph, 0)
+        finally:
+            self.api.unchecked("GraphDestroy")(graph)
+
+    def capture_graph(self, work: Callable[[], Any]) -> Any:
         self.api.StreamBeginCapture(self.stream, self._relaxed_capture)
         try:
             work()
         finally:
             ended = self.api.unchecked("StreamEndCapture")(self.stream)
-        graph = self.api.checked(ended)
-        try:
-            return self.api.GraphInstantiate(graph, 0)
-        finally:
-            self.api.unchecked("GraphDestroy")(graph)
+        return self.api.checked(ended)

@@ -39,7 +39,7 @@ class StridedBatchMatmul(Routine):
     Those are column-major, so a row-major `x @ y` is computed as `y.mT @ x.mT` on the same memory.
     """
 
-    name = "matmul"
+    name, serves_any_size = "matmul", True
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from ingle.compiler.kernel.ir import Geometry, Kernel
-from ingle.compiler.render.arguments import argument_codes, packer
 from ingle.core.dtypes import Array
 from ingle.device.backend import Backend
 from ingle.device.kernel_log import KernelRecord, TimingMethod
@@ -22,6 +21,7 @@ from ingle.engine.memory import Storage
 from ingle.engine.runtime import Held, Launch, Runtime
 from ingle.runtimes.blocks import RawBlock
 from ingle.runtimes.driver import Driver
+from ingle.runtimes.launches import KernelLaunch, LoadedKernel
 
 _SMALL_TRANSFER = 1 << 16
 _UPLOAD_BUFFER_BYTES = 16 << 20
@@ -178,21 +178,11 @@ class StreamedRuntime(Runtime):
 
     def load(self, binary: bytes, kernel: Kernel) -> Any:
         module, function = self.driver.load(binary)
-        return self.hold(module, self.driver.unload), function, packer(argument_codes(kernel))
+        return LoadedKernel(self.hold(module, self.driver.unload), function, kernel)
 
     def launcher(self, loaded: Any, geometry: Geometry, numbers: Sequence[int]) -> Launch:
-        _, function, layout = loaded
-        arguments, pack = ctypes.create_string_buffer(layout.size), layout.pack_into
-        pointer = ctypes.c_void_p(ctypes.addressof(arguments))
-        start = self.driver.launcher(function, geometry, ctypes.addressof(pointer))
-
-        def launch(
-            buffers: Sequence[Storage], scalars: Sequence[Any], _: Any = (loaded, pointer)
-        ) -> None:
-            pack(arguments, 0, *[buffer.address for buffer in buffers], *scalars, *numbers)
-            start()
-
-        return launch
+        start = self.driver.launcher(loaded.function, geometry, loaded.parameters)
+        return KernelLaunch(loaded, numbers, start).run
 
     def record(self, work: Sequence[Callable[[], None]]) -> Callable[[], None]:
         captured = self.driver.capture(lambda: [start() for start in work])

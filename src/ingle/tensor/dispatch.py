@@ -7,6 +7,7 @@ call costs one dict look-up and the kernel.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -15,41 +16,50 @@ from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentTypeError
 from ingle.core.promotion import number_converter
 from ingle.core.shapes import Shape
+from ingle.core.symbolic import Symbolic
 from ingle.device.backend import Handle, Kernel
 from ingle.device.device import Device
 from ingle.ir import ops
 from ingle.ir.op import Op, Spec
 from ingle.tensor import aliases, recording
 from ingle.tensor.host import as_tensor, number_type
-from ingle.tensor.recording import OPERATOR_ROUTES, ROUTES, resolve
+from ingle.tensor.recording import RECORDERS, resolve
+from ingle.tensor.route_tables import OPERATOR_ROUTES, ROUTES, add_route, resized_route
 from ingle.tensor.routes import Route
 from ingle.tensor.rules import DECOMPOSITIONS, mixed_rule_of
 from ingle.tensor.tape import MAX_RECIPE_DEPTH, Recipe, TapeNode
 from ingle.tensor.tensor import Tensor, make
-from ingle.tensor.tracer import TRACER
+from ingle.tensor.tracer import TRACER, symbolic_scalar
 from ingle.tensor.types import tensor_type
 
 _new = object.__new__
 _find = ROUTES.get
+_CONTAINERS = (Tensor, np.ndarray, list, tuple)
 
 
 def apply(op: Op, *operands: Any, **attrs: Any) -> Tensor:
     """Run an op on tensors and Python numbers."""
-    cls = Tensor
-    if len(operands) == 1 and type(x := operands[0]) is cls:
-        route, handles = _find((op, x._type, *attrs.items())), [x._handle]
+    cls, count = Tensor, len(operands)
+    key: tuple[Any, ...]
+    handles: Sequence[Handle]
+    if count == 1 and type(x := operands[0]) is cls:
+        key, handles = (op, x._type), (x._handle,)
+    elif count == 2 and type(x := operands[0]) is type(y := operands[1]) is cls:
+        key, handles = (op, x._type, y._type), (x._handle, y._handle)
     else:
-        key: list[Any] = [op]
+        parts: list[Any] = [op]
         handles = []
         for operand in operands:
             if type(operand) is cls:
-                key.append(operand._type)
+                parts.append(operand._type)
                 handles.append(operand._handle)
             else:
-                key.append(type(operand))
+                parts.append(type(operand))
                 handles.append(operand)
-        route = _find((*key, *attrs.items()))
-    if route is None:
+        key = tuple(parts)
+    if attrs:
+        key += tuple(attrs.items())
+    if (RECORDERS and get_ident() in RECORDERS) or not (route := _find(key) or resized_route(key)):
         return _apply_first_time(op, operands, attrs)  # type: ignore[no-any-return]
     if not route.ordinary:
         return _follow(route, operands, handles)  # type: ignore[no-any-return]
@@ -69,9 +79,7 @@ def apply_many(op: Op, *operands: Any, **attrs: Any) -> tuple[Tensor, ...]:
 def create(op: Op, device: Device, *numbers: Any, **attrs: Any) -> Tensor:
     """Run an op that has no tensor to take its device from."""
     key = (op, device._selector, device._context, *map(type, numbers), *attrs.items())
-    route = _find(key)
-    if route is None:
-        route = _new_route(key, op, numbers, attrs, device)
+    route = _route_for(key, op, numbers, attrs, device)
     return make(route.type, route.run(*numbers))
 
 
@@ -82,9 +90,9 @@ def filled(shape: Shape, number: Any, dtype: DType, device: Device) -> Tensor:
 
 def scalar(number: Any, dtype: DType, device: Device) -> Tensor:
     """A Python number as an operand of exactly `dtype`. Never hand one to users."""
-    type_, recorder = tensor_type(Spec((), dtype, True), device), recording.current()
-    if recorder and recorder.is_varying(number):
-        return recorder.scalar(number, type_)
+    type_ = tensor_type(Spec((), dtype, True), device)
+    if type(number) is Symbolic:
+        return make(type_, symbolic_scalar(number, dtype))
     return make(type_, number_converter(dtype)(number))
 
 
@@ -102,10 +110,8 @@ def binary_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Tenso
                 route, handle = routes[self._type][type(other)], other
         except KeyError:
             route = None
-        if route is None:
-            return (
-                _apply_first_time(op, (self, other), {}) if _is_operand(other) else NotImplemented
-            )
+        if route is None or (RECORDERS and get_ident() in RECORDERS):
+            return apply(op, self, other) if _is_operand(other) else NotImplemented
         out = _new(cls)
         out._handle = route.run(self._handle, handle)
         out._type = route.type
@@ -123,13 +129,8 @@ def binary_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Tenso
     return reflected_method if reflected else method
 
 
-def _is_varying(number: Any) -> bool:
-    recorder = recording.current()
-    return recorder is not None and recorder.is_varying(number)
-
-
 def _is_operand(operand: Any) -> bool:
-    return bool(number_type(operand)) or isinstance(operand, Tensor | np.ndarray | list | tuple)
+    return isinstance(operand, _CONTAINERS) or bool(number_type(operand))
 
 
 def type_of(operand: Any) -> Any:
@@ -154,12 +155,12 @@ def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any])
     )
     if _mixes_integers_and_floats(operands) and (rule := mixed_rule_of(op)):
         pairs = zip(given, operands, strict=True)
-        return rule(op, *[number if _is_varying(number) else each for number, each in pairs])
+        return rule(op, *[number if type(number) is Symbolic else each for number, each in pairs])
     key = (op, *map(type_of, operands), *attrs.items())
-    route = _find(key) or _new_route(key, op, operands, attrs, None)
-    if recorder := recording.current():
+    route = _route_for(key, op, operands, attrs, None)
+    if Symbolic in map(type, given):
         operands = [
-            recorder.scalar(number, type_) if recorder.is_varying(number) else operand
+            scalar(number, type_.dtype, type_.device) if type(number) is Symbolic else operand
             for number, operand, type_ in zip(given, operands, route.operand_types, strict=True)
         ]
     return _follow(route, operands, [handle_of(each) for each in operands])
@@ -174,13 +175,13 @@ def _as_operand(op: Op, operand: Any, device: Device) -> Any:
     if isinstance(operand, Tensor):
         return resolve(operand)
     if kind := number_type(operand):
-        return kind() if _is_varying(operand) else kind(operand)  # A route needs only its type.
+        return kind() if type(operand) is Symbolic else kind(operand)  # Only its type counts.
     if not _is_operand(operand):
         raise ArgumentTypeError(f"{op}: operands are tensors or numbers, not {operand!r}")
     return as_tensor(operand, None, device.inner())
 
 
-def _new_route(
+def _route_for(
     key: tuple[Any, ...],
     op: Op,
     operands: Sequence[Any],
@@ -188,11 +189,19 @@ def _new_route(
     device: Device | None,
 ) -> Route:
     recorder = recording.current()
-    backend = TRACER if recorder else None
-    route = Route(op, [type_of(each) for each in operands], attrs, device, backend)
-    if recorder and route.type.device._backend.runs_unused_ops and not route.inline:
-        route.run = _keeping(route.run, recorder.kept)
-    recording.remember(key, route)
+    if route := recorder.routes.get(key) if recorder else _find(key) or resized_route(key):
+        return route
+    types = [type_of(each) for each in operands]
+    route = Route(op, types, attrs, device)
+    backend = route.type.device._backend
+    if not route.tape.inline:
+        route.prepare(TRACER if recorder else backend, types)
+        if recorder and backend.runs_unused_ops:
+            route.run = _keeping(route.run, recorder.kept)
+    if recorder:
+        recorder.routes[key] = route
+    else:
+        add_route(key, route, types)
     return route
 
 
@@ -208,29 +217,33 @@ def _keeping(run: Kernel, kept: list[Any]) -> Kernel:
 
 
 def _follow(route: Route, operands: Sequence[Any], handles: Sequence[Handle]) -> Any:
-    if route.inline:
+    tape = route.tape
+    if tape.inline:
         tensors = [
             each if isinstance(each, Tensor) else make(type_, each)
             for each, type_ in zip(operands, route.operand_types, strict=True)
         ]
-        return DECOMPOSITIONS[route.call.op](*tensors, **route.attrs)
+        return DECOMPOSITIONS[route.op](*tensors, **route.attrs)
     result = route.run(*handles)
     if len(route.types) == 1:
         out = make(route.type, result)
-        if route.tracked:
+        if tape.tracked:
             _extend_tape(route, operands, out)
         return out
-    outs = tuple(map(make, route.types, result))
-    if route.tracked:
+    outs = []
+    for type_, handle in zip(route.types, result):  # noqa: B905
+        outs.append(out := _new(Tensor))
+        out._type, out._handle, out._node = type_, handle, None
+    if tape.tracked:
         node = _node_for(route, operands, tuple(result))
         for position, out in enumerate(outs):
             out._node = TapeNode(position, (node,)) if out._type.tracked else None
-    return outs
+    return tuple(outs)
 
 
 def _extend_tape(route: Route, operands: Sequence[Any], out: Tensor) -> None:
     result = out._handle
-    if route.balanced and (route.call.op.elementwise or route.call.op.layout):
+    if route.tape.balanced and (route.op.elementwise or route.op.layout):
         recipe = Recipe(route.run, [_to_save(each) for each in operands])
         if recipe.depth <= MAX_RECIPE_DEPTH:
             result = out._recipe = recipe
@@ -238,12 +251,13 @@ def _extend_tape(route: Route, operands: Sequence[Any], out: Tensor) -> None:
 
 
 def _node_for(route: Route, operands: Sequence[Any], result: Any) -> TapeNode:
-    is_plain = not (route.balanced or route.type.device._backend.shared)
+    tape = route.tape
+    is_plain = not (tape.balanced or route.type.device._backend.shared)
     keep = handle_of if is_plain else _to_save
     saved, parents = [], []  # For so few items, loops are faster than comprehensions.
-    for position, _ in route.kept:
+    for position, _ in tape.kept:
         saved.append(keep(operands[position]))
-    if route.keeps_result:
+    if tape.keeps_result:
         saved.append(result)
     for operand in operands:
         parents.append(getattr(operand, "_node", None))

@@ -16,6 +16,7 @@ from ingle.core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ingle.core.host_data import nesting_depth, to_array
 from ingle.core.host_state import OBSERVERS
 from ingle.core.shapes import Shape, check_shape
+from ingle.core.symbolic import Symbolic
 from ingle.core.upcalls import Upcalls
 from ingle.device.backend import Backend
 from ingle.device.device import Device
@@ -33,6 +34,7 @@ def number_type(value: Any) -> type | None:
     """`bool`, `int`, `float` or `complex`, if `value` is a Python or NumPy number."""
     if type(value) in _NUMBER_TYPES:
         return type(value)
+    value = value.value if type(value) is Symbolic else value
     value = value.item() if isinstance(value, np.generic) else value
     return next((each for each in _NUMBER_TYPES if isinstance(value, each)), None)
 

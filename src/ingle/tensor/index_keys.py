@@ -65,8 +65,20 @@ def _filled_out(shape: Shape, key: tuple[Part, ...]) -> tuple[Part, ...]:
 def _resolve_slice(bounds: tuple[int | None, ...], extent: int) -> tuple[int, int, int]:
     if bounds[2] == 0:
         raise ArgumentError("a slice's step can't be 0")
-    taken = range(extent)[slice(*bounds)]
-    return taken.start if taken else 0, len(taken), taken.step if len(taken) > 1 else 1
+    start, stop, step = bounds[0], bounds[1], 1 if bounds[2] is None else int(bounds[2])
+    # `slice.indices` in plain arithmetic, which symbolic sizes can follow.
+    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+    start = (low if step > 0 else high) if start is None else _clipped(start, extent, low, high)
+    stop = (high if step > 0 else low) if stop is None else _clipped(stop, extent, low, high)
+    distance = stop - start if step > 0 else start - stop
+    if distance <= 0:
+        return 0, 0, 1
+    count = (distance + abs(step) - 1) // abs(step)
+    return start, count, step if step == 1 or count > 1 else 1
+
+
+def _clipped(bound: int, extent: int, low: int, high: int) -> int:
+    return max(bound + extent, low) if bound < 0 else bound if bound <= high else high
 
 
 def _arrays_adjoin(key: tuple[Part, ...]) -> bool:

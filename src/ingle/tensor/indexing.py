@@ -12,6 +12,7 @@ import numpy as np
 from ingle.core import dtypes
 from ingle.core.errors import DTypeError, IndexingError, ShapeError
 from ingle.core.host_data import python_array
+from ingle.core.ownership import other_holders
 from ingle.core.promotion import promote
 from ingle.core.shapes import (
     Shape,
@@ -27,14 +28,17 @@ from ingle.tensor.host import as_tensor, check_tensor, number_type
 from ingle.tensor.index_keys import ARRAY, Part, Selection, select
 from ingle.tensor.masks import true_positions
 from ingle.tensor.placement import view
+from ingle.tensor.recording import RECORDERS, current
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.updates import rebind, update
 
 _NUMBER_OF_KIND = {"bool": bool, "float": float, "complex": complex}
+_new = object.__new__
 
 
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
-    return x if x.shape == shape else apply(ops.reshape, x, shape=shape)
+    own = x._type.shape
+    return x if len(own) == len(shape) and own == shape else apply(ops.reshape, x, shape=shape)
 
 
 def broadcasted(x: Tensor, shape: Shape) -> Tensor:
@@ -73,6 +77,12 @@ def slices_at(x: Tensor, index: Tensor, axis: int) -> Tensor:
 
 
 def get_item(x: Tensor, key: Any, /) -> Tensor:
+    family = x._type.family
+    if not family.tracked and type(x) is Tensor and not (RECORDERS and current()):  # noqa: SIM102
+        if found := family.backend.slice_at_once(x._handle, key):
+            result = _new(Tensor)
+            result._handle, result._type, result._node = found[0], family.of(found[1]), None
+            return result
     if single := _single_index(x, key):
         return slices_at(x, *single)
     source, selection, arrays = _read_key(x, key)
@@ -85,6 +95,8 @@ def get_item(x: Tensor, key: Any, /) -> Tensor:
 
 
 def set_item(x: Tensor, key: Any, value: Any) -> None:
+    if x._type.family.backend.writes_at_once and _wrote_at_once(x, key, value):
+        return
     value = _as_value(x, value)
     if (single := _single_index(x, key)) and single[0].ndim == 1:
         index, axis = single
@@ -110,6 +122,17 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
     update(target, ops.set_slice, value, starts=selection.starts, steps=selection.steps)
     if target is not x:
         rebind(x, reshaped(target, x.shape))
+
+
+def _wrote_at_once(x: Tensor, key: Any, value: Any) -> bool:
+    family, kind = x._type.family, type(value)
+    if family.tracked or type(x) is not Tensor or (RECORDERS and current()):
+        return False
+    if kind is Tensor and value._type.family is family:
+        value = value._handle
+    elif kind is not int and (kind is not float or family.dtype.kind != "float"):
+        return False
+    return not other_holders(x, "_handle") and family.backend.write_at_once(x._handle, key, value)
 
 
 def _sliced(x: Tensor, selection: Selection) -> Tensor:
@@ -159,7 +182,7 @@ def _read_key(x: Tensor, key: Any) -> tuple[Tensor, Selection, list[Any]]:
     given = key if type(key) is tuple else (key,)
     parts: list[Part] = []
     for part in given:
-        if type(part) is int or part is None or part is ...:
+        if part.__class__ is int or part is None or part is ...:
             parts.append(part)
         elif type(part) is slice:
             parts.append((_bound(part.start), _bound(part.stop), _bound(part.step)))
@@ -171,7 +194,7 @@ def _read_key(x: Tensor, key: Any) -> tuple[Tensor, Selection, list[Any]]:
 
 
 def _bound(value: Any) -> int | None:
-    if value is None or type(value) is int:
+    if value is None or value.__class__ is int:
         return value
     if not hasattr(value, "__index__"):
         raise IndexingError(f"a slice's bounds must be integers or None, not {value!r}")
@@ -220,7 +243,7 @@ def _axes_used(item: Any) -> int:
 
 
 def _as_key_item(part: Any) -> Any:
-    if part is None or part is ...:
+    if part is None or part is ... or part.__class__ is int:
         return part
     if isinstance(part, slice):
         return _bound(part.start), _bound(part.stop), _bound(part.step)

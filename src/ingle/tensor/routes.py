@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 from ingle.core.dtypes import DType
 from ingle.core.errors import AutodiffError, DeviceMismatchError
 from ingle.core.promotion import number_converter
+from ingle.core.shapes import Shape
 from ingle.device.backend import Backend, Handle, Kernel
 from ingle.device.device import Checkpointing, Device
 from ingle.ir import ops
-from ingle.ir.op import Op, Spec
+from ingle.ir.op import Call, Op, Spec
 from ingle.tensor.rules import DECOMPOSITIONS, Rule, rules_of
 from ingle.tensor.types import TensorType, tensor_type
 
@@ -20,73 +21,17 @@ OperandType: TypeAlias = TensorType | type
 
 Converter: TypeAlias = Callable[[Any], Handle]
 
+_new = object.__new__
 
-class Route:
-    """One op on one signature: a kernel from the operands' handles, and the results' types."""
 
-    __slots__ = (
-        "asked",
-        "attrs",
-        "balanced",
-        "call",
-        "constants",
-        "inline",
-        "keeps_nothing",
-        "keeps_result",
-        "kept",
-        "operand_types",
-        "ordinary",
-        "rules",
-        "run",
-        "run_in_place",
-        "tracked",
-        "type",
-        "types",
-    )
+class TapePlan:
+    """Which gradient rules the backward pass will run for a route, and what they need kept."""
 
-    def __init__(
-        self,
-        op: Op,
-        operands: Sequence[OperandType],
-        attrs: Mapping[str, Any],
-        device: Device | None = None,
-        backend: Backend | None = None,
-    ) -> None:
-        """`backend` stands in for the device's own, while a function is being recorded."""
-        device = device or merge_devices(op.name, operands)
-        backend = backend or device._backend
-        given = [each.dtype if isinstance(each, TensorType) else each for each in operands]
-        wanted = op.promotion(given, device.settings.defaults)
-        self.operand_types = [
-            each if isinstance(each, TensorType) else tensor_type(Spec((), dtype, True), device)
-            for each, dtype in zip(operands, wanted, strict=True)
-        ]
-        inputs = _input_specs(op, self.operand_types, wanted)
-        self.call = op.call(*inputs, **attrs)
-        self.attrs = attrs
-        self._plan_tape(device)
-        self.types = [
-            tensor_type(spec, device, self.tracked and spec.dtype.is_inexact)
-            for spec in self.call.outputs
-        ]
-        self.type = self.types[0]
-        self.ordinary = len(self.types) == 1 and not self.tracked
-        """One result and no tape node: dispatch's fast path."""
-        self.run_in_place: Kernel | None = None
-        if not self.inline:
-            converters = [
-                _converter(backend, operand, spec)
-                for operand, spec in zip(operands, inputs, strict=True)
-            ]
-            self.run = _converting(backend.kernel_for(self.call), converters)
-            in_place = backend.prepare_in_place(self.call) if self.ordinary else None
-            self.run_in_place = in_place and _converting(in_place, converters)
+    __slots__ = ("asked", "balanced", "inline", "keeps_result", "kept", "rules", "tracked")
 
-    def _plan_tape(self, device: Device) -> None:
-        """Decide which rules the backward pass will run, and what they need kept."""
-        op = self.call.op
-        tracked = [each.tracked for each in self.operand_types]
-        self.tracked = any(tracked) and any(spec.dtype.is_inexact for spec in self.call.outputs)
+    def __init__(self, call: Call, operands: Sequence[TensorType], device: Device) -> None:
+        op, tracked = call.op, [each.tracked for each in operands]
+        self.tracked = any(tracked) and any(spec.dtype.is_inexact for spec in call.outputs)
         self.balanced = device._context is Checkpointing.BALANCED
         rules = rules_of(op) if self.tracked else ()
         self.inline = rules is None
@@ -99,14 +44,103 @@ class Route:
             if rule.operand is None or (rule.operand < len(tracked) and tracked[rule.operand])
         ]
         self.asked = asked = {name for rule in self.rules for name in rule.parameters}
-        self.constants = {"call": self.call, **self.attrs}
         names = dict(enumerate(op.operand_names)) if asked else {}
         self.kept = [
             (i, names.get(i, "")) for i in range(len(tracked)) if asked & {"operands", names.get(i)}
         ]
         """The position and name of each operand that the tape saves."""
         self.keeps_result = "out" in asked
-        self.keeps_nothing = not (self.kept or self.keeps_result or self.balanced)
+
+
+class Route:
+    """One op on one signature: a kernel from the operands' handles, and the results' types."""
+
+    __slots__ = (
+        "_call",
+        "_model",
+        "attrs",
+        "keeps_nothing",
+        "op",
+        "operand_types",
+        "ordinary",
+        "run",
+        "run_in_place",
+        "tape",
+        "type",
+        "types",
+    )
+    run: Kernel
+    run_in_place: Kernel | None
+    _model: Call
+    """This route's call, or the same at other sizes."""
+
+    def __init__(
+        self,
+        op: Op,
+        operands: Sequence[OperandType],
+        attrs: Mapping[str, Any],
+        device: Device | None = None,
+    ) -> None:
+        device = device or merge_devices(op.name, operands)
+        given = [each.dtype if isinstance(each, TensorType) else each for each in operands]
+        wanted = op.promotion(given, device.settings.defaults)
+        self.operand_types = [
+            each if isinstance(each, TensorType) else tensor_type(Spec((), dtype, True), device)
+            for each, dtype in zip(operands, wanted, strict=True)
+        ]
+        call = op.call(*_input_specs(op, self.operand_types, wanted), **attrs)
+        self.op, self.attrs, self._model = op, attrs, call
+        self._call: Call | None = call
+        self.tape = tape = TapePlan(call, self.operand_types, device)
+        self.types = [
+            tensor_type(spec, device, tape.tracked and spec.dtype.is_inexact)
+            for spec in call.outputs
+        ]
+        self.type = self.types[0]
+        self.ordinary = len(self.types) == 1 and not tape.tracked
+        """One result and no tape node: dispatch's fast path."""
+        self.keeps_nothing = not (tape.kept or tape.keeps_result or tape.balanced)
+        self.run_in_place = None
+
+    def prepare(self, backend: Backend, operands: Sequence[OperandType]) -> None:
+        """Get the kernels from the device's backend, or from the tracer that stands in for it."""
+        converters = self.converters(operands, backend.kernel_for)
+        self.run = converting(backend.kernel_for(self.call), converters)
+        in_place = backend.prepare_in_place(self.call) if self.ordinary else None
+        self.run_in_place = in_place and converting(in_place, converters)
+
+    def converters(
+        self, operands: Sequence[OperandType], kernel_for: Callable[[Call], Kernel]
+    ) -> list[Converter | None]:
+        """What turns each operand into the one that the call expects, or `[]` if all are."""
+        pairs = zip(operands, self.call.inputs, strict=True)
+        found = [_converter(kernel_for, operand, spec) for operand, spec in pairs]
+        return found if any(found) else []
+
+    def resized(
+        self, operand_types: list[TensorType], attrs: Mapping[str, Any], shapes: Sequence[Shape]
+    ) -> Route:
+        """The same route at other sizes, still without kernels. `shapes` are the results'."""
+        route = _new(Route)
+        route.op, route.tape, route._model, route._call = self.op, self.tape, self._model, None
+        route.ordinary, route.keeps_nothing = self.ordinary, self.keeps_nothing
+        route.operand_types, route.attrs, route.run_in_place = operand_types, attrs, None
+        route.type = self.type.family.of(shapes[0])
+        route.types = [route.type]
+        for position in range(1, len(shapes)):
+            route.types.append(self.types[position].family.of(shapes[position]))
+        return route
+
+    @property
+    def call(self) -> Call:
+        if self._call is None:
+            inputs = [
+                own.spec if own.spec[1:] == model[1:] else model._replace(shape=own.shape)
+                for own, model in zip(self.operand_types, self._model.inputs, strict=True)
+            ]
+            outputs = tuple([each.spec for each in self.types])
+            self._call = Call(self.op, tuple(inputs), tuple(sorted(self.attrs.items())), outputs)
+        return self._call
 
 
 def merge_devices(op: str, operands: Sequence[OperandType]) -> Device:
@@ -138,13 +172,14 @@ def _input_specs(op: Op, operands: Sequence[TensorType], wanted: Sequence[DType]
     return specs
 
 
-def _converter(backend: Backend, operand: OperandType, wanted: Spec) -> Converter | None:
-    """What turns an operand into the one that the call expects, if it isn't that already."""
+def _converter(
+    kernel_for: Callable[[Call], Kernel], operand: OperandType, wanted: Spec
+) -> Converter | None:
     if isinstance(operand, TensorType):
         if operand.spec == wanted:
             return None
         if not operand.spec.scalar:
-            return backend.kernel_for(ops.cast.call(operand.spec, dtype=wanted.dtype))
+            return kernel_for(ops.cast.call(operand.spec, dtype=wanted.dtype))
     elif wanted.scalar and operand is float and wanted.dtype.kind == "float":
         return None
     convert = number_converter(wanted.dtype)
@@ -155,13 +190,13 @@ def _converter(backend: Backend, operand: OperandType, wanted: Spec) -> Converte
 
     if wanted.scalar:
         return to_scalar
-    fill = backend.kernel_for(ops.full.call(wanted._replace(scalar=True), shape=()))
+    fill = kernel_for(ops.full.call(wanted._replace(scalar=True), shape=()))
     return lambda value: fill(to_scalar(value))
 
 
-def _converting(kernel: Kernel, converters: Sequence[Converter | None]) -> Kernel:
+def converting(kernel: Kernel, converters: Sequence[Converter | None]) -> Kernel:
     match converters:
-        case _ if not any(converters):
+        case []:
             return kernel
         case [first] if first:
             return lambda x: kernel(first(x))

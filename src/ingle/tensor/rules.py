@@ -27,6 +27,15 @@ class Rule(NamedTuple):
     """Whose gradient it gives. `None` means a sequence with one for each operand."""
 
 
+class PartialGradient(NamedTuple):
+    """What a rule gives for an operand of which only a part was read, such as a row."""
+
+    dense: Callable[[], Any]
+    """Gives it as a tensor, with zeros elsewhere."""
+    add_to: Callable[[Any], tuple[Op, tuple[Any, ...], dict[str, Any]]]
+    """From a gradient of the whole, the op that adds it there, its operands and attributes."""
+
+
 GRADIENTS: dict[Op, tuple[Rule, ...]] = {}
 DECOMPOSITIONS: dict[Op, Callable[..., Any]] = {}
 INTEGER_BESIDE_FLOAT: dict[Op, Callable[..., Any]] = {}

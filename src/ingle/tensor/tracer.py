@@ -5,9 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ingle.core import dtypes
-from ingle.core.dtypes import Array, DType
+from ingle.core.cache import cached
+from ingle.core.dtypes import Array, DType, Number
 from ingle.core.errors import UnsupportedError
+from ingle.core.promotion import number_converter
+from ingle.core.symbolic import Symbolic, lifted
 from ingle.device.backend import Backend, Handle, Kernel
 from ingle.device.device import Device
 from ingle.device.selector import Selector
@@ -42,6 +47,16 @@ _DEVICE = Device._of(TRACER)
 
 def symbolic(symbol: Symbol) -> Tensor:
     return make(tensor_type(symbol.spec, _DEVICE), symbol)
+
+
+@cached
+def symbolic_scalar(number: Symbolic, dtype: DType) -> Symbol:
+    """The scalar operand for a symbolic number: a constant that is worked out for each size."""
+    return Symbol(Spec((), dtype, True), constant=lifted(_converted, number, dtype))
+
+
+def _converted(number: Any, dtype: DType) -> Number:
+    return number_converter(dtype)(number.item() if isinstance(number, np.generic) else number)
 
 
 def trace(function: Callable[..., Any], /, *specs: Spec, **attrs: Any) -> Graph:

@@ -5,24 +5,27 @@ from __future__ import annotations
 import threading
 from typing import Any
 
+from ingle.core.dtypes import DType
 from ingle.core.errors import DTypeError
+from ingle.core.shapes import Shape
 from ingle.core.signals import WeakValues
 from ingle.device.device import Device
 from ingle.ir.op import Spec
+
+_making = threading.RLock()
+_new_tuple = tuple.__new__
 
 
 class TensorType:
     """A spec on a device, in an autodiff context, tracked or not. Get one from `tensor_type`."""
 
-    __slots__ = ("__weakref__", "_plain", "device", "dtype", "shape", "spec", "tracked")
+    __slots__ = ("__weakref__", "_plain", "device", "dtype", "family", "shape", "spec", "tracked")
 
-    def __init__(self, spec: Spec, device: Device, tracked: bool) -> None:
-        self.spec = spec
-        self.shape = spec.shape
-        self.dtype = spec.dtype
-        self.device = device
-        self.tracked = tracked
-        self._plain = tensor_type(spec, device.inner()) if device.is_autodiff else None
+    def __init__(self, family: TypeFamily, shape: Shape) -> None:
+        self.family, self.shape, self.dtype = family, shape, family.dtype
+        self.spec: Spec = _new_tuple(Spec, (shape, family.dtype, family.scalar))
+        self.device, self.tracked = family.device, family.tracked
+        self._plain = family.plain and family.plain.of(shape)
 
     @property
     def plain(self) -> TensorType:
@@ -30,18 +33,54 @@ class TensorType:
         return self._plain or self
 
 
-_types: WeakValues[tuple[Any, ...], TensorType] = WeakValues()
-_making = threading.RLock()
+class TypeFamily:
+    """The types that differ only in shape."""
+
+    __slots__ = (
+        "__weakref__",
+        "_types",
+        "backend",
+        "device",
+        "dtype",
+        "plain",
+        "scalar",
+        "tracked",
+    )
+
+    def __init__(self, dtype: DType, scalar: bool, device: Device, tracked: bool) -> None:
+        self.dtype, self.scalar, self.device, self.tracked = dtype, scalar, device, tracked
+        self.backend = device._backend
+        self.plain = _family(dtype, scalar, device.inner(), False) if device.is_autodiff else None
+        self._types: WeakValues[Shape, TensorType] = WeakValues()
+
+    def of(self, shape: Shape) -> TensorType:
+        found = self._types.get(shape)
+        if found is not None:
+            return found
+        size: Any
+        for size in shape:
+            if type(size) is not int:  # A symbolic one hashes in Python, unfit for `WeakValues`.
+                return size.trace.remembered((self, shape), TensorType, self, shape)  # type: ignore[no-any-return]
+        with _making:
+            return self._types.setdefault(shape, TensorType(self, shape))
+
+
+_families: WeakValues[tuple[Any, ...], TypeFamily] = WeakValues()
+
+
+def _family(dtype: DType, scalar: bool, device: Device, tracked: bool) -> TypeFamily:
+    key = (dtype, scalar, device._selector, device._context, tracked)
+    found = _families.get(key)
+    if found is None:
+        backend = device._backend
+        if not backend.supports_dtype(dtype):
+            raise DTypeError(f"{device} doesn't support {dtype}")
+        backend.settings_locked = True
+        with _making:
+            found = _families.setdefault(key, TypeFamily(dtype, scalar, device, tracked))
+    return found
 
 
 def tensor_type(spec: Spec, device: Device, tracked: bool = False) -> TensorType:
-    key = (spec, device._selector, device._context, tracked)
-    found = _types.get(key)
-    if found is None:
-        backend = device._backend
-        if not backend.supports_dtype(spec.dtype):
-            raise DTypeError(f"{device} doesn't support {spec.dtype}")
-        backend.settings_locked = True
-        with _making:
-            found = _types.setdefault(key, TensorType(spec, device, tracked))
-    return found
+    shape, dtype, scalar = spec
+    return _family(dtype, scalar, device, tracked).of(shape)

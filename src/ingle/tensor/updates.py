@@ -12,15 +12,17 @@ from ingle.ir.op import Op
 from ingle.tensor import placement
 from ingle.tensor.dispatch import apply, handle_of, type_of
 from ingle.tensor.host import as_tensor
-from ingle.tensor.recording import RECORDERS, ROUTES, resolve
+from ingle.tensor.recording import RECORDERS, current, resolve
+from ingle.tensor.route_tables import ROUTES, resized_route
 from ingle.tensor.routes import merge_devices
 from ingle.tensor.tensor import Tensor, make
 
 
 def update(target: Tensor, op: Op, *operands: Any, **attrs: Any) -> None:
     """`target = op(target, *operands)`, in its own memory if nothing else holds that."""
-    if not other_holders(target, "_handle"):
-        route = ROUTES.get((op, target._type, *map(type_of, operands), *attrs.items()))
+    if not other_holders(target, "_handle") and not (RECORDERS and current()):
+        key = (op, target._type, *map(type_of, operands), *attrs.items())
+        route = ROUTES.get(key) or resized_route(key)
         if route and route.run_in_place and route.type is target._type:
             target._handle = route.run_in_place(target._handle, *map(handle_of, operands))
             return

@@ -219,10 +219,10 @@ def test_threads_share_a_device(remote):
 
 def test_the_server_fuses_as_a_local_device_would(cube, host):
     def launches(device):
-        x = ingle.asarray(np.ones((8, 8), np.float32), device=device)
+        x = ingle.asarray(np.ones((512, 256), np.float32), device=device)
         device.sync()
         before = device.stats().kernels_launched
-        assert (ingle.tanh(x * 2 + 1) * 0 + x).sum().item() == 64
+        assert (ingle.tanh(x * 2 + 1) * 0 + x).sum(1).tolist() == [256] * 512
         return device.stats().kernels_launched - before
 
     assert launches(host(cube)[1]) == launches(cube) == 1

@@ -24,7 +24,7 @@ def test_what_a_client_drops_runs_no_python_that_could_swallow_ctrl_c(host):
         gc.collect()
     finally:
         sys.setprofile(None)
-    assert not called
+    assert set(called) <= {callback.__code__ for callback in gc.callbacks}  # Hypothesis has one.
 
 
 def test_an_interrupted_read_leaves_its_error_for_the_next(host):

@@ -168,7 +168,13 @@ class MockRuntime(StreamedRuntime):
         return launch
 
     def record(self, work):
-        return lambda: [start() for start in work]
+        """As a graph does, it keeps the arguments that the work had when it was captured."""
+        stream = self._cu.streams[self.stream]
+        pending, stream.pending = stream.pending, (captured := collections.deque())
+        for start in work:
+            start()
+        stream.pending = pending
+        return lambda: pending.extend(captured)
 
 
 _cpu = functools.cache(CpuRuntime)

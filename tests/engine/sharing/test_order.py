@@ -320,9 +320,14 @@ def test_a_group_takes_a_copy_of_shared_memory(open_device):
     assert (only(x), only(y)) == (1, 1)
 
 
+@pytest.fixture
+def cpu(open_device, planning_everything):
+    with planning_everything(open_device("cpu")) as device:
+        yield device
+
+
 @sizes
-def test_ops_on_an_import_still_fuse(open_device, size):
-    cpu = open_device("cpu")
+def test_ops_on_an_import_still_fuse(cpu, size):
     x = ingle.from_dlpack(np.ones(size, "f"), device=cpu)
     cpu.sync()
     cpu.memory_cleanup()

@@ -172,7 +172,9 @@ def test_a_tensor_in_a_reference_cycle_leaves_its_buffer_usable(options, new_set
     del cycle
     gc.collect()
     device._backend.memory.take_back()
-    (pooled,) = (x for each in device._backend.memory.dynamic.classes.values() for x in each.spare)
+    (pooled,) = (
+        x for each in device._backend.memory.dynamic.classes.values() for x in each.spare.values()
+    )
     assert (
         pooled.block.buffer._internal is not None
     )  # Using a released buffer would abort the process.

@@ -502,20 +502,23 @@ def test_a_decorated_function_is_pickled_by_name(run_python):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_child_that_is_forked_during_a_recording_can_record(run_python):
     program = """
-        import os, signal, sys, threading, ingle
+        import contextlib, os, signal, sys, threading, ingle
         from ingle.tensor import recording
 
         x, inside, done = ingle.ones(2, device="flex"), threading.Event(), threading.Event()
-        fast, forget = ingle.jit(lambda x: x + 1), recording.forget_routes
+        fast, usual = ingle.jit(lambda x: x + 1), recording.recording
         fast(x)
 
-        def stall():  # Every lock that a recording takes is held here.
-            inside.set(), done.wait(), forget()
+        @contextlib.contextmanager
+        def stall(recorder):  # Every lock that a recording takes is held here.
+            with usual(recorder):
+                inside.set(), done.wait()
+                yield
 
-        recording.forget_routes = stall
+        recording.recording = stall
         thread = threading.Thread(target=fast, args=(x,))
         thread.start(), inside.wait()
-        recording.forget_routes = forget
+        recording.recording = usual
         if not os.fork():
             signal.alarm(60)
             print([fast(x).tolist()[0] for _ in range(4)], fast.report().replayed > 0, flush=True)

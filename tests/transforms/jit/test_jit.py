@@ -17,13 +17,13 @@ def staged(x):
     return x
 
 
-def test_each_signature_is_run_then_recorded_then_replayed(device):
+def test_a_call_is_run_then_recorded_then_replayed(device):
     fast = ingle.jit(staged)
     for size in (4, 6) * CALLS:
         x = ingle.random.uniform(size, device=device)
         np.testing.assert_allclose(fast(x).numpy(), staged(x).numpy(), 1e-5, 1e-5)
     report = fast.report()
-    assert (report.plain, report.recorded, report.replayed) == (2, 2, 2 * CALLS - 4)
+    assert (report.plain, report.recorded, report.replayed) == (1, 2, 2 * CALLS - 3)
 
 
 def test_a_later_call_leaves_earlier_results_alone(device):

@@ -45,16 +45,16 @@ def test_a_number_that_decides_is_named():
 
 
 def test_a_function_that_isnt_replayed_warns_once():
-    state = types.SimpleNamespace(n=0)
+    state = types.SimpleNamespace(n="")
 
     def count():
-        state.n += 1
+        state.n += "|"
 
     fast = ingle.jit(count)
     with pytest.warns(ingle.ReplayWarning) as caught:
         for _ in range(200):
             fast()
-    assert (len(caught), state.n, fast.report().plain) == (1, 200, 200)
+    assert (len(caught), len(state.n), fast.report().plain) == (1, 200, 200)
     assert f"{place(count, 1)}: SimpleNamespace.n is changed by the call" in str(caught[0].message)
 
 

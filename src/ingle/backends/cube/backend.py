@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ingle.backends.cube.complex import ComplexPairs
 from ingle.compiler.layout import ALIGNMENT, Layout, dense, layout_of
-from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.core.errors import OutOfMemoryError, UnsupportedError
 from ingle.device import records
-from ingle.device.backend import Backend, Kernel
+from ingle.device.backend import Backend, Kernel, Resizable
 from ingle.device.host_memory import memory_of
 from ingle.device.kernel_log import KernelRecord
 from ingle.device.selector import Selector
 from ingle.device.shared_memory import Loan
 from ingle.engine.engine import Engine
 from ingle.engine.executable import Executable, StaticExecutable
+from ingle.engine.lazy_buffer import LazyBuffer, storage_of
 from ingle.engine.memory import Storage
-from ingle.engine.queue import LazyBuffer, storage_of
 from ingle.engine.runtime import Runtime
 from ingle.ir.graph import Graph
 from ingle.ir.op import Spec
+from ingle.ir.resizing import ResizableGraph
+from ingle.transforms.complex.lowering import has_complex
 
 _MOST_QUEUED_UPLOAD = 256 << 20
 """In bytes, between flushes. The queue keeps its inputs alive, so uploads would pile up."""
@@ -48,15 +49,7 @@ class RealCube(Engine):
         self._uploaded += array.nbytes
         if self._uploaded > _MOST_QUEUED_UPLOAD:
             self.flush()
-        with self.queue.lock:
-            self.runtime.activate()
-            try:
-                storage = self.memory.pool.allocate(array.nbytes)
-                if array.size:
-                    self.runtime.write(storage, array)
-            finally:
-                self.runtime.deactivate()
-        return LazyBuffer(storage, dense(array.shape, dtypes.as_dtype(array.dtype)))
+        return self.store(array)
 
     def download(self, handle: LazyBuffer, spec: Spec) -> Array:
         return self.download_all([(handle, spec)])[0]
@@ -85,6 +78,11 @@ class RealCube(Engine):
 
     def prepare_replay(self, graph: Graph) -> Kernel:
         return Executable(self, graph) if self.takes_graph(graph) else super().prepare_replay(graph)
+
+    def prepare_resizable_replay(self, graph: ResizableGraph) -> Resizable | None:
+        if has_complex(graph.graph.specs) or not self.takes_graph(graph.graph):
+            return None
+        return Executable(self, graph.graph, graph).resizable
 
     def record_replay(self, replay: Kernel, updated: Sequence[int]) -> Kernel:
         if self.runtime.can_record and isinstance(replay, Executable):
@@ -141,6 +139,14 @@ class RealCube(Engine):
         with self.queue.lock, self.runtime:
             return self.runtime.staging(nbytes)
 
+    def profile_start(self) -> Any:
+        self.queue.inspectors.append(window := super().profile_start())
+        return window
+
+    def profile_end(self, window: Any) -> Callable[[], Sequence[KernelRecord]]:
+        self.queue.inspectors.remove(window)
+        return super().profile_end(window)
+
     def read_profile(self, entries: list[Any]) -> Sequence[KernelRecord]:
         with self.queue.lock, self.runtime:
             return self.runtime.read_profile(entries)
@@ -161,7 +167,8 @@ class RealCube(Engine):
         """The address of a value in row-major order. It is valid while the handle is held."""
         with self.queue.lock, self.runtime:
             (value,) = self.contiguous([handle])
-            handle.segment, handle.layout, handle.storage = None, value.layout, value.storage
+            handle.segment, handle.array = None, None
+            handle.layout, handle.storage = value.layout, value.storage
             return int(storage_of(value).address)
 
     def share(self, array: Array) -> LazyBuffer | None:

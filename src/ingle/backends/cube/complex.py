@@ -9,7 +9,7 @@ import numpy as np
 
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
-from ingle.device.backend import Backend, Handle, Kernel
+from ingle.device.backend import Backend, Handle, Kernel, Resizable
 from ingle.device.records import Memory
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
@@ -67,6 +67,11 @@ class ComplexPairs(Backend):
 
     def prepare_in_place(self, call: Call) -> Kernel | None:
         return None if has_complex(call.inputs) else super().prepare_in_place(call)
+
+    def prepare_resizable(self, call: Call, in_place: bool = False) -> Resizable | None:
+        if has_complex((*call.inputs, *call.outputs)):
+            return None
+        return super().prepare_resizable(call, in_place)
 
     def prepare_graph(self, graph: Graph) -> Kernel:
         return self._prepare_by(super().prepare_graph, graph)

@@ -20,7 +20,7 @@ from ingle.device.selector import Selector
 from ingle.device.settings import Settings
 from ingle.ir.op import Call, Spec
 
-_BUILDERS = elementwise.BUILDERS | layout.BUILDERS | reductions.BUILDERS
+BUILDERS = elementwise.BUILDERS | layout.BUILDERS | reductions.BUILDERS
 
 
 class NdarrayBackend(EagerBackend):
@@ -29,7 +29,7 @@ class NdarrayBackend(EagerBackend):
         self.families = (selector.name, "ndarray", "numpy")
 
     def prepare(self, call: Call) -> Kernel | None:
-        builder = _BUILDERS.get(call.op.name)
+        builder = BUILDERS.get(call.op.name)
         return None if builder is None else self.launcher(builder(call), call)
 
     def prepare_extension(self, call: Call, implementation: Any) -> Kernel:

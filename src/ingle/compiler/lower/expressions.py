@@ -15,6 +15,7 @@ from ingle.compiler.schedule.dag import UPDATES, Pattern
 from ingle.core import dtypes
 from ingle.core.cache import cached
 from ingle.core.shapes import Shape, contiguous_strides
+from ingle.core.symbolic import surely_divides, surely_equal
 
 Mask = tuple[int, ...]
 """The expression that guards a load which may be out of bounds, or `()` if there is none."""
@@ -43,10 +44,9 @@ def _span(entry: SpecEntry) -> int:
 class _Lowering:
     def __init__(self, spec: KernelSpec, loops: Pattern) -> None:
         self.spec, self.entries = spec, spec.entries
-        reach = max(max(math.prod(entry.shape), _span(entry)) for entry in self.entries)
-        self.indices = ExpressionTable(
-            loops, dtypes.int32 if reach < _NARROW_INDEX_LIMIT else dtypes.int64
-        )
+        reaches = (each for x in self.entries for each in (math.prod(x.shape), _span(x)))
+        is_narrow = all(reach < _NARROW_INDEX_LIMIT for reach in reaches)
+        self.indices = ExpressionTable(loops, dtypes.int32 if is_narrow else dtypes.int64)
         self.inputs = [i for i, entry in enumerate(self.entries) if entry.op == "buffer"]
         self.scalars = [i for i, entry in enumerate(self.entries) if entry.op == "scalar"]
         self.stored = [member.entry for member in spec.members if member.is_stored]
@@ -123,7 +123,7 @@ class _Lowering:
         own = self.entries[number].shape
         if not own:
             position = AffineIndex()
-        elif own != shape and number not in self.members:
+        elif not surely_equal(own, shape) and number not in self.members:
             strides = broadcast_strides(own, contiguous_strides(own), shape)
             position = self.indices.address(position, shape, strides)
         return self.value(number, position, mask)
@@ -177,8 +177,7 @@ class _Lowering:
         indices = self.indices
 
         def require_within(index: AffineIndex, limit: int) -> None:
-            low, high = indices.range(index)
-            if low < 0 or high >= limit:
+            if not indices.is_within(index, limit):
                 tests.append(
                     indices.add("within", dtypes.bool_, (indices.expression(index),), limit)
                 )
@@ -187,10 +186,9 @@ class _Lowering:
         if abs(step) > 1:
             index, rest = indices.divmod(index, abs(step))
             require_within(rest, 1)
-        low, high = indices.range(index)
-        if low >= 0 and high < size:
+        if indices.is_within(index, size):
             return index
-        if start % size == 0 and (parts := indices.exact_divmod(index, size)):
+        if surely_divides(size, start) and (parts := indices.exact_divmod(index, size)):
             require_within(parts[0], 1)  # One of several equal parts, as `concat` often makes.
             return parts[1]
         require_within(index, size)

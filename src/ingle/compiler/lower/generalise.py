@@ -6,14 +6,19 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ingle.compiler.kernel.fused import loops_for
 from ingle.compiler.kernel.gpu_loops import RESIDENT_ELEMENTS
-from ingle.compiler.kernel.ir import Geometry
 from ingle.compiler.kernel.program import Coefficients, Expression, LoopProgram, Store
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.lower.indices import AffineIndex, ExpressionTable
 from ingle.compiler.schedule.split_reductions import MOST_TERMS
 from ingle.core.dtypes import DType
+from ingle.core.symbolic import (
+    is_symbolic,
+    probably_less,
+    surely_divides,
+    surely_equal,
+    surely_less,
+)
 
 
 class Draft(NamedTuple):
@@ -30,10 +35,9 @@ class Draft(NamedTuple):
 
 
 class Lowered(NamedTuple):
-    """A size-free program, and the launch and integer arguments that bind it to one shape."""
+    """A size-free program, and the integer arguments that bind it to one shape."""
 
     program: LoopProgram
-    geometry: Geometry
     numbers: tuple[int, ...]
     checked: tuple[int, ...]
     """The gather or scatter entry behind each flag. The flags are the last buffers."""
@@ -81,9 +85,7 @@ def generalise(draft: Draft, target: Target) -> Lowered:
         along_reduced and lanes > 1 and _is_resident(reduced, target),
         _fixed_sizes(kept, reduced, target),
     )
-    sizes = [loop.size for loop in (*kept, *reduced)]
-    geometry, extra = loops_for(target).geometry(program, sizes, target)
-    return Lowered(program, geometry, (*writer.numbers, *extra), draft.checked)
+    return Lowered(program, tuple(writer.numbers), draft.checked)
 
 
 def _fixed_sizes(
@@ -95,16 +97,16 @@ def _fixed_sizes(
     One is a block of quantized codes. Only a few sizes qualify, so that few kernels are compiled.
     """
     # Another is a short row for each pair of two broadcast operands, as in a distance table.
-    is_pairwise = (
-        len(kept) > 1 and len(reduced) == 1 and reduced[0].size <= 32 and not target.is_gpu
-    )
+    is_short_row = len(reduced) == 1 and surely_less(reduced[0].size, 33)
+    is_pairwise = len(kept) > 1 and is_short_row and not target.is_gpu
     inner = list(enumerate(reduced, len(kept)))[0 if is_pairwise else 1 :]
-    return tuple((axis, loop.size) for axis, loop in inner if loop.size in (2, 4, 8, 16, 32, 64))
+    constant = [(axis, loop.size) for axis, loop in inner if not is_symbolic(loop.size)]
+    return tuple((axis, size) for axis, size in constant if size in (2, 4, 8, 16, 32, 64))
 
 
 def _is_resident(reduced: list[_Loop], target: Target) -> bool:
-    fits = len(reduced) == 1 and reduced[0].size <= RESIDENT_ELEMENTS * target.threads
-    return target.is_gpu and fits
+    is_one_row = target.is_gpu and len(reduced) == 1
+    return is_one_row and reduced[0].size <= RESIDENT_ELEMENTS * target.threads
 
 
 def _live(draft: Draft) -> list[int]:
@@ -123,7 +125,9 @@ def _merged(indices: ExpressionTable, affines: list[AffineIndex], reduced: bool)
     loops: list[_Loop] = []
     for axis, (size, is_reduced) in enumerate(indices.loops):
         if is_reduced == reduced and size > 1:
-            if loops and all(f.get(loops[-1].axis, 0) == f.get(axis, 0) * size for f in factors):
+            if loops and all(
+                surely_equal(f.get(loops[-1].axis, 0), f.get(axis, 0) * size) for f in factors
+            ):
                 size *= loops.pop().size
             loops.append(_Loop(axis, size))
     return loops
@@ -145,15 +149,17 @@ def _prefers_rows(
     if draft.in_order:
         return False
     rows, length = (math.prod(loop.size for loop in loops) for loops in (kept, reduced))
-    if length > MOST_TERMS or (rows < 4096 and length >= 32 if target.is_gpu else rows < 8):
-        return True
 
     def strided_accesses(loop: _Loop) -> int:
         factors = (dict(affine.terms) for _, affine in _accesses(draft, live))
         varying = (f for f in factors if any(each.axis in f for each in reduced))
         return sum(f.get(loop.axis, 0) not in (0, 1) for f in varying)
 
-    return strided_accesses(reduced[-1]) <= strided_accesses(kept[-1])
+    if strided_accesses(reduced[-1]) <= strided_accesses(kept[-1]) or length > MOST_TERMS:
+        return True
+    if target.is_gpu:
+        return probably_less(rows, 4096) and probably_less(31, length)
+    return rows < 8
 
 
 def _vectors(draft: Draft, live: list[int], loop: _Loop, target: Target) -> tuple[int, bool]:
@@ -172,7 +178,7 @@ def _vectors(draft: Draft, live: list[int], loop: _Loop, target: Target) -> tupl
     usual = max(target.vector_bytes // 4, 1)
     has_narrow = any(draft.buffers[buffer].itemsize < 4 for buffer, _ in runs)
     for lanes in (2 * usual, usual) if has_narrow else (usual,):
-        if math.gcd(*multiples) % lanes == 0:
+        if all(surely_divides(lanes, each) for each in multiples):
             return lanes, True
     return usual, False
 
@@ -204,8 +210,10 @@ class _SizeRemover:
         elif op == "affine":
             factors = (f for term, f in attr.terms if term in self.renumbered)
             attr = Coefficients(
-                tuple(None if factor == 1 else self._number(factor) for factor in factors),
-                self._number(attr.offset) if attr.offset else None,
+                tuple(
+                    None if surely_equal(factor, 1) else self._number(factor) for factor in factors
+                ),
+                None if surely_equal(attr.offset, 0) else self._number(attr.offset),
             )
         elif op in ("quotient", "modulo", "within", "checked"):
             attr, size = attr if op == "checked" else (None, attr)

@@ -10,6 +10,7 @@ from ingle.compiler.layout import Strides, merged_axes
 from ingle.compiler.schedule.dag import Pattern
 from ingle.core.dtypes import DType
 from ingle.core.shapes import Shape
+from ingle.core.symbolic import surely_divides, surely_less
 
 
 class AffineIndex(NamedTuple):
@@ -64,7 +65,7 @@ class ExpressionTable:
         """Record that 0 <= expression < size, and return it as an index."""
         # Keep the loosest bound: a tighter one may hold only under a mask.
         self._limits[expression] = max(size - 1, self._limits.get(expression, 0))
-        return AffineIndex(((expression, 1),) if size > 1 else ())
+        return AffineIndex(() if surely_less(size, 2) else ((expression, 1),))
 
     def assume_in_range(self, index: AffineIndex, size: int) -> AffineIndex:
         """`index`, with the range 0 <= index < size. Use it only under a mask that ensures that."""
@@ -94,28 +95,40 @@ class ExpressionTable:
         return AffineIndex(tuple(reversed(terms)))
 
     def range(self, index: AffineIndex) -> tuple[int, int]:
-        reach = [factor * self._limits[term] for term, factor in index.terms]
-        low = sum(each for each in reach if each < 0)
-        return index.offset + low, index.offset + sum(reach) - low
+        low = high = index.offset
+        for term, factor in index.terms:
+            reach = factor * self._limits[term]
+            low, high = (low + reach, high) if factor < 0 else (low, high + reach)
+        return low, high
+
+    def is_within(self, index: AffineIndex, size: int) -> bool:
+        """Whether 0 <= index < size is known to hold."""
+        low, high = self.range(index)
+        return surely_less(-1, low) and surely_less(high, size)
 
     def exact_divmod(self, index: AffineIndex, size: int) -> tuple[AffineIndex, AffineIndex] | None:
         """The quotient and remainder, if both are affine."""
         quotient, rest = self._divide_terms(index, size)
-        if self.range(rest)[1] < size:
+        if surely_less(self.range(rest)[1], size):
             return quotient, rest
         for term, factor in reversed(rest.terms):
-            inner, steps = size // abs(factor), self._limits[term] + 1
-            is_loop = term < len(self.loops) and size % factor == 0
-            if is_loop and steps > inner and steps % inner == 0:
-                raise SplitAxis(term, inner)
+            if term < len(self.loops) and surely_divides(abs(factor), size):
+                inner, steps = size // abs(factor), self._limits[term] + 1
+                if surely_less(inner, steps) and surely_divides(inner, steps):
+                    raise SplitAxis(term, inner)
         return None
 
     def _divide_terms(self, index: AffineIndex, size: int) -> tuple[AffineIndex, AffineIndex]:
         """`index` as `quotient * size + rest`, where the minimum of `rest` is in [0, size)."""
-        rest = AffineIndex(tuple(term for term in index.terms if term[1] % size), index.offset)
+        whole, others = [], []
+        for term, factor in index.terms:
+            if surely_divides(size, factor):
+                whole.append((term, factor // size))
+            else:
+                others.append((term, factor))
+        rest = AffineIndex(tuple(others), index.offset)
         carry = self.range(rest)[0] // size
-        whole = tuple((term, factor // size) for term, factor in index.terms if factor % size == 0)
-        return AffineIndex(whole, carry), rest.shifted(-carry * size)
+        return AffineIndex(tuple(whole), carry), rest.shifted(-carry * size)
 
     def divmod(self, index: AffineIndex, size: int) -> tuple[AffineIndex, AffineIndex]:
         exact = self.exact_divmod(index, size)

@@ -46,6 +46,8 @@ class Commits:
         self._all_in_range: DagNode | None = None
         self.results: set[DagNode] = set()
         """The nodes that are tensors' values after an update."""
+        self.replaced: dict[DagNode, DagNode] = {}
+        """The value that each of those replaces, both without their reshapes."""
         self.update_inputs = 0
         """A mask of the inputs that some update depends on."""
         self.optimizer_inputs = 0
@@ -99,6 +101,7 @@ class Commits:
         else:
             result = new  # No guard: every check so far would poison the old value too.
         self.results.add(result)
+        self.replaced[_before_reshape(result)] = _before_reshape(old)
         return result
 
     def _guard(self, old: DagNode, new: DagNode) -> DagNode:

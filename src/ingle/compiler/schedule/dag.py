@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from ingle.compiler.layout import Layout
 from ingle.core.dtypes import DType, Number, index_dtype
 from ingle.core.shapes import Shape, broadcast, reduced_shape, with_size
+from ingle.core.symbolic import surely_equal
 
 VIEWS = frozenset(("reshape", "permute", "broadcast_to", "slice", "unfold"))
 UPDATES = frozenset(("write_slice", "scatter"))
@@ -133,9 +134,9 @@ class Dag:
 
     def reshape(self, x: DagNode, shape: Shape) -> DagNode:
         x = x.inputs[0] if x.op == "reshape" else x
-        return (
-            x if x.shape == shape else self.node("reshape", [x], shape, x.dtype, {"shape": shape})
-        )
+        if surely_equal(x.shape, shape):
+            return x
+        return self.node("reshape", [x], shape, x.dtype, {"shape": shape})
 
     def permute(self, x: DagNode, axes: Sequence[int]) -> DagNode:
         if x.op == "permute":
@@ -157,7 +158,7 @@ class Dag:
         return self.node("broadcast_to", [x], shape, x.dtype, {"shape": shape})
 
     def narrow(self, x: DagNode, axis: int, start: int, size: int) -> DagNode:
-        if size == x.shape[axis]:
+        if surely_equal(size, x.shape[axis]):
             return x
         rank = len(x.shape)
         attrs = {"starts": with_size((0,) * rank, axis, start), "steps": (1,) * rank}
@@ -165,7 +166,7 @@ class Dag:
 
     def pad(self, x: DagNode, axis: int, before: int, size: int, value: Number) -> DagNode:
         """`x` from position `before` of an axis that has `size` elements."""
-        if size == x.shape[axis]:
+        if surely_equal(size, x.shape[axis]):
             return x
         shape, rank = with_size(x.shape, axis, size), len(x.shape)
         region = with_size((0,) * rank, axis, before), (1,) * rank

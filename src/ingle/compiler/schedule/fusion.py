@@ -15,6 +15,7 @@ from typing import TypeAlias
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.schedule.dag import UPDATES, DagNode, Pattern
 from ingle.compiler.schedule.materialize import Materialization, Relation
+from ingle.core.symbolic import surely_equal
 
 _MOST_NODES = 300
 _SIBLING_DISTANCE = 100
@@ -66,9 +67,11 @@ class Schedule(Materialization):
 
 def _joins_per_row(host: FusedGroup, guest: FusedGroup) -> bool | None:
     """Whether `guest` would run per row of `host`, and not per element. `None` if neither fits."""
-    if guest.size == host.size and guest.pattern in (None, host.pattern):
+    if guest.pattern:
+        return False if surely_equal(guest.pattern, host.pattern) else None
+    if surely_equal(guest.size, host.size):
         return False
-    return True if host.pattern and not guest.pattern and guest.size == host.rows else None
+    return True if host.pattern and surely_equal(guest.size, host.rows) else None
 
 
 def _reads_line_up(reads: _Reads, members: _Members, pattern: Pattern | None) -> bool:
@@ -77,7 +80,7 @@ def _reads_line_up(reads: _Reads, members: _Members, pattern: Pattern | None) ->
         if source in members:
             if per_row and not members[source]:
                 return False
-            if relation != (None if per_row == members[source] else pattern):
+            if not surely_equal(relation, None if per_row == members[source] else pattern):
                 return False
     return True
 

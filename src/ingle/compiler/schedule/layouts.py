@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 from ingle.compiler.layout import Layout, layout_of
 from ingle.compiler.schedule.dag import Dag, DagNode, is_constant
 from ingle.core.shapes import inverse_permutation
+from ingle.core.symbolic import surely_equal
 from ingle.ir import ops
 from ingle.ir.op import Call, Spec
 
@@ -55,7 +56,8 @@ def _physical_order(node: DagNode) -> Order | None:
 def shared_order(call: Call, inputs: Sequence[DagNode]) -> Order | None:
     """The physical order that a primitive's full-size operands share, unless it is row-major."""
     if call.op.elementwise:
-        big = [x for x in inputs if x.shape == call.output.shape and not is_constant(x)]
+        shape = call.output.shape
+        big = [x for x in inputs if surely_equal(x.shape, shape) and not is_constant(x)]
     elif call.op is ops.set_slice:
         big = [x for x in inputs if not is_constant(x)]
     else:

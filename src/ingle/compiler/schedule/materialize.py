@@ -23,6 +23,7 @@ from ingle.compiler.schedule.dag import (
     pattern_of,
 )
 from ingle.compiler.schedule.views import View, as_view, whole
+from ingle.core.symbolic import probably_less, surely_equal
 
 Relation: TypeAlias = Pattern | DagNode | None
 """Where a statement reads a materialized node: at its own position (`None`), broadcast by a
@@ -90,7 +91,7 @@ class Materialization:
 
     def _output(self, node: DagNode) -> View:
         view = as_view(node, self.materialized)
-        is_a_part = view.base not in self.materialized and node.size < view.base.size
+        is_a_part = view.base not in self.materialized and probably_less(node.size, view.base.size)
         return self._materialize(whole(node) if is_a_part else view)
 
     def _routine_operands(self, node: DagNode) -> list[View]:
@@ -120,8 +121,10 @@ class Materialization:
 
     def _update_base(self, node: DagNode) -> View:
         view = as_view(node.inputs[0], self.materialized)
-        is_all_of_it = view.layout.is_contiguous and view.layout.size == view.base.size
-        return self._materialize(view if is_all_of_it and not view.offset else self._dense(node, 0))
+        is_all_of_it = view.layout.is_contiguous and surely_equal(
+            (view.layout.size, view.offset), (view.base.size, 0)
+        )
+        return self._materialize(view if is_all_of_it else self._dense(node, 0))
 
     def _inline_the_rest(self) -> None:
         for node in list(self.nodes):
@@ -158,7 +161,7 @@ class Materialization:
                 whole_input = user.op in ("reduce", "overlay", "routine", *UPDATES)
                 asked = demand[user] if is_inlined_view else node.size if whole_input else user.size
                 demand[node] += asked
-                repeats = not whole_input and user.size > node.size
+                repeats = not whole_input and probably_less(node.size, user.size)
                 if repeats or (is_inlined_view and user in broadcast):
                     broadcast.add(node)
                 if is_inlined_view and (user.op != "reshape" or user in self._rearranged):
@@ -174,7 +177,7 @@ class Materialization:
             return True  # Free in the reduction's kernel; inlined, it may need a kernel of its own.
         if node in self._broadcast:
             return own.cost > _MOST_BROADCAST or len(own.reads) > 1
-        if self._demand[node] <= node.size:
+        if not probably_less(node.size, self._demand[node]):
             return False
         big_reads = (source for source, relation in own.reads if not isinstance(relation, tuple))
         traffic = sum(source.dtype.itemsize for source in big_reads)
@@ -216,7 +219,9 @@ def _relation(user: DagNode, operand: DagNode) -> Relation:
         return user
     if user.op in ("permute", "slice", "unfold", "overlay", *UPDATES):
         return user
-    return None if user.size == operand.size else pattern_of(user.shape, operand.shape)
+    if surely_equal(user.size, operand.size):
+        return None
+    return pattern_of(user.shape, operand.shape)
 
 
 def _compose(outer: Relation, inner: Relation, user: DagNode) -> Relation:

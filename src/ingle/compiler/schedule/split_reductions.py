@@ -1,6 +1,7 @@
 """Splits long reductions and scans into stages: over chunks first, then over the chunks' results.
 
 That gives the device enough parallel work, and keeps each sum short enough to be accurate.
+On a CPU, a generic plan splits just as a concrete one would, so that training repeats exactly.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from ingle.compiler.kernel.target import Target
 from ingle.compiler.schedule.dag import Dag, DagNode, Pattern, pattern_of
 from ingle.core.dtypes import accumulator
 from ingle.core.shapes import reduced_shape
+from ingle.core.symbolic import estimate, lifted, surely_divides, surely_less
 
 MOST_TERMS = 4096
 """How many terms one accumulator may take."""
@@ -21,15 +23,24 @@ MOST_TERMS = 4096
 _OPS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
+def _for_tuning(size: int, target: Target) -> int:
+    return estimate(size) if target.is_gpu else size
+
+
 def _parts(pattern: Pattern, target: Target) -> int:
     """How many pieces to cut a reduction into; 1 if one pass will do."""
-    length = math.prod(size for size, reduced in pattern if reduced)
+    terms = math.prod(size for size, reduced in pattern if reduced)
+    if surely_less(terms, 65):
+        return 1
     outputs = math.prod(size for size, reduced in pattern if not reduced)
     inner, along_rows = pattern[-1]
+    if along_rows and surely_less(31, inner) and surely_less(terms, MOST_TERMS):
+        return 1
+    length, outputs, inner = (_for_tuning(size, target) for size in (terms, outputs, inner))
     if along_rows and inner >= 32:
-        width = min(inner, target.threads if target.is_gpu else 16)
-        idle = outputs * target.threads < target.parallelism // 2 and length > 65536
-        if not idle and length <= MOST_TERMS * width:
+        width = min(inner, target.threads) if target.is_gpu else 16
+        idle = length > 65536 and outputs * target.threads < target.parallelism // 2
+        if not idle and terms <= MOST_TERMS * width:
             return 1
         return ceil_div(length, 8192)
     if length <= 64 or (length <= 1024 and length * outputs <= 1 << (19 if target.is_gpu else 17)):
@@ -43,10 +54,10 @@ def _parts(pattern: Pattern, target: Target) -> int:
 
 def _chunk(length: int, parts: int) -> int:
     """A chunk size near `length / parts`; if possible a divisor of `length`, to avoid padding."""
-    ideal = max(ceil_div(length, parts), 2)
-    nearby = range(ideal, min(2 * ideal, ideal + 512, length - 1) + 1)
+    ideal = max(ceil_div(estimate(length), parts), 2)
+    nearby = range(ideal + -ideal % 8, min(2 * ideal, ideal + 512, estimate(length) - 1) + 1, 8)
     usual = ideal if ideal < 64 else ceil_div(ideal, 16) * 16
-    return next((size for size in nearby if length % size == 0 and size % 8 == 0), usual)
+    return next((size for size in nearby if surely_divides(size, length)), usual)
 
 
 def _in_chunks(dag: Dag, combine: str, x: DagNode, axis: int, chunk: int) -> DagNode:
@@ -68,10 +79,12 @@ def reduce(dag: Dag, target: Target, combine: str, x: DagNode, axes: Sequence[in
         return dag.reduce(combine, x, axes)
     runs = dag.reshape(dag.cast(x, accumulator(x.dtype)), tuple(size for size, _ in pattern))
     first, *others = reduced
-    if others and runs.shape[first] <= 2 * parts:
+    length = runs.shape[first]
+    if others and _for_tuning(length, target) <= 2 * parts:
         partial = reduce(dag, target, combine, runs, others)
     else:
-        chunks = _in_chunks(dag, combine, runs, first, _chunk(runs.shape[first], parts))
+        chunk = _chunk(length, parts) if target.is_gpu else lifted(_chunk, length, parts)
+        chunks = _in_chunks(dag, combine, runs, first, chunk)
         partial = dag.reduce(combine, chunks, [axis + 1 for axis in reduced])
     return dag.cast(dag.reshape(reduce(dag, target, combine, partial, [first]), shape), x.dtype)
 
@@ -81,7 +94,7 @@ def scan(dag: Dag, target: Target, combine: str, x: DagNode, axis: int) -> DagNo
     length = x.shape[axis]
     if length == 1:
         return x
-    is_busy = not target.is_gpu or x.size // length >= target.parallelism // 4
+    is_busy = not target.is_gpu or estimate(x.size // length) >= target.parallelism // 4
     if length <= (1024 if is_busy else 64):
         pattern = pattern_of(x.shape, reduced_shape(x.shape, (axis,), True))
         return dag.node("scan", [x], x.shape, x.dtype, (combine, pattern))

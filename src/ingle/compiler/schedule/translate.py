@@ -14,6 +14,7 @@ from ingle.compiler.schedule.dag import VIEWS, Dag, DagNode, is_constant, is_tra
 from ingle.compiler.schedule.views import as_view
 from ingle.core.dtypes import accumulator, index_dtype
 from ingle.core.shapes import inverse_permutation, ravel_index, with_size
+from ingle.core.symbolic import lifted, surely_equal
 from ingle.ir import ops
 from ingle.ir.commit import commit
 from ingle.ir.graph import Constant, Graph
@@ -65,7 +66,7 @@ class Translator:
     def constant(self, constant: Constant) -> DagNode:
         value: Any = constant.value
         dtype = constant.spec.dtype
-        return self.dag.constant(nearest(value, dtype) if dtype.is_half else value, dtype)
+        return self.dag.constant(lifted(nearest, value, dtype) if dtype.is_half else value, dtype)
 
     def _call_routine(
         self, routine: LayoutRules, call: Call, inputs: Sequence[DagNode]
@@ -108,7 +109,7 @@ class Translator:
     ) -> DagNode:
         if values.size == 0:
             return x
-        if values.size == x.size and all(step == 1 for step in steps):
+        if surely_equal(values.size, x.size) and all(step == 1 for step in steps):
             return values
         below, depth = x, 0
         while below.op == "overlay":
@@ -168,12 +169,9 @@ class Translator:
         inner, dtype = x.shape[-1], x.dtype
         dtype = dtype if dtype in self.device.matmul_dtypes else accumulator(dtype)
         # With few rows, fusing an unevaluated `y` (dequantized weights, say) beats storing it.
-        is_unevaluated = rows <= _FEW_ROWS and _is_arithmetic(as_view(y).base) and y.size > 1 << 16
-        if (
-            dtype not in self.device.matmul_dtypes
-            or is_unevaluated
-            or min(rows, columns, inner) <= 1
-        ):
+        is_unevaluated = _is_arithmetic(as_view(y).base) and rows <= _FEW_ROWS and y.size > 1 << 16
+        is_vector = any(size <= 1 for size in (rows, columns, inner))
+        if dtype not in self.device.matmul_dtypes or is_unevaluated or is_vector:
             return self._multiply_and_sum(out, x, y)
         x, y = (
             self.dag.broadcast(self.dag.cast(each, dtype), (*batch, *each.shape[-2:]))
@@ -184,7 +182,7 @@ class Translator:
     def _multiply_and_sum(self, out: Spec, x: DagNode, y: DagNode) -> DagNode:
         """A matmul as a multiply and a sum, with the larger operand's contiguous axis last."""
         dag = self.dag
-        if x.size > y.size and out.shape[-1] == 1:
+        if out.shape[-1] == 1 and x.size > y.size:
             flipped = Spec((*out.shape[:-2], 1, out.shape[-2]), out.dtype)
             total = self._multiply_and_sum(flipped, dag.transpose(y), dag.transpose(x))
             return dag.reshape(total, out.shape)

@@ -24,9 +24,22 @@ def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
     """`x1 @ x2`: matrix products over the last two axes, with NumPy's rules for vectors."""
     if not (isinstance(x1, Tensor) and isinstance(x2, Tensor)):
         x1, x2 = _on_device_of(x1, x2), _on_device_of(x2, x1)
-    left, right = x1.shape, x2.shape
-    if len(left) >= 2 and len(right) >= len(left):
+    left, right = x1._type, x2._type
+    if 2 <= len(left.shape) <= len(right.shape):
         return apply(ops.matmul, x1, x2)
+    if type(x1) is type(x2) is Tensor and left.family is right.family and not left.tracked:
+        return apply(reshaping_matmul, x1, x2)
+    return _as_matrices(x1, x2)
+
+
+@composite()
+def reshaping_matmul(x1: Tensor, x2: Tensor) -> Tensor:
+    """One op in place of up to four."""
+    return _as_matrices(x1, x2)
+
+
+def _as_matrices(x1: Tensor, x2: Tensor) -> Tensor:
+    left, right = x1.shape, x2.shape
     shape = matmul_shape(left, right)
     if len(right) <= 2:  # One big product is faster than a batch, and so is its gradient.
         x1 = reshaped(x1, (math.prod(left[:-1]), left[-1]))
@@ -74,9 +87,14 @@ def _is_plain_layer(x: Any, weight: Any, bias: Any) -> bool:
     """Unquantized tensors of one dtype, with a matrix for a weight and at most a vector to add."""
     if not type(x) is type(weight) is Tensor:
         return False
-    shape, dtype, _ = weight._type.spec
-    fits = bias is None or (type(bias) is Tensor and bias._type.spec == (shape[:1], dtype, False))
-    return fits and x._type.dtype is dtype and len(shape) == 2
+    layer = weight._type
+    if x._type.dtype is not layer.dtype or len(layer.shape) != 2:
+        return False
+    return bias is None or (
+        type(bias) is Tensor
+        and bias._type.dtype is layer.dtype
+        and bias._type.shape == layer.shape[:1]
+    )
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, /) -> Tensor:

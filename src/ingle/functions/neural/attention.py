@@ -61,8 +61,9 @@ class _QueryBlock(NamedTuple):
 
 
 def _part(x: Tensor, rows: slice, columns: slice = slice(None)) -> Tensor:
-    whole = rows.indices(x.shape[-2])[:2] + columns.indices(x.shape[-1])[:2]
-    return x if whole == (0, x.shape[-2], 0, x.shape[-1]) else x[..., rows, columns]
+    if rows == columns == slice(None):
+        return x
+    return x[..., rows, columns]
 
 
 def _mask_part(mask: Tensor, rows: slice, columns: slice) -> Tensor:
@@ -74,13 +75,15 @@ def _blocks(
     q: Tensor, k: Tensor, v: Tensor, masks: Sequence[Tensor], causal: bool
 ) -> Iterator[_QueryBlock]:
     queries, keys = q.shape[-2], k.shape[-2]
-    fitting = SCORES_PER_BLOCK // max(math.prod(q.shape[:-2]) * keys, 1)
-    height = (
-        queries if fitting >= queries else max(fitting // QUERIES_PER_BLOCK, 1) * QUERIES_PER_BLOCK
-    )
-    for start in range(0, queries, height):
+    per_query = math.prod(q.shape[:-2]) * keys
+    if per_query * queries <= SCORES_PER_BLOCK:
+        yield _whole(q, k, v, masks, causal)
+        return
+    height = max(int(SCORES_PER_BLOCK // (per_query * QUERIES_PER_BLOCK)), 1) * QUERIES_PER_BLOCK
+    for block in range(-(-queries // height)):
+        start = block * height
         rows = slice(start, min(start + height, queries))
-        seen = slice(0, max(rows.stop + keys - queries, 1) if causal else keys)
+        seen = slice(0, max(rows.stop + keys - queries, 1)) if causal else slice(None)
         parts = [_mask_part(mask, rows, seen) for mask in masks]
         causal_offset = start + keys - queries if causal else None
         yield _QueryBlock(

@@ -33,7 +33,7 @@ from ingle.tensor.tensor import Tensor
 
 
 def result_shape(op: str, x: Shape, weight: Shape, window: SlidingWindow, groups: int) -> Shape:
-    if type(groups) is not int or groups < 1:
+    if groups.__class__ is not int or groups < 1:
         raise ArgumentError(f"{op}: groups is an integer of at least 1, not {groups!r}")
     if not len(x) == len(weight) == window.rank + 2:
         raise ShapeError(f"{op}: input {x} and weight {weight} need {window.rank + 2} axes each")

@@ -141,11 +141,12 @@ def _normalized(
 
 
 def _last_axes(op: str, x: Tensor, *parameters: Tensor | None) -> range:
-    given = [check_tensor(op, each).shape for each in parameters if each is not None]
+    shape = check_tensor(op, x)._type.shape
+    given = [check_tensor(op, each)._type.shape for each in parameters if each is not None]
     rank = len(given[0]) if given else 1
-    if not 0 < rank <= check_tensor(op, x).ndim or set(given) - {x.shape[-rank:]}:
-        raise ShapeError(f"{op}: shape {x.shape} must end in the parameters' shape {given}")
-    return range(x.ndim - rank, x.ndim)
+    if not 0 < rank <= len(shape) or given.count(shape[-rank:]) < len(given):
+        raise ShapeError(f"{op}: shape {shape} must end in the parameters' shape {given}")
+    return range(len(shape) - rank, len(shape))
 
 
 def layer_norm(

@@ -123,7 +123,7 @@ gradient(_euclidean_norm, _euclidean_norm_gradient)
 
 def root_mean_square(x: Tensor, axes: Shape, count: float) -> Tensor:
     """`sqrt(sum(x ** 2) / count)`, with the axes kept. At a zero, its gradient is 0."""
-    return apply_many(_euclidean_norm, x, axes=axes, count=float(count), careful=True)[0]
+    return apply_many(_euclidean_norm, x, axes=axes, count=count * 1.0, careful=True)[0]
 
 
 def _power(x: Tensor, exponent: float) -> Tensor:

@@ -29,7 +29,7 @@ from ingle.tensor.host import (
     check_tensor,
 )
 from ingle.tensor.indexing import broadcasted, converted, flat_index, reshaped, slices_at
-from ingle.tensor.rules import gradient, joint_gradient
+from ingle.tensor.rules import PartialGradient, gradient, joint_gradient
 from ingle.tensor.tensor import Tensor
 
 ScatterMode: TypeAlias = Literal["set", "add", "prod", "mean", "max", "min"]
@@ -109,10 +109,17 @@ def scatter_sum(values: Tensor, indices: Tensor, axis: int, size: int) -> Tensor
     return apply(ops.scatter, zeros, indices, values, axis=axis, mode="add")
 
 
-gradient(
-    ops.gather,
-    lambda g, indices, axis, call: scatter_sum(g, indices, axis, call.inputs[0].shape[axis]),
-)
+def _gather_gradient(g: Tensor, indices: Tensor, axis: int, call: Call) -> Tensor | PartialGradient:
+    shape = call.inputs[0].shape
+    if with_size(g.shape, axis, shape[axis]) != shape or g.dtype.is_half:
+        return scatter_sum(g, indices, axis, shape[axis])
+    return PartialGradient(
+        lambda: scatter_sum(g, indices, axis, shape[axis]),
+        lambda total: (ops.scatter, (indices, g), {"axis": axis, "mode": "add"}),
+    )
+
+
+gradient(ops.gather, _gather_gradient)
 
 
 def _scatter_gradients(

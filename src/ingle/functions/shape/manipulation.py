@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from ingle.core.cache import cached
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AxisError, ShapeError
@@ -22,11 +23,11 @@ from ingle.core.shapes import (
     wrap_axis,
 )
 from ingle.ir import ops
-from ingle.ir.op import Call, common_dtype
+from ingle.ir.op import Call, Op, common_dtype
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many, filled
 from ingle.tensor.host import check_tensor
-from ingle.tensor.rules import gradient, joint_gradient
+from ingle.tensor.rules import PartialGradient, gradient, joint_gradient
 from ingle.tensor.tensor import Tensor
 
 _FEW_PARTS = 8
@@ -164,7 +165,15 @@ def _erase_slice(g: Tensor, call: Call, starts: Shape, steps: Shape) -> Tensor:
     return apply(ops.set_slice, g, zeros, starts=starts, steps=steps)
 
 
-gradient(ops.slice_, lambda g, call, starts, steps: placed(g, call.inputs[0].shape, starts, steps))
+def _slice_gradient(g: Tensor, call: Call, starts: Shape, steps: Shape) -> PartialGradient:
+    def add_to(total: Tensor) -> tuple[Op, tuple[Any, ...], dict[str, Any]]:
+        part = apply(ops.slice_, total, starts=starts, sizes=g.shape, steps=steps)
+        return ops.set_slice, (part + g,), {"starts": starts, "steps": steps}
+
+    return PartialGradient(lambda: placed(g, call.inputs[0].shape, starts, steps), add_to)
+
+
+gradient(ops.slice_, _slice_gradient)
 gradient(
     ops.set_slice,
     _erase_slice,

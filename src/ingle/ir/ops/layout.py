@@ -7,7 +7,14 @@ import math
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentError, AxisError, IndexingError, RangeError, ShapeError
-from ingle.core.shapes import Shape, broadcast, check_broadcasts_to, check_shape, with_size
+from ingle.core.shapes import (
+    Shape,
+    broadcast,
+    check_broadcasts_to,
+    check_shape,
+    is_integer,
+    with_size,
+)
 from ingle.ir.checks import (
     ANY,
     INTEGER,
@@ -61,7 +68,7 @@ def broadcast_to(x: Spec, *, shape: Shape) -> Spec:
 
 def _check_region(op: str, shape: Shape, starts: Shape, sizes: Shape, steps: Shape) -> None:
     def fits(extent: int, start: int, size: int, step: int) -> bool:
-        if type(start) is not int or type(step) is not int or not 0 < abs(step) <= max(extent, 1):
+        if not is_integer(start) or not is_integer(step) or not 0 < abs(step) <= max(extent, 1):
             return False
         last = start + (size - 1) * step
         return start == 0 if size == 0 else 0 <= start < extent and 0 <= last < extent

@@ -18,12 +18,11 @@ import tempfile
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import threadpoolctl
 
 from ingle.compiler.kernel.loops import ceil_div
 from ingle.compiler.layout import Layout
-from ingle.core.dtypes import Array, float32
+from ingle.core.dtypes import float32, float64
 from ingle.device.implementations import implements
 from ingle.engine.engine import Engine
 from ingle.engine.memory import Storage
@@ -42,24 +41,59 @@ _PACKING_COST = 32
 """BLAS first packs each operand, which costs about this many products for each element."""
 _TILE_MULTIPLE = 16
 
+# A tile is a band of one matrix of the batch. The arguments are words: `_FIELDS`, then a size and
+# the two operands' strides for each batch axis, innermost first.
+_FIELDS = (
+    *("a", "b", "c", "gemm", "a.form", "b.form", "k", "a.leading", "b.leading", "rows", "columns"),
+    *("bands", "band.rows", "band.columns", "a.step", "b.step", "c.step", "rank"),
+)
 _TILES = """
 define void @tiles_REAL(ptr %arguments, i64 %first, i64 %end) nounwind {
 start:
-  ; a, b, c, the tiles, gemm, whether a and b are transposed, k, and the three leading strides
-  %all = load { ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, i64, i64 }, ptr %arguments, align 1
   FIELDS
+  %axes = getelementptr i64, ptr %arguments, i64 COUNT
+  %area = mul i64 %rows, %columns
   br label %tile
 tile:
-  %i = phi i64 [ %first, %start ], [ %next, %tile ]
-  %at = getelementptr [5 x i64], ptr %f3, i64 %i
-  ; offsets in a, b and c, then rows and columns
-  %entry = load [5 x i64], ptr %at
-  ENTRY
-  %a = getelementptr REAL, ptr %f0, i64 %e0
-  %b = getelementptr REAL, ptr %f1, i64 %e1
-  %c = getelementptr REAL, ptr %f2, i64 %e2
-  call void %f4(i64 101, i64 %f5, i64 %f6, i64 %e3, i64 %e4, i64 %f7, REAL 1.0,
-                ptr %a, i64 %f8, ptr %b, i64 %f9, REAL 0.0, ptr %c, i64 %f10)
+  %i = phi i64 [ %first, %start ], [ %next, %multiply ]
+  %matrix = udiv i64 %i, %bands
+  %band = urem i64 %i, %bands
+  %a.band = mul i64 %band, %a.step
+  %b.band = mul i64 %band, %b.step
+  br label %locate
+locate:
+  %axis = phi i64 [ 0, %tile ], [ %outer, %step ]
+  %rest = phi i64 [ %matrix, %tile ], [ %above, %step ]
+  %a.at = phi i64 [ %a.band, %tile ], [ %a.moved, %step ]
+  %b.at = phi i64 [ %b.band, %tile ], [ %b.moved, %step ]
+  %located = icmp eq i64 %axis, %rank
+  br i1 %located, label %multiply, label %step
+step:
+  %entry.at = getelementptr [3 x i64], ptr %axes, i64 %axis
+  %entry = load [3 x i64], ptr %entry.at, align 1
+  %size = extractvalue [3 x i64] %entry, 0
+  %a.stride = extractvalue [3 x i64] %entry, 1
+  %b.stride = extractvalue [3 x i64] %entry, 2
+  %position = urem i64 %rest, %size
+  %above = udiv i64 %rest, %size
+  %a.move = mul i64 %position, %a.stride
+  %b.move = mul i64 %position, %b.stride
+  %a.moved = add i64 %a.at, %a.move
+  %b.moved = add i64 %b.at, %b.move
+  %outer = add i64 %axis, 1
+  br label %locate
+multiply:
+  %c.matrix = mul i64 %matrix, %area
+  %c.band = mul i64 %band, %c.step
+  %c.at = add i64 %c.matrix, %c.band
+  %m = call i64 @extent(i64 %rows, i64 %band.rows, i64 %band)
+  %n = call i64 @extent(i64 %columns, i64 %band.columns, i64 %band)
+  %a.tile = getelementptr REAL, ptr %a, i64 %a.at
+  %b.tile = getelementptr REAL, ptr %b, i64 %b.at
+  %c.tile = getelementptr REAL, ptr %c, i64 %c.at
+  call void %gemm(i64 101, i64 %a.form, i64 %b.form, i64 %m, i64 %n, i64 %k, REAL 1.0,
+                  ptr %a.tile, i64 %a.leading, ptr %b.tile, i64 %b.leading, REAL 0.0,
+                  ptr %c.tile, i64 %columns)
   %next = add i64 %i, 1
   %more = icmp slt i64 %next, %end
   br i1 %more, label %tile, label %done
@@ -67,15 +101,30 @@ done:
   ret void
 }
 """
-_FIELDS = "{ ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, i64, i64 }"
-_ARGUMENTS = struct.Struct("11Q")
+_EXTENT = """
+; The length of a band along a side that is cut every `step`, or not at all if that is 0.
+define internal i64 @extent(i64 %length, i64 %step, i64 %band) nounwind {
+  %before = mul i64 %step, %band
+  %left = sub i64 %length, %before
+  %cut = call i64 @llvm.smin.i64(i64 %left, i64 %step)
+  %whole = icmp eq i64 %step, 0
+  %extent = select i1 %whole, i64 %length, i64 %cut
+  ret i64 %extent
+}
+
+declare i64 @llvm.smin.i64(i64, i64)
+"""
+_ADDRESSES = struct.Struct("3Q")
 
 
 def _source() -> str:
-    fields = "\n".join(f"%f{i} = extractvalue {_FIELDS} %all, {i}" for i in range(11))
-    entry = "\n".join(f"%e{i} = extractvalue [5 x i64] %entry, {i}" for i in range(5))
-    template = _TILES.replace("FIELDS", fields).replace("ENTRY", entry)
-    return "".join(template.replace("REAL", real) for real in ("float", "double"))
+    fields = "\n".join(
+        f"%{name}.field = getelementptr i64, ptr %arguments, i64 {i}\n"
+        f"%{name} = load {'ptr' if i < 4 else 'i64'}, ptr %{name}.field, align 1"
+        for i, name in enumerate(_FIELDS)
+    )
+    template = _TILES.replace("FIELDS", fields).replace("COUNT", str(len(_FIELDS)))
+    return _EXTENT + "".join(template.replace("REAL", real) for real in ("float", "double"))
 
 
 @functools.cache
@@ -97,10 +146,15 @@ def _private_copy(path: str) -> ctypes.CDLL:
 class OpenBlas:
     def __init__(self, library: ctypes.CDLL, jit: Jit) -> None:
         self._library = library
-        self.code = jit.link(jit.compile(_source()), "tiles_float", "tiles_double")
+        self._code = jit.link(jit.compile(_source()), "tiles_float", "tiles_double")
+        self.functions = {
+            float32: (self._code["tiles_float"], self._address("scipy_cblas_sgemm64_")),
+            float64: (self._code["tiles_double"], self._address("scipy_cblas_dgemm64_")),
+        }
+        """By dtype, the kernel that walks the tiles and the function that it calls on each."""
 
-    def function(self, name: str) -> int:
-        return ctypes.cast(self._library[f"scipy_{name}64_"], ctypes.c_void_p).value or 0
+    def _address(self, name: str) -> int:
+        return ctypes.cast(self._library[name], ctypes.c_void_p).value or 0
 
 
 @functools.cache
@@ -113,47 +167,40 @@ def _openblas(runtime: CpuRuntime) -> OpenBlas | None:
     return None
 
 
-def _tiles(x: Layout, y: Layout, wanted: int) -> Array:
-    """A row for each tile. Each matrix is cut along its longer side, for about `wanted` tiles."""
-    *batch, rows, _ = x.shape
-    columns = y.shape[-1]
-    places = np.indices(batch, np.int64).reshape(len(batch), math.prod(batch)).T
-    starts = [places @ np.array(each.strides[:-2], np.int64) for each in (x, y)]
-    starts.append(np.arange(len(places)) * rows * columns)
-    length = max(rows, columns)
-    cuts = ceil_div(wanted, len(places)) if len(places) < 2 * wanted and len(places) % wanted else 1
-    step = ceil_div(length, cuts * _TILE_MULTIPLE) * _TILE_MULTIPLE
-    parts = [
-        (at * x.strides[-2], 0, at * columns, min(step, length - at), columns)
-        if rows >= columns
-        else (0, at * y.strides[-1], at, rows, min(step, length - at))
-        for at in range(0, length, step)
-    ]
-    matrices = np.stack([*starts, *[np.zeros_like(starts[0])] * 2], axis=1)
-    return np.reshape(matrices[:, None] + np.array(parts, np.int64), (-1, 5))
-
-
 class OpenBlasMatmul(NumpyMatmul):
+    serves_any_size = True
+
     def __init__(self, engine: Engine, call: Call, blas: OpenBlas) -> None:
         super().__init__(engine, call)
-        (*batch, rows, columns), inner = call.output.shape, call.inputs[0].shape[-1]
-        sides = max(rows, _PACKING_COST) * max(columns, _PACKING_COST)
-        self._blas, self._products = blas, math.prod(batch) * sides * inner
+        self._blas = blas
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
-        (x, y), blas, workers = layouts, self._blas, self._workers
-        pieces = workers.pieces(self._products // _PRODUCTS_IN_A_PIECE)
-        tiles = _tiles(x, y, min(pieces, workers.count))
-        letter, real = ("s", "float") if x.dtype is float32 else ("d", "double")
-        a, b = matrix_form(x), matrix_form(y)
-        fixed: tuple[int, ...] = (tiles.ctypes.data, blas.function(f"cblas_{letter}gemm"))
-        fixed += tuple(_NO_TRANSPOSE + form.is_transposed for form in (a, b))
-        fixed += (x.shape[-1], a.leading, b.leading, y.shape[-1])
-        head = task(blas.code[f"tiles_{real}"], _ARGUMENTS.size, len(tiles), pieces)
+        (x, y), workers = layouts, self._workers
+        (*batch, rows, inner), columns = x.shape, y.shape[-1]
+        count, a, b = math.prod(batch), matrix_form(x), matrix_form(y)
+        products = count * max(rows, _PACKING_COST) * max(columns, _PACKING_COST) * inner
+        pieces = workers.pieces(products // _PRODUCTS_IN_A_PIECE)
+        # Each matrix is cut along its longer side, so that every worker has a tile.
+        wanted, length = min(pieces, workers.count), max(rows, columns)
+        cuts = ceil_div(wanted, count) if count < 2 * wanted and count % wanted else 1
+        step = ceil_div(length, cuts * _TILE_MULTIPLE) * _TILE_MULTIPLE
+        bands = ceil_div(length, step)
+        kernel, gemm = self._blas.functions[x.dtype]
+        words = [gemm, _NO_TRANSPOSE + a.is_transposed, _NO_TRANSPOSE + b.is_transposed]
+        words += inner, a.leading, b.leading, rows, columns, bands
+        if rows >= columns:
+            words += step, 0, step * x.strides[-2], 0, step * columns, len(batch)
+        else:
+            words += 0, step, 0, step * y.strides[-1], step, len(batch)
+        for axis in reversed(range(len(batch))):
+            words += batch[axis], x.strides[axis], y.strides[axis]
+        tail = struct.pack(f"{len(words)}Q", *words)
+        head = task(kernel, _ADDRESSES.size + len(tail), count * bands, pieces)
 
-        def launch(buffers: Sequence[Storage], scalars: Sequence[Any], _: Array = tiles) -> None:
-            arguments = _ARGUMENTS.pack(*[buffer.address for buffer in buffers], *fixed)
-            workers.run(head + arguments, pieces > 1)
+        def launch(buffers: Sequence[Storage], scalars: Sequence[Any]) -> None:
+            left, right, result = buffers
+            addresses = _ADDRESSES.pack(left.address, right.address, result.address)
+            workers.run(head + addresses + tail, pieces > 1)
 
         return launch
 

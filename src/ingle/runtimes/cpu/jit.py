@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import threading
 from typing import Any
 
 import llvmlite
@@ -27,9 +28,15 @@ class Jit:
         self._inliner.add_always_inliner_pass()
         # The first half of -O2. The second half vectorizes, which kernels have done already.
         self._simplifier = self._pass_builder().getFunctionPassManager()
+        self._lock = threading.Lock()
         self.toolchain = f"llvmlite {llvmlite.__version__} simplified {self.triple} {name} {flags}"
 
     def compile(self, source: str) -> bytes:
+        """llvmlite runs one call at a time, but without the GIL, so Python goes on meanwhile."""
+        with self._lock:
+            return self._compile(source)
+
+    def _compile(self, source: str) -> bytes:
         context = llvm.create_context()
         module = llvm.parse_assembly(source, context)
         module.triple, module.data_layout = self.triple, str(self._machine.target_data)

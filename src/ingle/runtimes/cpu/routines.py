@@ -39,13 +39,13 @@ def _viewer(layout: Layout) -> Callable[[Storage], Array]:
 class _OnArrays(Routine):
     def __init__(self, engine: Engine, call: Call) -> None:
         self._workers = cast(CpuRuntime, engine.runtime).workers
-        self.name, self._result = call.op.name, dense(call.output.shape, call.output.dtype)
+        self.name, self._result = call.op.name, call.output
 
     @abstractmethod
     def compute(self, *arrays: Array) -> None: ...
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
-        viewers = [_viewer(layout) for layout in (*layouts, self._result)]
+        viewers = [_viewer(layout) for layout in (*layouts, dense(*self._result[:2]))]
 
         def launch(buffers: Sequence[Storage], scalars: Sequence[Any]) -> None:
             arrays = [view(buffer) for view, buffer in zip(viewers, buffers, strict=True)]
@@ -62,7 +62,7 @@ class NumpyArgsort(_OnArrays):
 
 class NumpyMatmul(_OnArrays):
     def accepts(self, position: int, layout: Layout) -> bool:
-        return is_matrix(layout) and min(layout.strides) >= 0
+        return is_matrix(layout) and all(stride >= 0 for stride in layout.strides)
 
     def compute(self, *arrays: Array) -> None:
         with np.errstate(all="ignore"):

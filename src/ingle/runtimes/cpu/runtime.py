@@ -32,7 +32,7 @@ class CpuRuntime(Runtime):
     matmul_dtypes = (dtypes.float32, dtypes.float64)
     is_synchronous = True
     shares_memory = True
-    can_record = can_overwrite = True
+    can_record = can_overwrite = compiles_in_parallel = True
     launch_bytes = 32 << 10
 
     def __init__(self) -> None:

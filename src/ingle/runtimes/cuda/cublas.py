@@ -6,21 +6,24 @@ import ctypes
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from nvmath.bindings import cublasLt as lt  # noqa: N813
 
-from ingle.compiler.layout import Layout, dense, view_of
+from ingle.compiler.layout import Layout, view_of
 from ingle.core import dtypes
+from ingle.core.cache import Cache, cached
+from ingle.core.dtypes import DType
 from ingle.core.errors import DeviceError
 from ingle.device.implementations import implements
 from ingle.engine.engine import Engine
 from ingle.engine.memory import Storage
-from ingle.engine.runtime import Launch, Routine, Runtime
+from ingle.engine.runtime import Held, Launch, Routine, Runtime
 from ingle.functions.linalg.products import _linear, suits_blas, wide_matmul
 from ingle.ir import ops
 from ingle.ir.op import Call, Spec
 from ingle.runtimes.matrices import (
+    MatrixForm,
     StridedBatchMatmul,
     allocate_workspace,
     batch_stride,
@@ -31,6 +34,11 @@ _DATA_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.b
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _WORKSPACE_BYTES = 32 << 20
 _ALIGNMENT = 16
+_FACTORS: dict[DType, Any] = {
+    dtypes.float32: (ctypes.c_float * 2)(1, 0),
+    dtypes.float64: (ctypes.c_double * 2)(1, 0),
+}
+_FEWEST_PRODUCTS_TO_CHOOSE = 1 << 30
 _FEW_ROWS = 8
 """Up to this many rows, a generated kernel may be faster, and can fuse with its neighbours."""
 
@@ -45,42 +53,96 @@ def _session(runtime: Runtime) -> tuple[int, int]:
     return lt.create(), allocate_workspace(runtime, "cuBLAS", _WORKSPACE_BYTES)
 
 
+@cached
+def _operation(runtime: Runtime, *attributes: Any) -> Held:
+    compute, wide, is_a_transposed, is_b_transposed, has_bias = attributes
+    held = runtime.hold(lt.matmul_desc_create(compute, _DATA_TYPES[wide]), lt.matmul_desc_destroy)
+    configure, names = lt.matmul_desc_set_attribute, lt.MatmulDescAttribute
+    _set(configure, held.resource, names.TRANSA, ctypes.c_int32(is_a_transposed))
+    _set(configure, held.resource, names.TRANSB, ctypes.c_int32(is_b_transposed))
+    if has_bias:
+        _set(configure, held.resource, names.EPILOGUE, ctypes.c_uint32(lt.Epilogue.BIAS))
+    return held
+
+
+class _Matrices(NamedTuple):
+    """One operand, as cuBLAS sees it."""
+
+    dtype: DType
+    length: int
+    lines: int
+    leading: int
+    batch: int
+    step: int
+    """From one matrix of the batch to the next."""
+    aligned: bool
+
+    @classmethod
+    def of(cls, layout: Layout, form: MatrixForm) -> _Matrices:
+        lines, length = layout.shape[-2:][:: -1 if form.is_transposed else 1]
+        count = math.prod(layout.shape[:-2])
+        step = batch_stride(layout) if count > 1 else 0
+        return cls(layout.dtype, length, lines, form.leading, count, step, layout.aligned)
+
+    @property
+    def alignment(self) -> int:
+        itemsize = self.dtype.itemsize
+        return math.gcd(_ALIGNMENT, self.step * itemsize) if self.aligned else itemsize
+
+    @property
+    def kind(self) -> tuple[int, ...]:
+        """One algorithm suits all operands of a kind: it has their magnitude and alignment."""
+        divisor = math.gcd(_ALIGNMENT, self.length, self.leading, self.step)
+        magnitudes = self.length.bit_length(), self.lines.bit_length(), self.batch.bit_length()
+        return *magnitudes, divisor, self.aligned
+
+
 class CublasMatmul(StridedBatchMatmul):
     def __init__(self, runtime: Runtime, call: Call, allow_tf32: bool) -> None:
         super().__init__(runtime)
-        self._result = dense(call.output.shape, call.output.dtype)
-        dtype = call.inputs[0].dtype
+        self._dtype, dtype = call.output.dtype, call.inputs[0].dtype
         self._compute = _COMPUTE_64F if dtype is dtypes.float64 else _COMPUTE_32F
         if allow_tf32 and dtype is dtypes.float32:
             self._compute = _COMPUTE_TF32
+        self._choices: Cache[Any, Any] = Cache("cuBLAS algorithms")
+        """In a generic plan, small products of like sizes share one: choosing outlasts running."""
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
         (handle, workspace), (x, y, *bias) = _session(self.runtime), layouts
-        hold, wide = self.runtime.hold, dtypes.accumulator(x.dtype)
-        held = [
-            hold(lt.matmul_desc_create(self._compute, _DATA_TYPES[wide]), lt.matmul_desc_destroy),
-            *(hold(_describe(each), lt.matrix_layout_destroy) for each in (y, x, self._result)),
-        ]
-        operation, a, b, c = (each.resource for each in held)
+        wide, x_form, y_form = dtypes.accumulator(x.dtype), matrix_form(x), matrix_form(y)
+        first, second = _Matrices.of(y, y_form), _Matrices.of(x, x_form)
+        rows, columns, count = x.shape[-2], y.shape[-1], first.batch
+        step = rows * columns if count > 1 else 0
+        result = _Matrices(self._dtype, columns, rows, columns, count, step, True)
+        flags = y_form.is_transposed, x_form.is_transposed, bool(bias)
+        held = [_operation(self.runtime, self._compute, wide, *flags)]
+        held += (_describe(self.runtime, each) for each in (first, second, result))
+        operation, a, b, c = [each.resource for each in held]
+        descriptors, kind = (operation, a, b, c, c), (flags, first.kind, second.kind, result.kind)
+        is_small = count * rows * columns * x.shape[-1] < _FEWEST_PRODUCTS_TO_CHOOSE
+        choose = functools.partial(_choose, handle, descriptors, first, second, bool(bias))
+        borrowed = self._choices.get(kind) if is_small else None
+        choice = choose() if borrowed is None else borrowed
+        if borrowed is None:
+            self._choices.put(kind, choice)
         configure, names = lt.matmul_desc_set_attribute, lt.MatmulDescAttribute
-        for name, layout in ((names.TRANSA, y), (names.TRANSB, x)):
-            is_transposed = ctypes.c_int32(matrix_form(layout).is_transposed)
-            _set(configure, operation, name, is_transposed)
-        if bias:
-            _set(configure, operation, names.EPILOGUE, ctypes.c_uint32(lt.Epilogue.BIAS))
-        choice = _choose(handle, (operation, a, b, c, c), (y, x, *bias))
-        factors = ((ctypes.c_double if wide is dtypes.float64 else ctypes.c_float) * 2)(1, 0)
-        one, zero = ctypes.addressof(factors), ctypes.addressof(factors) + wide.itemsize
-        first = handle, operation, one
-        last = choice.ptr, workspace, _WORKSPACE_BYTES, self.runtime.stream_number()
+        one = ctypes.addressof(_FACTORS[wide])
+        head, zero = (handle, operation, one), one + wide.itemsize
+        algorithm, tail = choice.ptr, (workspace, _WORKSPACE_BYTES, self.runtime.stream_number())
 
-        def launch(
-            buffers: Sequence[Storage], scalars: Sequence[Any], _: Any = (held, choice, factors)
-        ) -> None:
-            left, right, *addend, out = [buffer.address for buffer in buffers]
-            if addend:
-                _set(configure, operation, names.BIAS_POINTER, ctypes.c_void_p(*addend))
-            lt.matmul(*first, right, a, left, b, zero, out, c, out, c, *last)
+        def launch(buffers: Sequence[Storage], scalars: Sequence[Any], _: Any = held) -> None:
+            nonlocal algorithm, borrowed, choice
+            left, right, out = buffers[0].address, buffers[1].address, buffers[-1].address
+            if bias:
+                _set(configure, operation, names.BIAS_POINTER, ctypes.c_void_p(buffers[2].address))
+            try:
+                lt.matmul(*head, right, a, left, b, zero, out, c, out, c, algorithm, *tail)
+            except lt.cuBLASLtError:  # It checks the algorithm before it launches anything.
+                if borrowed is None:
+                    raise
+                borrowed, choice = None, choose()
+                algorithm = choice.ptr
+                lt.matmul(*head, right, a, left, b, zero, out, c, out, c, algorithm, *tail)
 
         return launch
 
@@ -90,7 +152,6 @@ class CublasLinear(CublasMatmul):
 
     def __init__(self, runtime: Runtime, call: Call) -> None:
         super().__init__(runtime, call, allow_tf32=False)
-        self._result = dense(_as_rows(call.output), call.output.dtype)
 
     def accepts(self, position: int, layout: Layout) -> bool:
         if position == 2:
@@ -131,35 +192,31 @@ def _rows_of(layout: Layout) -> Layout | None:
     return moved[0] if moved else None
 
 
-def _describe(layout: Layout) -> int:
-    form = matrix_form(layout)
-    lines, length = layout.shape[-2:][:: -1 if form.is_transposed else 1]
-    described: int = lt.matrix_layout_create(_DATA_TYPES[layout.dtype], length, lines, form.leading)
-    if (count := math.prod(layout.shape[:-2])) > 1:
+@cached
+def _describe(runtime: Runtime, matrices: _Matrices) -> Held:
+    dtype, length, lines, leading, count, step, _ = matrices
+    described = lt.matrix_layout_create(_DATA_TYPES[dtype], length, lines, leading)
+    if count > 1:
         setter, names = lt.matrix_layout_set_attribute, lt.MatrixLayoutAttribute
         _set(setter, described, names.BATCH_COUNT, ctypes.c_int32(count))
-        _set(setter, described, names.STRIDED_BATCH_OFFSET, ctypes.c_int64(batch_stride(layout)))
-    return described
+        _set(setter, described, names.STRIDED_BATCH_OFFSET, ctypes.c_int64(step))
+    return Held(described, functools.partial(lt.matrix_layout_destroy, described))
 
 
-def _choose(handle: int, descriptors: Sequence[int], operands: Sequence[Layout]) -> Any:
+def _choose(
+    handle: int, descriptors: Sequence[int], a: _Matrices, b: _Matrices, has_bias: bool
+) -> Any:
     """The algorithm that cuBLAS expects to be fastest. It is the first field of the result."""
     preference, names = lt.matmul_preference_create(), lt.MatmulPreferenceAttribute
     wishes: dict[int, Any] = {
         names.MAX_WORKSPACE_BYTES: ctypes.c_uint64(_WORKSPACE_BYTES),
         # Partial sums of half types must stay in float32.
         names.REDUCTION_SCHEME_MASK: ctypes.c_uint32(lt.ReductionScheme.COMPUTE_TYPE),
+        names.MIN_ALIGNMENT_A_BYTES: ctypes.c_uint32(a.alignment),
+        names.MIN_ALIGNMENT_B_BYTES: ctypes.c_uint32(b.alignment),
     }
-    # cuBLASLt applies the alignment of the result, D, to the bias too.
-    alignments = (
-        names.MIN_ALIGNMENT_A_BYTES,
-        names.MIN_ALIGNMENT_B_BYTES,
-        names.MIN_ALIGNMENT_D_BYTES,
-    )
-    for name, layout in zip(alignments, operands, strict=False):
-        step = batch_stride(layout) * layout.dtype.itemsize
-        alignment = math.gcd(_ALIGNMENT, step) if layout.aligned else layout.dtype.itemsize
-        wishes[name] = ctypes.c_uint32(alignment)
+    if has_bias:  # cuBLASLt applies the alignment of the result, D, to the bias too.
+        wishes[names.MIN_ALIGNMENT_D_BYTES] = ctypes.c_uint32(_ALIGNMENT)
     choice, found = lt.MatmulHeuristicResult(1), ctypes.c_int32()
     try:
         for name, value in wishes.items():
@@ -170,6 +227,5 @@ def _choose(handle: int, descriptors: Sequence[int], operands: Sequence[Layout])
     finally:
         lt.matmul_preference_destroy(preference)
     if not found.value:
-        a, b = operands[:2]
-        raise DeviceError(f"cuBLASLt has no matmul for {b.dtype} of shapes {b.shape} and {a.shape}")
+        raise DeviceError(f"cuBLASLt has no matmul for {b} and {a}")
     return choice

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -134,3 +135,21 @@ class CudaDriver(Driver):
     def others_wait(self) -> None:
         api.EventRecord(self._fence, self.stream)
         api.CtxWaitEvent(self._context, self._fence)
+
+    def last_captured_node(self) -> Any:
+        returned = cu.cuStreamGetCaptureInfo(self.stream)
+        api.checked(returned)
+        (node,) = returned[4]
+        return cu.CUgraphNode(int(node))  # The list is only valid until the next call.
+
+    def patcher(self, executable: Any, node: Any, parameters: int) -> Callable[[], None]:
+        """What gives a kernel node the argument that `parameters` then leads to."""
+        settings = api.GraphKernelNodeGetParams(node)
+        settings.kernelParams, settings.extra = parameters, 0
+
+        def patch() -> None:
+            returned = cu.cuGraphExecKernelNodeSetParams(executable, node, settings)
+            if returned[0]:
+                api.checked(returned)
+
+        return patch

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
 from ingle.compiler.kernel.ir import Kernel
 from ingle.compiler.render import cuda
 from ingle.core import dtypes
 from ingle.device.records import CUDA
+from ingle.engine.runtime import Launch
 from ingle.runtimes.cuda.cudnn import attention, convolution  # noqa: F401
-from ingle.runtimes.cuda.driver import CudaDriver
+from ingle.runtimes.cuda.driver import CudaDriver, api
 from ingle.runtimes.cuda.math import cufft, factorizations  # noqa: F401
 from ingle.runtimes.cuda.nvrtc import Nvrtc, target_for
+from ingle.runtimes.launches import KernelLaunch
 from ingle.runtimes.streamed import StreamedRuntime
 
 
 class CudaRuntime(StreamedRuntime):
     name = "cuda"
+    driver: CudaDriver
 
     def __init__(self, driver: CudaDriver) -> None:
         # It imports nvmath, which is only needed once there is a GPU.
@@ -33,3 +39,26 @@ class CudaRuntime(StreamedRuntime):
 
     def compile(self, source: str) -> bytes:
         return self._nvrtc.compile(source)
+
+    def can_patch(self, launch: Launch) -> bool:
+        return isinstance(getattr(launch, "__self__", None), KernelLaunch)
+
+    def record_with_patches(
+        self, work: Sequence[Callable[[], None]], changing: Mapping[int, Any]
+    ) -> tuple[Callable[[], None], dict[int, Launch]]:
+        driver, nodes = self.driver, {}
+
+        def launch_all() -> None:
+            for position, start in enumerate(work):
+                start()
+                if position in changing:
+                    nodes[position] = driver.last_captured_node()
+
+        graph = self.hold(driver.capture_graph(launch_all), api.GraphDestroy)  # It has the nodes.
+        executable = self.hold(api.GraphInstantiate(graph.resource, 0), api.GraphExecDestroy)
+        patches: dict[int, Launch] = {}
+        for position, node in nodes.items():
+            own: KernelLaunch = changing[position].__self__
+            patch = driver.patcher(executable.resource, node, own.kernel.parameters)
+            patches[position] = KernelLaunch(own.kernel, own.numbers, patch).run
+        return lambda _=graph: api.GraphLaunch(executable.resource, driver.stream), patches

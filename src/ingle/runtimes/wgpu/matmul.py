@@ -11,6 +11,7 @@ from ingle.compiler.kernel.ir import Geometry
 from ingle.compiler.kernel.loops import ceil_div
 from ingle.compiler.kernel.matmul import DEPTH, GROUP, RUN, SIDE, Form, Strides
 from ingle.compiler.layout import Layout, merged_axes
+from ingle.core.symbolic import example
 from ingle.device.implementations import implements
 from ingle.engine.engine import Engine
 from ingle.engine.kernel_cache import Recipe
@@ -50,7 +51,7 @@ class GeneratedMatmul(Routine):
     name = "matmul"
 
     def __init__(self, engine: Engine, call: Call) -> None:
-        runtime = cast(WgpuRuntime, engine.runtime)
+        runtime, call = cast(WgpuRuntime, engine.runtime), example(call)
         self._kernels, self._result = engine.kernels, call.output
         *batch, rows, columns = call.output.shape
         inner, wanted = call.inputs[0].shape[-1], runtime.target.parallelism // GROUP

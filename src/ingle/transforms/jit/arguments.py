@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from ingle.core.errors import ArgumentTypeError
+from ingle.core.shapes import Shape
+from ingle.core.symbolic.numbers import NUMBER_TYPES
 from ingle.core.trees import Structure, flatten
 from ingle.device.device import Device
 from ingle.tensor.tensor import Tensor
 from ingle.transforms.jit.guards import is_same
-from ingle.transforms.jit.numbers import NUMBER_TYPES
 from ingle.transforms.jit.objects import VALUES, is_atom
 
 
@@ -76,6 +77,19 @@ class Arguments:
             )
         self.objects.append(leaf)
         return (id(leaf.__self__), id(leaf.__func__)) if kind is types.MethodType else id(leaf)
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return tuple([each._type.shape for each in self.tensors])
+
+    @property
+    def unsized_signature(self) -> tuple[Any, ...]:
+        """The signature, with only the rank of each shape."""
+        pairs = zip(self.leaves, self.signature[1:], strict=True)
+        parts = [
+            (x._type.family, x.ndim, *own[1:]) if type(x) is Tensor else own for x, own in pairs
+        ]
+        return self.structure, *parts
 
     def roots(self) -> Iterator[Any]:
         """What the function can reach through its arguments, other than inputs."""

@@ -8,15 +8,18 @@ import pkgutil
 import threading
 import types
 import warnings
+from collections import deque
 from collections.abc import Callable, Hashable
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeAlias, TypeVar, overload
 
 from ingle.core import host_state
+from ingle.core.cache import Cache
 from ingle.core.errors import ReplayWarning, UnsupportedError
 from ingle.core.host_state import OBSERVERS
 from ingle.core.public import public
 from ingle.core.signals import WeakValues
 from ingle.transforms.jit.arguments import Arguments
+from ingle.transforms.jit.recording import Recording, Values
 from ingle.transforms.jit.report import Log, Place, Reason, Report
 from ingle.transforms.jit.trial import Trial
 from ingle.transforms.jit.watch import Watch
@@ -28,8 +31,10 @@ R = TypeVar("R")
 MAX_SIGNATURES = 64
 MAX_TRIALS_PER_SIGNATURE = 8
 MISSES_TO_WARN = 20
+MOST_FRUITLESS_WATCHES = 3
 
 _FIRST_CALL = "this is a first call with such arguments"
+_Match: TypeAlias = tuple[Trial, Recording | None, Values]
 
 
 class _Backoff:
@@ -65,6 +70,19 @@ class _Entry:
         self.refusal: Reason | None = None
         """Why the last call that was watched gave no trial."""
         self.objects = arguments.objects  # Held, so that their ids stay theirs.
+        self.fruitless = 0
+        """How many calls were watched since the last replay."""
+        self._recent_numbers: deque[list[Any]] = deque(maxlen=MAX_TRIALS_PER_SIGNATURE)
+
+    def is_worth_watching(self, arguments: Arguments) -> bool:
+        """Numbers that decide what it does, and never come again, would each waste a watch."""
+        is_new = bool(arguments.numbers) and arguments.numbers not in self._recent_numbers
+        if is_new:
+            self._recent_numbers.append(arguments.numbers)
+        if is_new and self.fruitless >= MOST_FRUITLESS_WATCHES:
+            self.fruitless += 1
+            return self.fruitless % _Backoff.LONGEST_WAIT == 0
+        return self.backoff.allows()
 
 
 @public("ingle")
@@ -120,7 +138,10 @@ class _Calls:
         self.lock = threading.RLock()
         self._place = Place.of(function)
         self._entries: dict[Hashable, _Entry] = {}
+        self._unsized: Cache[Hashable, list[Trial]] = Cache("trials", MAX_SIGNATURES)
+        """The newest trials of each signature that leaves the sizes out."""
         self._new_signatures = _Backoff()
+        self._resizings = _Backoff()
         self._log = Log()
         self._has_returned = self._has_warned = False
         self._misses = 0
@@ -134,41 +155,76 @@ class _Calls:
     def call(self, arguments: Arguments) -> Any:
         with self.lock:
             entry = self._entries.get(arguments.signature)
-            for trial in entry.trials if entry else ():
-                if not trial.fits(arguments):
-                    continue
-                if (values := trial.values_for(arguments)) is not None:
-                    self._log.replayed += 1
-                    self._misses -= self._misses > 0
-                elif trial.record(self.function, arguments):
-                    if (values := trial.values_for(arguments)) is None:
-                        continue
-                    self._log.recorded += 1
-                elif trial.refusal:
-                    self._note_plain_call(trial.refusal)
-                    entry = None
-                    break
-                else:
-                    continue
-                return self._replay(entry, trial, arguments, values)  # type: ignore[arg-type]
+            found = (entry and self._match(entry, arguments)) or self._match_resized(arguments)
+            if isinstance(found, Reason):
+                self._note_plain_call(found)
+                entry = None
+            elif found:
+                return self._replay(entry, arguments, *found)
             else:
                 entry = self._entry_to_watch(entry, arguments)
         if entry is None:
             return self.function(*arguments.args, **arguments.kwargs)
         return self._watch(entry, arguments)
 
-    def _replay(self, entry: _Entry, trial: Trial, arguments: Arguments, values: list[Any]) -> Any:
-        assert trial.recording is not None
-        entry.backoff.credit()
-        self._new_signatures.credit()
-        check = (
-            functools.partial(self._check_late_guards, entry, trial) if trial.late_guards else None
-        )
-        return trial.recording.replay(arguments.tensors, values, check)
+    def _match(self, entry: _Entry, arguments: Arguments) -> _Match | Reason | None:
+        """The recording that serves a call, or why it must run plainly, or `None` to watch it."""
+        for trial in entry.trials:
+            if not trial.fits(arguments):
+                continue
+            if values := trial.values_for(arguments):
+                self._note_replay()
+            elif trial.record(self.function, arguments) and (values := trial.values_for(arguments)):
+                self._log.recorded += 1
+            elif trial.refusal:
+                return trial.refusal
+            else:
+                continue
+            return trial, trial.recording, values
+        return None
 
-    def _check_late_guards(self, entry: _Entry, trial: Trial) -> None:
+    def _match_resized(self, arguments: Arguments) -> _Match | None:
+        """`_match`, among the trials of other shapes."""
+        found = self._unsized.get(arguments.unsized_signature) or ()
+        trials = [each for each in found if not each.has_shapes(arguments) and each.fits(arguments)]
+        for trial in trials:
+            if values := trial.resized_values_for(arguments):
+                self._note_replay()
+                return trial, trial.resizable, values
+        if trials and self._resizings.allows():
+            trial = trials[0]
+            if trial.record_resizable(self.function, arguments):
+                self._resizings.charge(1)
+                if values := trial.resized_values_for(arguments):
+                    self._log.recorded += 1
+                    return trial, trial.resizable, values
+                self._resizings.charge(2)
+        return None
+
+    def _note_replay(self) -> None:
+        self._log.replayed += 1
+        self._misses -= self._misses > 0
+
+    def _replay(
+        self,
+        entry: _Entry | None,
+        arguments: Arguments,
+        trial: Trial,
+        recording: Any,
+        values: Values,
+    ) -> Any:
+        if entry:
+            entry.backoff.credit()
+            entry.fruitless = 0
+        if recording is trial.resizable:
+            self._resizings.credit()
+        self._new_signatures.credit()
+        check = functools.partial(self._check_late_guards, trial) if trial.late_guards else None
+        return recording.replay(arguments.tensors, values, check)
+
+    def _check_late_guards(self, trial: Trial) -> None:
         if guard := trial.late_guards.first_broken():
-            entry.trials.remove(trial)
+            trial.retire()
             reason = guard.explain("was changed by an optimizer's step")
             raise UnsupportedError(f"{reason}, which a replay can't follow. The step wasn't taken")
 
@@ -177,7 +233,7 @@ class _Calls:
         if entry is None:
             return self._new_entry(arguments)
         reason = entry.refusal or (entry.trials and entry.trials[0].explain(arguments))
-        if not entry.backoff.allows():
+        if not entry.is_worth_watching(arguments):
             self._note_plain_call(reason or Reason(self._place, "it raised an error"))
             return None
         if entry.refusal is None:  # Or else this watch will tell whether that still holds.
@@ -188,6 +244,9 @@ class _Calls:
         is_full = len(self._entries) == MAX_SIGNATURES
         shapes = ", ".join(f"{x.dtype} {x.shape}" for x in arguments.tensors[:4])
         reason = Reason(self._place, _FIRST_CALL, shapes and f": {shapes}")
+        others = self._unsized.get(arguments.unsized_signature)
+        if place := others and others[0].place_of_resizing(arguments):
+            reason = Reason(place, "a size that decides what it does has changed", reason.values)
         # One function may serve every layer of a model, so new objects are no sign of trouble.
         self._note_plain_call(reason, is_a_miss=is_full or not arguments.objects)
         if is_full:
@@ -201,6 +260,7 @@ class _Calls:
         was_refused, entry.refusal = entry.refusal, None
         watch = Watch(self._place, refuses_reads=not self._has_returned)
         entry.backoff.charge(1)
+        entry.fruitless += 1
         call = functools.partial(self.function, *arguments.args, **arguments.kwargs)
         result = watch.run(call, [self.function, *arguments.roots()])
         self._has_returned = True
@@ -219,7 +279,16 @@ class _Calls:
                 older = [each for each in entry.trials[1:] if not each.keeps_dead_objects()]
                 trials = [Trial(watch, arguments, self._place), *entry.trials[:1], *older]
                 entry.trials = trials[:MAX_TRIALS_PER_SIGNATURE]
+                self._share(trials[0], arguments)
         return result
+
+    def _share(self, trial: Trial, arguments: Arguments) -> None:
+        """Offer a trial to calls with other shapes. Of the older ones, only those in use stay."""
+        key = arguments.unsized_signature
+        older = [
+            x for x in self._unsized.get(key) or () if x.resizable and not x.keeps_dead_objects()
+        ]
+        self._unsized.put(key, [trial, *older][:MAX_TRIALS_PER_SIGNATURE])
 
     def _note_plain_call(self, reason: Reason, is_a_miss: bool = True) -> None:
         self._log.plain += 1

@@ -122,6 +122,13 @@ class Guards:
         self._by_key.setdefault(key, guard)
         self._compiled = None
 
+    def __iter__(self) -> Iterator[Guard]:
+        return iter(self._by_key.values())
+
+    def replace(self, old: Guard, new: Guard) -> None:
+        self._by_key[next(key for key, each in self._by_key.items() if each is old)] = new
+        self._compiled = self._suspect = None
+
     def since(self, count: int) -> Guards:
         return Guards(list(self._by_key.items())[count:])
 

@@ -3,38 +3,50 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
+import traceback
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NoReturn
 
-import numpy as np
-
 from ingle.core import host_state
-from ingle.core.promotion import number_converter
+from ingle.core.errors import UnsupportedError
+from ingle.core.shapes import Shape
+from ingle.core.symbolic import Symbolic, Trace, symbolic_sizes
+from ingle.core.symbolic.numbers import NUMBER_TYPES
 from ingle.core.trees import Structure, flatten
 from ingle.ir.graph import Symbol
 from ingle.tensor import recording
+from ingle.tensor.routes import Route
 from ingle.tensor.tape import TapeNode
 from ingle.tensor.tensor import Tensor, make
-from ingle.tensor.types import TensorType
 from ingle.transforms.jit.arguments import is_opaque
-from ingle.transforms.jit.numbers import Arithmetic, Varying
-from ingle.transforms.jit.objects import VALUES, is_atom
-from ingle.transforms.jit.report import UnrepeatableError
+from ingle.transforms.jit.objects import VALUES, is_atom, place_in_program
+from ingle.transforms.jit.report import Place, UnrepeatableError
+from ingle.transforms.jit.stores import Variable
 
 
 def _earlier_history(gradient: Tensor) -> NoReturn:
     raise UnrepeatableError("differentiates through history that was made before the call")
 
 
+def _place() -> Place | None:
+    return place_in_program(traceback.walk_stack(inspect.currentframe()))
+
+
+def _refuse_guard() -> NoReturn:
+    raise UnsupportedError("jit: a number that is read afresh can only be an op's operand")
+
+
 class Input:
     """A real tensor, and the one that the function sees in its place."""
 
-    def __init__(self, real: Tensor) -> None:
-        self.real, self.symbol = real, Symbol(real._type.spec)
+    def __init__(self, real: Tensor, shape: Shape) -> None:
+        type_ = real._type.family.of(shape)
+        self.real, self.symbol = real, Symbol(type_.spec)
         self.is_captured = False
         has_history = real._node is not None and not real.is_leaf
         node = TapeNode(_earlier_history) if has_history else real._node
-        self.stand_in = make(real._type, self.symbol, node)
+        self.stand_in = make(type_, self.symbol, node)
 
     @property
     def is_updated(self) -> bool:
@@ -44,63 +56,79 @@ class Input:
 class Recorder(host_state.Observer):
     """Implements `tensor.recording.Recorder`. It changes nothing, so a recording can be dropped."""
 
-    def __init__(self, numbers: Sequence[Any], is_general: bool, answers: Sequence[Any]) -> None:
-        """`answers` are what the sources that are read afresh gave in a plain call."""
-        self.arithmetic = Arithmetic(numbers if is_general else ())
-        self.numbers = self.arithmetic.arguments if is_general else numbers
+    def __init__(
+        self,
+        shapes: Sequence[tuple[Shape, ...]],
+        numbers: Sequence[Any],
+        variables: Sequence[Variable],
+        is_general: bool,
+        answers: Sequence[Any],
+    ) -> None:
+        """It records for the last of some calls' `shapes`, with symbols where they differ.
+
+        The numbers are symbolic if it `is_general`. `answers` are what the sources that are read
+        afresh gave in a plain call.
+        """
+        self.trace, self.afresh_trace = Trace(_place), Trace(_refuse_guard)
+        self.shapes = symbolic_sizes(self.trace, shapes)
+        self.numbers = [*map(self.trace.input, numbers)] if is_general else numbers
+        self._variables = variables
+        self._stored = [self.trace.input(each.initial) for each in variables]
+        self.parameters = self.shapes, self.numbers if is_general else [], self._stored.copy()
         self.inputs: dict[int, Input] = {}
         """By the real tensor's id."""
-        self.scalars: list[tuple[Symbol, Callable[[list[Any]], Any]]] = []
-        """Each scalar input, and what gives it from a replay's numbers."""
         self.undos: list[Callable[[], None]] = []
         self.kept: list[Symbol] = []
+        self.routes: dict[tuple[Any, ...], Route] = {}
         self.sources: list[Callable[[], Any]] = []
-        """A replay keeps a list of what they give as the last of its numbers."""
+        self.afresh_numbers: list[Any] = []
+        """What each source gives, as symbolic numbers."""
+        self.stores: list[list[tuple[Callable[[Any], None], Any]]] = []
+        """What was stored before each source was read, and then at the end."""
         self._answers = answers
-        self._scalar_of: dict[tuple[int, Any], tuple[Varying, Symbol]] = {}
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        with recording.recording(self), host_state.observing(self):
-            yield
+        with contextlib.ExitStack() as undo:
+            for variable in self._variables:
+                undo.callback(variable.write, variable.read())
+            for variable, number in zip(self._variables, self._stored, strict=True):
+                variable.write(number)
+            with recording.recording(self), host_state.observing(self):
+                yield
+            self._note_stores()
         if len(self.sources) != len(self._answers):
             raise UnrepeatableError("takes other steps when it is recorded")
+
+    def _note_stores(self) -> None:
+        before, self._stored = self._stored, [each.read() for each in self._variables]
+        if not all(type(x) is Symbolic or type(x) in NUMBER_TYPES for x in self._stored):
+            raise UnrepeatableError("changes Python state when it is recorded")
+        changes = zip(self._variables, before, self._stored, strict=True)
+        self.stores.append([(each.write, new) for each, old, new in changes if new is not old])
 
     def stand_in(self, tensor: Tensor) -> Tensor:
         if isinstance(tensor._handle, Symbol) or tensor._type.spec.scalar:
             return tensor
         if id(tensor) not in self.inputs:
-            self.inputs[id(tensor)] = Input(tensor)
+            self.inputs[id(tensor)] = Input(tensor, tensor.shape)
         self.inputs[id(tensor)].is_captured = True
         return self.inputs[id(tensor)].stand_in
 
-    def argument(self, tensor: Tensor) -> Tensor:
-        self.inputs[id(tensor)] = Input(tensor)
+    def argument(self, tensor: Tensor, shape: Shape) -> Tensor:
+        self.inputs[id(tensor)] = Input(tensor, shape)
         return self.inputs[id(tensor)].stand_in
 
-    def is_varying(self, number: Any) -> bool:
-        return type(number) is Varying
-
-    def scalar(self, number: Varying, type_: TensorType) -> Tensor:
-        key = id(number), type_.dtype
-        if key not in self._scalar_of:
-            plain = number.item() if isinstance(number.value, np.generic) else number
-            convert, read = number_converter(type_.dtype), plain.read
-            self._scalar_of[key] = number, Symbol(type_.spec)
-            self.scalars.append((self._scalar_of[key][1], lambda values: convert(read(values))))
-        return make(type_, self._scalar_of[key][1])
-
     def afresh(self, source: Callable[[], Any], advances: tuple[object, str] | None) -> Any:
-        which = len(self.sources)
-        if which == len(self._answers):
+        if len(self.sources) == len(self._answers):
             raise UnrepeatableError("takes other steps when it is recorded")
+        answer, symbolic = self._answers[len(self.sources)], self.afresh_trace.input
+        self._note_stores()
         self.sources.append(source)
-        if not isinstance(answer := self._answers[which], tuple):
-            return Varying(None, answer, lambda values: values[-1][which])
-        return tuple(
-            Varying(None, each, lambda values, i=i: values[-1][which][i])  # type: ignore[misc]
-            for i, each in enumerate(answer)
-        )
+        if answer is not None:
+            answer = tuple(map(symbolic, answer)) if isinstance(answer, tuple) else symbolic(answer)
+        self.afresh_numbers.append(answer)
+        return answer
 
     def unrepeatable(self, what: str) -> None:
         raise UnrepeatableError(what)
@@ -139,4 +167,4 @@ class Recorder(host_state.Observer):
 
 def _is_a_value(value: Any) -> bool:
     kind = type(value)
-    return kind in (Tensor, Varying) or is_atom(value) or issubclass(kind, (type, *VALUES))
+    return kind in (Tensor, Symbolic) or is_atom(value) or issubclass(kind, (type, *VALUES))

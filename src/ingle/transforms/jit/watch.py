@@ -1,7 +1,8 @@
 """Follows a plain call line by line, to learn what Python state it depends on and changes.
 
 A place that is written is guarded first, like one that is read. So a call has had no effect on
-Python state if its guards still hold when it ends.
+Python state if its guards still hold when it ends, and none that a replay couldn't have if only
+numbers have changed.
 """
 
 from __future__ import annotations
@@ -18,11 +19,12 @@ from ingle.core.errors import UnsupportedError
 from ingle.core.signals import reraise_if_signalled
 from ingle.transforms.jit import bytecode
 from ingle.transforms.jit.bytecode import Path
-from ingle.transforms.jit.guards import Guard, Guards
+from ingle.transforms.jit.guards import Guard, Guards, is_same
 from ingle.transforms.jit.line import Line
 from ingle.transforms.jit.objects import origin_of
 from ingle.transforms.jit.report import Place, Reason, UnrepeatableError
 from ingle.transforms.jit.state import State
+from ingle.transforms.jit.stores import Variable, as_stores
 
 MAX_LINES = 1_000_000
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -50,7 +52,10 @@ class Watch(host_state.Observer):
         """Those of the program that ran."""
         self.answers: list[Any] = []
         """What each source that is read afresh gave."""
+        self.variables: list[Variable] = []
+        """Those in which it has stored a number."""
         self._refuses_reads = refuses_reads
+        self._first_store: Reason | None = None
         self._read_error: Exception | None = None
         self._advanced: list[tuple[object, str]] = []
         self._early_guards: int | None = None
@@ -68,10 +73,17 @@ class Watch(host_state.Observer):
         if self._read_error:  # The function has caught it, and so gone another way.
             raise self._read_error
         self._check_unchanged()
+        if self.variables and not self.allows_symbols:
+            self.refusal = self.refusal or self._first_store
         for owner, name in self._advanced:
             if self.state.is_guarded(owner, name):
                 self.refuse(f"reads {type(owner).__name__}.{name}, which each call advances")
         return result
+
+    @property
+    def allows_symbols(self) -> bool:
+        """Recording runs the call again with the same numbers, which it mustn't print again."""
+        return not self.state.sees_types and not self.state.has_output
 
     def late_guards(self) -> Guards:
         """Those on what was first read after the program's own code had been run afresh."""
@@ -81,9 +93,15 @@ class Watch(host_state.Observer):
     def refuse(self, what: str) -> None:
         self.refusal = self.refusal or Reason(self.state.place, f"it {what}")
 
-    def _check_unchanged(self) -> None:
-        if not self.refusal and (guard := self.state.guards.first_broken()):
-            self.refusal = guard.explain("is changed by the call")
+    def _check_unchanged(self, allows_numbers: bool = True) -> None:
+        while not self.refusal and (guard := self.state.guards.first_broken()):
+            reason = guard.explain("is changed by the call")
+            if found := allows_numbers and as_stores(guard):
+                self._first_store = self._first_store or reason
+                self.variables += found[0]
+                self.state.guards.replace(guard, found[1])
+            else:
+                self.refusal = reason
 
     def afresh(self, source: Callable[[], Any], advances: tuple[object, str] | None) -> Any:
         if advances:  # A replay runs the source in the state that the call started from.
@@ -93,7 +111,12 @@ class Watch(host_state.Observer):
             self._advanced.append(advances)
             if self._early_guards is None:
                 self._early_guards = len(self.state.guards)
+        stored = [each.read() for each in self.variables]
         self.answers.append(source())
+        if advances:  # A recording doesn't run the source, so it would miss what that changes.
+            self._check_unchanged(allows_numbers=False)
+            if not all(map(is_same, stored, (each.read() for each in self.variables))):
+                self.refuse("changes a number inside an optimizer's step")
         return self.answers[-1]
 
     def observed(self, source: Callable[[], Any], what: str) -> Any:

@@ -13,8 +13,8 @@ from ingle.core.shapes import contiguous_strides
 from ingle.device.records import DTypeUsage
 from ingle.device.selector import Selector
 from ingle.device.shared_memory import Loan
+from ingle.engine.lazy_buffer import LazyBuffer, storage_of
 from ingle.engine.memory import Storage
-from ingle.engine.queue import LazyBuffer, storage_of
 from ingle.ir.op import Spec
 from ingle.runtimes.wgpu import matmul  # noqa: F401 (it registers the routine)
 from ingle.runtimes.wgpu.blocks import BufferBlock

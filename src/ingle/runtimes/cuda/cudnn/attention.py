@@ -8,12 +8,23 @@ from typing import Any
 from ingle.compiler.layout import Layout, Strides, merged_axes
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
-from ingle.core.shapes import Shape
+from ingle.core.shapes import Shape, inverse_permutation, with_size
+from ingle.core.symbolic import is_symbolic, lifted, surely_divides
 from ingle.device.implementations import implements
+from ingle.engine.engine import Engine
+from ingle.engine.runtime import Routine
 from ingle.functions.neural.attention import _attention, _attention_backward
+from ingle.functions.shape.manipulation import placed
+from ingle.ir import ops
+from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
+from ingle.runtimes.cuda.cudnn.library import cudnn_for
 from ingle.runtimes.cuda.cudnn.problem import Operand, Problem, strides_in
 from ingle.runtimes.cuda.cudnn.routine import MOST_ELEMENTS, CudnnRoutine
+from ingle.tensor.dispatch import apply, apply_many
+from ingle.tensor.indexing import permuted
+from ingle.tensor.tensor import Tensor
+from ingle.tensor.tracer import trace
 
 _OPS = {
     _attention: ("sdpa", ("q", "k", "v")),
@@ -23,6 +34,7 @@ _OPS = {
 
 _FEWEST_POSITIONS = 16
 """With fewer, as in decoding, fused kernels are faster, and need no plan for each length."""
+_LENGTH_STEP = 128
 _VECTOR = 8
 """Elements that cuDNN reads at once."""
 
@@ -74,7 +86,7 @@ class Attention(CudnnRoutine):
             super().suits(call)
             and len(call.inputs) == len(_OPS[call.op][1])
             and q.dtype in (dtypes.float16, dtypes.bfloat16)
-            and min(queries, keys) >= _FEWEST_POSITIONS
+            and all(length >= _FEWEST_POSITIONS for length in (queries, keys))
             and q.shape[-1] % _VECTOR == v.shape[-1] % _VECTOR == 0
             # cuDNN has no result for a query that sees no key, and it scales after masking.
             and (queries <= keys or not call.attrs["causal"])
@@ -119,4 +131,40 @@ class Attention(CudnnRoutine):
         return options
 
 
-implements("plan", "cuda", *_OPS, when=Attention.suits)(Attention.build)
+def _steps_for(length: int) -> int:
+    """A length, rounded up to one of four for each doubling, in units of `_LENGTH_STEP`."""
+    steps = -(-length // _LENGTH_STEP)
+    spacing = 1 << max(steps.bit_length() - 3, 0)
+    return -(-steps // spacing) * spacing
+
+
+def _padded(call: Call, length: int) -> Graph:
+    """Causal attention with zeros after the last position, where no real query sees them."""
+    longer = lifted(_steps_for, length) * _LENGTH_STEP
+
+    def with_length(x: Tensor, wanted: int) -> Tensor:
+        """In `_order`, so that the padded copy is the one that cuDNN reads."""
+        order, shape = _order(x._type.spec), with_size(x.shape, x.ndim - 2, wanted)
+        x, shape, origin = permuted(x, order), tuple(shape[i] for i in order), (0,) * x.ndim
+        if wanted is longer:
+            x = placed(x, shape, origin, (1,) * x.ndim)
+        else:
+            x = apply(ops.slice_, x, starts=origin, sizes=shape, steps=(1,) * x.ndim)
+        return permuted(x, inverse_permutation(order))
+
+    def attend(*operands: Tensor) -> list[Tensor]:
+        results = apply_many(call.op, *(with_length(x, longer) for x in operands), **call.attrs)
+        return [with_length(each, length) for each in results]
+
+    return trace(attend, *call.inputs)
+
+
+@implements("plan", "cuda", *_OPS, when=Attention.suits)
+def _attention_by_cudnn(engine: Engine, call: Call) -> Routine | Graph | None:
+    """cuDNN takes a tenth of a second or more to plan each length, so those that vary get few."""
+    queries, keys = (spec.shape[-2] for spec in _queries_keys_values(call)[:2])
+    if all(not is_symbolic(n) or surely_divides(_LENGTH_STEP, n) for n in (queries, keys)):
+        return Attention.build(engine, call)
+    if call.attrs["causal"] and queries == keys and cudnn_for(engine.runtime):
+        return _padded(call, queries)
+    return None

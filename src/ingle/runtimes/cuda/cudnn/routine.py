@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ingle.compiler.layout import Layout, layout_of
 from ingle.core.shapes import Shape
+from ingle.core.symbolic import example
 from ingle.device.settings import Settings
 from ingle.engine.engine import Engine
 from ingle.engine.runtime import Launch, Routine
@@ -34,9 +35,10 @@ class CudnnRoutine(Routine):
         library = cudnn_for(engine.runtime)
         if library is None:
             return None
+        call = example(call)  # A generic plan builds it again for each size.
         routine = cls(library, call, engine.settings)
         layouts = [
-            layout_of(shape, strides_in(routine.input_order(position), shape), dtype, True, False)
+            layout_of(shape, strides_in(routine.input_order(position), shape), dtype, True, True)
             for position, (shape, dtype, _) in enumerate(call.inputs)
         ]
         return routine if library.supports(routine.problem(layouts)) else None

@@ -1,0 +1,204 @@
+"""Cube on the cpu, where NumPy does the work that is too small to be worth queueing."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ingle.backends.cube.backend import CubeBackend
+from ingle.backends.cube.cpu import functions
+from ingle.backends.cube.cpu.arrays import ArrayBuffer, array_of, owns_its_memory, view_in
+from ingle.backends.cube.cpu.interpreter import interpret
+from ingle.core import dtypes
+from ingle.core.dtypes import Array
+from ingle.core.host_data import QUIET_NUMPY
+from ingle.core.shapes import MAX_RANK, Shape
+from ingle.device.backend import Handle, Kernel, Resizable
+from ingle.device.eager import Function
+from ingle.device.selector import Selector
+from ingle.engine.lazy_buffer import LazyBuffer
+from ingle.engine.runtime import Runtime
+from ingle.functions.shape.manipulation import _concat
+from ingle.ir import ops
+from ingle.ir.commit import commit
+from ingle.ir.op import Call, Sizes, Spec
+
+TINY = 16 << 10
+"""In bytes. Up to here, NumPy runs an op in about the time that queueing and launching it take."""
+_NEW_AND_SMALL = 256 << 10
+"""Up to here, it is quicker than binding a plan to sizes that haven't been seen."""
+_LOOKUPS_IN_A_LOOP = 8
+
+_BASIC = frozenset([int, slice, types.NoneType, types.EllipsisType, np.int64, np.int32])
+_quiet, _ndarray, _as_array = QUIET_NUMPY.copy, np.ndarray, np.asarray
+
+
+class CpuBackend(CubeBackend):
+    """A tiny op runs at once if the queue is empty: no earlier op can fail, or fuse with it."""
+
+    writes_at_once = True
+
+    def __init__(self, selector: Selector, runtime: Runtime) -> None:
+        super().__init__(selector, runtime)
+        self.queue.pieces.interpreter = functools.partial(interpret, self)
+        self._open, self._inspectors = self.queue.open, self.queue.inspectors
+
+    def store(self, array: Array) -> LazyBuffer:
+        if 0 < array.nbytes <= TINY and not self._inspectors:
+            return ArrayBuffer(array.copy())
+        return super().store(array)
+
+    def download(self, handle: Handle, spec: Spec) -> Array:
+        if type(handle) is ArrayBuffer and handle.array.nbytes <= _NEW_AND_SMALL:
+            self.errors.raise_cancelled()
+            return handle.array.copy()
+        return super().download(handle, spec)
+
+    def slice_at_once(self, handle: Any, key: Any) -> tuple[Handle, Shape] | None:
+        if not (type(key) in _BASIC or (type(key) is tuple and _BASIC.issuperset(map(type, key)))):
+            return None
+        array = getattr(handle, "array", None)
+        if array is None and (array := self._array_to_index(handle, key)) is None:
+            return None
+        try:
+            part = array[key]
+        except (IndexError, TypeError, ValueError):
+            return None
+        if type(part) is not _ndarray:  # One element is copied, so it doesn't hold the whole.
+            return None if self.shared else (ArrayBuffer(_as_array(part)), ())
+        return (view_in(handle, part), part.shape) if part.size and part.ndim <= MAX_RANK else None
+
+    def write_at_once(self, handle: Any, key: Any, value: Any) -> bool:
+        if not (type(key) in _BASIC or (type(key) is tuple and _BASIC.issuperset(map(type, key)))):
+            return False
+        array = getattr(handle, "array", None)
+        if array is None and (array := self._array_to_index(handle, key)) is None:
+            return False
+        if isinstance(value, LazyBuffer):
+            value = array_of(value) if value.array is None else value.array
+            if value is None or value.nbytes > _NEW_AND_SMALL:
+                return False
+        elif array.dtype.kind not in "iuf" or array.itemsize < 4 or abs(value) > 2**53:
+            return False
+        if self._open or self._inspectors or not owns_its_memory(handle):
+            return False
+        if type(value) is _ndarray and value.ndim:  # NumPy won't put it in one element otherwise.
+            key = (*key, ...) if type(key) is tuple else (key, ...)
+        try:
+            array[key] = value
+        except (IndexError, OverflowError, TypeError, ValueError):
+            return False
+        self.stats.kernels_launched += 1
+        return True
+
+    def _array_to_index(self, handle: Any, key: Any) -> Array | None:
+        """A loop over the elements of a queued value goes faster once that is computed."""
+        if not isinstance(handle, LazyBuffer):
+            return None
+        segment = handle.segment
+        if handle.storage is None and segment in self._open:
+            segment.lookups += int in map(type, key if type(key) is tuple else (key,))
+            if segment.lookups == _LOOKUPS_IN_A_LOOP and not segment.may_fail:
+                with self.queue.lock:
+                    self.queue.launch(handle)
+        return array_of(handle)
+
+    def _queued(self, call: Call, is_generic: bool = False) -> Resizable:
+        queued = super()._queued(call)
+        specs = (*call.inputs, *call.outputs)
+        if call.op in (ops.reshape, ops.permute):
+            return functools.partial(_rearranging, call.op, call.attrs.get("axes"), queued)
+        if call.op is commit:
+            return functools.partial(self._committing, queued)
+        limit = _NEW_AND_SMALL if is_generic else TINY
+        if not all(0 < spec.nbytes <= limit for spec in specs):
+            return queued
+        is_tiny = all(spec.nbytes <= TINY for spec in specs)
+        if call.op in (ops.full, ops.iota):
+            make = functools.partial(
+                _filled if call.op is ops.full else _counted, call.output.dtype
+            )
+            if not is_tiny or call.output.dtype.is_half:
+                return queued
+            return lambda sizes: self._at_once(make(*sizes), call, queued(sizes))
+        if call.sizes or (function := functions.for_any_size(self, call)) is None:
+            return queued
+        record = queued(())
+        at_once = self._at_once(function, call, record)
+        if not (call.op.elementwise or call.op is _concat):  # It may add in another order.
+            at_once = functools.partial(_unless, self.optimizers.references, record, at_once)
+        return (lambda sizes: at_once) if is_tiny else functools.partial(_once, at_once, record)
+
+    def _committing(self, queued: Resizable, sizes: Sizes) -> Kernel:
+        record = queued(sizes)
+        return lambda old, new: (
+            new if type(new) is ArrayBuffer and not self._open else record(old, new)
+        )
+
+    def _at_once(self, function: Function, call: Call, record: Kernel) -> Kernel:
+        queued, inspectors, stats = self._open, self._inspectors, self.stats
+        scalars = [spec.scalar for spec in call.inputs]
+
+        def run(*operands: Any) -> Any:
+            if queued or inspectors:
+                return record(*operands)
+            arrays = []
+            for operand, is_scalar in zip(operands, scalars):  # noqa: B905
+                array = operand if is_scalar else operand.array
+                if array is None and (array := array_of(operand)) is None:
+                    return record(*operands)
+                arrays.append(array)
+            stats.kernels_launched += 1
+            return ArrayBuffer(_as_array(_quiet().run(function, *arrays)))
+
+        def run_pair(x: Any, y: Any) -> Any:  # The commonest case, without the loop.
+            if queued or inspectors:
+                return record(x, y)
+            left, right = x.array, y if scalars[1] else y.array
+            if left is None or right is None:
+                return run(x, y)
+            stats.kernels_launched += 1
+            return ArrayBuffer(_as_array(_quiet().run(function, left, right)))
+
+        return run_pair if len(scalars) == 2 and not scalars[0] else run
+
+
+def _unless(condition: object, instead: Kernel, usual: Kernel, *operands: Any) -> Any:
+    return instead(*operands) if condition else usual(*operands)
+
+
+def _once(first: Kernel, later: Kernel, sizes: Sizes) -> Kernel:
+    """Sizes that come a second time may well go on coming, and then a plan is quicker."""
+    kernels = [later, first]
+    return lambda *operands: (kernels.pop() if len(kernels) > 1 else later)(*operands)
+
+
+def _filled(dtype: dtypes.DType, shape: Shape) -> Function:
+    return lambda value: np.full(shape, value, dtype.numpy)
+
+
+def _counted(dtype: dtypes.DType, size: int) -> Function:
+    return lambda: np.arange(size, dtype=dtype.numpy)
+
+
+def _rearranging(op: Any, axes: Any, queued: Resizable, sizes: Sizes) -> Kernel:
+    """A reshape or a transpose. NumPy makes the view of a value that it holds."""
+    record: Callable[..., Any] | None = None
+
+    def run(x: LazyBuffer) -> Any:
+        nonlocal record
+        if type(x) is ArrayBuffer and x.array.size:
+            if axes is not None:
+                return view_in(x, x.array.transpose(axes))
+            try:
+                return view_in(x, x.array.reshape(sizes[0], copy=False))
+            except ValueError:
+                pass
+        record = record or queued(sizes)
+        return record(x)
+
+    return run

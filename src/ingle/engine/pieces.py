@@ -1,0 +1,245 @@
+"""Runs a segment in pieces, when a plan for all of it wouldn't be used again.
+
+A long loop is cut at its iterations, which share one generic plan. Other work that isn't likely to
+repeat goes op by op: each op's plan serves every program, and the cpu needs none for most.
+
+The pieces leave the segment's inputs alone. So after Ctrl-C, or if one fails, nothing is lost, and
+the segment's own plan can decide which updates to keep.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from ingle.compiler.layout import LayoutForm
+from ingle.core.cache import Cache
+from ingle.device.clients import ClientState
+from ingle.engine.deferred_errors import Caller
+from ingle.engine.execute import Resources
+from ingle.engine.lazy_buffer import LazyBuffer
+from ingle.engine.plan_cache import PlanCache
+from ingle.engine.segment import SOFT_LIMIT, Segment, Weight
+from ingle.engine.tokens import PlanKey, SlotSizes, Token
+from ingle.ir.op import Sizes
+
+Interpreter: TypeAlias = Callable[[Token, Sizes, Sequence[Any]], Sequence[LazyBuffer] | None]
+"""Gives an op's results with no plan, from operands that are ready, or else `None`."""
+
+_FEWEST_ITERATIONS = 24
+_FEWEST_OPS_IN_A_PIECE = 16
+_FEWEST_OPS_TO_COUNT = 16
+_MOST_UNREPEATED = 8
+"""So many more plans were made than were used again before new work goes op by op."""
+_RUNS_TO_REPAY = 32
+"""Planning a loop costs about what running it in pieces does this many times."""
+_MOST_COPIED_IN_A_LOOP, _MOST_COPIED = 256 << 20, 256 << 10
+"""In bytes. An update can't overwrite the segment's input, so the first one costs a copy."""
+
+
+class _Op(NamedTuple):
+    slot: int
+    token: Token
+    operands: Sequence[int]
+    results: int
+
+    @property
+    def slots(self) -> Sequence[int]:
+        return (*self.operands, *range(self.slot, self.slot + self.results))
+
+
+class _Standin(ClientState):
+    """The pieces' failures are filed under this, so that the program never hears of them."""
+
+    def __init__(self, client: ClientState | None) -> None:
+        self._client = client
+
+    @property
+    def has_left(self) -> bool:  # type: ignore[override]
+        return self._client is not None and self._client.has_left
+
+
+class Pieces:
+    def __init__(
+        self, resources: Resources, plans: PlanCache, finish: Callable[[Segment], None]
+    ) -> None:
+        self._plans, self._errors, self._finish = plans, resources.errors, finish
+        self._optimizers = resources.backend.optimizers.references
+        self.interpreter: Interpreter | None = None
+        self._sightings: Cache[int, int] = Cache("sightings")
+        self._latest_loops: deque[int] = deque(maxlen=4)
+        self._unrepeated = self._reuses = 0
+
+    def results(self, segment: Segment, key: PlanKey, sizes: SlotSizes) -> list[LazyBuffer] | None:
+        """The values of the key's held slots, or `None` if the segment should be planned."""
+        ops = _ops(key[0])
+        cuts = self._cuts(segment, key, sizes, ops)
+        if cuts is None or not self._may_cut(segment, ops, bool(cuts)):
+            return None
+        caller = Caller()
+        caller.client = _Standin(segment.caller.client)
+        try:
+            values = self._run(segment, caller, key, sizes, ops, cuts)
+            self._errors.settle()
+        finally:
+            has_failed = self._errors.forget(caller)
+            self._errors.caller = segment.caller
+        if has_failed:
+            return None
+        if any(op.token.updates for op in ops):
+            self._errors.guard_updates(())
+        return values
+
+    def _cuts(
+        self, segment: Segment, key: PlanKey, sizes: SlotSizes, ops: Sequence[_Op]
+    ) -> Sequence[int] | None:
+        """The position in `ops` at which each piece ends. With none, it goes op by op."""
+        if cuts := _iterations([op.token for op in ops]):
+            return None if self._is_a_known_loop(hash((key, sizes)), segment) else cuts
+        if self._count(hash(key)) > 1:
+            return None
+        if segment.weight == Weight.SMALL and self.interpreter and not self._optimizers:
+            return ()
+        if len(ops) < _FEWEST_OPS_TO_COUNT:
+            return None
+        reuses, self._reuses = self._plans.reuses - self._reuses, self._plans.reuses
+        self._unrepeated = min(max(self._unrepeated - reuses, 0) + 1, 2 * _MOST_UNREPEATED)
+        return () if self._unrepeated > _MOST_UNREPEATED and segment.weight < Weight.LARGE else None
+
+    def _count(self, work: int) -> int:
+        self._sightings.put(work, count := (self._sightings.get(work) or 0) + 1)
+        return count
+
+    def _is_a_known_loop(self, work: int, segment: Segment) -> bool:
+        """A step that comes straight back will go on doing so. Part of an endless loop may not."""
+        is_a_step = work in self._latest_loops and len(segment.log) <= SOFT_LIMIT
+        self._latest_loops.append(work)
+        return is_a_step or self._count(work) > _RUNS_TO_REPAY
+
+    def _may_cut(self, segment: Segment, ops: Sequence[_Op], is_a_loop: bool) -> bool:
+        if any(op.token.updates for op in ops):
+            inputs = zip(segment.log[::3], segment.log[2::3], strict=True)
+            sizes = [x.layout(own).nbytes for x, own in inputs if type(x) is LayoutForm]
+            is_small = max(sizes, default=0) <= _MOST_COPIED
+            if not is_small and (not is_a_loop or sum(sizes) > _MOST_COPIED_IN_A_LOOP):
+                return False
+        return not self._errors.failed_among(segment.check_masks, -1)
+
+    def _run(
+        self,
+        segment: Segment,
+        caller: Caller,
+        key: PlanKey,
+        sizes: SlotSizes,
+        ops: Sequence[_Op],
+        cuts: Sequence[int],
+    ) -> list[LazyBuffer]:
+        (entries, held, _), values = key, segment.log[1::3]
+        for slot, entry in enumerate(entries):
+            if type(entry) is LayoutForm:
+                values[slot] = LazyBuffer(values[slot], entry.layout(sizes[slot]))
+        last_uses = {slot: op.slot for op in ops for slot in op.slots}
+        last_uses |= dict.fromkeys(held, -1)
+        has_updates = any(op.token.updates for op in ops)
+        interpreter = None if cuts or segment.pool.exact else self.interpreter
+        for start, stop in itertools.pairwise([0, *(cuts or _single_ops(ops))]):
+            piece = Segment(ops[start].token, segment.pool, caller)
+            piece.weight, piece.is_planned = segment.weight, stop - start <= _longest_piece(cuts)
+            checked = []  # A bad index cancels later updates, even if nothing uses what it picks.
+            for op in ops[start:stop]:
+                slot, token, operands, count = op
+                given = [values[each] for each in operands]
+                results = None
+                if interpreter and not piece.log:
+                    results = interpreter(token, sizes[slot], given)
+                values[slot : slot + count] = results or _append(
+                    piece, token, sizes[slot], given, [entries[each] for each in operands], count
+                )
+                if has_updates and token.checks_indices:
+                    checked.append(values[slot])
+                for each in op.slots:
+                    if last_uses[each] == slot:
+                        values[each] = None
+                del given, results  # A value that is still held gets stored.
+            if piece.log:
+                self._finish(piece)
+            if self._errors.has_failed(caller):
+                return []
+        return [values[slot] for slot in held]
+
+
+def _ops(entries: Sequence[Any]) -> list[_Op]:
+    found: list[_Op] = []
+    for slot, entry in enumerate(entries):
+        if type(entry) is tuple:
+            found.append(_Op(slot, entry[0], entry[1:], 1))
+        elif entry is None:
+            found[-1] = found[-1]._replace(results=found[-1].results + 1)
+    return found
+
+
+def _append(
+    piece: Segment,
+    token: Token,
+    sizes: Sizes,
+    operands: Sequence[Any],
+    entries: Sequence[Any],
+    count: int,
+) -> list[LazyBuffer]:
+    entry: list[Any] = [token]
+    for operand, own in zip(operands, entries, strict=True):
+        if isinstance(operand, LazyBuffer):
+            entry.append(piece.slot_of(operand))
+        else:
+            entry.append(len(piece.log) // 3)
+            piece.log += own, operand, ()
+    return piece.add_results(tuple(entry), sizes, count)
+
+
+def _single_ops(ops: Sequence[_Op]) -> Iterator[int]:
+    """A view goes with the op that reads it, and a `commit` with the op that it commits."""
+    for position, (op, following) in enumerate(itertools.pairwise(ops), 1):
+        if not (op.token.is_view or following.token.is_commit):
+            yield position
+    yield len(ops)
+
+
+def _longest_piece(cuts: Sequence[int]) -> float:
+    """Of those that repeat, and so are planned at once. A longer one may hold another loop."""
+    return cuts[len(cuts) // 2] - cuts[len(cuts) // 2 - 1] if cuts else float("inf")
+
+
+def _iterations(tokens: list[Token]) -> list[int]:
+    """Where to cut ops that are mostly one loop, or `[]` if they aren't."""
+    count = len(tokens)
+    if count < _FEWEST_ITERATIONS * 2:
+        return []
+    for start in (count // 2, count // 4, 3 * count // 4):
+        if period := _period(tokens, start):
+            break
+    else:
+        return []
+    # Begin after an update if there is one, so that few values cross a cut.
+    ends = (i + 1 for i in range(start, start + period) if tokens[i].is_commit)
+    start = next(ends, start)
+    pattern = tokens[start : start + period] * -(-_FEWEST_OPS_IN_A_PIECE // period)
+    cuts, position = {count}, 0
+    while position < count:
+        if tokens[position] is pattern[0] and tokens[position : position + len(pattern)] == pattern:
+            cuts |= {position, position + len(pattern)}
+            position += len(pattern)
+        else:
+            position += 1
+    return sorted(cuts - {0}) if len(cuts) > 2 else []
+
+
+def _period(tokens: list[Token], start: int) -> int | None:
+    """The shortest with which the ops from `start` repeat for a good part of the segment."""
+    span = len(tokens) // 8
+    window = tokens[start : start + span]
+    for period in range(1, len(tokens) // _FEWEST_ITERATIONS + 1):
+        if tokens[start + period] is window[0] and tokens[start + period :][:span] == window:
+            return period
+    return None

@@ -1,0 +1,37 @@
+"""A kernel on CUDA or HIP, which takes all its arguments as one struct."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ingle.compiler.kernel.ir import Kernel
+from ingle.compiler.render.arguments import argument_codes, packer
+from ingle.engine.memory import Storage
+from ingle.engine.runtime import Held
+
+
+class LoadedKernel:
+    """Its launches share one struct, since the driver copies that before a launch returns."""
+
+    def __init__(self, module: Held, function: Any, kernel: Kernel) -> None:
+        layout = packer(argument_codes(kernel))
+        arguments = ctypes.create_string_buffer(layout.size)
+        self._module, self._pointer = module, ctypes.c_void_p(ctypes.addressof(arguments))
+        self.function, self.parameters = function, ctypes.addressof(self._pointer)
+        self.pack = functools.partial(layout.pack_into, arguments, 0)
+
+
+class KernelLaunch:
+    __slots__ = ("kernel", "numbers", "start")
+
+    def __init__(
+        self, kernel: LoadedKernel, numbers: Sequence[int], start: Callable[[], Any]
+    ) -> None:
+        self.kernel, self.numbers, self.start = kernel, numbers, start
+
+    def run(self, buffers: Sequence[Storage], scalars: Sequence[Any]) -> None:
+        self.kernel.pack(*[buffer.address for buffer in buffers], *scalars, *self.numbers)
+        self.start()

@@ -1,0 +1,154 @@
+"""Work that is tiny, new or one long loop runs without a plan for the whole, and gives the same."""
+
+import gc
+import itertools
+
+import numpy as np
+import pytest
+
+import ingle
+from ingle import testing
+from ingle.engine import plan_cache
+from ingle.ir import ops
+
+ELEMENTWISE = sorted((op for op in ops.PRIMITIVES if op.elementwise), key=str)
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.3, 1e-30, 7e4, np.inf, -np.inf, np.nan]
+
+
+@pytest.fixture
+def cpu(open_device):
+    gc.collect()  # An optimizer that is still alive would have the device plan more.
+    (device := open_device("cpu")).sync()
+    return device
+
+
+@pytest.fixture
+def planned_sizes(monkeypatch):
+    """The number of slots in each plan that is made."""
+    sizes, real = [], plan_cache.make_plan
+
+    def make_plan(kernels, device, key, *rest):
+        sizes.append(len(key[0]))
+        return real(kernels, device, key, *rest)
+
+    monkeypatch.setattr(plan_cache, "make_plan", make_plan)
+    return sizes
+
+
+def bits(x):
+    values = x.numpy()
+    return np.where(values != values, np.zeros_like(values), values).tobytes(), x.dtype, x.shape
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "int8"])
+@pytest.mark.parametrize("op", ELEMENTWISE, ids=str)
+def test_every_tier_gives_the_same_elementwise_bits(cpu, planning_everything, op, dtype):
+    function, arity = getattr(ingle, op.name, None), len(op.operand_names)
+    if arity > 2 or op.name in ("cast", "bitcast", "real", "imag", "to_complex"):
+        pytest.skip("the op table's rows check it below")
+    rng = np.random.default_rng(0)
+    grid = np.array([*itertools.product(SPECIAL, SPECIAL), *rng.normal(0, 9, (200, 2))])
+    operands = [ingle.asarray(grid[:, i], device=cpu).astype(dtype) for i in range(arity)]
+    cpu.sync()
+    try:
+        at_once = bits(function(*operands))
+    except ingle.DTypeError:
+        pytest.skip(f"{op} doesn't take {dtype}")
+    opener = ingle.zeros(5000, device=cpu)  # With it in the queue, the op is queued too.
+    first_run = bits(function(*operands))
+    del opener
+    with planning_everything(cpu):
+        assert at_once == first_run == bits(function(*operands))
+
+
+@pytest.mark.parametrize("row", testing.rows(), ids=lambda row: row.name)
+def test_the_op_table_as_small_work_usually_runs(cpu, row):
+    for case in testing.cases(row)[:3]:
+        testing.check_value(case, cpu)
+
+
+def test_a_short_script_compiles_nothing(run_python, tmp_path):
+    program = """
+        import ingle
+        x = ingle.asarray([[i * j % 7 for i in range(90)] for j in range(80)], dtype="float32")
+        centred = x - x.mean(0)
+        covariance = centred.T @ centred / len(x)
+        order = ingle.argsort(ingle.cumulative_sum(covariance, axis=1)[:, -1])
+        print(round(covariance[order[-1:]].max().item(), 2), x.device.stats().kernels_compiled)
+    """
+    found = run_python(program, INGLE_DEVICE="cpu", INGLE_CACHE_DIR=str(tmp_path))
+    assert found == run_python(program, INGLE_DEVICE="flex")
+
+
+def test_tiny_work_is_fused_in_a_profile(cpu):
+    x = ingle.ones(8, device=cpu)
+    _, profile = cpu.profile(lambda: (x * 2 + 1).sum().item())
+    assert [kernel.name for kernel in profile.kernels] == ["multiply_add_sum"]
+
+
+def test_a_write_at_once_reaches_no_other_tensor(cpu):
+    for size in (6, 6000):
+        x = ingle.asarray(np.zeros(size, np.float32), device=cpu)
+        view, copy, element = x[1:4], x.copy(), x[2]
+        x[2] = 1
+        queued = x[:6] + ingle.zeros((9000, 6), device=cpu)
+        x[3] = x[2] + 1
+        assert x[:6].tolist() == [0, 0, 1, 2, 0, 0]
+        assert (view.tolist(), copy.max().item(), element.item()) == ([0, 0, 0], 0, 0)
+        assert queued[0].tolist() == [0, 0, 1, 0, 0, 0]
+
+
+def substituted(xp, lower, b):
+    x = xp.zeros_like(b)
+    for i in range(len(b)):
+        x[i] = (b[i] - lower[i, :i] @ x[:i]) / lower[i, i]
+    return x
+
+
+def test_a_triangular_solve_needs_only_small_plans(fusing, planned_sizes):
+    rng = np.random.default_rng(0)
+    lower = (np.tril(rng.standard_normal((300, 300))) / 300 + np.eye(300)).astype(np.float32)
+    b = rng.standard_normal(300, np.float32)
+    found = substituted(ingle, *(ingle.asarray(each, device=fusing) for each in (lower, b)))
+    np.testing.assert_allclose(found.numpy(), substituted(np, lower, b), 1e-4, 1e-5)
+    assert len(planned_sizes) < 15 and max(planned_sizes, default=0) < 100
+
+
+def relaxed(u, steps, bad_at=None):
+    for step in range(steps):
+        u[1:-1] = (u[:-2] + u[2:]) * 0.5
+        u[0] += u[ingle.asarray([len(u) if step == bad_at else 5], device=u.device)][0]
+
+
+def test_a_long_loop_of_large_ops_is_planned_by_the_iteration(fusing, flex, planned_sizes):
+    ours, theirs = (ingle.arange(40_000.0, device=each) % 8 for each in (fusing, flex))
+    fusing.sync()
+    relaxed(ours, 50), relaxed(theirs, 50)
+    np.testing.assert_allclose(ours.numpy(), theirs.numpy(), 1e-6)
+    assert max(planned_sizes) < 100
+
+
+def test_a_failure_inside_a_loop_keeps_the_updates_before_it(fusing, flex):
+    ours, theirs = (ingle.arange(40_000.0, device=each) % 8 for each in (fusing, flex))
+    fusing.sync()
+    for u in (ours, theirs):
+        with pytest.raises(IndexError, match="40000"):
+            relaxed(u, 25, bad_at=20)
+            u.device.sync()
+    np.testing.assert_allclose(ours.numpy(), theirs.numpy(), 1e-6)
+    fusing.sync()
+
+
+def test_programs_that_never_repeat_soon_stop_being_planned(fusing, flex, planned_sizes):
+    def run(device, seed):
+        x = ingle.asarray(np.linspace(0, 1, 40_000, dtype=np.float32), device=device)
+        for choice in np.random.default_rng(seed).integers(3, size=18):
+            x = [x + 1, x * 0.5, -x][choice]
+        return x.numpy()
+
+    for seed in range(20):
+        run(fusing, seed)
+    planned_sizes.clear()
+    for seed in range(20, 30):
+        np.testing.assert_array_equal(run(fusing, seed), run(flex, seed))
+    assert not planned_sizes
