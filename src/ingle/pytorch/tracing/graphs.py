@@ -13,7 +13,6 @@ from torch._prims_common import (
     elementwise_dtypes,
     is_non_overlapping_and_dense_or_false,
 )
-from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from ingle.core.dtypes import as_dtype
 from ingle.core.errors import DTypeError
@@ -56,8 +55,18 @@ def is_view(node: fx.Node) -> bool:
 
 def memory_order(x: torch.Tensor) -> tuple[int, ...]:
     """Its axes, from the largest stride to the smallest."""
-    strides = [optimization_hint(each) for each in x.stride()]
+    strides = [_typical(each) for each in x.stride()]
     return tuple(sorted(range(x.ndim), key=lambda axis: -strides[axis]))
+
+
+def _typical(number: int | torch.SymInt) -> int:
+    """Its value in the example. Where values decide it, any large size will do for ordering."""
+    if isinstance(number, int):
+        return number
+    if number.node.hint is not None:
+        return int(number.node.hint)
+    expression = number.node.expr
+    return int(expression.xreplace(dict.fromkeys(expression.free_symbols, 4096)))
 
 
 def _reads_values(name: str, node: fx.Node) -> bool:
