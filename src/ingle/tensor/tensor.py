@@ -7,6 +7,7 @@ the table in `core/upcalls.pyi`.
 from __future__ import annotations
 
 import math
+import sys
 import warnings
 from types import ModuleType
 from typing import Any
@@ -217,7 +218,7 @@ class Tensor(TensorMethods):
         return Upcalls.namespace
 
     def __setitem__(self, key: Any, value: Any, /) -> None:
-        if ownership.is_temporary(self):
+        if ownership.is_temporary(sys.getrefcount(self), self):
             warnings.warn(
                 "this assigns to a temporary tensor and changes nothing else; "
                 "write a[i, j] = v in place of a[i][j] = v",
