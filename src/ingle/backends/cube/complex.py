@@ -96,7 +96,10 @@ class ComplexPairs(Backend):
         return super().download(handle, spec)  # type: ignore[safe-super]
 
     def download_all(self, values: Sequence[tuple[Handle, Spec]]) -> list[Array]:
-        handles, specs = [handle for handle, _ in values], [spec for _, spec in values]
+        specs = [spec for _, spec in values]
+        if not has_complex(specs):
+            return super().download_all(values)
+        handles = [handle for handle, _ in values]
         parts = list(zip(_split(handles, specs), part_specs(specs), strict=True))
         return _joined(super().download_all(parts), specs, _complex_array)
 
