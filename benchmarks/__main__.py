@@ -77,7 +77,7 @@ def report(name, results):
         memory = "" if result.peak_memory is None else f"{result.peak_memory / 2**20:9.1f} MiB"
         peer = "onnxruntime" if "onnxruntime" in results else "torch"
         print(
-            f"{name:<10}{contender:<14}{result.median * 1e3:10.3f} ms"
+            f"{name:<19}{contender:<14}{result.median * 1e3:10.3f} ms"
             f"{result.median / results[peer].median:8.3f}x {peer}"
             f"   first call {result.first_call:6.2f} s,"
             f" next two {result.next_two_calls:5.2f} s{memory}",
