@@ -76,19 +76,22 @@ class Pieces:
         """The values of the key's held slots, or `None` if the segment should be planned."""
         ops = _ops(key[0])
         cuts = self._cuts(segment, key, sizes, ops)
-        if cuts is None or not self._may_cut(segment, ops, bool(cuts)):
+        if cuts is None:
+            return None
+        has_updates = any(op.token.updates for op in ops)
+        if not self._may_cut(segment, has_updates, bool(cuts)):
             return None
         caller = Caller()
         caller.client = _Standin(segment.caller.client)
         try:
-            values = self._run(segment, caller, key, sizes, ops, cuts)
+            values = self._run(segment, caller, key, sizes, ops, cuts, has_updates)
             self._errors.settle()
         finally:
             has_failed = self._errors.forget(caller)
             self._errors.caller = segment.caller
         if has_failed:
             return None
-        if any(op.token.updates for op in ops):
+        if has_updates:
             self._errors.guard_updates(())
         return values
 
@@ -118,8 +121,8 @@ class Pieces:
         self._latest_loops.append(work)
         return is_a_step or self._count(work) > _RUNS_TO_REPAY
 
-    def _may_cut(self, segment: Segment, ops: Sequence[_Op], is_a_loop: bool) -> bool:
-        if any(op.token.updates for op in ops):
+    def _may_cut(self, segment: Segment, has_updates: bool, is_a_loop: bool) -> bool:
+        if has_updates:
             inputs = zip(segment.log[::3], segment.log[2::3], strict=True)
             sizes = [x.layout(own).nbytes for x, own in inputs if type(x) is LayoutForm]
             is_small = max(sizes, default=0) <= _MOST_COPIED
@@ -135,6 +138,7 @@ class Pieces:
         sizes: SlotSizes,
         ops: Sequence[_Op],
         cuts: Sequence[int],
+        has_updates: bool,
     ) -> list[LazyBuffer]:
         (entries, held, _), values = key, segment.log[1::3]
         for slot, entry in enumerate(entries):
@@ -142,7 +146,6 @@ class Pieces:
                 values[slot] = LazyBuffer(values[slot], entry.layout(sizes[slot]))
         last_uses = {slot: op.slot for op in ops for slot in op.slots}
         last_uses |= dict.fromkeys(held, -1)
-        has_updates = any(op.token.updates for op in ops)
         interpreter = None if cuts or segment.pool.exact else self.interpreter
         for start, stop in itertools.pairwise([0, *(cuts or _single_ops(ops))]):
             piece = Segment(ops[start].token, segment.pool, caller)

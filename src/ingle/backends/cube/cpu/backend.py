@@ -59,10 +59,7 @@ class CpuBackend(CubeBackend):
         return super().download(handle, spec)
 
     def slice_at_once(self, handle: Any, key: Any) -> tuple[Handle, Shape] | None:
-        if not (type(key) in _BASIC or (type(key) is tuple and _BASIC.issuperset(map(type, key)))):
-            return None
-        array = getattr(handle, "array", None)
-        if array is None and (array := self._array_to_index(handle, key)) is None:
+        if (array := self._array_to_index(handle, key)) is None:
             return None
         try:
             part = array[key]
@@ -73,10 +70,7 @@ class CpuBackend(CubeBackend):
         return (view_in(handle, part), part.shape) if part.size and part.ndim <= MAX_RANK else None
 
     def write_at_once(self, handle: Any, key: Any, value: Any) -> bool:
-        if not (type(key) in _BASIC or (type(key) is tuple and _BASIC.issuperset(map(type, key)))):
-            return False
-        array = getattr(handle, "array", None)
-        if array is None and (array := self._array_to_index(handle, key)) is None:
+        if (array := self._array_to_index(handle, key)) is None:
             return False
         if isinstance(value, LazyBuffer):
             value = array_of(value) if value.array is None else value.array
@@ -96,9 +90,14 @@ class CpuBackend(CubeBackend):
         return True
 
     def _array_to_index(self, handle: Any, key: Any) -> Array | None:
-        """A loop over the elements of a queued value goes faster once that is computed."""
+        """The value's array, if it has one and the key is of integers and slices."""
+        if not (type(key) in _BASIC or (type(key) is tuple and _BASIC.issuperset(map(type, key)))):
+            return None
         if not isinstance(handle, LazyBuffer):
             return None
+        if handle.array is not None:
+            return handle.array  # type: ignore[no-any-return]
+        # A loop over the elements of a queued value goes faster once that is computed.
         segment = handle.segment
         if handle.storage is None and segment in self._open:
             segment.lookups += int in map(type, key if type(key) is tuple else (key,))

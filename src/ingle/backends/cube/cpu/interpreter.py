@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -44,9 +43,11 @@ def interpret(
     def apply(call: Call, arrays: Sequence[Any]) -> Sequence[Any]:
         _check_suits(engine, call)
         if call.op in ops.PRIMITIVES or call.op.name in BUILDERS:
-            is_elementwise = call.op.elementwise and call.op in ops.PRIMITIVES
-            build = functions.elementwise if is_elementwise else _builder
-            return [np.asarray(build(engine, call)(*arrays))]
+            if call.op.elementwise and call.op in ops.PRIMITIVES:
+                function = functions.elementwise(engine, call)
+            else:
+                function = BUILDERS[call.op.name](call)
+            return [np.asarray(function(*arrays))]
         if call.op.expand is None:
             raise _UnsuitableError
         graph: Graph = call.op.expand(call)
@@ -57,19 +58,12 @@ def interpret(
         results = QUIET_NUMPY.copy().run(apply, call, arrays)
     except (_UnsuitableError, IngleError):  # A plan reports a bad index in the usual way.
         return None
-    if len(operands) == 1 and only_views(call) and all(map(_is_within(arrays[0]), results)):
+    is_view = len(operands) == 1 and only_views(call)
+    if is_view and all(np.may_share_memory(arrays[0], each) for each in results):
         return [view_in(operands[0], each) for each in results]
     engine.stats.kernels_launched += 1
     pairs = zip(results, call.outputs, strict=True)
     return [engine.store(np.asarray(each, spec.dtype.numpy, "C")) for each, spec in pairs]
-
-
-def _is_within(base: Any) -> Callable[[Any], bool]:
-    return functools.partial(np.may_share_memory, base)
-
-
-def _builder(engine: Engine, call: Call) -> Any:
-    return BUILDERS[call.op.name](call)
 
 
 def _check_suits(engine: Engine, call: Call) -> None:
