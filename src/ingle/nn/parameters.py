@@ -33,4 +33,6 @@ def tracked(x: Tensor, like: Device | None = None) -> Tensor:
 
 def like_input(weight: Tensor, x: Tensor) -> Tensor:
     """Mixed precision: a layer with wider weights still computes in its input's half dtype."""
-    return converted(weight, x.dtype) if isinstance(x, Tensor) and x.dtype.is_half else weight
+    if not (isinstance(x, Tensor) and x.dtype.is_half):
+        return weight
+    return weight._with_dtype(x.dtype) if weight.is_quantized else converted(weight, x.dtype)

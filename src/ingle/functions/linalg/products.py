@@ -25,11 +25,22 @@ def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
     if not (isinstance(x1, Tensor) and isinstance(x2, Tensor)):
         x1, x2 = _on_device_of(x1, x2), _on_device_of(x2, x1)
     left, right = x1._type, x2._type
+    if type(x2) is not Tensor and (product := _packed_product(x1, x2, False)) is not None:
+        return product
+    is_matrix_by_vector = type(x1) is not Tensor and len(right.shape) == 1
+    if is_matrix_by_vector and (product := _packed_product(x2, x1, True)) is not None:
+        return product
     if 2 <= len(left.shape) <= len(right.shape):
         return apply(ops.matmul, x1, x2)
     if type(x1) is type(x2) is Tensor and left.family is right.family and not left.tracked:
         return apply(reshaping_matmul, x1, x2)
     return _as_matrices(x1, x2)
+
+
+def _packed_product(x: Any, weight: Any, transposed: bool) -> Tensor | None:
+    if not (isinstance(x, Tensor) and weight.is_quantized):
+        return None
+    return weight._packed_product(x, transposed)  # type: ignore[no-any-return]
 
 
 @composite()
@@ -101,7 +112,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, /) -> Tensor:
     """`x @ weight.T + bias`, for a weight of shape `(outputs, inputs)`."""
     if _is_plain_layer(x, weight, bias):
         return apply(_linear, x, weight) if bias is None else apply(_linear, x, weight, bias)
-    product = matmul(x, check_tensor("linear", weight).mT)
+    product = _packed_product(x, check_tensor("linear", weight), True)
+    product = matmul(x, weight.mT) if product is None else product
     return product if bias is None else apply(ops.add, product, bias)
 
 

@@ -15,6 +15,7 @@ from ingle.core.shapes import Shape, inverse_permutation
 from ingle.device.device import Device, DeviceLike
 from ingle.functions.elementwise.logic import isfinite
 from ingle.functions.quantized.layout import RULES
+from ingle.functions.quantized.matmul import times_packed
 from ingle.functions.quantized.packed import Encoding, Packed, packed_from, updated
 from ingle.ir import ops
 from ingle.ir.checks import FLOAT, check_kind
@@ -23,6 +24,7 @@ from ingle.tensor import recording
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import permuted
+from ingle.tensor.placement import in_context_of
 from ingle.tensor.routes import merge_devices
 from ingle.tensor.tensor import Tensor, make, notes_of
 from ingle.tensor.types import tensor_type
@@ -79,6 +81,14 @@ class QuantizedTensor(Tensor):
         if output.size == 0:
             return self._like(apply(op, self._dense(), *others, **attrs))
         return from_packed(rule(self._packed, output.shape, *others, **attrs), device)
+
+    def _packed_product(self, x: Tensor, transposed: bool) -> Tensor | None:
+        """`x @ self`, or `x @ self.mT`, where an op can read the codes as they are."""
+        if x.is_quantized or x.device != self.device:
+            return None
+        if self.device._context is not None and x.device._context is None:
+            x = in_context_of(x, self.device)
+        return self._propagated(times_packed(x, self._packed, transposed))  # type: ignore[no-any-return]
 
     def _propagated(self, result: Any) -> Any:
         if self.device.settings.quant_propagation and isinstance(result, Tensor):
