@@ -17,6 +17,9 @@ from . import testing as testing
 from . import wgpu as wgpu
 from .autodiff.custom_gradient import custom_gradient as custom_gradient
 from .autodiff.gradients import Gradients as Gradients
+from .autodiff.tracking import enable_grad as enable_grad
+from .autodiff.tracking import is_grad_enabled as is_grad_enabled
+from .autodiff.tracking import no_grad as no_grad
 from .backends.capture.backend import CaptureError as CaptureError
 from .backends.capture.graph import CapturedGraph as CapturedGraph
 from .backends.capture.scope import CaptureScope as CaptureScope
@@ -66,6 +69,7 @@ from .core.errors import ShapeError as ShapeError
 from .core.errors import ShardingError as ShardingError
 from .core.errors import UnknownNameError as UnknownNameError
 from .core.errors import UnsupportedError as UnsupportedError
+from .core.hooks import HookHandle as HookHandle
 from .core.quant_scheme import QuantizationError as QuantizationError
 from .core.quant_scheme import QuantScheme as QuantScheme
 from .core.tensor_data import TensorData as TensorData

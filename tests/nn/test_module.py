@@ -66,6 +66,7 @@ def test_frozen_weights_get_no_gradient():
     model.blocks[0].freeze()
     assert len(output(model).sum().backward()) == 5
     assert not output(model.freeze()).requires_grad
+    assert len(output(model.unfreeze()).sum().backward()) == 5
     assert len(output(model.unfreeze()).sum().backward()) == 7
 
 

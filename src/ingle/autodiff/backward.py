@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import heapq
 from abc import ABC, abstractmethod
 from collections.abc import Container, Sequence
 from typing import Any
 
+from ingle.autodiff.hooks import run_hooks
 from ingle.core.cache import cached
 from ingle.core.errors import AutodiffError
+from ingle.core.modes import ACTIVE, TRACKING
 from ingle.core.shapes import Shape
 from ingle.ir import ops
 from ingle.ir.op import Spec
@@ -47,6 +50,18 @@ def backpropagate(
     Values kept on the tape are let go once used, unless `retain`. With `differentiable`, the
     gradients are tracked in their turn. `within` limits the walk to some nodes.
     """
+    with TRACKING if ACTIVE else contextlib.nullcontext():
+        return _walk(root, seed, retain, differentiable, targets, within)
+
+
+def _walk(
+    root: TapeNode,
+    seed: Tensor,
+    retain: bool,
+    differentiable: bool,
+    targets: Container[TapeNode],
+    within: Container[TapeNode] | None,
+) -> dict[TapeNode, Tensor]:
     found: dict[TapeNode, Tensor] = {}
     pending: dict[TapeNode, Any] = {root: seed}
     parts: dict[TapeNode, int] = {}
@@ -55,6 +70,8 @@ def backpropagate(
     while queue:
         _, node = heapq.heappop(queue)
         g = pending.pop(node)
+        if node.hooks:
+            g = run_hooks(node, g, differentiable)
         if node.step is None or node in targets:
             found[node] = g
             continue

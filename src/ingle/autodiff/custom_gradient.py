@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from ingle.autodiff.backward import CustomStep, saved_values, unbroadcast, zeros_of
 from ingle.core.errors import ArgumentError, AutodiffError
+from ingle.core.modes import is_tracking
 from ingle.core.shapes import check_broadcasts_to
 from ingle.core.trees import Structure, flatten
 from ingle.tensor.placement import in_context
@@ -77,6 +78,8 @@ def _resolved(tree: Any) -> tuple[list[Any], Structure]:
 
 
 def _call(function: Callable[..., Any], rule: _Rule, args: Any, kwargs: Any) -> Any:
+    if not is_tracking():
+        return function(*args, **kwargs)
     bound = rule.signature.bind(*args, **kwargs)
     bound.apply_defaults()
     inputs, structure = _resolved(bound.args)

@@ -56,33 +56,42 @@ def require_grad(x: Tensor) -> Tensor:
     return leaf
 
 
-def backward(x: Tensor, *, retain_graph: bool = False) -> Gradients:
+def backward(
+    x: Tensor, *, retain_graph: bool | None = None, create_graph: bool = False
+) -> Gradients:
     """The gradient of this tensor's sum for each leaf that it depends on.
 
-    The values that the tape kept are freed on the way, unless `retain_graph`.
+    With `create_graph`, the gradients are tracked, and so can be differentiated in their turn. The
+    values that the tape kept are freed on the way unless `retain_graph`, which defaults to that.
     """
     root = resolve(x)._node
     if root is None:
         raise AutodiffError(
             "backward: this tensor depends on no tracked leaf; make its inputs on "
-            "device.autodiff() and call require_grad() on them, or call a module's unfreeze()"
+            "device.autodiff() and call require_grad() on them, or call a module's unfreeze(). "
+            "Nothing is tracked inside no_grad()"
         )
     if x.dtype.kind == "complex":
         raise AutodiffError(f"backward: needs a real loss, not {x.dtype}; take abs or real first")
     seed = filled(x.shape, 1, x.dtype, x.device.inner())
-    return Gradients(backpropagate(root, seed, retain=retain_graph))
+    retain = create_graph if retain_graph is None else retain_graph
+    return Gradients(backpropagate(root, seed, retain=retain, differentiable=create_graph))
 
 
 def grad(x: Tensor, grads: Gradients, /) -> Tensor | None:
-    """This leaf's gradient, as a plain tensor, or `None` if nothing reached it."""
+    """This leaf's gradient, or `None` if nothing reached it. It is plain, unless `create_graph`."""
     found = _by_leaf("grad", grads).get(x._node) if x._node else None
-    return None if found is None else found.inner()
+    if found is None:
+        return None
+    return found.inner() if found._node is None else placement.view(found)
 
 
 def grad_remove(x: Tensor, grads: Gradients, /) -> Tensor | None:
     """Like `grad`, and takes the gradient out of `grads`."""
-    found = _by_leaf("grad_remove", grads).pop(x._node, None) if x._node else None
-    return None if found is None else found.inner()
+    by_leaf, found = _by_leaf("grad_remove", grads), grad(x, grads)
+    if x._node is not None:
+        by_leaf.pop(x._node, None)
+    return found
 
 
 def grad_replace(x: Tensor, grads: Gradients, gradient: Tensor, /) -> None:
@@ -91,7 +100,10 @@ def grad_replace(x: Tensor, grads: Gradients, gradient: Tensor, /) -> None:
         raise AutodiffError("grad_replace: only a tracked leaf has a gradient")
     checked = x.inner()
     checked.assign(gradient)
-    _by_leaf("grad_replace", grads)[x._node] = checked
+    by_leaf = _by_leaf("grad_replace", grads)
+    is_tracked = x._node in by_leaf and by_leaf[x._node].requires_grad
+    keeps_history = is_tracked and isinstance(gradient, Tensor)
+    by_leaf[x._node] = placement.view(gradient) if keeps_history else checked
 
 
 def _by_leaf(op: str, grads: Gradients) -> dict[TapeNode, Tensor]:

@@ -32,6 +32,9 @@ class Observer:
     def inspected(self, owner: object, matters: Callable[[Any], bool] | None) -> None:
         pass
 
+    def calls(self, function: Callable[..., Any]) -> None:
+        pass
+
     def unrepeatable(self, what: str) -> None:
         pass
 
@@ -77,6 +80,12 @@ def inspected(owner: object, matters: Callable[[Any], bool] | None = None) -> No
     """The caller goes through `owner`'s attributes, and uses the values that matter, or all."""
     if observer := current():
         observer.inspected(owner, matters)
+
+
+def calls(function: Callable[..., Any]) -> None:
+    """The caller is about to call a function that the program gave it before this call."""
+    if observer := current():
+        observer.calls(function)
 
 
 def unrepeatable(what: str) -> None:

@@ -37,7 +37,7 @@ _INSTEAD = {
         "identity": "ingle.eye(n)",
         "fold": "ingle.col2im, the transpose of ingle.im2col",
         "seed manual_seed": "device.seed(n)",
-        "no_grad": "x.detach(), model.freeze() or a device without autodiff",
+        "inference_mode set_grad_enabled": "ingle.no_grad() or ingle.enable_grad()",
         "save load": "ingle.store.save and ingle.store.load",
     },
     "ingle.linalg": {

@@ -1,7 +1,7 @@
 """Every call from a layer to a function that is built on top of it. `upcalls.py` reads this."""
 
 import ingle
-from ingle.autodiff import gradients
+from ingle.autodiff import gradients, hooks
 from ingle.functions import creation, performance
 from ingle.functions.elementwise import arithmetic, complex_numbers, transcendental
 from ingle.functions.linalg import products
@@ -64,6 +64,7 @@ class TensorMethods:
     grad = gradients.grad
     grad_remove = gradients.grad_remove
     grad_replace = gradients.grad_replace
+    register_hook = hooks.register_hook
 
     _astype = creation.astype
     _reshape = manipulation.reshape

@@ -79,6 +79,7 @@ from ingle.nn.resizing import PixelShuffle as PixelShuffle
 from ingle.nn.resizing import Upsample as Upsample
 from ingle.nn.rotary import RotaryEmbedding as RotaryEmbedding
 from ingle.nn.rotary import Rotation as Rotation
+from ingle.nn.stateless import functional_call as functional_call
 from ingle.nn.transformer import SwiGLU as SwiGLU
 from ingle.nn.transformer import TransformerBlock as TransformerBlock
 from ingle.nn.transformer import TransformerDecoder as TransformerDecoder
@@ -91,6 +92,6 @@ from ingle.nn.unpooling import MaxUnpool3d as MaxUnpool3d
 
 if not TYPE_CHECKING:  # Type checkers take each `x as x` above for an export.
     __all__ = [name for name, value in list(globals().items()) if isinstance(value, type)]
-    __all__ += ["init", "parameter"]
+    __all__ += ["functional_call", "init", "parameter"]
     publish_all(globals())
     __getattr__ = functools.partial(spellings.refuse, __name__)

@@ -22,6 +22,9 @@ class _JittedModule:
     def _jitted(self) -> Any:
         return self
 
+    def _unjitted(self) -> Any:
+        return self._replayed.__wrapped__
+
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return jit, (self._replayed.__wrapped__,)
 

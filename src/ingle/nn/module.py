@@ -9,6 +9,7 @@ from ingle import store
 from ingle.core.dtypes import DTypeLike, as_dtype
 from ingle.core.errors import ArgumentTypeError, DTypeError, UnsupportedError
 from ingle.core.files import PathLike
+from ingle.core.hooks import Hook, HookHandle
 from ingle.core.host_state import OBSERVERS, inspected, unwatched
 from ingle.core.quant_scheme import QuantizationError, QuantScheme
 from ingle.core.spellings import explaining
@@ -16,6 +17,8 @@ from ingle.device.device import DeviceLike, as_device
 from ingle.functions.quantized.tensor import become
 from ingle.nn import summary
 from ingle.nn.activity import MODULE_CLASSES, instance_of, methods_in_progress
+from ingle.nn.hooks import Hooks, add_hook
+from ingle.nn.members import Member, check_sets, found_in, may_hold_members, members_in
 from ingle.nn.parameters import is_weight, parameter, tracked
 from ingle.store.loading import contents
 from ingle.store.restoring import Source, restore, without_ties
@@ -37,11 +40,11 @@ class _Forward(Protocol[P, R]):
 
 
 @explaining
-class Module:
+class Module(Member):
     """The base of layers and models. A subclass sets attributes and defines `forward`.
 
-    Modules and tensors are found in the attributes, and in their lists, tuples and dicts. A float
-    tensor is a parameter, unless it is registered as a buffer. To tie two weights, put one
+    Modules and tensors are found in the attributes, and in their lists, tuples, deques and dicts.
+    A float tensor is a parameter, unless it is registered as a buffer. To tie two weights, put one
     tensor in both places. A result that `forward` keeps is an activation: not trained or saved.
     """
 
@@ -50,6 +53,9 @@ class Module:
     """Whether each buffer is saved."""
     _declared: frozenset[str] | None = None
     """The names of the tensors that were set outside `forward`. `None`, for all, until a call."""
+    _hooks: Hooks | None = None
+    _frozen_before: frozenset[str] = frozenset()
+    """The parameters that were frozen already at the last `freeze`, until `unfreeze`."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -60,15 +66,38 @@ class Module:
 
     def __call__(self: _Forward[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         if OBSERVERS:  # Hide the first call's bookkeeping, which `jit` would see as a side effect.
-            _before_call(self)  # type: ignore[arg-type]
+            before_call(self)  # type: ignore[arg-type]
         elif self._declared is None:  # type: ignore[attr-defined]
             _before_first_call(self)  # type: ignore[arg-type]
+        if self._hooks is not None:  # type: ignore[attr-defined]
+            return self._hooks.call(self, args, kwargs)  # type: ignore[attr-defined, no-any-return]
         return self.forward(*args, **kwargs)
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call `hook(module, args)` before `forward`. A result other than `None` replaces `args`.
+
+        With `with_kwargs`, it is `hook(module, args, kwargs)`, and may return both.
+        """
+        return add_hook(self, "before", Hook("forward_pre_hook", hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call `hook(module, args, result)` after `forward`. It may return another result.
+
+        With `with_kwargs`, it is `hook(module, args, kwargs, result)`.
+        """
+        return add_hook(self, "after", Hook("forward_hook", hook, with_kwargs), prepend)
 
     def _jitted(self) -> Self:
         from ingle.nn.jitted import jit_module  # Keeps all of `jit` out of `import ingle.nn`.
 
         return jit_module(self)  # type: ignore[no-any-return]
+
+    def _unjitted(self) -> Self:
+        return self
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._declare(name, value)
@@ -80,7 +109,7 @@ class Module:
         known = self._declared or ()
         new = {
             name: x
-            for name, x in _found_in(attribute, value)
+            for name, x in found_in(attribute, value)
             if isinstance(x, Tensor) and name not in known and not is_weight(x)
         }
         if not new:
@@ -113,8 +142,8 @@ class Module:
         self._buffers = {**self._buffers, name: persistent}
 
     def _members(self) -> list[tuple[str, Module | Tensor]]:
-        inspected(self, _may_hold_members)
-        return _members_in(self)
+        inspected(self, may_hold_members)
+        return members_in(self)
 
     def _walk(self, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Module]]:
         """Every module under each of its names. A reference back to a parent isn't followed."""
@@ -125,9 +154,11 @@ class Module:
                 yield from child._walk(_joined(path, name), above)
 
     def _tensors(self, wanted: Callable[[Module, str, Tensor], bool]) -> dict[str, Tensor]:
+        modules = list(self._walk())
+        check_sets(modules)
         return {
             _joined(path, name): member
-            for path, module in self._walk()
+            for path, module in modules
             for name, member in module._members()
             if isinstance(member, Tensor) and wanted(module, name, member)
         }
@@ -193,11 +224,20 @@ class Module:
 
     def freeze(self) -> Self:
         """Stop tracking the parameters: they get no gradients, and calls record no tape."""
-        return self._convert(self.parameters(), lambda x: x.detach(), "frozen")
+        parameters = dict(self.named_parameters())
+        frozen = frozenset(name for name, x in parameters.items() if role_of(x) == "frozen")
+        if len(frozen) < len(parameters):
+            vars(self)["_frozen_before"] = frozen
+        return self._convert(list(parameters.values()), lambda x: x.detach(), "frozen")
 
     def unfreeze(self) -> Self:
-        """Track the parameters, also if they were made on a plain device."""
-        return self._convert(self.parameters(), tracked, "trained")
+        """Track the parameters, also if they were made on a plain device.
+
+        If it follows this module's `freeze`, those that were frozen before that stay so.
+        """
+        kept = vars(self).pop("_frozen_before", ())
+        thawed = [x for name, x in self.named_parameters() if name not in kept]
+        return self._convert(thawed, tracked, "trained")
 
     def to_device(self, device: DeviceLike) -> Self:
         """Move every tensor. On an autodiff device, the parameters not frozen become tracked."""
@@ -299,7 +339,7 @@ class Module:
 
 
 @unwatched
-def _before_call(module: Module) -> None:
+def before_call(module: Module) -> None:
     if module._declared is None:
         _before_first_call(module)
 
@@ -345,25 +385,3 @@ def _is_saved(module: Module, name: str, tensor: Tensor) -> bool:
 
 def _joined(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
-
-
-@unwatched
-def _members_in(module: Module) -> list[tuple[str, Module | Tensor]]:
-    return [member for name, value in vars(module).items() for member in _found_in(name, value)]
-
-
-def _may_hold_members(value: Any) -> bool:
-    is_empty = isinstance(value, list | dict) and not value
-    return is_empty or next(_found_in("", value), None) is not None
-
-
-def _found_in(
-    name: str, value: Any, above: tuple[int, ...] = ()
-) -> Iterator[tuple[str, Module | Tensor]]:
-    """A container that holds itself isn't entered again."""
-    if isinstance(value, Module | Tensor):
-        yield name, value
-    elif isinstance(value, list | tuple | dict) and id(value) not in above:
-        above = (*above, id(value))
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _found_in(f"{name}.{key}", item, above)

@@ -241,6 +241,7 @@ class Optimizer(ABC):
         for index, slots in enumerate(self._slots):
             for place, slot in enumerate(slots):
                 if (gradient := slot.parameter.grad(grads)) is not None:
+                    gradient = gradient if gradient._node is None else gradient.inner()
                     buckets.setdefault((index, slot.steps), []).append((slot, gradient))
                 elif _lacks_autodiff(slot.parameter):
                     untrainable.append(

@@ -14,6 +14,7 @@ import numpy as np
 
 from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentTypeError
+from ingle.core.modes import ACTIVE, is_tracking
 from ingle.core.promotion import number_converter
 from ingle.core.shapes import Shape
 from ingle.core.symbolic import Symbolic
@@ -117,6 +118,8 @@ def binary_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Tenso
         out._type = route.type
         if route.ordinary:
             out._node = None
+        elif ACTIVE and not is_tracking():
+            out._type, out._node = route.type.untracked, None
         elif route.keeps_nothing:
             out._node = TapeNode(route, (self._node, None if handle is other else other._node))
         else:
@@ -153,6 +156,8 @@ def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any])
         operands,
         [_as_operand(op, each, tensors[0]._type.device) for each in operands],
     )
+    if ACTIVE and not is_tracking():
+        operands = [*map(_untracked, operands)]
     if _mixes_integers_and_floats(operands) and (rule := mixed_rule_of(op)):
         pairs = zip(given, operands, strict=True)
         return rule(op, *[number if type(number) is Symbolic else each for number, each in pairs])
@@ -164,6 +169,11 @@ def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any])
             for number, operand, type_ in zip(given, operands, route.operand_types, strict=True)
         ]
     return _follow(route, operands, [handle_of(each) for each in operands])
+
+
+def _untracked(operand: Any) -> Any:
+    is_tracked = type(operand) is Tensor and operand._type.tracked
+    return make(operand._type.untracked, operand._handle) if is_tracked else operand
 
 
 def _mixes_integers_and_floats(operands: Sequence[Any]) -> bool:
@@ -218,6 +228,8 @@ def _keeping(run: Kernel, kept: list[Any]) -> Kernel:
 
 def _follow(route: Route, operands: Sequence[Any], handles: Sequence[Handle]) -> Any:
     tape = route.tape
+    if ACTIVE and tape.tracked and not is_tracking():
+        return apply(route.op, *map(_untracked, operands), **route.attrs)
     if tape.inline:
         tensors = [
             each if isinstance(each, Tensor) else make(type_, each)

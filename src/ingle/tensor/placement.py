@@ -7,6 +7,7 @@ from typing import Any
 
 from ingle.core import host_state
 from ingle.core.errors import ArgumentError
+from ingle.core.modes import ACTIVE, is_tracking
 from ingle.device.device import Checkpointing, Device, DeviceLike, as_device
 from ingle.tensor import aliases, recording
 from ingle.tensor.composite import composite
@@ -47,6 +48,8 @@ def view(x: Tensor) -> Tensor:
     """A new tensor with `x`'s value, history and memory. An update of `x` won't reach it."""
     x = resolve(x)
     node = x._node
+    if ACTIVE and node is not None and not is_tracking():
+        return detach(x)
     if node is not None and node.step is None:
         node = TapeNode(lambda g: (g,), (node,))  # A copy of a leaf is no leaf.
     return make(x._type, x._handle, node)
@@ -59,6 +62,8 @@ def rows(x: Tensor) -> Iterator[Tensor]:
 def alias(x: Tensor) -> Tensor:
     """A tensor that updates of this one leave alone. No memory moves until one is updated."""
     copied = _unshared(view(x))  # Unlike a view, it is safe from other libraries' writes too.
+    if copied._node is not None and copied._node is resolve(x)._node:
+        copied._node = TapeNode(lambda g: (g,), (copied._node,))  # Its hooks are its own.
     aliases.note(copied)
     return copied
 
@@ -82,6 +87,8 @@ def to_device(x: Tensor, device: DeviceLike, /, *, stream: None = None) -> Tenso
     if target == source:
         return view(x)
     host_state.unrepeatable("moves a tensor to another device")
+    if x._node is not None and not is_tracking():
+        return to_device(detach(x), target)
     type_ = tensor_type(x._type.spec, target._in_context(source._context), x._type.tracked)
     handle = target._backend.receive(source._backend, x._handle, type_.spec)
     if target._selector.name == "group":  # A group uses a member's value without a copy.

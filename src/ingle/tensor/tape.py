@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from ingle.core.hooks import Hook
 from ingle.core.old_pickles import keep_old_names
 from ingle.device.backend import Handle, Kernel
 
@@ -23,7 +24,7 @@ class TapeNode:
     `None` once freed; a sharded leaf keeps there the function that shards its gradient.
     """
 
-    __slots__ = ("parents", "saved", "serial", "step")
+    __slots__ = ("hooks", "parents", "saved", "serial", "step")
 
     def __init__(
         self, step: Any, parents: Sequence[TapeNode | None] = (), saved: Sequence[Any] | None = ()
@@ -31,6 +32,7 @@ class TapeNode:
         self.step = step
         self.parents = parents
         self.saved = saved
+        self.hooks: tuple[Hook, ...] = ()
         self.serial = _next_serial()
 
 

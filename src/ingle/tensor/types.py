@@ -19,18 +19,36 @@ _new_tuple = tuple.__new__
 class TensorType:
     """A spec on a device, in an autodiff context, tracked or not. Get one from `tensor_type`."""
 
-    __slots__ = ("__weakref__", "_plain", "device", "dtype", "family", "shape", "spec", "tracked")
+    __slots__ = (
+        "__weakref__",
+        "_plain",
+        "_untracked",
+        "device",
+        "dtype",
+        "family",
+        "shape",
+        "spec",
+        "tracked",
+    )
 
     def __init__(self, family: TypeFamily, shape: Shape) -> None:
         self.family, self.shape, self.dtype = family, shape, family.dtype
         self.spec: Spec = _new_tuple(Spec, (shape, family.dtype, family.scalar))
         self.device, self.tracked = family.device, family.tracked
         self._plain = family.plain and family.plain.of(shape)
+        self._untracked: TensorType | None = None
 
     @property
     def plain(self) -> TensorType:
         """The same type without autodiff."""
         return self._plain or self
+
+    @property
+    def untracked(self) -> TensorType:
+        """The same type without a history, still in its autodiff context."""
+        if self.tracked and self._untracked is None:
+            self._untracked = tensor_type(self.spec, self.device)
+        return self._untracked or self
 
 
 class TypeFamily:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ingle.core.dtypes import Array, Number
 from ingle.core.errors import AutodiffError, DTypeError, ShapeError
+from ingle.core.modes import ACTIVE, is_tracking
 from ingle.core.ownership import other_holders
 from ingle.ir.commit import commit
 from ingle.ir.op import Op
@@ -43,10 +44,12 @@ def rebind(target: Tensor, source: Tensor) -> None:
     """Make `target` stand for `source`'s value and history. No other tensor sees it."""
     if RECORDERS:
         target, source = resolve(target), resolve(source)
+    if ACTIVE and target._node is not None and not is_tracking():
+        source = make(target._type, source._handle, target._node)  # Only the value changes.
     if target._node is not None and target._node.step is None and source._node is not target._node:
         raise AutodiffError(
-            "updating a tracked leaf in place would lose its gradient; use x.assign(value) to "
-            "replace its value, or x = x + y to go on from it"
+            "updating a tracked leaf in place would lose its gradient; use x.assign(value) or "
+            "no_grad() to replace its value, or x = x + y to go on from it"
         )
     handle, plain = source._handle, source._type.plain
     if plain.device._backend.defers_errors:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ingle.autodiff.backward import backpropagate
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
+from ingle.core.modes import TRACKING, is_tracking
 from ingle.core.shapes import as_integers
 from ingle.core.trees import flatten
 from ingle.device.device import Checkpointing
@@ -33,6 +34,10 @@ def value_and_grad(
 
     @functools.wraps(f, updated=())
     def with_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        if not is_tracking():  # It tracks for itself, but its results are constants.
+            with TRACKING:
+                leaves, structure = flatten(with_gradient(*args, **kwargs))
+            return structure.build(x.detach() if isinstance(x, Tensor) else x for x in leaves)  # type: ignore[no-any-return]
         chosen = _chosen(positions, len(args))
         leaves, structure = flatten(tuple(args[position] for position in chosen))
         context = _context_of(flatten((args, kwargs))[0])

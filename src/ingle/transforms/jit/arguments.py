@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ingle.core.errors import ArgumentTypeError
+from ingle.core.modes import current_modes
 from ingle.core.shapes import Shape
 from ingle.core.symbolic.numbers import NUMBER_TYPES
 from ingle.core.trees import Structure, flatten
@@ -53,7 +54,8 @@ class Arguments:
         self.numbers: list[Any] = []
         self.objects: list[Any] = []
         """Those that the signature knows by their ids."""
-        self.signature: tuple[Any, ...] = (self.structure, *map(self._take, self.leaves))
+        common = self.structure, current_modes()
+        self.signature: tuple[Any, ...] = (common, *map(self._take, self.leaves))
 
     def _take(self, leaf: Any) -> object:
         kind = type(leaf)
@@ -61,7 +63,8 @@ class Arguments:
             position = self.positions.setdefault(id(leaf), len(self.tensors))
             if position == len(self.tensors):
                 self.tensors.append(leaf)
-            return leaf._type, position, leaf._node is not None and leaf._node.step is None
+            node = leaf._node
+            return leaf._type, position, node is not None and node.step is None and node.hooks
         if kind in NUMBER_TYPES:
             self.numbers.append(leaf)
             return kind
@@ -89,7 +92,7 @@ class Arguments:
         parts = [
             (x._type.family, x.ndim, *own[1:]) if type(x) is Tensor else own for x, own in pairs
         ]
-        return self.structure, *parts
+        return self.signature[0], *parts
 
     def roots(self) -> Iterator[Any]:
         """What the function can reach through its arguments, other than inputs."""

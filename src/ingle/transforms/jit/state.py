@@ -306,6 +306,7 @@ class State:
             self.guard("same", "a quantized tensor", getattr, x, "_packed", ABSENT)
         elif x.is_leaf:
             self.guard("same", "a tracked leaf", getattr, x, "_node", ABSENT)
+            self.guard("same", "a leaf's list of hooks", getattr, x._node, "hooks", ABSENT)
         elif x.requires_grad:
             self.guard("same", "whether a tensor is a leaf", getattr, x, "is_leaf", ABSENT)
 

@@ -16,6 +16,7 @@ from typing import Any
 
 from ingle.core import host_state
 from ingle.core.errors import UnsupportedError
+from ingle.core.modes import current_modes
 from ingle.core.signals import reraise_if_signalled
 from ingle.transforms.jit import bytecode
 from ingle.transforms.jit.bytecode import Path
@@ -66,8 +67,11 @@ class Watch(host_state.Observer):
     def run(self, function: Callable[[], Any], roots: Iterable[Any]) -> Any:
         """`roots` are what the function is given, besides its tensors and numbers."""
         self._guarded(self.state.use, tuple(roots))
+        modes = current_modes()
         with host_state.observing(self), tracing(self._on_call):
             result = function()
+            if current_modes() is not modes:
+                self.refuse("enters or leaves a mode, such as no_grad, for good")
             if sys.gettrace() != self._on_call:
                 self.refuse("was run under a debugger")
         if self._read_error:  # The function has caught it, and so gone another way.
@@ -127,6 +131,9 @@ class Watch(host_state.Observer):
     def inspected(self, owner: object, matters: Callable[[Any], bool] | None) -> None:
         if id(owner) in self.state.known and not self.pauses:
             self._guarded(self.state.all_attributes, owner, matters)
+
+    def calls(self, function: Callable[..., Any]) -> None:
+        self._guarded(self.state.use, function)
 
     def unrepeatable(self, what: str) -> None:
         self.refuse(what)
