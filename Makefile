@@ -7,7 +7,7 @@ DEVICE ?= cpu
 PROGRAMS ?= 2000
 
 .PHONY: demo test test-quick test-exhaustive test-compilers test-weights test-minimums lint docs \
-	check-install bench fuzz conformance test-onnx test-torch
+	check-install bench bench-ops fuzz conformance test-onnx test-torch
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/train_text.py
@@ -56,6 +56,9 @@ docs: $(TEST)/.ready
 bench: $(TEST)/.ready
 	$(TEST)/bin/pip install --quiet jax
 	$(TEST)/bin/python -m benchmarks $(ARGS)
+
+bench-ops: $(TEST)/.ready
+	$(TEST)/bin/python -m benchmarks.ops --device $(DEVICE) $(ARGS)
 
 fuzz: $(TEST)/.ready
 	$(TEST)/bin/python -m tests.fuzz --device $(DEVICE) --programs $(PROGRAMS) $(ARGS)

@@ -1,0 +1,1 @@
+"""Times every row of the op table, and its gradient, beside PyTorch eager."""
