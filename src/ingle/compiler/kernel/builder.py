@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from ingle.compiler.kernel.ir import Access, Buffer, Instruction, Kernel, SsaValue
@@ -79,6 +79,11 @@ class Register(SsaValue):
 
     def fma(self, factor: Operand, addend: Operand) -> Register:
         return self.builder.emit("fma", self.dtype, self, self.like(factor), self.like(addend))
+
+    def pick(self, positions: Iterable[int], following: Register | None = None) -> Register:
+        wanted = tuple(positions)
+        pair = self, self if following is None else following
+        return self.builder.emit("pick", self.dtype, *pair, attr=wanted, lanes=len(wanted))
 
     def math(self, name: str, *others: Register) -> Register:
         return self.builder.emit("math", self.dtype, self, *others, attr=name)

@@ -15,6 +15,9 @@ No value has a half type: those are 16-bit integers in memory and float32 in reg
 | ramp lanes | the vector 0, 1, 2...; `attr` = (start, count) of a vector's lanes |
 | load store atomic | see `Access` |
 | variable get set | a mutable value |
+| pick | CPU: the lanes at positions `attr` of two vectors, laid end to end |
+| lookup | CPU: the lanes of a float32 table that the low bits of each index name |
+| prefetch | CPU: start to fetch the element at any index, in range or not; see `Access` |
 | loop when | `body` for a counter from start to stop by step; `body` if a condition holds |
 | place | `attr` is "group", "x" or "y": which group this is, and which thread in it |
 | barrier shuffle | wait for the group; the value of the thread whose x is ours xor a mask |

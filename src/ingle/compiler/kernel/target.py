@@ -26,6 +26,11 @@ class Target:
     """If set, a buffer counts against `max_buffers` once for each piece of this size."""
     masks_runs: bool = False
     """The CPU has masked vector loads and stores, for lanes of 4 bytes or more."""
+    register_bytes: int = 16
+    registers: int = 16
+    """The width of a CPU's vector registers, and their number."""
+    mask_registers: bool = False
+    """The CPU has AVX-512, so a masked access of any dtype is quick, and so is `lookup`."""
     native_halves: frozenset[DType] = frozenset()
     """The half types that the renderer converts itself."""
     native_math: bool = False

@@ -86,6 +86,10 @@ class _Renderer:
         names += [f"%p{parameter.number}" for parameter in kernel.parameters]
         types = ["ptr"] * len(kernel.buffers) + [_type(each.dtype) for each in kernel.parameters]
         self.names = {each.number: f"%p{each.number}" for each in kernel.parameters}
+        self.variables += [
+            f"%b{each.number} = alloca [{each.shared_size} x {_type(each.dtype)}], align 64"
+            for each in kernel.shared
+        ]
         self.loop("i64", "%first", "%end", "1", kernel.body, None)
         typed = [f"{type_} {name}" for type_, name in zip(types, names, strict=True)]
         unaliased = {
@@ -186,6 +190,10 @@ class _Renderer:
                 ending = self.open_branch(args[0])
                 self.block(inner or [])
                 self.lines += ending
+            elif op == "prefetch":
+                hints = [("i32", each) for each in "021"]  # To read, keep nearby, as data.
+                place = ("ptr", self.address(instruction))
+                self.lines.append(self.call("void", "llvm.prefetch.p0", [place, *hints]))
             elif op == "set":
                 value = self.typed(args[1], args[0].lanes)
                 self.lines.append(f"store {value}, ptr {self.name(args[0])}")
@@ -221,6 +229,13 @@ class _Renderer:
                 return self.let(f"{second} {half} {middle} to {type_}")
             case "fma" | "math":
                 return self.function("fmuladd" if op == "fma" else attr, args, result)
+            case "pick":
+                picks = ", ".join(f"i32 {position}" for position in attr)
+                sources = ", ".join(map(self.typed, args))
+                return self.let(f"shufflevector {sources}, <{lanes} x i32> <{picks}>")
+            case "lookup":
+                pair = [(_type(arg.dtype, lanes), self.name(arg)) for arg in args]
+                return self.let(self.call(type_, "llvm.x86.avx512.permvar.sf.512", pair))
             case "ramp":
                 return "<" + ", ".join(f"{_type(result.dtype)} {i}" for i in range(lanes)) + ">"
             case "lanes" if lanes == 1:

@@ -40,12 +40,17 @@ class CpuRuntime(Runtime):
         self.workers = Workers(self.jit)
         self.toolchain = self.jit.toolchain
         features = self.jit.features
-        converts_halves = features.get("f16c") or self.jit.triple.startswith(("aarch64", "arm64"))
+        is_arm = self.jit.triple.startswith(("aarch64", "arm64"))
+        converts_halves = features.get("f16c") or is_arm
+        has_avx512 = all(features.get(f"avx512{each}") for each in ("f", "bw", "dq", "vl"))
         self.target = Target(
             vector_bytes=64,  # Two AVX2 registers, so that their latencies overlap.
             parallelism=8 * self.workers.count,
             masks_runs=bool(features.get("avx2")),
             native_halves=frozenset([dtypes.float16] if converts_halves else []),
+            register_bytes=64 if has_avx512 else 32 if features.get("avx") else 16,
+            registers=32 if has_avx512 or is_arm else 16,
+            mask_registers=has_avx512,
         )
 
     def hardware(self) -> Hardware:
