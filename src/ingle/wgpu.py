@@ -1,4 +1,4 @@
-"""Share a GPU, and tensors' memory on it, with an application that uses wgpu-py."""
+"""Share a GPU, and tensors' memory on it, with a web page or an application on wgpu-py."""
 
 from __future__ import annotations
 
@@ -12,23 +12,22 @@ from ingle.runtimes.wgpu.selection import WgpuSetup
 
 registry.check_available("wgpu")
 
-import wgpu  # noqa: E402
-
 from ingle.backends.cube.wgpu.backend import WgpuBackend  # noqa: E402
 from ingle.backends.cube.wgpu.initialisation import WgpuOptions  # noqa: E402
 from ingle.core import dtypes, errors, host_state, shapes  # noqa: E402
 from ingle.device.device import Device, DeviceLike, as_device  # noqa: E402
 from ingle.ir.op import Spec  # noqa: E402
+from ingle.runtimes.wgpu.binding import api  # noqa: E402
 from ingle.tensor import aliases, host, types  # noqa: E402
 from ingle.tensor.tensor import Tensor, make  # noqa: E402
 
 __all__ = ["SharedBuffer", "WgpuOptions", "WgpuSetup", "as_buffer", "from_buffer"]
 
-_NEEDED_USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC
+_NEEDED_USAGE = api.BufferUsage.STORAGE | api.BufferUsage.COPY_SRC
 
 
 @dataclasses.dataclass(kw_only=True, repr=False, eq=False)
-class SharedBuffer(wgpu.structs.BufferBinding):  # type: ignore[misc]
+class SharedBuffer(api.BufferBinding):  # type: ignore[misc]
     """A tensor's bytes: `size` of them in `buffer`, from `offset`. It is a bind group resource.
 
     While it is held, Ingle neither changes those bytes nor uses them for another tensor.
@@ -62,9 +61,8 @@ def as_buffer(x: Tensor) -> SharedBuffer:
     aliases.separate(x)
     storage, loan = backend.export_storage(x._handle, x._type.spec)
     size = (x._type.spec.nbytes + 3) & ~3
-    return SharedBuffer(
-        buffer=storage.block.buffer, offset=storage.offset, size=size, _held=(storage, loan)
-    )
+    buffer = api.handle_of(storage.block.buffer)
+    return SharedBuffer(buffer=buffer, offset=storage.offset, size=size, _held=(storage, loan))
 
 
 def from_buffer(
@@ -79,7 +77,7 @@ def from_buffer(
 
     Ingle never writes to the buffer. Each op reads what it holds when the op is called.
     """
-    if not isinstance(buffer, wgpu.GPUBuffer):
+    if not api.is_a("GPUBuffer", buffer):
         raise errors.ArgumentTypeError(f"from_buffer: needs a GPUBuffer, not {buffer!r}")
     sizes = shapes.as_integers("from_buffer", "the shape", shape)
     shapes.check_shape("from_buffer", sizes)
@@ -87,15 +85,16 @@ def from_buffer(
     backend = _backend("from_buffer", target, spec.dtype)
     type_ = types.tensor_type(spec, target)
     offset = shapes.as_integer("from_buffer", "the offset", offset)
+    buffer = api.adopted_buffer(backend.runtime.device, buffer)
     if problem := _problem(buffer, offset, spec, backend):
         raise errors.ArgumentError(f"from_buffer: {problem}")
     return make(type_, backend.import_buffer(buffer, offset, spec))
 
 
 def _problem(buffer: Any, offset: int, spec: Spec, backend: WgpuBackend) -> str:
-    usable, limit = buffer.size & ~3, backend.runtime.capabilities.largest_buffer
-    if buffer._device is not backend.runtime.device:
+    if buffer is None:
         return f"the buffer belongs to another GPUDevice than {backend.selector}'s"
+    usable, limit = buffer.size & ~3, backend.runtime.capabilities.largest_buffer
     if buffer.usage & _NEEDED_USAGE != _NEEDED_USAGE:
         return "the buffer's usage must include STORAGE and COPY_SRC"
     if buffer.map_state != "unmapped":

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
+import functools
+import importlib.util
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -53,6 +54,15 @@ class DType:
         return self.name
 
 
+def from_ml_dtypes(name: str) -> np.dtype[Any]:
+    """A narrow float that NumPy lacks. A browser may not have the package that adds them."""
+    try:
+        scalar: type[np.generic] = getattr(importlib.import_module("ml_dtypes"), name)
+    except ImportError as error:
+        raise DTypeError(f"{name} needs the package ml_dtypes, which isn't installed") from error
+    return np.dtype(scalar)
+
+
 @public("ingle")
 class _BFloat16(DType):
     """NumPy gets this dtype from ml_dtypes, which is slow to import, so it waits for first use."""
@@ -62,7 +72,7 @@ class _BFloat16(DType):
     def __getattr__(self, name: str) -> Any:
         if name != "numpy":
             raise AttributeError(f"a dtype has no attribute {name!r}")
-        self.numpy = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+        self.numpy = from_ml_dtypes("bfloat16")
         return self.numpy
 
 
@@ -112,6 +122,12 @@ def as_dtype(value: object) -> DType:
     if found is None:
         raise DTypeError(f"{value!r} is not one of Ingle's dtypes: {', '.join(_BY_NAME)}")
     return found
+
+
+@functools.cache
+def is_available(dtype: DType) -> bool:
+    """Whether the host can hold it."""
+    return dtype is not bfloat16 or importlib.util.find_spec("ml_dtypes") is not None
 
 
 def sized(kind: Kind, itemsize: int) -> DType:

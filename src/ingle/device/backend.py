@@ -6,7 +6,7 @@ import contextlib
 import copy
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from ingle.core.dtypes import Array, DType
 from ingle.core.errors import ExtensionError, UnsupportedError
 from ingle.core.shapes import Shape
 from ingle.core.signals import WeakValues
+from ingle.core.system import HAS_THREADS
 from ingle.device import host_ops, implementations  # noqa: F401  The first registers fall-backs.
 from ingle.device.generator import Generator
 from ingle.device.host_memory import array_of, host_hardware
@@ -94,6 +95,15 @@ class Backend(ABC):
     def download_all(self, values: Sequence[tuple[Handle, Spec]]) -> list[Array]:
         """Like `download`, for several values with one wait."""
         return [self.download(handle, spec) for handle, spec in values]
+
+    def download_async(self, values: Sequence[tuple[Handle, Spec]]) -> Awaitable[list[Array]]:
+        """`download_all` where there are no threads. The read starts now, and is awaited later."""
+        arrays = self.download_all(values)
+
+        async def finish() -> list[Array]:
+            return arrays
+
+        return finish()
 
     def share(self, array: Array) -> Handle | None:
         """A handle on the array's own memory, if the device can compute from there."""
@@ -260,6 +270,14 @@ class Backend(ABC):
     def sync(self) -> None:
         """Flush, wait for the device, and raise what failed."""
         self.flush()
+
+    async def sync_async(self) -> None:
+        import asyncio  # Slow to import, and the caller has it already.
+
+        if HAS_THREADS:
+            await asyncio.to_thread(self.sync)
+        else:
+            self.sync()
 
     def check(self, handles: Sequence[Handle]) -> None:  # noqa: B027
         """Raise what `sync` would, or else the failure of one of these values.

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from ingle.core import host_state
+from ingle.core import dtypes, host_state
 from ingle.core.dtypes import Array, DTypeLike, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DeviceError, DTypeError
 from ingle.core.host_data import to_array
@@ -76,7 +76,8 @@ class DeviceControls(DeviceMethods):
 
     def supports_dtype(self, dtype: DTypeLike) -> bool:
         """Whether tensors can have `dtype` here. If not, it is refused, never narrowed."""
-        return self._backend.supports_dtype(as_dtype(dtype))
+        dtype = as_dtype(dtype)
+        return self._backend.supports_dtype(dtype) and dtypes.is_available(dtype)
 
     def dtype_usage(self, dtype: DTypeLike) -> DTypeUsage:
         """Whether the device stores `dtype`, computes with it, and has matrix units for it."""
@@ -98,6 +99,10 @@ class DeviceControls(DeviceMethods):
     def sync(self) -> None:
         """Flush, wait until the device is idle, and raise what failed."""
         self._backend.sync()
+
+    async def sync_async(self) -> None:
+        """`sync`, to be awaited: the event loop runs on while the device works."""
+        await self._backend.sync_async()
 
     def stats(self) -> Stats:
         """A snapshot of the device's counters."""

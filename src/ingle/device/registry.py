@@ -11,6 +11,7 @@ import functools
 import importlib.util
 import os
 import pkgutil
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -44,7 +45,9 @@ GRAPHICS_APIS = ("wgpu", "vulkan", "metal", "dx12", "gl", "webgpu")
 _BUILT_IN = {
     "cuda": _cube("cuda", "cuda.bindings"),
     "rocm": _cube("rocm", "hip"),
-    **dict.fromkeys(GRAPHICS_APIS, _cube("wgpu", "wgpu")),
+    **dict.fromkeys(
+        GRAPHICS_APIS, _cube("wgpu", "pyodide" if sys.platform == "emscripten" else "wgpu")
+    ),
     "cpu": _cube("cpu", "llvmlite"),
     "flex": Provider("flex", "ingle.backends.flex:FlexBackend"),
     "libtorch": Provider("libtorch", "ingle.backends.libtorch:open_device", "torch", ("torch",)),

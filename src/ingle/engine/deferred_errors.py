@@ -79,9 +79,11 @@ CheckMasks: TypeAlias = dict[PendingChecks, int]
 _Masked: TypeAlias = list[tuple[Check, int]]
 """`CheckMasks`, one check at a time."""
 _Summaries: TypeAlias = dict[int, PendingChecks]
+RunSummaries: TypeAlias = tuple[_Masked, _Summaries]
+"""A run's pending checks, and by dependency mask the summary of those."""
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     """A static plan's index checks. It may have hundreds, so each is made only if one fails."""
 
     first_flag: int
@@ -104,9 +106,8 @@ class DeferredErrors:
         self._flag_words = [self.flags.window(4 * word) for word in range(MOST_FLAGS)]
         self._pending: list[Check | None] = []
         """By flag. Those of `_runs` are `None`."""
-        self._runs: list[_Run] = []
-        self._summaries: list[tuple[_Masked, _Summaries]] = []
-        """For each run, its pending checks, and by dependency mask the summary of those."""
+        self._runs: list[Run] = []
+        self._summaries: list[RunSummaries] = []
         self._failed: dict[object, list[Check]] = {}
         """By client, the failures that are still to be raised."""
         self._due: dict[Caller, Check] = {}
@@ -120,7 +121,7 @@ class DeferredErrors:
     def begin(self, sizes: Sequence[int]) -> tuple[list[Check], list[Storage]]:
         """A check and its flag, for each axis size that a launch checks indices against."""
         if len(self._pending) + len(sizes) > MOST_FLAGS:
-            self.read(())
+            self._free_flags()
         checks = [Check(self.caller, self._batch, size) for size in sizes]
         start = len(self._pending)
         self._pending += checks
@@ -131,11 +132,11 @@ class DeferredErrors:
     ) -> tuple[_Summaries, Storage]:
         """`begin` and `propagate` in one: a summary for each mask of `bits`, and the first flag."""
         if len(self._pending) + len(sizes) > MOST_FLAGS:
-            self.read(())
+            self._free_flags()
         start, caller, batch = len(self._pending), self.caller, self._batch
         summaries: _Summaries = {mask: (Check(caller, batch),) for mask in masks}
         self._pending += [None] * len(sizes)
-        self._runs.append(_Run(start, sizes, bits, summaries, caller, batch))
+        self._runs.append(Run(start, sizes, bits, summaries, caller, batch))
         return summaries, self._flag_words[start]
 
     def propagate(self, masks: CheckMasks, outputs: Sequence[int]) -> list[PendingChecks]:
@@ -165,33 +166,56 @@ class DeferredErrors:
         flags = np.empty(len(self._pending), np.int32)
         self._runtime.read([*requests, (self.flags, flags)])
         indices = flags.tolist()
+        self._resolve(indices, self._pending, self._runs, self._summaries)
         if any(indices):
-            self._report(indices)
-        for check in filter(None, self._pending):
+            self.clear_flags()
+        self._pending, self._runs, self._summaries = [], [], []
+        self._run_callbacks()
+
+    def _free_flags(self) -> None:
+        self.read(())
+
+    def _run_callbacks(self) -> None:
+        """Latest first. Those whose checks are still pending go back on the list."""
+        for position in reversed(range(len(self._callbacks))):
+            checks, action = self._callbacks[position]
+            if any(check.error for check in checks):
+                del self._callbacks[position]
+                action()
+            elif all(check.passed for check in checks):
+                del self._callbacks[position]
+
+    def _resolve(
+        self,
+        indices: Sequence[int],
+        pending: list[Check | None],
+        runs: list[Run],
+        summaries: list[RunSummaries],
+    ) -> None:
+        """Settle some checks, given what their flags hold."""
+        if any(indices):
+            while runs:  # Each goes to the front, since later summaries may rest on its own.
+                start, sizes, bits, own, caller, batch = runs.pop()
+                checks = [Check(caller, batch, size) for size in sizes]
+                pending[start : start + len(checks)] = checks
+                summaries.insert(0, (list(zip(checks, bits, strict=True)), own))
+            self._report(indices, pending)
+        for check in filter(None, pending):
             check.passed = not check.error
-        for run in self._runs:
+        for run in runs:
             for (summary,) in run.summaries.values():
                 summary.passed = True
-        self._settle_summaries()
-        self._pending, self._runs, self._summaries = [], [], []
-        while self._callbacks:
-            self.when_failed(*self._callbacks.pop())
+        self._settle_summaries(summaries)
 
-    def _report(self, indices: Sequence[int]) -> None:
+    def _report(self, indices: Sequence[int], pending: Sequence[Check | None]) -> None:
         """Fail the checks whose flags hold a bad index."""
-        while self._runs:  # Each goes to the front, since later summaries may rest on its own.
-            start, sizes, bits, summaries, caller, batch = self._runs.pop()
-            checks = [Check(caller, batch, size) for size in sizes]
-            self._pending[start : start + len(checks)] = checks
-            self._summaries.insert(0, (list(zip(checks, bits, strict=True)), summaries))
-        for check, index in zip(self._pending, indices, strict=True):
+        for check, index in zip(pending, indices, strict=True):
             if check and index and not check.error:
                 beyond = " or beyond" if index in (-(2**31), 2**31 - 1) else ""
                 self.fail(out_of_range(f"{index}{beyond}", check.size), check)
-        self.clear_flags()
 
-    def _settle_summaries(self) -> None:
-        for checks, summaries in self._summaries:
+    def _settle_summaries(self, of_runs: Sequence[RunSummaries]) -> None:
+        for checks, summaries in of_runs:
             failed = [pair for pair in checks if pair[0].error]
             for bits, (summary,) in summaries.items():
                 if failed and (causes := _failures(failed, bits)):
@@ -213,7 +237,7 @@ class DeferredErrors:
             or len(self._summaries) + len(self._runs) >= _MOST_UNSETTLED_RUNS
         )
         if self._pending and is_due:
-            self.read(())
+            self._free_flags()
 
     def fail(self, error: BaseException, check: Check | None = None) -> Check:
         check = check or Check(self.caller, self._batch)
@@ -236,9 +260,12 @@ class DeferredErrors:
         return self._failed.pop(caller.client, None) is not None
 
     def failed_among(self, masks: CheckMasks, bits: int) -> _Masked:
-        """The failed checks that poison any of these bits. It waits for those still pending."""
+        """The failed checks that poison any of these bits. It waits for those still pending.
+
+        Where it can't, the results carry the pending checks on, and are poisoned if those fail.
+        """
         found = [(c, mask) for checks, mask in masks.items() if mask & bits for c in checks]
-        if not all(check.passed or check.error for check, _ in found):
+        if not all(check.passed or check.error for check, _ in found) and self._runtime.can_wait():
             self.read(())
         return [pair for pair in found if pair[0].error]
 

@@ -55,6 +55,7 @@ def _merge_sort(engine: Engine, call: Call) -> Routine:
 
 class Engine(Backend):
     defers_errors = resizes = True
+    errors_type = DeferredErrors
 
     def __init__(self, selector: Selector, runtime: Runtime) -> None:
         super().__init__(selector)
@@ -63,7 +64,7 @@ class Engine(Backend):
         self.memory = Memory(runtime, str(selector))
         self.static_memory = StaticMemory(self.memory)
         with runtime:
-            self.errors = DeferredErrors(runtime)
+            self.errors = self.errors_type(runtime)
         self.kernels = KernelCache(runtime, self.stats)
         plans = PlanCache(self.kernels, self._capabilities, self.optimizers.references)
         self.queue = Queue(

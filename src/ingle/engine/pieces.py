@@ -67,6 +67,7 @@ class Pieces:
     ) -> None:
         self._plans, self._errors, self._finish = plans, resources.errors, finish
         self._optimizers = resources.backend.optimizers.references
+        self._can_wait = resources.runtime.can_wait
         self.interpreter: Interpreter | None = None
         self._sightings: Cache[int, int] = Cache("sightings")
         self._latest_loops: deque[int] = deque(maxlen=4)
@@ -122,6 +123,8 @@ class Pieces:
         return is_a_step or self._count(work) > _RUNS_TO_REPAY
 
     def _may_cut(self, segment: Segment, has_updates: bool, is_a_loop: bool) -> bool:
+        if not self._can_wait():  # The pieces' checks must be settled before their results count.
+            return False
         if has_updates:
             inputs = zip(segment.log[::3], segment.log[2::3], strict=True)
             sizes = [x.layout(own).nbytes for x, own in inputs if type(x) is LayoutForm]

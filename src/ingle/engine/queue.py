@@ -49,7 +49,7 @@ class Queue:
     def __init__(self, resources: Resources, plans: PlanCache) -> None:
         self.resources, self.plans = resources, plans
         self._shared = resources.backend.shared
-        self.lock = threading.RLock()
+        self.lock = resources.runtime.new_lock()
         self._stream = _Stream()
         self.open: dict[Segment, None] = {}
         """The segments that are still to be launched."""
@@ -64,7 +64,7 @@ class Queue:
             )
 
     def _after_fork(self) -> None:
-        self.lock._at_fork_reinit()  # type: ignore[attr-defined]
+        self.lock._at_fork_reinit()
 
     @property
     def caller(self) -> Caller:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -53,6 +54,23 @@ class Held(Finalized):
 
     def __init__(self, resource: Any, release: functools.partial[Any]) -> None:
         self.resource, self.__del__ = resource, release
+
+
+class Transfer(ABC):
+    """A read that has been started."""
+
+    @property
+    @abstractmethod
+    def is_done(self) -> bool:
+        """Whether `finish` would return at once."""
+
+    @abstractmethod
+    async def arrival(self) -> None:
+        """Return once it is done."""
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Wait for it, and fill its arrays."""
 
 
 class Runtime(Allocator):
@@ -110,6 +128,18 @@ class Runtime(Allocator):
 
     @abstractmethod
     def copy(self, target: Storage, source: Storage, nbytes: int) -> None: ...
+
+    def start_read(self, requests: Sequence[tuple[Storage, Array]]) -> Transfer:
+        """`read` in two steps, for a device that the host can't always wait for."""
+        raise UnsupportedError(f"{self.name} has no asynchronous reads")
+
+    def can_wait(self) -> bool:
+        """Whether the caller may call `read` now."""
+        return True
+
+    def new_lock(self) -> Any:
+        """The re-entrant lock that the engine holds while it uses the device."""
+        return threading.RLock()
 
     def activate(self) -> None:
         """Make this the calling thread's current device."""

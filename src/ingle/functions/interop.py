@@ -7,9 +7,10 @@ from typing import Any
 
 from ingle.core.dtypes import Array
 from ingle.core.errors import DLPackError, NotDLPackError
+from ingle.core.system import HAS_THREADS
 from ingle.device.device import DeviceLike, as_device
 from ingle.tensor import interop, placement
-from ingle.tensor.host import check_readable, check_tensor, download_all
+from ingle.tensor.host import check_readable, check_tensor, download_all, download_async
 from ingle.tensor.tensor import Tensor
 
 
@@ -46,4 +47,6 @@ def read_async(*tensors: Tensor) -> Coroutine[Any, Any, tuple[Array, ...]]:
 
     for x in tensors:
         check_readable(check_tensor("read_async", x))
+    if not HAS_THREADS:
+        return download_async(tensors)
     return asyncio.to_thread(read, *[x.inner() for x in tensors])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from typing import Any
 
 import numpy as np
@@ -116,16 +116,37 @@ def download(x: Tensor) -> Array:
     return x._type.device._backend.download(x._handle, x._type.spec)
 
 
-def download_all(tensors: Sequence[Tensor]) -> list[Array]:
-    """The tensors' values, with one wait for each device."""
+def _by_backend(tensors: Sequence[Tensor]) -> dict[Backend, list[int]]:
+    """The tensors' positions. Every device starts work here, before any is waited for."""
     positions: defaultdict[Backend, list[int]] = defaultdict(list)
     for position, x in enumerate(tensors):
         check_readable(check_tensor("read", x))
         positions[x._type.device._backend].append(position)
     for backend in positions:
-        backend.flush()  # Every device starts work before any is waited for.
+        backend.flush()
+    return positions
+
+
+def download_all(tensors: Sequence[Tensor]) -> list[Array]:
+    """The tensors' values, with one wait for each device."""
     arrays: dict[int, Array] = {}
-    for backend, mine in positions.items():
+    for backend, mine in _by_backend(tensors).items():
         values = [(tensors[i]._handle, tensors[i]._type.spec) for i in mine]
         arrays.update(zip(mine, backend.download_all(values), strict=True))
     return [arrays[position] for position in range(len(tensors))]
+
+
+def download_async(tensors: Sequence[Tensor]) -> Coroutine[Any, Any, tuple[Array, ...]]:
+    """`download_all` with no thread. Each device starts its read now."""
+    started = [
+        (mine, backend.download_async([(tensors[i]._handle, tensors[i]._type.spec) for i in mine]))
+        for backend, mine in _by_backend(tensors).items()
+    ]
+
+    async def finish() -> tuple[Array, ...]:
+        arrays: dict[int, Array] = {}
+        for mine, read in started:
+            arrays.update(zip(mine, await read, strict=True))
+        return tuple(arrays[position] for position in range(len(arrays)))
+
+    return finish()

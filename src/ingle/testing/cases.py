@@ -100,8 +100,9 @@ class Case:
             return [np.asarray(each) for each in _as_tuple(self.row.reference(*args, **kwargs))]
 
     def runs_on(self, device: Device) -> bool:
-        used = [self.dtype, *self._given(DType), *(each.dtype for each in self.arrays)]
-        return all(map(device.supports_dtype, used))
+        if not all(map(device.supports_dtype, [self.dtype, *self._given(DType)])):
+            return False  # Even its arrays may be impossible to make.
+        return all(device.supports_dtype(each.dtype) for each in self.arrays)
 
 
 def _as_tuple(result: Any) -> tuple[Any, ...]:

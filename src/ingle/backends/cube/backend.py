@@ -63,6 +63,15 @@ class RealCube(Engine):
                 self.runtime.deactivate()
 
     def _download_all(self, values: Sequence[tuple[LazyBuffer, Spec]]) -> list[Array]:
+        ready, arrays, requests = self._prepare_download(values)
+        self.errors.read(requests)
+        self._raise_for(ready)
+        return arrays
+
+    def _prepare_download(
+        self, values: Sequence[tuple[LazyBuffer, Spec]]
+    ) -> tuple[list[LazyBuffer], list[Array], list[tuple[Storage, Array]]]:
+        """The values in row-major order, an array for each, and the reads that fill those."""
         ready = self.contiguous([value for value, _ in values])
         if self.shared and any(map(self.shared_reads.is_shared, ready)):
             self.runtime.wait_for_others()
@@ -71,10 +80,11 @@ class RealCube(Engine):
         except MemoryError as error:
             raise OutOfMemoryError(f"the host has no room for the values: {error}") from error
         pairs = zip(map(storage_of, ready), arrays, strict=True)
-        self.errors.read([pair for pair in pairs if pair[1].size])
+        return ready, arrays, [pair for pair in pairs if pair[1].size]
+
+    def _raise_for(self, ready: Sequence[LazyBuffer]) -> None:
         self.errors.raise_failure(check for value in ready for check in value.pending_checks)
         self.errors.raise_cancelled()
-        return arrays
 
     def prepare_replay(self, graph: Graph) -> Kernel:
         return Executable(self, graph) if self.takes_graph(graph) else super().prepare_replay(graph)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,6 +102,17 @@ class ComplexPairs(Backend):
         handles = [handle for handle, _ in values]
         parts = list(zip(_split(handles, specs), part_specs(specs), strict=True))
         return _joined(super().download_all(parts), specs, _complex_array)
+
+    def download_async(self, values: Sequence[tuple[Handle, Spec]]) -> Awaitable[list[Array]]:
+        handles, specs = [handle for handle, _ in values], [spec for _, spec in values]
+        started = super().download_async(
+            list(zip(_split(handles, specs), part_specs(specs), strict=True))
+        )
+
+        async def finish() -> list[Array]:
+            return _joined(await started, specs, _complex_array)
+
+        return finish()
 
     def check(self, handles: Sequence[Handle]) -> None:
         super().check([part for h in handles for part in (h if type(h) is Pair else [h])])

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from ingle.core import dtypes
@@ -21,8 +20,7 @@ from ingle.formats.weights.snapshot import Snapshot
 
 _FLOAT8 = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 DTYPES = {f"torch.{dtype}": element_of(dtype) for dtype in dtypes.ALL} | {
-    f"torch.float8_{name}": Element(dtypes.float32, 8, getattr(ml_dtypes, f"float8_{name}"))
-    for name in _FLOAT8
+    f"torch.float8_{name}": Element(dtypes.float32, 8, f"float8_{name}") for name in _FLOAT8
 }
 _STORAGE_DTYPES = {
     "Bool": "bool",

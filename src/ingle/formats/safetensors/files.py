@@ -5,11 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-import safetensors.numpy
-from safetensors import SafetensorError
-
 from ingle.core.dtypes import Array
-from ingle.core.errors import ArgumentTypeError, DataError
+from ingle.core.errors import ArgumentTypeError, DataError, UnsupportedError
 from ingle.core.files import (
     FileError,
     PathLike,
@@ -43,11 +40,17 @@ def save(
     text = dict(metadata or {})
     if not all(isinstance(each, str) for each in (*tensors, *text, *text.values())):
         raise ArgumentTypeError("save: the tensors' names and the metadata must be strings")
+    try:  # Only writing needs it, and a browser may not have it.
+        import safetensors.numpy
+    except ImportError as error:
+        raise UnsupportedError(
+            "save: needs the package safetensors, which isn't installed"
+        ) from error
     arrays, description = arrays_of(tensors)
     try:
         with replacing("save", path) as draft:
             safetensors.numpy.save_file(arrays, draft, text | description or None)
-    except SafetensorError as error:
+    except safetensors.SafetensorError as error:
         raise FileError(f"save: can't write {path}: {error}") from error
     except UnicodeEncodeError as error:
         raise DataError(f"save: '{brief(error.object, 40)}' isn't valid Unicode") from None

@@ -9,8 +9,6 @@ import json
 import math
 from typing import Any, NamedTuple
 
-import ml_dtypes
-
 from ingle.core import dtypes
 from ingle.core.errors import DataError
 from ingle.core.files import brief
@@ -38,14 +36,14 @@ DTYPES = {"BOOL": dtypes.bool_, "BF16": dtypes.bfloat16} | {
     if dtype not in (dtypes.bool_, dtypes.bfloat16, dtypes.complex128)
 }
 _ELEMENTS = {name: element_of(dtype) for name, dtype in DTYPES.items()} | {
-    "F4": Element(dtypes.float32, 4, ml_dtypes.float4_e2m1fn),
-    "F6_E2M3": Element(dtypes.float32, 6, ml_dtypes.float6_e2m3fn),
-    "F6_E3M2": Element(dtypes.float32, 6, ml_dtypes.float6_e3m2fn),
-    "F8_E4M3": Element(dtypes.float32, 8, ml_dtypes.float8_e4m3fn),
-    "F8_E4M3FNUZ": Element(dtypes.float32, 8, ml_dtypes.float8_e4m3fnuz),
-    "F8_E5M2": Element(dtypes.float32, 8, ml_dtypes.float8_e5m2),
-    "F8_E5M2FNUZ": Element(dtypes.float32, 8, ml_dtypes.float8_e5m2fnuz),
-    "F8_E8M0": Element(dtypes.float32, 8, ml_dtypes.float8_e8m0fnu),
+    "F4": Element(dtypes.float32, 4, "float4_e2m1fn"),
+    "F6_E2M3": Element(dtypes.float32, 6, "float6_e2m3fn"),
+    "F6_E3M2": Element(dtypes.float32, 6, "float6_e3m2fn"),
+    "F8_E4M3": Element(dtypes.float32, 8, "float8_e4m3fn"),
+    "F8_E4M3FNUZ": Element(dtypes.float32, 8, "float8_e4m3fnuz"),
+    "F8_E5M2": Element(dtypes.float32, 8, "float8_e5m2"),
+    "F8_E5M2FNUZ": Element(dtypes.float32, 8, "float8_e5m2fnuz"),
+    "F8_E8M0": Element(dtypes.float32, 8, "float8_e8m0fnu"),
 }
 
 

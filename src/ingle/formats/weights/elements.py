@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,15 +17,16 @@ class Element(NamedTuple):
     dtype: DType
     """Ingle's own, or one that holds every value exactly."""
     bits: int
-    narrow: Any = None
-    """NumPy's name for it, if Ingle has none."""
+    narrow: str | None = None
+    """ml_dtypes's name for it, if Ingle has none."""
 
     def decoded(self, data: Array) -> Array:
         if self.dtype is dtypes.bool_:
             np.minimum(data, 1, out=data)  # Kernels count on 0 and 1.
         if self.narrow is None:
             return data.view(self.dtype.numpy)
-        return np.asarray(_unpacked(data, self.bits).view(self.narrow), self.dtype.numpy)
+        codes = _unpacked(data, self.bits)
+        return np.asarray(codes.view(dtypes.from_ml_dtypes(self.narrow)), self.dtype.numpy)
 
 
 def element_of(dtype: DType) -> Element:

@@ -1,1 +1,1 @@
-"""Any vendor's GPU, through wgpu-py: Vulkan, Metal, Direct3D 12 or OpenGL."""
+"""Any vendor's GPU: Vulkan, Metal, Direct3D 12 or OpenGL by wgpu-py, or a browser's WebGPU."""

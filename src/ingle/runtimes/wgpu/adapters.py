@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections import Counter
 from typing import Any
 
-import wgpu
-
 from ingle.device.selector import Selector
+from ingle.runtimes.wgpu import binding
 from ingle.runtimes.wgpu.selection import DeviceKind, WgpuInitError, kind_of, wgpu_selector
 
 _APIS = {"Metal": "metal", "Vulkan": "vulkan", "D3D12": "dx12", "WebGPU": "webgpu", "OpenGL": "gl"}
@@ -22,7 +20,10 @@ _ONLY_ON = {
     "dx12": (("win32",), "Direct3D 12 exists only on Windows"),
     "webgpu": (("emscripten",), "WebGPU exists only in a browser"),
 }
-_MESA_SETTINGS = ("XDG_RUNTIME_DIR", "NODEVICE_SELECT", "MESA_VK_DEVICE_SELECT", "DRI_PRIME")
+_IN_A_BROWSER = (
+    "this browser has no WebGPU, has it turned off for this GPU, or the page isn't served over "
+    "HTTPS or from localhost"
+)
 
 
 def api_of(adapter: Any) -> str:
@@ -34,20 +35,15 @@ def kind_name(adapter: Any) -> str:
     return "cpu" if type_ == "CPU" else _KINDS.get(type_, "virtual")
 
 
-def _every_adapter() -> list[Any]:
-    """Turn off Mesa's device-select layer if there is no desktop: it would only print errors."""
-    if sys.platform != "linux" or any(name in os.environ for name in _MESA_SETTINGS):
-        return list(wgpu.gpu.enumerate_adapters_sync())
-    os.environ["NODEVICE_SELECT"] = "1"
-    try:
-        return list(wgpu.gpu.enumerate_adapters_sync())
-    finally:
-        os.environ.pop("NODEVICE_SELECT", None)
+def request_adapters(kind: DeviceKind | None = None, power: str | None = None) -> Any:
+    """The promise of the adapters to choose from."""
+    name = kind.name if kind else "default"
+    power = power or ("low-power" if name == "integrated" else "high-performance")
+    return binding.api.request_adapters(power, software=name == "cpu")
 
 
-def adapters(api: str) -> list[Any]:
-    """Best first. A GPU is listed once per API, so "wgpu" keeps the best API for each kind."""
-    found = _every_adapter()
+def _best_first(api: str, found: list[Any]) -> list[Any]:
+    """A GPU is listed once per API, so "wgpu" keeps the best API for each kind."""
     if api != "wgpu":
         found = [each for each in found if api_of(each) == api]
     elif any(api_of(each) != "gl" and kind_name(each) != "cpu" for each in found):
@@ -70,27 +66,30 @@ def _selectors(api: str, found: list[Any]) -> dict[Selector, Any]:
 
 
 def enumerate_devices(name: str) -> list[Selector]:
-    return list(_selectors(name, adapters(name)))
+    return list(_selectors(name, _best_first(name, request_adapters().sync_wait())))
 
 
 def has_real_gpu() -> bool:
-    return any(kind_name(adapter) != "cpu" for adapter in adapters("wgpu"))
+    return any(kind_name(adapter) != "cpu" for adapter in request_adapters().sync_wait())
 
 
-def find_adapter(selector: Selector) -> Any:
+def choose_adapter(selector: Selector, offered: list[Any], power: str | None = None) -> Any:
     api, kind = selector.name, kind_of(selector)
     if kind.name == "existing":
         raise WgpuInitError(
             f"{selector} can't be initialised: an existing device comes only from "
             "Device.wgpu_options().setup(...).init()"
         )
-    found = adapters(api)
+    found = _best_first(api, offered)
     if not found:
         systems, reason = _ONLY_ON.get(api, ((sys.platform,), ""))
         advice = "check that a GPU driver is installed" if sys.platform in systems else reason
+        if binding.api.IN_BROWSER:
+            advice = _IN_A_BROWSER if api in ("wgpu", "webgpu") else "a browser has only WebGPU"
         raise WgpuInitError(f"{api} found no adapter: {advice}")
     named = _selectors(api, found)
     if kind.name != "default" and selector not in named:
         listed = ", ".join(f"{name} ({each.info['device']})" for name, each in named.items())
         raise WgpuInitError(f"there is no adapter {selector}; {api} has {listed}")
-    return named.get(selector, found[0])
+    frugal = [each for each in found if power == "low-power" and kind_name(each) == "integrated"]
+    return named.get(selector, (frugal or found)[0])

@@ -6,10 +6,9 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-import wgpu
-
 from ingle.core.errors import DeviceError
 from ingle.core.signals import HeldSignals
+from ingle.runtimes.wgpu.binding import api
 
 _ARGUMENT_BYTES = 1 << 18
 
@@ -24,7 +23,7 @@ class Batch:
     def __init__(self, device: Any, tasks_max: int) -> None:
         self._device, self.tasks_max = device, tasks_max
         self.submissions = 0
-        usage = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST
+        usage = api.BufferUsage.UNIFORM | api.BufferUsage.COPY_DST
         self.arguments = device.create_buffer(size=_ARGUMENT_BYTES, usage=usage)
         self._staged = bytearray(_ARGUMENT_BYTES)
         self._sent = bytearray()

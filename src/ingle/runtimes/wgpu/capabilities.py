@@ -64,12 +64,13 @@ def capabilities_of(device: Any) -> Capabilities:
     supported = tuple(d for d in dtypes.REAL if d.itemsize < 8 or has_wide.get(d.kind, has_int64))
     widest_atomic = 8 if "shader-int64-atomic-all-ops" in features else 4
     atomic = [d for d in supported if d.itemsize <= widest_atomic and d.kind != "bool"]
-    vendor = device.adapter.info["vendor_id"]
+    info = device.adapter.info
+    subgroup = info.get("subgroup_size") or _SUBGROUPS.get(info["vendor_id"], 1)
     target = Target(
         # A software adapter already runs threads as vectors, and compiles each access slowly.
         vector_bytes=4 if kind == "cpu" else 16,
         threads=_THREADS,
-        subgroup=_SUBGROUPS.get(vendor, 1) if "subgroup" in features else 1,
+        subgroup=subgroup if "subgroup" in features else 1,
         parallelism=_PARALLELISM[kind],
         max_buffers=min(limits["max-storage-buffers-per-shader-stage"], _MOST_BUFFERS),
         binding_bytes=_size_class(limits["max-storage-buffer-binding-size"]),

@@ -6,8 +6,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-import wgpu
-
 from ingle.compiler.kernel.ir import Geometry, Kernel
 from ingle.compiler.kernel.loops import ceil_div
 from ingle.compiler.render import wgsl
@@ -17,6 +15,7 @@ from ingle.core.errors import DeviceError, OutOfMemoryError, UnsupportedError
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch
 from ingle.runtimes.wgpu.batch import Batch
+from ingle.runtimes.wgpu.binding import api
 
 _MOST_BIND_GROUPS = 1 << 14
 
@@ -45,7 +44,7 @@ class Shader:
                 kind = "storage" if buffer.writable else "read-only-storage"
                 kinds += [{"type": kind}] * pieces.number
             entries = [
-                {"binding": binding, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": kind}
+                {"binding": binding, "visibility": api.ShaderStage.COMPUTE, "buffer": kind}
                 for binding, kind in enumerate(kinds)
             ]
             self._layouts[split] = self._device.create_bind_group_layout(entries=entries)
@@ -70,7 +69,7 @@ class Shader:
             module = device.create_shader_module(label=self.name, code=source)
             layout = device.create_pipeline_layout(bind_group_layouts=[self.layout(split)])
             return device.create_compute_pipeline(layout=layout, compute={"module": module})
-        except wgpu.GPUError as error:
+        except api.GPUError as error:
             raise DeviceError(f"wgpu can't compile the kernel {self.name}: {error}") from error
 
 
@@ -111,7 +110,7 @@ class Launchers:
         entries = [{"binding": i, "resource": each} for i, each in enumerate(resources)]
         try:
             made = self._device.create_bind_group(layout=shader.layout(split), entries=entries)
-        except wgpu.GPUError as error:
+        except api.GPUError as error:
             raise DeviceError(f"wgpu can't bind the buffers of {shader.name}: {error}") from error
         # The application may destroy its own buffer, and wgpu aborts on a stale bind group.
         if not any(buffer.block.is_foreign for buffer in buffers):

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import wgpu
 
 from ingle.compiler.kernel.builder import Builder
 from ingle.compiler.kernel.ir import Geometry, Kernel
@@ -23,17 +22,18 @@ from ingle.device.kernel_log import KernelRecord, TimingMethod
 from ingle.device.records import Hardware
 from ingle.device.streams import StreamId
 from ingle.engine.memory import Storage
-from ingle.engine.runtime import Launch, Runtime
+from ingle.engine.runtime import Launch, Runtime, Transfer
 from ingle.runtimes.wgpu.adapters import kind_name
 from ingle.runtimes.wgpu.batch import Batch
+from ingle.runtimes.wgpu.binding import api
 from ingle.runtimes.wgpu.blocks import BufferBlock, narrowing
 from ingle.runtimes.wgpu.capabilities import Capabilities
 from ingle.runtimes.wgpu.kernels import Launchers, Shader
 from ingle.runtimes.wgpu.timestamps import Timestamps, has_timestamps
 from ingle.runtimes.wgpu.transfers import Transfers, whole_words
 
-_USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
-_SHARED_USAGE = wgpu.BufferUsage.VERTEX | wgpu.BufferUsage.INDEX
+_USAGE = api.BufferUsage.STORAGE | api.BufferUsage.COPY_SRC | api.BufferUsage.COPY_DST
+_SHARED_USAGE = api.BufferUsage.VERTEX | api.BufferUsage.INDEX
 """So that an application can draw from a tensor."""
 _COPY_GROUP = 256
 
@@ -57,7 +57,7 @@ class WgpuRuntime(Runtime):
         adapter = self.device.adapter
         driver = f"{adapter.info['backend_type']} {adapter.info['description']}".strip()
         kind: Any = "cpu" if kind_name(adapter) == "cpu" else "gpu"
-        return Hardware(adapter.info["device"], kind, None, f"{driver}, wgpu {wgpu.__version__}")
+        return Hardware(adapter.info["device"], kind, None, f"{driver}, {api.VERSION}")
 
     def activate(self) -> None:
         if os.getpid() != self._process:
@@ -76,7 +76,7 @@ class WgpuRuntime(Runtime):
             )
         try:
             return BufferBlock(self.device.create_buffer(size=nbytes, usage=_USAGE | _SHARED_USAGE))
-        except wgpu.GPUOutOfMemoryError:
+        except api.GPUOutOfMemoryError:
             self.read(())  # Freed buffers go back only once the work that used them is done.
             return None
 
@@ -89,6 +89,15 @@ class WgpuRuntime(Runtime):
 
     def read(self, requests: Sequence[tuple[Storage, Array]]) -> None:
         self._transfers.read(requests)
+
+    def start_read(self, requests: Sequence[tuple[Storage, Array]]) -> Transfer:
+        return self._transfers.start_read(requests)
+
+    def can_wait(self) -> bool:
+        return api.can_wait()
+
+    def new_lock(self) -> Any:
+        return api.lock_of(self.device)
 
     def copy(self, target: Storage, source: Storage, nbytes: int) -> None:
         if source.offset % 4:  # WebGPU's own copy starts on a word.
@@ -141,7 +150,7 @@ class WgpuRuntime(Runtime):
 
     @functools.cached_property
     def _timestamps(self) -> Timestamps:
-        return Timestamps(self.device, self.batch)
+        return Timestamps(self.device, self.batch, self._transfers)
 
     def timed(self, backend: Backend, name: str, source: str, launch: Launch, *args: Any) -> None:
         if self.timing_method is TimingMethod.DEVICE:

@@ -28,7 +28,7 @@ class WgpuInitError(DeviceError):
 
 
 class WgpuSetup(NamedTuple):
-    """The wgpu-py handles behind a device."""
+    """The handles behind a device: wgpu-py's, or in a browser, JavaScript's."""
 
     adapter: Any
     device: Any

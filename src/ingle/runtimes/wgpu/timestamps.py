@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import wgpu
-from wgpu.backends.wgpu_native import lib
 
 from ingle.core.errors import DeviceError
+from ingle.engine.memory import Storage
 from ingle.runtimes.wgpu.batch import Batch
+from ingle.runtimes.wgpu.binding import api
+from ingle.runtimes.wgpu.blocks import BufferBlock
+from ingle.runtimes.wgpu.transfers import Transfers
 
 _PER_SET = 1024
 _MOST_PASSES = 32
@@ -35,11 +37,10 @@ class Span(NamedTuple):
 
 
 class Timestamps:
-    def __init__(self, device: Any, batch: Batch) -> None:
-        self._device, self._batch = device, batch
+    def __init__(self, device: Any, batch: Batch, transfers: Transfers) -> None:
+        self._device, self._batch, self._transfers = device, batch, transfers
         self._queries = _Queries(device)
-        # wgpu-py has no wrapper for this call. The period is in nanoseconds.
-        self._tick = lib.wgpuQueueGetTimestampPeriod(device.queue._internal) * 1e-9
+        self._tick = api.timestamp_nanoseconds(device) * 1e-9
 
     def around(self, work: Callable[[], None]) -> Span:
         if self._queries.used == _PER_SET:
@@ -58,11 +59,12 @@ class Timestamps:
         """Its start and duration. This waits for it."""
         queries, first = span
         if len(queries.ticks) <= first:
-            usage = wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC
+            usage = api.BufferUsage.QUERY_RESOLVE | api.BufferUsage.COPY_SRC
             buffer = self._device.create_buffer(size=8 * queries.used, usage=usage)
             self._batch.encoder().resolve_query_set(queries.set, 0, queries.used, buffer, 0)
-            self._batch.submit()
-            queries.ticks = np.frombuffer(self._device.queue.read_buffer(buffer), "u8").tolist()
+            ticks = np.empty(queries.used, np.uint64)
+            self._transfers.read([(Storage(BufferBlock(buffer), 0, None), ticks)])
+            queries.ticks = ticks.tolist()
         start, end = queries.ticks[first : first + 2]
         if not start or not end:
             raise DeviceError("profile: the driver left a kernel's timestamps unwritten")

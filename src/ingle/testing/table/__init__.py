@@ -11,9 +11,14 @@ from ingle.testing.row import Row
 
 def rows(*chapters: str) -> list[Row]:
     """The rows of some modules of `ingle.testing.table`; by default, of all."""
+    return list(filter(_is_runnable, all_rows(*chapters)))
+
+
+def all_rows(*chapters: str) -> list[Row]:
+    """`rows`, and those whose references need a package that isn't installed."""
     names = sorted(module.name for module in pkgutil.iter_modules(__path__))
     found = {name: importlib.import_module(f"{__name__}.{name}").ROWS for name in names}
-    return [row for chapter in chapters or found for row in found[chapter] if _is_runnable(row)]
+    return [row for chapter in chapters or found for row in found[chapter]]
 
 
 def essential_rows() -> list[Row]:

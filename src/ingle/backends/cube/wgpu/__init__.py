@@ -1,7 +1,7 @@
 """Opens `wgpu` devices."""
 
-from ingle.backends.cube.wgpu.initialisation import WgpuOptions, open_device
-from ingle.runtimes.wgpu.adapters import enumerate_devices, has_real_gpu
+from ingle.backends.cube.wgpu.initialisation import WgpuOptions, has_real_gpu, open_device
+from ingle.runtimes.wgpu.adapters import enumerate_devices
 
 options = WgpuOptions
 

@@ -7,22 +7,32 @@ import dataclasses
 import itertools
 import numbers
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
 
-import wgpu
-
-from ingle.backends.cube.wgpu.backend import WgpuBackend
 from ingle.core.errors import ArgumentError, ArgumentTypeError, IngleError
 from ingle.device import registry
 from ingle.device.device import Device
 from ingle.device.registry import GRAPHICS_APIS
 from ingle.device.selector import Selector
-from ingle.runtimes.wgpu.adapters import find_adapter
+from ingle.runtimes.wgpu import adapters, binding
+from ingle.runtimes.wgpu.adapters import choose_adapter, request_adapters
 from ingle.runtimes.wgpu.capabilities import capabilities_of, wanted_features
 from ingle.runtimes.wgpu.runtime import WgpuRuntime
-from ingle.runtimes.wgpu.selection import DeviceKind, WgpuInitError, WgpuSetup, wgpu_selector
+from ingle.runtimes.wgpu.selection import (
+    DeviceKind,
+    WgpuInitError,
+    WgpuSetup,
+    kind_of,
+    wgpu_selector,
+)
+
+if sys.platform == "emscripten":
+    from ingle.backends.cube.wgpu.browser import BrowserBackend as WgpuBackend
+else:
+    from ingle.backends.cube.wgpu.backend import WgpuBackend
 
 _TASKS_VARIABLE = "INGLE_WGPU_MAX_TASKS"
 _USUAL_TASKS = 64
@@ -47,10 +57,11 @@ class WgpuOptions:
     _memory: str | None = None
     _tasks: int | None = None
     _setup: WgpuSetup | None = None
+    _power: str | None = None
 
     def __repr__(self) -> str:
         methods = ("device_kind", "graphics_api", "memory_config", "tasks_max", "setup")
-        given = zip(methods, vars(self).values(), strict=True)
+        given = zip((*methods, "power_preference"), vars(self).values(), strict=True)
         calls = (f".{method}({value!r})" for method, value in given if value is not None)
         return "Device.wgpu_options()" + "".join(calls)
 
@@ -59,6 +70,11 @@ class WgpuOptions:
         if not isinstance(kind, DeviceKind):
             raise ArgumentTypeError(f"device_kind: needs a DeviceKind, not {kind!r}")
         return dataclasses.replace(self, _kind=kind)
+
+    def power_preference(self, preference: str) -> WgpuOptions:
+        """Which of two GPUs the default kind means: "high-performance" or "low-power"."""
+        power = _choice("power_preference", preference, ("high_performance", "low_power"))
+        return dataclasses.replace(self, _power=power.replace("_", "-"))
 
     def graphics_api(self, name: str) -> WgpuOptions:
         """One of "auto", "vulkan", "metal", "dx12", "gl" and "webgpu". None falls back."""
@@ -78,8 +94,8 @@ class WgpuOptions:
 
     def setup(self, setup: WgpuSetup) -> WgpuOptions:
         """Adopt the application's handles, in place of acquiring a GPU."""
-        kinds = (wgpu.GPUAdapter, wgpu.GPUDevice, wgpu.GPUQueue)
-        if not isinstance(setup, WgpuSetup) or not all(map(isinstance, setup, kinds)):
+        kinds = ("GPUAdapter", "GPUDevice", "GPUQueue")
+        if not isinstance(setup, WgpuSetup) or not all(map(binding.api.is_a, kinds, setup)):
             raise ArgumentTypeError(
                 f"setup: needs WgpuSetup(adapter, device, queue), not {setup!r}"
             )
@@ -99,19 +115,18 @@ class WgpuOptions:
         if self._setup is not None:
             return self._adopt(self._setup, tasks), self._setup
         selector = self._selector()
-        setup = _acquired(find_adapter(selector))
-        return self._register(selector, setup, tasks), setup
+        gpu = _acquired(selector, self._power)
+        return self._register(selector, gpu, tasks), _setup_of(gpu)
 
     async def init_with_setup_async(self) -> tuple[Device, WgpuSetup]:
         """`init_with_setup`, for a running event loop."""
         if self._setup is not None:
             return self.init_with_setup()
         tasks, selector = self._tasks_max(), self._selector()
-        adapter = find_adapter(selector)
-        with _requesting(adapter) as promise:
-            device = await promise
-        setup = WgpuSetup(adapter, device, device.queue)
-        return self._register(selector, setup, tasks), setup
+        offered = await request_adapters(self._kind, self._power)
+        with _requesting(choose_adapter(selector, offered, self._power)) as promise:
+            gpu = await promise
+        return self._register(selector, gpu, tasks), _setup_of(gpu)
 
     def _tasks_max(self) -> int:
         if self._tasks is not None:
@@ -134,23 +149,24 @@ class WgpuOptions:
         return selector
 
     def _adopt(self, setup: WgpuSetup, tasks: int) -> Device:
-        if self._kind is not None or self._api is not None:
-            raise WgpuInitError("a setup has its own adapter: drop device_kind and graphics_api")
-        if setup.queue is not setup.device.queue or setup.adapter.info != setup.device.adapter.info:
+        if (self._kind, self._api, self._power) != (None, None, None):
+            raise WgpuInitError(
+                "a setup has its own adapter: drop device_kind, graphics_api and power_preference"
+            )
+        if not binding.api.belong_together(*setup):
             raise WgpuInitError("a setup's adapter and queue must be its device's own")
+        gpu = binding.api.adopted_device(setup.adapter, setup.device)
         with _adopting:
             selectors = (wgpu_selector("wgpu", DeviceKind.existing(i)) for i in itertools.count())
-            return self._register(
-                next(s for s in selectors if not registry.is_open(s)), setup, tasks
-            )
+            return self._register(next(s for s in selectors if not registry.is_open(s)), gpu, tasks)
 
-    def _backend(self, selector: Selector, setup: WgpuSetup, tasks: int) -> WgpuBackend:
-        runtime = WgpuRuntime(setup.device, capabilities_of(setup.device), tasks)
+    def _backend(self, selector: Selector, gpu: Any, tasks: int) -> WgpuBackend:
+        runtime = WgpuRuntime(gpu, capabilities_of(gpu), tasks)
         return WgpuBackend(selector, runtime, self._memory == "exclusive_pages")
 
-    def _register(self, selector: Selector, setup: WgpuSetup, tasks: int) -> Device:
+    def _register(self, selector: Selector, gpu: Any, tasks: int) -> Device:
         try:
-            registry.open_with(selector, lambda: self._backend(selector, setup, tasks))
+            registry.open_with(selector, lambda: self._backend(selector, gpu, tasks))
         except IngleError as error:
             raise WgpuInitError(str(error)) from error
         return Device._make(selector)
@@ -168,14 +184,26 @@ def _requesting(adapter: Any) -> Iterator[Any]:
         raise WgpuInitError(f"wgpu can't open {adapter.info['device']}: {error}") from error
 
 
-def _acquired(adapter: Any) -> WgpuSetup:
-    with _requesting(adapter) as promise:
-        device = promise.sync_wait()
-    return WgpuSetup(adapter, device, device.queue)
+def _acquired(selector: Selector, power: str | None = None) -> Any:
+    offered = request_adapters(kind_of(selector), power).sync_wait()
+    with _requesting(choose_adapter(selector, offered, power)) as promise:
+        return promise.sync_wait()
+
+
+def _setup_of(gpu: Any) -> WgpuSetup:
+    return WgpuSetup(*map(binding.api.handle_of, (gpu.adapter, gpu, gpu.queue)))
+
+
+def has_real_gpu() -> bool:
+    """In a browser, wgpu is the default only once it is initialised, since its reads may differ."""
+    if not binding.api.IN_BROWSER:
+        return adapters.has_real_gpu()
+    backend = registry.find(Selector("wgpu"))
+    return backend is not None and backend.hardware().kind != "cpu"
 
 
 def open_device(selector: Selector) -> WgpuBackend:
     """A device that is initialised by its first use."""
     options = WgpuOptions()
     tasks = options._tasks_max()
-    return options._backend(selector, _acquired(find_adapter(selector)), tasks)
+    return options._backend(selector, _acquired(selector), tasks)

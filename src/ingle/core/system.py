@@ -1,0 +1,5 @@
+"""What differs between the systems that Python runs on."""
+
+import sys
+
+HAS_THREADS = sys.platform != "emscripten"
