@@ -10,6 +10,7 @@ from typing import Any
 
 from ingle.compiler.kernel.ir import Geometry
 from ingle.device.records import Hardware
+from ingle.runtimes.launches import LoadedKernel
 from ingle.runtimes.vendor_api import VendorApi
 
 AFTER_FORK = "can't be used after a fork; use multiprocessing's 'spawn' method"
@@ -98,11 +99,11 @@ class Driver(ABC):
     def unload(self, loaded: Any) -> None:
         self.api.ModuleUnload(loaded[0])
 
-    def launcher(self, function: Any, geometry: Geometry, parameters: int) -> Callable[[], None]:
-        """`parameters` is the address of a pointer to the kernel's one argument."""
+    def launcher(self, kernel: LoadedKernel, geometry: Geometry) -> Callable[[], None]:
         groups, x, y, _ = geometry
-        launch = self.api.unchecked("LaunchKernel")
-        arguments = (function, groups, 1, 1, x, y, 1, 0, self.stream, parameters, self._null)
+        launch, grid = self.api.unchecked("LaunchKernel"), (groups, 1, 1, x, y, 1)
+        given = (kernel.shared_bytes, self.stream, kernel.parameters, self._null)
+        arguments = (kernel.function, *grid, *given)
 
         def start() -> None:
             returned = launch(*arguments)

@@ -9,6 +9,7 @@ from typing import Any
 
 from ingle.compiler.kernel.ir import Kernel
 from ingle.compiler.render.arguments import argument_codes, packer
+from ingle.compiler.render.cuda import dynamic_shared_bytes
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Held
 
@@ -21,6 +22,8 @@ class LoadedKernel:
         arguments = ctypes.create_string_buffer(layout.size)
         self._module, self._pointer = module, ctypes.c_void_p(ctypes.addressof(arguments))
         self.function, self.parameters = function, ctypes.addressof(self._pointer)
+        """`parameters` is the address of a pointer to the kernel's one argument."""
+        self.shared_bytes = dynamic_shared_bytes(kernel)
         self.pack = functools.partial(layout.pack_into, arguments, 0)
 
 

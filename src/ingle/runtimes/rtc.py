@@ -24,6 +24,7 @@ def gpu_target(warp_size: int, multiprocessors: int, *native_halves: DType) -> T
         parallelism=multiprocessors * 1024,
         native_halves=frozenset(native_halves),
         native_math=True,
+        shared_bytes=48 << 10,
         atomics=frozenset((op, dtype) for op, some in _ATOMICS.items() for dtype in some),
     )
 

@@ -83,7 +83,8 @@ def test_the_real_bindings_take_the_drivers_arguments(hipblas, run_python):
         pytest.skip(f"needs HIP in {LIBRARIES}; set ROCM_PATH")
     program = """
         import ingle
-        from ingle.compiler.kernel.ir import Geometry
+        from ingle.compiler.kernel.ir import Geometry, Kernel
+        from ingle.runtimes.launches import LoadedKernel
         from ingle.runtimes.rocm.driver import HipDriver
 
         driver = object.__new__(HipDriver)
@@ -101,7 +102,8 @@ def test_the_real_bindings_take_the_drivers_arguments(hipblas, run_python):
         }
         attempts = [(getattr(driver, name), arguments) for name, arguments in calls.items()]
         attempts += [(getattr(driver.api, name), arguments) for name, arguments in direct.items()]
-        attempts += [(driver.launcher(None, Geometry(1), 8), ()), (ingle.Device.rocm().sync, ())]
+        kernel = LoadedKernel(None, None, Kernel("empty"))
+        attempts += [(driver.launcher(kernel, Geometry(1)), ()), (ingle.Device.rocm().sync, ())]
         for function, arguments in attempts:
             try:
                 function(*arguments)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from ingle.compiler.kernel.ir import Access, Buffer, Instruction, Kernel, SsaValue
@@ -91,6 +91,10 @@ class Register(SsaValue):
     def part(self, start: int, count: int) -> Register:
         return self.builder.emit("lanes", self.dtype, self, attr=(start, count), lanes=count)
 
+    def split(self) -> list[Register]:
+        """Each lane."""
+        return [self.part(lane, 1) for lane in range(self.lanes)] if self.lanes > 1 else [self]
+
 
 class Variable:
     """A mutable value, for state that crosses a loop or a branch."""
@@ -158,6 +162,11 @@ class Builder:
 
     def variable(self, initial: Register, lanes: int = 1) -> Variable:
         return Variable(initial, lanes)
+
+    def join(self, values: Sequence[Register]) -> Register:
+        if len(values) == 1:
+            return values[0]
+        return self.emit("join", values[0].dtype, *values, lanes=len(values))
 
     def spread(self, value: Register, lanes: int) -> Register:
         """`value` in each of `lanes` lanes."""

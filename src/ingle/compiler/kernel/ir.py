@@ -12,7 +12,9 @@ No value has a half type: those are 16-bit integers in memory and float32 in reg
 | convert bitcast | a float that is converted to an integer is in its range |
 | pack unpack | float32 to and from the bits of the half type `attr`, to nearest even |
 | fma, math | `a * b + c`, rounded once or twice; the C function `attr` |
+| | A GPU has "native_exp2", within 2 ulps, and "native_max", which may drop a NaN |
 | ramp lanes | the vector 0, 1, 2...; `attr` = (start, count) of a vector's lanes |
+| join | the vector of some single numbers |
 | load store atomic | see `Access` |
 | variable get set | a mutable value |
 | pick | CPU: the lanes at positions `attr` of two vectors, laid end to end |
@@ -21,6 +23,9 @@ No value has a half type: those are 16-bit integers in memory and float32 in reg
 | loop when | `body` for a counter from start to stop by step; `body` if a condition holds |
 | place | `attr` is "group", "x" or "y": which group this is, and which thread in it |
 | barrier shuffle | wait for the group; the value of the thread whose x is ours xor a mask |
+| uniform | element `args[0]` of the shared buffer `attr`, as a value that may control a barrier |
+
+`matrix_ir` has the instructions of matrix units.
 """
 
 from __future__ import annotations
@@ -54,6 +59,10 @@ class Buffer:
     is_flag: bool = False
     """It takes an index check's report. A launch's flags are in one block, and share a binding."""
 
+    @property
+    def shared_bytes(self) -> int:
+        return self.shared_size * self.dtype.itemsize
+
 
 class Access(NamedTuple):
     """The `attr` of a memory instruction, whose arguments are index, [value], [mask].
@@ -85,6 +94,10 @@ class Kernel:
     parameters: list[SsaValue] = field(default_factory=list)
     shared: list[Buffer] = field(default_factory=list)
     body: list[Instruction] = field(default_factory=list)
+    threads: int = 0
+    """If set, the most that its groups have. Fewer threads get more registers each."""
+    resident: int = 1
+    """How many of its groups should fit a multiprocessor at once, which limits the registers."""
 
 
 class Geometry(NamedTuple):

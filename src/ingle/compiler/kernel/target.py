@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 from ingle.core.dtypes import DType
 
@@ -37,6 +38,10 @@ class Target:
     """Whether the renderer's own exp, log, tanh and erf beat the ones in the kernel library."""
     atomics: frozenset[tuple[str, DType]] = frozenset()
     """The atomic operations, "add" and "max", that the device has for each dtype."""
+    shared_bytes: int = 16 << 10
+    """The most scratch memory that a group may have."""
+    matrix_units: Literal["", "warp", "warpgroup"] = ""
+    """The widest kind of NVIDIA's tensor-core instructions that it has."""
 
     @property
     def is_gpu(self) -> bool:

@@ -7,13 +7,17 @@ from __future__ import annotations
 
 import struct
 
-from ingle.compiler.kernel.ir import Instruction, Kernel, SsaValue
+from ingle.compiler.kernel.ir import Buffer, Instruction, Kernel, SsaValue
 from ingle.compiler.kernel.target import Target
+from ingle.compiler.render import ptx
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 
 CUDA_PRELUDE = """\
 #define shuffle(value, mask) __shfl_xor_sync(0xffffffffu, value, mask)
+__device__ inline float native_exp2(float x) {
+  float y; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y;
+}
 __device__ inline unsigned short pack_float16(float x) {
   unsigned short h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;
 }
@@ -27,7 +31,7 @@ __device__ inline float unpack_bfloat16(unsigned short h) {
   return __uint_as_float((unsigned)h << 16);
 }
 """
-"""All that HIP does differently: `shuffle`, and conversions for the native half types."""
+"""All that HIP does differently: `shuffle`, `native_exp2`, and the native halves' conversions."""
 
 _COMMON = """\
 template <class To, class From> __device__ inline To bitcast(From x) {
@@ -40,6 +44,7 @@ _WRAPPING = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}
 _INFIX = _WRAPPING | {"div": "/", "rem": "%", "and": "&", "or": "|", "xor": "^", "shr": ">>"}
 _INFIX |= {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _PLACES = {"group": "blockIdx.x", "x": "threadIdx.x", "y": "threadIdx.y"}
+_MOST_STATIC_BYTES = 48 << 10
 
 
 def _type(dtype: DType) -> str:
@@ -72,18 +77,43 @@ def render(kernel: Kernel, target: Target, prelude: str = CUDA_PRELUDE) -> str:
     formal = ", ".join(
         f"{t}{' __restrict__' * (name in unaliased)} {name}" for t, name in arguments
     )
-    shared = [f"__shared__ {_type(b.dtype)} b{b.number}[{b.shared_size}];" for b in kernel.shared]
+    bounds = f"{kernel.threads}, {kernel.resident}" if kernel.threads else target.threads
     return "\n".join(
         [
             f"// {kernel.name}\n{prelude}{_COMMON}",
             "struct Arguments { " + " ".join(f"{t} {name};" for t, name in arguments) + " };",
             f"__device__ __forceinline__ void run({formal}) {{",
-            *_indented([*shared, *_block(kernel.body)]),
-            f'}}\nextern "C" __global__ __launch_bounds__({target.threads})',
+            *_indented([*_shared(kernel), *_block(kernel.body)]),
+            f'}}\nextern "C" __global__ __launch_bounds__({bounds})',
             "void kernel(const Arguments a) {",
             f"  run({', '.join(f'a.{name}' for _, name in arguments)});\n}}\n",
         ]
     )
+
+
+def dynamic_shared_bytes(kernel: Kernel) -> int:
+    """How much shared memory a launch must ask for."""
+    total = sum(-(-each.shared_bytes // 16) * 16 for each in kernel.shared)
+    return total if total > _MOST_STATIC_BYTES else 0
+
+
+def _alignment(buffer: Buffer) -> int:
+    """Tensor cores swizzle by address, in blocks of 1,024 bytes."""
+    return 16 if buffer.shared_bytes % 1024 else 1024
+
+
+def _shared(kernel: Kernel) -> list[str]:
+    buffers = sorted(kernel.shared, key=_alignment, reverse=True)
+    if not dynamic_shared_bytes(kernel):
+        return [
+            f"__shared__ __align__({_alignment(b)}) {_type(b.dtype)} b{b.number}[{b.shared_size}];"
+            for b in buffers
+        ]
+    lines, offset = ["extern __shared__ __align__(1024) unsigned char shared[];"], 0
+    for each in buffers:
+        lines.append(f"auto* b{each.number} = ({_type(each.dtype)}*)(shared + {offset});")
+        offset += -(-each.shared_bytes // 16) * 16
+    return lines
 
 
 def _indented(lines: list[str]) -> list[str]:
@@ -98,6 +128,8 @@ def _statement(instruction: Instruction) -> list[str]:
     op, result, args, attr, body = instruction
     if op == "when":
         return [f"if ({_name(args[0])}) {{", *_indented(_block(body or [])), "}"]
+    if op in ptx.STATEMENTS:
+        return ptx.STATEMENTS[op](instruction, _name)
     if op == "barrier":
         return ["__syncthreads();"]
     if op == "set":
@@ -137,6 +169,14 @@ def _expression(instruction: Instruction, result: SsaValue, lane: int) -> str:
             return f"bitcast<{_type(dtype)}>({names[0]})"
         case "pack" | "unpack":
             return f"{op}_{attr}({names[0]})"
+        case "math" if attr == "native_exp2":
+            return f"native_exp2({names[0]})"
+        case "math" if attr == "native_max":
+            return f"fmax{suffix}({', '.join(names)})"
+        case "join":
+            return _name(args[lane])
+        case "uniform":
+            return f"b{attr.number}[{names[0]}]"
         case "fma" | "math":
             return f"{attr or op}{suffix}({', '.join(names)})"
         case "ramp":

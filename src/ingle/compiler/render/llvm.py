@@ -199,7 +199,7 @@ class _Renderer:
                 self.lines.append(f"store {value}, ptr {self.name(args[0])}")
             elif op == "store":
                 self.store(instruction)
-            else:
+            elif op != "barrier":  # A group has one thread.
                 assert result
                 self.names[result.number] = self.value(instruction, result)
 
@@ -244,6 +244,12 @@ class _Renderer:
                 picks = ", ".join(f"i32 {attr[0] + lane}" for lane in range(lanes))
                 whole = self.typed(args[0])
                 return self.let(f"shufflevector {whole}, {whole}, <{lanes} x i32> <{picks}>")
+            case "join":
+                whole = "poison"
+                for lane, arg in enumerate(args):
+                    part = self.typed(arg)
+                    whole = self.let(f"insertelement {type_} {whole}, {part}, i32 {lane}")
+                return whole
             case "variable":
                 return self.variable(type_, self.name(args[0], lanes))
             case "get":

@@ -46,6 +46,7 @@ class CpuRuntime(Runtime):
         self.target = Target(
             vector_bytes=64,  # Two AVX2 registers, so that their latencies overlap.
             parallelism=8 * self.workers.count,
+            shared_bytes=256 << 10,  # On a worker's stack, which has 512 KiB on macOS.
             masks_runs=bool(features.get("avx2")),
             native_halves=frozenset([dtypes.float16] if converts_halves else []),
             register_bytes=64 if has_avx512 else 32 if features.get("avx") else 16,

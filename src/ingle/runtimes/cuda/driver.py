@@ -118,6 +118,12 @@ class CudaDriver(Driver):
             if returned[0] not in harmless:
                 api.checked(returned)
 
+    def allow_shared(self, function: Any, nbytes: int) -> None:
+        names = cu.CUfunction_attribute
+        api.FuncSetAttribute(
+            function, names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, nbytes
+        )
+
     def create_event(self) -> Any:
         return api.EventCreate(0)
 

@@ -40,6 +40,12 @@ class CudaRuntime(StreamedRuntime):
     def compile(self, source: str) -> bytes:
         return self._nvrtc.compile(source)
 
+    def load(self, binary: bytes, kernel: Kernel) -> Any:
+        loaded = super().load(binary, kernel)
+        if loaded.shared_bytes:
+            self.driver.allow_shared(loaded.function, loaded.shared_bytes)
+        return loaded
+
     def can_patch(self, launch: Launch) -> bool:
         return isinstance(getattr(launch, "__self__", None), KernelLaunch)
 

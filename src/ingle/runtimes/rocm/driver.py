@@ -12,6 +12,7 @@ from ingle.compiler.kernel.ir import Geometry
 from ingle.core.errors import DeviceError, UnsupportedError
 from ingle.device.records import Hardware
 from ingle.runtimes.driver import AFTER_FORK, Driver
+from ingle.runtimes.launches import LoadedKernel
 from ingle.runtimes.vendor_api import VendorApi
 
 api = VendorApi(
@@ -101,10 +102,10 @@ class HipDriver(Driver):
             else:
                 api.checked(returned)
 
-    def launcher(self, function: Any, geometry: Geometry, parameters: int) -> Callable[[], None]:
+    def launcher(self, kernel: LoadedKernel, geometry: Geometry) -> Callable[[], None]:
         if (threads := geometry.groups * geometry.x) >= 2**32:
             raise UnsupportedError(f"HIP launches under 2**32 threads in a row, not {threads:,}")
-        return super().launcher(function, geometry, parameters)
+        return super().launcher(kernel, geometry)
 
     def create_event(self) -> Any:
         return api.EventCreate()

@@ -40,7 +40,6 @@ class Capabilities(NamedTuple):
     dialect: Dialect
     supported: tuple[DType, ...]
     largest_buffer: int
-    shared_bytes: int
 
 
 def wanted_features(adapter: Any) -> list[str]:
@@ -75,6 +74,7 @@ def capabilities_of(device: Any) -> Capabilities:
         max_buffers=min(limits["max-storage-buffers-per-shader-stage"], _MOST_BUFFERS),
         binding_bytes=_size_class(limits["max-storage-buffer-binding-size"]),
         native_math=True,
+        shared_bytes=limits["max-compute-workgroup-storage-size"],
         atomics=frozenset((op, d) for op in ("add", "max") for d in atomic if not d.is_half),
     )
     return Capabilities(
@@ -82,5 +82,4 @@ def capabilities_of(device: Any) -> Capabilities:
         Dialect(has_int64, "shader-float32-atomic" in features, rounds_exactly=kind == "cpu"),
         supported,
         _size_class(limits["max-buffer-size"]),
-        limits["max-compute-workgroup-storage-size"],
     )

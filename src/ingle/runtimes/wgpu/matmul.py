@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 from ingle.compiler.kernel import matmul
 from ingle.compiler.kernel.ir import Geometry
@@ -19,7 +19,6 @@ from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch, Routine
 from ingle.ir import ops
 from ingle.ir.op import Call
-from ingle.runtimes.wgpu.runtime import WgpuRuntime
 
 _SMALL_MATRIX = 1024
 _FEW_COLUMNS = 8
@@ -51,12 +50,12 @@ class GeneratedMatmul(Routine):
     name = "matmul"
 
     def __init__(self, engine: Engine, call: Call) -> None:
-        runtime, call = cast(WgpuRuntime, engine.runtime), example(call)
+        runtime, call = engine.runtime, example(call)
         self._kernels, self._result = engine.kernels, call.output
         *batch, rows, columns = call.output.shape
         inner, wanted = call.inputs[0].shape[-1], runtime.target.parallelism // GROUP
         self._sizes = matmul.Sizes(math.prod(batch), rows, columns, inner, inner)
-        self._per_thread = self._choose_tile(runtime.capabilities.shared_bytes, wanted)
+        self._per_thread = self._choose_tile(runtime.target.shared_bytes, wanted)
         to_fill = min(wanted // self._groups(self._per_thread, 1), inner // _SHORTEST_PART)
         parts = max(to_fill, ceil_div(inner, _LONGEST_PART))
         parts = max(min(parts, _MOST_SCRATCH // call.output.nbytes), 1)

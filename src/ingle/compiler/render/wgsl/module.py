@@ -30,7 +30,8 @@ class Dialect(NamedTuple):
     """Its own division and square root are IEEE's."""
 
 
-_BUILT_IN = {"fabs": "abs"} | {f"native_{f}": f for f in ("floor", "ceil", "trunc", "sqrt")}
+_NATIVE = ("floor", "ceil", "trunc", "sqrt", "exp2", "max")
+_BUILT_IN = {"fabs": "abs"} | {f"native_{name}": name for name in _NATIVE}
 
 _ENTRY = """\
 @compute @workgroup_size(%d)
@@ -162,6 +163,10 @@ class _Writer:
                 return literal(lane, dtype)
             case "lanes":
                 return name_of(args[0], attr[0] + lane)
+            case "join":
+                return name_of(args[lane])
+            case "uniform":
+                return f"workgroupUniformLoad(&b{attr.number}[{names[0]}])"
             case "place":
                 return f"{type_of(dtype)}({attr})"
             case "shuffle":
@@ -179,6 +184,6 @@ class _Writer:
         if name == "div" and (is_exact or dtype is dtypes.float64):
             return f"{names[0]} / {opaque(names[1], dtype)}"
         if name in _BUILT_IN or (name == "sqrt" and is_exact):
-            return f"{_BUILT_IN.get(name, name)}({names[0]})"
+            return f"{_BUILT_IN.get(name, name)}({', '.join(names)})"
         self.definitions |= dict.fromkeys(_definitions(name, dtype, self._dialect))
         return f"{name}_{type_of(dtype)}({', '.join(names)})"
