@@ -399,7 +399,6 @@ from .runtimes.wgpu.selection import DeviceKind as DeviceKind
 from .runtimes.wgpu.selection import WgpuInitError as WgpuInitError
 from .runtimes.wgpu.selection import WgpuSetup as WgpuSetup
 from .tensor.sharding import Sharding as Sharding
-from .tensor.tensor import ChainedAssignmentWarning as ChainedAssignmentWarning
 from .tensor.tensor import Tensor as Tensor
 from .transforms.differentiation import grad as grad
 from .transforms.differentiation import value_and_grad as value_and_grad

@@ -18,7 +18,7 @@ from ingle.core import dtypes, errors, host_state, shapes  # noqa: E402
 from ingle.device.device import Device, DeviceLike, as_device  # noqa: E402
 from ingle.ir.op import Spec  # noqa: E402
 from ingle.runtimes.wgpu.binding import api  # noqa: E402
-from ingle.tensor import aliases, host, types  # noqa: E402
+from ingle.tensor import host, interop, types  # noqa: E402
 from ingle.tensor.tensor import Tensor, make  # noqa: E402
 
 __all__ = ["SharedBuffer", "WgpuOptions", "WgpuSetup", "as_buffer", "from_buffer"]
@@ -58,7 +58,7 @@ def as_buffer(x: Tensor) -> SharedBuffer:
         raise errors.ArgumentTypeError(f"as_buffer: needs a tensor, not {type(x).__name__}")
     backend = _backend("as_buffer", x.device, x.dtype)
     host.check_readable(x)
-    aliases.separate(x)
+    interop.separate(x)
     storage, loan = backend.export_storage(x._handle, x._type.spec)
     size = (x._type.spec.nbytes + 3) & ~3
     buffer = api.handle_of(storage.block.buffer)

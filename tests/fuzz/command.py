@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ingle import Device
 
+from . import views
 from .generator import MODES, generate
 from .reducer import report
 
@@ -32,9 +33,13 @@ def _work(options, deadline, started, failed, current, script):
                 print(f"# {started.value} started, {failed.value} failed", flush=True)
         faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
         script.value = b""
-        program = generate(current.value, device, options.mode)
+        has_views = options.mode == "views" or (not options.mode and current.value % 5 == 0)
+        if has_views:
+            program, reporter = views.generate(current.value, device), views.report
+        else:
+            program, reporter = generate(current.value, device, options.mode), report
         script.value = program.script(options.device).encode()
-        if found := report(program, options.device):
+        if found := reporter(program, options.device):
             _fail(failed, current.value, found)
             return
 
@@ -65,7 +70,7 @@ def main():
     parser.add_argument("--programs", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="the first program's; each adds one")
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--mode", choices=MODES, help="by default, a mix of all")
+    parser.add_argument("--mode", choices=[*MODES, "views"], help="by default, a mix of all")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start none after this")
     options = parser.parse_args()
     started, failed = _PROCESSES.Value("q"), _PROCESSES.Value("q")

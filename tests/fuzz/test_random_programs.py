@@ -2,7 +2,7 @@ import pytest
 
 import ingle
 
-from . import Program, programs
+from . import Program, programs, views
 from .generator import generate
 from .reducer import report
 from .reference import InexactError
@@ -21,6 +21,18 @@ def test_a_random_program_agrees_with_ndarray(device, seed):
 def test_a_random_program_agrees_at_every_size(fusing, mode, seed):
     found = report(generate(100 + seed, fusing, mode), str(fusing))
     assert found is None, found
+
+
+@pytest.mark.parametrize("kind", views.KINDS)
+def test_random_views_and_writes_agree_with_numpy(device, kind):
+    for seed in range(100 if device == ingle.Device.flex() else 3):
+        found = views.report(views.generate(seed, device, kind), str(device))
+        assert found is None, found
+
+
+def test_jitted_programs_with_views_often_replay(flex):
+    steps = [views.check(views.generate(seed, flex, "jit"), "flex") for seed in range(40)]
+    assert sum(step.report().replayed > 0 for step in steps) > 15
 
 
 def test_jitted_programs_with_python_state_agree_and_mostly_replay():

@@ -205,7 +205,7 @@ def test_it_is_usable_wherever_a_tensor_is(use):
 
 def test_an_update_requantizes_and_reaches_no_other_tensor(device):
     q = quantized([[127.0, 1], [254, 2]], QuantScheme("q8s", 2), device)
-    others = [q.T.T, q[...], copy.copy(q), copy.deepcopy(q), pickle.loads(pickle.dumps(q))]
+    others = [q.detach(), copy.copy(q), copy.deepcopy(q), pickle.loads(pickle.dumps(q))]
     q *= 2
     q[0, 1] = 4.4
     assert q.is_quantized and q.tolist() == [[254, 4], [508, 4]]

@@ -1,7 +1,6 @@
-"""No write is ever seen through another tensor."""
+"""No write is ever seen through a tensor that is no view, though it may share memory."""
 
 import copy
-import types
 
 import numpy as np
 import pytest
@@ -10,15 +9,30 @@ import ingle
 
 SHARERS = {
     "copy": copy.copy,
-    "slice": lambda x: x[1:],
-    "whole": lambda x: x[...],
-    "reshape": lambda x: x.reshape(2, 2),
-    "transpose": lambda x: x.T,
+    "copy of a view": lambda x: x[1:].copy(),
+    "detach": lambda x: x.detach(),
+    "flatten": lambda x: x.flatten(),
+    "repeat": lambda x: ingle.repeat(x, 1),
+    "tile with no counts": lambda x: ingle.tile(x, ()),
+    "meshgrid": lambda x: ingle.meshgrid(x)[0],
+    "diagonal": lambda x: ingle.linalg.diagonal(x.reshape(2, 2)),
+    "transposing einsum": lambda x: ingle.einsum("ij->ji", x.reshape(2, 2)),
+    "einsum of a diagonal": lambda x: ingle.einsum("ii->i", x.reshape(2, 2)),
+    "stack": lambda x: ingle.stack([x], axis=1),
+    "pad that cuts": lambda x: ingle.pad(x, (-1, 0), "edge"),
+    "pixel_shuffle": lambda x: ingle.pixel_shuffle(x.reshape(4, 1, 1), 1),
+    "pixel_unshuffle": lambda x: ingle.pixel_unshuffle(x.reshape(4, 1, 1), 1),
+    "interpolate": lambda x: ingle.interpolate(x.reshape(4, 1, 1), 1),
+    "max_pool": lambda x: ingle.max_pool1d(x.reshape(4, 1), 1),
+    "avg_pool": lambda x: ingle.avg_pool1d(x.reshape(4, 1), 1),
+    "adaptive pool": lambda x: ingle.adaptive_avg_pool1d(x.reshape(4, 1), 1),
+    "dropout": lambda x: ingle.dropout(x, 0.0),
+    "unfold": lambda x: ingle.unfold(x, 1, 1),
+    "matrix_power": lambda x: ingle.linalg.matrix_power(x.reshape(2, 2), 1),
     "asarray": ingle.asarray,
     "astype": lambda x: x.astype(x.dtype),
     "to_device": lambda x: x.to_device(x.device),
     "positive": lambda x: +x,
-    "real": ingle.real,
     "clip": ingle.clip,
     "concat": lambda x: ingle.concat([x]),
     "roll": lambda x: ingle.roll(x, 0),
@@ -65,13 +79,6 @@ def test_a_tensor_updated_from_itself(device):
     assert x.tolist() == array.tolist()
 
 
-def test_updating_a_broadcast_changes_one_element(device):
-    for _ in range(2):
-        x = ingle.broadcast_to(ingle.zeros(1, device=device), (3,))
-        x[0] = 1
-        assert x.tolist() == [1, 0, 0]
-
-
 def test_two_names_for_one_tensor_agree(device):
     x = y = ingle.zeros(2, device=device)
     x += 1
@@ -84,20 +91,6 @@ def test_a_read_is_the_readers_own(device):
     x = ingle.zeros(2, device=device)
     x.numpy()[0] = np.asarray(x)[1] = 1
     assert x.tolist() == [0, 0]
-
-
-def test_chained_assignment_warns(device):
-    x = ingle.zeros((2, 2), device=device)
-    with pytest.warns(ingle.ChainedAssignmentWarning):
-        x[0][0] = 1
-    assert float(x.sum()) == 0
-
-
-def test_assigning_to_a_member_is_no_chain():
-    holder = types.SimpleNamespace(x=ingle.zeros(2, device="flex"))
-    listed = [ingle.zeros(2, device="flex")]
-    holder.x[0] = listed[0][0] = 1
-    assert holder.x.tolist() == listed[0].tolist() == [1, 0]
 
 
 def test_an_update_keeps_shape_and_dtype(device):

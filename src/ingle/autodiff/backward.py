@@ -16,7 +16,7 @@ from ingle.core.shapes import Shape
 from ingle.ir import ops
 from ingle.ir.op import Spec
 from ingle.tensor.dispatch import apply, filled
-from ingle.tensor.placement import view
+from ingle.tensor.placement import snapshot
 from ingle.tensor.routes import Route
 from ingle.tensor.rules import PartialGradient
 from ingle.tensor.tape import TapeNode, recall
@@ -85,7 +85,7 @@ def _walk(
             if type(grad) is PartialGradient:
                 parts[parent] = parts.get(parent, 0) + 1
                 if parts[parent] > _FEW_PARTS and not (differentiable or is_sharded):
-                    pending[parent] = _add_part(view(pending.pop(parent)), grad)
+                    pending[parent] = _add_part(snapshot(pending.pop(parent)), grad)
                     continue
                 grad = grad.dense()
             if is_sharded:  # Shard now, to save memory.

@@ -83,7 +83,7 @@ def grad(x: Tensor, grads: Gradients, /) -> Tensor | None:
     found = _by_leaf("grad", grads).get(x._node) if x._node else None
     if found is None:
         return None
-    return found.inner() if found._node is None else placement.view(found)
+    return found.inner() if found._node is None else placement.snapshot(found)
 
 
 def grad_remove(x: Tensor, grads: Gradients, /) -> Tensor | None:
@@ -103,7 +103,7 @@ def grad_replace(x: Tensor, grads: Gradients, gradient: Tensor, /) -> None:
     by_leaf = _by_leaf("grad_replace", grads)
     is_tracked = x._node in by_leaf and by_leaf[x._node].requires_grad
     keeps_history = is_tracked and isinstance(gradient, Tensor)
-    by_leaf[x._node] = placement.view(gradient) if keeps_history else checked
+    by_leaf[x._node] = placement.snapshot(gradient) if keeps_history else checked
 
 
 def _by_leaf(op: str, grads: Gradients) -> dict[TapeNode, Tensor]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ingle.core import host_state
 from ingle.core.errors import AutodiffError
 from ingle.core.hooks import Hook, HookHandle
-from ingle.tensor.placement import view
+from ingle.tensor.placement import snapshot
 from ingle.tensor.recording import resolve
 from ingle.tensor.tape import TapeNode
 from ingle.tensor.tensor import Tensor
@@ -41,10 +41,10 @@ def run_hooks(node: TapeNode, g: Tensor, differentiable: bool) -> Tensor:
     for hook in node.hooks:
         if node.step is None:
             host_state.calls(hook.function)
-        given = view(g)  # The hook may update it, and other nodes may hold the same gradient.
+        given = snapshot(g)  # The hook may update it, and other nodes may hold the same gradient.
         result = hook.function(given)
         result = given if result is None else _checked(result, g)
-        g = view(result) if differentiable else result.inner()
+        g = snapshot(result) if differentiable else result.inner()
     return g
 
 

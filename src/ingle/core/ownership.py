@@ -15,8 +15,6 @@ from typing import Any
 
 _own = 0
 """What `getrefcount` gives here for an object with one holder."""
-_temporary = 2 if sys.version_info >= (3, 14) else 3
-"""The statement's stack and `self`; before 3.14, also `getrefcount`'s argument."""
 
 
 def other_holders(owner: Any, name: str) -> int:
@@ -35,17 +33,6 @@ def other_holders_of_items(items: Any, keys: Sequence[Any]) -> int:
 def other_holders_in_all(owners: Sequence[Any], getter: operator.attrgetter[Any]) -> int:
     """The sum of `other_holders` over hundreds of owners, with the loop in C."""
     return sum(map(getrefcount, map(getter, owners))) - _own * len(owners)
-
-
-def is_temporary(count: int, item: Any) -> bool:
-    """For `item.__setitem__`: whether the statement's stack is all that holds `item`.
-
-    The caller counts, since under a frame hook such as torch.compile's, a call adds a reference.
-    """
-    if count > _temporary:
-        return False
-    # Python 3.14 doesn't count a local variable's reference while it is on the stack.
-    return not any(value is item for value in sys._getframe(2).f_locals.values())
 
 
 def _counts(owner: Any, items: list[Any]) -> set[int]:

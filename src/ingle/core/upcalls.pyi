@@ -40,7 +40,7 @@ class TensorMethods:
     __invert__ = operators.invert
     __pos__ = arithmetic.positive
     __getitem__ = indexing.get_item
-    _set_item = indexing.set_item
+    __setitem__ = indexing.set_item
     assign = updates.assign
 
     numpy = host.download

@@ -132,6 +132,10 @@ class Backend(ABC):
         """
         return handle
 
+    def copy_lazily(self, handle: Handle, spec: Spec) -> Handle:
+        """`copy`, except that it may wait in a queue, as an op does."""
+        return self.copy(handle, spec)
+
     def receive(self, source: Backend, handle: Handle, spec: Spec) -> Handle:
         """Bring a value here from another device."""
         return self.upload(np.asarray(source.download(handle, spec), order="C"))

@@ -349,4 +349,4 @@ def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> tuple[Ten
         reshape(x, with_size((1,) * len(arrays), axis, check_tensor("meshgrid", x).size))
         for axis, x in zip(axes, arrays, strict=True)
     ]
-    return broadcast_arrays(*lines)
+    return tuple(map(alias, broadcast_arrays(*lines)))

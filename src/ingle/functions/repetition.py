@@ -31,7 +31,7 @@ from ingle.functions.shape.windows import framed
 from ingle.ir.checks import INTEGER, check_kind
 from ingle.tensor.host import check_tensor, number_type
 from ingle.tensor.indexing import check_assignable
-from ingle.tensor.placement import alias
+from ingle.tensor.placement import alias, snapshot
 from ingle.tensor.tensor import Tensor
 
 Widths: TypeAlias = int | Sequence[int] | Sequence[Sequence[int]]
@@ -43,7 +43,7 @@ def tile(x: Tensor, repetitions: ShapeLike, /) -> Tensor:
     if any(count < 0 for count in counts):
         raise ArgumentError(f"tile: repetitions can't be negative, got {counts}")
     extra = len(counts) - check_tensor("tile", x).ndim
-    result = reshape(x, (1,) * extra + x.shape)
+    result = reshape(x, (1,) * extra + x.shape, copy=True)
     for axis, count in enumerate((1,) * -extra + counts):
         result = _repeated(result, axis, count, axis)
     return result
@@ -55,7 +55,7 @@ def _repeated(x: Tensor, axis: int, count: int, new_axis: int) -> Tensor:
         return alias(x)
     spread = expand_dims(x, new_axis)
     copies = broadcast_to(spread, with_size(spread.shape, new_axis, count))
-    return reshape(copies, with_size(x.shape, axis, x.shape[axis] * count))
+    return snapshot(reshape(copies, with_size(x.shape, axis, x.shape[axis] * count)))
 
 
 def repeat(

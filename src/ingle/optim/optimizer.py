@@ -31,6 +31,7 @@ from ingle.tensor.notes import name_of, role_of
 from ingle.tensor.recording import finish_step, resolve
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.types import TensorType
+from ingle.tensor.updates import set_handle
 
 Group: TypeAlias = dict[str, Any]
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
@@ -210,7 +211,10 @@ class Optimizer(ABC):
                     raise
                 # `assign`, without the checks that the op's own output rule has made.
                 for target, result in zip((parameter, *state), results, strict=True):
-                    resolve(target)._handle = result._handle
+                    if (target := resolve(target))._views is None:
+                        target._handle = result._handle
+                    else:
+                        set_handle(target, result._handle)
         afresh(self._count_step, (self, "steps"))
         return stepped
 

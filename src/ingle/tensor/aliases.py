@@ -36,8 +36,8 @@ def unshared_handle(x: Tensor) -> Any:
     return backend.unshared(x._handle, spec)
 
 
-def separate(x: Tensor) -> None:
-    """Move `x` to memory of its own, if an alias may lie in the same."""
+def separated(x: Tensor) -> Any:
+    """A handle for `x` on memory of its own, if an alias may lie in the same."""
     backend = x._type.device._backend
     others = {
         ref: other
@@ -45,14 +45,14 @@ def separate(x: Tensor) -> None:
         if type(other := ref()) is type(x) and other is not None and _is_on(other, backend)
     }
     if not others:
-        return
+        return None
     backend.flush()
     allocation = backend.allocation(x._handle)
     if allocation is None or allocation in backend.shared:
-        return
-    if any(backend.allocation(other._handle) == allocation for other in others.values()):
-        x._handle = backend.copy(x._handle, x._type.spec)
+        return None
+    is_shared = any(backend.allocation(other._handle) == allocation for other in others.values())
     _ALIASES.difference_update(ref for ref, other in others.items() if other is x)
+    return backend.copy(x._handle, x._type.spec) if is_shared else None
 
 
 def _is_on(x: Tensor, backend: Backend) -> bool:

@@ -67,7 +67,7 @@ def apply(op: Op, *operands: Any, **attrs: Any) -> Tensor:
     out = _new(cls)
     out._handle = route.run(*handles)
     out._type = route.type
-    out._node = None
+    out._node = out._views = None
     return out
 
 
@@ -80,7 +80,7 @@ def apply_many(op: Op, *operands: Any, **attrs: Any) -> tuple[Tensor, ...]:
 def create(op: Op, device: Device, *numbers: Any, **attrs: Any) -> Tensor:
     """Run an op that has no tensor to take its device from."""
     key = (op, device._selector, device._context, *map(type, numbers), *attrs.items())
-    route = _route_for(key, op, numbers, attrs, device)
+    route = route_for(key, op, numbers, attrs, device)
     return make(route.type, route.run(*numbers))
 
 
@@ -103,7 +103,7 @@ def binary_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Tenso
     routes = OPERATOR_ROUTES.setdefault(op, {})
 
     def method(self: Any, other: Any, /) -> Any:
-        cls = type(self)
+        cls = Tensor
         try:
             if type(other) is cls:
                 route, handle = routes[self._type][other._type], other._handle
@@ -116,6 +116,7 @@ def binary_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Tenso
         out = _new(cls)
         out._handle = route.run(self._handle, handle)
         out._type = route.type
+        out._views = None
         if route.ordinary:
             out._node = None
         elif ACTIVE and not is_tracking():
@@ -150,7 +151,7 @@ def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any])
         names = ", ".join(type(each).__name__ for each in operands)
         raise ArgumentTypeError(f"{op}: needs a tensor, got {names}; make one with asarray")
     for each in tensors:
-        if type(each) is not Tensor:  # A quantized tensor has its own dispatch.
+        if type(each) is not Tensor and each.is_quantized:  # It has its own dispatch.
             return each._dispatch(op, operands, attrs)  # type: ignore[attr-defined]
     given, operands = (
         operands,
@@ -162,7 +163,7 @@ def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any])
         pairs = zip(given, operands, strict=True)
         return rule(op, *[number if type(number) is Symbolic else each for number, each in pairs])
     key = (op, *map(type_of, operands), *attrs.items())
-    route = _route_for(key, op, operands, attrs, None)
+    route = route_for(key, op, operands, attrs, None)
     if Symbolic in map(type, given):
         operands = [
             scalar(number, type_.dtype, type_.device) if type(number) is Symbolic else operand
@@ -191,7 +192,7 @@ def _as_operand(op: Op, operand: Any, device: Device) -> Any:
     return as_tensor(operand, None, device.inner())
 
 
-def _route_for(
+def route_for(
     key: tuple[Any, ...],
     op: Op,
     operands: Sequence[Any],
@@ -235,7 +236,7 @@ def _follow(route: Route, operands: Sequence[Any], handles: Sequence[Handle]) ->
             each if isinstance(each, Tensor) else make(type_, each)
             for each, type_ in zip(operands, route.operand_types, strict=True)
         ]
-        return DECOMPOSITIONS[route.op](*tensors, **route.attrs)
+        return _as_values(DECOMPOSITIONS[route.op](*tensors, **route.attrs))
     result = route.run(*handles)
     if len(route.types) == 1:
         out = make(route.type, result)
@@ -245,12 +246,20 @@ def _follow(route: Route, operands: Sequence[Any], handles: Sequence[Handle]) ->
     outs = []
     for type_, handle in zip(route.types, result):  # noqa: B905
         outs.append(out := _new(Tensor))
-        out._type, out._handle, out._node = type_, handle, None
+        out._type, out._handle, out._node, out._views = type_, handle, None, None
     if tape.tracked:
         node = _node_for(route, operands, tuple(result))
         for position, out in enumerate(outs):
             out._node = TapeNode(position, (node,)) if out._type.tracked else None
     return tuple(outs)
+
+
+def _as_values(results: Any) -> Any:
+    """An op's results are never views, though its decomposition's may be."""
+    if not isinstance(results, Tensor):
+        return tuple(map(_as_values, results))
+    is_view = results._views is not None and results._steps
+    return make(results._type, results._handle, results._node) if is_view else results
 
 
 def _extend_tape(route: Route, operands: Sequence[Any], out: Tensor) -> None:

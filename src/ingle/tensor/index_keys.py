@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any, NamedTuple, TypeAlias
 
 from ingle.core.cache import cached
@@ -27,6 +28,25 @@ class Selection(NamedTuple):
     """The axes of `shape` that arrays index."""
     array_position: int
     """Where the arrays' own axes go, among the others."""
+
+
+def basic_parts(key: Any) -> tuple[Part, ...]:
+    """The parts of a key that has only integers, slices of such, `None` and `...`."""
+    return tuple([_basic_part(part) for part in (key if type(key) is tuple else (key,))])
+
+
+def _basic_part(part: Any) -> Part:
+    if type(part) is slice:
+        return bound(part.start), bound(part.stop), bound(part.step)
+    return part if part is ... else bound(part)
+
+
+def bound(value: Any) -> int | None:
+    if value is None or value.__class__ is int:
+        return value
+    if not hasattr(value, "__index__"):
+        raise IndexingError(f"a slice's bounds must be integers or None, not {value!r}")
+    return operator.index(value)
 
 
 @cached

@@ -23,34 +23,26 @@ from ingle.core.shapes import (
     wrap_index,
 )
 from ingle.ir import ops
+from ingle.tensor import views
 from ingle.tensor.dispatch import apply, create, filled
 from ingle.tensor.host import as_tensor, check_tensor, number_type
-from ingle.tensor.index_keys import ARRAY, Part, Selection, select
+from ingle.tensor.index_keys import ARRAY, Part, Selection, basic_parts, bound, select
+from ingle.tensor.layout_ops import broadcasted as broadcasted
+from ingle.tensor.layout_ops import converted as converted
+from ingle.tensor.layout_ops import permuted as permuted
+from ingle.tensor.layout_ops import reshaped as reshaped
+from ingle.tensor.layout_ops import sliced
 from ingle.tensor.masks import true_positions
-from ingle.tensor.placement import view
-from ingle.tensor.recording import RECORDERS, current
+from ingle.tensor.placement import compacted
+from ingle.tensor.recording import RECORDERS, current, resolve
 from ingle.tensor.tensor import Tensor
-from ingle.tensor.updates import rebind, update
+from ingle.tensor.updates import apart_from, change, owner_of, put, rebind_alone, update_alone
+from ingle.tensor.views import link
+from ingle.tensor.windows import SELECT, Step, after
 
 _NUMBER_OF_KIND = {"bool": bool, "float": float, "complex": complex}
-_new = object.__new__
-
-
-def reshaped(x: Tensor, shape: Shape) -> Tensor:
-    own = x._type.shape
-    return x if len(own) == len(shape) and own == shape else apply(ops.reshape, x, shape=shape)
-
-
-def broadcasted(x: Tensor, shape: Shape) -> Tensor:
-    return x if x.shape == shape else apply(ops.broadcast_to, x, shape=shape)
-
-
-def permuted(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return x if list(axes) == sorted(axes) else apply(ops.permute, x, axes=tuple(axes))
-
-
-def converted(x: Tensor, dtype: dtypes.DType) -> Tensor:
-    return x if x.dtype is dtype else apply(ops.cast, x, dtype=dtype)
+_FIXED = frozenset([int, type(None), np.int64, np.int32])
+_new, _new_tuple = object.__new__, tuple.__new__
 
 
 def _single_index(x: Tensor, key: Any) -> tuple[Tensor, int] | None:
@@ -82,46 +74,92 @@ def get_item(x: Tensor, key: Any, /) -> Tensor:
         if found := family.backend.slice_at_once(x._handle, key):
             result = _new(Tensor)
             result._handle, result._type, result._node = found[0], family.of(found[1]), None
+            if found[1] or (key is ... or (type(key) is tuple and ... in key)):
+                return link(result, x, key if _is_constant(key) else Step(SELECT, basic_parts(key)))
+            result._views = None
             return result
     if single := _single_index(x, key):
         return slices_at(x, *single)
-    source, selection, arrays = _read_key(x, key)
-    result = _sliced(source, selection)
+    source, selection, arrays, parts = _read_key(x, key)
+    result = sliced(source, selection)
     if arrays:
         lookup = _Lookup(result, selection, arrays)
         taken = apply(ops.gather, lookup.merged, lookup.indices, axis=lookup.axis)
-        result = reshaped(taken, lookup.shape)
-    return view(x) if result is x else result
+        return reshaped(taken, lookup.shape)
+    if result is x:
+        result = views.whole_view(x)
+    if selection.shape or ... in parts:
+        return link(result, x, _new_tuple(Step, (SELECT, parts)))
+    is_eager = not (family.backend.defers_errors or result.is_quantized)
+    return compacted(result, x.shape) if is_eager else result
 
 
-def set_item(x: Tensor, key: Any, value: Any) -> None:
+def _is_constant(key: Any) -> bool:
+    """A view keeps its key, so no bound may be a tensor or an array that changes later."""
+    for part in key if type(key) is tuple else (key,):
+        if type(part) is slice and not (
+            type(part.start) in _FIXED and type(part.stop) in _FIXED and type(part.step) in _FIXED
+        ):
+            return False
+    return True
+
+
+def set_item(x: Tensor, key: Any, value: Any, /) -> None:
     if x._type.family.backend.writes_at_once and _wrote_at_once(x, key, value):
         return
-    value = _as_value(x, value)
+    x = resolve(x) if RECORDERS else x
+    value = resolve(value) if RECORDERS and isinstance(value, Tensor) else value
+    parts = _basic_key(key)
+    if parts is None:
+        value = _as_value(x, apart_from(x, value))
+        key = tuple([apart_from(x, part) for part in key]) if type(key) is tuple else key
+        key = apart_from(x, key)
+        change(x, lambda target: _set_by_arrays(target, key, value))
+        return
+    selection = select(x.shape, parts)
+    with (group := views.settled(x)).lock:
+        base, window = owner_of(x)
+        if getattr(value, "_views", None) is group and _is_there(value, x, parts):
+            return  # The last step of `x[key] += y`, whose view has done the write.
+        value = _fitted(_as_value(x, apart_from(x, value)), selection.shape)
+        if window is not None:
+            put(group, base, after(window, Step(SELECT, parts)), value)  # type: ignore[arg-type]
+            return
+        if group and not x._steps:
+            views.expire(group, x)
+        value = reshaped(value, selection.sizes)
+        update_alone(x, ops.set_slice, value, starts=selection.starts, steps=selection.steps)
+
+
+def _is_there(value: Tensor, x: Tensor, parts: tuple[Part, ...]) -> bool:
+    return views.window_of(value) == after(views.window_of(x), Step(SELECT, parts))
+
+
+def _set_by_arrays(x: Tensor, key: Any, value: Tensor) -> None:
     if (single := _single_index(x, key)) and single[0].ndim == 1:
         index, axis = single
         value = _fitted(value, with_size(x.shape, axis, index.size))
-        update(x, ops.scatter, _along_axis(index, axis, x.ndim), value, axis=axis, mode="set")
+        indices = _along_axis(index, axis, x.ndim)
+        update_alone(x, ops.scatter, indices, value, axis=axis, mode="set")
         return
     if _is_mask(key) and key.shape == x.shape[: key.ndim] and value.size == 1:
         # The common `x[mask] = number` needs no count of the mask, and so no read.
         mask = reshaped(key, key.shape + (1,) * (x.ndim - key.ndim))
-        rebind(x, apply(ops.where, mask, reshaped(value, ()), x))
+        rebind_alone(x, apply(ops.where, mask, reshaped(value, ()), x))
         return
-    target, selection, arrays = _read_key(x, key)
-    if arrays:
-        lookup = _Lookup(_sliced(target, selection), selection, arrays)
-        value = reshaped(_fitted(value, lookup.shape), lookup.merged_result_shape)
-        attrs = {"axis": lookup.axis, "mode": "set"}
-        if lookup.merged is x:
-            update(x, ops.scatter, lookup.indices, value, **attrs)
-            return
-        value = lookup.unmerged(apply(ops.scatter, lookup.merged, lookup.indices, value, **attrs))
-        del lookup  # Its view of `x` would keep the update from being in place.
-    value = reshaped(_fitted(value, selection.shape), selection.sizes)
-    update(target, ops.set_slice, value, starts=selection.starts, steps=selection.steps)
+    target, selection, arrays, _ = _read_key(x, key)
+    lookup = _Lookup(sliced(target, selection), selection, arrays)
+    value = reshaped(_fitted(value, lookup.shape), lookup.merged_result_shape)
+    attrs = {"axis": lookup.axis, "mode": "set"}
+    if lookup.merged is x:
+        update_alone(x, ops.scatter, lookup.indices, value, **attrs)
+        return
+    value = lookup.unmerged(apply(ops.scatter, lookup.merged, lookup.indices, value, **attrs))
+    del lookup  # Its slice of `x` would keep the update from being in place.
+    value = reshaped(value, selection.sizes)
+    update_alone(target, ops.set_slice, value, starts=selection.starts, steps=selection.steps)
     if target is not x:
-        rebind(x, reshaped(target, x.shape))
+        rebind_alone(x, reshaped(target, x.shape))
 
 
 def _wrote_at_once(x: Tensor, key: Any, value: Any) -> bool:
@@ -132,14 +170,13 @@ def _wrote_at_once(x: Tensor, key: Any, value: Any) -> bool:
         value = value._handle
     elif kind is not int and (kind is not float or family.dtype.kind != "float"):
         return False
-    return not other_holders(x, "_handle") and family.backend.write_at_once(x._handle, key, value)
-
-
-def _sliced(x: Tensor, selection: Selection) -> Tensor:
-    if not selection.is_whole:
-        starts, sizes, steps = selection[:3]
-        x = apply(ops.slice_, x, starts=starts, sizes=sizes, steps=steps)
-    return reshaped(x, selection.shape)
+    write = family.backend.write_at_once
+    if x._views is None:  # Unless another thread has begun a write meanwhile, from the old value.
+        return not other_holders(x, "_handle") and write(x._handle, key, value) and x._views is None
+    with x._views.lock:
+        return not (x._views or x._steps or other_holders(x, "_handle")) and write(
+            x._handle, key, value
+        )
 
 
 def _as_value(x: Tensor, value: Any) -> Tensor:
@@ -177,28 +214,26 @@ def _is_mask(part: Any) -> bool:
     return isinstance(part, Tensor) and part._type.dtype is dtypes.bool_
 
 
-def _read_key(x: Tensor, key: Any) -> tuple[Tensor, Selection, list[Any]]:
-    """The tensor to index, the selection, and the integer arrays, on the host or the device."""
-    given = key if type(key) is tuple else (key,)
+def _basic_key(key: Any) -> tuple[Part, ...] | None:
+    """The key's parts, unless it has an array."""
     parts: list[Part] = []
-    for part in given:
+    for part in key if type(key) is tuple else (key,):
         if part.__class__ is int or part is None or part is ...:
             parts.append(part)
         elif type(part) is slice:
-            parts.append((_bound(part.start), _bound(part.stop), _bound(part.step)))
-        elif isinstance(part, np.integer):
-            parts.append(int(part))
+            parts.append((bound(part.start), bound(part.stop), bound(part.step)))
+        elif hasattr(part, "__index__") and not isinstance(part, Tensor | np.ndarray | bool):
+            parts.append(operator.index(part))
         else:
-            return _read_array_key(x, given)
-    return x, select(x.shape, tuple(parts)), []
+            return None
+    return tuple(parts)
 
 
-def _bound(value: Any) -> int | None:
-    if value is None or value.__class__ is int:
-        return value
-    if not hasattr(value, "__index__"):
-        raise IndexingError(f"a slice's bounds must be integers or None, not {value!r}")
-    return operator.index(value)
+def _read_key(x: Tensor, key: Any) -> tuple[Tensor, Selection, list[Any], tuple[Part, ...]]:
+    """The tensor to index, the selection, the integer arrays wherever they are, and the parts."""
+    if (parts := _basic_key(key)) is not None:
+        return x, select(x.shape, parts), [], parts
+    return *_read_array_key(x, key if type(key) is tuple else (key,)), ()
 
 
 def _read_array_key(x: Tensor, given: Sequence[Any]) -> tuple[Tensor, Selection, list[Any]]:
@@ -246,7 +281,7 @@ def _as_key_item(part: Any) -> Any:
     if part is None or part is ... or part.__class__ is int:
         return part
     if isinstance(part, slice):
-        return _bound(part.start), _bound(part.stop), _bound(part.step)
+        return bound(part.start), bound(part.stop), bound(part.step)
     if isinstance(part, Tensor):
         if part._type.dtype.is_integer or _is_mask(part):
             return part

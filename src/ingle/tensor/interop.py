@@ -16,7 +16,7 @@ from ingle.device import capsules
 from ingle.device.device import Device
 from ingle.device.host_memory import array_of, memory_of
 from ingle.device.records import CUDA, HOST, ROCM, Memory, Place
-from ingle.tensor import aliases
+from ingle.tensor import aliases, views
 from ingle.tensor.host import as_tensor, check_readable, download
 from ingle.tensor.tensor import Tensor, make
 from ingle.tensor.types import tensor_type
@@ -64,13 +64,22 @@ def export(
     versioned = max_version is not None and max_version[0] >= 1
     if place == own and not copy:
         if copy is None:
-            aliases.separate(x)
+            separate(x)
         memory = _exported(x, x._handle, stream)
         if memory is not None and _any_consumer_reads(memory, versioned):
             return capsules.to_capsule(memory, versioned, copied=False)
     if copy is False:
         raise DLPackError(f"__dlpack__: this tensor on {x.device} needs a copy, but copy=False")
     return capsules.to_capsule(_copied(x, place, stream), versioned, copied=True)
+
+
+def separate(x: Tensor) -> None:
+    """Before an export: let the other library's writes reach only `x`, its base and their views."""
+    base = views.base_of(x)
+    if (handle := aliases.separated(base)) is not None:
+        if base._views and not base._steps:
+            views.expire(views.settled(base), base)
+        base._handle = handle
 
 
 def _exported(x: Tensor, handle: Any, stream: int | None) -> Memory | None:

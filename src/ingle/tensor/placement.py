@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from ingle.core import host_state
 from ingle.core.errors import ArgumentError
 from ingle.core.modes import ACTIVE, is_tracking
+from ingle.core.shapes import Shape
 from ingle.device.device import Checkpointing, Device, DeviceLike, as_device
+from ingle.ir.graph import Symbol
 from ingle.tensor import aliases, recording
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
@@ -44,7 +47,7 @@ def inner(x: Tensor) -> Tensor:
     return in_context(x, None, None)
 
 
-def view(x: Tensor) -> Tensor:
+def snapshot(x: Tensor) -> Tensor:
     """A new tensor with `x`'s value, history and memory. An update of `x` won't reach it."""
     x = resolve(x)
     node = x._node
@@ -56,16 +59,25 @@ def view(x: Tensor) -> Tensor:
 
 
 def rows(x: Tensor) -> Iterator[Tensor]:
-    return map(view(x).__getitem__, range(len(x)))
+    return map(x.__getitem__, range(len(x)))
 
 
 def alias(x: Tensor) -> Tensor:
     """A tensor that updates of this one leave alone. No memory moves until one is updated."""
-    copied = _unshared(view(x))  # Unlike a view, it is safe from other libraries' writes too.
+    copied = _unshared(snapshot(x))  # That makes it safe from other libraries' writes too.
+    if x._views is not None and x._steps:
+        compacted(copied, x._views.shape)
     if copied._node is not None and copied._node is resolve(x)._node:
         copied._node = TapeNode(lambda g: (g,), (copied._node,))  # Its hooks are its own.
     aliases.note(copied)
     return copied
+
+
+def compacted(part: Tensor, whole: Shape) -> Tensor:
+    """Move a view's snapshot to memory of its own, or the next write would copy the whole base."""
+    if not isinstance(part._handle, Symbol) and 0 < part.size < math.prod(whole):
+        part._handle = part._type.family.backend.copy_lazily(part._handle, part._type.spec)
+    return part
 
 
 def assigned(x: Tensor, context: Checkpointing | None, node: TapeNode | None) -> Tensor:
@@ -85,7 +97,7 @@ def to_device(x: Tensor, device: DeviceLike, /, *, stream: None = None) -> Tenso
         raise ArgumentError("to_device: each thread has its own stream, so pass none")
     source, target = x._type.device, as_device(device)
     if target == source:
-        return view(x)
+        return snapshot(x)
     host_state.unrepeatable("moves a tensor to another device")
     if x._node is not None and not is_tracking():
         return to_device(detach(x), target)
@@ -98,8 +110,8 @@ def to_device(x: Tensor, device: DeviceLike, /, *, stream: None = None) -> Tenso
 
 
 def copy_of(x: Tensor) -> Tensor:
-    """`view`, but in memory that no other library has been given."""
-    x = view(x)
+    """`snapshot`, but in memory that no other library has been given."""
+    x = snapshot(x)
     if not recording.current():
         x._handle = x._type.device._backend.copy(x._handle, x._type.spec)
     return x

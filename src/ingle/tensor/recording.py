@@ -41,6 +41,18 @@ def recording(recorder: Recorder) -> Iterator[None]:
         RECORDERS.pop(threading.get_ident(), None)
 
 
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """Ops run for real, though this thread may be recording."""
+    recorder = current()
+    try:
+        RECORDERS.pop(threading.get_ident(), None)
+        yield
+    finally:
+        if recorder:
+            RECORDERS[threading.get_ident()] = recorder
+
+
 def resolve(tensor: Tensor) -> Tensor:
     """`tensor`, or its stand-in during a recording. Call this before touching a handle."""
     recorder = RECORDERS and current()

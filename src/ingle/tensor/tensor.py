@@ -7,12 +7,9 @@ the table in `core/upcalls.pyi`.
 from __future__ import annotations
 
 import math
-import sys
-import warnings
 from types import ModuleType
 from typing import Any
 
-from ingle.core import ownership
 from ingle.core.dtypes import Array, DType, DTypeLike
 from ingle.core.errors import (
     ArgumentError,
@@ -42,19 +39,24 @@ _new = object.__new__
 
 
 @public("ingle")
-class ChainedAssignmentWarning(UserWarning):
-    """`a[i][j] = v` changes the temporary `a[i]`, and never `a`."""
-
-
-@public("ingle")
 @explaining
 class Tensor(TensorMethods):
     """An array on a device. Make one with `asarray`, `zeros` and the like.
 
-    Tensors are values: `x[i] = v` and `x += y` change `x`, and never another tensor.
+    Slices, reshapes and transposes are views, as in NumPy: `x[i] = v` and `x += y` change `x`, its
+    base and their views, and never another tensor.
     """
 
-    __slots__ = ("__weakref__", "_handle", "_node", "_notes", "_recipe", "_type")
+    __slots__ = (
+        "__weakref__",
+        "_handle",
+        "_node",
+        "_notes",
+        "_recipe",
+        "_steps",
+        "_type",
+        "_views",
+    )
     _type: TensorType
     _handle: Handle
     _node: TapeNode | None
@@ -62,6 +64,10 @@ class Tensor(TensorMethods):
     """Only set under balanced checkpointing."""
     _notes: dict[str, str]
     """Only set on a model's tensors, and never changed in place. See `notes`."""
+    _views: Any
+    """`None`, unless it is a view or has had one. See `views`."""
+    _steps: tuple[Any, ...]
+    """Only set with `_views`: the way from its base, so a base has none."""
 
     __array_ufunc__ = None  # So that `array + tensor` comes to the tensor's operator.
 
@@ -217,16 +223,6 @@ class Tensor(TensorMethods):
             raise ArgumentError(f"the Array API versions are {API_VERSIONS}, not {api_version!r}")
         return Upcalls.namespace
 
-    def __setitem__(self, key: Any, value: Any, /) -> None:
-        if ownership.is_temporary(sys.getrefcount(self), self):
-            warnings.warn(
-                "this assigns to a temporary tensor and changes nothing else; "
-                "write a[i, j] = v in place of a[i][j] = v",
-                ChainedAssignmentWarning,
-                stacklevel=2,
-            )
-        self._set_item(key, value)
-
     def __len__(self) -> int:
         if not self.shape:
             raise ArgumentTypeError("a 0-d tensor has no length")
@@ -255,6 +251,7 @@ def make(type_: TensorType, handle: Handle, node: TapeNode | None = None) -> Ten
     tensor._type = type_
     tensor._handle = handle
     tensor._node = node
+    tensor._views = None
     return tensor
 
 

@@ -173,6 +173,9 @@ class RealCube(Engine):
         with self.queue.lock, self.runtime:
             return self.contiguous([self._copy(handle)])[0]
 
+    def copy_lazily(self, handle: LazyBuffer, spec: Spec) -> LazyBuffer:
+        return self._copy(handle)  # type: ignore[no-any-return]
+
     def device_pointer(self, handle: LazyBuffer) -> int:
         """The address of a value in row-major order. It is valid while the handle is held."""
         with self.queue.lock, self.runtime:

@@ -123,6 +123,12 @@ class ComplexPairs(Backend):
             return Pair(*map(copy, handle, part_specs([spec])))
         return copy(handle, spec)
 
+    def copy_lazily(self, handle: Handle, spec: Spec) -> Handle:
+        copy = super().copy_lazily
+        if type(handle) is Pair:
+            return Pair(*map(copy, handle, part_specs([spec])))
+        return copy(handle, spec)
+
     def receive(self, source: Backend, handle: Handle, spec: Spec) -> Handle:
         if type(handle) is Pair:
             parts = zip(handle, part_specs([spec]), strict=True)

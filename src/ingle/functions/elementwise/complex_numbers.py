@@ -9,6 +9,8 @@ from ingle.tensor.host import check_tensor
 from ingle.tensor.placement import alias
 from ingle.tensor.rules import gradient
 from ingle.tensor.tensor import Tensor
+from ingle.tensor.views import link
+from ingle.tensor.windows import PART, Step
 
 
 def _is_complex(op: str, x: Tensor) -> bool:
@@ -21,13 +23,13 @@ def to_complex(real: Tensor | float, imag: Tensor | float, /) -> Tensor:
 
 
 def real(x: Tensor, /) -> Tensor:
-    """The real part."""
-    return apply(ops.real, x) if _is_complex("real", x) else alias(x)
+    """The real part, as a view."""
+    return link(apply(ops.real, x), x, Step(PART, 0)) if _is_complex("real", x) else x[...]
 
 
 def imag(x: Tensor, /) -> Tensor:
-    """The imaginary part."""
-    return apply(ops.imag, x) if _is_complex("imag", x) else zeros_like(x)
+    """The imaginary part, as a view. That of a real tensor is zeros."""
+    return link(apply(ops.imag, x), x, Step(PART, 1)) if _is_complex("imag", x) else zeros_like(x)
 
 
 def conj(x: Tensor, /) -> Tensor:

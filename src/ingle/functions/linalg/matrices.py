@@ -20,7 +20,7 @@ from ingle.ir.checks import NUMERIC, check_kind
 from ingle.ir.library_ops import check_matrices
 from ingle.tensor.host import check_tensor, number_type
 from ingle.tensor.indexing import converted, reshaped
-from ingle.tensor.placement import alias
+from ingle.tensor.placement import alias, snapshot
 from ingle.tensor.tensor import Tensor
 
 
@@ -75,7 +75,7 @@ def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:
     row, column = max(-offset, 0), max(offset, 0)
     count = max(min(rows - row, columns - column), 0)
     flat = reshaped(x, (*batch, rows * columns))
-    return flat[..., row * columns + column :: columns + 1][..., :count]
+    return snapshot(flat[..., row * columns + column :: columns + 1][..., :count])
 
 
 def trace(x: Tensor, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tensor:

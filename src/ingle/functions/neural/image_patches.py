@@ -62,7 +62,7 @@ def pixel_shuffle(x: Tensor, /, upscale_factor: int) -> Tensor:
     *batch, channels, height, width = x.shape
     blocks = reshape(x, (*batch, channels // r**2, r, r, height, width))
     shape = (*batch, channels // r**2, height * r, width * r)
-    return reshape(moveaxis(blocks, (-4, -3), (-3, -1)), shape)
+    return reshape(moveaxis(blocks, (-4, -3), (-3, -1)), shape, copy=True)
 
 
 def pixel_unshuffle(x: Tensor, /, downscale_factor: int) -> Tensor:
@@ -73,4 +73,4 @@ def pixel_unshuffle(x: Tensor, /, downscale_factor: int) -> Tensor:
     *batch, channels, height, width = x.shape
     blocks = reshape(x, (*batch, channels, height // r, r, width // r, r))
     shape = (*batch, channels * r**2, height // r, width // r)
-    return reshape(moveaxis(blocks, (-3, -1), (-4, -3)), shape)
+    return reshape(moveaxis(blocks, (-3, -1), (-4, -3)), shape, copy=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ingle.core import host_state
@@ -20,7 +20,7 @@ from ingle.functions.quantized.packed import Encoding, Packed, packed_from, upda
 from ingle.ir import ops
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.ir.op import Op
-from ingle.tensor import recording
+from ingle.tensor import recording, views
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import permuted
@@ -28,6 +28,7 @@ from ingle.tensor.placement import in_context_of
 from ingle.tensor.routes import merge_devices
 from ingle.tensor.tensor import Tensor, make, notes_of
 from ingle.tensor.types import tensor_type
+from ingle.tensor.updates import owner_of, put
 
 _HANDLE_SLOT: Any = vars(Tensor)["_handle"]
 _NOT_ARITHMETIC = (ops.cast, ops.bitcast, ops.where)
@@ -123,9 +124,27 @@ class QuantizedTensor(Tensor):
 
     def assign(self, value: Tensor | Array | Number, /) -> None:
         """Replace the values with `value`, in this tensor's scheme."""
-        encoding, parts = self._packed
         dense = self._dense().inner()
         dense.assign(value)
+        has_views = host_state.observed(self._has_views, "whether a quantized tensor has views")
+        if not has_views:
+            self._store(dense, value)
+            return
+        host_state.unrepeatable("writes to a quantized tensor that has views")
+        with (group := views.settled(self)).lock:
+            base, window = owner_of(self)
+            if window is not None:
+                put(group, base, window, dense)
+                return
+            self._store(dense, value)
+            if not self._steps:
+                views.follow(group)
+
+    def _has_views(self) -> bool:
+        return self._views is not None and bool(self._views or self._steps)
+
+    def _store(self, dense: Tensor, value: Any) -> None:
+        encoding, parts = self._packed
         if isinstance(value, QuantizedTensor) and value._packed.encoding == encoding:
             new = value._packed
         else:
@@ -138,14 +157,6 @@ class QuantizedTensor(Tensor):
         dense = self._dense()
         dense[key] = value
         self.assign(dense)
-
-    def __getitem__(self, key: Any, /) -> Tensor:
-        result = super().__getitem__(key)
-        # A key that selects everything runs no op, and so gives a plain tensor.
-        return result if isinstance(result, QuantizedTensor) else self.detach()
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return map(self.detach().__getitem__, range(len(self)))
 
     def __copy__(self) -> Tensor:
         return self.detach()
@@ -203,7 +214,7 @@ for _name in (*_ARITHMETIC, "pow", "matmul"):
 
 def from_packed(packed: Packed, device: Device) -> Tensor:
     x = object.__new__(QuantizedTensor)
-    x._type, x._node = tensor_type(packed.encoding.spec, device), None
+    x._type, x._node, x._views = tensor_type(packed.encoding.spec, device), None, None
     # Wrap the parts anew, so that an `assign` to another tensor doesn't change this one.
     _HANDLE_SLOT.__set__(x, Packed(packed.encoding, tuple(part.inner() for part in packed.parts)))
     return x
@@ -212,7 +223,8 @@ def from_packed(packed: Packed, device: Device) -> Tensor:
 def become(target: Tensor, source: Tensor) -> None:
     """Make `target` stand for `source`, whatever their dtypes, devices, histories and storage."""
     host_state.unrepeatable("moves, converts or freezes weights")
-    target.__class__ = type(source)
+    views.release(target)
+    target.__class__ = type(views.refresh(source))
     target._type, target._node = source._type, source._node
     _HANDLE_SLOT.__set__(target, _HANDLE_SLOT.__get__(source))
 

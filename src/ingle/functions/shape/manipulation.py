@@ -1,4 +1,4 @@
-"""Functions that rearrange elements. Only those that join tensors copy."""
+"""Functions that rearrange elements. All give views, but for `flatten` and those that join."""
 
 from __future__ import annotations
 
@@ -27,18 +27,32 @@ from ingle.ir.op import Call, Op, common_dtype
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many, filled
 from ingle.tensor.host import check_tensor
+from ingle.tensor.index_keys import Part
+from ingle.tensor.recording import resolve
 from ingle.tensor.rules import PartialGradient, gradient, joint_gradient
 from ingle.tensor.tensor import Tensor
+from ingle.tensor.views import link, shares_base
+from ingle.tensor.windows import BROADCAST, PERMUTE, RESHAPE, SELECT, Step
 
 _FEW_PARTS = 8
+_new_tuple = tuple.__new__
 
 
 def reshape(x: Tensor, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
-    """The same elements in row-major order, in another shape. One size may be -1."""
+    """The same elements in row-major order, in another shape. One size may be -1.
+
+    It is a view wherever NumPy's would be. `copy=True` never gives one, and `copy=False` must.
+    """
     sizes = as_integers("reshape", "shape", shape)
     if -1 in sizes:
         sizes = _completed(sizes, check_tensor("reshape", x).shape)
-    return apply(ops.reshape, x, shape=sizes)
+    result = apply(ops.reshape, x, shape=sizes)
+    if copy:
+        return result.copy()
+    link(result, x, _new_tuple(Step, (RESHAPE, sizes)))
+    if copy is False and not shares_base(result, resolve(x)):
+        raise ArgumentError(f"reshape: this view needs a copy to take {sizes}, but copy=False")
+    return result
 
 
 @cached
@@ -53,12 +67,13 @@ gradient(ops.reshape, lambda g, call: apply(ops.reshape, g, shape=call.inputs[0]
 
 
 def flatten(x: Tensor, /, start: int = 0, end: int = -1) -> Tensor:
-    """The axes from `start` to `end`, both included, merged into one."""
+    """The axes from `start` to `end`, both included, merged into one. It is no view."""
     shape = check_tensor("flatten", x).shape or (1,)
     first, last = (wrap_axis("flatten", axis, len(shape)) for axis in (start, end))
     if first > last:
         raise AxisError(f"flatten: start {start} comes after end {end}")
-    return reshape(x, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
+    merged = (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])
+    return apply(ops.reshape, x, shape=merged)
 
 
 def expand_dims(x: Tensor, /, axis: ShapeLike = 0) -> Tensor:
@@ -79,7 +94,8 @@ def squeeze(x: Tensor, /, axis: Axes = None) -> Tensor:
 def permute_dims(x: Tensor, /, axes: ShapeLike) -> Tensor:
     """The axes in another order: the result's axis `i` is `axes[i]`."""
     ndim = check_tensor("permute_dims", x).ndim
-    return apply(ops.permute, x, axes=_order(as_integers("permute_dims", "axes", axes), ndim))
+    order = _order(as_integers("permute_dims", "axes", axes), ndim)
+    return link(apply(ops.permute, x, axes=order), x, _new_tuple(Step, (PERMUTE, order)))
 
 
 @cached
@@ -93,7 +109,8 @@ gradient(ops.permute, lambda g, axes: apply(ops.permute, g, axes=inverse_permuta
 def swapaxes(x: Tensor, axis1: int, axis2: int, /) -> Tensor:
     """Two axes exchanged."""
     axes = as_integer("swapaxes", "axis", axis1), as_integer("swapaxes", "axis", axis2)
-    return apply(ops.permute, x, axes=_swapped(axes, check_tensor("swapaxes", x).ndim))
+    order = _swapped(axes, check_tensor("swapaxes", x).ndim)
+    return link(apply(ops.permute, x, axes=order), x, _new_tuple(Step, (PERMUTE, order)))
 
 
 @cached
@@ -123,8 +140,9 @@ def moveaxis(x: Tensor, source: ShapeLike, destination: ShapeLike, /) -> Tensor:
 
 
 def broadcast_to(x: Tensor, /, shape: ShapeLike) -> Tensor:
-    """`x` repeated along new axes and axes of size 1."""
-    return apply(ops.broadcast_to, x, shape=as_integers("broadcast_to", "shape", shape))
+    """`x` repeated along new axes and axes of size 1, as a view that can't be written."""
+    sizes = as_integers("broadcast_to", "shape", shape)
+    return link(apply(ops.broadcast_to, x, shape=sizes), x, _new_tuple(Step, (BROADCAST, sizes)))
 
 
 gradient(ops.broadcast_to, lambda g: g)
@@ -140,13 +158,13 @@ def broadcast_shapes(*shapes: ShapeLike) -> Shape:
 def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
     """The tensors, each broadcast to their common shape."""
     shape = broadcast("broadcast_arrays", [check_tensor("broadcast", x).shape for x in arrays])
-    return tuple(broadcast_to(x, shape) for x in arrays)
+    return tuple(x[...] if x.shape == shape else broadcast_to(x, shape) for x in arrays)
 
 
 def flip(x: Tensor, /, *, axis: Axes = None) -> Tensor:
     """The elements in reverse order along some axes; by default, all."""
     axes = wrap_axes("flip", axis, check_tensor("flip", x).ndim)
-    return x[tuple(slice(None, None, -1 if each in axes else 1) for each in range(x.ndim))]
+    return x[*(slice(None, None, -1 if each in axes else 1) for each in range(x.ndim)), ...]
 
 
 def along(axis: int, part: int | slice) -> tuple[int | slice, ...]:
@@ -253,14 +271,21 @@ def _is_one_op(x: Tensor, parts: int) -> bool:
     One op is cheaper for a few parts, and with gradients, where each slice would have one the size
     of `x`. A quantized tensor is sliced, so that its parts stay quantized.
     """
-    return parts >= 2 and type(x) is Tensor and (parts <= _FEW_PARTS or x.requires_grad)
+    return parts >= 2 and not x.is_quantized and (parts <= _FEW_PARTS or x.requires_grad)
+
+
+def _selecting(axis: int, part: Part) -> Step:
+    return _new_tuple(Step, (SELECT, (*[(None, None, None)] * axis, part)))
 
 
 def unstack(x: Tensor, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """The tensors that `stack` would join into `x`."""
     axis = wrap_axis("unstack", axis, check_tensor("unstack", x).ndim)
     if _is_one_op(x, x.shape[axis]):
-        return apply_many(_unstack, x, axis=axis)
+        parts = apply_many(_unstack, x, axis=axis)
+        if x.ndim == 1:
+            return parts
+        return tuple([link(part, x, _selecting(axis, i)) for i, part in enumerate(parts)])
     return tuple(x[along(axis, index)] for index in range(x.shape[axis]))
 
 
@@ -286,5 +311,10 @@ def split(x: Tensor, sections: int | Sequence[int], /, *, axis: int = 0) -> list
         return _cut(x, [0, *as_integers("split", "positions", sections), x.shape[axis]], axis)
     sections = as_integer("split", "sections", sections)
     if _is_one_op(x, sections):
-        return list(apply_many(_split, x, sections=sections, axis=axis))
+        parts = apply_many(_split, x, sections=sections, axis=axis)
+        size = parts[0].shape[axis]
+        return [
+            link(part, x, _selecting(axis, (i * size, i * size + size, None)))
+            for i, part in enumerate(parts)
+        ]
     return _equal_parts(x, sections, axis)

@@ -17,6 +17,7 @@ from ingle.core.symbolic.numbers import NUMBER_TYPES
 from ingle.core.trees import Structure, flatten
 from ingle.device.device import Device
 from ingle.tensor.tensor import Tensor
+from ingle.tensor.views import Stale
 from ingle.transforms.jit.guards import is_same
 from ingle.transforms.jit.objects import VALUES, is_atom
 
@@ -59,7 +60,7 @@ class Arguments:
 
     def _take(self, leaf: Any) -> object:
         kind = type(leaf)
-        if kind is Tensor:
+        if kind is Tensor or kind is Stale:
             position = self.positions.setdefault(id(leaf), len(self.tensors))
             if position == len(self.tensors):
                 self.tensors.append(leaf)
@@ -90,7 +91,8 @@ class Arguments:
         """The signature, with only the rank of each shape."""
         pairs = zip(self.leaves, self.signature[1:], strict=True)
         parts = [
-            (x._type.family, x.ndim, *own[1:]) if type(x) is Tensor else own for x, own in pairs
+            (x._type.family, x.ndim, *own[1:]) if id(x) in self.positions else own
+            for x, own in pairs
         ]
         return self.signature[0], *parts
 
@@ -127,7 +129,7 @@ class Arguments:
         other, rest = Arguments((), {}), iter(numbers)
         other.leaves = [
             tensors[self.positions[id(leaf)]]
-            if type(leaf) is Tensor
+            if id(leaf) in self.positions
             else next(rest)
             if type(leaf) in NUMBER_TYPES
             else leaf
@@ -140,7 +142,7 @@ class Arguments:
         return other
 
 
-_PLAIN = frozenset({Tensor, *NUMBER_TYPES})
+_PLAIN = frozenset({Tensor, Stale, *NUMBER_TYPES})
 
 
 def _holds_atoms(value: slice | frozenset[Any]) -> bool:

@@ -34,6 +34,7 @@ MISSES_TO_WARN = 20
 MOST_FRUITLESS_WATCHES = 3
 
 _FIRST_CALL = "this is a first call with such arguments"
+_SHARES_VIEWS = "it writes to or reshapes a view that a replay can't take for a separate tensor"
 _Match: TypeAlias = tuple[Trial, Recording | None, Values]
 
 
@@ -173,37 +174,45 @@ class _Calls:
             if not trial.fits(arguments):
                 continue
             if values := trial.values_for(arguments):
-                self._note_replay()
-            elif trial.record(self.function, arguments) and (values := trial.values_for(arguments)):
-                self._log.recorded += 1
-            elif trial.refusal:
+                return self._matched(arguments, trial, trial.recording, values)
+            if trial.record(self.function, arguments) and (values := trial.values_for(arguments)):
+                return self._matched(arguments, trial, trial.recording, values, is_new=True)
+            if trial.refusal:
                 return trial.refusal
-            else:
-                continue
-            return trial, trial.recording, values
         return None
 
-    def _match_resized(self, arguments: Arguments) -> _Match | None:
+    def _match_resized(self, arguments: Arguments) -> _Match | Reason | None:
         """`_match`, among the trials of other shapes."""
         found = self._unsized.get(arguments.unsized_signature) or ()
         trials = [each for each in found if not each.has_shapes(arguments) and each.fits(arguments)]
         for trial in trials:
             if values := trial.resized_values_for(arguments):
-                self._note_replay()
-                return trial, trial.resizable, values
+                return self._matched(arguments, trial, trial.resizable, values)
         if trials and self._resizings.allows():
             trial = trials[0]
             if trial.record_resizable(self.function, arguments):
                 self._resizings.charge(1)
                 if values := trial.resized_values_for(arguments):
-                    self._log.recorded += 1
-                    return trial, trial.resizable, values
+                    return self._matched(arguments, trial, trial.resizable, values, is_new=True)
                 self._resizings.charge(2)
         return None
 
-    def _note_replay(self) -> None:
-        self._log.replayed += 1
-        self._misses -= self._misses > 0
+    def _matched(
+        self,
+        arguments: Arguments,
+        trial: Trial,
+        recording: Any,
+        values: Values,
+        is_new: bool = False,
+    ) -> _Match | Reason:
+        if not recording.suits_views(arguments.tensors):
+            return Reason(self._place, _SHARES_VIEWS)
+        if is_new:
+            self._log.recorded += 1
+        else:
+            self._log.replayed += 1
+            self._misses -= self._misses > 0
+        return trial, recording, values
 
     def _replay(
         self,

@@ -20,7 +20,7 @@ from ingle.transforms.jit.objects import ABSENT, origin_of
 
 
 def _length(value: Any, /) -> int:
-    return value.shape[0] if type(value) is Tensor and value.ndim else len(value)
+    return value.shape[0] if isinstance(value, Tensor) and value.ndim else len(value)
 
 
 def _wrapper(guard: Guard) -> Callable[..., Any] | None:

@@ -19,6 +19,7 @@ from ingle.tensor import recording
 from ingle.tensor.routes import Route
 from ingle.tensor.tape import TapeNode
 from ingle.tensor.tensor import Tensor, make
+from ingle.tensor.views import Stale
 from ingle.transforms.jit.arguments import is_opaque
 from ingle.transforms.jit.objects import VALUES, is_atom, place_in_program
 from ingle.transforms.jit.report import Place, UnrepeatableError
@@ -162,9 +163,9 @@ class Recorder(host_state.Observer):
                     f"returns a new {type(leaf).__name__}. A replay can build tensors and numbers, "
                     "and tuples, lists, dicts and dataclasses of them"
                 )
-        return [self.stand_in(x) if type(x) is Tensor else x for x in leaves], structure
+        return [self.stand_in(x) if type(x) in (Tensor, Stale) else x for x in leaves], structure
 
 
 def _is_a_value(value: Any) -> bool:
     kind = type(value)
-    return kind in (Tensor, Symbolic) or is_atom(value) or issubclass(kind, (type, *VALUES))
+    return kind in (Tensor, Stale, Symbolic) or is_atom(value) or issubclass(kind, (type, *VALUES))

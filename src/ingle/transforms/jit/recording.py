@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 from ingle.core.errors import AutodiffError, UnsupportedError
 from ingle.core.ownership import other_holders_in_all
 from ingle.core.shapes import Shape, as_slices
+from ingle.core.signals import HeldSignals
 from ingle.core.symbolic import compiled, is_symbolic, symbols_in
 from ingle.core.trees import LEAF, Structure
 from ingle.device.backend import Handle
@@ -18,10 +19,13 @@ from ingle.ir import ops
 from ingle.ir.graph import Symbol, ancestry, build_graph
 from ingle.ir.op import Sizes
 from ingle.ir.resizing import ResizableGraph
+from ingle.tensor import views
 from ingle.tensor.dispatch import apply
 from ingle.tensor.tape import TapeNode
 from ingle.tensor.tensor import Tensor, make
 from ingle.tensor.types import TensorType
+from ingle.tensor.updates import set_handle
+from ingle.transforms.jit import aliasing
 from ingle.transforms.jit.recorder import Input, Recorder
 from ingle.transforms.jit.replays import Replay, ResizingReplays, fixed_replay
 from ingle.transforms.jit.report import Place, UnrepeatableError
@@ -59,6 +63,7 @@ class Values(NamedTuple):
     leaves: Sequence[Any]
     stores: Sequence[Sequence[tuple[Callable[[Any], None], Any]]]
     """The numbers to write to Python state before each source is read, and then at the end."""
+    links: Sequence[aliasing.Link]
 
 
 class Recording:
@@ -86,6 +91,10 @@ class Recording:
         made = {id(x): x for x in leaves if type(x) is Tensor and id(x) not in positions}
         positions |= {key: position for position, key in enumerate(made, len(inputs))}
         self._made = [(x._type.family, _history_of(x, "returns")) for x in made.values()]
+        links = aliasing.links_of([*made.values()], positions)
+        groups = enumerate(each.stand_in._views for each in inputs)
+        self._row_major = [i for i, group in groups if group is not None and group.is_reshaped]
+        """The inputs whose reshapes would be views or copies in other ways if they weren't."""
         self._structure = structure
         self._undos, self._sources = recorder.undos, recorder.sources
         outputs = [*(inputs[i].stand_in for i in self._updated), *made.values()]
@@ -100,6 +109,7 @@ class Recording:
             [x.shape for x in (*retyped.values(), *made.values())],
             [_Tensor(positions[id(x)]) if type(x) is Tensor else x for x in leaves],
             recorder.stores,
+            links,
         )
         if any(each.trace is not self._trace for each in symbols_in(self._values)):
             raise UnrepeatableError("uses a number that is read afresh as more than an operand")
@@ -137,6 +147,20 @@ class Recording:
         nodes = {arguments[position]._node for position in self._leaf_arguments}
         return len(nodes - self._captured_leaves) == len(self._leaf_arguments)
 
+    def suits_views(self, arguments: Sequence[Tensor]) -> bool:
+        """Whether the inputs that are views, or have some, act as the recording's inputs did."""
+        if not self._updated and not self._row_major:
+            return True
+        tensors = [*arguments, *self.captured]
+        if not all(aliasing.is_row_major(tensors[i]) for i in self._row_major):
+            return False
+        updated = list(map(tensors.__getitem__, self._updated))
+        if not any(map(aliasing.views_of, updated)):
+            return True
+        if any(tensors[i]._views and tensors[i]._steps for i, *_ in self._retyped):
+            return False
+        return aliasing.are_separate(updated, tensors)
+
     def _replay_for(self, values: Values) -> Replay:
         """This waits for the first replay, since a recording may turn out to suit no call."""
         if not values.input_shapes and not values.sizes:
@@ -158,15 +182,24 @@ class Recording:
             answers.append(source())
         tensors = [*arguments, *self.captured]
         updated = list(map(tensors.__getitem__, self._updated))
+        has_views = any(map(aliasing.views_of, updated))
+        for each in filter(aliasing.views_of, updated) if has_views else ():
+            if not each._steps:  # Its views would keep the update from being in place.
+                views.expire(each._views, each)
         outputs = self._launch(replay, tensors, updated, values, answers, check)
-        # In one pass of C, which Ctrl-C can't split.
-        any(map(setattr, updated, itertools.repeat("_handle"), outputs))
+        if has_views:
+            with HeldSignals():
+                any(map(set_handle, updated, outputs))
+        else:  # In one pass of C, which Ctrl-C can't split.
+            any(map(setattr, updated, itertools.repeat("_handle"), outputs))
         shapes = iter(values.result_shapes)
         for position, family, node in self._retyped:
             each = tensors[position]
             each._type, each._node, each._recipe = family.of(next(shapes)), node, None
         for (family, node), handle in zip(self._made, outputs[len(updated) :], strict=True):
             tensors.append(make(family.of(next(shapes)), handle, node))
+        if values.links:
+            aliasing.restore(values.links, tensors)
         if updated:
             self._device._backend.finish_step(self._undo)
         elif outputs:

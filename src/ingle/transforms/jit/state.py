@@ -302,7 +302,7 @@ class State:
         self.know(x)
         self.guard("same", "a tensor's type", getattr, x, "_type", ABSENT)
         self.guard("same", "whether a tensor is quantized", type, x)
-        if type(x) is not Tensor:
+        if x.is_quantized:
             self.guard("same", "a quantized tensor", getattr, x, "_packed", ABSENT)
         elif x.is_leaf:
             self.guard("same", "a tracked leaf", getattr, x, "_node", ABSENT)

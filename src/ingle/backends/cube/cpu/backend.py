@@ -58,6 +58,11 @@ class CpuBackend(CubeBackend):
             return handle.array.copy()
         return super().download(handle, spec)
 
+    def copy_lazily(self, handle: Handle, spec: Spec) -> Handle:
+        if type(handle) is ArrayBuffer and handle.array.nbytes <= _NEW_AND_SMALL:
+            return ArrayBuffer(handle.array.copy())
+        return super().copy_lazily(handle, spec)
+
     def slice_at_once(self, handle: Any, key: Any) -> tuple[Handle, Shape] | None:
         if (array := self._array_to_index(handle, key)) is None:
             return None
