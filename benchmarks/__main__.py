@@ -108,17 +108,18 @@ def main(options):
     place = Place(device, "cuda" if hardware.kind == "gpu" else "cpu")
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     print(f"{device} on {hardware.name}; PyTorch {torch.__version__}")
-    measured, changing = {}, {}
-    for name in options.workloads or [*WORKLOADS, *CHANGING]:
-        if name in CHANGING:
+    measured, changing, recomputed = {}, {}, {}
+    for name in options.workloads or [*WORKLOADS, *CHANGING, "checkpoint"]:
+        if name == "checkpoint":
+            recomputed = checkpointing.run(device)
+        elif name in CHANGING:
             changing[name] = changes.summary(CHANGING[name](place))
             changes.report(name, changing[name])
         else:
             measured[name] = measure(name, place, options)
         if options.json:
-            options.json.write_text(
-                json.dumps({"hardware": hardware.name, "results": measured, "changing": changing})
-            )
+            figures = {"results": measured, "changing": changing, "checkpoint": recomputed}
+            options.json.write_text(json.dumps({"hardware": hardware.name, **figures}))
         gc.collect()
         device.memory_cleanup()
         torch.cuda.empty_cache()
@@ -142,6 +143,7 @@ with tempfile.TemporaryDirectory() as empty:
     import torch
 
     import ingle
+    from benchmarks import checkpointing
     from benchmarks.changing import CHANGING
     from benchmarks.changing import harness as changes
     from benchmarks.harness import Contender, Entrant, compare

@@ -15,7 +15,9 @@ from . import shapes as shapes
 from . import store as store
 from . import testing as testing
 from . import wgpu as wgpu
+from .autodiff.checkpointing import checkpoint as checkpoint
 from .autodiff.custom_gradient import custom_gradient as custom_gradient
+from .autodiff.debugging import debug_nans as debug_nans
 from .autodiff.gradients import Gradients as Gradients
 from .autodiff.tracking import enable_grad as enable_grad
 from .autodiff.tracking import is_grad_enabled as is_grad_enabled
@@ -61,6 +63,7 @@ from .core.errors import GroupError as GroupError
 from .core.errors import IndexingError as IndexingError
 from .core.errors import IngleError as IngleError
 from .core.errors import MismatchError as MismatchError
+from .core.errors import NaNError as NaNError
 from .core.errors import NotDLPackError as NotDLPackError
 from .core.errors import OutOfMemoryError as OutOfMemoryError
 from .core.errors import RangeError as RangeError
@@ -80,6 +83,7 @@ from .device.identity import DeviceId as DeviceId
 from .device.kernel_log import TimingMethod as TimingMethod
 from .device.profile import Profile as Profile
 from .device.streams import StreamId as StreamId
+from .functions.autocasting import autocast as autocast
 from .functions.creation import arange as arange
 from .functions.creation import asarray as asarray
 from .functions.creation import astype as astype

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import heapq
 from abc import ABC, abstractmethod
 from collections.abc import Container, Sequence
@@ -11,7 +10,7 @@ from typing import Any
 from ingle.autodiff.hooks import run_hooks
 from ingle.core.cache import cached
 from ingle.core.errors import AutodiffError
-from ingle.core.modes import ACTIVE, TRACKING
+from ingle.core.modes import ACTIVE, Debugger, Setting, current_modes
 from ingle.core.shapes import Shape
 from ingle.ir import ops
 from ingle.ir.op import Spec
@@ -26,6 +25,8 @@ from ingle.tensor.updates import update
 
 _FEW_PARTS = 4
 """So many gradients of parts of one tensor are added as whole tensors, which fuses."""
+_BACKWARD = Setting(tracks=True, autocast=None, debugger=None)
+"""The rules' operands have the forward pass's dtypes, and only their results may not be NaN."""
 
 
 class CustomStep(ABC):
@@ -50,8 +51,11 @@ def backpropagate(
     Values kept on the tape are let go once used, unless `retain`. With `differentiable`, the
     gradients are tracked in their turn. `within` limits the walk to some nodes.
     """
-    with TRACKING if ACTIVE else contextlib.nullcontext():
-        return _walk(root, seed, retain, differentiable, targets, within)
+    if not ACTIVE:
+        return _walk(root, seed, retain, differentiable, targets, within, None)
+    debugger = current_modes().debugger
+    with _BACKWARD:
+        return _walk(root, seed, retain, differentiable, targets, within, debugger)
 
 
 def _walk(
@@ -61,6 +65,7 @@ def _walk(
     differentiable: bool,
     targets: Container[TapeNode],
     within: Container[TapeNode] | None,
+    debugger: Debugger | None,
 ) -> dict[TapeNode, Tensor]:
     found: dict[TapeNode, Tensor] = {}
     pending: dict[TapeNode, Any] = {root: seed}
@@ -72,13 +77,18 @@ def _walk(
         g = pending.pop(node)
         if node.hooks:
             g = run_hooks(node, g, differentiable)
+        if debugger:
+            debugger.check_gradients(node, [g], are_sums=True)
         if node.step is None or node in targets:
             found[node] = g
             continue
         parents = node.parents
         if within is not None:
             parents = [parent if parent in within else None for parent in parents]
-        for parent, grad in zip(parents, _parent_grads(node, parents, g, differentiable)):  # noqa: B905
+        grads = _parent_grads(node, parents, g, differentiable)
+        if debugger:
+            debugger.check_gradients(node, grads, are_sums=False)
+        for parent, grad in zip(parents, grads):  # noqa: B905
             if parent is None or grad is None:
                 continue
             is_sharded = parent.step is None and parent.saved

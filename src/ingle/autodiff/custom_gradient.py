@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from ingle.autodiff.backward import CustomStep, saved_values, unbroadcast, zeros_of
 from ingle.core.errors import ArgumentError, AutodiffError
-from ingle.core.modes import is_tracking
+from ingle.core.modes import current_modes, is_tracking
 from ingle.core.shapes import check_broadcasts_to
 from ingle.core.trees import Structure, flatten
 from ingle.tensor.placement import in_context
@@ -106,6 +106,8 @@ def _call(function: Callable[..., Any], rule: _Rule, args: Any, kwargs: Any) -> 
     )
     parents = [x._node if isinstance(x, Tensor) else None for x in inputs]
     node = TapeNode(step, parents, (asked_structure.build(asked), kept) if rule.wanted else ())
+    if debugger := current_modes().debugger:
+        debugger.note_place(node)
     return step.results(node, outputs)
 
 
@@ -130,6 +132,7 @@ class _TreeType(NamedTuple):
 class _Step(CustomStep):
     def __init__(self, rule: _Rule, inputs: _TreeType, outputs: _TreeType, context: Any) -> None:
         self.rule, self.inputs, self.outputs, self.context = rule, inputs, outputs, context
+        self.op = rule.name
 
     def results(self, node: TapeNode, outputs: Sequence[Any]) -> Any:
         """The function's result, with `node` as its history."""

@@ -18,10 +18,12 @@ from ingle.tensor.tensor import Tensor
 class Gradients:
     """What `backward` found. Ask it through a leaf: `x.grad(grads)`."""
 
-    __slots__ = ("_by_leaf",)
+    __slots__ = ("_are_finite", "_by_leaf")
 
-    def __init__(self, by_leaf: dict[TapeNode, Tensor]) -> None:
+    def __init__(self, by_leaf: dict[TapeNode, Tensor], are_finite: Tensor | None = None) -> None:
         self._by_leaf = by_leaf
+        self._are_finite = are_finite
+        """Set once a `LossScaler` has unscaled them. An optimizer skips its step if it is false."""
         seen: set[int] = set()
         for gradient in by_leaf.values():
             if id(gradient) in seen:  # `x + y` gives both leaves the same tensor.
@@ -32,7 +34,7 @@ class Gradients:
         return len(self._by_leaf)
 
     def __copy__(self) -> Gradients:
-        return Gradients(self._by_leaf)
+        return Gradients(dict(self._by_leaf), self._are_finite)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickled tensors come back as new leaves, so the old ones are left out."""

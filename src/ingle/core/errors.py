@@ -55,6 +55,10 @@ class AutodiffError(IngleError, RuntimeError):
     """A gradient can't be tracked or computed."""
 
 
+class NaNError(IngleError, FloatingPointError):
+    """Under `debug_nans`, an op or its gradient has given NaN."""
+
+
 class UnsupportedError(IngleError, NotImplementedError):
     """A backend doesn't offer what was asked of it."""
 

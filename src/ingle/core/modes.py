@@ -6,24 +6,52 @@ import functools
 import inspect
 import types
 import weakref
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentTypeError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class OpListener(Protocol):
+    def after_op(self, route: Any, operands: Sequence[Any], results: Sequence[Any]) -> None:
+        """Dispatch has run an op, and made its results' tensors and tape node."""
+
+
+class Debugger(OpListener, Protocol):
+    def note_place(self, node: Any) -> None:
+        """A tape node has been made for something other than an op."""
+
+    def check_gradients(self, node: Any, gradients: Sequence[Any], are_sums: bool) -> None:
+        """The backward pass has gradients from a node's rule, or has added up those for it."""
+
+    def check_results(self, what: str, results: Sequence[Any]) -> None:
+        """The caller has results that it is about to keep."""
+
+
 class Modes(NamedTuple):
     tracks: bool = True
     """Whether ops on tracked tensors extend the tape."""
+    autocast: DType | None = None
+    """The half type that products are computed in."""
+    checkpoints: tuple[OpListener, ...] = ()
+    """Those that are being recorded, the innermost last."""
+    debugger: Debugger | None = None
+
+    @property
+    def has_listeners(self) -> bool:
+        return bool(self.checkpoints or self.debugger)
 
 
 DEFAULT = Modes()
 
 ACTIVE: set[weakref.ref[_Scope]] = set()
 """The open scopes of all threads and tasks. While there is none, hot paths look no further."""
+DETOURS: set[object] = set()
+"""The same for what must see every op: scopes that have listeners, and `jit`'s recorders."""
 
 
 class _Scope:
@@ -34,6 +62,8 @@ class _Scope:
     def __init__(self, modes: Modes, outer: _Scope | None) -> None:
         self.modes, self.outer = modes, outer
         ACTIVE.add(weakref.ref(self, ACTIVE.discard))
+        if modes.has_listeners:
+            DETOURS.add(weakref.ref(self, DETOURS.discard))
 
 
 _SCOPE: ContextVar[_Scope | None] = ContextVar("ingle_modes", default=None)
@@ -152,3 +182,6 @@ class _Body:
 
 TRACKING = Setting(tracks=True)
 NOT_TRACKING = Setting(tracks=False)
+PLAIN = Setting(**DEFAULT._asdict())
+"""For work that is cached, or that is no part of the program."""
+NOT_CASTING = Setting(autocast=None)

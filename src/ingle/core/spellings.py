@@ -37,6 +37,7 @@ _INSTEAD = {
         "identity": "ingle.eye(n)",
         "fold": "ingle.col2im, the transpose of ingle.im2col",
         "seed manual_seed": "device.seed(n)",
+        "detect_anomaly set_detect_anomaly": "ingle.debug_nans()",
         "inference_mode set_grad_enabled": "ingle.no_grad() or ingle.enable_grad()",
         "save load": "ingle.store.save and ingle.store.load",
     },
@@ -70,6 +71,7 @@ _INSTEAD = {
         "zero_grad": "optimizer.step(loss.backward()) alone: there is nothing to zero",
     },
     "Optimizer": {"zero_grad": "optimizer.step(loss.backward()) alone: there is nothing to zero"},
+    "LossScaler": {"unscale_": "scaler.unscale(grads)"},
     "Tensor": {
         "clone": "x.copy()",
         "to cpu cuda": "x.to_device(device) or x.astype(dtype)",

@@ -13,6 +13,7 @@ from ingle.core.cache import cached
 from ingle.core.dtypes import DType, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, ExtensionError
 from ingle.core.host_state import observed
+from ingle.core.modes import PLAIN
 from ingle.core.shapes import as_integers
 from ingle.core.trees import Structure, flatten
 from ingle.device import registry
@@ -112,7 +113,8 @@ class CustomOp:
             return tuple(results)
 
         def expand(call: Call) -> Graph:
-            return trace(in_tensors, *call.inputs, **call.attrs)
+            with PLAIN:
+                return trace(in_tensors, *call.inputs, **call.attrs)
 
         self._op.expand, DECOMPOSITIONS[self._op] = expand, in_tensors
         self._revise()

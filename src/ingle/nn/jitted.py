@@ -22,6 +22,9 @@ class _JittedModule:
     def _jitted(self) -> Any:
         return self
 
+    def _checkpointed(self) -> Any:
+        return jit_module(self._unjitted()._checkpointed())
+
     def _unjitted(self) -> Any:
         return self._replayed.__wrapped__
 

@@ -17,6 +17,7 @@ from ingle.device.device import DeviceLike, as_device
 from ingle.functions.quantized.tensor import become
 from ingle.nn import summary
 from ingle.nn.activity import MODULE_CLASSES, instance_of, methods_in_progress
+from ingle.nn.checkpointed import checkpoint_module
 from ingle.nn.hooks import Hooks, add_hook
 from ingle.nn.members import Member, check_sets, found_in, may_hold_members, members_in
 from ingle.nn.parameters import is_weight, parameter, tracked
@@ -95,6 +96,9 @@ class Module(Member):
         from ingle.nn.jitted import jit_module  # Keeps all of `jit` out of `import ingle.nn`.
 
         return jit_module(self)  # type: ignore[no-any-return]
+
+    def _checkpointed(self) -> Self:
+        return checkpoint_module(self)  # type: ignore[no-any-return]
 
     def _unjitted(self) -> Self:
         return self

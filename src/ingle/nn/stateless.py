@@ -16,6 +16,7 @@ from typing import Any
 from ingle.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ingle.core.hooks import Hook
 from ingle.core.host_state import OBSERVERS, inspected, unwatched
+from ingle.nn.checkpointed import CheckpointedModule
 from ingle.nn.hooks import Hooks
 from ingle.nn.module import Module, before_call
 from ingle.tensor.tensor import Tensor
@@ -129,6 +130,8 @@ class _Substitution:
 
     def _module(self, module: Module) -> Module:
         plain = module._unjitted()
+        if isinstance(plain, CheckpointedModule):
+            return self._module(plain._original)._checkpointed()
         if id(plain) not in self._new:
             self._new[id(plain)] = copied = object.__new__(type(plain))
             self._unfilled.append((plain, copied))

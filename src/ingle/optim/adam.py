@@ -9,7 +9,8 @@ from typing import Any
 from ingle.core.errors import ArgumentError
 from ingle.functions.elementwise.transcendental import sqrt
 from ingle.functions.precision import widened
-from ingle.optim.optimizer import PARAMETER_AND_STATE, Group, Optimizer, Parameters
+from ingle.optim.groups import Group, Parameters
+from ingle.optim.optimizer import PARAMETER_AND_STATE, Optimizer
 from ingle.optim.schedules import Schedule
 from ingle.tensor.composite import composite
 from ingle.tensor.indexing import converted

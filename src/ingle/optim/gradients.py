@@ -68,7 +68,10 @@ def add_gradients(first: Gradients, second: Gradients, /) -> Gradients:
     total = dict(first._by_leaf)
     for leaf, gradient in second._by_leaf.items():
         total[leaf] = total[leaf] + gradient if leaf in total else gradient
-    return Gradients(total)
+    left, right = first._are_finite, second._are_finite
+    if (left is None) != (right is None):
+        raise AutodiffError("add_gradients: only one of the two has been unscaled")
+    return Gradients(total, None if left is None else left & right)
 
 
 def _check_gradients(op: str, grads: Gradients) -> None:

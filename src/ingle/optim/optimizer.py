@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import math
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -17,24 +18,24 @@ from ingle.autodiff.gradients import Gradients
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AutodiffError
-from ingle.core.host_state import OBSERVERS, afresh, observed, unwatched
+from ingle.core.host_state import OBSERVERS, afresh, observed, unrepeatable, unwatched
+from ingle.core.modes import ACTIVE, PLAIN, current_modes
 from ingle.core.signals import HeldSignals
 from ingle.core.spellings import explaining
 from ingle.device.device import Device
 from ingle.functions.creation import zeros_like
 from ingle.functions.quantized.tensor import become
 from ingle.ir.op import Op
+from ingle.optim.groups import Group, Parameters, as_group, as_groups, check_parameters, listed
 from ingle.optim.schedules import Schedule
+from ingle.optim.skipping import StepFlag, skippable
 from ingle.store.restoring import Source, restore
 from ingle.tensor.dispatch import apply_many
 from ingle.tensor.notes import name_of, role_of
-from ingle.tensor.recording import finish_step, resolve
+from ingle.tensor.recording import after_launch, finish_step, resolve
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.types import TensorType
 from ingle.tensor.updates import set_handle
-
-Group: TypeAlias = dict[str, Any]
-Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 
 PARAMETER_AND_STATE = (0, 2, 3, 4)
 """The operands that an update op's results replace. The gradient is the second."""
@@ -64,6 +65,9 @@ class Slot:
                 device.flush()
 
 
+_Buckets: TypeAlias = list[tuple[int, list[tuple[Slot, Tensor]]]]
+
+
 @explaining
 class Optimizer(ABC):
     """Updates parameters from their gradients.
@@ -74,10 +78,18 @@ class Optimizer(ABC):
 
     _update: Op
     """From a parameter, its gradient, its state and the numbers, to the parameter and state."""
+    _skippable_update: Op
+    _defaults: Group | None = None
+    _was_taken: StepFlag | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "_update" in vars(cls):
+            cls._skippable_update = skippable(cls._update)
 
     def __init__(self, parameters: Parameters, **defaults: Any) -> None:
-        self.steps = 0
-        self.param_groups = _groups(type(self).__name__, parameters, defaults)
+        self.steps, self._defaults = 0, defaults
+        self.param_groups = as_groups(type(self).__name__, parameters, defaults)
         self._slots: list[list[Slot]] = []
         self._assign_slots()
 
@@ -105,13 +117,29 @@ class Optimizer(ABC):
         # The update op's attributes are fixed here. Its scalars are read at every step.
         self._attributes = [self._options(group) for group in self.param_groups]
 
+    def add_param_group(self, group: Mapping[str, Any]) -> None:
+        """Train more parameters: a dict of `"params"`, and any settings of their own."""
+        name = type(self).__name__
+        if not isinstance(group, Mapping):
+            raise ArgumentTypeError(
+                f"{name}.add_param_group: needs a dict such as {{'params': layer.parameters()}}, "
+                f"not a {type(group).__name__}"
+            )
+        unrepeatable("adds a group to an optimizer")
+        added = as_group(name, group, self._defaults or self.param_groups[0])
+        check_parameters(name, [*self.param_groups, added])
+        self._check(added)
+        self._rate(added)
+        self.param_groups.append(added)
+        self._follow_groups()
+
     def _follow_groups(self) -> None:
         """Take in the parameters and groups that were added, removed or moved."""
-        given = [[*map(id, _listed(group))] for group in self.param_groups]
+        given = [[*map(id, listed(group))] for group in self.param_groups]
         if given == [[id(slot.parameter) for slot in slots] for slots in self._slots]:
             return
         name = type(self).__name__
-        _check_parameters(name, self.param_groups)
+        check_parameters(name, self.param_groups)
         try:
             self._assign_slots()
         except KeyError as error:
@@ -177,14 +205,43 @@ class Optimizer(ABC):
     def step(self, grads: Gradients) -> None:
         """Update every parameter that has a gradient in `grads`, and launch the work."""
         self._follow_groups()
-        with HeldSignals():  # Ctrl-C mustn't leave only some parameters updated.
-            stepped = self._apply(grads)
+        buckets, is_taken = self._buckets(grads), grads._are_finite
+        if ACTIVE and current_modes().debugger and is_taken is None:
+            self._check_for_nans(buckets)
+        # Ctrl-C mustn't leave only some parameters updated, and nor must a mode's error.
+        with HeldSignals(), PLAIN if ACTIVE else contextlib.nullcontext():
+            stepped = self._apply(buckets, is_taken)
+            if is_taken is not None:
+                self._was_taken = flag = self._was_taken or StepFlag(is_taken.device)
+                flag.set(is_taken)
         for position, (device, slots) in enumerate(stepped.items()):
             finish_step(device, functools.partial(self._roll_back, slots, position == 0))
+        if is_taken is not None:
+            slots = [slot for each in stepped.values() for slot in each]
+            after_launch(self, functools.partial(self._roll_back_if_skipped, flag, slots))
 
-    def _apply(self, grads: Gradients) -> dict[Device, list[Slot]]:
+    def _roll_back_if_skipped(self, flag: StepFlag, slots: Sequence[Slot]) -> None:
+        if not flag.take():
+            self._roll_back(slots, whole_step=True)
+
+    def _check_for_nans(self, buckets: _Buckets) -> None:
+        """Try the updates first, so that the error leaves every parameter as it was."""
+        debugger: Any = current_modes().debugger
+        for index, pairs in buckets:
+            group = self.param_groups[index]
+            numbers = [*map(float, self._scalars(group, self._rate(group), pairs[0][0].steps + 1))]
+            for slot, gradient in pairs:
+                slot.follow()
+                operands = slot.parameter.inner(), gradient, *slot.state.values(), *numbers
+                with PLAIN:
+                    results = apply_many(self._update, *operands, **self._attributes[index])
+                name = name_of(slot.parameter) or f"a parameter of group {index}"
+                debugger.check_results(f"{type(self).__name__}'s update of {name}", results)
+
+    def _apply(self, buckets: _Buckets, is_taken: Tensor | None) -> dict[Device, list[Slot]]:
         stepped: dict[Device, list[Slot]] = {}
-        device, buckets = None, self._buckets(grads)
+        device, condition = None, []
+        update = self._update if is_taken is None else self._skippable_update
         if OBSERVERS:
             members = [[slot for slot, _ in pairs] for _, pairs in buckets]
             observed(
@@ -194,17 +251,24 @@ class Optimizer(ABC):
         for index, pairs in buckets:
             slots = [slot for slot, _ in pairs]
             numbers = afresh(functools.partial(self._advance, index, slots), (self, "steps"))
-            update, attributes = self._update, self._attributes[index]
+            attributes = self._attributes[index]
             for done, (slot, gradient) in enumerate(pairs):
                 parameter, state = slot.parameter, slot.state.values()
                 if state and not _matches(next(iter(state))._type, gradient._type):
                     slot.follow()
                 if gradient._type.device is not device:
                     on_device = stepped.setdefault(device := gradient._type.device, [])
+                    condition = [] if is_taken is None else [is_taken.to_device(device)]
                 on_device.append(slot)
                 try:
                     results = apply_many(
-                        update, parameter.inner(), gradient, *state, *numbers, **attributes
+                        update,
+                        parameter.inner(),
+                        gradient,
+                        *state,
+                        *numbers,
+                        *condition,
+                        **attributes,
                     )
                 except Exception:  # A group device raises an earlier op's deferred error here.
                     self._roll_back(slots[done:], whole_step=False)
@@ -220,7 +284,7 @@ class Optimizer(ABC):
 
     def _step_structure(self, buckets: list[list[Slot]]) -> list[Any]:
         """What decides a step's ops: the groups' members, and that each bucket shares a count."""
-        members = [[*map(id, _listed(group))] for group in self.param_groups]
+        members = [[*map(id, listed(group))] for group in self.param_groups]
         return [self._slots, members, [len({*map(_steps_of, slots)}) for slots in buckets]]
 
     def _all_slots(self) -> list[Slot]:
@@ -235,7 +299,7 @@ class Optimizer(ABC):
         for slot in slots:
             slot.steps -= 1
 
-    def _buckets(self, grads: Gradients) -> list[tuple[int, list[tuple[Slot, Tensor]]]]:
+    def _buckets(self, grads: Gradients) -> _Buckets:
         """Parameters and gradients, bucketed by group and step count, which decide the scalars."""
         name = type(self).__name__
         if not isinstance(grads, Gradients):
@@ -349,44 +413,3 @@ def _lacks_autodiff(x: Tensor) -> bool:
         return False
     role = role_of(x)
     return role == "trained" or (role is None and name_of(x) is None)
-
-
-def _groups(name: str, parameters: Parameters, defaults: Group) -> list[Group]:
-    if isinstance(parameters, Tensor | Mapping) or not isinstance(parameters, Iterable):
-        raise ArgumentTypeError(
-            f"{name}: needs a list of tensors or of groups, such as model.parameters(), "
-            f"not a {type(parameters).__name__}"
-        )
-    given: list[Any] = list(parameters)
-    if not all(isinstance(each, Mapping) for each in given):
-        given = [{"params": given}]
-    groups = [_group(name, each, defaults) for each in given]
-    _check_parameters(name, groups)
-    return groups
-
-
-def _check_parameters(name: str, groups: list[Group]) -> None:
-    tensors = [each for group in groups for each in _listed(group)]
-    for each in tensors:
-        if not isinstance(each, Tensor) or each.dtype.kind != "float":
-            found = each.dtype if isinstance(each, Tensor) else type(each).__name__
-            raise ArgumentTypeError(f"{name}: parameters are float tensors, not {found}")
-    if not tensors:
-        raise ArgumentError(f"{name}: there are no parameters to optimize")
-    if len(set(map(id, tensors))) < len(tensors):
-        raise ArgumentError(f"{name}: a parameter is given more than once")
-
-
-def _listed(group: Group) -> list[Any]:
-    """A group's parameters, which become a list if they were one tensor or an iterator."""
-    if type(given := group.get("params", ())) is not list:
-        given = group["params"] = [given] if isinstance(given, Tensor) else list(given)
-    return given
-
-
-def _group(name: str, given: Mapping[str, Any], defaults: Group) -> Group:
-    if "params" not in given or given.keys() - {"params", *defaults}:
-        raise ArgumentError(
-            f"{name}: a group has 'params' and any of {list(defaults)}, not {list(given)}"
-        )
-    return {**defaults, **given, "params": list(_listed(dict(given)))}

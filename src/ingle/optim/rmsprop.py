@@ -9,7 +9,8 @@ from ingle.functions.elementwise.arithmetic import maximum
 from ingle.functions.elementwise.transcendental import sqrt
 from ingle.functions.precision import widened
 from ingle.optim.adam import running_square
-from ingle.optim.optimizer import PARAMETER_AND_STATE, Group, Optimizer, Parameters
+from ingle.optim.groups import Group, Parameters
+from ingle.optim.optimizer import PARAMETER_AND_STATE, Optimizer
 from ingle.optim.schedules import Schedule
 from ingle.tensor.composite import composite
 from ingle.tensor.indexing import converted

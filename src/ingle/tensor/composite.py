@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ingle.core.cache import cached
+from ingle.core.modes import PLAIN
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Op, Spec
 from ingle.tensor.rules import DECOMPOSITIONS
@@ -23,7 +24,8 @@ def composite(**traits: Any) -> Callable[[Callable[..., Any]], Op]:
 
     def declare(function: Callable[..., Any]) -> Op:
         def graph_for(inputs: tuple[Spec, ...], attr_items: tuple[tuple[str, Any], ...]) -> Graph:
-            return trace(function, *inputs, **dict(attr_items))
+            with PLAIN:
+                return trace(function, *inputs, **dict(attr_items))
 
         traced = cached(graph_for, 1024, "decompositions")
 

@@ -6,15 +6,15 @@ call costs one dict look-up and the kernel.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from threading import get_ident
 from typing import Any
 
 import numpy as np
 
 from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentTypeError
-from ingle.core.modes import ACTIVE, is_tracking
+from ingle.core.modes import ACTIVE, DETOURS, NOT_CASTING, current_modes, is_tracking
 from ingle.core.promotion import number_converter
 from ingle.core.shapes import Shape
 from ingle.core.symbolic import Symbolic
@@ -24,7 +24,7 @@ from ingle.ir import ops
 from ingle.ir.op import Op, Spec
 from ingle.tensor import aliases, recording
 from ingle.tensor.host import as_tensor, number_type
-from ingle.tensor.recording import RECORDERS, resolve
+from ingle.tensor.recording import resolve, takes_detour
 from ingle.tensor.route_tables import OPERATOR_ROUTES, ROUTES, add_route, resized_route
 from ingle.tensor.routes import Route
 from ingle.tensor.rules import DECOMPOSITIONS, mixed_rule_of
@@ -60,7 +60,7 @@ def apply(op: Op, *operands: Any, **attrs: Any) -> Tensor:
         key = tuple(parts)
     if attrs:
         key += tuple(attrs.items())
-    if (RECORDERS and get_ident() in RECORDERS) or not (route := _find(key) or resized_route(key)):
+    if (DETOURS and takes_detour()) or not (route := _find(key) or resized_route(key)):
         return _apply_first_time(op, operands, attrs)  # type: ignore[no-any-return]
     if not route.ordinary:
         return _follow(route, operands, handles)  # type: ignore[no-any-return]
@@ -81,7 +81,10 @@ def create(op: Op, device: Device, *numbers: Any, **attrs: Any) -> Tensor:
     """Run an op that has no tensor to take its device from."""
     key = (op, device._selector, device._context, *map(type, numbers), *attrs.items())
     route = route_for(key, op, numbers, attrs, device)
-    return make(route.type, route.run(*numbers))
+    out = make(route.type, route.run(*numbers))
+    if DETOURS:
+        _tell_listeners(route, numbers, (out,))
+    return out
 
 
 def filled(shape: Shape, number: Any, dtype: DType, device: Device) -> Tensor:
@@ -111,7 +114,7 @@ def binary_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Tenso
                 route, handle = routes[self._type][type(other)], other
         except KeyError:
             route = None
-        if route is None or (RECORDERS and get_ident() in RECORDERS):
+        if route is None or (DETOURS and takes_detour()):
             return apply(op, self, other) if _is_operand(other) else NotImplemented
         out = _new(cls)
         out._handle = route.run(self._handle, handle)
@@ -169,7 +172,18 @@ def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any])
             scalar(number, type_.dtype, type_.device) if type(number) is Symbolic else operand
             for number, operand, type_ in zip(given, operands, route.operand_types, strict=True)
         ]
-    return _follow(route, operands, [handle_of(each) for each in operands])
+    result = _follow(route, operands, [handle_of(each) for each in operands])
+    if DETOURS and not route.tape.inline:
+        _tell_listeners(route, operands, result if type(result) is tuple else (result,))
+    return result
+
+
+def _tell_listeners(route: Route, operands: Sequence[Any], results: Sequence[Tensor]) -> None:
+    modes = current_modes()
+    for checkpoint in modes.checkpoints:
+        checkpoint.after_op(route, operands, results)
+    if modes.debugger:
+        modes.debugger.after_op(route, operands, results)
 
 
 def _untracked(operand: Any) -> Any:
@@ -236,7 +250,8 @@ def _follow(route: Route, operands: Sequence[Any], handles: Sequence[Handle]) ->
             each if isinstance(each, Tensor) else make(type_, each)
             for each, type_ in zip(operands, route.operand_types, strict=True)
         ]
-        return _as_values(DECOMPOSITIONS[route.op](*tensors, **route.attrs))
+        with NOT_CASTING if ACTIVE else contextlib.nullcontext():
+            return _as_values(DECOMPOSITIONS[route.op](*tensors, **route.attrs))
     result = route.run(*handles)
     if len(route.types) == 1:
         out = make(route.type, result)

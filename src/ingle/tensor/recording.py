@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
+from ingle.core.modes import DETOURS, current_modes
 from ingle.device.device import Device
 from ingle.tensor.routes import Route
 from ingle.tensor.tensor import Tensor
@@ -15,6 +16,8 @@ from ingle.tensor.tensor import Tensor
 
 class Recorder(Protocol):
     undos: list[Callable[[], None]]
+    afterwards: dict[object, Callable[[], None]]
+    """What a replay calls once its work is launched, by the object whose counts that corrects."""
     kept: list[Any]
     """Symbols that a replay computes even if nothing uses them."""
     routes: dict[tuple[Any, ...], Route]
@@ -32,12 +35,20 @@ def current() -> Recorder | None:
     return RECORDERS.get(threading.get_ident()) if RECORDERS else None
 
 
+def takes_detour() -> bool:
+    """Whether a recorder or a mode must see this thread's ops. Hot paths test `DETOURS` first."""
+    return threading.get_ident() in RECORDERS or current_modes().has_listeners
+
+
 @contextlib.contextmanager
 def recording(recorder: Recorder) -> Iterator[None]:
+    token = object()
     try:
         RECORDERS[threading.get_ident()] = recorder
+        DETOURS.add(token)
         yield
     finally:
+        DETOURS.discard(token)
         RECORDERS.pop(threading.get_ident(), None)
 
 
@@ -66,6 +77,14 @@ def finish_step(device: Device, undo: Callable[[], None]) -> None:
         recorder.undos.append(undo)
     else:
         device._backend.finish_step(undo)
+
+
+def after_launch(owner: object, correct: Callable[[], None]) -> None:
+    """Call `correct`, which may read values, now or else at the end of each replay."""
+    if recorder := current():
+        recorder.afterwards[owner] = correct
+    else:
+        correct()
 
 
 def _forget_other_threads() -> None:

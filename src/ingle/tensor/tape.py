@@ -24,7 +24,9 @@ class TapeNode:
     `None` once freed; a sharded leaf keeps there the function that shards its gradient.
     """
 
-    __slots__ = ("hooks", "parents", "saved", "serial", "step")
+    __slots__ = ("hooks", "parents", "place", "saved", "serial", "step")
+    place: str
+    """The line that made it. Only set under `debug_nans`."""
 
     def __init__(
         self, step: Any, parents: Sequence[TapeNode | None] = (), saved: Sequence[Any] | None = ()
@@ -36,7 +38,16 @@ class TapeNode:
         self.serial = _next_serial()
 
 
-class Recipe:
+class Deferred:
+    """What the tape saves in place of a value that it will compute again."""
+
+    __slots__ = ()
+
+    def compute(self) -> Handle:
+        raise NotImplementedError
+
+
+class Recipe(Deferred):
     """Rematerialization: the tape saves how to compute a cheap value, in place of the value."""
 
     __slots__ = ("_kernel", "_sources", "_value", "depth")
@@ -54,8 +65,8 @@ class Recipe:
         return self._value
 
 
-def recall(saved: Handle | Recipe) -> Handle:
-    return saved.compute() if type(saved) is Recipe else saved
+def recall(saved: Handle | Deferred) -> Handle:
+    return saved.compute() if isinstance(saved, Deferred) else saved
 
 
 keep_old_names(globals())

@@ -12,7 +12,7 @@ from typing import Any
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, Number
 from ingle.core.errors import ArgumentError, AutodiffError, DTypeError, ShapeError
-from ingle.core.modes import ACTIVE, NOT_TRACKING, TRACKING, is_tracking
+from ingle.core.modes import ACTIVE, DETOURS, NOT_TRACKING, TRACKING, current_modes, is_tracking
 from ingle.core.ownership import other_holders
 from ingle.core.shapes import Shape
 from ingle.ir import ops
@@ -22,7 +22,7 @@ from ingle.tensor import placement, views
 from ingle.tensor.dispatch import apply, filled, handle_of, route_for, type_of
 from ingle.tensor.host import as_tensor
 from ingle.tensor.layout_ops import as_in_base, in_window, positions_of, reshaped
-from ingle.tensor.recording import RECORDERS, current, resolve
+from ingle.tensor.recording import RECORDERS, current, resolve, takes_detour
 from ingle.tensor.route_tables import ROUTES, resized_route
 from ingle.tensor.routes import merge_devices
 from ingle.tensor.tensor import Tensor, make
@@ -50,7 +50,7 @@ def update(target: Tensor, op: Op, *operands: Any, **attrs: Any) -> None:
 
 
 def update_alone(target: Tensor, op: Op, *operands: Any, **attrs: Any) -> None:
-    if not other_holders(target, "_handle") and not (RECORDERS and current()):
+    if not other_holders(target, "_handle") and not (DETOURS and takes_detour()):
         key = (op, target._type, *map(type_of, operands), *attrs.items())
         route = ROUTES.get(key) or resized_route(key)
         if not route and op in (ops.set_slice, ops.scatter):  # Even the first must be in place.
@@ -70,6 +70,8 @@ def replace(op: str, target: Tensor, result: Tensor) -> Tensor:
 def _checked(op: str, target: Tensor, result: Tensor) -> Tensor:
     if result.shape != target.shape:
         raise ShapeError(f"{op}: a result of shape {result.shape} can't update {target.shape}")
+    if ACTIVE and result.dtype.kind == target.dtype.kind == "float" and current_modes().autocast:
+        result = apply(ops.cast, result, dtype=target.dtype)  # The program didn't choose either.
     if result.dtype is not target.dtype:
         raise DTypeError(f"{op}: a {result.dtype} result can't update a {target.dtype} tensor")
     return result

@@ -15,11 +15,16 @@ from typing import TypeAlias
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.schedule.dag import UPDATES, DagNode, Pattern
 from ingle.compiler.schedule.materialize import Materialization, Relation
-from ingle.core.symbolic import surely_equal
+from ingle.core.symbolic import probably_less, surely_equal
 
 _MOST_NODES = 300
 _SIBLING_DISTANCE = 100
 """How far apart in the program two readers of one value may be, to share a pass over it."""
+_SMALL_GUEST_DISTANCE = 400
+"""The same for a reduction and a statement on its result, which stores little."""
+_LARGE, _LARGE_IF_AWAITED = 1 << 17, 1 << 12
+"""In elements. From this size on, how long a value lives matters more than one launch. A group that
+others wait for delays those too."""
 
 _Members: TypeAlias = dict[DagNode, bool]
 """Each statement of a group, and whether it has one value per row and not per element."""
@@ -90,6 +95,21 @@ def _has_indirect_path(first: FusedGroup, second: FusedGroup) -> bool:
     return any(parent.ancestors & first.bits for parent in second.parents if parent is not first)
 
 
+def _lengthens_lives(a: FusedGroup, b: FusedGroup) -> bool:
+    """Whether fusing would move a large loop far through the program, and so hold its memory.
+
+    A checkpoint's recomputation would join the forward pass, or a bias's gradient would wait for
+    the optimizer. Only an elementwise group that nothing else waits for can move at no cost.
+    """
+    early, late = (a, b) if a.order < b.order else (b, a)
+    distance, is_awaited = late.order - early.order, not early.children <= {late}
+    if distance < _SIBLING_DISTANCE or not (early.pattern or is_awaited):
+        return False
+    if distance < _SMALL_GUEST_DISTANCE and not surely_equal(early.size, late.size):
+        return False
+    return not probably_less(early.size, _LARGE_IF_AWAITED if is_awaited else _LARGE)
+
+
 class _Grouper:
     def __init__(self, materialization: Materialization, target: Target) -> None:
         self.materialization, self.most_buffers = materialization, target.max_buffers
@@ -134,6 +154,8 @@ class _Grouper:
         host, guest = (a, b) if a.pattern or not b.pattern else (b, a)
         guest_per_row = _joins_per_row(host, guest)
         if guest_per_row is None or _has_indirect_path(a, b) or _has_indirect_path(b, a):
+            return
+        if _lengthens_lives(a, b):
             return
         members, reads = guest.members, guest.reads
         if guest_per_row:

@@ -11,8 +11,10 @@ import numpy as np
 
 from ingle.core.dtypes import Number, integer_range
 from ingle.core.host_data import convert
+from ingle.core.modes import ACTIVE
 from ingle.core.promotion import promote
 from ingle.core.shapes import as_integer
+from ingle.functions.autocasting import to_float32
 from ingle.functions.creation import asarray, zeros_like
 from ingle.functions.dtype_info import finfo
 from ingle.functions.elementwise.complex_numbers import conj, imag, real, to_complex
@@ -102,6 +104,8 @@ gradient(_fmod, lambda g: g, lambda g, x, y, out: g * round((out - x) / y))
 
 def pow(x1: Operand, x2: Operand, /) -> Tensor:
     """`x1 ** x2`. An integer to a negative power is truncated towards 0."""
+    if ACTIVE:
+        x1, x2 = to_float32(x1, x2)
     if isinstance(x1, Tensor) and type(x2) in (int, float) and x2 in (2, 3):
         # The usual small powers are products, which cost far less.
         x = converted(x1, promote([x1.dtype, type(x2)], x1.device.settings.defaults))
@@ -133,6 +137,8 @@ def square(x: Tensor, /) -> Tensor:
 
 def reciprocal(x: Tensor, /) -> Tensor:
     """`1 / x`."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     return apply(ops.divide, 1, x)
 
 

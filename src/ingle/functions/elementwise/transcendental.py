@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+from ingle.core.modes import ACTIVE
+from ingle.functions.autocasting import to_float32
 from ingle.functions.elementwise.arithmetic import Operand, maximum
 from ingle.functions.precision import widened
 from ingle.ir import ops
@@ -31,6 +33,8 @@ def _rsqrt(x: Tensor) -> Tensor:
 
 def rsqrt(x: Tensor, /) -> Tensor:
     """`1 / sqrt(x)`."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     return apply(_rsqrt, x)
 
 
@@ -39,6 +43,8 @@ gradient(_rsqrt, lambda g, out: g * (out * -0.5) * out * out)
 
 def exp(x: Tensor, /) -> Tensor:
     """e to the power `x`."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     return apply(ops.exp, x)
 
 
@@ -57,6 +63,8 @@ gradient(ops.exp2, lambda g, out: g * out * math.log(2))
 
 def expm1(x: Tensor, /) -> Tensor:
     """`exp(x) - 1`, accurate near 0."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     return apply(ops.expm1, x)
 
 
@@ -65,6 +73,8 @@ gradient(ops.expm1, lambda g, x: g * exp(x))
 
 def log(x: Tensor, /) -> Tensor:
     """The natural logarithm."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     return apply(ops.log, x)
 
 
@@ -73,6 +83,8 @@ gradient(ops.log, lambda g, x: g / x)
 
 def log1p(x: Tensor, /) -> Tensor:
     """`log(1 + x)`, accurate near 0."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     return apply(ops.log1p, x)
 
 
@@ -81,6 +93,8 @@ gradient(ops.log1p, lambda g, x: g / (x + 1))
 
 def log2(x: Tensor, /) -> Tensor:
     """The logarithm to base 2."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     return apply(ops.log2, x)
 
 
@@ -89,6 +103,8 @@ gradient(ops.log2, lambda g, x: g / (x * math.log(2)))
 
 def log10(x: Tensor, /) -> Tensor:
     """The logarithm to base 10."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     return apply(ops.log10, x)
 
 
@@ -113,6 +129,8 @@ gradient(ops.cos, lambda g, x: -g * sin(x))
 
 def tan(x: Tensor, /) -> Tensor:
     """The tangent."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     return apply(ops.tan, x)
 
 
@@ -121,6 +139,8 @@ gradient(ops.tan, lambda g, out: g * (out * out + 1))
 
 def asin(x: Tensor, /) -> Tensor:
     """The inverse sine."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     return apply(ops.asin, x)
 
 
@@ -129,6 +149,8 @@ gradient(ops.asin, lambda g, x: g / (sqrt(1 - x) * sqrt(1 + x)))
 
 def acos(x: Tensor, /) -> Tensor:
     """The inverse cosine."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     return apply(ops.acos, x)
 
 
@@ -145,6 +167,8 @@ gradient(ops.atan, lambda g, x: g / (x * x + 1))
 
 def sinh(x: Tensor, /) -> Tensor:
     """The hyperbolic sine."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     return apply(ops.sinh, x)
 
 
@@ -153,6 +177,8 @@ gradient(ops.sinh, lambda g, x: g * cosh(x))
 
 def cosh(x: Tensor, /) -> Tensor:
     """The hyperbolic cosine."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     return apply(ops.cosh, x)
 
 
@@ -207,6 +233,8 @@ gradient(ops.erf, lambda g, x: g * exp(-x * x) * (2 / math.sqrt(math.pi)))
 
 def erfinv(x: Tensor, /) -> Tensor:
     """The inverse of `erf`. It is infinite at -1 and 1, and NaN beyond them."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     return apply(ops.erfinv, x)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ingle.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ingle.core.shapes import ShapeLike, as_integer, wrap_axes, wrap_axis
+from ingle.functions.autocasting import autocasts_to_half
 from ingle.functions.dtype_info import result_type
 from ingle.functions.elementwise.complex_numbers import conj
 from ingle.functions.linalg.einsum_notation import cheapest_pair, needed_after, parse
@@ -20,6 +21,7 @@ from ingle.tensor.placement import alias
 from ingle.tensor.tensor import Tensor
 
 
+@autocasts_to_half
 def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     """The dot products of vectors along an axis, with `x1` conjugated. Other axes broadcast."""
     a, b = (
@@ -100,6 +102,7 @@ def _product(a: _Labelled, b: _Labelled, needed: set[str], sizes: dict[str, int]
     return _Labelled(reshaped(product, tuple(sizes[label] for label in labels)), labels)
 
 
+@autocasts_to_half
 def einsum(subscripts: str, /, *operands: Tensor) -> Tensor:
     """Einstein summation in NumPy's notation, such as `einsum("bij,bjk->bik", a, b)`.
 

@@ -15,6 +15,7 @@ from ingle.core.shapes import broadcast, with_size
 from ingle.device.backend import Backend, Kernel
 from ingle.device.implementations import implements
 from ingle.functions.arguments import as_real, sorted_axes
+from ingle.functions.autocasting import autocasts_to_float32
 from ingle.functions.creation import zeros_like
 from ingle.functions.elementwise.arithmetic import sign
 from ingle.functions.elementwise.logic import where
@@ -98,6 +99,7 @@ def _in_blocks(backend: Backend, call: Call) -> Kernel | None:
     return run
 
 
+@autocasts_to_float32
 def cdist(x1: Tensor, x2: Tensor, /, p: float = 2.0) -> Tensor:
     """The distance of order `p` from each row of `x1` to each row of `x2`. Batches broadcast."""
     dtype = inexact_dtype("cdist", x1, x2)
@@ -111,6 +113,7 @@ def cdist(x1: Tensor, x2: Tensor, /, p: float = 2.0) -> Tensor:
     return converted(apply(_cdist, *operands, p=as_real("cdist", "p", p, 0)), dtype)
 
 
+@autocasts_to_float32
 def pairwise_distance(
     x1: Tensor, x2: Tensor, /, p: float = 2.0, eps: float = 1e-6, keepdims: bool = False
 ) -> Tensor:

@@ -10,6 +10,7 @@ from ingle.core.dtypes import DTypeLike
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Axes, as_integer, broadcast, wrap_axis
 from ingle.functions.arguments import sorted_axes
+from ingle.functions.autocasting import autocasts_to_float32
 from ingle.functions.dtype_info import result_type
 from ingle.functions.linalg.factorization_gradients import identity
 from ingle.functions.linalg.factorizations import inv, svdvals
@@ -96,6 +97,7 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
     return converted(result, x.dtype) if x.dtype.is_half else result
 
 
+@autocasts_to_float32
 def vector_norm(
     x: Tensor, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
 ) -> Tensor:
@@ -110,6 +112,7 @@ def vector_norm(
     return converted(norm, dtypes.real_part(dtype))
 
 
+@autocasts_to_float32
 def matrix_norm(
     x: Tensor, /, *, keepdims: bool = False, ord: float | Literal["fro", "nuc"] | None = "fro"
 ) -> Tensor:

@@ -6,7 +6,9 @@ import math
 from typing import Any
 
 from ingle.core.errors import ShapeError
+from ingle.core.modes import ACTIVE
 from ingle.core.shapes import matmul_shape
+from ingle.functions.autocasting import to_half
 from ingle.functions.creation import asarray
 from ingle.functions.dtype_info import result_type
 from ingle.functions.precision import widened
@@ -24,6 +26,8 @@ def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
     """`x1 @ x2`: matrix products over the last two axes, with NumPy's rules for vectors."""
     if not (isinstance(x1, Tensor) and isinstance(x2, Tensor)):
         x1, x2 = _on_device_of(x1, x2), _on_device_of(x2, x1)
+    if ACTIVE:
+        x1, x2 = to_half(x1, x2)
     left, right = x1._type, x2._type
     if type(x2) is not Tensor and (product := _packed_product(x1, x2, False)) is not None:
         return product
@@ -110,6 +114,8 @@ def _is_plain_layer(x: Any, weight: Any, bias: Any) -> bool:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, /) -> Tensor:
     """`x @ weight.T + bias`, for a weight of shape `(outputs, inputs)`."""
+    if ACTIVE:
+        x, weight, bias = to_half(x, weight, bias)
     if _is_plain_layer(x, weight, bias):
         return apply(_linear, x, weight) if bias is None else apply(_linear, x, weight, bias)
     product = _packed_product(x, check_tensor("linear", weight), True)

@@ -10,8 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.modes import ACTIVE
 from ingle.core.shapes import Axes, reduced_shape, wrap_axis
 from ingle.functions.arguments import as_choice, as_operand, as_real, sorted_axes
+from ingle.functions.autocasting import autocasts_to_float32, autocasts_to_half, to_float32
 from ingle.functions.elementwise.arithmetic import maximum, minimum
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import erf, exp, expm1, log, log1p, tanh
@@ -139,6 +141,8 @@ def _softmax(x: Tensor, *, axis: int) -> Tensor:
 
 def softmax(x: Tensor, /, axis: int = -1) -> Tensor:
     """`exp(x)`, scaled to sum to 1 along an axis."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     return apply(_softmax, x, axis=wrap_axis("softmax", axis, check_tensor("softmax", x).ndim))
 
 
@@ -159,6 +163,8 @@ def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
 
 def log_softmax(x: Tensor, /, axis: int = -1) -> Tensor:
     """`log(softmax(x))`, without losing the small probabilities."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     axis = wrap_axis("log_softmax", axis, check_tensor("log_softmax", x).ndim)
     return apply(_log_softmax, x, axis=axis)
 
@@ -183,6 +189,7 @@ def _logsumexp(x: Tensor, *, axes: tuple[int, ...]) -> tuple[Tensor, Tensor, Ten
     return converted(log(total) + peak, x.dtype), peak, total
 
 
+@autocasts_to_float32
 def logsumexp(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` along some axes, without overflow."""
     axes = sorted_axes("logsumexp", x, axis)
@@ -219,6 +226,7 @@ def leaky_relu(x: Tensor, /, negative_slope: float = 0.01) -> Tensor:
     return _rounded_once("leaky_relu", x, lambda x: where(x > 0, x, x * slope))
 
 
+@autocasts_to_half
 def prelu(x: Tensor, /, weight: Tensor) -> Tensor:
     """`leaky_relu` with learned slopes: one, or one for each channel along axis 1."""
     channels = check_tensor("prelu", x).shape[1:2]
@@ -289,6 +297,7 @@ def logsigmoid(x: Tensor, /) -> Tensor:
 gradient(_logsigmoid, lambda g, x: g * sigmoid(-widened(x)))
 
 
+@autocasts_to_float32
 def softplus(x: Tensor, /, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` passes `threshold`."""
     beta = as_operand("softplus", "beta", beta)
@@ -341,6 +350,7 @@ def threshold(x: Tensor, /, threshold: float, value: float) -> Tensor:
     return _rounded_once("threshold", x, lambda x: where(x <= threshold, value, x))
 
 
+@autocasts_to_float32
 def softmin(x: Tensor, /, axis: int = -1) -> Tensor:
     """`softmax(-x)`."""
     return _rounded_once("softmin", x, lambda x: softmax(-x, axis))

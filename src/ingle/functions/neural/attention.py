@@ -14,6 +14,7 @@ from ingle.core import dtypes
 from ingle.core.errors import ShapeError
 from ingle.core.shapes import Shape, broadcast, check_broadcasts_to
 from ingle.functions.arguments import as_real
+from ingle.functions.autocasting import autocasts_to_half
 from ingle.functions.creation import zeros_like
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import exp, log
@@ -269,6 +270,7 @@ def _with_equal_batches(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor
     return broadcasted(q, (*batch, heads, *q.shape[-2:])), k, v
 
 
+@autocasts_to_half
 def attention(
     q: Tensor,
     k: Tensor,

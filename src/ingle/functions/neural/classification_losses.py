@@ -9,6 +9,7 @@ from ingle.core import dtypes
 from ingle.core.errors import ShapeError
 from ingle.core.shapes import Shape, as_integer, check_broadcasts_to, wrap_axis
 from ingle.functions.arguments import as_choice, as_real
+from ingle.functions.autocasting import autocasts_to_float32
 from ingle.functions.creation import zeros_like
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import exp, log, log1p
@@ -170,6 +171,7 @@ gradient(
 )
 
 
+@autocasts_to_float32
 def cross_entropy(
     logits: Tensor,
     targets: Tensor,
@@ -208,6 +210,7 @@ def cross_entropy(
     return _reduce_counted(op, losses, counted, shares, reduction)
 
 
+@autocasts_to_float32
 def nll_loss(
     log_probs: Tensor,
     targets: Tensor,
@@ -242,6 +245,7 @@ gradient(
 )
 
 
+@autocasts_to_float32
 def binary_cross_entropy(
     probs: Tensor,
     targets: Tensor,
@@ -259,6 +263,7 @@ def binary_cross_entropy(
     return reduce_losses(op, _with_weight(op, losses, weight), reduction)
 
 
+@autocasts_to_float32
 def binary_cross_entropy_with_logits(
     logits: Tensor,
     targets: Tensor,
@@ -279,6 +284,7 @@ def binary_cross_entropy_with_logits(
     return reduce_losses(op, _with_weight(op, losses, weight), reduction)
 
 
+@autocasts_to_float32
 def kl_div(
     log_probs: Tensor,
     targets: Tensor,

@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape, ShapeLike, as_integer
 from ingle.functions.arguments import as_choice
+from ingle.functions.autocasting import autocasts_to_half
 from ingle.functions.neural.convolution_ops import (
     convolution,
     convolution_input_gradient,
@@ -130,6 +131,7 @@ def _transposed(
     return with_bias(op, reshaped(result, result.shape[-x.ndim :]), bias, rank)
 
 
+@autocasts_to_half
 def conv1d(
     x: Tensor,
     /,
@@ -144,6 +146,7 @@ def conv1d(
     return _convolve(1, x, weight, bias, stride, padding, dilation, groups)
 
 
+@autocasts_to_half
 def conv2d(
     x: Tensor,
     /,
@@ -161,6 +164,7 @@ def conv2d(
     return _convolve(2, x, weight, bias, stride, padding, dilation, groups)
 
 
+@autocasts_to_half
 def conv3d(
     x: Tensor,
     /,
@@ -175,6 +179,7 @@ def conv3d(
     return _convolve(3, x, weight, bias, stride, padding, dilation, groups)
 
 
+@autocasts_to_half
 def conv_transpose1d(
     x: Tensor,
     /,
@@ -190,6 +195,7 @@ def conv_transpose1d(
     return _transposed(1, x, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
+@autocasts_to_half
 def conv_transpose2d(
     x: Tensor,
     /,
@@ -208,6 +214,7 @@ def conv_transpose2d(
     return _transposed(2, x, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
+@autocasts_to_half
 def conv_transpose3d(
     x: Tensor,
     /,

@@ -17,6 +17,7 @@ from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import as_integer, as_integers
 from ingle.device.device import Device
 from ingle.functions.arguments import as_choice
+from ingle.functions.autocasting import autocasts_to_float32
 from ingle.functions.creation import asarray
 from ingle.functions.elementwise.logic import where
 from ingle.functions.neural.activations import logsumexp, softmax
@@ -154,6 +155,7 @@ def _with_blanks(targets: Tensor, lengths: Tensor, blank: int, classes: int) -> 
     return labels
 
 
+@autocasts_to_float32
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,

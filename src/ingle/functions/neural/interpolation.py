@@ -13,6 +13,7 @@ from ingle.core.dtypes import Array
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape, ShapeLike
 from ingle.functions.arguments import as_choice, as_real, host_tables
+from ingle.functions.autocasting import autocasts_to_float32
 from ingle.functions.creation import asarray
 from ingle.functions.neural.adaptive_pooling import adaptive_avg_pool
 from ingle.functions.precision import widened
@@ -150,6 +151,7 @@ def _factors(given: float | Sequence[float], extents: Shape) -> list[float]:
     return factors
 
 
+@autocasts_to_float32
 def interpolate(
     x: Tensor,
     /,

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.functions.arguments import as_operand
+from ingle.functions.autocasting import autocasts_to_float32
 from ingle.functions.elementwise.arithmetic import minimum
 from ingle.functions.elementwise.logic import where
 from ingle.functions.linalg.distances import pairwise_distance
@@ -25,6 +26,7 @@ from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 
 
+@autocasts_to_float32
 def hinge_embedding_loss(
     x: Tensor, targets: Tensor, /, margin: float = 1.0, *, reduction: Reduction = "mean"
 ) -> Tensor:
@@ -35,6 +37,7 @@ def hinge_embedding_loss(
     return reduce_losses(op, apart + where(targets != -1, x, 0), reduction)
 
 
+@autocasts_to_float32
 def soft_margin_loss(x: Tensor, targets: Tensor, /, *, reduction: Reduction = "mean") -> Tensor:
     """The logistic loss `log(1 + exp(-targets * x))`, for targets of 1 and -1."""
     x, targets = float_operands("soft_margin_loss", x, targets)
@@ -48,6 +51,7 @@ def _scores(op: str, x: Tensor) -> Tensor:
     return scores
 
 
+@autocasts_to_float32
 def multilabel_soft_margin_loss(
     x: Tensor, targets: Tensor, /, weight: Tensor | None = None, *, reduction: Reduction = "mean"
 ) -> Tensor:
@@ -58,6 +62,7 @@ def multilabel_soft_margin_loss(
     return reduce_losses(op, losses.mean(-1), reduction)
 
 
+@autocasts_to_float32
 def multi_margin_loss(
     x: Tensor,
     targets: Tensor,
@@ -94,6 +99,7 @@ def multi_margin_loss(
     return reduce_losses(op, losses, reduction)
 
 
+@autocasts_to_float32
 def multilabel_margin_loss(
     x: Tensor, targets: Tensor, /, *, reduction: Reduction = "mean"
 ) -> Tensor:
@@ -114,6 +120,7 @@ def multilabel_margin_loss(
     return reduce_losses(op, relu(where(is_rival, 1 - leads, 0)).sum(-2).mean(-1), reduction)
 
 
+@autocasts_to_float32
 def triplet_margin_with_distance_loss(
     anchor: Tensor,
     positive: Tensor,

@@ -6,9 +6,11 @@ import math
 from collections.abc import Sequence
 
 from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.modes import ACTIVE
 from ingle.core.shapes import Axes, Shape, as_integer, broadcast, check_broadcasts_to
 from ingle.device.shortcuts import suits_plain_moments, try_plain_formula
 from ingle.functions.arguments import as_operand, as_real, sorted_axes
+from ingle.functions.autocasting import autocasts_to_float32, to_float32
 from ingle.functions.creation import ones_like, zeros_like
 from ingle.functions.dtype_info import result_type
 from ingle.functions.elementwise.logic import where
@@ -156,6 +158,8 @@ def layer_norm(
 
     It covers as many of the last axes as the weight or bias has; without them, one.
     """
+    if ACTIVE:
+        x, weight, bias = to_float32(x, weight, bias)
     axes = _last_axes("layer_norm", x, weight, bias)
     return _normalized("layer_norm", x, weight, bias, axes, eps)[0]
 
@@ -165,6 +169,8 @@ def rms_norm(x: Tensor, weight: Tensor | None = None, /, *, eps: float | None = 
 
     `eps` defaults to the machine epsilon of the dtype that is computed in.
     """
+    if ACTIVE:
+        x, weight = to_float32(x, weight)
     axes = _last_axes("rms_norm", x, weight)
     if eps is None:
         eps = 2.0**-52 if x.dtype.bits == 64 else 2.0**-23
@@ -187,6 +193,7 @@ def _shaped(shape: Shape, *parameters: Tensor | None) -> list[Tensor | None]:
     return [None if each is None else reshaped(each, shape) for each in parameters]
 
 
+@autocasts_to_float32
 def group_norm(
     x: Tensor,
     /,
@@ -289,6 +296,7 @@ def instance_norm(
     return _channel_norm("instance_norm", x, running, weight, bias, use_input_stats, momentum, eps)
 
 
+@autocasts_to_float32
 def normalize(x: Tensor, /, p: float = 2.0, axis: Axes = -1, eps: float = 1e-12) -> Tensor:
     """`x` over its norm of order `p` along some axes, or over `eps` if that is greater."""
     axes = sorted_axes("normalize", x, axis)
@@ -297,6 +305,7 @@ def normalize(x: Tensor, /, p: float = 2.0, axis: Axes = -1, eps: float = 1e-12)
     return converted(unit_vectors(x, p, axes, eps), x.dtype)
 
 
+@autocasts_to_float32
 def cosine_similarity(x1: Tensor, x2: Tensor, /, axis: int = -1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along an axis. The operands broadcast."""
     op = "cosine_similarity"

@@ -7,6 +7,7 @@ import math
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import check_broadcasts_to
 from ingle.functions.arguments import as_operand, as_real, sorted_axes
+from ingle.functions.autocasting import autocasts_to_float32
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import exp, log, log1p, sqrt
 from ingle.functions.neural.classification_losses import (
@@ -30,11 +31,13 @@ def _errors(op: str, x: Tensor, targets: Tensor) -> Tensor:
     return x - targets
 
 
+@autocasts_to_float32
 def mse_loss(x: Tensor, targets: Tensor, /, *, reduction: Reduction = "mean") -> Tensor:
     """The squared difference."""
     return reduce_losses("mse_loss", _errors("mse_loss", x, targets) ** 2, reduction)
 
 
+@autocasts_to_float32
 def l1_loss(x: Tensor, targets: Tensor, /, *, reduction: Reduction = "mean") -> Tensor:
     """The absolute difference."""
     return reduce_losses("l1_loss", abs(_errors("l1_loss", x, targets)), reduction)
@@ -45,6 +48,7 @@ def _huber(errors: Tensor, delta: float) -> Tensor:
     return near * (errors - near * 0.5)
 
 
+@autocasts_to_float32
 def huber_loss(
     x: Tensor, targets: Tensor, /, *, reduction: Reduction = "mean", delta: float = 1.0
 ) -> Tensor:
@@ -54,6 +58,7 @@ def huber_loss(
     return reduce_losses("huber_loss", _huber(_errors("huber_loss", x, targets), delta), reduction)
 
 
+@autocasts_to_float32
 def smooth_l1_loss(
     x: Tensor, targets: Tensor, /, *, reduction: Reduction = "mean", beta: float = 1.0
 ) -> Tensor:
@@ -64,6 +69,7 @@ def smooth_l1_loss(
     return reduce_losses(op, _huber(errors, beta) / beta if beta else abs(errors), reduction)
 
 
+@autocasts_to_float32
 def poisson_nll_loss(
     x: Tensor,
     targets: Tensor,
@@ -93,6 +99,7 @@ def poisson_nll_loss(
     return reduce_losses("poisson_nll_loss", losses, reduction)
 
 
+@autocasts_to_float32
 def gaussian_nll_loss(
     x: Tensor,
     targets: Tensor,
@@ -118,6 +125,7 @@ def gaussian_nll_loss(
     return reduce_losses(op, losses, reduction)
 
 
+@autocasts_to_float32
 def cosine_embedding_loss(
     x1: Tensor,
     x2: Tensor,
@@ -143,6 +151,7 @@ def cosine_embedding_loss(
     return reduce_losses(op, where(targets > 0, 1 - cosines, apart), reduction)
 
 
+@autocasts_to_float32
 def margin_ranking_loss(
     x1: Tensor,
     x2: Tensor,
@@ -157,6 +166,7 @@ def margin_ranking_loss(
     return reduce_losses("margin_ranking_loss", (margin - targets * (x1 - x2)).clip(0), reduction)
 
 
+@autocasts_to_float32
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,

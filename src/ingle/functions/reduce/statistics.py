@@ -8,6 +8,7 @@ import math
 from ingle.core import dtypes
 from ingle.core.dtypes import DType, DTypeLike, as_dtype
 from ingle.core.errors import ArgumentError, DTypeError
+from ingle.core.modes import ACTIVE
 from ingle.core.shapes import (
     Axes,
     Shape,
@@ -16,6 +17,7 @@ from ingle.core.shapes import (
     wrap_axis,
 )
 from ingle.functions.arguments import as_count, as_real, sorted_axes
+from ingle.functions.autocasting import autocasts_to_float32, to_float32
 from ingle.functions.elementwise.exact_integers import difference
 from ingle.functions.elementwise.logic import isfinite, where
 from ingle.functions.precision import widened
@@ -76,6 +78,8 @@ def sum(
     x: Tensor, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
     """The sum along some axes; by default, all."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     axes = sorted_axes("sum", x, axis)
     if dtype is not None or not x.dtype.is_inexact:
         x = for_sums("sum", x, dtype, _count(x, axes))
@@ -89,6 +93,8 @@ def prod(
     x: Tensor, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
     """The product along some axes; by default, all."""
+    if ACTIVE:
+        (x,) = to_float32(x)
     return _reduce(ops.prod, _for_reduction("prod", x, dtype), axis, keepdims)
 
 
@@ -277,6 +283,7 @@ def _scan(combine: str, x: Tensor, axis: int | None, initial: int | None = None)
     return concat([first, result], axis=axis)
 
 
+@autocasts_to_float32
 def cumulative_sum(
     x: Tensor,
     /,
@@ -291,6 +298,7 @@ def cumulative_sum(
     return _scan("sum", x, axis, 0 if include_initial else None)
 
 
+@autocasts_to_float32
 def cumulative_prod(
     x: Tensor,
     /,

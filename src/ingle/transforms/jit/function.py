@@ -16,6 +16,7 @@ from ingle.core import host_state
 from ingle.core.cache import Cache
 from ingle.core.errors import ReplayWarning, UnsupportedError
 from ingle.core.host_state import OBSERVERS
+from ingle.core.modes import ACTIVE, current_modes
 from ingle.core.public import public
 from ingle.core.signals import WeakValues
 from ingle.transforms.jit.arguments import Arguments
@@ -98,7 +99,8 @@ class Jitted(Generic[P, R]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         calls = self._calls
-        if OBSERVERS and host_state.current():  # It is part of another jitted function.
+        # It is part of another jitted function, or a mode must see each of its ops.
+        if (OBSERVERS and host_state.current()) or (ACTIVE and current_modes().has_listeners):
             return calls.function(*args, **kwargs)  # type: ignore[no-any-return]
         return calls.call(Arguments(args, kwargs))  # type: ignore[no-any-return]
 

@@ -79,6 +79,7 @@ class Recorder(host_state.Observer):
         self.inputs: dict[int, Input] = {}
         """By the real tensor's id."""
         self.undos: list[Callable[[], None]] = []
+        self.afterwards: dict[object, Callable[[], None]] = {}
         self.kept: list[Symbol] = []
         self.routes: dict[tuple[Any, ...], Route] = {}
         self.sources: list[Callable[[], Any]] = []
@@ -123,6 +124,8 @@ class Recorder(host_state.Observer):
     def afresh(self, source: Callable[[], Any], advances: tuple[object, str] | None) -> Any:
         if len(self.sources) == len(self._answers):
             raise UnrepeatableError("takes other steps when it is recorded")
+        if advances and advances[0] in self.afterwards:
+            raise UnrepeatableError("steps an optimizer again after a step that may be skipped")
         answer, symbolic = self._answers[len(self.sources)], self.afresh_trace.input
         self._note_stores()
         self.sources.append(source)

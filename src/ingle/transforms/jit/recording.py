@@ -97,6 +97,7 @@ class Recording:
         """The inputs whose reshapes would be views or copies in other ways if they weren't."""
         self._structure = structure
         self._undos, self._sources = recorder.undos, recorder.sources
+        self._afterwards = list(recorder.afterwards.values())
         outputs = [*(inputs[i].stand_in for i in self._updated), *made.values()]
         self._has_one_output = len(outputs) == 1
         self._replay = None if outputs else Replay(lambda *operands: ())
@@ -206,6 +207,8 @@ class Recording:
             self._device._backend.flush()
         for write, number in values.stores[-1]:
             write(number)
+        for correct in self._afterwards:
+            correct()
         leaves = [tensors[x.position] if type(x) is _Tensor else x for x in values.leaves]
         return leaves[0] if self._structure is LEAF else self._structure.build(leaves)
 
