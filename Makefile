@@ -20,7 +20,8 @@ test-quick: $(TEST)/.ready
 		-m "not slow and not weights and not compilers and not torch_sweep"
 
 test-exhaustive: $(TEST)/.ready
-	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -n auto --dist worksteal tests/ops/test_table.py
+	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -n auto --dist worksteal tests/ops/test_table.py \
+		tests/runtimes/cpu
 
 test-torch: $(TEST)/.ready
 	$(TEST)/bin/pip install --quiet --no-deps timm

@@ -15,6 +15,9 @@ from ingle.ir.op import Call
 class LayoutRules:
     """The layouts that a routine reads and writes."""
 
+    takes_epilogue = False
+    """It has one result, and `schedule/epilogues.py` may add elementwise ops to its call."""
+
     def accepts(self, position: int, layout: Layout) -> bool:
         """Whether it can read an operand in this layout. It must accept a dense one."""
         return layout.is_contiguous

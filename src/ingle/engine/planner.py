@@ -12,6 +12,7 @@ from ingle.compiler.lower.kernel_spec import SpecNodes, describe
 from ingle.compiler.routine import Capabilities
 from ingle.compiler.schedule.commits import NO_CANCELLATION, Commits
 from ingle.compiler.schedule.dag import UPDATES, VIEWS, Dag, DagNode
+from ingle.compiler.schedule.epilogues import fuse_epilogues
 from ingle.compiler.schedule.fusion import FusedGroup, Schedule
 from ingle.compiler.schedule.layouts import input_node
 from ingle.compiler.schedule.translate import Translator
@@ -49,6 +50,7 @@ def make_plan(
         _copy_aliases(translator, key, sizes, nodes)
     outputs = [nodes[slot] for slot in held]
     translator.transpose_products(outputs)
+    fuse_epilogues(outputs, device, translator.commits)
     binder = _Binder(dag, Schedule(outputs, device.target), kernels, device)
     return binder.plan(outputs, translator.commits)
 

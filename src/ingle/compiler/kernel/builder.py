@@ -185,6 +185,9 @@ class Builder:
         args = (index, value) if mask is None else (index, value, mask)
         self.do("atomic" if combine else "store", *args, attr=Access(buffer, bool(mask), combine))
 
+    def prefetch(self, buffer: Buffer, index: Register) -> None:
+        self.do("prefetch", index, attr=Access(buffer))
+
     @contextlib.contextmanager
     def _nested(
         self, op: str, result: Register | None, *args: Register, attr: Any

@@ -117,6 +117,18 @@ def _divided(sums: Tensor, extents: Shape, window: SlidingWindow, padding_counts
 
 
 @composite()
+def _window_sums(x: Tensor, *, window: tuple[Shape, ...], counts: Shape) -> Tensor:
+    return over_taps(ops.sum_, lambda seen: seen, SlidingWindow(*window), counts, (x, 0))
+
+
+@composite()
+def _window_sums_backward(g: Tensor, *, window: tuple[Shape, ...], extents: Shape) -> Tensor:
+    rank = len(extents)
+    shape = (*g.shape[:-rank], *window[0], *g.shape[-rank:])
+    return overlap_add(broadcasted(_per_tap(g, rank), shape), SlidingWindow(*window), extents)
+
+
+@composite()
 def _avg_pool(
     x: Tensor,
     *,
@@ -126,21 +138,18 @@ def _avg_pool(
     divisor: int | None,
 ) -> Tensor:
     check_kind("avg_pool", x.dtype, FLOAT)
-    sums = over_taps(ops.sum_, lambda seen: seen, SlidingWindow(*window), counts, (widened(x), 0))
+    sums = apply(_window_sums, widened(x), window=window, counts=counts)
     if divisor:
         return converted(sums / divisor, x.dtype)
     extents = x.shape[-len(counts) :]
     return converted(_divided(sums, extents, SlidingWindow(*window), padding_counts), x.dtype)
 
 
-def _avg_pool_gradient(
-    g: Tensor, call: Call, counts: Shape, padding_counts: bool, divisor: int | None
-) -> Tensor:
+def _avg_pool_gradient(g: Tensor, call: Call, padding_counts: bool, divisor: int | None) -> Tensor:
     window, g = SlidingWindow(*call.attrs["window"]), widened(g)
     extents = call.inputs[0].shape[-window.rank :]
     shares = g / divisor if divisor else _divided(g, extents, window, padding_counts)
-    shape = (*g.shape[: -window.rank], *window.size, *counts)
-    return overlap_add(broadcasted(_per_tap(shares, window.rank), shape), window, extents)
+    return apply(_window_sums_backward, shares, window=tuple(window), extents=extents)
 
 
 gradient(_avg_pool, _avg_pool_gradient)

@@ -30,6 +30,7 @@ from ingle.engine.runtime import Launch, Routine
 from ingle.ir import ops
 from ingle.ir.op import Call
 from ingle.runtimes.cpu.jit import Jit
+from ingle.runtimes.cpu.products import TiledMatmul
 from ingle.runtimes.cpu.routines import NumpyMatmul
 from ingle.runtimes.cpu.runtime import CpuRuntime
 from ingle.runtimes.cpu.workers import task
@@ -208,4 +209,7 @@ class OpenBlasMatmul(NumpyMatmul):
 @implements("plan", "cpu", ops.matmul)
 def _matmul(engine: Engine, call: Call) -> Routine:
     blas = _openblas(engine.runtime)
-    return OpenBlasMatmul(engine, call, blas) if blas else NumpyMatmul(engine, call)
+    library = OpenBlasMatmul(engine, call, blas) if blas else NumpyMatmul(engine, call)
+    return (
+        TiledMatmul(engine, call, library) if blas and TiledMatmul.suits(engine, call) else library
+    )

@@ -1,0 +1,1 @@
+"""Templates for CPUs, whose tiles fit the width and the number of the vector registers."""
