@@ -21,7 +21,7 @@ test-quick: $(TEST)/.ready
 
 test-exhaustive: $(TEST)/.ready
 	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -n auto --dist worksteal tests/ops/test_table.py \
-		tests/runtimes/cpu
+		tests/ops/test_transformed_table.py tests/runtimes/cpu
 
 test-torch: $(TEST)/.ready
 	$(TEST)/bin/pip install --quiet --no-deps timm

@@ -70,6 +70,7 @@ from .core.errors import RangeError as RangeError
 from .core.errors import ReplayWarning as ReplayWarning
 from .core.errors import ShapeError as ShapeError
 from .core.errors import ShardingError as ShardingError
+from .core.errors import TracingError as TracingError
 from .core.errors import UnknownNameError as UnknownNameError
 from .core.errors import UnsupportedError as UnsupportedError
 from .core.hooks import HookHandle as HookHandle
@@ -404,10 +405,19 @@ from .runtimes.wgpu.selection import WgpuInitError as WgpuInitError
 from .runtimes.wgpu.selection import WgpuSetup as WgpuSetup
 from .tensor.sharding import Sharding as Sharding
 from .tensor.tensor import Tensor as Tensor
+from .transforms.control.branches import cond as cond
+from .transforms.control.loops import scan as scan
+from .transforms.control.loops import while_loop as while_loop
 from .transforms.differentiation import grad as grad
 from .transforms.differentiation import value_and_grad as value_and_grad
+from .transforms.jacobians import hessian as hessian
+from .transforms.jacobians import jacfwd as jacfwd
+from .transforms.jacobians import jacrev as jacrev
+from .transforms.jacobians import jvp as jvp
+from .transforms.jacobians import vjp as vjp
 from .transforms.jit import jit as jit
 from .transforms.jit.function import Jitted as Jitted
+from .transforms.vectorization import vmap as vmap
 
 __version__: str
 __array_api_version__: str

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ingle import Device
 
-from . import views
+from . import transforms, views
 from .generator import MODES, generate
 from .reducer import report
 
@@ -36,6 +36,8 @@ def _work(options, deadline, started, failed, current, script):
         has_views = options.mode == "views" or (not options.mode and current.value % 5 == 0)
         if has_views:
             program, reporter = views.generate(current.value, device), views.report
+        elif options.mode == "transforms" or (not options.mode and current.value % 10 == 7):
+            program, reporter = transforms.generate(current.value), transforms.Stack.report
         else:
             program, reporter = generate(current.value, device, options.mode), report
         script.value = program.script(options.device).encode()
@@ -70,7 +72,7 @@ def main():
     parser.add_argument("--programs", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="the first program's; each adds one")
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--mode", choices=[*MODES, "views"], help="by default, a mix of all")
+    parser.add_argument("--mode", choices=[*MODES, "views", "transforms"], help="by default, a mix of all")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start none after this")
     options = parser.parse_args()
     started, failed = _PROCESSES.Value("q"), _PROCESSES.Value("q")

@@ -2,7 +2,7 @@ import pytest
 
 import ingle
 
-from . import Program, programs, views
+from . import Program, programs, transforms, views
 from .generator import generate
 from .reducer import report
 from .reference import InexactError
@@ -33,6 +33,12 @@ def test_random_views_and_writes_agree_with_numpy(device, kind):
 def test_jitted_programs_with_views_often_replay(flex):
     steps = [views.check(views.generate(seed, flex, "jit"), "flex") for seed in range(40)]
     assert sum(step.report().replayed > 0 for step in steps) > 15
+
+
+def test_random_stacks_of_transforms_agree_with_loops(device):
+    for seed in range(40 if device == ingle.Device.flex() else 2):
+        found = transforms.generate(seed, depth=3).report(str(device))
+        assert found is None, found
 
 
 def test_jitted_programs_with_python_state_agree_and_mostly_replay():

@@ -36,6 +36,22 @@ class CustomStep(ABC):
     def parent_grads(self, node: TapeNode, g: dict[int, Tensor], differentiable: bool) -> list[Any]:
         """Each parent's gradient or `None`, from the gradients that reached the results."""
 
+    def wanted_grads(
+        self, node: TapeNode, g: dict[int, Tensor], differentiable: bool, wanted: Sequence[bool]
+    ) -> list[Any]:
+        """`parent_grads`, for a step that can save the work for the parents that aren't wanted."""
+        return self.parent_grads(node, g, differentiable)
+
+    @abstractmethod
+    def result_types(self) -> Sequence[TensorType | None]:
+        """`None` for a result that has no gradient."""
+
+    def tangents(
+        self, node: TapeNode, given: Sequence[Tensor | None], differentiable: bool
+    ) -> dict[int, Tensor] | None:
+        """The results' tangents from the parents', or `None` to have `parent_grads` transposed."""
+        return None
+
 
 def backpropagate(
     root: TapeNode,
@@ -85,7 +101,7 @@ def _walk(
         parents = node.parents
         if within is not None:
             parents = [parent if parent in within else None for parent in parents]
-        grads = _parent_grads(node, parents, g, differentiable)
+        grads = step_back(node, parents, g, differentiable)
         if debugger:
             debugger.check_gradients(node, grads, are_sums=False)
         for parent, grad in zip(parents, grads):  # noqa: B905
@@ -127,7 +143,7 @@ def _add_part(total: Tensor, part: PartialGradient) -> Tensor:
     return total
 
 
-def _parent_grads(
+def step_back(
     node: TapeNode, parents: Sequence[TapeNode | None], g: Any, differentiable: bool
 ) -> Sequence[Any]:
     """The gradient that flows to each parent, or `None`."""
@@ -137,7 +153,7 @@ def _parent_grads(
     if type(step) is int:
         return [{step: g}]
     if isinstance(step, CustomStep):
-        return step.parent_grads(node, g, differentiable)
+        return step.wanted_grads(node, g, differentiable, [each is not None for each in parents])
     return step(g)  # type: ignore[no-any-return]
 
 
@@ -149,7 +165,7 @@ def _apply_rules(
     if "call" in tape.asked:
         known["call"] = route.call
     if tape.kept or tape.keeps_result:
-        _add_kept_values(known, node, differentiable)
+        add_kept_values(known, node, differentiable)
     if len(route.types) > 1:
         _add_result_gradients(known, route, g)
     if "wanted" in tape.asked:
@@ -190,7 +206,7 @@ def saved_values(node: TapeNode, op: object) -> Sequence[Any]:
     return node.saved
 
 
-def _add_kept_values(known: dict[str, Any], node: TapeNode, differentiable: bool) -> None:
+def add_kept_values(known: dict[str, Any], node: TapeNode, differentiable: bool) -> None:
     route: Route = node.step
     kept = saved_values(node, route.op)
     restore = _with_history if differentiable else _without_history

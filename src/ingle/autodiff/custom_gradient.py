@@ -12,7 +12,7 @@ from ingle.core.errors import ArgumentError, AutodiffError
 from ingle.core.modes import current_modes, is_tracking
 from ingle.core.shapes import check_broadcasts_to
 from ingle.core.trees import Structure, flatten
-from ingle.tensor.placement import in_context
+from ingle.tensor.placement import in_context, with_history
 from ingle.tensor.recording import resolve
 from ingle.tensor.routes import merge_devices
 from ingle.tensor.tape import TapeNode
@@ -140,9 +140,12 @@ class _Step(CustomStep):
             TapeNode(i, (node,)) if type_ else None for i, type_ in enumerate(self.outputs.types)
         ]
         return self.outputs.structure.build(
-            in_context(x, self.context, own) if isinstance(x, Tensor) else x
+            with_history(x, self.context, own) if isinstance(x, Tensor) else x
             for x, own in zip(outputs, nodes, strict=True)
         )
+
+    def result_types(self) -> Sequence[TensorType | None]:
+        return self.outputs.types
 
     def parent_grads(self, node: TapeNode, g: dict[int, Tensor], differentiable: bool) -> list[Any]:
         # The rule may update what it is given, and other nodes may hold the same gradient.

@@ -82,7 +82,7 @@ def backward(
 
 def grad(x: Tensor, grads: Gradients, /) -> Tensor | None:
     """This leaf's gradient, or `None` if nothing reached it. It is plain, unless `create_graph`."""
-    found = _by_leaf("grad", grads).get(x._node) if x._node else None
+    found = _by_leaf("grad", grads).get(resolve(x)._node) if x._node else None  # type: ignore[arg-type]
     if found is None:
         return None
     return found.inner() if found._node is None else placement.snapshot(found)
@@ -92,7 +92,7 @@ def grad_remove(x: Tensor, grads: Gradients, /) -> Tensor | None:
     """Like `grad`, and takes the gradient out of `grads`."""
     by_leaf, found = _by_leaf("grad_remove", grads), grad(x, grads)
     if x._node is not None:
-        by_leaf.pop(x._node, None)
+        by_leaf.pop(resolve(x)._node, None)  # type: ignore[arg-type]
     return found
 
 

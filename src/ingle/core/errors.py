@@ -63,6 +63,10 @@ class UnsupportedError(IngleError, NotImplementedError):
     """A backend doesn't offer what was asked of it."""
 
 
+class TracingError(UnsupportedError):
+    """A function does what can't be done once for all of a transform's examples or steps."""
+
+
 class MismatchError(IngleError, AssertionError):
     """Values that were asserted to agree don't."""
 

@@ -17,6 +17,7 @@ from ingle.core.errors import UnsupportedError
 from ingle.core.shapes import Shape
 from ingle.core.symbolic import example
 from ingle.device.backend import Backend, Kernel, Resizable
+from ingle.device.clients import CLIENT
 from ingle.device.implementations import implements
 from ingle.device.selector import Selector
 from ingle.engine.deferred_errors import DeferredErrors
@@ -36,10 +37,13 @@ from ingle.engine.static_memory import StaticMemory
 from ingle.engine.tokens import CallToken, Token, token_of
 from ingle.ir import ops
 from ingle.ir.commit import commit
+from ingle.ir.control import CONTROL_OPS, checks_indices, most_steps
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Sizes, Spec
 
 _WRITES = (ops.set_slice, ops.scatter)
+_MOST_STEPS_FOR_A_CLIENT = 1 << 14
+"""A server takes a longer loop's steps on the host, so that it can stop if its client leaves."""
 _COPY = Token(lambda translator, inputs, sizes: [translator.dag.copy(inputs[0])])
 
 
@@ -116,6 +120,8 @@ class Engine(Backend):
         """Whether a call can go on the queue as one entry."""
         if not all(spec.dtype in self.runtime.supported for spec in (*call.inputs, *call.outputs)):
             return False
+        if call.op in CONTROL_OPS and CLIENT.get() and most_steps(call) > _MOST_STEPS_FOR_A_CLIENT:
+            return False
         if call.op in ops.PRIMITIVES or not any(s.size for s in call.outputs) or self.routine(call):
             return True
         if call.op.expand is None:
@@ -157,7 +163,7 @@ class Engine(Backend):
         is_free = call.op.layout or call.op is commit
         weight = Weight.SMALL if is_free else max(Weight.of(spec.size) for spec in written)
         token = token_of(call)
-        token.checks_indices |= _checks_indices(call)
+        token.checks_indices |= checks_indices(call)
         record = self.recorder(token, call.inputs, len(call.outputs), replaces, weight)
         if call.op.layout and call.op in ops.PRIMITIVES:
             return functools.partial(_view_kernel, token, record)
@@ -232,13 +238,6 @@ class Engine(Backend):
             return run
 
         return with_sizes
-
-
-@cached
-def _checks_indices(call: Call) -> bool:
-    if call.op.expand is None:
-        return call.op in (ops.gather, ops.scatter)
-    return any(_checks_indices(node.call) for node in call.op.expand(call).nodes)
 
 
 def _is_update(call: Call) -> bool:

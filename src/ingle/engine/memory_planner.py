@@ -16,7 +16,7 @@ from ingle.engine.plan import Output, Plan, Step
 
 _SMALLEST_REUSE = 64 << 10
 """In bytes. Writing in place means holding signals back, which a small buffer doesn't repay."""
-_ARENA_ALIGNMENT = 256
+ARENA_ALIGNMENT = 256
 _TEMPORARY_SLACK, _OUTPUT_SLACK = 32, 2
 
 
@@ -136,7 +136,7 @@ def _first_fit(lifetimes: Mapping[int, _Lifetime]) -> tuple[dict[int, int], int]
     total = 0
     for slot, (start, end, nbytes) in sorted(lifetimes.items(), key=lambda i: i[1].first_step):
         live = [each for each in live if each[2] >= start]
-        size, offset = -(-nbytes // _ARENA_ALIGNMENT) * _ARENA_ALIGNMENT, 0
+        size, offset = -(-nbytes // ARENA_ALIGNMENT) * ARENA_ALIGNMENT, 0
         for low, high, _ in live:
             if low - offset >= size:
                 break

@@ -47,6 +47,25 @@ class Routine(LayoutRules, ABC):
         """Its buffers are the tensor operands with these layouts, the results, then scratch."""
 
 
+class ControlFlow(ABC):
+    """A runtime's own loops and branches. Like a launch, each call may be recorded.
+
+    The work is a list of launches, and a flag is one bool.
+    """
+
+    @abstractmethod
+    def repeat(self, work: Sequence[Callable[[], None]], counter: Storage, count: int) -> None:
+        """Run it at least once, with the number of the step in an int32 `counter`."""
+
+    @abstractmethod
+    def repeat_while(self, work: Sequence[Callable[[], None]], flag: Storage) -> None: ...
+
+    @abstractmethod
+    def branch(
+        self, flag: Storage, true: Sequence[Callable[[], None]], false: Sequence[Callable[[], None]]
+    ) -> None: ...
+
+
 class Held(Finalized):
     """A device resource that is released when the last reference to this goes."""
 
@@ -97,6 +116,8 @@ class Runtime(Allocator):
     can_overwrite = False
     """A kernel's result may alias an input that it reads element by element."""
     compiles_in_parallel = False
+    control_flow: ControlFlow | None = None
+    """Without it, the host takes a loop's steps."""
     timing_method = TimingMethod.SYSTEM
     place: Place = HOST
 

@@ -17,18 +17,16 @@ from typing import Any
 import numpy as np
 
 from ingle.compiler.layout import dense
-from ingle.compiler.schedule.commits import NO_CANCELLATION
 from ingle.core.host_data import QUIET_NUMPY
 from ingle.core.ownership import other_holders_in_all
 from ingle.core.signals import HeldSignals
 from ingle.engine import recovery
 from ingle.engine.deferred_errors import MOST_FLAGS, CheckMasks, PendingChecks
 from ingle.engine.engine import Engine
+from ingle.engine.fixed_plan import FixedPlan, Work
 from ingle.engine.lazy_buffer import LazyBuffer
 from ingle.engine.memory import Storage
-from ingle.engine.memory_planner import place
-from ingle.engine.plan import Plan, picker
-from ingle.engine.run_checks import RunChecks
+from ingle.engine.plan import picker
 from ingle.engine.tokens import Token
 from ingle.ir.graph import Graph
 
@@ -62,12 +60,10 @@ class StaticPlan:
         for position in self._varying:
             self._layouts[position] = dense(*graph.inputs[position][:2])
         self._copied_in = {i: self._layouts[i].nbytes for i in sorted(others - set(state))}
-        count, results = len(inputs), len(graph.outputs)
-        forms, sizes = ([getattr(x, name) for x in self._layouts] for name in ("form", "sizes"))
-        entries = (*forms, (token, *range(count)), *[None] * (results - 1))
-        key = entries, tuple(range(count, count + results)), NO_CANCELLATION
-        self.plan: Plan = engine.queue.plans.exact(key, (*sizes, *[()] * results))
-        self._slots: list[Any] = [None] * len(entries) + self.plan.extra_slots
+        results = len(graph.outputs)
+        self._fixed = FixedPlan(engine, token, self._layouts, results, state, self._copied_in)
+        self.plan, self._checks = self._fixed.plan, self._fixed.checks
+        self._slots = self._fixed.empty_slots()
 
     @property
     def copied_bytes(self) -> int:
@@ -94,64 +90,22 @@ class StaticPlan:
             dtype = self._layouts[position].dtype.numpy
             view = self._host_scalars[i * _SCALAR_SPACING :].view(dtype)
             self._scalar_views.append((view, position))
-        self._checks = RunChecks(self.plan)
         self._checked_sizes = self._checks.sizes
         outputs = zip(self.plan.outputs, self.plan.layouts, strict=True)
         self._results = [(each.slot, layout.nbytes) for each, layout in outputs][len(self._state) :]
         self._flags, self._zeros = (allocate(4 * len(self._checked_sizes)) for _ in range(2))
         if self._checked_sizes:
             engine.runtime.write(self._zeros, np.zeros(len(self._checked_sizes), np.int32))
-        work = self._launch_list(self._place())
+        work = self._launch_list()
         self._launches = len(work)
         self._replay = engine.runtime.record(work) if records else functools.partial(_launch, work)
 
-    def _place(self) -> dict[int, int]:
-        offsets, size, aliases = place(self.plan, self._state, self._copied_in)
-        self._arena = self._engine.static_memory.arena(self, size)
-        arena = _address_only(self._arena.storage)
-        for slot, offset in offsets.items():
-            self._slots[slot] = arena.window(offset)
-        for slot, owner in aliases.items():
-            self._slots[slot] = self._slots[owner]
-        return aliases
-
-    def _launch_list(self, aliases: dict[int, int]) -> list[Callable[[], None]]:
-        copy, slots = self._engine.runtime.copy, self._slots
-        clearing = functools.partial(copy, self._flags, self._zeros, 4 * len(self._checked_sizes))
-        work: list[Callable[[], None]] = [clearing] if self._checked_sizes else []
-        for position, step in enumerate(self.plan.steps):
-            (first, size), buffers = step.writes[0], list(step.pick_buffers(slots))
-            nbytes = self.plan.numbers[size]
-            if step.base is not None and slots[first].address != slots[step.base].address:
-                work.append(functools.partial(copy, slots[first], slots[step.base], nbytes))
-            buffers += self._checks.flags_of(position, self._flags)
-            work.append(
-                functools.partial(self.plan.launch(step), buffers, step.pick_scalars(slots))
-            )
-        return [*work, *self._write_backs(aliases)]
-
-    def _write_backs(self, aliases: dict[int, int]) -> list[Callable[[], None]]:
-        """Copy new values to their state buffers, where they couldn't be computed in place.
-
-        An output that is in another input's state buffer first moves out, before that is written.
-        """
-        copy, slots = self._engine.runtime.copy, self._slots
-        staging: list[Callable[[], None]] = []
-        copies: list[Callable[[], None]] = []
-        self._spares = []
-        for index, (slot, _) in enumerate(self.plan.outputs):
-            layout = self.plan.layouts[index]
-            target = self._state[index] if index < len(self._state) else None
-            if slot is None or (target is not None and aliases.get(slot) == target):
-                continue
-            if aliases.get(slot) in self._state:
-                spare = self._engine.memory.persistent.allocate(layout.nbytes)
-                staging.append(functools.partial(copy, spare, slots[slot], layout.nbytes))
-                self._spares.append(spare)
-                slots[slot] = spare
-            if target is not None:
-                copies.append(functools.partial(copy, slots[target], slots[slot], layout.nbytes))
-        return [*staging, *copies]
+    def _launch_list(self) -> Work:
+        engine, nbytes = self._engine, 4 * len(self._checked_sizes)
+        self._arena = engine.static_memory.arena(self, self._fixed.arena_bytes)
+        work = self._fixed.launches(self._slots, _address_only(self._arena.storage), self._flags)
+        clearing = functools.partial(engine.runtime.copy, self._flags, self._zeros, nbytes)
+        return [clearing, *work] if nbytes else work
 
     def fits(self, inputs: Sequence[Any]) -> bool:
         """Whether the fixed addresses hold for these inputs, and no other tensor sees the state."""

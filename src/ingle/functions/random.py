@@ -41,6 +41,7 @@ from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, create
 from ingle.tensor.host import check_tensor, number_type
 from ingle.tensor.indexing import converted, reshaped
+from ingle.tensor.recording import nested
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.tracer import TRACER
 
@@ -84,6 +85,8 @@ def random_bits(shape: Shape, device: Device) -> Tensor:
     if size > 2**32:
         raise ShapeError(f"random: shape {shape} is past the limit of 2**32 elements a draw")
     index = reshaped(create(ops.iota, device, size=size, dtype=dtypes.uint32), shape)
+    if transform := nested():
+        return apply(_threefry, index, *transform.random_key(lambda: random_bits((2,), device)))
     return apply(_threefry, index, *afresh(device._backend.generator.next_key))
 
 

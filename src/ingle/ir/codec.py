@@ -14,12 +14,15 @@ import typing
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ingle.core.cache import cached
 from ingle.core.dtypes import Array, DType, Number, as_dtype
 from ingle.core.errors import DataError, IngleError, UnsupportedError
 from ingle.core.promotion import number_converter
 from ingle.core.shapes import check_shape
 from ingle.ir import ops
+from ingle.ir.control import CONTROL_OPS, Region
 from ingle.ir.graph import Constant, Graph, Node
 from ingle.ir.op import OPS, Call, Op, Spec
 
@@ -59,6 +62,9 @@ def encode_value(value: Any) -> Plain:
             return {"complex": [value.real.hex(), value.imag.hex()]}
         case DType():
             return {"dtype": value.name}
+        case Region():
+            record, arrays = encode_graph(value)
+            return {"region": record, "arrays": [to_bytes(x).tobytes().hex() for x in arrays]}
         case tuple():
             return [encode_value(each) for each in value]
     raise UnsupportedError(
@@ -78,6 +84,9 @@ def decode_value(record: Plain) -> Any:
             return complex(float.fromhex(real), float.fromhex(imaginary))
         case {"dtype": str(name)}:
             return as_dtype(name)
+        case {"region": dict(graph), "arrays": [*texts]}:
+            buffers = [np.frombuffer(bytes.fromhex(text), np.uint8) for text in texts]
+            return Region.of(decode_graph(graph, buffers))
         case [*items]:
             return tuple(map(decode_value, items))
     raise _malformed("an attribute or a number", record)
@@ -110,9 +119,14 @@ def _checked_call(op: Op, inputs: Sequence[Spec], attrs: dict[str, Any]) -> Call
     if any(scalars) and (not op.takes_scalars or (all(scalars) and op is not ops.full)):
         raise DataError(f"{op}: a number stands where a tensor is needed")
     for name, value in attrs.items():
-        if not _fits(value, _attribute_types(op).get(name, Any)):
+        is_misplaced = op not in CONTROL_OPS and _holds_region(value)
+        if is_misplaced or not _fits(value, _attribute_types(op).get(name, Any)):
             raise DataError(f"{op}: the attribute {name} can't be {reprlib.repr(value)}")
     return op.call(*inputs, **attrs)
+
+
+def _holds_region(value: Any) -> bool:
+    return any(map(_holds_region, value)) if type(value) is tuple else type(value) is Region
 
 
 @cached
@@ -142,8 +156,8 @@ def _fits(value: Any, hint: Any) -> bool:
         return len(value) == len(arguments) and all(map(_fits, value, arguments))
     if hint is float:
         return type(value) in (int, float)
-    if hint is DType:
-        return isinstance(value, DType)
+    if hint in (DType, Region):
+        return isinstance(value, hint)
     return type(value) is hint or hint not in (bool, int, str, types.NoneType)
 
 

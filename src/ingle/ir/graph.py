@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from ingle.core.cache import cached
 from ingle.core.dtypes import Array, Number
+from ingle.core.errors import UnknownNameError
 from ingle.ir.op import Call, Spec
 
 
@@ -96,7 +97,7 @@ def only_views(call: Call) -> bool:
 class Symbol:
     """A value of a graph under construction: an input, a constant, or a result of a call."""
 
-    __slots__ = ("constant", "position", "source", "spec")
+    __slots__ = ("constant", "position", "serial", "source", "spec")
 
     def __init__(
         self,
@@ -109,6 +110,17 @@ class Symbol:
         self.source = source
         self.position = position
         self.constant = constant
+        self.serial = next_serial()
+
+    def __getattr__(self, name: str) -> Any:
+        """A backend has taken it for a handle of its own."""
+        raise UnknownNameError(
+            "this tensor was made inside jit, vmap, scan or the like, and has no value here. "
+            "Return it from the function, and move it to another device afterwards"
+        )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return self.array
 
 
 class _Application(NamedTuple):
@@ -117,7 +129,8 @@ class _Application(NamedTuple):
     operands: tuple[Symbol, ...]
 
 
-_serials = itertools.count()
+next_serial = itertools.count().__next__
+"""Numbers symbols and their calls in the order that they are made."""
 
 
 def apply_symbolically(call: Call, operands: Sequence[Symbol | Number]) -> list[Symbol]:
@@ -125,18 +138,23 @@ def apply_symbolically(call: Call, operands: Sequence[Symbol | Number]) -> list[
         operand if isinstance(operand, Symbol) else Symbol(spec, constant=operand)
         for operand, spec in zip(operands, call.inputs, strict=True)
     )
-    source = _Application(next(_serials), call, symbols)
+    source = _Application(next_serial(), call, symbols)
     return [Symbol(spec, source, position) for position, spec in enumerate(call.outputs)]
 
 
-def ancestry(outputs: Sequence[Symbol]) -> tuple[list[Symbol], list[_Application]]:
-    """The inputs and constants that `outputs` depend on, and the calls, in program order."""
+def ancestry(
+    outputs: Sequence[Symbol], known: Container[Symbol] = ()
+) -> tuple[list[Symbol], list[_Application]]:
+    """The inputs and constants that `outputs` depend on, and the calls, in program order.
+
+    The search stops at the `known` symbols, which count as inputs.
+    """
     leaves: dict[Symbol, None] = {}
     applications: dict[int, _Application] = {}
     pending = list(outputs)
     while pending:
         symbol = pending.pop()
-        if symbol.source is None:
+        if symbol.source is None or symbol in known:
             leaves[symbol] = None
         elif symbol.source.serial not in applications:
             applications[symbol.source.serial] = symbol.source
@@ -148,8 +166,8 @@ def build_graph(
     inputs: Sequence[Symbol], outputs: Sequence[Symbol], kept: Sequence[Symbol] = ()
 ) -> Graph:
     """The graph from `inputs` to `outputs` and `kept`. Every other leaf must hold a constant."""
-    leaves, applications = ancestry([*kept, *outputs])
     numbers = {symbol: number for number, symbol in enumerate(inputs)}
+    leaves, applications = ancestry([*kept, *outputs], numbers)
     constants = []
     for leaf in leaves:
         if leaf not in numbers:
@@ -161,7 +179,9 @@ def build_graph(
     first = {each.serial: start for each, start in zip(applications, starts, strict=False)}
 
     def number(symbol: Symbol) -> int:
-        return first[symbol.source.serial] + symbol.position if symbol.source else numbers[symbol]
+        if symbol.source is None or symbol in numbers:
+            return numbers[symbol]
+        return first[symbol.source.serial] + symbol.position
 
     return Graph(
         tuple(symbol.spec for symbol in inputs),

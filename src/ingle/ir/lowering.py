@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ingle.ir.commit import commit
+from ingle.ir.control import with_regions
 from ingle.ir.graph import Constant, Graph, Symbol, apply_symbolically, build_graph
 from ingle.ir.op import Call
 
@@ -22,7 +23,8 @@ def lower(
 
     def apply(call: Call, operands: list[Symbol]) -> Sequence[Symbol]:
         if call.op.expand is None or keep(call):
-            return apply_symbolically(call, operands)
+            lowered = with_regions(call, lambda region: lower(region, keep))
+            return apply_symbolically(lowered, operands)
         decomposition: Graph = call.op.expand(call)
         results = decomposition.evaluate(operands, constant, apply)
         for index, position in enumerate(call.op.replaces[: len(results)] if commits else ()):

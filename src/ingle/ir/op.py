@@ -74,7 +74,7 @@ class Op:
 
     The rule takes a `Spec` for each operand, and the attributes as keywords. It refuses whatever
     a backend couldn't run safely. Attributes are hashable plain data: `None`, numbers, strings,
-    dtypes and tuples of them.
+    dtypes and tuples of them. Loops and branches also hold a `Region`.
     """
 
     name: str

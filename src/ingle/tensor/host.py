@@ -105,13 +105,15 @@ def check_readable(x: Tensor) -> None:
         observer.reading()
     if isinstance(x._handle, Symbol) and x._type.device._backend is not TRACER:
         raise UnsupportedError(
-            "this tensor was made while a jitted function was recorded, and has no value. "
-            "Return it from the function, or store it with assign or +="
+            "this tensor was made while a jitted function was recorded, or inside a transform such "
+            "as vmap, and has no value. Return it from the function, or store it with assign or +="
         )
 
 
 def download(x: Tensor) -> Array:
     """A copy of the values, once they are computed."""
+    if recording.RECORDERS and (transform := recording.nested()):
+        return transform.outside(download, x)
     check_readable(x)
     return x._type.device._backend.download(x._handle, x._type.spec)
 
@@ -129,6 +131,8 @@ def _by_backend(tensors: Sequence[Tensor]) -> dict[Backend, list[int]]:
 
 def download_all(tensors: Sequence[Tensor]) -> list[Array]:
     """The tensors' values, with one wait for each device."""
+    if recording.nested():
+        return [download(check_tensor("read", x)) for x in tensors]
     arrays: dict[int, Array] = {}
     for backend, mine in _by_backend(tensors).items():
         values = [(tensors[i]._handle, tensors[i]._type.spec) for i in mine]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ingle.core import host_state
 from ingle.core.errors import ArgumentError
@@ -25,7 +25,11 @@ from ingle.tensor.types import tensor_type
 
 def in_context(x: Tensor, context: Checkpointing | None, node: TapeNode | None) -> Tensor:
     """A new tensor with `x`'s value, whose history is `node`."""
-    x = resolve(x) if RECORDERS else x
+    return with_history(resolve(x) if RECORDERS else x, context, node)
+
+
+def with_history(x: Tensor, context: Checkpointing | None, node: TapeNode | None) -> Tensor:
+    """`in_context` with no stand-in, so that a saved value stays on the tape that it is from."""
     if context is None:
         return make(x._type.plain, x._handle)
     device = x._type.device._in_context(context)
@@ -101,12 +105,24 @@ def to_device(x: Tensor, device: DeviceLike, /, *, stream: None = None) -> Tenso
     host_state.unrepeatable("moves a tensor to another device")
     if x._node is not None and not is_tracking():
         return to_device(detach(x), target)
+    if RECORDERS and (transform := recording.nested()) and x._node is None:
+        return in_context_of(transform.outside(lambda y: to_device(y, target), x), source)
     type_ = tensor_type(x._type.spec, target._in_context(source._context), x._type.tracked)
     handle = target._backend.receive(source._backend, x._handle, type_.spec)
     if target._selector.name == "group":  # A group uses a member's value without a copy.
         aliases.note(x)
-    node = x._node and TapeNode(lambda g: (to_device(g, source),), (x._node,))
+    node = x._node and TapeNode(_Move(source, target), (x._node,))
     return make(type_, handle, node)
+
+
+class _Move(NamedTuple):
+    """The tape's step for `to_device`."""
+
+    source: Device
+    target: Device
+
+    def __call__(self, g: Tensor) -> tuple[Tensor]:
+        return (to_device(g, self.source),)
 
 
 def copy_of(x: Tensor) -> Tensor:

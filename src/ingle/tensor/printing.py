@@ -10,6 +10,7 @@ import numpy as np
 from ingle.core import dtypes, host_state
 from ingle.core.dtypes import Array
 from ingle.core.errors import IngleError
+from ingle.tensor import recording
 from ingle.tensor.host import check_readable, download, download_all
 from ingle.tensor.tensor import Tensor
 
@@ -33,6 +34,8 @@ def formatted(x: Tensor, spec: str) -> str:
 
 
 def _values(x: Tensor) -> str:
+    if transform := recording.nested():
+        return transform.outside(_values, x)
     check_readable(x)
     options = np.get_printoptions()
     summarised = x.size > options["threshold"]

@@ -5,13 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
 
 from ingle.core.modes import DETOURS, current_modes
 from ingle.device.device import Device
 from ingle.tensor.routes import Route
 from ingle.tensor.tensor import Tensor
+
+T = TypeVar("T")
 
 
 class Recorder(Protocol):
@@ -25,6 +28,18 @@ class Recorder(Protocol):
 
     def stand_in(self, tensor: Tensor) -> Tensor:
         """The symbolic tensor that takes a real one's place."""
+
+
+class NestedRecorder(ABC):
+    """The recorder of a transform such as `vmap`. It may run inside any other."""
+
+    @abstractmethod
+    def outside(self, function: Callable[[Tensor], T], x: Tensor) -> T:
+        """Call `function` where the transform was called, with `x`'s value if it has just one."""
+
+    @abstractmethod
+    def random_key(self, draw: Callable[[], Tensor]) -> Sequence[Any]:
+        """Three words for one draw, which differ for each example or step. `draw` gives two."""
 
 
 RECORDERS: dict[int, Recorder] = {}
@@ -41,15 +56,27 @@ def takes_detour() -> bool:
 
 
 @contextlib.contextmanager
-def recording(recorder: Recorder) -> Iterator[None]:
-    token = object()
+def recording(recorder: Recorder | None) -> Iterator[None]:
+    outer, token = current(), object()
     try:
-        RECORDERS[threading.get_ident()] = recorder
+        _install(recorder)
         DETOURS.add(token)
         yield
     finally:
         DETOURS.discard(token)
+        _install(outer)
+
+
+def _install(recorder: Recorder | None) -> None:
+    if recorder is None:
         RECORDERS.pop(threading.get_ident(), None)
+    else:
+        RECORDERS[threading.get_ident()] = recorder
+
+
+def nested() -> NestedRecorder | None:
+    recorder = current()
+    return recorder if isinstance(recorder, NestedRecorder) else None
 
 
 @contextlib.contextmanager

@@ -22,7 +22,7 @@ from ingle.tensor import placement, views
 from ingle.tensor.dispatch import apply, filled, handle_of, route_for, type_of
 from ingle.tensor.host import as_tensor
 from ingle.tensor.layout_ops import as_in_base, in_window, positions_of, reshaped
-from ingle.tensor.recording import RECORDERS, current, resolve, takes_detour
+from ingle.tensor.recording import RECORDERS, current, nested, resolve, takes_detour
 from ingle.tensor.route_tables import ROUTES, resized_route
 from ingle.tensor.routes import merge_devices
 from ingle.tensor.tensor import Tensor, make
@@ -104,7 +104,7 @@ def rebind_alone(target: Tensor, source: Tensor) -> None:
             "x.assign(value) or no_grad() to replace its value, or x = x + y to go on from it"
         )
     handle, plain = source._handle, source._type.plain
-    if plain.device._backend.defers_errors:
+    if plain.device._backend.defers_errors and not (RECORDERS and nested()):
         handle = apply(commit, make(plain, target._handle), make(plain, handle))._handle
     target._handle, target._type, target._node = handle, source._type, source._node
     target._recipe = getattr(source, "_recipe", None)

@@ -25,6 +25,7 @@ from ingle.testing.checks import (
 from ingle.testing.comparison import assert_close
 from ingle.testing.row import Row, Sample
 from ingle.testing.table import essential_rows, rows
+from ingle.testing.transformed import check_batching, check_forward_mode
 
 __all__ = [
     "Case",
@@ -34,10 +35,12 @@ __all__ = [
     "assert_close",
     "cases",
     "check_bad_call",
+    "check_batching",
     "check_device",
     "check_errors",
     "check_extreme",
     "check_extremes",
+    "check_forward_mode",
     "check_gradient",
     "check_gradients",
     "check_value",

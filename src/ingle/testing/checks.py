@@ -32,7 +32,7 @@ from ingle.testing.inputs import widened
 from ingle.testing.row import BadCall, Point, Row
 from ingle.testing.table import rows
 
-_GRADIENT_TOLERANCE = {dtypes.float32: 1e-4, dtypes.float64: 1e-6}
+GRADIENT_TOLERANCE = {dtypes.float32: 1e-4, dtypes.float64: 1e-6}
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def _lacks_complex(error: Exception, device: Device) -> bool:
 
 
 @contextlib.contextmanager
-def _checking(subject: object, device: Device) -> Iterator[None]:
+def checking(subject: object, device: Device) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -102,7 +102,7 @@ def _keeps_subnormals(x: Tensor) -> bool:
 
 def check_value(case: Case, device: Device, harness: Harness = DIRECT) -> None:
     """Check one case's shapes, dtypes and values."""
-    with _checking(case, device):
+    with checking(case, device):
         _compare_values(case, device, harness, [Expected(x) for x in case.expected()])
 
 
@@ -144,9 +144,9 @@ def _gradients(
 
 def check_gradient(case: Case, device: Device, harness: Harness = DIRECT) -> None:
     """Check the gradient of a weighted sum of one case's results, for each float input."""
-    with _checking(f"the gradient of {case}", device):
+    with checking(f"the gradient of {case}", device):
         found = _gradients(case, device, harness, differences.weights(case))
-        tolerance = _GRADIENT_TOLERANCE[case.dtype] * case.row.slack * harness.slack
+        tolerance = GRADIENT_TOLERANCE[case.dtype] * case.row.slack * harness.slack
         for position, g in zip(case.tracked, found, strict=True):
             actual = differences.directions(g.size) @ g.ravel()
             expected = differences.slopes(case, position)
@@ -159,7 +159,7 @@ def check_gradient(case: Case, device: Device, harness: Harness = DIRECT) -> Non
 def _compare_gradients(
     case: Case, found: Sequence[Array], expected: Sequence[Expected], harness: Harness
 ) -> None:
-    tolerance = _GRADIENT_TOLERANCE[dtypes.float32] * case.row.slack * harness.slack
+    tolerance = GRADIENT_TOLERANCE[dtypes.float32] * case.row.slack * harness.slack
     for position, g, (wanted, allowance, _) in zip(case.tracked, found, expected, strict=True):
         margin = tolerance * greatest(wanted) + allowance + np.finfo(np.float32).tiny
         with np.errstate(all="ignore"):
@@ -174,7 +174,7 @@ def check_extreme(extreme: Extreme, device: Device, harness: Harness = DIRECT) -
     case, kind, expected = extreme.case, extreme.change.kind, expected_values(extreme)
     if expected is None:
         return
-    with _checking(f"{kind}: {case}", device):
+    with checking(f"{kind}: {case}", device):
         try:
             _compare_values(case, device, harness, expected)
         except IngleError:
@@ -183,7 +183,7 @@ def check_extreme(extreme: Extreme, device: Device, harness: Harness = DIRECT) -
             return  # An error is as good an answer as NaN.
     has_gradient = case.row.differentiable and case.is_smooth and case.tracked
     if has_gradient and f"{kind} gradient" not in case.row.excused:
-        with _checking(f"{kind} gradient: {case}", device):
+        with checking(f"{kind} gradient: {case}", device):
             found = _gradients(case, device, harness, weights(extreme))
             _compare_gradients(case, found, expected_gradients(extreme), harness)
 
@@ -196,7 +196,7 @@ def check_point(row: Row, point: Point, device: Device, harness: Harness = DIREC
     check_value(case, device, harness)
     if point.gradients:
         ones = [None if w is None else np.ones_like(w) for w in differences.weights(case)]
-        with _checking(f"the gradient of {case}", device):
+        with checking(f"the gradient of {case}", device):
             found = _gradients(case, device, harness, ones)
             pairs = zip(point.gradients, found, strict=True)
             expected = [Expected(np.full(g.shape, wanted, float)) for wanted, g in pairs]
@@ -208,7 +208,7 @@ def check_bad_call(row: Row, bad: BadCall, device: Device, harness: Harness = DI
     case = Case(row, bad.sample, main_dtype(row))
     if not case.runs_on(device):
         return
-    with _checking(f"the refusal of {case}", device):
+    with checking(f"the refusal of {case}", device):
         tensors = _placed(case, device, harness)
         try:
             for result in harness.run(lambda *xs: case.run(xs, device), tensors):

@@ -38,9 +38,9 @@ def value_and_grad(
             with TRACKING:
                 leaves, structure = flatten(with_gradient(*args, **kwargs))
             return structure.build(x.detach() if isinstance(x, Tensor) else x for x in leaves)  # type: ignore[no-any-return]
-        chosen = _chosen(positions, len(args))
+        chosen = chosen_positions(positions, len(args))
         leaves, structure = flatten(tuple(args[position] for position in chosen))
-        context = _context_of(flatten((args, kwargs))[0])
+        context = context_of(flatten((args, kwargs))[0])
         watched = _watch(leaves, context or Checkpointing.DISABLED)
         replaced = dict(zip(chosen, structure.build(watched), strict=True))
         # `f` may update its arguments in place, so note what they are first.
@@ -67,15 +67,15 @@ def grad(
     return gradient
 
 
-def _chosen(positions: Sequence[int], count: int) -> list[int]:
+def chosen_positions(positions: Sequence[int], count: int, op: str = "grad") -> list[int]:
     for position in positions:
         if not -count <= position < count:
             raise ArgumentError(
-                f"grad: argnums has {position}, but the call has {count} positional arguments"
+                f"{op}: argnums has {position}, but the call has {count} positional arguments"
             )
     chosen = [position % count for position in positions]
     if len(set(chosen)) < len(chosen):
-        raise ArgumentError(f"grad: argnums {positions} names an argument twice")
+        raise ArgumentError(f"{op}: argnums {positions} names an argument twice")
     return chosen
 
 
@@ -83,7 +83,7 @@ def _has_gradient(leaf: Any) -> bool:
     return isinstance(leaf, Tensor) and leaf.dtype.kind == "float"
 
 
-def _context_of(leaves: Sequence[Any]) -> Checkpointing | None:
+def context_of(leaves: Sequence[Any]) -> Checkpointing | None:
     return next(filter(None, (x.device._context for x in leaves if isinstance(x, Tensor))), None)
 
 
@@ -127,7 +127,7 @@ def _differentiate(
     leaves = [resolve(x) if isinstance(x, Tensor) else x for x in leaves]
     nodes = {node for node, _ in filter(None, targets)}
     outputs = [x._node for x in leaves if isinstance(x, Tensor) and x._node]
-    inner, outer = _dependence(outputs, nodes)
+    inner, outer = dependence(outputs, nodes)
     found: dict[TapeNode, Tensor] = {}
     if loss._node is not None and loss._node in inner:
         found = backpropagate(
@@ -151,7 +151,7 @@ def _differentiate(
     return structure.build(map(released, leaves)), gradients
 
 
-def _dependence(
+def dependence(
     outputs: Sequence[TapeNode], targets: set[TapeNode]
 ) -> tuple[set[TapeNode], set[TapeNode]]:
     """The nodes behind `outputs` that depend on a target, and those that an outer pass tracks."""

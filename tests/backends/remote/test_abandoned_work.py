@@ -34,9 +34,9 @@ CLIENT = f"""if True:
 
 
 @contextlib.contextmanager
-def busy_client(server, mode):
+def busy_client(server, mode, program=CLIENT):
     environment = os.environ | {"INGLE_DEVICE": server.url, "INGLE_TOKEN": server.token}
-    command = [sys.executable, "-c", CLIENT, mode]
+    command = [sys.executable, "-c", program, mode]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as client:
         try:
             assert [client.stdout.readline() for _ in range(2)] == ["queued\n", "running\n"]
@@ -61,3 +61,19 @@ def test_ctrl_c_stops_a_busy_server(serving, open_device):
     with serving("--device", open_device("cpu")) as server, busy_client(server, "plain"):
         server.popen.send_signal(signal.SIGINT)
         assert server.popen.wait(60) == 0
+
+
+def test_an_endless_loop_ends_with_its_client(serving, open_device):
+    program = """if True:
+        import ingle, time
+        i = ingle.while_loop(lambda i: i >= 0, lambda i: (i + 1) % 8, ingle.asarray(0))
+        i.device.flush()
+        print("queued", flush=True)
+        time.sleep(0.5)
+        print("running", flush=True)
+        i.item()
+    """
+    with serving("--device", open_device("cpu")) as server:
+        with busy_client(server, "plain", program):
+            pass
+        assert (ingle.arange(3, device=server.device()) * 2).tolist() == [0, 2, 4]

@@ -31,6 +31,7 @@ from ingle.tensor.dispatch import apply_many, create, scalar
 from ingle.tensor.host import as_tensor, check_tensor
 from ingle.tensor.placement import alias
 from ingle.tensor.tensor import Tensor
+from ingle.transforms.control import tracked  # noqa: F401  Loops run, and have gradients.
 
 
 @public("ingle")

@@ -16,9 +16,10 @@ from ingle.core.files import MALFORMED, PathLike, as_path, brief, reading, reaso
 from ingle.formats.graph.recorded import RecordedGraph
 from ingle.functions import load_every_chapter
 from ingle.ir import codec
+from ingle.ir.control import regions_of
 from ingle.ir.lowering import lower
 
-VERSION = 2
+VERSION = 3
 MAX_RECORD_BYTES = 2**28
 """Of the ops' JSON, which takes many times its size once parsed. Constants aren't counted."""
 _MAGIC = b"\x89INGLE GRAPH\r\n\x1a\n"
@@ -28,7 +29,8 @@ _ALIGNMENT = 64
 
 def save(recorded: RecordedGraph, path: PathLike) -> None:
     # Composite ops change between releases, and primitives don't.
-    record, arrays = recorded._replace(graph=lower(recorded.graph)).encode()
+    recorded = recorded._replace(graph=lower(recorded.graph))
+    record, arrays = recorded.encode()
     record["sizes"] = [array.nbytes for array in arrays]
     text = json.dumps(record, separators=(",", ":")).encode()
     _check_record_size(len(text), path)
@@ -39,10 +41,16 @@ def save(recorded: RecordedGraph, path: PathLike) -> None:
             for part in (bytes(-file.tell() % _ALIGNMENT), codec.to_bytes(array).data):
                 file.write(part)
                 checksum = zlib.crc32(part, checksum)
-        version = 2 if recorded.is_random else 1  # The oldest that can hold it.
-        head = _HEAD.pack(_MAGIC, version, checksum, len(text), file.tell())
+        head = _HEAD.pack(_MAGIC, _oldest_version(recorded), checksum, len(text), file.tell())
         file.seek(0)
         file.write(head)
+
+
+def _oldest_version(recorded: RecordedGraph) -> int:
+    """The first that can hold it, so that earlier releases open the file if they could run it."""
+    if any(regions_of(node.call) for node in recorded.graph.nodes):
+        return 3
+    return 2 if recorded.is_random else 1
 
 
 def load(path: PathLike) -> RecordedGraph:

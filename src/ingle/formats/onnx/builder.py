@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -138,3 +138,15 @@ def ordered(x: OnnxValue, dtype: DType) -> OnnxValue:
     if dtype is dtypes.uint64:
         return x.op("BitwiseXor", -(2**63))
     return x.cast(dtypes.int32) if dtype is dtypes.bool_ else x
+
+
+def used(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> tuple[list[NodeProto], set[str]]:
+    """The nodes that some values need, and the names that those read, in subgraphs too."""
+    needed, kept = set(outputs), []
+    for node in reversed(nodes):
+        if needed.intersection(node.output):
+            kept.append(node)
+            needed.update(node.input)
+            for graph in (each.g for each in node.attribute if each.HasField("g")):
+                needed |= used(graph.node, (each.name for each in graph.output))[1]
+    return kept[::-1], needed

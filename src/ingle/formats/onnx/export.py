@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import GraphProto, TensorProto, ValueInfoProto, helper
 
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.errors import UnsupportedError
 from ingle.core.files import PathLike, as_path, replacing
 from ingle.formats.graph.recorded import RecordedGraph
-from ingle.formats.onnx import elementwise, structure
-from ingle.formats.onnx.builder import Builder, OnnxValue, compute_dtype, element_type
+from ingle.formats.onnx import control, elementwise, structure
+from ingle.formats.onnx.builder import Builder, OnnxValue, compute_dtype, element_type, used
 from ingle.ir import ops
 from ingle.ir.codec import to_bytes
+from ingle.ir.control import CONTROL_OPS, regions_of
 from ingle.ir.graph import Constant, Graph
 from ingle.ir.lowering import lower
 from ingle.ir.op import Call, Spec
@@ -39,7 +40,7 @@ def export(recorded: RecordedGraph, path: PathLike) -> None:
     inputs = [f"input_{number}" for number in range(len(recorded.inputs))]
     outputs = [f"output_{number}" for number in range(len(graph.outputs))]
     _translate(graph, builder, inputs, outputs)
-    nodes, needed = _used(builder.nodes, outputs)
+    nodes, needed = used(builder.nodes, outputs)
     body = helper.make_graph(
         nodes,
         "ingle",
@@ -61,8 +62,11 @@ def _unsupported(graph: Graph) -> set[str]:
 
 
 def _why_unsupported(call: Call) -> str:
-    if call.op.expand is not None:
-        within = _unsupported(call.op.expand(call))
+    if call.op.expand is not None or call.op in CONTROL_OPS:
+        graphs = regions_of(call) if call.op.expand is None else [call.op.expand(call)]
+        within = set().union(*map(_unsupported, graphs))
+        if any(spec.dtype.kind == "complex" for spec in call.inputs if call.op in CONTROL_OPS):
+            within.add("complex numbers")
         return f"{call.op} (which needs {min(within)})" if within else ""
     used = [spec.dtype for spec in (*call.inputs, *call.outputs)]
     if call.op not in _TRANSLATIONS and call.op is not ops.iota:
@@ -74,7 +78,7 @@ def _why_unsupported(call: Call) -> str:
     return ""
 
 
-def _translate(graph: Graph, builder: Builder, inputs: list[str], outputs: list[str]) -> None:
+def _evaluate(builder: Builder, graph: Graph, inputs: Sequence[OnnxValue]) -> list[OnnxValue]:
     def constant(each: Constant) -> Any:
         if not isinstance(each.value, np.ndarray):
             return each.value
@@ -85,14 +89,20 @@ def _translate(graph: Graph, builder: Builder, inputs: list[str], outputs: list[
             builder.number(each, spec.dtype) if spec.scalar else each
             for each, spec in zip(operands, call.inputs, strict=True)
         ]
+        if call.op in CONTROL_OPS:
+            return control.translate(builder, call, values, _evaluate)
         return [_result(builder, call, values)]
 
+    return graph.evaluate(inputs, constant, apply)
+
+
+def _translate(graph: Graph, builder: Builder, inputs: list[str], outputs: list[str]) -> None:
     given = [
         OnnxValue(builder, name, spec.dtype).cast(compute_dtype(spec.dtype))
         for name, spec in zip(inputs, graph.inputs, strict=False)
     ]
     given += [_random_word(builder) for _ in graph.inputs[len(inputs) :]]
-    results = graph.evaluate(given, constant, apply)
+    results = _evaluate(builder, graph, given)
     for name, result, number in zip(outputs, results, graph.outputs, strict=True):
         final = result.cast(graph.specs[number].dtype)
         builder.nodes.append(helper.make_node("Identity", [final.name], [name]))
@@ -113,15 +123,6 @@ def _result(builder: Builder, call: Call, operands: list[OnnxValue]) -> OnnxValu
         return start.op("Range", stop, step).cast(compute_dtype(dtype))
     result = _TRANSLATIONS[call.op](call, *operands)
     return result if call.op.layout else result.rounded(dtype)
-
-
-def _used(nodes: Sequence[NodeProto], outputs: list[str]) -> tuple[list[NodeProto], set[str]]:
-    needed, kept = set(outputs), []
-    for node in reversed(nodes):
-        if needed.intersection(node.output):
-            kept.append(node)
-            needed.update(node.input)
-    return kept[::-1], needed
 
 
 def _boundary(name: str, spec: Spec) -> ValueInfoProto:

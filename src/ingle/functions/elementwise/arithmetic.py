@@ -22,6 +22,7 @@ from ingle.functions.precision import widened
 from ingle.ir import ops
 from ingle.ir.checks import FLOAT, NUMERIC, REAL, check_kind
 from ingle.ir.op import Op, common_dtype
+from ingle.tensor.batching import bilinear, linear
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor, number_type
@@ -285,3 +286,7 @@ def _whole(bound: Any, x: Tensor) -> Any:
     if number_type(bound) is not float:
         return bound
     return convert(np.asarray(bound, float), x.dtype).item()
+
+
+linear(ops.add, ops.subtract, ops.negative, ops.cast)
+bilinear(ops.multiply)

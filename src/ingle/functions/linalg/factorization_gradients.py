@@ -11,8 +11,9 @@ from ingle.functions.creation import eye, tril
 from ingle.functions.elementwise.complex_numbers import conj, real
 from ingle.functions.elementwise.logic import isfinite, where
 from ingle.functions.shape.indexing import positions
-from ingle.functions.shape.manipulation import concat
+from ingle.functions.shape.manipulation import concat, moveaxis
 from ingle.ir import library_ops as library
+from ingle.tensor.batching import Batch, batching, with_leading_axis
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many
 from ingle.tensor.indexing import broadcasted
@@ -182,3 +183,18 @@ gradient(library.eigvalsh, _eigvalsh_gradient)
 gradient(library.eig, _eig_gradient)
 gradient(library.eigvals, _eigvals_gradient)
 gradient(pseudo_inverse, _pseudo_inverse_gradient)
+
+
+def _batched_solve(batch: Batch) -> Sequence[Tensor]:
+    """A shared matrix is factorized once, with the examples as more right-hand sides."""
+    if batch.mapped[0]:
+        return with_leading_axis(batch)
+    (a, b), (*rest, columns) = batch.operands, batch.call.output.shape
+    (x,) = batch.apply(a, moveaxis(b, 0, -2).reshape(*rest, batch.size * columns))
+    return [moveaxis(x.reshape(*rest, batch.size, columns), -2, 0)]
+
+
+batching(_batched_solve, library.solve)
+batching(with_leading_axis, library.det, library.slogdet, library.cholesky, library.qr, library.svd)
+batching(with_leading_axis, library.svdvals, library.eigh, library.eigvalsh)
+batching(with_leading_axis, library.eig, library.eigvals)

@@ -12,6 +12,7 @@ from ingle.functions.shape.indexing import positions, scatter_sum
 from ingle.functions.shape.manipulation import concat
 from ingle.ir import library_ops as library
 from ingle.ir.library_ops import check_matrices
+from ingle.tensor.batching import batching, with_leading_axis
 from ingle.tensor.dispatch import apply_many
 from ingle.tensor.indexing import converted
 from ingle.tensor.rules import gradient
@@ -70,3 +71,4 @@ def _lu_gradient(g_first: Tensor, out: Sequence[Tensor]) -> Tensor:
 
 
 gradient(library.lu, _lu_gradient)
+batching(with_leading_axis, library.lu)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ingle.core.errors import ShapeError
@@ -12,8 +13,11 @@ from ingle.functions.autocasting import to_half
 from ingle.functions.creation import asarray
 from ingle.functions.dtype_info import result_type
 from ingle.functions.precision import widened
+from ingle.functions.shape.manipulation import moveaxis
 from ingle.ir import ops
 from ingle.ir.op import Call
+from ingle.tensor import batching
+from ingle.tensor.batching import Batch
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
@@ -73,6 +77,32 @@ def _on_device_of(operand: Any, other: Any) -> Tensor:
 gradient(ops.matmul, lambda g, y: g @ y.mT, lambda g, x: x.mT @ g)
 
 
+def _batched_matmul(batch: Batch) -> Sequence[Tensor]:
+    """With one matrix for all examples, theirs join into one big product."""
+    (x, y), (left, right) = batch.operands, batch.call.inputs
+    if not batch.mapped[1] and right.ndim == 2:
+        return [_as_matrices(x, y)]
+    if not batch.mapped[0] and left.ndim == right.ndim == 2 and right.shape[1] < left.shape[0]:
+        return [_as_matrices(y.mT, x.mT).mT]
+    return batching.broadcasting(batch)
+
+
+def _summed_matmul(batch: Batch) -> Tensor:
+    """The batch joins the axis that is contracted."""
+    x, y = (
+        reshaped(
+            moveaxis(each, 0, -3), (*each.shape[1:-2], batch.size * each.shape[-2], each.shape[-1])
+        )
+        for each in (batch.whole(0).mT, batch.whole(1))
+    )
+    return apply(ops.matmul, x.mT, y)
+
+
+batching.batching(_batched_matmul, ops.matmul)
+batching.summing(_summed_matmul, ops.matmul)
+batching.bilinear(ops.matmul)
+
+
 @composite()
 def _linear(x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
     product = matmul(x, weight.mT)
@@ -96,6 +126,19 @@ gradient(
     lambda g, x: apply(_linear_weight_gradient, g, x),
     lambda g: g,
 )
+
+
+def _linear_tangent(tangents: Sequence[Tensor | None], kept: Mapping[int, Tensor]) -> Tensor:
+    x, weight, *bias = tangents
+    terms = [each for each in bias if each is not None]
+    terms += [] if x is None else [apply(_linear, x, kept[1])]
+    terms += [] if weight is None else [apply(_linear, kept[0], weight)]
+    return sum(terms[1:], terms[0])
+
+
+batching.forward(_linear_tangent, _linear)
+batching.batching(batching.with_shared_weights, _linear, _linear_input_gradient)
+batching.summing(lambda b: b.apply(b.whole(0), b.whole(1))[0], _linear_weight_gradient)
 
 
 def _is_plain_layer(x: Any, weight: Any, bias: Any) -> bool:

@@ -14,6 +14,7 @@ from ingle.functions.precision import inexact_dtype, widened
 from ingle.functions.shape.indexing import positions
 from ingle.functions.shape.manipulation import concat, flip
 from ingle.ir.library_ops import check_matrices
+from ingle.tensor.batching import batching, broadcasting
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
 from ingle.tensor.indexing import converted
@@ -99,6 +100,7 @@ def _gradients(
 
 
 joint_gradient(_solve_triangular, _gradients)
+batching(broadcasting, _solve_triangular)
 
 
 def _check_system(op: str, a: Tensor, b: Tensor, axis: int) -> None:

@@ -22,6 +22,7 @@ from ingle.functions.shape.manipulation import split
 from ingle.ir import ops
 from ingle.ir.checks import REAL, check_kind
 from ingle.ir.op import common_inexact
+from ingle.tensor.batching import batching, with_leading_axis
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many
 from ingle.tensor.host import check_tensor
@@ -207,6 +208,7 @@ def _logsumexp_gradient(
 
 
 gradient(_logsumexp, _logsumexp_gradient)
+batching(with_leading_axis, _softmax, _softmax_backward, _log_softmax, _logsumexp)
 
 
 _SELU_ALPHA = 1.6732632423543772

@@ -16,6 +16,7 @@ from ingle.functions.precision import widened
 from ingle.functions.shape.indexing import positions, take, take_along_axis
 from ingle.functions.shape.windows import per_axis, spatial_shape
 from ingle.ir.checks import FLOAT, REAL, check_kind
+from ingle.tensor.batching import batching, in_first_axis
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many
 from ingle.tensor.indexing import converted, reshaped
@@ -115,3 +116,6 @@ def adaptive_max_pool2d(x: Tensor, /, output_size: OutputSize, return_indices: b
 def adaptive_max_pool3d(x: Tensor, /, output_size: OutputSize, return_indices: bool = False) -> Any:
     """`adaptive_max_pool2d` for `(batch, channels, depth, height, width)`."""
     return _peaks(3, x, output_size, return_indices)
+
+
+batching(in_first_axis, adaptive_avg_pool)

@@ -24,6 +24,7 @@ from ingle.functions.shape.indexing import positions
 from ingle.functions.shape.manipulation import concat
 from ingle.functions.shape.windows import framed
 from ingle.ir.checks import FLOAT, check_kind, shared_dtype
+from ingle.tensor.batching import Batch, batching
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply_many, filled
 from ingle.tensor.host import check_tensor
@@ -256,6 +257,22 @@ def _attention_gradients(
 
 
 joint_gradient(_attention, _attention_gradients)
+
+
+def _batched(batch: Batch, first_mask: int) -> Sequence[Tensor]:
+    """The batch joins the one that a fused kernel takes, unless a mask would have to grow."""
+    shape, count = batch.call.inputs[0].shape, len(batch.operands)
+    masks = range(first_mask, count)
+    if len(shape) == 4 and not any(batch.mapped[i] or batch.operands[i].ndim == 4 for i in masks):
+        return batch.apply(
+            *map(batch.folded, range(count)[:first_mask]), *batch.operands[first_mask:]
+        )
+    aligned = [batch.aligned(i, len(shape)) for i in masks]
+    return batch.apply(*map(batch.whole, range(count)[:first_mask]), *aligned)
+
+
+batching(lambda batch: _batched(batch, 3), _attention)
+batching(lambda batch: _batched(batch, 7), _attention_backward)
 
 
 def _with_equal_batches(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -8,6 +8,7 @@ spatial axis.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from ingle.core.errors import ArgumentError, ShapeError
@@ -25,6 +26,7 @@ from ingle.functions.shape.windows import (
 )
 from ingle.ir.checks import NUMERIC, check_kind
 from ingle.ir.op import Call, common_dtype
+from ingle.tensor.batching import Batch, batching, bilinear, summing
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
 from ingle.tensor.indexing import converted, reshaped
@@ -218,3 +220,34 @@ gradient(
     lambda g, x, call: _result(x, g, call),
     lambda g, upstream, call: _input(upstream, g, call, 1),
 )
+
+
+def _in_groups(batch: Batch, position: int) -> Tensor:
+    """Each example's channels, side by side."""
+    samples, channels, *rest = batch.call.inputs[position].shape
+    return reshaped(batch.whole(position).swapaxes(0, 1), (samples, batch.size * channels, *rest))
+
+
+def _batched_convolution(batch: Batch) -> Sequence[Tensor]:
+    """Examples that share a weight are more samples, and otherwise they are more groups."""
+    if not batch.mapped[1]:
+        return batch.apply(batch.folded(0), batch.operands[1])
+    groups, (samples, *rest) = batch.call.attrs["groups"], batch.call.output.shape
+    if not batch.mapped[0] and groups == 1 and batch.call.op is convolution:
+        (result,) = batch.apply(batch.operands[0], batch.folded(1))
+    else:
+        (result,) = batch.apply(_in_groups(batch, 0), batch.folded(1), groups=batch.size * groups)
+    return [reshaped(result, (samples, batch.size, *rest)).swapaxes(0, 1)]
+
+
+def _batched_weight_gradient(batch: Batch) -> Sequence[Tensor]:
+    groups = batch.call.attrs["groups"]
+    if not batch.mapped[1] and groups == 1:
+        return batch.apply(_in_groups(batch, 0), batch.operands[1])
+    return batch.apply(_in_groups(batch, 0), _in_groups(batch, 1), groups=batch.size * groups)
+
+
+batching(_batched_convolution, convolution, convolution_input_gradient)
+batching(_batched_weight_gradient, convolution_weight_gradient)
+summing(lambda b: b.apply(b.folded(0), b.folded(1))[0], convolution_weight_gradient)
+bilinear(convolution, convolution_input_gradient, convolution_weight_gradient)

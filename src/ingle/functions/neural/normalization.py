@@ -19,6 +19,7 @@ from ingle.functions.precision import widened
 from ingle.functions.reduce.norms import sum_of_squares, unit_vectors
 from ingle.functions.shape.manipulation import broadcast_arrays
 from ingle.ir.checks import FLOAT, check_kind
+from ingle.tensor.batching import Batch, batching
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many
 from ingle.tensor.host import check_tensor
@@ -112,6 +113,15 @@ def _normalization_gradients(
 
 
 joint_gradient(_normalization, _normalization_gradients)
+
+
+def _batched_normalization(batch: Batch) -> Sequence[Tensor]:
+    rank = batch.call.inputs[0].ndim
+    parameters = [batch.aligned(i, rank) for i in range(1, len(batch.operands))]
+    return batch.apply(batch.whole(0), *parameters, **batch.shifted_axes())
+
+
+batching(_batched_normalization, _normalization)
 
 
 def _parameters(weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor, ...]:

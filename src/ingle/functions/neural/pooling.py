@@ -23,6 +23,7 @@ from ingle.functions.shape.windows import (
 from ingle.ir import ops
 from ingle.ir.checks import FLOAT, REAL, check_kind
 from ingle.ir.op import Call
+from ingle.tensor.batching import batching, in_first_axis, linear
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
 from ingle.tensor.indexing import broadcasted, converted, reshaped
@@ -153,6 +154,8 @@ def _avg_pool_gradient(g: Tensor, call: Call, padding_counts: bool, divisor: int
 
 
 gradient(_avg_pool, _avg_pool_gradient)
+batching(in_first_axis, _max_pool, _max_pool_positions, _max_pool_backward, _avg_pool)
+linear(_avg_pool)
 
 
 def _peaks(x: Tensor, attrs: dict[str, Any], return_indices: bool) -> Any:

@@ -11,6 +11,7 @@ from ingle.functions.quantized.coding import Coding
 from ingle.functions.quantized.packed import Packed, _dequantize
 from ingle.ir import ops
 from ingle.ir.op import Call
+from ingle.tensor.batching import batching, with_shared_weights
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
 from ingle.tensor.indexing import reshaped
@@ -65,6 +66,7 @@ def _input_gradient(g: Tensor, operands: tuple[Tensor, ...], call: Call) -> Tens
 
 
 gradient(packed_matmul, _input_gradient)
+batching(with_shared_weights, packed_matmul)
 
 
 def coding_of(call: Call) -> Coding:

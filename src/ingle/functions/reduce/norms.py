@@ -17,6 +17,7 @@ from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import sqrt
 from ingle.functions.precision import widened
 from ingle.ir import ops
+from ingle.tensor.batching import batching, with_leading_axis
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many, filled
 from ingle.tensor.indexing import converted, reshaped
@@ -119,6 +120,7 @@ def _euclidean_norm_gradient(
 
 
 gradient(_euclidean_norm, _euclidean_norm_gradient)
+batching(with_leading_axis, _euclidean_norm)
 
 
 def root_mean_square(x: Tensor, axes: Shape, count: float) -> Tensor:

@@ -25,6 +25,7 @@ from ingle.ir import ops
 from ingle.ir.checks import ORDERED, check_kind
 from ingle.ir.op import Op
 from ingle.ir.ops.reductions import check_holds_positions
+from ingle.tensor.batching import batching, with_leading_axis
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
@@ -173,3 +174,6 @@ def median(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor
     else:
         middle = pair.mean(-1)
     return reshape(middle, reduced_shape(x.shape, axes, keepdims))
+
+
+batching(with_leading_axis, ops.argsort, _argmax, _argmin, _top_positions)

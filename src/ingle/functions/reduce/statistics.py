@@ -26,6 +26,7 @@ from ingle.functions.shape.indexing import positions, scatter_sum
 from ingle.functions.shape.manipulation import along, concat, flip, moveaxis
 from ingle.ir import ops
 from ingle.ir.op import Call, Op
+from ingle.tensor.batching import batching, linear, with_leading_axis
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.host import check_tensor
@@ -366,3 +367,7 @@ def diff(
         later, earlier = result[along(axis, slice(1, None))], result[along(axis, slice(-1))]
         result = later != earlier if result.dtype is dtypes.bool_ else later - earlier
     return result
+
+
+batching(with_leading_axis, ops.sum_, ops.prod, ops.max_, ops.min_, ops.scan, _mean)
+linear(ops.sum_, _mean)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Literal, TypeAlias, get_args
 
 from ingle.core import dtypes
@@ -23,6 +24,7 @@ from ingle.functions.shape.scatter_reductions import scatter_reduce
 from ingle.ir import ops
 from ingle.ir.checks import INEXACT, INTEGER, check_kind, shared_dtype
 from ingle.ir.op import Call
+from ingle.tensor.batching import Batch, batching, linear, summing, with_leading_axis
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, create, filled
 from ingle.tensor.host import (
@@ -234,3 +236,32 @@ def checked_index(indices: Tensor, *, size: int) -> Tensor:
     """
     pushed = apply(ops.where, (indices < 0) & (indices >= -size), indices - size, indices)
     return converted(take(positions(size, indices.device), pushed), indices.dtype)
+
+
+def _batched_gather(batch: Batch) -> Sequence[Tensor]:
+    return batch.apply(batch.leading(0), batch.leading(1), **batch.shifted_axes())
+
+
+def _batched_scatter(batch: Batch) -> Sequence[Tensor]:
+    return batch.apply(batch.whole(0), batch.leading(1), batch.whole(2), **batch.shifted_axes())
+
+
+def _summed_scatter(batch: Batch) -> Tensor | None:
+    """Every example adds to the same tensor, as in the gradient of an embedding."""
+    axis = batch.call.attrs["axis"]
+    if batch.mapped[0] or batch.call.attrs["mode"] != "add":
+        return None
+
+    def in_a_row(position: int) -> Tensor:
+        shape = batch.call.inputs[position].shape
+        together = with_size(shape, axis, batch.size * shape[axis])
+        return reshaped(moveaxis(batch.whole(position), 0, axis), together)
+
+    return batch.apply(batch.operands[0] * batch.size, in_a_row(1), in_a_row(2))[0]
+
+
+batching(_batched_gather, ops.gather)
+batching(_batched_scatter, ops.scatter)
+batching(with_leading_axis, ops.unfold)
+summing(_summed_scatter, ops.scatter)
+linear(ops.gather, ops.unfold)

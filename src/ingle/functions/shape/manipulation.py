@@ -24,6 +24,7 @@ from ingle.core.shapes import (
 )
 from ingle.ir import ops
 from ingle.ir.op import Call, Op, common_dtype
+from ingle.tensor.batching import Batch, batching, linear, with_leading_axis
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many, filled
 from ingle.tensor.host import check_tensor
@@ -318,3 +319,23 @@ def split(x: Tensor, sections: int | Sequence[int], /, *, axis: int = 0) -> list
             for i, part in enumerate(parts)
         ]
     return _equal_parts(x, sections, axis)
+
+
+def _batched_broadcast(batch: Batch) -> Sequence[Tensor]:
+    shape = batch.call.output.shape
+    return batch.apply(batch.aligned(0, len(shape)), shape=(batch.size, *shape))
+
+
+def _batched_slicing(batch: Batch) -> Sequence[Tensor]:
+    whole_axis = {"starts": 0, "sizes": batch.size, "steps": 1}
+    attrs = {name: (whole_axis[name], *value) for name, value in batch.call.attr_items}
+    return batch.apply(*map(batch.whole, range(len(batch.operands))), **attrs)
+
+
+batching(lambda b: b.apply(b.operands[0], shape=(b.size, *b.call.output.shape)), ops.reshape)
+batching(lambda b: b.apply(b.operands[0], axes=(0, *b.shifted_axes()["axes"])), ops.permute)
+batching(_batched_broadcast, ops.broadcast_to)
+batching(_batched_slicing, ops.slice_, ops.set_slice)
+batching(with_leading_axis, _concat, _unstack, _split)
+linear(ops.reshape, ops.permute, ops.broadcast_to, ops.slice_, ops.set_slice)
+linear(_concat, _unstack, _split)

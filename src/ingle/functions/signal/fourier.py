@@ -29,6 +29,7 @@ from ingle.functions.shape.windows import framed
 from ingle.ir import library_ops as library
 from ingle.ir.checks import REAL, check_kind
 from ingle.ir.op import Call
+from ingle.tensor.batching import batching, linear, with_leading_axis
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted
@@ -55,6 +56,8 @@ def _irfft_gradient(g: Tensor, axes: Shape, size: int) -> Tensor:
 gradient(library.fft, lambda g, axes, inverse: apply(library.fft, g, axes=axes, inverse=inverse))
 gradient(library.rfft, _rfft_gradient)
 gradient(library.irfft, _irfft_gradient)
+batching(with_leading_axis, library.fft, library.rfft, library.irfft)
+linear(library.fft, library.rfft, library.irfft)
 
 
 def _extent(op: str, x: Tensor, s: Sizes, axes: Sizes, halved: bool = False) -> tuple[Shape, Shape]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from ingle.device.records import Hardware
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch, Runtime
 from ingle.runtimes.blocks import RawBlock
+from ingle.runtimes.cpu.control import CpuControlFlow
 from ingle.runtimes.cpu.jit import Jit
 from ingle.runtimes.cpu.workers import Workers, task
 
@@ -102,6 +104,10 @@ class CpuRuntime(Runtime):
             )
 
         return launch
+
+    @functools.cached_property
+    def control_flow(self) -> CpuControlFlow:  # type: ignore[override]
+        return CpuControlFlow(self.workers, self.jit)
 
     def record(self, work: Sequence[Callable[[], None]]) -> Callable[[], None]:
         calls = self.workers.record(work)

@@ -295,12 +295,12 @@ class Workers:
     def record(self, work: Sequence[Callable[[], None]]) -> list[Callable[[], None]]:
         """What `work` would run, with consecutive native tasks joined into one call."""
         recorded: list[Any] = []
-        self._recorded = recorded
+        outer, self._recorded = self._recorded, recorded
         try:
             for start in work:
                 start()
         finally:
-            self._recorded = None
+            self._recorded = outer
         calls: list[Callable[[], None]] = []
         for is_python, stretch in itertools.groupby(recorded, callable):
             if is_python:
@@ -309,6 +309,20 @@ class Workers:
                 tasks, shared = zip(*stretch, strict=True)
                 calls.append(functools.partial(self.run, b"".join(tasks), any(shared)))
         return calls
+
+    @property
+    def is_recording(self) -> bool:
+        return self._recorded is not None
+
+    @property
+    def entry(self) -> tuple[int, int]:
+        """The addresses of the native `run` and of its job, for a task that runs other tasks."""
+        return self._code["run"], ctypes.addressof(self._job)
+
+    def as_tasks(self, recorded: Sequence[Any]) -> tuple[bytes, bool] | None:
+        """The arguments of `run` for what `record` gave, unless that calls Python."""
+        is_native = len(recorded) == 1 and getattr(recorded[0], "func", None) == self.run
+        return recorded[0].args if is_native else None
 
     def _start(self) -> None:
         workers = (ctypes.c_int64 * 2 * (self.count - 1))()

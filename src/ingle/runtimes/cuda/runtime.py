@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from ingle.compiler.render import cuda
 from ingle.core import dtypes
 from ingle.device.records import CUDA
 from ingle.engine.runtime import Launch
+from ingle.runtimes.cuda.control import CudaControlFlow
 from ingle.runtimes.cuda.cudnn import attention, convolution  # noqa: F401
 from ingle.runtimes.cuda.driver import CudaDriver, api
 from ingle.runtimes.cuda.math import cufft, factorizations  # noqa: F401
@@ -45,6 +47,10 @@ class CudaRuntime(StreamedRuntime):
         if loaded.shared_bytes:
             self.driver.allow_shared(loaded.function, loaded.shared_bytes)
         return loaded
+
+    @functools.cached_property
+    def control_flow(self) -> CudaControlFlow:  # type: ignore[override]
+        return CudaControlFlow(self, self.driver)
 
     def can_patch(self, launch: Launch) -> bool:
         return isinstance(getattr(launch, "__self__", None), KernelLaunch)

@@ -16,9 +16,10 @@ from ingle.core import host_state
 from ingle.core.cache import Cache
 from ingle.core.errors import ReplayWarning, UnsupportedError
 from ingle.core.host_state import OBSERVERS
-from ingle.core.modes import ACTIVE, current_modes
+from ingle.core.modes import DETOURS
 from ingle.core.public import public
 from ingle.core.signals import WeakValues
+from ingle.tensor.recording import takes_detour
 from ingle.transforms.jit.arguments import Arguments
 from ingle.transforms.jit.recording import Recording, Values
 from ingle.transforms.jit.report import Log, Place, Reason, Report
@@ -99,8 +100,8 @@ class Jitted(Generic[P, R]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         calls = self._calls
-        # It is part of another jitted function, or a mode must see each of its ops.
-        if (OBSERVERS and host_state.current()) or (ACTIVE and current_modes().has_listeners):
+        # It is part of another jitted function, or a transform or a mode must see each of its ops.
+        if (OBSERVERS and host_state.current()) or (DETOURS and takes_detour()):
             return calls.function(*args, **kwargs)  # type: ignore[no-any-return]
         return calls.call(Arguments(args, kwargs))  # type: ignore[no-any-return]
 

@@ -29,6 +29,7 @@ from ingle.device.selector import Selector
 from ingle.device.settings import Settings
 from ingle.ir import codec, ops
 from ingle.ir.commit import commit
+from ingle.ir.control import with_regions
 from ingle.ir.graph import Graph
 from ingle.ir.lowering import lower
 from ingle.ir.op import Call, Spec
@@ -63,6 +64,7 @@ class RemoteBackend(Backend):
 
     def prepare(self, call: Call) -> Kernel | None:
         if self._server_has(call):
+            call = with_regions(call, lambda region: lower(region, self._server_has))
             return self._client.kernel(self._program(call), call.inputs)
         if call.op.replaces and self.defers_errors:
             return self.prepare_graph(self._lowered(Graph.of_call(call)))

@@ -19,8 +19,10 @@ from ingle.core.ownership import other_holders
 from ingle.device.backend import Backend, Handle, Kernel
 from ingle.ir import codec, ops
 from ingle.ir.commit import commit
+from ingle.ir.control import regions_of
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
+from ingle.transforms.control import interpreter  # noqa: F401  It registers kernels.
 
 
 @dataclass(slots=True)
@@ -241,6 +243,6 @@ def _converter(uses: Collection[DType]) -> Callable[[Any], Any]:
 def _specs_within(call: Call) -> Iterator[Spec]:
     yield from call.outputs
     yield from call.inputs
-    if call.op.expand is not None:
-        for inner in {node.call for node in call.op.expand(call).nodes}:
+    for graph in regions_of(call) if call.op.expand is None else [call.op.expand(call)]:
+        for inner in {node.call for node in graph.nodes}:
             yield from _specs_within(inner)
