@@ -124,3 +124,9 @@ def test_a_cuda_error_carries_the_compilers_log(nvrtc):
 def test_a_hip_error_carries_the_compilers_log(compile_hip):
     printed = compile_hip("__global__ void kernel() { missing(); }", "gfx942:sramecc+:xnack-")
     assert "undeclared identifier 'missing'" in printed
+
+
+def test_the_kernel_that_steers_cuda_loops_compiles(nvrtc):
+    from ingle.runtimes.cuda.control import SOURCE
+
+    assert nvrtc.Nvrtc(75).compile(SOURCE)[1:4] == b"ELF"

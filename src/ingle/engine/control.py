@@ -27,7 +27,7 @@ from ingle.functions.shape.indexing import checked_index
 from ingle.ir import control, ops
 from ingle.ir.control import PREDICATE, Region
 from ingle.ir.graph import Graph
-from ingle.ir.op import Call, Spec, primitive
+from ingle.ir.op import Call, Op, Spec, primitive
 from ingle.tensor.dispatch import apply, apply_many, filled
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.tracer import trace
@@ -207,7 +207,7 @@ class _Cond(_ControlRoutine):
     def _run(
         self, operands: list[Storage], results: list[Storage], word: Storage, *memory: Storage
     ) -> None:
-        (arena, flags), branches = memory, []
+        (arena, flags), branches = memory, list[Work]()
         for each in self._plans:
             work, slots = _launches(each, operands[1:], arena, flags)
             found = [slots[output.slot] for output in each.plan.outputs]
@@ -243,7 +243,11 @@ def _with_reports(routine: _ControlRoutine) -> Graph:
     return trace(checked, *routine.call.inputs)
 
 
-_ROUTINES = {control.scan_loop: _Scan, control.while_loop: _While, control.cond: _Cond}
+_ROUTINES: dict[Op, Callable[..., _ControlRoutine]] = {
+    control.scan_loop: _Scan,
+    control.while_loop: _While,
+    control.cond: _Cond,
+}
 
 
 @implements("plan", "cube", *_ROUTINES)

@@ -53,7 +53,7 @@ def _emit(
     builder: Builder, kind: str, call: Call, operands: Sequence[str], **graphs: GraphProto
 ) -> list[OnnxValue]:
     results = _fresh(builder, kind, call.outputs)
-    builder.nodes.append(helper.make_node(kind, operands, [x.name for x in results], **graphs))  # type: ignore[arg-type]
+    builder.nodes.append(helper.make_node(kind, operands, [x.name for x in results], **graphs))
     return results
 
 

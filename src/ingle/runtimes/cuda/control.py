@@ -10,7 +10,6 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from ingle.compiler.kernel.ir import Geometry
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import ControlFlow
 from ingle.runtimes.cuda.driver import CudaDriver, api
@@ -50,13 +49,10 @@ _Work = Sequence[Callable[[], None]]
 class CudaControlFlow(ControlFlow):
     def __init__(self, runtime: StreamedRuntime, driver: CudaDriver) -> None:
         self._runtime, self._driver = runtime, driver
-        module, function = self._driver.load(runtime.compile(SOURCE))
+        module, self._function = self._driver.load(runtime.compile(SOURCE))
         self._module = runtime.hold(module, self._driver.unload)
         self._arguments = ctypes.create_string_buffer(_ARGUMENTS.size)
         self._pointer = ctypes.c_void_p(ctypes.addressof(self._arguments))
-        self._start = self._driver.launcher(
-            function, Geometry(1, 1), ctypes.addressof(self._pointer)
-        )
         self._nodes = 0
         """How many conditional nodes it has added."""
 
@@ -65,7 +61,8 @@ class CudaControlFlow(ControlFlow):
         _ARGUMENTS.pack_into(
             self._arguments, 0, int(handle) if steers else 0, word.address, count, action, steers
         )
-        self._start()
+        stream, parameters = self._driver.stream, ctypes.addressof(self._pointer)
+        api.LaunchKernel(self._function, 1, 1, 1, 1, 1, 1, 0, stream, parameters, 0)
 
     def repeat(self, work: _Work, counter: Storage, count: int) -> None:
         if not self._is_capturing():

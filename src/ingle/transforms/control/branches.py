@@ -116,10 +116,10 @@ def cond(pred: Any, true: Callable[..., Any], false: Callable[..., Any], *operan
             own = [snapshot(x) if isinstance(x, Tensor) else x for x in own]
             returned.append((own, nesting))
             updates.append({id(each.target): each for each in trace.take_updates()})
-        first, second = _matched(*returned, device)
+        first, second = _matched(returned[0], returned[1], device)
         changed = updates[0] | updates[1]
-        for own, results in zip(updates, (first, second), strict=True):
-            results += [own[i].new if i in own else x.binding.inner for i, x in changed.items()]
+        for made, results in zip(updates, (first, second), strict=True):
+            results += [made[i].new if i in made else x.binding.inner for i, x in changed.items()]
     # What depends on a tensor may only be computed if its branch is taken.
     trace.settle_escapes([*first, *second], trace.captures.values())
     found = _Branches(trace, predicate, [], [*first, *second]).run()

@@ -118,7 +118,7 @@ class _Loop:
         ]
         summed = {i for i, (_, role) in enumerate(rest) if role == "shared"}
         after = computed(self._known, [x for x, _ in rest], self._device, self._length, summed)
-        values = {
+        values: dict[tuple[Symbol, str], Tensor] = {
             key: x.tensor if i in summed else x.whole(self._length)
             for i, (key, x) in enumerate(zip(rest, after, strict=True))
         }
