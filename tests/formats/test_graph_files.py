@@ -81,7 +81,7 @@ def test_a_file_cut_anywhere_is_truncated(path):
     [
         (lambda data: b"PK\3\4", "not an Ingle graph"),
         (lambda data: data.replace(b"\r\n", b"\n"), "not an Ingle graph"),
-        (lambda data: data[:16] + struct.pack("<I", 3) + data[20:], "newer Ingle.* version is 3"),
+        (lambda data: data[:16] + struct.pack("<I", 4) + data[20:], "newer Ingle.* version is 4"),
         (lambda data: data[:-1] + b"\xff", "damaged"),
         (lambda data: data + b"\0", "damaged"),
     ],

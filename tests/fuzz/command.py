@@ -72,7 +72,9 @@ def main():
     parser.add_argument("--programs", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="the first program's; each adds one")
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--mode", choices=[*MODES, "views", "transforms"], help="by default, a mix of all")
+    parser.add_argument(
+        "--mode", choices=[*MODES, "views", "transforms"], help="by default, a mix of all"
+    )
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start none after this")
     options = parser.parse_args()
     started, failed = _PROCESSES.Value("q"), _PROCESSES.Value("q")

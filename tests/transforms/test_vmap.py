@@ -239,3 +239,21 @@ def test_jit(normal, same, order):
 def test_errors(flex, call, error, message):
     with pytest.raises(error, match=message):
         call(ingle.ones((3, 2), device=flex))
+
+
+def test_views_from_outside(flex, same):
+    def f(x):
+        base = x * 2
+        first = base[0]
+        base += 1  # The view takes its new value inside the map.
+        return vmap(lambda row: row + first)(x) + first
+
+    x, compiled = ingle.ones((3, 2), device=flex), ingle.jit(f)
+    for each in (f, compiled, compiled, compiled, lambda x: vmap(f)(x[None])[0]):
+        same(each(x), x * 7)
+    assert compiled.report().replayed
+    part, whole = x[1:], x.copy()
+    vmap(lambda row: part.assign(part * 5))(whole)
+    same(x[:, 0], np.array([1, 5, 5]))
+    with pytest.raises(ingle.TracingError, match="another view"):
+        vmap(lambda row: (part.assign(part * 5), row + x[1]))(whole)

@@ -38,6 +38,10 @@ class NestedRecorder(ABC):
         """Call `function` where the transform was called, with `x`'s value if it has just one."""
 
     @abstractmethod
+    def where_made(self, symbol: Any) -> contextlib.AbstractContextManager[None]:
+        """A context in which ops go to the recorder that has made `symbol`."""
+
+    @abstractmethod
     def random_key(self, draw: Callable[[], Tensor]) -> Sequence[Any]:
         """Three words for one draw, which differ for each example or step. `draw` gives two."""
 
@@ -74,21 +78,19 @@ def _install(recorder: Recorder | None) -> None:
         RECORDERS[threading.get_ident()] = recorder
 
 
+def where_made(symbol: Any) -> contextlib.AbstractContextManager[None]:
+    transform = nested()
+    return transform.where_made(symbol) if transform else contextlib.nullcontext()
+
+
 def nested() -> NestedRecorder | None:
     recorder = current()
     return recorder if isinstance(recorder, NestedRecorder) else None
 
 
-@contextlib.contextmanager
-def paused() -> Iterator[None]:
+def paused() -> contextlib.AbstractContextManager[None]:
     """Ops run for real, though this thread may be recording."""
-    recorder = current()
-    try:
-        RECORDERS.pop(threading.get_ident(), None)
-        yield
-    finally:
-        if recorder:
-            RECORDERS[threading.get_ident()] = recorder
+    return recording(None)
 
 
 def resolve(tensor: Tensor) -> Tensor:

@@ -227,8 +227,11 @@ def whole_view(x: Tensor) -> Tensor:
 def _recomputed(view: Tensor) -> Tensor:
     """A view's value, from its base's. It is the same whatever the thread is in the middle of."""
     base = value = view._views.base()
-    is_real = RECORDERS and not isinstance(_HANDLE.__get__(base), Symbol)
-    with recording.paused() if is_real else _NO_CHANGE, TRACKING if ACTIVE else _NO_CHANGE:
+    place: Any = _NO_CHANGE
+    if RECORDERS:
+        handle = _HANDLE.__get__(base)
+        place = recording.where_made(handle) if isinstance(handle, Symbol) else recording.paused()
+    with place, TRACKING if ACTIVE else _NO_CHANGE:
         for step in view._steps:
             value = after_step(value, step)
         return whole_view(base) if value is base else value

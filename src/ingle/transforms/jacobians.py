@@ -21,7 +21,7 @@ from ingle.tensor.tape import TapeNode
 from ingle.tensor.tensor import Tensor
 from ingle.transforms.differentiation import chosen_positions, context_of, dependence
 from ingle.transforms.traced.arguments import as_leaf, check_function, device_of
-from ingle.transforms.traced.trace import snapshot
+from ingle.transforms.traced.trace import pinned
 from ingle.transforms.vectorization import vmap
 
 
@@ -37,7 +37,7 @@ class _Linearization:
         self._context, self._is_tracking = context_of(leaves), is_tracking()
         with TRACKING:
             given = [*map(self._watched, leaves)]
-            self.inputs = {i: snapshot(x) for i, x in enumerate(given) if _has_derivative(x)}
+            self.inputs = {i: pinned(x) for i, x in enumerate(given) if _has_derivative(x)}
             if not self.inputs:
                 raise DTypeError(f"{op}: only floats have derivatives, and no argument holds any")
             result = f(*self.structure.build(given))
@@ -47,7 +47,7 @@ class _Linearization:
             outputs, self.result_structure = flatten(result)
             self.outputs = [as_leaf(f"{op}: the result", x, self._device) for x in outputs]
             others, aux_structure = flatten(aux)
-            others = [snapshot(x) if type(x) is Tensor else x for x in others]
+            others = [*map(_pinned_if_dense, others)]
         nodes = [x._node for x in (*self.outputs, *others) if type(x) is Tensor and x._node]
         self._outer = dependence(nodes, {x._node for x in self.inputs.values()})[1]  # type: ignore[misc]
         self._is_nested = any(x._node in self._outer for x in self.outputs)
@@ -119,8 +119,12 @@ def _has_derivative(leaf: Any) -> bool:
     return isinstance(leaf, Tensor) and leaf.dtype.is_inexact
 
 
+def _pinned_if_dense(leaf: Any) -> Any:
+    return pinned(leaf) if isinstance(leaf, Tensor) and not leaf.is_quantized else leaf
+
+
 def _kept(x: Tensor, differentiable: bool) -> Tensor:
-    return snapshot(x) if differentiable else x.inner()
+    return pinned(x) if differentiable else x.inner()
 
 
 def _derivative(differentiable: bool, x: Tensor | None, like: Tensor) -> Tensor:
@@ -141,7 +145,7 @@ def jvp(
             f"{type(primals).__name__} and {type(tangents).__name__}"
         )
     leaves, structure = flatten(tuple(tangents))  # `f` may update a tensor that is also a tangent.
-    tangents = structure.build(snapshot(x) if type(x) is Tensor else x for x in leaves)
+    tangents = structure.build(map(_pinned_if_dense, leaves))
     call = _Linearization("jvp", f, primals, has_aux)
     found = call.forward(call.fitted("tangent", tangents, call.structure, call.inputs))
     return (call.result, call.result_structure.build(found), call.aux)[: 2 + bool(has_aux)]

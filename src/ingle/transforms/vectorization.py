@@ -19,7 +19,7 @@ from ingle.transforms.control import batching  # noqa: F401  It registers rules.
 from ingle.transforms.traced.arguments import as_leaf, check_function, device_of, write_back
 from ingle.transforms.traced.calls import Result
 from ingle.transforms.traced.sweeps import Parallel
-from ingle.transforms.traced.trace import Binding, Trace, snapshot
+from ingle.transforms.traced.trace import Binding, Trace, pinned
 
 
 def vmap(
@@ -53,7 +53,7 @@ def vmap(
                 i: Binding(trace.input(row_of(x._type.spec), x.device, x.requires_grad), x, "rows")
                 for i, x in rows.items()
             }
-            given = {i: snapshot(each.inner) for i, each in inputs.items()}
+            given = {i: pinned(each.inner) for i, each in inputs.items()}
             own_args, own_kwargs = _rebuilt(structure, (args, kwargs), leaves, given)
             outputs, result_structure = flatten(f(*own_args, **own_kwargs))
             places = _spread("out_axes", out_axes, result_structure)
@@ -61,7 +61,7 @@ def vmap(
                 x if axis is None and not isinstance(x, Tensor) else as_leaf(_RESULT, x, device)
                 for x, axis in zip(outputs, places, strict=True)
             ]
-            now = {i: snapshot(x) for i, x in given.items() if isinstance(leaves[i], Tensor)}
+            now = {i: pinned(x) for i, x in given.items() if isinstance(leaves[i], Tensor)}
             changed = {i: x for i, x in now.items() if x._handle is not inputs[i].inner._handle}
             updates = trace.take_updates()
         del given, own_args, own_kwargs
@@ -131,7 +131,7 @@ def _in_front(leaf: Any, axis: int, device: Any) -> Tensor:
         error = ShapeError if isinstance(leaf, Tensor) else ArgumentTypeError
         raise error(f"vmap: {what} has no axis {axis} to map over; give it None in in_axes")
     x = as_leaf("vmap: an argument", leaf, device)
-    return snapshot(_moved(x, wrap_axis("vmap", axis, x.ndim), 0))
+    return pinned(_moved(x, wrap_axis("vmap", axis, x.ndim), 0))
 
 
 def _moved(x: Tensor, source: int, destination: int) -> Tensor:

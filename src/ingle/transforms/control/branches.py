@@ -22,7 +22,7 @@ from ingle.transforms.control.regions import closed
 from ingle.transforms.traced.arguments import as_leaf, check_function, device_of, write_back
 from ingle.transforms.traced.batching import Value
 from ingle.transforms.traced.calls import Result, TracedCall, or_zeros
-from ingle.transforms.traced.trace import Binding, Trace, snapshot
+from ingle.transforms.traced.trace import Binding, Trace, pinned
 
 _Pairs = Mapping[int, tuple[Tensor | None, Tensor | None]]
 
@@ -31,7 +31,7 @@ def as_predicate(op: str, value: Any, device: Device) -> Tensor:
     x = as_leaf(f"{op}: the condition", value, device)
     if x.size != 1:
         raise ShapeError(f"{op}: the condition must be one element, not shape {x.shape}")
-    return snapshot(converted(reshaped(x.inner(), ()), dtypes.bool_))
+    return pinned(converted(reshaped(x.inner(), ()), dtypes.bool_))
 
 
 class _Branches(TracedCall):
@@ -111,9 +111,9 @@ def cond(pred: Any, true: Callable[..., Any], false: Callable[..., Any], *operan
     with trace.running():
         returned, updates = [], []
         for branch in (true, false):
-            given = structure.build(snapshot(x) if type(x) is Tensor else x for x in leaves)
+            given = structure.build(pinned(x) if type(x) is Tensor else x for x in leaves)
             own, nesting = flatten(branch(*given))
-            own = [snapshot(x) if isinstance(x, Tensor) else x for x in own]
+            own = [pinned(x) if isinstance(x, Tensor) else x for x in own]
             returned.append((own, nesting))
             updates.append({id(each.target): each for each in trace.take_updates()})
         first, second = _matched(returned[0], returned[1], device)

@@ -33,7 +33,7 @@ from ingle.transforms.traced.arguments import (
 )
 from ingle.transforms.traced.batching import Value
 from ingle.transforms.traced.calls import Result, TracedCall
-from ingle.transforms.traced.trace import Binding, Trace, Update, snapshot
+from ingle.transforms.traced.trace import Binding, Trace, Update, pinned
 
 _Step = Callable[[Any, list[Tensor]], tuple[Any, Any]]
 """From the carry and the rows to the next carry and whatever else the loop gives."""
@@ -101,8 +101,8 @@ def _traced_once(
             for x in xs
         ]
         new, others = step(
-            structure.build(snapshot(each.inner) for each in carry),
-            [snapshot(each.inner) for each in rows],
+            structure.build(pinned(each.inner) for each in carry),
+            [pinned(each.inner) for each in rows],
         )
         new = [
             as_leaf(f"{name}: the carry", each, device, old.dtype)

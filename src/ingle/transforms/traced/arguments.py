@@ -16,7 +16,7 @@ from ingle.tensor.dispatch import filled
 from ingle.tensor.host import number_type
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.updates import assign, rebind
-from ingle.transforms.traced.trace import Trace, Update, snapshot
+from ingle.transforms.traced.trace import Trace, Update, pinned
 
 
 def check_function(op: str, *functions: Any) -> None:
@@ -34,16 +34,16 @@ def device_of(leaves: Iterable[Any]) -> Device:
 def as_leaf(what: str, value: Any, device: Device, dtype: DType | None = None) -> Tensor:
     """A snapshot of a tensor, an array or a number. A number takes `dtype` if that holds it."""
     if isinstance(value, Tensor):
-        return snapshot(value)
+        return pinned(value)
     if isinstance(value, np.ndarray | np.generic):
-        return snapshot(asarray(value, device=device))
+        return pinned(asarray(value, device=device))
     kind = number_type(value)
     if kind is None:
         raise ArgumentTypeError(f"{what} must hold tensors or numbers, not {type(value).__name__}")
     defaults = device.settings.defaults
     if dtype is None or promote([dtype, kind], defaults) is not dtype:
         dtype = defaults.of(kind)
-    return snapshot(filled((), value, dtype, device))
+    return pinned(filled((), value, dtype, device))
 
 
 def write_back(update: Update, value: Tensor) -> None:

@@ -21,7 +21,7 @@ from ingle.tensor.recording import resolve
 from ingle.tensor.tape import TapeNode
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.types import TensorType
-from ingle.transforms.traced.trace import Binding, Role, Trace, snapshot
+from ingle.transforms.traced.trace import Binding, Role, Trace, pinned
 
 
 class Result(NamedTuple):
@@ -150,7 +150,7 @@ def as_results(
 
 
 def or_zeros(x: Tensor | None, like: Tensor) -> Tensor:
-    return snapshot(zeros_of(like._type) if x is None else x)
+    return pinned(zeros_of(like._type) if x is None else x)
 
 
 class _Step(CustomStep):
@@ -167,12 +167,12 @@ class _Step(CustomStep):
         self, node: TapeNode, g: dict[int, Tensor], differentiable: bool, wanted: Sequence[bool]
     ) -> list[Any]:
         call: TracedCall = saved_values(node, self._name)[0]
-        found = call.pulled_back({i: snapshot(x) for i, x in g.items()}, wanted, differentiable)
+        found = call.pulled_back({i: pinned(x) for i, x in g.items()}, wanted, differentiable)
         return [found.get(position) for position in range(len(wanted))]
 
     def tangents(
         self, node: TapeNode, given: Sequence[Tensor | None], differentiable: bool
     ) -> dict[int, Tensor]:
         call: TracedCall = saved_values(node, self._name)[0]
-        present = {i: snapshot(x) for i, x in enumerate(given) if x is not None}
+        present = {i: pinned(x) for i, x in enumerate(given) if x is not None}
         return call.pushed_forward(present, differentiable)

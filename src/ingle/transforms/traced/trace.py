@@ -24,6 +24,7 @@ from ingle.tensor.routes import Route
 from ingle.tensor.tape import TapeNode
 from ingle.tensor.tensor import Tensor, make
 from ingle.tensor.types import tensor_type
+from ingle.tensor.views import shares_base
 from ingle.transforms.traced.batching import Value, computed
 
 T = TypeVar("T")
@@ -51,7 +52,7 @@ class Update(NamedTuple):
     new: Tensor
 
 
-def snapshot(x: Tensor) -> Tensor:
+def pinned(x: Tensor) -> Tensor:
     """`x`'s present value and history, which no update will change."""
     x = recording.resolve(x._dense())
     return make(x._type, aliases.unshared_handle(x), x._node)
@@ -105,6 +106,14 @@ class Trace(recording.NestedRecorder):
     def _owns(self, handle: Any) -> bool:
         return type(handle) is Symbol and bisect.bisect(self._bounds, handle.serial) % 2 == 1
 
+    @contextlib.contextmanager
+    def where_made(self, symbol: Any) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if not self._owns(symbol):
+                stack.enter_context(self._switched(self._outer))
+                stack.enter_context(recording.where_made(symbol))
+            yield
+
     def input(self, spec: Spec, device: Device, is_tracked: bool = False) -> Tensor:
         """A value that varies. Make it while the trace is running."""
         x = _symbolic(spec, device, is_tracked and spec.dtype.is_inexact)
@@ -126,7 +135,7 @@ class Trace(recording.NestedRecorder):
 
     def _captured(self, tensor: Tensor) -> Binding:
         with self._switched(self._outer):
-            outer = snapshot(tensor)
+            outer = pinned(tensor)
         key = id(outer._handle), outer._node
         if key not in self.captures or self.captures[key].outer._type is not outer._type:
             inner = _symbolic(outer._type.spec, outer.device, outer.requires_grad, outer.is_leaf)
@@ -137,11 +146,14 @@ class Trace(recording.NestedRecorder):
     def take_updates(self) -> list[Update]:
         """The changes to closed-over tensors, which the trace then forgets."""
         found, self._stand_ins = self._stand_ins.values(), {}
-        return [
-            each._replace(new=make(each.new._type, each.new._handle, each.new._node))
-            for each in found
-            if each.new._handle is not each.binding.inner._handle
-        ]
+        updates = [each for each in found if each.new._handle is not each.binding.inner._handle]
+        for target, _, new in updates:
+            if any(x.target is not target and shares_base(x.target, target) for x in found):
+                raise TracingError(
+                    f"{self.name}: the function updates a tensor of shape {new.shape} from "
+                    "outside, and also uses another view of its base. Take the views inside it"
+                )
+        return [x._replace(new=make(x.new._type, x.new._handle, x.new._node)) for x in updates]
 
     def varies(self, x: Tensor) -> bool:
         return not self._inputs.isdisjoint(ancestry([x._handle])[0])
