@@ -39,6 +39,7 @@ _OTHERS = (
     "cond(x[0] > w[0, 0], f, lambda x, w: x * w[2], x, w)",
     "cond(w[1, 1] > 0, lambda: -x, lambda: f(x, w))",
     "jit(f)(x, w)",
+    "checkpoint(f)(x, w)",
 )
 _WHILE = "while_loop(lambda c: c[0] < x[0], lambda c: (c[0] + 1, f(c[1], w) / 2), (-1, x))[1]"
 
@@ -111,6 +112,7 @@ _PLAIN = {
     "while_loop": _while_loop,
     "cond": lambda pred, true, false, *operands: (true if pred else false)(*operands),
     "jit": lambda f: f,
+    "checkpoint": lambda f: f,
 }
 
 

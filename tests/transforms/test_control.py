@@ -341,3 +341,41 @@ def reading_what_changes(x):
 def test_errors(flex, call, error, message):
     with pytest.raises(error, match=message):
         call(ingle.ones((3, 2), device=flex))
+
+
+def test_a_checkpointed_step_keeps_only_the_carry(fresh_flex, same):
+    def cell(h, _):
+        return ingle.tanh(ingle.sin(h[:, None] * h)).mean(0) + h / 2, None
+
+    def peak_and_gradient(step):
+        fresh_flex.memory_cleanup()
+        found = grad(lambda h: scan(step, h, length=20)[0].sum())(h)
+        return fresh_flex.memory_usage().bytes_peak, found
+
+    h = ingle.linspace(0, 1, 256, device=fresh_flex)
+    (small, found), (large, expected) = map(peak_and_gradient, (ingle.checkpoint(cell), cell))
+    same(found, expected)
+    assert small < large / 4
+
+
+def test_tracking_changes_no_draw(flex, same):
+    def noisy(w):
+        flex.seed(0)
+        start = ingle.ones(8, device=flex)
+        return scan(lambda c, _: (ingle.dropout(c, 0.2) * w + 1, None), start, length=3)[0].sum()
+
+    w = ingle.ones(8, device=flex)
+    same(ingle.value_and_grad(noisy)(w)[0], noisy(w))
+
+
+def test_autocast_and_debug_nans(flex, same):
+    x, w = ingle.ones((3, 2, 4), device=flex), ingle.ones((4, 4), device=flex)
+    with ingle.autocast(ingle.bfloat16):
+        assert vmap(lambda x: x @ w)(x).dtype == ingle.bfloat16
+        found = grad(lambda w: scan(lambda c, x: (c + (x @ w).sum(), None), 0.0, x)[0])(w)
+    assert found.dtype == ingle.float32
+    same(found, w * 6)
+    with ingle.debug_nans():
+        vmap(lambda x: cond(x > 0, ingle.log, ingle.exp, x))(-w[0])
+        with pytest.raises(ingle.NaNError, match="scan gave NaN"):
+            scan(lambda c, x: (c, ingle.log(x)), None, -w)

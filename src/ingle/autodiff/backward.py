@@ -16,6 +16,7 @@ from ingle.ir import ops
 from ingle.ir.op import Spec
 from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.placement import snapshot
+from ingle.tensor.recording import RECORDERS, where_made
 from ingle.tensor.routes import Route
 from ingle.tensor.rules import PartialGradient
 from ingle.tensor.tape import TapeNode, recall
@@ -25,7 +26,7 @@ from ingle.tensor.updates import update
 
 _FEW_PARTS = 4
 """So many gradients of parts of one tensor are added as whole tensors, which fuses."""
-_BACKWARD = Setting(tracks=True, autocast=None, debugger=None)
+FOR_RULES = Setting(tracks=True, autocast=None, debugger=None)
 """The rules' operands have the forward pass's dtypes, and only their results may not be NaN."""
 
 
@@ -70,7 +71,7 @@ def backpropagate(
     if not ACTIVE:
         return _walk(root, seed, retain, differentiable, targets, within, None)
     debugger = current_modes().debugger
-    with _BACKWARD:
+    with FOR_RULES:
         return _walk(root, seed, retain, differentiable, targets, within, debugger)
 
 
@@ -207,6 +208,13 @@ def saved_values(node: TapeNode, op: object) -> Sequence[Any]:
 
 
 def add_kept_values(known: dict[str, Any], node: TapeNode, differentiable: bool) -> None:
+    if not RECORDERS:
+        return _add_kept_values(known, node, differentiable)
+    with where_made(node):  # A value that is computed again belongs with its history.
+        return _add_kept_values(known, node, differentiable)
+
+
+def _add_kept_values(known: dict[str, Any], node: TapeNode, differentiable: bool) -> None:
     route: Route = node.step
     kept = saved_values(node, route.op)
     restore = _with_history if differentiable else _without_history

@@ -12,8 +12,15 @@ import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from ingle.autodiff.backward import CustomStep, add_kept_values, backpropagate, step_back, zeros_of
-from ingle.core.modes import ACTIVE, TRACKING
+from ingle.autodiff.backward import (
+    FOR_RULES,
+    CustomStep,
+    add_kept_values,
+    backpropagate,
+    step_back,
+    zeros_of,
+)
+from ingle.core.modes import ACTIVE
 from ingle.device.device import Checkpointing
 from ingle.tensor.batching import BILINEAR, FORWARD, LINEAR
 from ingle.tensor.dispatch import apply, apply_many
@@ -72,7 +79,7 @@ def push_forward(
     """Each output's tangent, or `None` if it depends on none of the nodes in `seeds`."""
     nodes, tangents = between(seeds, outputs), dict[Any, Any](seeds)
     uses = collections.Counter([*outputs, *(parent for node in nodes for parent in node.parents)])
-    with TRACKING if ACTIVE else contextlib.nullcontext():
+    with FOR_RULES if ACTIVE else contextlib.nullcontext():
         for node in nodes:
             if node in seeds:
                 continue

@@ -17,6 +17,7 @@ from ingle.compiler.schedule.dag import DagNode
 from ingle.compiler.schedule.translate import Translator
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, DeviceError
+from ingle.core.modes import PLAIN
 from ingle.device.implementations import implements
 from ingle.engine.engine import Engine
 from ingle.engine.fixed_plan import FixedPlan, Work
@@ -240,7 +241,8 @@ def _with_reports(routine: _ControlRoutine) -> Graph:
         passed = functools.reduce(Tensor.__and__, verdicts)
         return [apply(ops.where, passed, x, x) for x in results]
 
-    return trace(checked, *routine.call.inputs)
+    with PLAIN:
+        return trace(checked, *routine.call.inputs)
 
 
 _ROUTINES: dict[Op, Callable[..., _ControlRoutine]] = {

@@ -130,7 +130,7 @@ class _Application(NamedTuple):
 
 
 next_serial = itertools.count().__next__
-"""Numbers symbols and their calls in the order that they are made."""
+"""Numbers symbols, their calls and tape nodes in the order that they are made."""
 
 
 def apply_symbolically(call: Call, operands: Sequence[Symbol | Number]) -> list[Symbol]:

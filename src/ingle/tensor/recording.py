@@ -38,8 +38,8 @@ class NestedRecorder(ABC):
         """Call `function` where the transform was called, with `x`'s value if it has just one."""
 
     @abstractmethod
-    def where_made(self, symbol: Any) -> contextlib.AbstractContextManager[None]:
-        """A context in which ops go to the recorder that has made `symbol`."""
+    def where_made(self, made: Any) -> contextlib.AbstractContextManager[None]:
+        """A context in which ops go to the recorder that has made a symbol or a tape node."""
 
     @abstractmethod
     def random_key(self, draw: Callable[[], Tensor]) -> Sequence[Any]:
@@ -78,9 +78,9 @@ def _install(recorder: Recorder | None) -> None:
         RECORDERS[threading.get_ident()] = recorder
 
 
-def where_made(symbol: Any) -> contextlib.AbstractContextManager[None]:
+def where_made(made: Any) -> contextlib.AbstractContextManager[None]:
     transform = nested()
-    return transform.where_made(symbol) if transform else contextlib.nullcontext()
+    return transform.where_made(made) if transform else contextlib.nullcontext()
 
 
 def nested() -> NestedRecorder | None:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from ingle.core.hooks import Hook
 from ingle.core.old_pickles import keep_old_names
 from ingle.device.backend import Handle, Kernel
+from ingle.ir.graph import next_serial
 
 MAX_RECIPE_DEPTH = 24
 """A longer chain of recomputation would hold too many values at once."""
-
-_next_serial = itertools.count().__next__
 
 
 class TapeNode:
@@ -35,7 +33,7 @@ class TapeNode:
         self.parents = parents
         self.saved = saved
         self.hooks: tuple[Hook, ...] = ()
-        self.serial = _next_serial()
+        self.serial = next_serial()
 
 
 class Deferred:

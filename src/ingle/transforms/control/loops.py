@@ -63,8 +63,9 @@ def _traced(name: str, step: _Step, init: Any, xs: Sequence[Tensor], device: Dev
     leaves, structure = flatten(init)
     initial = [as_leaf(f"{name}: the carry", each, device) for each in leaves]
     is_tracked = any(x.requires_grad for x in (*initial, *xs))
+    trace = Trace(name)
     while True:
-        body = _traced_once(name, step, structure, initial, xs, device, is_tracked)
+        body = _traced_once(trace, step, structure, initial, xs, device, is_tracked)
         new = [each.inner for each in body.carry]
         retyped = {
             i: as_leaf(name, each, device, new[i].dtype)
@@ -75,13 +76,14 @@ def _traced(name: str, step: _Step, init: Any, xs: Sequence[Tensor], device: Dev
         if not retyped and (is_tracked or not any(x.requires_grad for x in new)):
             _check_carry(name, initial, new)
             return body
+        trace = Trace(name, keys=trace.keys)
         is_tracked |= any(x.requires_grad for x in new)
         for i, x in retyped.items():
             leaves[i] = initial[i] = x
 
 
 def _traced_once(
-    name: str,
+    trace: Trace,
     step: _Step,
     structure: Structure,
     initial: Sequence[Tensor],
@@ -89,7 +91,7 @@ def _traced_once(
     device: Device,
     is_tracked: bool,
 ) -> _Body:
-    trace = Trace(name)
+    name = trace.name
     context = next(filter(None, (x.device._context for x in (*initial, *xs))), None)
     with trace.running():
         carry = [

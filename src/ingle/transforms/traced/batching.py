@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ingle.core.modes import ACTIVE, Setting
 from ingle.device.device import Device
 from ingle.ir import ops
 from ingle.ir.control import Region, scan_loop
@@ -18,6 +20,9 @@ from ingle.tensor.indexing import broadcasted, converted, reshaped
 from ingle.tensor.tensor import Tensor, make
 from ingle.tensor.tracer import trace
 from ingle.tensor.types import tensor_type
+
+AS_RECORDED = Setting(autocast=None, debugger=None)
+"""The graph has its casts already, and may make NaNs that it masks."""
 
 
 class Value(NamedTuple):
@@ -60,9 +65,10 @@ def evaluate(
 ) -> list[Value]:
     """The graph's outputs. Those at the positions in `summed` are added up over the examples."""
     batcher = _Batcher(device, size)
-    if not summed:
+    with AS_RECORDED if ACTIVE else contextlib.nullcontext():
+        if summed:
+            return batcher.with_sums(graph, inputs, summed)
         return graph.evaluate(inputs, batcher.constant, batcher.results)
-    return batcher.with_sums(graph, inputs, summed)
 
 
 def dependence(graph: Graph, mapped: Sequence[bool]) -> list[bool]:

@@ -6,6 +6,7 @@ So a derivative is traced from that tape when it is first needed, and run by the
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 from ingle.autodiff.backward import CustomStep, saved_values, zeros_of
 from ingle.autodiff.linear_maps import between, push_forward
 from ingle.core.errors import DeviceMismatchError
-from ingle.core.modes import is_tracking
+from ingle.core.modes import ACTIVE, current_modes, is_tracking
 from ingle.device.device import Checkpointing
 from ingle.tensor import aliases
 from ingle.tensor.placement import in_context
@@ -21,6 +22,7 @@ from ingle.tensor.recording import resolve
 from ingle.tensor.tape import TapeNode
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.types import TensorType
+from ingle.transforms.traced.batching import AS_RECORDED
 from ingle.transforms.traced.trace import Binding, Role, Trace, pinned
 
 
@@ -45,7 +47,7 @@ class TracedCall(ABC):
 
     @abstractmethod
     def execute(self, tape: Sequence[TapeNode]) -> list[Tensor]:
-        """The results, with no history. `tape` has the nodes that a derivative will pass."""
+        """The results, with no history. `tape` has the nodes whose values are worth keeping."""
 
     @abstractmethod
     def pulled_back(
@@ -65,7 +67,11 @@ class TracedCall(ABC):
         tracks = tracks and is_tracking()
         parents = [resolve(each.outer)._node if tracks else None for each in self.inputs]
         tape = self.live_nodes([each is not None for each in parents])
-        values, tracked = self.execute(tape), self.live_results(set(tape))
+        modes, tracked = current_modes(), self.live_results(set(tape))
+        with AS_RECORDED if ACTIVE else contextlib.nullcontext():
+            values = self.execute([] if modes.checkpoints else tape)
+        if modes.debugger:
+            modes.debugger.check_results(self.trace.name, values)
         # An enclosing sweep looks among a node's saved values for those that it should keep.
         values_read = [each.outer for each in (*self.inputs, *self.residuals)]
         node = TapeNode(None, parents, (self, values_read))

@@ -17,7 +17,7 @@ from ingle.device.device import Device
 from ingle.ir import ops
 from ingle.ir.graph import Symbol, ancestry, only_views
 from ingle.tensor.dispatch import create
-from ingle.tensor.tape import TapeNode
+from ingle.tensor.tape import Deferred, TapeNode
 from ingle.tensor.tensor import Tensor, make
 from ingle.tensor.types import tensor_type
 from ingle.transforms.traced.batching import Value, computed
@@ -64,8 +64,10 @@ class Sweep(TracedCall):
         leaves, _ = flatten([node.saved for node in tape])
         handles = [each._handle if type(each) is Tensor else each for each in leaves]
         symbols = [_base(each, known) for each in handles if type(each) is Symbol]
-        varying = {each.inner._handle for each in self.inputs if each.role == "carry"}
-        varying |= {symbol for symbol, value in known.items() if value.is_mapped}
+        carries = [each.inner._handle for each in self.inputs if each.role == "carry"]
+        if any(isinstance(each, Deferred) for each in handles):  # A checkpoint starts from them.
+            symbols += carries
+        varying = {*carries} | {symbol for symbol, value in known.items() if value.is_mapped}
         sources: set[int] = set()
 
         def varies(symbol: Symbol) -> bool:

@@ -16,6 +16,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from ingle.core import dtypes
 from ingle.core.errors import TracingError
+from ingle.core.modes import ACTIVE, Setting
 from ingle.device.device import Checkpointing, Device
 from ingle.ir.graph import Symbol, ancestry, next_serial
 from ingle.ir.op import Spec
@@ -33,6 +34,8 @@ Role: TypeAlias = Literal["rows", "shared", "carry"]
 """How a tensor outside relates to its value in each example or step: it has one row for each; or
 all read it, and add to it if it is a result; or each step takes it from the one before."""
 
+_UNHEARD = Setting(checkpoints=(), debugger=None)
+"""Those outside hear of the ops when the graph is run."""
 _input_serials = itertools.count(-1, -1)
 
 
@@ -59,16 +62,19 @@ def pinned(x: Tensor) -> Tensor:
 
 
 class Trace(recording.NestedRecorder):
-    def __init__(self, name: str, repeats: bool = True) -> None:
-        """If it `repeats`, it stands for many examples or steps."""
+    def __init__(self, name: str, repeats: bool = True, keys: Sequence[Tensor] = ()) -> None:
+        """If it `repeats`, it stands for many examples or steps. `keys` are an earlier trace's."""
         self.name, self._repeats = name, repeats
         self.undos: list[Callable[[], None]] = []
+        self.afterwards: dict[object, Callable[[], None]] = {}
         self.kept: Any = collections.deque(maxlen=0)
         self.routes: dict[tuple[Any, ...], Route] = {}
         self.captures: dict[tuple[int, TapeNode | None], Binding] = {}
         """By the outer tensor's handle and history."""
         self.position: Tensor | None = None
         """An input that numbers the examples or steps, once a random draw has needed it."""
+        self.keys, self._draws = list(keys), 0
+        """One for each random draw."""
         self.read: set[Symbol] = set()
         """The captures whose values the function has acted on in Python."""
         self._inputs: set[Symbol] = set()
@@ -82,9 +88,9 @@ class Trace(recording.NestedRecorder):
     def running(self) -> Iterator[None]:
         self._outer = recording.current()
         try:
-            with self._switched(self):
+            with self._switched(self), _UNHEARD if ACTIVE else contextlib.nullcontext():
                 yield
-            if self.undos:
+            if self.undos or self.afterwards:
                 raise TracingError(
                     f"{self.name}: an optimizer can't step inside it, since the optimizer counts "
                     "its steps in Python. Return the gradients, or write the update with tensors"
@@ -103,15 +109,17 @@ class Trace(recording.NestedRecorder):
         finally:
             self._bounds.append(next_serial())
 
-    def _owns(self, handle: Any) -> bool:
-        return type(handle) is Symbol and bisect.bisect(self._bounds, handle.serial) % 2 == 1
+    def _owns(self, made: Any) -> bool:
+        if type(made) not in (Symbol, TapeNode):
+            return False
+        return bisect.bisect(self._bounds, made.serial) % 2 == 1
 
     @contextlib.contextmanager
-    def where_made(self, symbol: Any) -> Iterator[None]:
+    def where_made(self, made: Any) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            if not self._owns(symbol):
+            if not self._owns(made):
                 stack.enter_context(self._switched(self._outer))
-                stack.enter_context(recording.where_made(symbol))
+                stack.enter_context(recording.where_made(made))
             yield
 
     def input(self, spec: Spec, device: Device, is_tracked: bool = False) -> Tensor:
@@ -175,8 +183,11 @@ class Trace(recording.NestedRecorder):
         return computed(known, [x._handle], x.device.inner())[0].tensor  # type: ignore[no-any-return]
 
     def random_key(self, draw: Callable[[], Tensor]) -> Sequence[Any]:
-        with self._switched(self._outer):
-            words = draw()
+        if self._draws == len(self.keys):
+            with self._switched(self._outer):
+                self.keys.append(draw())
+        words = self.keys[self._draws]
+        self._draws += 1
         if self.position is None and self._repeats:
             self.position = self.input(Spec((), dtypes.uint32), words.device)
         return words[0], words[1], 0 if self.position is None else self.position
