@@ -7,7 +7,7 @@ DEVICE ?= cpu
 PROGRAMS ?= 2000
 
 .PHONY: demo test test-quick test-exhaustive test-compilers test-weights test-minimums lint docs \
-	check-install bench bench-ops fuzz conformance test-onnx test-torch
+	check-install bench bench-ops fuzz conformance test-numpy test-onnx test-torch
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/train_text.py
@@ -28,6 +28,11 @@ test-torch: $(TEST)/.ready
 	$(TEST)/bin/pytest -n auto -m torch_sweep
 	$(TEST)/bin/python -m tests.pytorch.opinfo --dtypes float32,int64,bool
 	$(TEST)/bin/python -m tests.pytorch.opinfo --compile --samples 8
+
+test-numpy: $(TEST)/.ready
+	INGLE_TEST_EXAMPLES=300 $(TEST)/bin/pytest -n auto --dist worksteal tests/numpy
+	INGLE_TEST_EXAMPLES=30 INGLE_TEST_NUMPY_DEVICE=$(DEVICE) $(TEST)/bin/pytest -n auto \
+		--dist worksteal tests/numpy/test_against_numpy.py
 
 test-onnx: $(TEST)/.ready
 	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -rP -m "not weights" tests/onnx
@@ -55,8 +60,12 @@ docs: $(TEST)/.ready
 	$(TEST)/bin/sphinx-build --quiet --fail-on-warning docs site
 
 bench: $(TEST)/.ready
+ifdef NPBENCH
+	$(TEST)/bin/python -m benchmarks.npbench $(NPBENCH) $(ARGS)
+else
 	$(TEST)/bin/pip install --quiet jax
 	$(TEST)/bin/python -m benchmarks $(ARGS)
+endif
 
 bench-ops: $(TEST)/.ready
 	$(TEST)/bin/python -m benchmarks.ops --device $(DEVICE) $(ARGS)

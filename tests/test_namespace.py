@@ -7,7 +7,7 @@ import ingle
 def test_the_stub_and_the_package_list_the_same_names():
     stub = ast.parse(Path(ingle.__file__).with_suffix(".pyi").read_text())
     listed = [each.asname for each in ast.walk(stub) if isinstance(each, ast.alias)]
-    assert sorted(listed) == sorted([*ingle.__all__, "onnx", "remote", "wgpu"])
+    assert sorted(listed) == sorted([*ingle.__all__, "numpy", "onnx", "remote", "wgpu"])
     assert all(hasattr(ingle, name) for name in ingle.__all__)
 
 

@@ -1,7 +1,10 @@
-"""Runs the Array API standard's own suite on a device, and lists what fails.
+"""Runs the Array API standard's own suite, or npbench, on a device, and lists what fails.
 
 git clone --recurse-submodules https://github.com/data-apis/array-api-tests ../array-api-tests
 python tools/conformance.py ../array-api-tests --device cpu
+
+git clone https://github.com/spcl/npbench ../npbench
+python tools/conformance.py ../npbench --device cpu
 """
 
 import argparse
@@ -12,6 +15,7 @@ import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
 
+ROOT = Path(__file__).parents[1]
 TARGET = 0.99
 
 
@@ -42,22 +46,29 @@ def summarize(report: ElementTree.Element, device: str) -> float:
     return passed / len(tests)
 
 
+def run_npbench(checkout: Path, device: str, extra: list[str]) -> int:
+    command = [sys.executable, "-m", "benchmarks.npbench", checkout.resolve(), "--check"]
+    return subprocess.run([*command, "--device", device, *extra], cwd=ROOT).returncode
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__,
         formatter_class=argparse.RawDescriptionHelpFormatter,
-        epilog="Other options, such as -k, go to pytest.",
+        epilog="Other options, such as -k, go to pytest or to benchmarks.npbench.",
     )
-    parser.add_argument("suite", type=Path, help="a checkout of data-apis/array-api-tests")
+    parser.add_argument("suite", type=Path, help="a checkout of array-api-tests or npbench")
     parser.add_argument("--device", action="append", help="repeatable; by default flex and cpu")
     parser.add_argument("--examples", type=int, default=100, help="for each test (default: 100)")
     arguments, extra = parser.parse_known_args()
     suite = arguments.suite.expanduser()
+    devices = arguments.device or ["flex", "cpu"]
+    if (suite / "bench_info").is_dir():
+        return max([run_npbench(suite, device, extra) for device in devices])
     if not (suite / "array-api" / "src").is_dir():
         parser.error(f"{suite} isn't a checkout of array-api-tests with its array-api submodule")
     shares = [
-        summarize(run_suite(suite, device, arguments.examples, extra), device)
-        for device in arguments.device or ["flex", "cpu"]
+        summarize(run_suite(suite, device, arguments.examples, extra), device) for device in devices
     ]
     return 0 if min(shares) >= TARGET else 1
 

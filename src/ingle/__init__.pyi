@@ -7,6 +7,7 @@ from . import extension as extension
 from . import fft as fft
 from . import linalg as linalg
 from . import nn as nn
+from . import numpy as numpy
 from . import onnx as onnx
 from . import optim as optim
 from . import random as random

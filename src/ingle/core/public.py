@@ -6,9 +6,11 @@ instances can be had without naming it, as a tensor can, is marked where it is d
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any, ForwardRef, TypeVar
+
+from ingle.core.boxes import accepting_boxes
 
 T = TypeVar("T")
 C = TypeVar("C", bound=type)
@@ -36,10 +38,10 @@ def publish(namespace: str, value: T) -> T:
     return value
 
 
-def publish_all(module: Mapping[str, Any]) -> None:
+def publish_all(module: dict[str, Any]) -> None:
     """`publish` the `__all__` of the module that has these globals."""
     for name in module["__all__"]:
-        publish(module["__name__"], module[name])
+        module[name] = publish(module["__name__"], accepting_boxes(module[name]))
 
 
 def public(namespace: str) -> Callable[[C], C]:

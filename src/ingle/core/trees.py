@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ingle.core import host_state
+from ingle.core.boxes import BOX_TYPES, unboxed
 from ingle.core.errors import ArgumentError
 
 MAX_DEPTH = 100
@@ -31,6 +32,8 @@ class Structure(NamedTuple):
         if cls is type(None):
             return None
         items = [child._build(leaves) for child in self.children]
+        if cls in BOX_TYPES:
+            return cls._around(items[0])
         if issubclass(cls, dict):
             tree = cls()
             tree.update(zip(self.keys, items, strict=True))
@@ -48,9 +51,11 @@ class Structure(NamedTuple):
         Raises `LookupError` if the tree has another form.
         """
         if self.container is None:
-            return [tree]
+            return [unboxed(tree)]
         if tree is None:
             return [leaf for child in self.children for leaf in child.pick(None)]
+        if self.container in BOX_TYPES:
+            return [unboxed(tree)]
         given = _branches(tree)
         if given is None or given.keys() != set(self.keys):
             raise LookupError(f"expected {self}, got {type(tree).__name__}")
@@ -76,6 +81,8 @@ def _branches(tree: Any) -> dict[Any, Any] | None:
         return tree
     if isinstance(tree, tuple | list):
         return dict(enumerate(tree))
+    if type(tree) in BOX_TYPES:
+        return {0: tree._tensor}
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
         host_state.inspected(tree)
         return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}

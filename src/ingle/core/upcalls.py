@@ -58,7 +58,8 @@ class _Entry:
     def __get__(self, instance: object, cls: type) -> Any:
         value = self._evaluate(self._value)
         setattr(self._owner, self._name, value)
-        if self._owner is not Upcalls and type(value) is FunctionType and self._name[0] != "_":
+        is_method = self._owner in (TensorMethods, DeviceMethods)
+        if is_method and type(value) is FunctionType and self._name[0] != "_":
             self._publish(value)
         return value.__get__(instance, cls) if hasattr(type(value), "__get__") else value
 
@@ -74,16 +75,17 @@ def _fill(owner: type, table: ast.ClassDef, modules: Mapping[str, str]) -> None:
                     setattr(owner, name, _Entry(owner, name, value, modules))
 
 
-def _read_table() -> None:
+def read_table(module: Mapping[str, Any]) -> None:
+    """Fill the classes of the module that has these globals, from its stub."""
     modules: dict[str, str] = {}
-    with open(os.path.join(os.path.dirname(__file__), "upcalls.pyi"), "rb") as file:
+    with open(os.path.splitext(module["__file__"])[0] + ".pyi", "rb") as file:
         stub = ast.parse(file.read())
     for statement in stub.body:
         match statement:
             case ast.ImportFrom(package, names):
                 modules |= {each.asname or each.name: f"{package}.{each.name}" for each in names}
             case ast.ClassDef(name):
-                _fill(globals()[name], statement, modules)
+                _fill(module[name], statement, modules)
 
 
-_read_table()
+read_table(globals())

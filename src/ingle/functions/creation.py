@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ingle.core import dtypes
+from ingle.core.boxes import BOX_TYPES, all_unboxed, unboxed
 from ingle.core.dtypes import Array, DType, DTypeLike, Number, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
 from ingle.core.host_data import convert, few_numbers, small_array
@@ -65,6 +66,9 @@ def asarray(
     may hold tensors, which keep their history. A plain tensor takes `device`'s autodiff context.
     """
     dtype = None if dtype is None else as_dtype(dtype)
+    if BOX_TYPES:  # A long list is only searched if it starts with a box.
+        is_boxed = type(obj) in (list, tuple) and obj and type(obj[0]) in BOX_TYPES
+        obj = all_unboxed(obj) if is_boxed else unboxed(obj)
     if isinstance(obj, Tensor):
         target, dtype = as_device(obj.device if device is None else device), dtype or obj.dtype
         if copy is False and (dtype is not obj.dtype or target != obj.device):

@@ -29,6 +29,7 @@ from ingle.core.shapes import (
     wrap_axis,
 )
 from ingle.device.device import Device, DeviceLike, as_device
+from ingle.device.generator import Generator
 from ingle.functions.arguments import float_result
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import cos, log, sqrt
@@ -75,7 +76,7 @@ def _threefry(index: Tensor, key0: Tensor, key1: Tensor, draw: Tensor) -> Tensor
     return a
 
 
-def random_bits(shape: Shape, device: Device) -> Tensor:
+def random_bits(shape: Shape, device: Device, generator: Generator | None = None) -> Tensor:
     if device._backend is TRACER:
         raise UnsupportedError(
             "a decomposition can't draw random numbers: it runs once per signature. "
@@ -86,8 +87,9 @@ def random_bits(shape: Shape, device: Device) -> Tensor:
         raise ShapeError(f"random: shape {shape} is past the limit of 2**32 elements a draw")
     index = reshaped(create(ops.iota, device, size=size, dtype=dtypes.uint32), shape)
     if transform := nested():
-        return apply(_threefry, index, *transform.random_key(lambda: random_bits((2,), device)))
-    return apply(_threefry, index, *afresh(device._backend.generator.next_key))
+        key = transform.random_key(lambda: random_bits((2,), device, generator))
+        return apply(_threefry, index, *key)
+    return apply(_threefry, index, *afresh((generator or device._backend.generator).next_key))
 
 
 def _fraction(bits: Tensor, count: int) -> Tensor:
@@ -95,12 +97,14 @@ def _fraction(bits: Tensor, count: int) -> Tensor:
     return converted(converted(bits >> (32 - count), dtypes.int32), dtypes.float32) * 2.0**-count
 
 
-def _unit(shape: Shape, dtype: DType, device: Device) -> Tensor:
+def unit_interval(
+    shape: Shape, dtype: DType, device: Device, generator: Generator | None = None
+) -> Tensor:
     """Evenly spaced values in [0, 1), as many as `dtype` holds exactly."""
     if dtype is dtypes.float64:
-        high, low = (converted(random_bits(shape, device) >> drop, dtype) for drop in (5, 6))
+        high, low = (converted(random_bits(shape, device, generator) >> n, dtype) for n in (5, 6))
         return (high * 2.0**26 + low) * 2.0**-53
-    return _fraction(random_bits(shape, device), _MANTISSA_BITS[dtype])
+    return _fraction(random_bits(shape, device, generator), _MANTISSA_BITS[dtype])
 
 
 def _refined(bits: Tensor, below: float, otherwise: Tensor) -> Tensor:
@@ -149,7 +153,7 @@ def uniform(
     limit = _GREATEST[dtype]
     if max(-low, high) > limit:
         raise RangeError(f"uniform: {dtype} can't hold the bounds {low} and {high}")
-    unit = _unit(shape, dtype, device)
+    unit = unit_interval(shape, dtype, device)
     if high - low > limit:  # Each bound fits, but not their distance.
         values = converted(unit * high + (1 - unit) * low, dtype)
     else:
@@ -172,8 +176,10 @@ def normal(
     shape = as_integers("normal", "shape", shape)
     Distribution.normal(mean, std)
     wide = dtypes.accumulator(dtype)
-    radius = sqrt(log(1 - _unit(shape, wide, device)) * -2)
-    return converted(radius * cos(_unit(shape, wide, device) * math.tau) * std + mean, dtype)
+    radius = sqrt(log(1 - unit_interval(shape, wide, device)) * -2)
+    return converted(
+        radius * cos(unit_interval(shape, wide, device) * math.tau) * std + mean, dtype
+    )
 
 
 def bernoulli(
@@ -199,8 +205,10 @@ def bernoulli(
     return converted(drawn, device.settings.float_dtype if dtype is None else as_dtype(dtype))
 
 
-def _wide_offsets(first: Tensor, second: Tensor, span: int) -> Tensor:
-    """Two words of random bits as a uint64 below `span`."""
+def offsets_below(first: Tensor, second: Tensor, span: int) -> Tensor:
+    """Two words of random bits as an unsigned integer below `span`."""
+    if span <= 2**16:  # 64 bits modulo the span, with no 64-bit arithmetic.
+        return (first % span * (2**32 % span) + second % span) % span
     wide = converted(first, dtypes.uint64) << 32 | second
     offsets, surplus = wide % span if span < 2**64 else wide, 2**64 % span
     if surplus <= 2**32:
@@ -239,18 +247,14 @@ def randint(
         )
     for bound in (low, high - 1):
         number_converter(dtype)(bound)
-    span, first, second = high - low, random_bits(shape, device), random_bits(shape, device)
-    if span <= 2**16:  # 64 bits modulo the span, with no 64-bit arithmetic.
-        offsets = (first % span * (2**32 % span) + second % span) % span
-    else:
-        offsets = _wide_offsets(first, second, span)
-    return converted(offsets, dtype) + low
+    first, second = random_bits(shape, device), random_bits(shape, device)
+    return converted(offsets_below(first, second, high - low), dtype) + low
 
 
 def exponential_variates(shape: Shape, dtype: DType, device: Device) -> Tensor:
     """Exponential variates, at full precision near 0, where they decide for a rare class."""
     if dtype is dtypes.float64:
-        return -log(apply(ops.maximum, _unit(shape, dtype, device), 1e-30))
+        return -log(apply(ops.maximum, unit_interval(shape, dtype, device), 1e-30))
     bits = random_bits(shape, device)
     unit = apply(ops.maximum, _fraction(bits, 24), 1e-30)
     return _refined(~bits, 2.0**-19, -log(unit))  # Near 1, `-log(unit)` is `1 - unit`.

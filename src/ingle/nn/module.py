@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ParamSpec, Protocol, Self, TypeVar
 
 from ingle import store
+from ingle.core.boxes import BOX_TYPES, call_unboxed, first_box
 from ingle.core.dtypes import DTypeLike, as_dtype
 from ingle.core.errors import ArgumentTypeError, DTypeError, UnsupportedError
 from ingle.core.files import PathLike
@@ -66,6 +67,8 @@ class Module(Member):
         raise UnsupportedError(f"{type(self).__name__} defines no forward method to call")
 
     def __call__(self: _Forward[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        if BOX_TYPES and first_box(args, kwargs) is not None:
+            return call_unboxed(Module.__call__, (self, *args), kwargs)  # type: ignore[no-any-return]
         if OBSERVERS:  # Hide the first call's bookkeeping, which `jit` would see as a side effect.
             before_call(self)  # type: ignore[arg-type]
         elif self._declared is None:  # type: ignore[attr-defined]

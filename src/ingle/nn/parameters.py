@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ingle.core.boxes import unboxed
 from ingle.device.device import Device
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted
@@ -12,7 +13,7 @@ from ingle.tensor.tensor import Tensor
 
 def parameter(x: Tensor, /) -> Tensor:
     """A weight with `x`'s value, for a module's attribute: a tracked leaf on an autodiff device."""
-    value = check_tensor("parameter", x).detach()
+    value = check_tensor("parameter", unboxed(x)).detach()
     weight = tracked(value) if value.device.is_autodiff else value
     set_role(weight, "trained")
     return weight

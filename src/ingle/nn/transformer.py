@@ -6,6 +6,7 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+from ingle.core.boxes import accepting_boxes
 from ingle.core.dtypes import DTypeLike
 from ingle.core.errors import ArgumentError
 from ingle.core.public import publish
@@ -22,7 +23,9 @@ from ingle.tensor.tensor import Tensor
 
 Function = Callable[[Tensor], Tensor]
 
-_ACTIVATIONS: dict[str, Function] = {f.__name__: publish("ingle", f) for f in (relu, gelu)}
+_ACTIVATIONS: dict[str, Function] = {
+    f.__name__: publish("ingle", accepting_boxes(f)) for f in (relu, gelu)
+}
 
 
 class SwiGLU(Module):

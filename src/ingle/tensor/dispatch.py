@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ingle.core.boxes import unboxed
 from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentTypeError
 from ingle.core.modes import ACTIVE, DETOURS, NOT_CASTING, current_modes, is_tracking
@@ -149,6 +150,7 @@ def handle_of(operand: Any) -> Handle:
 
 
 def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+    operands = [*map(unboxed, operands)]
     tensors = [each for each in operands if isinstance(each, Tensor)]
     if not tensors:
         names = ", ".join(type(each).__name__ for each in operands)

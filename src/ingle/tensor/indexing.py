@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ingle.core import dtypes
+from ingle.core.boxes import Box, unboxed
 from ingle.core.errors import DTypeError, IndexingError, ShapeError
 from ingle.core.host_data import python_array
 from ingle.core.ownership import other_holders
@@ -107,7 +108,7 @@ def _is_constant(key: Any) -> bool:
 def set_item(x: Tensor, key: Any, value: Any, /) -> None:
     if x._type.family.backend.writes_at_once and _wrote_at_once(x, key, value):
         return
-    x = resolve(x) if RECORDERS else x
+    x, value = resolve(x) if RECORDERS else x, unboxed(value)
     value = resolve(value) if RECORDERS and isinstance(value, Tensor) else value
     parts = _basic_key(key)
     if parts is None:
@@ -222,7 +223,7 @@ def _basic_key(key: Any) -> tuple[Part, ...] | None:
             parts.append(part)
         elif type(part) is slice:
             parts.append((bound(part.start), bound(part.stop), bound(part.step)))
-        elif hasattr(part, "__index__") and not isinstance(part, Tensor | np.ndarray | bool):
+        elif hasattr(part, "__index__") and not isinstance(part, Tensor | Box | np.ndarray | bool):
             parts.append(operator.index(part))
         else:
             return None
@@ -278,6 +279,7 @@ def _axes_used(item: Any) -> int:
 
 
 def _as_key_item(part: Any) -> Any:
+    part = unboxed(part)
     if part is None or part is ... or part.__class__ is int:
         return part
     if isinstance(part, slice):

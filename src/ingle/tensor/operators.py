@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from ingle.core.boxes import BOX_TYPES, unboxed
 from ingle.core.old_pickles import keep_old_names
 from ingle.ir import ops
 from ingle.ir.op import Op
@@ -19,7 +20,7 @@ Forms = tuple[Method, Method, Method]
 
 def _arithmetic(op: Op) -> Forms:
     def in_place(self: Tensor, other: Any, /) -> Tensor:
-        update(self, op, other)
+        update(self, op, unboxed(other) if BOX_TYPES else other)
         return self
 
     return binary_method(op), binary_method(op, reflected=True), in_place

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ingle.core import dtypes
+from ingle.core.boxes import unboxed
 from ingle.core.dtypes import Array, Number
 from ingle.core.errors import ArgumentError, AutodiffError, DTypeError, ShapeError
 from ingle.core.modes import ACTIVE, DETOURS, NOT_TRACKING, TRACKING, current_modes, is_tracking
@@ -112,7 +113,7 @@ def rebind_alone(target: Tensor, source: Tensor) -> None:
 
 def assign(x: Tensor, value: Tensor | Array | Number, /) -> None:
     """Replace the value, with no history. A leaf stays the same leaf."""
-    if not isinstance(value, Tensor):
+    if not isinstance(value := unboxed(value), Tensor):
         value = as_tensor(value, x.dtype, x.device)
     if value._type.plain is not x._type.plain:
         merge_devices("assign", (x._type.plain, value._type.plain))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ingle.autodiff.backward import backpropagate
+from ingle.core.boxes import unboxed
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError
 from ingle.core.modes import TRACKING, is_tracking
 from ingle.core.shapes import as_integers
@@ -106,7 +107,7 @@ def _watch(leaves: Sequence[Any], context: Checkpointing) -> list[Any]:
 def _loss_of(result: Any, has_aux: bool) -> Tensor:
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
         raise ArgumentTypeError(f"grad: has_aux needs a pair, not a {type(result).__name__}")
-    loss = result[0] if has_aux else result
+    loss = unboxed(result[0] if has_aux else result)
     if not isinstance(loss, Tensor):
         raise ArgumentTypeError(
             f"grad: the function must return a tensor, not a {type(loss).__name__}; "

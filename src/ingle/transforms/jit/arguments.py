@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ingle.core.boxes import Box
 from ingle.core.errors import ArgumentTypeError
 from ingle.core.modes import current_modes
 from ingle.core.shapes import Shape
@@ -110,7 +111,7 @@ class Arguments:
         found: set[int] = set()
 
         def note(value: Any) -> bool:
-            if not isinstance(value, tuple | Tensor | None) and not is_atom(value):
+            if not isinstance(value, tuple | Tensor | Box | None) and not is_atom(value):
                 found.add(id(value))
             return is_opaque(value)
 

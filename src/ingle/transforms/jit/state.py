@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from ingle.autodiff.gradients import Gradients
+from ingle.core.boxes import Box
 from ingle.core.tensor_data import TensorData
 from ingle.tensor.tensor import Tensor
 from ingle.transforms.jit.bytecode import REFLECTIVE_METHODS
@@ -388,6 +389,8 @@ class State:
     def _of_library_object(self, value: Any) -> Iterator[Any]:
         if isinstance(value, Gradients):
             raise UnrepeatableError("uses gradients that were computed outside it")
+        if isinstance(value, Box):
+            yield self.guard("same", "an array's tensor", getattr, value, "_tensor", ABSENT)
         if isinstance(value, TensorData):
             yield value._array
         if type(value).__dictoffset__ and not self._native_bases(type(value)):

@@ -1,0 +1,190 @@
+"""Python's operators on arrays and scalars. `upcalls.pyi` gives them their special names."""
+
+# The table of methods puts the ufuncs in a cycle with this module, as far as mypy can see.
+# mypy: disable-error-code="has-type"
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import ingle
+from ingle.core import dtypes
+from ingle.core.errors import ShapeError
+from ingle.core.symbolic import Symbolic
+from ingle.numpy import arithmetic, logic, products
+from ingle.numpy.arrays import Result, Scalar, Value, ndarray, result
+from ingle.numpy.conversion import store
+from ingle.numpy.defaults import PROMOTION_TABLES
+from ingle.numpy.ufuncs import HOST_NUMBERS, Plan, converter, operands_and_kinds, ufunc
+from ingle.tensor.tensor import Tensor
+
+Method = Callable[[Any, Any], Any]
+
+_new = object.__new__
+_OPERANDS = (
+    Value,
+    Tensor,
+    Symbolic,
+    np.ndarray,
+    np.number,
+    list,
+    tuple,
+    range,
+    int,
+    float,
+    complex,
+)
+
+
+def _is_operand(other: Any) -> bool:
+    """Another library's object, such as a pandas series or a sparse matrix, has its own rules."""
+    return type(other) in HOST_NUMBERS or isinstance(other, _OPERANDS)
+
+
+def _forward(function: ufunc) -> Method:
+    plans = function.plans
+
+    def method(self: Any, other: Any, /) -> Result:
+        x, kind = self._tensor, type(other)
+        if kind is ndarray or kind is Scalar:
+            y = other._tensor
+            plan = plans.get((x._type.dtype, y._type.dtype))
+        else:
+            y, plan = other, plans.get((x._type.dtype, kind))
+        if plan is None:
+            return function(self, other) if _is_operand(other) else NotImplemented
+        found = plan(x, y)
+        if not found._type.shape:
+            return result(found)
+        out = _new(ndarray)
+        out._tensor = found
+        return out
+
+    return method
+
+
+def _reflected(function: ufunc) -> Method:
+    plans = function.plans
+
+    def method(self: Any, other: Any, /) -> Result:
+        x = self._tensor
+        plan = plans.get((type(other), x._type.dtype))
+        if plan is None:
+            return function(other, self) if _is_operand(other) else NotImplemented
+        return result(plan(other, x))
+
+    return method
+
+
+def _both(function: ufunc) -> tuple[Method, Method]:
+    return _forward(function), _reflected(function)
+
+
+def _in_place(function: ufunc, update: Method | None = None) -> Method:
+    """`update` is the tensor's own operator, which serves where the array's dtype is the loop's."""
+    plans: dict[tuple[Any, ...], Plan] = {}
+    PROMOTION_TABLES.append(plans)
+
+    def through_result(x: Tensor, y: Any) -> None:
+        found = function.on_tensors(x, y)
+        if found.shape != x.shape:
+            raise ShapeError(
+                f"{function.__name__}: a result of shape {found.shape} can't update {x.shape}"
+            )
+        store(function.__name__, found, x, "same_kind")
+
+    def plan_for(kinds: tuple[Any, ...]) -> Plan:
+        if update is None or any(each is not kinds[0] for each in function.loop(kinds)):
+            return through_result
+        convert = converter(kinds[1], kinds[0])
+        return (lambda x, y: update(x, convert(y))) if convert else update
+
+    def method(self: Any, other: Any, /) -> Any:
+        x, kind = self._tensor, type(other)
+        if kind is ndarray or kind is Scalar:
+            y = other._tensor
+            plan = plans.get((x._type.dtype, y._type.dtype))
+        else:
+            y, plan = other, plans.get((x._type.dtype, kind))
+        if plan is None:
+            (x, y), kinds = operands_and_kinds((self, other))
+            plan = plans[kinds] = plan_for(kinds)
+        plan(x, y)
+        return self
+
+    return method
+
+
+def _equality(function: ufunc, otherwise: bool) -> Method:
+    compare = _forward(function)
+
+    def method(self: Any, other: Any, /) -> Result:
+        found = compare(self, other)
+        if found is NotImplemented and (other is None or isinstance(other, str | bytes)):
+            return result(ingle.full_like(self._tensor, otherwise, dtype=dtypes.bool_))
+        return found
+
+    return method
+
+
+def _unary(function: ufunc) -> Callable[[Any], Result]:
+    def method(self: Any) -> Result:
+        x = self._tensor
+        return result(function.plan((x._type.dtype,))(x))
+
+    return method
+
+
+def _divmod(self: Any, other: Any, /) -> Any:
+    return arithmetic.divmod(self, other) if _is_operand(other) else NotImplemented
+
+
+def _reflected_divmod(self: Any, other: Any, /) -> Any:
+    return arithmetic.divmod(other, self) if _is_operand(other) else NotImplemented
+
+
+# The annotations let mypy read the table before it has checked this module.
+Pair = tuple[Method, Method]
+add: Pair = _both(arithmetic.add)
+subtract: Pair = _both(arithmetic.subtract)
+multiply: Pair = _both(arithmetic.multiply)
+divide: Pair = _both(arithmetic.divide)
+floor_divide: Pair = _both(arithmetic.floor_divide)
+remainder: Pair = _both(arithmetic.remainder)
+divmod_: Pair = _divmod, _reflected_divmod
+power: Pair = _both(arithmetic.power)
+matmul: Pair = _both(products.matmul)
+bitwise_and: Pair = _both(logic.bitwise_and)
+bitwise_or: Pair = _both(logic.bitwise_or)
+bitwise_xor: Pair = _both(logic.bitwise_xor)
+left_shift: Pair = _both(logic.left_shift)
+right_shift: Pair = _both(logic.right_shift)
+
+add_in_place: Method = _in_place(arithmetic.add, operator.iadd)
+subtract_in_place: Method = _in_place(arithmetic.subtract, operator.isub)
+multiply_in_place: Method = _in_place(arithmetic.multiply, operator.imul)
+divide_in_place: Method = _in_place(arithmetic.divide, operator.itruediv)
+floor_divide_in_place: Method = _in_place(arithmetic.floor_divide)
+remainder_in_place: Method = _in_place(arithmetic.remainder, operator.imod)
+power_in_place: Method = _in_place(arithmetic.power)
+matmul_in_place: Method = _in_place(products.matmul)
+bitwise_and_in_place: Method = _in_place(logic.bitwise_and, operator.iand)
+bitwise_or_in_place: Method = _in_place(logic.bitwise_or, operator.ior)
+bitwise_xor_in_place: Method = _in_place(logic.bitwise_xor, operator.ixor)
+left_shift_in_place: Method = _in_place(logic.left_shift, operator.ilshift)
+right_shift_in_place: Method = _in_place(logic.right_shift, operator.irshift)
+
+equal: Callable[[Any, object], Any] = _equality(logic.equal, False)
+not_equal: Callable[[Any, object], Any] = _equality(logic.not_equal, True)
+less: Method = _forward(logic.less)
+less_equal: Method = _forward(logic.less_equal)
+greater: Method = _forward(logic.greater)
+greater_equal: Method = _forward(logic.greater_equal)
+
+negative: Callable[[Any], Result] = _unary(arithmetic.negative)
+positive: Callable[[Any], Result] = _unary(arithmetic.positive)
+absolute: Callable[[Any], Result] = _unary(arithmetic.absolute)
+invert: Callable[[Any], Result] = _unary(logic.invert)
