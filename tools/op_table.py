@@ -42,6 +42,8 @@ the ops below.
 - **own**: the backend has a kernel for the op, for some operands at least.
 - **composed**: the op's decomposition runs. A fusing device compiles it with its neighbours.
 - **host**: NumPy computes it. An accelerator counts that in `device.stats().host_fallbacks`.
+  In `ingle.numpy`, so are functions of host numbers alone, and `polynomial` and `testing`, which
+  are NumPy's own modules. Those aren't counted.
 
 {bigger}"""
 

@@ -11,6 +11,7 @@ import pytest
 import scipy.integrate
 import scipy.optimize
 import scipy.sparse
+import scipy.spatial
 import scipy.special
 
 import ingle
@@ -120,6 +121,10 @@ def test_writes_between_numpys_arrays_and_ours_land(on_flex):
     assert alias.tolist() == [2, 1]
     scipy.special.gamma(theirs + 2, out=ours)
     assert ours.tolist() == [6, 2]
+    distances = scipy.spatial.distance.cdist(np.eye(2), np.eye(2), "cityblock")
+    np.fill_diagonal(distances, 9)
+    np.add.at(distances, np.array([0, 0]), 1)
+    assert isinstance(distances, np.ndarray) and distances.tolist() == [[11, 4], [2, 9]]
 
 
 def test_files_and_pickles(on_flex, tmp_path):

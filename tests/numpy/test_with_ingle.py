@@ -78,6 +78,36 @@ def test_jit_draws_what_a_plain_call_would(on_flex):
     assert draws(ingle.jit) == draws(lambda f: f)
 
 
+def test_vmap_and_jacobians(on_flex):
+    def norm_and_more(row, shift):
+        shift += 1  # One element of a vector is a scalar, so this rebinds.
+        return np.linalg.norm(row), np.sort(row)[::-1] * shift
+
+    rows, shifts = np.array([[3.0, 4.0], [12.0, 5.0]]), np.array([0, 1])
+    norms, scaled = ingle.vmap(norm_and_more)(rows, shifts)
+    assert type(norms) is type(scaled) is np.ndarray and shifts.tolist() == [0, 1]
+    assert (norms.tolist(), scaled.tolist()) == ([5, 13], [[4, 3], [24, 10]])
+    for jacobian in (ingle.jacfwd, ingle.jacrev):
+        assert np.array_equal(jacobian(lambda x: rows @ x)(np.ones(2)), rows)
+    assert ingle.hessian(lambda x: x @ rows @ x)(np.ones(2)).tolist() == [[6, 16], [16, 10]]
+    assert ingle.jvp(np.cumprod, (rows[0],), (np.ones(2),))[1].round(9).tolist() == [1, 7]
+    assert ingle.vjp(np.sum, rows[0])[1](np.array(2.0))[0].tolist() == [2, 2]
+    slopes = ingle.vmap(ingle.grad(lambda x: np.square(x).mean()))(rows)
+    assert type(slopes) is np.ndarray and np.array_equal(slopes, rows)
+
+
+def test_control_flow(on_flex):
+    x = np.arange(4.0)
+    for start in (0.0, x[0], np.zeros(())):
+        total, totals = ingle.scan(lambda total, each: (total + each,) * 2, start, x)
+        assert float(total) == 6 and totals.tolist() == np.cumsum(x).tolist()
+    halved = ingle.while_loop(lambda x: x.max() > 1, lambda x: x / 2, x)
+    assert type(halved) is np.ndarray and halved[-1] == 0.75
+    chosen = ingle.jit(lambda x: ingle.cond(x.sum() > 0, np.flip, np.negative, x))
+    assert [chosen(x - shift).tolist()[0] for shift in (0, 0, 0, 9)] == [3, 3, 3, 9]
+    assert ingle.grad(ingle.checkpoint(lambda x: x.dot(x)))(x).tolist() == [0, 2, 4, 6]
+
+
 def test_functions_and_tensors_take_arrays(on_flex):
     x, t = np.array([-1.0, 2.0]), ingle.ones(2, dtype=ingle.float64)
     for found in (

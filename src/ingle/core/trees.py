@@ -33,7 +33,7 @@ class Structure(NamedTuple):
             return None
         items = [child._build(leaves) for child in self.children]
         if cls in BOX_TYPES:
-            return cls._around(items[0])
+            return (cls._around_result if self.keys[0] else cls._around)(items[0])
         if issubclass(cls, dict):
             tree = cls()
             tree.update(zip(self.keys, items, strict=True))
@@ -82,7 +82,7 @@ def _branches(tree: Any) -> dict[Any, Any] | None:
     if isinstance(tree, tuple | list):
         return dict(enumerate(tree))
     if type(tree) in BOX_TYPES:
-        return {0: tree._tensor}
+        return {bool(tree._tensor._type.shape): tree._tensor}  # The key says whether it has axes.
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
         host_state.inspected(tree)
         return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}

@@ -51,7 +51,8 @@ from ingle.numpy.windows import *
 __version__ = _numpy.__version__
 """That of the NumPy whose rules of promotion apply."""
 
-_ON_FIRST_USE = {"testing": "numpy.testing", "typing": "numpy.typing"}
+_ON_FIRST_USE = ("polynomial", "testing", "typing")
+"""NumPy's own modules. The table of ops says that they run on the host."""
 _is_chapter = {name: isinstance(value, type(_numpy)) for name, value in globals().items()}
 _MODULES = ("dtypes", "exceptions", "fft", "lib", "linalg", "random")
 
@@ -64,7 +65,7 @@ if not _typing.TYPE_CHECKING:
 
     def __getattr__(name):
         if name in _ON_FIRST_USE:
-            return _importlib.import_module(_ON_FIRST_USE[name])
+            return _importlib.import_module(f"numpy.{name}")
         if name == "bfloat16":
             return _importlib.import_module("ml_dtypes").bfloat16
         return _refuse_name(__name__, name)

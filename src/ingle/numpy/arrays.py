@@ -211,8 +211,14 @@ class Value(Box, SharedMethods):
         return self._around(self._tensor.grad(gradients))
 
 
+class _AnyArray(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        """To a NumPy program, what SciPy returns is as much an `np.ndarray` as its own arrays."""
+        return type(value) is ndarray or isinstance(value, np.ndarray)
+
+
 @public("ingle.numpy")
-class ndarray(Value, ArrayMethods):
+class ndarray(Value, ArrayMethods, metaclass=_AnyArray):
     """An array with NumPy's behaviour, on one of Ingle's devices."""
 
     __slots__ = ()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -29,6 +30,8 @@ __all__ = [
     "array", "asanyarray", "asarray", "asarray_chkfinite", "ascontiguousarray", "asfortranarray",
     "astype", "copy", "copyto", "from_dlpack", "require",
 ]  # fmt: skip
+
+P = ParamSpec("P")
 
 WEAK = (int, float, complex)
 """The types of the numbers that adapt to the arrays beside them."""
@@ -168,6 +171,22 @@ def destination(op: str, a: Any) -> Tensor:
     if type(a) is not ndarray and not isinstance(a, Tensor):
         raise ArgumentTypeError(f"{op}: can only write to an array, not to a {type(a).__name__}")
     return unboxed(a)
+
+
+def updating(function: Callable[P, None], position: int = 0) -> Callable[P, None]:
+    """Lets a function that writes to an argument take NumPy's own array there, as from SciPy."""
+
+    @functools.wraps(function)
+    def update(*args: Any, **kwargs: Any) -> None:
+        theirs = args[position] if len(args) > position else None
+        if not isinstance(theirs, np.ndarray):
+            function(*args, **kwargs)
+            return
+        ours = array(theirs, theirs.dtype, device=device_of(args))
+        function(*args[:position], ours, *args[position + 1 :], **kwargs)  # type: ignore[arg-type]
+        theirs[...] = ours.numpy()
+
+    return update
 
 
 def check_cast(op: str, source: DType, target: DType, casting: Any) -> None:

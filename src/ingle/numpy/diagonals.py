@@ -10,7 +10,7 @@ import numpy as np
 import ingle
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.numpy.arrays import ArrayLike, Result, ndarray, wrap
-from ingle.numpy.conversion import array, asarray, cast, common_dtype, destination, tensor
+from ingle.numpy.conversion import array, asarray, cast, common_dtype, destination, tensor, updating
 from ingle.numpy.creation import arange, ones
 from ingle.numpy.defaults import default_int
 from ingle.numpy.errors import one_axis
@@ -61,6 +61,7 @@ def _check_cube(op: str, x: Tensor) -> None:
         raise ShapeError(f"{op}: needs two or more axes of one length, not shape {x.shape}")
 
 
+@updating
 def fill_diagonal(a: ndarray, val: ArrayLike, wrap: bool = False) -> None:
     x = destination("fill_diagonal", a)
     if x.ndim == 2:

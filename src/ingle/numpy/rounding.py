@@ -16,7 +16,6 @@ from ingle.numpy.conversion import (
     asarray,
     cast,
     deliver,
-    destination,
     is_number,
     promoted,
     tensor,
@@ -91,9 +90,9 @@ def nan_to_num(
         values = ingle.to_complex(finite(values.real), finite(values.imag))
     else:
         values = finite(values) if values.dtype.is_inexact else values.copy()
-    if copy or type(x) is not ndarray:
+    if copy or not isinstance(x, ndarray):
         return result(values)
-    destination("nan_to_num", x)[...] = values
+    deliver("nan_to_num", values, x)
     return x if x.ndim else x[()]
 
 

@@ -22,6 +22,7 @@ from ingle.numpy.conversion import (
     promoted,
     tensor,
     tensors,
+    updating,
 )
 from ingle.numpy.creation import counting
 from ingle.numpy.defaults import default_int
@@ -76,6 +77,7 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -
     return wrap(ingle.take_along_axis(x, chosen, axis=axis))
 
 
+@updating
 def put_along_axis(arr: ndarray, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
     whole = destination("put_along_axis", arr)
     x, axis = along("put_along_axis", whole, axis)
@@ -84,6 +86,7 @@ def put_along_axis(arr: ndarray, indices: ArrayLike, values: ArrayLike, axis: in
     whole[...] = x.reshape(whole.shape)
 
 
+@updating
 def put(a: ndarray, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     x = destination("put", a)
     wrap(x).flat[wrap(_indices("put", ind, x, x.size, mode).flatten())] = v
@@ -96,6 +99,7 @@ def _mask_for(op: str, x: Tensor, mask: ArrayLike) -> Tensor:
     return found.reshape(x.shape)
 
 
+@updating
 def putmask(a: ndarray, /, mask: ArrayLike, values: ArrayLike) -> None:
     x = destination("putmask", a)
     chosen, new = _mask_for("putmask", x, mask), tensor(values, x.dtype, x.device.inner())
@@ -103,6 +107,7 @@ def putmask(a: ndarray, /, mask: ArrayLike, values: ArrayLike) -> None:
         x[...] = ingle.where(chosen, cycled(new.flatten(), x.shape), x)
 
 
+@updating
 def place(arr: ndarray, mask: ArrayLike, vals: ArrayLike) -> None:
     x = destination("place", arr)
     chosen = flatnonzero(_mask_for("place", x, mask))

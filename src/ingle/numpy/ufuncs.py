@@ -20,7 +20,7 @@ from ingle.core.symbolic.numbers import call_on_numbers
 from ingle.device.device import Device
 from ingle.numpy import ufunc_methods
 from ingle.numpy.arrays import ArrayLike, Result, Scalar, ndarray, result
-from ingle.numpy.conversion import WEAK, cast, device_of, store, tensor
+from ingle.numpy.conversion import WEAK, cast, device_of, store, tensor, updating
 from ingle.numpy.defaults import PROMOTION_TABLES, narrowed, to_dtype
 from ingle.numpy.errors import checked_by_numpy, translated
 from ingle.tensor.dispatch import filled
@@ -185,7 +185,7 @@ class ufunc:
     accumulate = ufunc_methods.accumulate
     reduceat = ufunc_methods.reduceat
     outer = ufunc_methods.outer
-    at = ufunc_methods.at
+    at = updating(ufunc_methods.at, 1)
 
 
 _LATER_UFUNCS = {"matvec": np.matmul, "vecmat": np.matmul}

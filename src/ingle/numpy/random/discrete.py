@@ -196,7 +196,7 @@ class Discrete(Continuous):
 
     def shuffle(self, x: Any, axis: int = 0) -> None:
         """Shuffle an array or a list in place."""
-        if isinstance(x, ndarray | np.ndarray):
+        if isinstance(x, ndarray):
             x[...] = self.permutation(x, axis)
         elif isinstance(x, MutableSequence):
             for last in range(len(x) - 1, 0, -1):

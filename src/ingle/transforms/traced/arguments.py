@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ingle.core.boxes import unboxed
 from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentTypeError, TracingError
 from ingle.core.promotion import promote
@@ -27,13 +28,13 @@ def check_function(op: str, *functions: Any) -> None:
 
 def device_of(leaves: Iterable[Any]) -> Device:
     """That of the first tensor, or else the default."""
-    found = next((each.device for each in leaves if isinstance(each, Tensor)), None)
+    found = next((each.device for each in map(unboxed, leaves) if isinstance(each, Tensor)), None)
     return as_device(found).inner()
 
 
 def as_leaf(what: str, value: Any, device: Device, dtype: DType | None = None) -> Tensor:
     """A snapshot of a tensor, an array or a number. A number takes `dtype` if that holds it."""
-    if isinstance(value, Tensor):
+    if isinstance(value := unboxed(value), Tensor):
         return pinned(value)
     if isinstance(value, np.ndarray | np.generic):
         return pinned(asarray(value, device=device))
