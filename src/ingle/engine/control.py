@@ -65,11 +65,17 @@ class _ControlRoutine(Routine):
     def _plan(
         self, translate: _Translate, inputs: Sequence[Spec], results: int, state: Sequence[int]
     ) -> FixedPlan:
-        token = Token(
-            lambda translator, nodes, _: translator.unaliased(translate(translator, nodes))
-        )
+        def implementation(call: Call) -> Routine | Graph | None:
+            found = self._engine.routine(call)
+            return found.in_a_loop() if isinstance(found, Routine) else found
+
+        def outputs(translator: Translator, nodes: list[DagNode], sizes: Any) -> list[DagNode]:
+            if self.call.op is not control.cond:
+                translator.device = translator.device._replace(implementation=implementation)
+            return translator.unaliased(translate(translator, nodes))
+
         layouts = [dense(spec.shape, spec.dtype) for spec in inputs]
-        return FixedPlan(self._engine, token, layouts, results, state, {})
+        return FixedPlan(self._engine, Token(outputs), layouts, results, state, {})
 
     def accepts(self, position: int, layout: Layout) -> bool:
         return layout.is_contiguous and layout.aligned

@@ -42,6 +42,10 @@ class Routine(LayoutRules, ABC):
         """`scratch`, for a routine whose needs depend on its operands' layouts."""
         return self.scratch
 
+    def in_a_loop(self) -> Routine:
+        """The form of it that suits many runs for each launch, which repay more set-up."""
+        return self
+
     @abstractmethod
     def bind(self, layouts: Sequence[Layout]) -> Launch:
         """Its buffers are the tensor operands with these layouts, the results, then scratch."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -57,6 +58,7 @@ class TiledMatmul(CpuTemplate):
     """It leaves small products to `library`."""
 
     serves_any_size = True
+    _is_repeated = False
 
     def __init__(self, engine: Engine, call: Call, library: Routine) -> None:
         super().__init__(engine, call)
@@ -68,6 +70,11 @@ class TiledMatmul(CpuTemplate):
         """It has been measured to match or beat OpenBLAS only with AVX-512."""
         return engine.runtime.target.mask_registers and call.output.ndim <= RANK + 2
 
+    def in_a_loop(self) -> Routine:
+        repeated = copy.copy(self)
+        repeated._is_repeated = True
+        return repeated
+
     def accepts(self, position: int, layout: Layout) -> bool:
         return layout.is_contiguous if position > 1 else self.library.accepts(position, layout)
 
@@ -77,7 +84,10 @@ class TiledMatmul(CpuTemplate):
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
         x, y = layouts[:2]
-        if len(self.epilogue) > 1 or _is_large(x.shape, y.shape[-1]) or self.scratch_for(layouts):
+        is_worthwhile = _is_large(x.shape, y.shape[-1]) or (
+            self._is_repeated and min(y.shape[-2:]) >= _NARROWEST
+        )
+        if len(self.epilogue) > 1 or is_worthwhile or self.scratch_for(layouts):
             return super().bind(layouts)
         return self.library.bind(layouts)
 

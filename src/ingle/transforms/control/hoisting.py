@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ingle.device.device import Device
 from ingle.functions.linalg import products
+from ingle.functions.shape.manipulation import concat
 from ingle.ir import ops
 from ingle.ir.control import scan_loop
 from ingle.ir.graph import Symbol, ancestry, apply_symbolically, only_views
@@ -99,9 +100,13 @@ class _Loop:
 
     def run(self, reverse: bool) -> list[Tensor]:
         stacked, accumulated = self._outputs()
+        carried = [x for x, role in self._results if role == "carry"]
+        successors = dict(zip(self._initial, carried, strict=True))
+        # What a step is given is what the one before gave, so the loop needn't stack both.
+        lagging = [x for x in stacked if successors.get(x) in set(stacked) - successors.keys()]
+        stacked = [x for x in stacked if x not in lagging]
         sums = {Symbol(x.spec): x for x in accumulated}
         totals = [_added(total, x) for total, x in sums.items()]
-        carried = [x for x, role in self._results if role == "carry"]
         zeros = [filled(x.spec.shape, 0, x.spec.dtype, self._device) for x in sums]
         found = self._looped(
             {**self._initial, **dict(zip(sums, zeros, strict=True))},
@@ -112,6 +117,10 @@ class _Loop:
         done = dict(zip(accumulated, found[len(carried) :], strict=False))
         rows = zip(stacked, found[len(carried) + len(sums) :], strict=True)
         self._known |= {symbol: Value(x, True) for symbol, x in rows}
+        for symbol in lagging:
+            first, later = self._initial[symbol][None], self._known[successors[symbol]].tensor
+            parts = [later[1:], first] if reverse else [first, later[:-1]]
+            self._known[symbol] = Value(concat(parts), True)
 
         rest = [
             (x, r) for x, r in self._results if r == "rows" or (r == "shared" and x not in done)

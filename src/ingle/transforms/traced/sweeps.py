@@ -121,7 +121,8 @@ class Sweep(TracedCall):
         carries = [each.inner for each in self.inputs if each.role == "carry"]
         outputs = [each.inner._node for each in results]
         reached = between({x._node for x in carries if x._node}, outputs)
-        if missing := [x for x in carries if x._handle in read or x._node in reached]:
+        needed = [x for x in carries if x._handle in read or x._node in reached]
+        if missing := [x for x in needed if x._handle not in known]:
             inputs += self._stacked(missing, differentiable)
         return self._like([*given, *inputs], results, reverse).run(differentiable)
 
