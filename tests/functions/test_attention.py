@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ingle
-from ingle.functions.neural import attention as module
+from ingle.functions.neural import attention_blocks as module
 from ingle.ir.op import OPS, Spec
 
 torch = pytest.importorskip("torch")
@@ -72,9 +72,7 @@ def test_causal_blocks_skip_the_keys_they_cannot_see():
 def test_a_small_case_is_one_block_both_ways():
     shape = (8, 4, 128, 64)
     forward = calls("attention", *[shape] * 3, causal=True, scale=1.0)
-    backward = calls(
-        "attention_backward", *[shape] * 5, *[(8, 4, 128, 1)] * 2, causal=True, scale=1.0
-    )
+    backward = calls("attention_backward", *[shape] * 5, (8, 4, 128, 1), causal=True, scale=1.0)
     for found, products in ((forward, 2), (backward, 5)):
         names = [call.op.name for call in found]
         assert names.count("matmul") == products

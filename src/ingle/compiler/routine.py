@@ -17,6 +17,8 @@ class LayoutRules:
 
     takes_epilogue = False
     """It has one result, and `schedule/epilogues.py` may add elementwise ops to its call."""
+    joins_siblings = False
+    """It has one result, and `schedule/siblings.py` may join it with others of its type."""
 
     def accepts(self, position: int, layout: Layout) -> bool:
         """Whether it can read an operand in this layout. It must accept a dense one."""

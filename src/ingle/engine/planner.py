@@ -15,6 +15,7 @@ from ingle.compiler.schedule.dag import UPDATES, VIEWS, Dag, DagNode
 from ingle.compiler.schedule.epilogues import fuse_epilogues
 from ingle.compiler.schedule.fusion import FusedGroup, Schedule
 from ingle.compiler.schedule.layouts import input_node
+from ingle.compiler.schedule.siblings import join_siblings
 from ingle.compiler.schedule.translate import Translator
 from ingle.compiler.schedule.views import whole
 from ingle.core.dtypes import DType
@@ -51,6 +52,7 @@ def make_plan(
     outputs = [nodes[slot] for slot in held]
     translator.transpose_products(outputs)
     fuse_epilogues(outputs, device, translator.commits)
+    join_siblings(outputs, device)
     binder = _Binder(dag, Schedule(outputs, device.target), kernels, device)
     return binder.plan(outputs, translator.commits)
 

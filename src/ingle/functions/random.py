@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from ingle.core.shapes import (
     check_shape,
     wrap_axis,
 )
+from ingle.core.threefry import threefry
 from ingle.device.device import Device, DeviceLike, as_device
 from ingle.device.generator import Generator
 from ingle.functions.arguments import float_result
@@ -46,8 +48,6 @@ from ingle.tensor.recording import nested
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.tracer import TRACER
 
-_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
-_ROUNDS = 13
 _RARE = 2.0**-12
 _ORDINARY_LOGIT = 256
 """Larger logits are shifted by their maximum, or adding the Gumbel noise would round it away."""
@@ -62,34 +62,28 @@ _GREATEST = {
 
 @composite(promotion=common_dtype, elementwise=True)
 def _threefry(index: Tensor, key0: Tensor, key1: Tensor, draw: Tensor) -> Tensor:
-    """The first word of Threefry-2x32 (Salmon et al., 2011) for the counter `(index, draw)`."""
     check_kind("threefry", index.dtype, ("unsigned",))
-    keys = (key0, key1, key0 ^ key1 ^ 0x1BD11BDA)
-    a, b = index + key0, draw + key1
-    for step in range(_ROUNDS):
-        rotation = _ROTATIONS[step % 8]
-        a = a + b
-        b = ((b << rotation) | (b >> (32 - rotation))) ^ a
-        if step % 4 == 3:
-            injection = step // 4 + 1
-            a, b = a + keys[injection % 3], b + (keys[(injection + 1) % 3] + injection)
-    return a
+    return threefry(index, key0, key1, draw)
 
 
-def random_bits(shape: Shape, device: Device, generator: Generator | None = None) -> Tensor:
+def next_key(device: Device, generator: Generator | None = None) -> Sequence[Any]:
+    """The three words, besides the index, that a new draw's bits come from."""
     if device._backend is TRACER:
         raise UnsupportedError(
             "a decomposition can't draw random numbers: it runs once per signature. "
             "Draw them outside, and pass them as an operand"
         )
+    if transform := nested():
+        return transform.random_key(lambda: random_bits((2,), device, generator))
+    return afresh((generator or device._backend.generator).next_key)
+
+
+def random_bits(shape: Shape, device: Device, generator: Generator | None = None) -> Tensor:
     size = math.prod(check_shape("random", shape))
     if size > 2**32:
         raise ShapeError(f"random: shape {shape} is past the limit of 2**32 elements a draw")
     index = reshaped(create(ops.iota, device, size=size, dtype=dtypes.uint32), shape)
-    if transform := nested():
-        key = transform.random_key(lambda: random_bits((2,), device, generator))
-        return apply(_threefry, index, *key)
-    return apply(_threefry, index, *afresh((generator or device._backend.generator).next_key))
+    return apply(_threefry, index, *next_key(device, generator))
 
 
 def _fraction(bits: Tensor, count: int) -> Tensor:

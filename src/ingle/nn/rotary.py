@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ingle.core.dtypes import float32
 from ingle.core.errors import ArgumentError, ShapeError
+from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import cos, sin
 from ingle.functions.precision import widened
 from ingle.functions.shape import indexing
@@ -30,10 +31,9 @@ def _rotate(x: Tensor, cosines: Tensor, sines: Tensor, *, interleaved: bool) -> 
         )
     axis, split = (-1, (half, 2)) if interleaved else (-2, (2, half))
     pairs = reshaped(widened(x), (*x.shape[:-1], *split))
-    signs = converted(indexing.positions(2, x.device, -1 - axis) * 2 - 1, float32)
-    turned = pairs * cosines.expand_dims(axis) + flip(pairs, axis=axis) * (
-        sines.expand_dims(axis) * signs
-    )
+    is_first = indexing.positions(2, x.device, -1 - axis) == 0
+    crossed = flip(pairs, axis=axis) * sines.expand_dims(axis)
+    turned = pairs * cosines.expand_dims(axis) + where(is_first, -crossed, crossed)
     return converted(reshaped(turned, x.shape), x.dtype)
 
 

@@ -167,7 +167,7 @@ def _normalization_backward(backend: TorchBackend, call: Call) -> Function | Non
 
 
 def _is_small(log_total: Handle) -> bool:
-    """PyTorch keeps only a rounded log-sum-exp, where Ingle keeps the maximum and the sum."""
+    """PyTorch's gradient trusts the rounded log-sum-exp."""
     return bool((abs(log_total) < _GREATEST_SCORE).all())
 
 
@@ -176,10 +176,11 @@ def _is_plain_attention(call: Call, q: int, operands: int) -> bool:
     queries, keys, values = (spec.shape for spec in call.inputs[q : q + 3])
     same = len(queries) == 4 and queries[:2] == keys[:2] and keys == values
     aligned = queries == keys or not call.attrs["causal"]
-    return len(call.inputs) == operands and same and aligned and call.attrs["scale"] > 0
+    is_bare = len(call.inputs) == operands and call.attrs.keys() == {"causal", "scale"}
+    return is_bare and same and aligned and call.attrs["scale"] > 0
 
 
-@_fused(attention._attention, is_sound=lambda _, __, out: len(out) == 2 or _is_small(out[1]))
+@_fused(attention._attention)
 def _attention(backend: TorchBackend, call: Call) -> Function | None:
     causal, scale, (shape, dtype, _) = call.attrs["causal"], call.attrs["scale"], call.output
 
@@ -187,8 +188,7 @@ def _attention(backend: TorchBackend, call: Call) -> Function | None:
         out, log_total = aten._scaled_dot_product_flash_attention_for_cpu(
             *[x.contiguous() for x in operands], 0.0, causal, scale=scale
         )
-        shift = log_total[..., None]
-        return out, shift, torch.ones_like(shift)
+        return out, log_total[..., None]
 
     def on_cuda(*operands: Handle) -> tuple[Handle, Handle]:
         out, log_total, _, _ = aten._scaled_dot_product_efficient_attention(
@@ -213,11 +213,10 @@ def _aligned(x: Handle) -> Handle:
 @_fused(attention._attention_backward, is_sound=lambda _, operands, __: _is_small(operands[5]))
 def _attention_backward(backend: TorchBackend, call: Call) -> Function | None:
     def on_cpu(*operands: Handle) -> Any:
-        *tensors, shift, factor = (x.contiguous() for x in operands)
-        log_total = shift - factor.log()
+        *tensors, log_total = (x.contiguous() for x in operands)
         return aten._scaled_dot_product_flash_attention_for_cpu_backward(
             *tensors, log_total[..., 0], 0.0, call.attrs["causal"], scale=call.attrs["scale"]
         )
 
     is_native = backend.device.type == "cpu" and not call.inputs[0].dtype.is_half
-    return on_cpu if is_native and _is_plain_attention(call, 1, 7) else None
+    return on_cpu if is_native and _is_plain_attention(call, 1, 6) else None

@@ -12,13 +12,33 @@ from typing import NamedTuple
 
 from ingle.compiler.kernel.builder import Builder, Register
 from ingle.compiler.kernel.ir import Buffer
-from ingle.core.dtypes import DType, float32, uint32
+from ingle.core.dtypes import DType, float16, float32, uint32
 
 FETCH_BYTES = 16
 
 
-def pack_word(low: Register, high: Register, dtype: DType) -> Register:
-    return low.builder.emit("pack_word", uint32, low, high, attr=dtype)
+def pack_word(low: Register, high: Register, dtype: DType, saturates: bool = False) -> Register:
+    """If it `saturates`, a float16 that would overflow is the greatest one."""
+    return low.builder.emit(
+        "pack_word", uint32, low, high, attr=(dtype, saturates and dtype is float16)
+    )
+
+
+def and_xor(word: Register, mask: int, flip: int) -> Register:
+    """`(word & mask) ^ flip`. Given constants, NVIDIA's compiler would make it two instructions."""
+    if not word.builder.target.matrix_units:
+        return (word & mask) ^ flip
+    return word.builder.emit("and_xor", uint32, word, word.like(mask), word.like(flip))
+
+
+def pick_bytes(word: Register, order: int) -> Register:
+    """Each hex digit of `order` names the byte that goes in its place."""
+    return word.builder.emit("pick_bytes", uint32, word, word, word.like(order))
+
+
+def word_fma(a: Register, b: Register, c: Register) -> Register:
+    """`a * b + c`, on words of bfloat16."""
+    return a.builder.emit("word_fma", uint32, a, b, c)
 
 
 def fetch(shared: Buffer, to: Register, source: Buffer, start: Register, mask: Register) -> None:

@@ -12,6 +12,11 @@ from ingle.core.dtypes import bfloat16, float16
 Namer: TypeAlias = Callable[[SsaValue, int], str]
 
 _HALVES = {float16: "f16", bfloat16: "bf16"}
+_ON_WORDS = {
+    "and_xor": "lop3.b32 %0, %1, %2, %3, 0x6a",
+    "pick_bytes": "prmt.b32 %0, %1, %2, %3",
+    "word_fma": "fma.rn.bf16x2 %0, %1, %2, %3",
+}
 _SWIZZLE_128 = 1 << 62
 _EIGHT_ROWS = 1024
 """Bytes."""
@@ -35,13 +40,21 @@ def _address(shared: Buffer, index: str) -> str:
 
 
 def _pack_word(instruction: Instruction, name: Namer) -> list[str]:
-    _, result, (low, high), dtype, _ = instruction
+    _, result, (low, high), (dtype, saturates), _ = instruction
     assert result
+    form = f"rn{'.satfinite' * saturates}.{_HALVES[dtype]}x2.f32"
     return [
-        f'unsigned {word}; asm("cvt.rn.{_HALVES[dtype]}x2.f32 %0, %1, %2;" : "=r"({word}) : '
+        f'unsigned {word}; asm("cvt.{form} %0, %1, %2;" : "=r"({word}) : '
         f"{_operands('f', [name(high, lane), name(low, lane)])});"
         for lane, word in enumerate(_lanes(result, name))
     ]
+
+
+def _on_words(instruction: Instruction, name: Namer) -> list[str]:
+    op, result, args, _, _ = instruction
+    assert result
+    word, given = name(result, 0), _operands("r", (name(each, 0) for each in args))
+    return [f'unsigned {word}; asm("{_ON_WORDS[op]};" : "=r"({word}) : {given});']
 
 
 def _fetch(instruction: Instruction, name: Namer) -> list[str]:
@@ -124,6 +137,7 @@ def _warpgroup_product(instruction: Instruction, name: Namer) -> list[str]:
 
 STATEMENTS: dict[str, Callable[[Instruction, Namer], list[str]]] = {
     "pack_word": _pack_word,
+    **dict.fromkeys(_ON_WORDS, _on_words),
     "fetch": _fetch,
     "end_fetches": lambda *_: ['asm volatile("cp.async.commit_group;" ::: "memory");'],
     "await_fetches": _await_fetches,

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from ingle.compiler.layout import Layout
 from ingle.core.dtypes import DType, Number, index_dtype
 from ingle.core.shapes import Shape, broadcast, reduced_shape, with_size
-from ingle.core.symbolic import surely_equal
+from ingle.core.symbolic import is_symbolic, surely_equal
 
 VIEWS = frozenset(("reshape", "permute", "broadcast_to", "slice", "unfold"))
 UPDATES = frozenset(("write_slice", "scatter"))
+_NEVER_SHARED = UPDATES | {"input", "scalar", "empty", "copy", "routine", "result"}
 
 Pattern: TypeAlias = tuple[tuple[int, bool], ...]
 """Axes as (size, is reduced or broadcast), outermost first. Neighbours of one kind are merged."""
@@ -92,6 +93,9 @@ class Dag:
         self.count = 0
         self.inputs_seen = 0
         """A bit for each input slot that has a node yet."""
+        self._first_with: dict[Hashable, DagNode] = {}
+        self._equal: dict[DagNode, Hashable] = {}
+        """Value numbering: for a node, what names all that are sure to have its value."""
 
     def node(
         self, op: str, inputs: Sequence[DagNode], shape: Shape, dtype: DType, attr: Any = None
@@ -99,7 +103,14 @@ class Dag:
         self.count += 1
         if 0 in shape:
             op, inputs = "empty", ()
-        return DagNode(op, inputs, shape, dtype, attr, self.count)
+        node = DagNode(op, inputs, shape, dtype, attr, self.count)
+        if op in _NEVER_SHARED:
+            return node
+        equal, own = self._equal, tuple(attr.values()) if op in VIEWS else attr
+        key = (op, shape, dtype, own, *[equal.get(each, each) for each in inputs])
+        equal[node] = first = self._first_with.setdefault(key, node)
+        # Each layer repeats the same masks and index checks. Floats are repeated to save memory.
+        return node if dtype.kind == "float" else first
 
     def input(self, slot: int, layout: Layout) -> DagNode:
         node = self.node("input", (), layout.shape, layout.dtype, slot)
@@ -112,7 +123,9 @@ class Dag:
 
     def constant(self, value: Number, dtype: DType) -> DagNode:
         self.constants.append(value)
-        return self.scalar(self.given + len(self.constants) - 1, dtype)
+        node = self.scalar(self.given + len(self.constants) - 1, dtype)
+        self._equal[node] = dtype, id(value) if is_symbolic(value) else repr(value)
+        return node
 
     def full(self, value: DagNode | Number, shape: Shape, dtype: DType) -> DagNode:
         number = value if isinstance(value, DagNode) else self.constant(value, dtype)

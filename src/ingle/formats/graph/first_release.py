@@ -57,14 +57,6 @@ def _normalization_backward(name: str, *operands: Symbol, **attrs: Any) -> list[
     return _apply(name, *operands[:4], *residue, *operands[4:], **attrs)
 
 
-def _attention_backward(name: str, *operands: Symbol, **attrs: Any) -> list[Symbol]:
-    """The forward op's log-sum-exp is now a maximum and a factor, so pass the factor as well."""
-    peak = operands[5]
-    has_factor = peak.source is not None and len(peak.source.call.outputs) == 3
-    factor = [Symbol(peak.spec, peak.source, 2)] if has_factor else []
-    return _apply(name, *operands[:6], *factor, *operands[6:], **attrs)
-
-
 def _sum_of_squares(name: str, x: Symbol) -> list[Symbol]:
     if x.spec.dtype.is_half:
         (x,) = _apply("cast", x, dtype=dtypes.float32)
@@ -72,8 +64,6 @@ def _sum_of_squares(name: str, x: Symbol) -> list[Symbol]:
 
 
 _CHANGED: dict[str, Callable[..., list[Symbol]]] = {
-    "attention": lambda *operands, **attrs: _apply(*operands, **attrs)[:2],
-    "attention_backward": _attention_backward,
     "class_losses": _with_log_total,
     "class_losses_backward": _from_log_total,
     "cross_entropy": _with_log_total,

@@ -18,6 +18,8 @@ from ingle.ir.op import Call, Spec
 def _attention(call: Call, layouts: Sequence[Layout]) -> Strategy | None:
     """By batch or by head. Key heads that several query heads share split in proportion."""
     leading = call.inputs[0].shape[:-2]
+    if call.attrs.get("mask_gradient"):  # It may be a partial sum where the others aren't.
+        return None
 
     def labels(spec: Spec) -> Labels:
         return (

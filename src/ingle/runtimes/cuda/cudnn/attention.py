@@ -1,4 +1,4 @@
-"""Attention and its gradients, in half types and with no mask but the causal one."""
+"""Large attention and its gradients, in half types and with no mask but the causal one."""
 
 from __future__ import annotations
 
@@ -8,23 +8,17 @@ from typing import Any
 from ingle.compiler.layout import Layout, Strides, merged_axes
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
-from ingle.core.shapes import Shape, inverse_permutation, with_size
-from ingle.core.symbolic import is_symbolic, lifted, surely_divides
+from ingle.core.shapes import Shape
+from ingle.core.symbolic import symbols_in
 from ingle.device.implementations import implements
 from ingle.engine.engine import Engine
-from ingle.engine.runtime import Routine
+from ingle.engine.memory import Storage
+from ingle.engine.routines.flash_attention import FlashAttentionBackward, memory_order
+from ingle.engine.runtime import Launch, Routine
 from ingle.functions.neural.attention import _attention, _attention_backward
-from ingle.functions.shape.manipulation import placed
-from ingle.ir import ops
-from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
-from ingle.runtimes.cuda.cudnn.library import cudnn_for
 from ingle.runtimes.cuda.cudnn.problem import Operand, Problem, strides_in
 from ingle.runtimes.cuda.cudnn.routine import MOST_ELEMENTS, CudnnRoutine
-from ingle.tensor.dispatch import apply, apply_many
-from ingle.tensor.indexing import permuted
-from ingle.tensor.tensor import Tensor
-from ingle.tensor.tracer import trace
 
 _OPS = {
     _attention: ("sdpa", ("q", "k", "v")),
@@ -32,9 +26,9 @@ _OPS = {
 }
 """Each op's method in cuDNN's graph, and what that calls the operands."""
 
-_FEWEST_POSITIONS = 16
-"""With fewer, as in decoding, fused kernels are faster, and need no plan for each length."""
-_LENGTH_STEP = 128
+_FEWEST_POSITIONS = 128
+_FEWEST_PRODUCTS = 1 << 31
+"""With less work, cuDNN's plan takes longer to build than its speed can soon repay."""
 _VECTOR = 8
 """Elements that cuDNN reads at once."""
 
@@ -49,11 +43,7 @@ def _is_logsumexp(dtype: DType) -> bool:
 
 
 def _order(spec: Spec) -> Shape:
-    """The order of axes in memory. With positions outside heads, joining heads copies nothing."""
-    axes = tuple(range(len(spec.shape)))
-    if len(axes) < 3 or _is_logsumexp(spec.dtype):
-        return axes
-    return (*axes[:-3], axes[-2], axes[-3], axes[-1])
+    return tuple(range(spec.ndim)) if _is_logsumexp(spec.dtype) else memory_order(spec.ndim)
 
 
 def _with_four_axes(shape: Shape, strides: Strides, dtype: DType) -> Operand | None:
@@ -83,7 +73,11 @@ class Attention(CudnnRoutine):
         q, k, v = _queries_keys_values(call)
         queries, keys = q.shape[-2], k.shape[-2]
         return (
-            super().suits(call)
+            # cuDNN takes a tenth of a second or more to plan each size.
+            next(symbols_in(call), None) is None
+            and super().suits(call)
+            and call.attrs.keys() == {"causal", "scale"}
+            and q.size * keys >= _FEWEST_PRODUCTS
             and len(call.inputs) == len(_OPS[call.op][1])
             and q.dtype in (dtypes.float16, dtypes.bfloat16)
             and all(length >= _FEWEST_POSITIONS for length in (queries, keys))
@@ -131,40 +125,31 @@ class Attention(CudnnRoutine):
         return options
 
 
-def _steps_for(length: int) -> int:
-    """A length, rounded up to one of four for each doubling, in units of `_LENGTH_STEP`."""
-    steps = -(-length // _LENGTH_STEP)
-    spacing = 1 << max(steps.bit_length() - 3, 0)
-    return -(-steps // spacing) * spacing
+class AttentionBackward(Attention):
+    """cuDNN trusts a rounded log-sum-exp. If one is huge, Ingle's kernels do the work again."""
+
+    repair: FlashAttentionBackward
+
+    def scratch_for(self, layouts: Sequence[Layout]) -> tuple[int, ...]:
+        return (*self.repair.scratch, *super().scratch_for(layouts))
+
+    def bind(self, layouts: Sequence[Layout]) -> Launch:
+        first, second = super().bind(layouts), self.repair.bind(layouts)
+
+        def launch(buffers: Sequence[Storage], scalars: Sequence[Any]) -> None:
+            first(buffers, scalars)
+            second(buffers[:-1], scalars)
+
+        return launch
 
 
-def _padded(call: Call, length: int) -> Graph:
-    """Causal attention with zeros after the last position, where no real query sees them."""
-    longer = lifted(_steps_for, length) * _LENGTH_STEP
-
-    def with_length(x: Tensor, wanted: int) -> Tensor:
-        """In `_order`, so that the padded copy is the one that cuDNN reads."""
-        order, shape = _order(x._type.spec), with_size(x.shape, x.ndim - 2, wanted)
-        x, shape, origin = permuted(x, order), tuple(shape[i] for i in order), (0,) * x.ndim
-        if wanted is longer:
-            x = placed(x, shape, origin, (1,) * x.ndim)
-        else:
-            x = apply(ops.slice_, x, starts=origin, sizes=shape, steps=(1,) * x.ndim)
-        return permuted(x, inverse_permutation(order))
-
-    def attend(*operands: Tensor) -> list[Tensor]:
-        results = apply_many(call.op, *(with_length(x, longer) for x in operands), **call.attrs)
-        return [with_length(each, length) for each in results]
-
-    return trace(attend, *call.inputs)
+implements("plan", "cuda", _attention, when=Attention.suits)(Attention.build)
 
 
-@implements("plan", "cuda", *_OPS, when=Attention.suits)
-def _attention_by_cudnn(engine: Engine, call: Call) -> Routine | Graph | None:
-    """cuDNN takes a tenth of a second or more to plan each length, so those that vary get few."""
-    queries, keys = (spec.shape[-2] for spec in _queries_keys_values(call)[:2])
-    if all(not is_symbolic(n) or surely_divides(_LENGTH_STEP, n) for n in (queries, keys)):
-        return Attention.build(engine, call)
-    if call.attrs["causal"] and queries == keys and cudnn_for(engine.runtime):
-        return _padded(call, queries)
-    return None
+@implements("plan", "cuda", _attention_backward, when=Attention.suits)
+def _backward(engine: Engine, call: Call) -> Routine | None:
+    repair = FlashAttentionBackward(engine.kernels, call, repairs=True)
+    routine: Any = AttentionBackward.build(engine, call) if repair.fits else None
+    if routine:
+        routine.repair = repair
+    return routine  # type: ignore[no-any-return]

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ingle.compiler.kernel.builder import Builder, Mask, Register
-from ingle.compiler.kernel.halves import from_memory, memory_dtype, rounded
+from ingle.compiler.kernel.halves import memory_dtype, rounded
+from ingle.compiler.kernel.templates.code_values import decoded, decoded_scales
 from ingle.compiler.kernel.templates.cpu.panels import share_of, store_transposed
 from ingle.compiler.kernel.templates.cpu.tiles import CHUNK, Chunk, Loader
 from ingle.compiler.kernel.templates.cpu.vectors import LINE_BYTES, edge_masks, lanes_of
 from ingle.core.dtypes import DType, float16, float32, int8, int32
-from ingle.core.quant_scheme import CODE_FORMATS, CodeFormat
 from ingle.functions.quantized.coding import Coding
 from ingle.functions.quantized.formats import SCALE_STORAGE
 
@@ -67,36 +67,6 @@ class PackedMatrix(NamedTuple):
         return (_Columns if self.is_transposed else _Rows)(builder, self)
 
 
-def _decoded(codes: Register, form: CodeFormat) -> Register:
-    """The values of codes that are in the low bits of int32, below any others."""
-    if form.is_asymmetric:
-        return (codes & ((1 << form.bits) - 1)).to(float32)
-    signed = (codes << (32 - form.bits)) >> (32 - form.bits)
-    if form.table:
-        a, b, c, d = (
-            codes.like(int.from_bytes(bytes(x & 255 for x in form.table[i : i + 4]), "little"))
-            for i in range(0, 16, 4)
-        )
-        word = (signed < 0).select((signed < -4).select(a, b), (signed < 4).select(c, d))
-        return ((word << ((~codes & 3) << 3)) >> 24).to(float32)
-    if (mantissa := form.mantissa_bits) is None:
-        return signed.to(float32)
-    bias, magnitude = 2 ** (form.bits - mantissa - 2) - 1, codes & (2 ** (form.bits - 1) - 1)
-    normal = ((magnitude << (23 - mantissa)) + ((127 - bias) << 23)).bitcast(float32)
-    subnormal = magnitude.to(float32) * 2.0 ** (1 - bias - mantissa)
-    value = (magnitude < 2**mantissa).select(subnormal, normal)
-    return (signed < 0).select(-value, value)
-
-
-def _decoded_scales(stored: Register, form: str) -> Register:
-    if form == "e8m0":
-        return (stored.to(int32) << 23).bitcast(float32)
-    if form == "e4m3":
-        codes = stored.to(int32)
-        return codes.eq(0x7F).select(math.nan, _decoded(codes, CODE_FORMATS[form]))
-    return from_memory(stored, SCALE_STORAGE[form])
-
-
 class Decoder:
     """Declares the parts' buffers. Each of its slots holds the scales of a stretch of one row."""
 
@@ -145,7 +115,7 @@ class Decoder:
 
     def _scales(self, name: str, position: Register, mask: Mask, lanes: int) -> Register:
         stored = self.builder.load(self.parts[name], position, mask, lanes)
-        value = _decoded_scales(stored, self.coding.scale_dtype)
+        value = decoded_scales(stored, self.coding.scale_dtype)
         if self.matrix.has_global_scale:
             return value * self.builder.load(self.parts["global_scale"], position.like(0))
         return value
@@ -170,9 +140,9 @@ class Decoder:
         if count > 1:
             factors = [each.pick(lane // self.block for lane in range(lanes)) for each in factors]
         if self.form.bits > 4 or not builder.target.mask_registers:
-            return self._scaled(_decoded(codes, self.form), *factors)
+            return self._scaled(decoded(codes, self.form), *factors)
         # Work out the block's 16 possible elements once, and let the codes pick among them.
-        table = _decoded(builder.ramp(int32, lanes), self.form)
+        table = decoded(builder.ramp(int32, lanes), self.form)
         if count > 1:
             return self._scaled(builder.emit("lookup", float32, table, codes), *factors)
         return builder.emit("lookup", float32, self._scaled(table, *factors), codes)

@@ -1,0 +1,193 @@
+"""`x @ w.mT` on a GPU, for few rows of `x`: each packed weight is read once, straight to registers.
+
+Four threads share a row of `w`, and a set of 32 has 8 rows at a time, as tensor cores want them. A
+group's sets take turns along the rows, and add up their sums through shared memory.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ingle.compiler.kernel import matrix_ir
+from ingle.compiler.kernel.builder import Builder, Mask, Register
+from ingle.compiler.kernel.halves import from_memory, memory_dtype, to_memory
+from ingle.compiler.kernel.ir import Buffer, Kernel
+from ingle.compiler.kernel.loops import divide
+from ingle.compiler.kernel.target import Target
+from ingle.compiler.kernel.templates.packed_rows import CHUNK_BYTES, OCTET, Chunk, PackedRows, Parts
+from ingle.compiler.kernel.templates.tiles.unit import split_number, variables
+from ingle.core.dtypes import DType, float32, int32, uint32
+
+
+class Shape(NamedTuple):
+    """A group's part of the result, and how it is worked out."""
+
+    tokens: int
+    """Rows of `x`."""
+    outputs: int
+    """Rows of `w`: a multiple of 16."""
+    sets: int
+    in_flight: int
+    """How many chunks of each row a thread loads at once."""
+    on_tensor_cores: bool
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.sets
+
+    @property
+    def parts(self) -> int:
+        """How many threads have a part of each sum."""
+        return self.sets * (1 if self.on_tensor_cores else 4)
+
+
+class Product(NamedTuple):
+    dtype: DType
+    matrices: tuple[PackedRows, ...]
+    """Each gives a result of its own, from the same `x`."""
+    shape: Shape
+
+
+class _Sums:
+    """By ordinary multiply-adds. A thread has every token, for each of its rows of `w`."""
+
+    def __init__(self, product: Product, x: Buffer, starts: Sequence[Register]) -> None:
+        self.product, self.x, self.starts, self.builder = product, x, starts, starts[0].builder
+        zeros = [self.builder.constant(0, float32)] * (product.shape.outputs // 8 * self._per_row)
+        self.totals = variables(zeros, 1)
+
+    @property
+    def _per_row(self) -> int:
+        return self.product.shape.tokens
+
+    def add(self, chunks: Sequence[Chunk], octet: tuple[int, int, int], mask: Mask) -> None:
+        """An octet of each of the thread's rows."""
+        weights, place = [each.octet(*octet) for each in chunks], chunks[0].first + octet[2]
+        for token, start in enumerate(self.starts):
+            raw = self.builder.load(self.x, start + place, mask, OCTET)
+            values = from_memory(raw, self.product.dtype).split()
+            for total, row in zip(self.totals[token :: self._per_row], weights, strict=True):
+                for weight, value in zip(row, values, strict=True):
+                    total.set(weight.fma(value, total.get()))
+
+    def cells(self, seat: Register) -> list[tuple[int, Register]]:
+        """For each total, which of the thread's rows of `w` and which token it is for."""
+        return [(i // self._per_row, seat.like(i % self._per_row)) for i in range(len(self.totals))]
+
+
+class _TensorCoreSums(_Sums):
+    """The weights are the left operand. Any order of the inner axis will do, if `x` has it too."""
+
+    @property
+    def _per_row(self) -> int:
+        return self.product.shape.tokens // 4
+
+    def add(self, chunks: Sequence[Chunk], octet: tuple[int, int, int], mask: Mask) -> None:
+        builder, dtype, place = self.builder, self.product.dtype, chunks[0].first + octet[2]
+        weights = [each.words(*octet, dtype) for each in chunks]
+        rights = [builder.load(self.x, (start + place) >> 1, mask, 4) for start in self.starts]
+        totals = iter(zip(*[iter(self.totals)] * 4, strict=True))
+        for pair in zip(weights[::2], weights[1::2], strict=True):
+            words = [word for both in zip(*pair, strict=True) for word in both]
+            for right, four in zip(rights, totals, strict=False):
+                sums = builder.join([each.get() for each in four])
+                for half in range(2):
+                    left = builder.join(words[4 * half : 4 * half + 4])
+                    sums = matrix_ir.warp_product(sums, left, right.part(2 * half, 2), dtype)
+                for total, value in zip(four, sums.split(), strict=True):
+                    total.set(value)
+
+    def cells(self, seat: Register) -> list[tuple[int, Register]]:
+        return [
+            (pair + row, seat * 2 + (eight + column))
+            for pair in range(0, self.product.shape.outputs // 8, 2)
+            for eight in range(0, self.product.shape.tokens, 8)
+            for row in range(2)
+            for column in range(2)
+        ]
+
+
+def packed_matmul_kernel(product: Product, target: Target) -> Kernel:
+    """Buffers: `x`, each matrix's parts, and the results. Parameters: the heights of them all."""
+    builder, (dtype, matrices, shape) = Builder("packed_matmul", target), product
+    builder.kernel.threads = shape.threads
+    x = builder.buffer(uint32 if shape.on_tensor_cores else memory_dtype(dtype))
+    parts = [Parts(builder, matrix) for matrix in matrices]
+    results = [builder.buffer(memory_dtype(dtype), True) for _ in matrices]
+    tokens, *heights = (builder.parameter(int32) for _ in range(len(matrices) + 1))
+    shared = builder.shared(float32, shape.parts * shape.tokens * (shape.outputs + 1))
+    block, token = divide(
+        builder.place("group", int32), (tokens + (shape.tokens - 1)) / shape.tokens
+    )
+    for own, result, height in zip(parts, results, heights, strict=True):
+        blocks = split_number(height + (shape.outputs - 1), shape.outputs)[0]
+        with builder.when((block >= 0) & (block < blocks)):
+            group = _Group(product, (token * shape.tokens, block * shape.outputs), (tokens, height))
+            group.store(group.multiply(x, own), shared, result)
+        block = block - blocks
+    return builder.kernel
+
+
+class _Group:
+    def __init__(
+        self, product: Product, corner: Sequence[Register], sizes: Sequence[Register]
+    ) -> None:
+        self.product, self.shape, self.builder = product, product.shape, corner[0].builder
+        (self.first_token, self.top), (self.tokens, self.height) = corner, sizes
+        self.thread = self.builder.place("x", int32) & 1023
+        self.seat, self.line, self.set = self.thread & 3, (self.thread >> 2) & 7, self.thread >> 5
+
+    def multiply(self, x: Buffer, parts: Parts) -> _Sums:
+        """Spare rows and tokens repeat the last."""
+        shape, matrix = self.shape, parts.matrix
+        rows = [
+            (self.top + self.line + i).at_most(self.height - 1) for i in range(0, shape.outputs, 8)
+        ]
+        own, step = (self.line, 8) if shape.on_tensor_cores else (self.line.like(0), 1)
+        tokens = (self.first_token + own + i for i in range(0, shape.tokens, step))
+        starts = [token.at_most(self.tokens - 1) * matrix.length for token in tokens]
+        sums = (_TensorCoreSums if shape.on_tensor_cores else _Sums)(self.product, x, starts)
+        count, span = matrix.row_bytes // CHUNK_BYTES, 4 * shape.in_flight
+        stride = shape.sets * span
+
+        def chunks(first: Register) -> list[Chunk]:
+            numbers = [(first + self.seat + i).at_most(count - 1) for i in range(0, span, 4)]
+            return [Chunk(parts, row, number) for number in numbers for row in rows]
+
+        ahead = [
+            {key: self.builder.variable(value, value.lanes) for key, value in each.load().items()}
+            for each in chunks(self.set * span)
+        ]
+        with self.builder.loop(self.set * span, self.set.like(count), stride) as first:
+            current = chunks(first)
+            for chunk, held in zip(current, ahead, strict=True):
+                chunk.loaded = {key: each.get() for key, each in held.items()}
+            with self.builder.when(first + stride < count):
+                for chunk, held in zip(chunks(first + stride), ahead, strict=True):
+                    for key, value in chunk.load().items():
+                        held[key].set(value)
+            for turn in range(shape.in_flight):
+                mask = first + self.seat + 4 * turn < count if count % span else None
+                for octet in matrix.octets():
+                    sums.add(current[turn * len(rows) :][: len(rows)], octet, mask)
+        return sums
+
+    def store(self, sums: _Sums, shared: Buffer, result: Buffer) -> None:
+        builder, shape, pitch = self.builder, self.shape, self.shape.outputs + 1
+        part = self.set if shape.on_tensor_cores else self.set * 4 + self.seat
+        for total, (row, token) in zip(sums.totals, sums.cells(self.seat), strict=True):
+            builder.store(
+                shared, (part * shape.tokens + token) * pitch + self.line + 8 * row, total.get()
+            )
+        builder.do("barrier")
+        count = (self.tokens - self.first_token).at_most(shape.tokens) * shape.outputs
+        with builder.loop(self.thread, count, shape.threads) as cell:
+            token, row = split_number(cell, shape.outputs)
+            places = ((token + i * shape.tokens) * pitch + row for i in range(shape.parts))
+            total = functools.reduce(Register.__add__, (builder.load(shared, at) for at in places))
+            position = (self.first_token + token) * self.height + self.top + row
+            builder.store(
+                result, position, to_memory(total, self.product.dtype), self.top + row < self.height
+            )

@@ -1,0 +1,171 @@
+"""Reads a quantized matrix on a GPU, a chunk of codes at a time. See `packed_matmul`'s layout."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ingle.compiler.kernel.builder import Builder, Register
+from ingle.compiler.kernel.halves import memory_dtype
+from ingle.compiler.kernel.matrix_ir import and_xor, pack_word, pick_bytes, word_fma
+from ingle.compiler.kernel.templates.code_values import decoded, decoded_scales
+from ingle.compiler.kernel.templates.tiles.unit import split_number
+from ingle.core.dtypes import DType, bfloat16, float32, int8, int32, uint32
+from ingle.functions.quantized import packing
+from ingle.functions.quantized.coding import Coding
+from ingle.functions.quantized.formats import SCALE_STORAGE
+
+CHUNK_BYTES = 16
+OCTET = 8
+"""So many neighbours share a scale, and have their codes in two neighbouring words."""
+_ONE, _128, _MINUS = 0x3F80, 0x4300, 0x8000
+"""bfloat16's bits. From 128, its numbers are a whole one apart."""
+
+
+class PackedRows(NamedTuple):
+    coding: Coding
+    has_global_scale: bool
+    length: int
+
+    @property
+    def row_bytes(self) -> int:
+        return self.length // self.coding.form.per_byte
+
+    @property
+    def run(self) -> int:
+        return packing.run_bytes(self.row_bytes, self.coding.run, self.coding.form)
+
+    @property
+    def is_readable(self) -> bool:
+        form = self.coding.form
+        is_even = (
+            self.length % max(CHUNK_BYTES * form.per_byte, 32 * (form.bits > form.low_bits)) == 0
+        )
+        has_runs = form.per_byte == 1 or self.run == OCTET or self.run % CHUNK_BYTES == 0
+        return is_even and has_runs and self.coding.block[-1] % OCTET == 0
+
+    def octets(self) -> list[tuple[int, int, int]]:
+        """A chunk's: the first word, the field in each byte, and the first element's place."""
+        per_byte = self.coding.form.per_byte
+        run = CHUNK_BYTES if per_byte == 1 else self.run
+        return [
+            (byte // 4, field, byte // run * run * per_byte + field * run + byte % run)
+            for field in range(per_byte)
+            for byte in range(0, CHUNK_BYTES, OCTET)
+        ]
+
+    def first_element(self, chunk: Register) -> Register:
+        per_byte, per_run = self.coding.form.per_byte, self.run // CHUNK_BYTES
+        if per_byte == 1 or per_run <= 1:
+            return chunk * (CHUNK_BYTES * per_byte)
+        run, within = split_number(chunk, per_run)
+        return run * (self.run * per_byte) + within * CHUNK_BYTES
+
+
+class Parts:
+    """Declares the buffers of a matrix's parts."""
+
+    def __init__(self, builder: Builder, matrix: PackedRows) -> None:
+        self.builder, self.matrix, coding = builder, matrix, matrix.coding
+        self.buffers = {name: builder.buffer(uint32) for name in coding.plane_names}
+        stored = memory_dtype(SCALE_STORAGE[coding.scale_dtype])
+        for name in coding.grids:
+            self.buffers[name] = builder.buffer(int8 if f"super_{name}" in coding.grids else stored)
+        if matrix.has_global_scale:
+            self.buffers["global_scale"] = builder.buffer(float32)
+
+
+class Chunk:
+    """Its loads are apart from its decoding, so that later chunks' can be in flight meanwhile."""
+
+    def __init__(self, parts: Parts, row: Register, number: Register) -> None:
+        self.parts, self.matrix, self.coding = parts, parts.matrix, parts.matrix.coding
+        self.row, self.number, self.first = row, number, self.matrix.first_element(number)
+        self.loaded: dict[tuple[str, int], Register] = {}
+
+    def load(self) -> dict[tuple[str, int], Register]:
+        """What `loaded` must be set to."""
+        load, buffers, length = self.parts.builder.load, self.parts.buffers, self.matrix.length
+        row, high = self.row, self._high
+        start = row * (self.matrix.row_bytes // 4) + self.number * 4
+        found = {("codes", 0): load(buffers["codes"], start, lanes=4)}
+        for _, _, place in self.matrix.octets():
+            for name, (height, width) in self.coding.grids.items():
+                if (key := self._key(name, place)) not in found:
+                    across = split_number(self.first + key[1], width)[0]
+                    down = split_number(row, height)[0]
+                    found[key] = load(buffers[name], down * (length // width) + across)
+            if high and (key := ("high_bits", place & -16)) not in found:
+                word = split_number((self.first + key[1]) * high, 32)[0]
+                found[key] = load(buffers["high_bits"], row * (length * high // 32) + word)
+        return found
+
+    @property
+    def _high(self) -> int:
+        return self.coding.form.bits - self.coding.form.low_bits
+
+    def _key(self, name: str, place: int) -> tuple[str, int]:
+        """Octets with the same key are sure to be in one block of that grid."""
+        width, form = self.coding.grids[name][-1], self.coding.form
+        is_a_run = form.per_byte > 1 and width == self.matrix.run * form.per_byte
+        return name, place - place % (width if is_a_run else math.gcd(width, 16))
+
+    def _factor(self, name: str, place: int) -> Register:
+        own, form = self.loaded[self._key(name, place)], self.coding.scale_dtype
+        if self.coding.super_block is not None:
+            unit = self.loaded[self._key(f"super_{name}", place)]
+            return decoded_scales(unit, form) * own.to(float32)
+        value = decoded_scales(own, form)
+        if self.matrix.has_global_scale:
+            return value * self.parts.builder.load(
+                self.parts.buffers["global_scale"], self.first.like(0)
+            )
+        return value
+
+    def octet(self, word: int, field: int, place: int) -> list[Register]:
+        """Its elements, with the bits that dequantizing gives in float32."""
+        values = [self._value(word, field, place, i) for i in range(OCTET)]
+        scale = self._factor("scales", place)
+        if not self.coding.form.is_asymmetric:
+            return [value * scale for value in values]
+        offset = self._factor("offsets", place)
+        return [value * scale + offset for value in values]
+
+    def words(self, word: int, field: int, place: int, dtype: DType) -> list[Register]:
+        """An octet in a half type."""
+        form = self.coding.form
+        is_plain = not (form.is_asymmetric or form.table or form.mantissa_bits or self._high)
+        if not (is_plain and form.bits <= 4 and dtype is bfloat16):
+            values = self.octet(word, field, place)
+            return [
+                pack_word(*values[i : i + 2], dtype, saturates=True) for i in range(0, OCTET, 2)
+            ]
+        # Two at a time. A code fits bfloat16 exactly, and a scale is split so that it does too.
+        scale, sign, both = self._factor("scales", place), 2 ** (form.bits - 1), 0x10001
+        upper = pack_word(scale, scale, dtype)
+        rest = scale - (upper << 16).bitcast(float32)
+        lower, found = pack_word(rest, rest, dtype), []
+        for i in range(OCTET // 2):
+            bits = pick_bytes(self.loaded["codes", 0].part(word + i // 2, 1), 0x3120)
+            moved = bits >> (i % 2 * 8 + field * form.bits)
+            biased = and_xor(moved, (2**form.bits - 1) * both, (_128 + sign) * both)
+            codes = word_fma(
+                biased, bits.like(_ONE * both), bits.like((_MINUS + _128 + sign) * both)
+            )
+            found.append(word_fma(codes, upper, word_fma(codes, lower, bits.like(_MINUS * both))))
+        return found
+
+    def _value(self, word: int, field: int, place: int, i: int) -> Register:
+        form, high = self.coding.form, self._high
+        bits, at = self.loaded["codes", 0].part(word + i // 4, 1), i % 4 * 8 + field * form.low_bits
+        if high:
+            start = ((self.first + (place & -16)) * high & 31).unsigned()
+            top = self.loaded["high_bits", place & -16] >> start >> (place % 16 + i) * high
+            bits, at = (bits >> at) & (2**form.low_bits - 1) | top << form.low_bits, 0
+        if form.table or form.mantissa_bits is not None:
+            return decoded((bits >> at).bitcast(int32), form)
+        # Under an exponent that gives its lowest bit a weight of 1, a code is a float already.
+        bits, at = (bits >> 16, at - 16) if at >= 16 else (bits, at)
+        sign = 0 if form.is_asymmetric else 2 ** (form.bits - 1)
+        biased = and_xor(bits, (2**form.bits - 1) << at, (150 - at) << 23 | sign << at)
+        return biased.bitcast(float32) - (2.0 ** (23 - at) + sign)

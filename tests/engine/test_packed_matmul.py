@@ -1,0 +1,56 @@
+"""The GPU kernel for packed weights, round its tiles' edges, against dequantizing first."""
+
+import numpy as np
+import pytest
+
+import ingle
+from ingle import QuantScheme
+from tests.simulated_gpu import kernels_of, simulated
+
+# A scheme, the tokens, and the weight's shape.
+CASES = {
+    "q4s": (QuantScheme("q4s", 32, "float16"), 1, (33, 1056)),
+    "q8s": (QuantScheme("q8s", 32), 17, (47, 96)),
+    "q4 by row": (QuantScheme("q4f", (1, 192)), 3, (16, 192)),
+    "q8 in one block": (QuantScheme("q8s"), 2, (5, 48)),
+    "q2 in squares": (QuantScheme("q2f", (4, 32), "bfloat16"), 5, (20, 128)),
+    "q3": (QuantScheme("q3f", 16, "float16", super_block=256), 2, (9, 512)),
+    "q5a": (QuantScheme("q5a", 32, "float16"), 9, (17, 160)),
+    "q6": (QuantScheme("q6f", 16, "float16", super_block=256), 1, (18, 256)),
+    "q4a": (QuantScheme("q4a", 32, "float16", super_block=256), 33, (31, 768)),
+    "q4n": (QuantScheme("q4n", 32), 4, (8, 64)),
+    "e2m1": (QuantScheme("e2m1", 16, "e4m3", global_scale=True), 8, (15, 96)),
+    "e4m3": (QuantScheme("e4m3", 8, "e8m0"), 1, (3, 32)),
+}
+
+
+def check(device, dtype, case):
+    scheme, tokens, shape = CASES[case]
+    rng = np.random.default_rng(0)
+    x, *weights = (
+        ingle.asarray(rng.standard_normal(each), dtype=dtype, device=device)
+        for each in ((tokens, shape[1]), shape, (2 * shape[0], shape[1]))
+    )
+    weights = [each.quantize(scheme) for each in weights]
+    exact = [each.dequantize().numpy().astype(float) for each in weights]
+    products = []
+    names = kernels_of(device, lambda: products.extend(x @ each.mT for each in weights))
+    for product, weight in zip(products, exact, strict=True):
+        wanted = x.numpy().astype(float) @ weight.T
+        limit = 4 * ingle.finfo(dtype).eps * np.abs(wanted).max()
+        np.testing.assert_allclose(product.numpy().astype(float), wanted, atol=limit, rtol=0)
+    return names
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_on_simulated_tensor_cores(case):
+    assert check(simulated("warp"), ingle.bfloat16, case) == ["packed_matmul"]
+
+
+@pytest.mark.parametrize("dtype", [ingle.float32, ingle.float16, ingle.bfloat16], ids=str)
+@pytest.mark.parametrize("case", CASES)
+def test_on_a_gpu(device, case, dtype):
+    is_quick = case in ("q4s", "q6") and dtype is ingle.float32 and str(device).startswith("wgpu")
+    if not (is_quick or device.dtype_usage(ingle.float16).accelerated):
+        pytest.skip("the simulated GPU has the same test")
+    check(device, dtype, case)
