@@ -159,6 +159,8 @@ CONTROL_OPS = (scan_loop, while_loop, cond)
 @cached
 def checks_indices(call: Call) -> bool:
     """Whether it gathers or scatters, in its decomposition and its regions too."""
+    if call.op.is_long:
+        return False
     graphs = regions_of(call) if call.op.expand is None else [call.op.expand(call)]
     inner = (node.call for graph in graphs for node in graph.nodes)
     return call.op in (ops.gather, ops.scatter) or any(map(checks_indices, inner))

@@ -89,7 +89,7 @@ class Graph:
 @cached
 def only_views(call: Call) -> bool:
     """Whether it is a layout op, or made of those alone, as `split` is."""
-    if call.op.layout or call.op.expand is None:
+    if call.op.layout or call.op.expand is None or call.op.is_long:
         return call.op.layout
     return all(only_views(node.call) for node in call.op.expand(call).nodes)
 

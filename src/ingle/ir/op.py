@@ -89,6 +89,8 @@ class Op:
     """For an update, the operand that each result replaces, and falls back to as `commit` does."""
     expand: Callable[[Call], Any] | None = None
     """Gives the `Graph` of other ops that serves where a backend declines this one."""
+    is_long: bool = False
+    """That graph grows with the operands. It has no index to check, and gives no view."""
 
     def __post_init__(self) -> None:
         if self.name in OPS:

@@ -7,39 +7,64 @@ from typing import Any, ClassVar
 
 from ingle.core.dtypes import DTypeLike
 from ingle.core.errors import ShapeError
+from ingle.core.modes import ACTIVE, current_modes
 from ingle.core.shapes import Shape
 from ingle.device.device import DeviceLike
+from ingle.functions.autocasting import to_half
 from ingle.functions.creation import zeros
-from ingle.functions.elementwise.transcendental import tanh
-from ingle.functions.neural.activations import sigmoid
 from ingle.functions.neural.dropout import dropout
+from ingle.functions.neural.recurrence import CELLS, ON_TENSORS, recurrence
 from ingle.functions.shape.manipulation import concat, split, stack, unstack
 from ingle.nn import init
 from ingle.nn.checks import check_features, check_probability, check_sizes
 from ingle.nn.layers import project
 from ingle.nn.module import Module
+from ingle.nn.parameters import like_input
+from ingle.tensor.dispatch import apply_many
 from ingle.tensor.tensor import Tensor
 
 State = Sequence[Tensor]
 
 
-def _lstm_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-    take, keep, new, show = split(from_input + from_hidden, 4, axis=-1)
-    cell = sigmoid(keep) * state[1] + sigmoid(take) * tanh(new)
-    return sigmoid(show) * tanh(cell), cell
+def take_step(cell: str, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+    own = CELLS[cell]
+    inputs, recalled = (split(each, own.gates, axis=-1) for each in (from_input, from_hidden))
+    return tuple(own.forward(ON_TENSORS, inputs, recalled, state[-1])[: len(state)])
 
 
-def _gru_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-    inputs, hiddens = split(from_input, 3, axis=-1), split(from_hidden, 3, axis=-1)
-    reset, keep = sigmoid(inputs[0] + hiddens[0]), sigmoid(inputs[1] + hiddens[1])
-    new = tanh(inputs[2] + reset * hiddens[2])
-    return (new + keep * (state[0] - new),)
+def sweep(
+    cell: str, from_inputs: Tensor, state: State, weight: Tensor, bias: Tensor | None, reverse: bool
+) -> tuple[Tensor, State]:
+    """The hidden state after each step of an "lstm" or a "gru", and the last state."""
+    # Only a compiled device has a routine for the op. Others would have to trace each length.
+    if "cube" in from_inputs.device._backend.families and from_inputs.size:
+        return _sweep_at_once(cell, from_inputs, state, weight, bias, reverse)
+    order, outputs = -1 if reverse else 1, []
+    for from_input in unstack(from_inputs)[::order]:
+        state = take_step(cell, from_input, project(state[0], weight, bias), state)
+        outputs.append(state[0])
+    return stack(outputs[::order]), state
+
+
+def _sweep_at_once(
+    cell: str, x: Tensor, state: State, weight: Tensor, bias: Tensor | None, reverse: bool
+) -> tuple[Tensor, State]:
+    if x.ndim == 2:
+        batch = [each[None] for each in state]
+        outputs, state = _sweep_at_once(cell, x[:, None], batch, weight, bias, reverse)
+        return outputs[:, 0], [each[0] for each in state]
+    bias = zeros(weight.shape[0], dtype=x.dtype, device=x.device) if bias is None else bias
+    operands = [x, like_input(weight, x), like_input(bias, x), state[0], state[-1]]
+    operands = to_half(*operands) if ACTIVE else operands
+    saves = any(each.requires_grad for each in operands) and current_modes().tracks
+    outputs, carry, *_ = apply_many(recurrence, *operands, cell=cell, reverse=reverse, saves=saves)
+    return outputs, [outputs[0 if reverse else -1], carry] if cell == "lstm" else [carry]
 
 
 class _Recurrent(Module):
     """Weights are named by a suffix for each layer and direction. An LSTM's state is a pair."""
 
-    _is_lstm: ClassVar[bool]
+    _cell: ClassVar[str]
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
         check_sizes(self, input_size=input_size, hidden_size=hidden_size)
@@ -49,7 +74,7 @@ class _Recurrent(Module):
         self, suffix: str, inputs: int, dtype: DTypeLike | None, device: DeviceLike | None
     ) -> None:
         hidden = self.hidden_size
-        gates = (4 if self._is_lstm else 3) * hidden
+        gates = CELLS[self._cell].gates * hidden
         shapes: dict[str, Shape] = {"weight_ih": (gates, inputs), "weight_hh": (gates, hidden)}
         shapes |= {"bias_ih": (gates,), "bias_hh": (gates,)} if self.bias else {}
         for name, shape in shapes.items():
@@ -58,12 +83,8 @@ class _Recurrent(Module):
     def _project(self, x: Tensor, name: str) -> Tensor:
         return project(x, getattr(self, f"weight_{name}"), getattr(self, f"bias_{name}", None))
 
-    def _step(self, from_input: Tensor, state: State, suffix: str) -> State:
-        step = _lstm_step if self._is_lstm else _gru_step
-        return step(from_input, self._project(state[0], f"hh{suffix}"), state)
-
     def _initial(self, given: Tensor | State | None, shape: Shape, x: Tensor) -> State:
-        count = 1 + self._is_lstm
+        count = 2 if self._cell == "lstm" else 1
         if given is None:
             return [zeros(shape, dtype=x.dtype, device=x.device)] * count
         state = [given] if isinstance(given, Tensor) else list(given)
@@ -74,7 +95,7 @@ class _Recurrent(Module):
         return state
 
     def _as_result(self, state: State) -> Any:
-        return tuple(state) if self._is_lstm else state[0]
+        return tuple(state) if self._cell == "lstm" else state[0]
 
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}"
@@ -97,7 +118,8 @@ class _Cell(_Recurrent):
         """The next state. The first defaults to zeros."""
         check_features(self, x, self.input_size)
         state = self._initial(hx, (*x.shape[:-1], self.hidden_size), x)
-        return self._as_result(self._step(self._project(x, "ih"), state, ""))
+        projections = self._project(x, "ih"), self._project(state[0], "hh")
+        return self._as_result(take_step(self._cell, *projections, state))
 
 
 class _Layers(_Recurrent):
@@ -126,12 +148,9 @@ class _Layers(_Recurrent):
                 self._add_weights(f"_l{layer}{direction}", inputs, dtype, device)
 
     def _run_direction(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
-        order = -1 if suffix.endswith("_reverse") else 1
-        outputs = []
-        for from_input in unstack(self._project(x, f"ih{suffix}"))[::order]:
-            state = self._step(from_input, state, suffix)
-            outputs.append(state[0])
-        return stack(outputs[::order]), state
+        weight, bias = getattr(self, f"weight_hh{suffix}"), getattr(self, f"bias_hh{suffix}", None)
+        from_inputs = self._project(x, f"ih{suffix}")
+        return sweep(self._cell, from_inputs, state, weight, bias, suffix.endswith("_reverse"))
 
     def forward(self, x: Tensor, hx: Tensor | State | None = None) -> tuple[Tensor, Any]:
         """The last layer's output at every step, and the final state.
@@ -163,22 +182,22 @@ class _Layers(_Recurrent):
 class LSTM(_Layers):
     """Long short-term memory over a sequence. Its state is the pair `(hidden, cell)`."""
 
-    _is_lstm = True
+    _cell = "lstm"
 
 
 class GRU(_Layers):
     """Gated recurrent units over a sequence."""
 
-    _is_lstm = False
+    _cell = "gru"
 
 
 class LSTMCell(_Cell):
     """One step of an `LSTM`."""
 
-    _is_lstm = True
+    _cell = "lstm"
 
 
 class GRUCell(_Cell):
     """One step of a `GRU`."""
 
-    _is_lstm = False
+    _cell = "gru"

@@ -18,7 +18,7 @@ from ingle.device.host_memory import memory_of
 from ingle.device.kernel_log import KernelRecord
 from ingle.device.selector import Selector
 from ingle.device.shared_memory import Loan
-from ingle.engine import control  # noqa: F401  It registers routines.
+from ingle.engine import control, recurrence  # noqa: F401  They register routines.
 from ingle.engine.engine import Engine
 from ingle.engine.executable import Executable, StaticExecutable
 from ingle.engine.lazy_buffer import LazyBuffer, storage_of

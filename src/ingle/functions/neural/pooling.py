@@ -155,6 +155,7 @@ def _avg_pool_gradient(g: Tensor, call: Call, padding_counts: bool, divisor: int
 
 gradient(_avg_pool, _avg_pool_gradient)
 batching(in_first_axis, _max_pool, _max_pool_positions, _max_pool_backward, _avg_pool)
+batching(in_first_axis, _window_sums_backward)
 linear(_avg_pool)
 
 

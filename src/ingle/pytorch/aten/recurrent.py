@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import ingle
-from ingle.nn.recurrent import State, _gru_step, _lstm_step
+from ingle.nn.recurrent import State, sweep, take_step
 from ingle.pytorch.aten.table import Results, define
 from ingle.tensor.tensor import Tensor
 
-Step = Callable[[Tensor, Tensor, State], State]
+_STEPS: dict[str, Callable[[Tensor, Tensor, State], State]] = {
+    "lstm": functools.partial(take_step, "lstm"),
+    "gru": functools.partial(take_step, "gru"),
+    "rnn_tanh": lambda x, hidden, _state: (ingle.tanh(x + hidden),),
+    "rnn_relu": lambda x, hidden, _state: (ingle.relu(x + hidden),),
+}
 
 
 def _direction(
-    step: Step, x: Tensor, state: State, weights: Sequence[Tensor], has_biases: bool, reverse: bool
+    cell: str, x: Tensor, state: State, weights: Sequence[Tensor], has_biases: bool, reverse: bool
 ) -> tuple[Tensor, State]:
     """The weights are two matrices, then perhaps their biases, then perhaps a projection."""
     biases = weights[2:4] if has_biases else (None, None)
     projections = weights[4 if has_biases else 2 :]
-    inputs, outputs = ingle.unstack(ingle.linear(x, weights[0], biases[0])), []
+    from_inputs = ingle.linear(x, weights[0], biases[0])
+    if cell in ("lstm", "gru") and not projections:
+        return sweep(cell, from_inputs, state, weights[1], biases[1], reverse)
+    step, inputs, outputs = _STEPS[cell], ingle.unstack(from_inputs), []
     for from_input in inputs[::-1] if reverse else inputs:
         hidden, *rest = step(from_input, ingle.linear(state[0], weights[1], biases[1]), state)
         state = ingle.linear(hidden, projections[0]) if projections else hidden, *rest
@@ -27,7 +36,7 @@ def _direction(
     return ingle.stack(outputs[::-1] if reverse else outputs), state
 
 
-def _layers(step: Step) -> Callable[..., Results]:
+def _layers(cell: str) -> Callable[..., Results]:
     def run(x: Tensor, initial: Any, weights: Sequence[Tensor], *settings: Any) -> Results:
         has_biases, layers, p, training, is_bidirectional, is_batch_first = settings
         initial = (initial,) if isinstance(initial, Tensor) else initial
@@ -38,7 +47,7 @@ def _layers(step: Step) -> Callable[..., Results]:
             x, outputs = ingle.dropout(x, p, training=training) if layer else x, []
             for at in range(layer * directions, (layer + 1) * directions):
                 state, own = [each[at] for each in initial], weights[at * count : (at + 1) * count]
-                output, final = _direction(step, x, state, own, has_biases, at % directions == 1)
+                output, final = _direction(cell, x, state, own, has_biases, at % directions == 1)
                 outputs.append(output)
                 finals.append(final)
             x = ingle.concat(outputs, axis=-1)
@@ -48,7 +57,5 @@ def _layers(step: Step) -> Callable[..., Results]:
     return run
 
 
-define("lstm.input", _layers(_lstm_step))
-define("gru.input", _layers(_gru_step))
-define("rnn_tanh.input", _layers(lambda x, hidden, _state: (ingle.tanh(x + hidden),)))
-define("rnn_relu.input", _layers(lambda x, hidden, _state: (ingle.relu(x + hidden),)))
+for _cell in _STEPS:
+    define(f"{_cell}.input", _layers(_cell))

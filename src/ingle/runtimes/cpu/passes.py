@@ -42,6 +42,7 @@ class CpuTemplate(TemplateRoutine):
         self.dtype = accumulator(self.epilogue[0].dtype)
         """What it calculates in."""
         self.extras = sum(each.op in TENSORS for each in self.epilogue)
+        self.has_scalars = any(each.op == "scalar" for each in self.epilogue)
         if len(self.epilogue) > 1:
             ops = dict.fromkeys(each.op for each in self.epilogue if each.args)
             self.name = "_".join([self.name, *ops][:8])
@@ -103,7 +104,9 @@ class Steps:
         dots = Dots(routine.dtype, tile, bool(depth % UNIT), matrix, routine.epilogue)
         geometry, numbers = dots.launch(*sizes, strides, self.target)
         buffers = [*operands, *self.epilogue_buffers]
-        self.passes.append(Pass((dot_products, dots), geometry, buffers, numbers, True))
+        self.passes.append(
+            Pass((dot_products, dots), geometry, buffers, numbers, routine.has_scalars)
+        )
 
     def multiply(
         self, product: Product, hook: Hook, operands: Sequence[int], into: Operand | None = None
@@ -115,4 +118,5 @@ class Steps:
         tiling = Tiling("tiled_product", routine.dtype, vectors, hook, epilogue)
         geometry, numbers = product.launch(tiling, self.target)
         buffers = [*operands, *([into.buffer] if into else self.epilogue_buffers)]
-        self.passes.append(Pass((tiled_product, tiling), geometry, buffers, numbers, not into))
+        takes_scalars = routine.has_scalars and not into
+        self.passes.append(Pass((tiled_product, tiling), geometry, buffers, numbers, takes_scalars))
