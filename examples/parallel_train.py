@@ -38,14 +38,10 @@ MODES = {
 
 
 def new_model(device, mode, config=CONFIG):
-    """The weights start on the host, so no member ever holds more than its own share of them."""
-    host = Device.flex()
-    host.seed(0)
-    model = GPT(config, host).to_device(device.autodiff())
+    """Each member draws only its own share of the weights."""
+    device.seed(0)
     _, sharding_of = MODES[mode]
-    for name, parameter in model.named_parameters():
-        parameter.assign(parameter.with_sharding(sharding_of(name)))
-    return model
+    return GPT(config, device.autodiff()).shard(lambda name, parameter: sharding_of(name))
 
 
 def batches(count, size=BATCH, length=CONFIG.context):
@@ -64,7 +60,7 @@ def step(model, optimizer, batch, mode):
 
 
 def open_group(options):
-    """The device to train on, and whether this process is the one that prints and saves."""
+    """The device to train on, and whether this process is the one that prints."""
     names = options.members or [str(Device.default())] * (1 if options.mpi else 2)
     if not options.mpi:
         return Device(names[0]) if options.mode == "single" else Device.group(names), True
@@ -101,9 +97,7 @@ def main():
     if leads:
         print(f"{device.stats().collectives / options.steps:g} collectives a step")
     if options.save:
-        model.to_device(Device.flex())  # Every rank takes part in joining the shards.
-        if leads:
-            model.save(options.save)
+        model.save(options.save)  # Each rank writes its own part.
 
 
 if __name__ == "__main__":

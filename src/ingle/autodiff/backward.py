@@ -88,9 +88,10 @@ def _walk(
     pending: dict[TapeNode, Any] = {root: seed}
     parts: dict[TapeNode, int] = {}
     # Every user of a node is newer than it, so its gradient is complete when it is popped.
-    queue = [(-root.serial, root)]
+    queue = [(-root.serial, -root.serial, root)]
+    last_users: dict[TapeNode, int] = {}
     while queue:
-        _, node = heapq.heappop(queue)
+        _, _, node = heapq.heappop(queue)
         g = pending.pop(node)
         if node.hooks:
             g = run_hooks(node, g, differentiable)
@@ -118,12 +119,29 @@ def _walk(
             if is_sharded:  # Shard now, to save memory.
                 grad = parent.saved[0](grad)  # type: ignore[index]
             if parent not in pending:
-                heapq.heappush(queue, (-parent.serial, parent))
+                turn = parent.serial
+                if parent.hooks and parent.step is None:  # A leaf's hooks needn't wait for the end.
+                    last_users = last_users or _last_users(root)
+                    turn = last_users.get(parent, turn)
+                heapq.heappush(queue, (-turn, -parent.serial, parent))
                 pending[parent] = grad
             else:
                 pending[parent] = _add(pending[parent], grad)
         if node.saved and not retain:
             node.saved = None
+    return found
+
+
+def _last_users(root: TapeNode) -> dict[TapeNode, int]:
+    """For each node behind `root`, the serial of its oldest user, which the walk reaches last."""
+    found: dict[TapeNode, int] = {}
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        for parent in filter(None, node.parents):
+            if parent not in found:
+                pending.append(parent)
+            found[parent] = min(found.get(parent, node.serial), node.serial)
     return found
 
 

@@ -22,6 +22,7 @@ from ingle.device.generator import Generator
 from ingle.device.host_memory import array_of, host_hardware
 from ingle.device.kernel_log import KernelLog, KernelRecord, OpenWindow, TimingMethod
 from ingle.device.records import HOST, DTypeUsage, Hardware, Memory, MemoryUsage, Place, Stats
+from ingle.device.rows import Rows
 from ingle.device.selector import Selector
 from ingle.device.settings import Settings
 from ingle.device.shared_memory import SharedMemory
@@ -53,6 +54,10 @@ class Backend(ABC):
     """Where DLPack finds the values. Those that can't be shared are copied to the host."""
     runs_unused_ops = False
     """A replay must run even the ops whose results are dropped, since other processes take part."""
+    overlaps_collectives = False
+    """It is a group that adds up a partial sum in the background, when that is resharded."""
+    rows: Rows | None = None
+    """Only a group has this."""
     writes_at_once = False
     """It has `write_at_once`."""
     resizes = False

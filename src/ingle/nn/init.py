@@ -17,8 +17,10 @@ from ingle.core.shapes import Shape
 from ingle.device.device import DeviceLike
 from ingle.functions import creation, random
 from ingle.functions.arguments import as_choice
+from ingle.functions.elementwise.transcendental import erfinv
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.nn.parameters import parameter
+from ingle.tensor import recording
 from ingle.tensor.host import check_tensor
 from ingle.tensor.tensor import Tensor
 
@@ -42,6 +44,8 @@ Fan: TypeAlias = Literal["fan_in", "fan_out"]
 
 _LEAST_MASS = 1e-7
 """With less of it between two bounds, the normal distribution's CDF can't tell values apart."""
+_MASS_FOR_FLOAT32 = 0.1
+"""With more, float32 has the digits to invert that CDF on the device."""
 _skipping = contextvars.ContextVar("skipping", default=False)
 _GAINS = {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75} | dict.fromkeys(
     ("linear", "conv1d", "conv2d", "conv3d", "sigmoid"), 1.0
@@ -70,14 +74,20 @@ def new_weight(
 def _drawn(x: Tensor, draw: Callable[..., Tensor], *arguments: float) -> Tensor:
     check_tensor("init", x)
     if not _skipping.get():
-        x.assign(draw(x.shape, *arguments, dtype=x.dtype, device=x.device))
+        _fill(x, draw(x.shape, *arguments, dtype=x.dtype, device=x.device))
+    return x
+
+
+def _fill(x: Tensor, values: Tensor) -> Tensor:
+    """A weight that is split over a group stays so, and each member draws only its own part."""
+    is_split = x.device._backend.rows and not recording.current() and x.sharding.kind == "split"
+    x.assign(values.with_sharding(x.sharding) if is_split else values)
     return x
 
 
 def constant_(x: Tensor, value: float) -> Tensor:
     """`value` everywhere."""
-    check_tensor("constant_", x).assign(creation.full_like(x, value))
-    return x
+    return _fill(check_tensor("constant_", x), creation.full_like(x, value))
 
 
 def zeros_(x: Tensor) -> Tensor:
@@ -124,8 +134,12 @@ def trunc_normal_(
 
         normal = NormalDist(mean, std)
         low, high = normal.cdf(a), normal.cdf(b)
-        unit = random.uniform(shape, dtype=dtypes.float32, device=device).numpy().astype(float)
-        unit += 2**-25
+        drawn = random.uniform(shape, dtype=dtypes.float32, device=device)
+        if high - low > _MASS_FOR_FLOAT32:
+            centred = (drawn * 2 - (1 - 2**-24)) * (high - low) + (high + low - 1)
+            spread = erfinv(centred.clip(2**-24 - 1, 1 - 2**-24)) * (std * math.sqrt(2))
+            return (spread.astype(dtypes.accumulator(x.dtype)) + mean).clip(a, b).astype(dtype)
+        unit = drawn.numpy().astype(float) + 2**-25
         if high - low > _LEAST_MASS:
             shares = np.clip(low + (high - low) * unit, 1e-300, 1 - 2**-53)
             values = np.vectorize(normal.inv_cdf, otypes=[float])(shares)

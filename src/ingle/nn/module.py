@@ -26,6 +26,7 @@ from ingle.store.loading import contents
 from ingle.store.restoring import Source, restore, without_ties
 from ingle.tensor.host import check_tensor
 from ingle.tensor.notes import Role, role_of, set_name, set_role
+from ingle.tensor.sharding import Sharding, fitted
 from ingle.tensor.tensor import Tensor
 
 P = ParamSpec("P")
@@ -33,6 +34,10 @@ R = TypeVar("R", covariant=True)
 
 _BUILDING = ("__init__", "__post_init__")
 _RUNNING = ("forward", "__call__")
+
+
+def _by_rows(name: str, parameter: Tensor) -> Sharding:
+    return Sharding.split(0) if parameter.ndim else Sharding.replicated()
 
 
 class _Forward(Protocol[P, R]):
@@ -266,6 +271,18 @@ class Module(Member):
         return self._convert_values(
             lambda x: x._with_dtype(target) if x.dtype.kind == "float" else x
         )
+
+    def shard(self, rule: Callable[[str, Tensor], Sharding] = _by_rows) -> Self:
+        """Split the parameters over their group, as `rule(name, parameter)` says, or by rows.
+
+        A new model's weights are then made directly in their shards. Off a group, it does nothing.
+        """
+        wanted = [(x, fitted(rule(name, x), x.shape)) for name, x in self.named_parameters()]
+        for x, sharding in wanted:
+            if x.device._backend.rows and not x.is_quantized:
+                x.assign(x.detach().with_sharding(sharding))
+                x.device.flush()
+        return self
 
     def quantize(
         self,

@@ -132,6 +132,8 @@ class EMA:
     def _state(self) -> dict[str, Tensor | Array]:
         for device in {slot.parameter.device for slot in self._slots.values()}:
             device._backend.settle_steps()
+        for slot in self._slots.values():
+            slot.follow_sharding()
         averages = {f"average.{name}": x for name, x in self._averages().items()}
         return {"steps": np.array(self.steps, np.int64), **averages}
 

@@ -13,6 +13,7 @@ from ingle.functions.elementwise.arithmetic import clip, minimum
 from ingle.functions.elementwise.logic import where
 from ingle.functions.elementwise.transcendental import sqrt
 from ingle.functions.reduce.norms import joint_sum_of_squares
+from ingle.optim.overlap import defer_reduction
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many
 from ingle.tensor.indexing import converted
@@ -68,6 +69,8 @@ def add_gradients(first: Gradients, second: Gradients, /) -> Gradients:
     total = dict(first._by_leaf)
     for leaf, gradient in second._by_leaf.items():
         total[leaf] = total[leaf] + gradient if leaf in total else gradient
+        if gradient.device._backend.overlaps_collectives:
+            defer_reduction(leaf)
     left, right = first._are_finite, second._are_finite
     if (left is None) != (right is None):
         raise AutodiffError("add_gradients: only one of the two has been unscaled")

@@ -27,12 +27,13 @@ from ingle.functions.creation import zeros_like
 from ingle.functions.quantized.tensor import become
 from ingle.ir.op import Op
 from ingle.optim.groups import Group, Parameters, as_group, as_groups, check_parameters, listed
+from ingle.optim.overlap import overlap_reductions
 from ingle.optim.schedules import Schedule
 from ingle.optim.skipping import StepFlag, skippable
 from ingle.store.restoring import Source, restore
 from ingle.tensor.dispatch import apply_many
 from ingle.tensor.notes import name_of, role_of
-from ingle.tensor.recording import after_launch, finish_step, resolve
+from ingle.tensor.recording import after_launch, current, finish_step, resolve
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.types import TensorType
 from ingle.tensor.updates import set_handle
@@ -63,6 +64,14 @@ class Slot:
                 narrowed = x.astype(wide) if wide.bits < x.dtype.bits else x
                 become(x, narrowed.to_device(device).astype(wide))
                 device.flush()
+
+    def follow_sharding(self) -> None:
+        """`follow`, and split the state as the parameter is. A step would, but it may be loaded."""
+        self.follow()
+        if self.parameter.device._backend.rows and not current():
+            for x in self.state.values():
+                if x.sharding != self.parameter.sharding:
+                    x.assign(x.with_sharding(self.parameter.sharding))
 
 
 _Buckets: TypeAlias = list[tuple[int, list[tuple[Slot, Tensor]]]]
@@ -206,6 +215,8 @@ class Optimizer(ABC):
         """Update every parameter that has a gradient in `grads`, and launch the work."""
         self._follow_groups()
         buckets, is_taken = self._buckets(grads), grads._are_finite
+        if buckets[0][1][0][1].device._backend.overlaps_collectives:
+            overlap_reductions(self._trained())
         if ACTIVE and current_modes().debugger and is_taken is None:
             self._check_for_nans(buckets)
         # Ctrl-C mustn't leave only some parameters updated, and nor must a mode's error.
@@ -355,7 +366,7 @@ class Optimizer(ABC):
             "parameter_steps": np.array([slot.steps for slot in slots], np.int64),
         }
         for index, slot in enumerate(slots):
-            slot.follow()
+            slot.follow_sharding()
             state |= {f"state.{index}.{name}": tensor for name, tensor in slot.state.items()}
         for name, group, setting in self._settings():
             state[name] = np.array(math.nan if callable(group[setting]) else group[setting], float)

@@ -137,7 +137,9 @@ def _copy(target: Target, source: Source) -> None:
 
 def _placed_like(target: Tensor, source: Source) -> Tensor:
     if isinstance(source, StoredTensor):
-        return source.load(dtype=target.dtype, device=target.device)
+        is_split = target.sharding.kind == "split"
+        parts = source._load_in_parts(target.dtype, target.device) if is_split else None
+        return source.load(dtype=target.dtype, device=target.device) if parts is None else parts
     if isinstance(source, np.ndarray):
         return asarray(source, dtype=target.dtype, device=target.device)
     moved = source.inner()._with_dtype(target.dtype).to_device(target.device)

@@ -10,7 +10,7 @@ import pytest
 from ingle import Device
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
-sys.path.insert(0, str(EXAMPLES))
+sys.path[:0] = str(EXAMPLES), str(Path(__file__).parent)
 
 WANTED = os.environ.get("INGLE_TEST_DEVICES", "flex,cpu,cuda")
 COLLECTIVES = ("all_reduces", "all_gathers", "reduce_scatters", "all_to_alls")

@@ -65,6 +65,7 @@ class HostMember(FlexBackend):
     def __init__(self):
         super().__init__(Selector("cuda", 900))
         self.runtime, self.queue, self.contiguous = mock.Mock(stream=0), mock.MagicMock(), []
+        self.runtime.second_stream.run = lambda launch: launch(1)
 
     def allocate(self, spec):
         return np.empty(spec.shape, spec.dtype.numpy)

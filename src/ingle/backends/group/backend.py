@@ -11,11 +11,13 @@ import numpy as np
 
 from ingle.backends.group import fingerprints, updates
 from ingle.backends.group.collectives import Collectives
+from ingle.backends.group.generated import Generated, filled
 from ingle.backends.group.kernels import ShardedKernel
-from ingle.backends.group.layouts import FACTOR, REPLICATED, ZEROS, Layout, Split
+from ingle.backends.group.layouts import FACTOR, PARTIAL, REPLICATED, ZEROS, Layout, Split
 from ingle.backends.group.process_group import ProcessGroup
 from ingle.backends.group.reading import read
 from ingle.backends.group.resharding import Resharder
+from ingle.backends.group.rows import GroupRows
 from ingle.backends.group.rules import strategy_for
 from ingle.backends.group.stats import GroupStats
 from ingle.backends.group.values import Filled, OnHost, OnMembers, OnOneMember, Sharded
@@ -47,7 +49,9 @@ class GroupBackend(Backend):
         self.stats = GroupStats()
         self.timing_method = self._members[0].timing_method
         self.defers_errors, self.runs_unused_ops = group.defers_errors, not group.is_local
+        self.overlaps_collectives = collectives.overlaps
         self._resharder = Resharder(group, collectives, self.stats)
+        self.rows = GroupRows(self._resharder)
 
     def _shared_settings(self) -> Settings:
         """The first member's settings, with the first default dtypes that all members support."""
@@ -70,11 +74,34 @@ class GroupBackend(Backend):
             return lambda value: Sharded(
                 Filled(value), fingerprints.of_result(fingerprint, [value])
             )
+        if call.op is ops.iota and call.output.size:
+            fingerprint = fingerprints.of_call(call)
+            return lambda: Sharded(Generated.of(call, ()), fingerprint)
         if call.op is reshard:
             return self._resharding(call.output, **call.attrs)
         kernel = _new_value if call.op is commit else self._by_layouts(call, in_place=False)
+        if _suits_formula(call):
+            return self._extending_formulas(call, kernel)
         needs_check = call.op.replaces and self.defers_errors
         return updates.confirmed(self._collectives, kernel) if needs_check else kernel
+
+    def _extending_formulas(self, call: Call, otherwise: Kernel) -> Kernel:
+        """A kernel whose result is a formula too, if its operands are formulas or numbers."""
+        fingerprint = None if self._group.is_local else fingerprints.of_call(call)
+        tensors = [position for position, spec in enumerate(call.inputs) if not spec.scalar]
+
+        def run(*operands: Any) -> Any:
+            for position in tensors:
+                if type(operands[position].state) not in (Generated, Filled):
+                    return otherwise(*operands)
+            terms = _terms_of(call, operands)
+            if terms is None:
+                return otherwise(*operands)
+            state = terms[0] if call.op is ops.reshape else Generated.of(call, terms)
+            own = 0 if fingerprint is None else fingerprints.of_result(fingerprint, operands)
+            return Sharded(state, own)
+
+        return run
 
     def prepare_in_place(self, call: Call) -> Kernel | None:
         is_update = call.op.elementwise or call.op in (ops.set_slice, ops.scatter)
@@ -108,6 +135,8 @@ class GroupBackend(Backend):
         split = None if axis is None else Split.even(axis, spec.shape[axis], size, blocks)
 
         def run(value: Sharded) -> Sharded:
+            if value.state.layout is PARTIAL and self.overlaps_collectives:
+                return Sharded(self._resharder.start_sum(value, spec, split), value.fingerprint)
             if split is None and value.sharding.kind != "replicated":
                 parts = self._resharder.parts(value, spec, REPLICATED)
             elif split is not None and value.state.layout != split:
@@ -176,6 +205,7 @@ class GroupBackend(Backend):
         with contextlib.ExitStack() as waits:  # Each is waited for, even if another has failed.
             for member in self._members:
                 waits.callback(member.sync)
+            self._collectives.finish()
             if self._group.has_diverged:
                 self._collectives.agree("sync", (), 0)
             else:
@@ -207,6 +237,27 @@ class GroupBackend(Backend):
     def profile_end(self, window: list[Any]) -> Callable[[], Sequence[KernelRecord]]:
         ends = [m.profile_end(token) for m, token in zip(self._members, window, strict=True)]
         return lambda: [record for end in ends for record in end()]
+
+
+def _suits_formula(call: Call) -> bool:
+    op = call.op
+    is_pure = op.elementwise and not op.replaces and len(call.outputs) == 1
+    return is_pure or op is ops.reshape
+
+
+def _terms_of(call: Call, operands: Sequence[Any]) -> list[Any] | None:
+    """The operands as those of a formula, if one is a formula already, and none is broadcast."""
+    terms = []
+    for x, spec in zip(operands, call.inputs, strict=True):
+        if spec.scalar:
+            terms.append(x)
+        elif type(x.state) is Filled:
+            terms.append(filled(spec, x.state.value))
+        elif spec.size == call.output.size and x.state.can_grow:
+            terms.append(x.state)
+        else:
+            return None
+    return terms if Generated in map(type, terms) else None
 
 
 def _new_value(old: Sharded, new: Sharded) -> Sharded:

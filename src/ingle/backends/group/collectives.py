@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 
 from ingle.backends.group import shards
@@ -20,6 +20,8 @@ ByRank: TypeAlias = Sequence[T]
 """One for each member of the whole group."""
 Rows: TypeAlias = Sequence[Sequence[Handle]]
 """`Local[ByRank[Handle]]`: each of this process's members has a handle for every rank."""
+Wait: TypeAlias = Callable[[], Sequence[Handle]]
+"""Gives a collective's results, once it has finished. It may be called again."""
 
 _WORTH_TWO_ROUNDS = 1 << 20
 """In bytes. A smaller all-reduce is limited by the number of copies, and not by their size."""
@@ -30,6 +32,24 @@ class Collectives(ABC):
 
     `fingerprint` is that of the value whose parts are exchanged.
     """
+
+    overlaps = False
+    """Whether the methods that start a collective return before it has finished."""
+
+    def start_all_reduce(self, terms: Local[Handle], spec: Spec, fingerprint: int) -> Wait:
+        totals = self.all_reduce(terms, spec, fingerprint)
+        return lambda: totals
+
+    def start_reduce_scatter(self, terms: Rows, specs: ByRank[Spec], fingerprint: int) -> Wait:
+        totals = self.reduce_scatter(terms, specs, fingerprint)
+        return lambda: totals
+
+    def finish(self) -> None:  # noqa: B027
+        """Wait for the collectives that were started."""
+
+    def gather_objects(self, action: str, task: Callable[[], T]) -> list[T]:
+        """What `task` gives in each process. If it fails in any, all raise that error."""
+        return [task()]
 
     @abstractmethod
     def agree(self, action: str, values: Sequence[Local[Handle]], fingerprint: int) -> None:

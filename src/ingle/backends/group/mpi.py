@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 from mpi4py import MPI
@@ -14,59 +15,71 @@ from ingle.core.dtypes import Array
 from ingle.device.backend import Handle
 from ingle.ir.op import Spec
 
+Comm: TypeAlias = MPI.Intracomm
+
 MAX_MESSAGE_BYTES = 1 << 30
 """Counts and offsets are C ints before MPI 4, and so in Open MPI."""
 
 
 class HostMpi(Network):
+    """A thread runs the collectives that overlap, since MPI's own only advance inside its calls."""
+
+    overlaps = MPI.Query_thread() == MPI.THREAD_MULTIPLE
+
+    @property
+    def channel(self) -> Comm:
+        return self.world.comm
+
+    def move_aside(self, move: Callable[[Comm], None]) -> Callable[[], None]:
+        return self.world.mover.submit(move, self.world.second_comm).result
+
     def prepare_all_reduce(self, exchange: Exchange) -> Transfer:
-        (total,) = self._download(exchange)
+        (total,), (spec,) = self._download(exchange), exchange.received
 
-        def transfer() -> list[Handle]:
+        def move(comm: Comm) -> None:
             for chunk in _chunks(total):
-                self.world.comm.Allreduce(MPI.IN_PLACE, chunk)
-            return list(map(self._adopt, [total], exchange.received))
+                comm.Allreduce(MPI.IN_PLACE, chunk)
 
-        return transfer
+        return Transfer(move, lambda: [self._adopt(total, spec)])
 
     def prepare_reduce_scatter(self, exchange: Exchange) -> Transfer:
-        comm, rank = self.world.comm, self.member.rank
-        sent, total = _joined(self._download(exchange)), _room_for(exchange.received)
+        rank, specs, (own,) = self.member.rank, exchange.sent, exchange.received
+        sent, total = _room_for(specs), _room_for([own])
+        for term, part, spec in zip(_split(sent, specs), exchange.parts, specs, strict=True):
+            term[:] = self.member.backend.download(part, spec).ravel()
 
-        def transfer() -> list[Handle]:
+        def move(comm: Comm) -> None:
             if sent.nbytes <= MAX_MESSAGE_BYTES:
-                comm.Reduce_scatter(sent, total, [spec.size for spec in exchange.sent])
-            else:
-                totals = iter(_chunks(total))
-                for root, term in enumerate(_split(sent, exchange.sent)):
-                    for chunk in _chunks(term):
-                        comm.Reduce(chunk, next(totals) if root == rank else None, root=root)
-            return list(map(self._adopt, [total], exchange.received))
+                comm.Reduce_scatter(sent, total, [spec.size for spec in specs])
+                return
+            totals = iter(_chunks(total))
+            for root, term in enumerate(_split(sent, specs)):
+                for chunk in _chunks(term):
+                    comm.Reduce(chunk, next(totals) if root == rank else None, root=root)
 
-        return transfer
+        return Transfer(move, lambda: [self._adopt(total, own)])
 
     def prepare_all_gather(self, exchange: Exchange) -> Transfer:
-        comm, rank, specs = self.world.comm, self.member.rank, exchange.received
+        rank, specs = self.member.rank, exchange.received
         (sent,), room = self._download(exchange), _room_for(specs)
+        parts = _split(room, specs)
 
-        def transfer() -> list[Handle]:
-            parts = _split(room, specs)
+        def move(comm: Comm) -> None:
             if room.nbytes <= MAX_MESSAGE_BYTES:
                 comm.Allgatherv(_bytes(sent), (_bytes(room), [spec.nbytes for spec in specs]))
-            else:
-                parts[rank][:] = sent
-                for root, each in enumerate(parts):
-                    for chunk in _chunks(_bytes(each)):
-                        comm.Bcast(chunk, root)
-            return list(map(self._adopt, parts, specs))
+                return
+            parts[rank][:] = sent
+            for root, each in enumerate(parts):
+                for chunk in _chunks(_bytes(each)):
+                    comm.Bcast(chunk, root)
 
-        return transfer
+        return Transfer(move, lambda: list(map(self._adopt, parts, specs)))
 
     def prepare_all_to_all(self, exchange: Exchange) -> Transfer:
-        comm, specs = self.world.comm, exchange.received
+        specs = exchange.received
         outgoing, incoming = self._download(exchange), _split(_room_for(specs), specs)
 
-        def transfer() -> list[Handle]:
+        def move(comm: Comm) -> None:
             requests = [
                 start(chunk, peer)
                 for start, arrays in ((comm.Irecv, incoming), (comm.Isend, outgoing))
@@ -74,9 +87,8 @@ class HostMpi(Network):
                 for chunk in _chunks(_bytes(array))
             ]
             MPI.Request.Waitall(requests)
-            return list(map(self._adopt, incoming, specs))
 
-        return transfer
+        return Transfer(move, lambda: list(map(self._adopt, incoming, specs)))
 
     def _download(self, exchange: Exchange) -> list[Array]:
         """Each part as a flat array that may be written to."""

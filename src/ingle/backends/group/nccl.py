@@ -1,4 +1,4 @@
-"""Collectives through NCCL: GPU to GPU, queued on the member's own stream."""
+"""Collectives through NCCL: GPU to GPU, queued on the member's own stream or a second one."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from ingle.device.backend import Handle
 from ingle.ir.op import Spec
 
 _Pointers: TypeAlias = list[int | None]
+_Calls: TypeAlias = Sequence[Callable[..., int]]
 
 _SUM = 0
 _BYTE = 1
@@ -80,12 +81,29 @@ class Nccl(Network):
     Every pointer is taken before a batch opens, because taking one may launch kernels.
     """
 
+    overlaps = True
+
     def __init__(self, world: World, group: ProcessGroup) -> None:
         super().__init__(world, group)
         self._cuda = cast(Any, self.member.backend)
         self._nccl = _library()
         with self._cuda.as_current():
             self._communicator = _communicator(world, self.member.backend)
+            self._second_stream = self._cuda.runtime.second_stream
+
+    @property
+    def channel(self) -> int:
+        return self._cuda.runtime.stream  # type: ignore[no-any-return]
+
+    def move_aside(self, move: Callable[[int], None]) -> Callable[[], None]:
+        with self._cuda.queue.lock, self._cuda.as_current():
+            done = self._second_stream.run(move)
+
+        def join() -> None:
+            with self._cuda.queue.lock, self._cuda.as_current():
+                self._cuda.runtime.wait_for(done)
+
+        return join
 
     def prepare_all_reduce(self, exchange: Exchange) -> Transfer:
         results, (source,), (target,) = self._buffers(exchange)
@@ -94,7 +112,7 @@ class Nccl(Network):
             for spec in exchange.sent
             if spec.size
         ]
-        return partial(self._batch, calls, results)
+        return self._transfer(calls, exchange, results)
 
     def prepare_reduce_scatter(self, exchange: Exchange) -> Transfer:
         results, sources, (target,) = self._buffers(exchange)
@@ -103,7 +121,7 @@ class Nccl(Network):
             for root, spec in enumerate(exchange.sent)
             if spec.size
         ]
-        return partial(self._batch, calls, results)
+        return self._transfer(calls, exchange, results)
 
     def prepare_all_gather(self, exchange: Exchange) -> Transfer:
         results, (source,), targets = self._buffers(exchange)
@@ -112,7 +130,7 @@ class Nccl(Network):
             for root, spec in enumerate(exchange.received)
             if spec.size
         ]
-        return partial(self._batch, calls, results)
+        return self._transfer(calls, exchange, results)
 
     def prepare_all_to_all(self, exchange: Exchange) -> Transfer:
         results, sources, targets = self._buffers(exchange)
@@ -125,7 +143,7 @@ class Nccl(Network):
             )
             if spec.size
         ]
-        return partial(self._batch, calls, results)
+        return self._transfer(calls, exchange, results)
 
     def _buffers(self, exchange: Exchange) -> tuple[list[Handle], _Pointers, _Pointers]:
         """New buffers for the results, the addresses to send from, and those to receive at."""
@@ -137,16 +155,19 @@ class Nccl(Network):
         pairs = zip(handles, specs, strict=True)
         return [int(self._cuda.device_pointer(each)) if spec.size else None for each, spec in pairs]
 
-    def _batch(self, calls: Sequence[Callable[..., int]], results: list[Handle]) -> list[Handle]:
+    def _transfer(self, calls: _Calls, exchange: Exchange, results: list[Handle]) -> Transfer:
+        # What is sent is held to the end, or the pool could give its memory to the main stream.
+        return Transfer(partial(self._batch, calls), lambda _=exchange: results)  # type: ignore[misc]
+
+    def _batch(self, calls: _Calls, stream: int) -> None:
         """Make the calls as one NCCL group. Each still lacks its communicator and stream."""
         with self._cuda.queue.lock, self._cuda.as_current():
             self._nccl.ncclGroupStart()
             try:
                 for call in calls:
-                    call(self._communicator, self._cuda.runtime.stream)
+                    call(self._communicator, stream)
             finally:
                 self._nccl.ncclGroupEnd()
-        return results
 
 
 def _numbers(spec: Spec) -> tuple[int, int]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from ingle.backends.group.collectives import ByRank, Collectives, Local, Rows, column
+from ingle.backends.group.collectives import ByRank, Collectives, Local, Rows, Wait, column
 from ingle.backends.group.process_group import ProcessGroup
 from ingle.backends.group.world import World
 from ingle.core import dtypes
@@ -20,8 +21,31 @@ from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 
 T = TypeVar("T")
-Transfer: TypeAlias = Callable[[], Sequence[Handle]]
-"""A collective whose memory is allocated already, so that it can't fail on one rank alone."""
+
+_MOST_IN_FLIGHT = 1.25
+"""In units of the largest collective so far: room for a layer's weight and its small tensors."""
+
+
+class Transfer(NamedTuple):
+    """A collective whose memory is allocated already, so that it can't fail on one rank alone."""
+
+    move: Callable[[Any], None]
+    """Moves the data on a channel: a communicator, or a stream."""
+    results: Callable[[], Sequence[Handle]]
+
+
+class _Started:
+    def __init__(self, nbytes: int, join: Callable[[], Any], results: Wait) -> None:
+        self.nbytes = nbytes
+        self._pending: tuple[Callable[[], Any], Wait] | None = join, results
+        self._results: Sequence[Handle] = ()
+
+    def __call__(self) -> Sequence[Handle]:
+        if self._pending:
+            join, results = self._pending
+            join()
+            self._results, self._pending = results(), None
+        return self._results
 
 
 class Exchange(NamedTuple):
@@ -42,6 +66,17 @@ class Network(Collectives):
     def __init__(self, world: World, group: ProcessGroup) -> None:
         self.world, self._group = world, group
         (self.member,) = group.members
+        self._started: deque[_Started] = deque()
+        self._largest = 0
+
+    @property
+    @abstractmethod
+    def channel(self) -> Any:
+        """The one for collectives whose results are needed at once."""
+
+    @abstractmethod
+    def move_aside(self, move: Callable[[Any], None]) -> Callable[[], Any]:
+        """Start a move on a second channel, in order. The result makes later work wait for it."""
 
     @abstractmethod
     def prepare_all_reduce(self, exchange: Exchange) -> Transfer: ...
@@ -77,6 +112,43 @@ class Network(Collectives):
         exchange = Exchange(parts[0], specs[self.member.rank], column(specs, self.member.rank))
         return [self._run(action, fingerprint, self.prepare_all_to_all, exchange)]
 
+    def start_all_reduce(self, terms: Local[Handle], spec: Spec, fingerprint: int) -> Wait:
+        action, exchange = _action("all-reduce", [spec]), Exchange(terms, [spec], [spec])
+        return self._start(action, fingerprint, self.prepare_all_reduce, exchange)
+
+    def start_reduce_scatter(self, terms: Rows, specs: ByRank[Spec], fingerprint: int) -> Wait:
+        action = _action("reduce-scatter", specs)
+        exchange = Exchange(terms[0], specs, [specs[self.member.rank]])
+        return self._start(action, fingerprint, self.prepare_reduce_scatter, exchange)
+
+    def finish(self) -> None:
+        self._make_room(0)
+
+    def gather_objects(self, action: str, task: Callable[[], T]) -> list[T]:
+        return self.world.comm.allgather(self._together(action, 0, (), task))
+
+    def _start(
+        self,
+        action: str,
+        fingerprint: int,
+        prepare: Callable[[Exchange], Transfer],
+        exchange: Exchange,
+    ) -> Wait:
+        nbytes = sum(spec.nbytes for spec in exchange.sent)
+        self._largest = max(self._largest, nbytes)
+        self._make_room(self._largest * _MOST_IN_FLIGHT - nbytes)
+        action += ", in the background"  # A rank that used the other channel would never be met.
+        move, results = self._agreed(action, fingerprint, prepare, exchange, _summable)
+        self._started.append(started := _Started(nbytes, self.move_aside(move), results))
+        return started
+
+    def _make_room(self, most_bytes: float) -> None:
+        """Each collective in flight holds a whole gradient, so wait for the oldest."""
+        while self._started and (
+            not most_bytes or sum(each.nbytes for each in self._started) > most_bytes
+        ):
+            self._started.popleft()()
+
     def _run(
         self,
         action: str,
@@ -85,14 +157,28 @@ class Network(Collectives):
         exchange: Exchange,
         wire_dtype: Callable[[DType], DType] = dtypes.real_part,
     ) -> Sequence[Handle]:
-        """Convert the parts to their dtype on the wire, transfer them, and convert back."""
+        move, results = self._agreed(action, fingerprint, prepare, exchange, wire_dtype)
+        move(self.channel)
+        del move  # It holds what was sent.
+        return results()
+
+    def _agreed(
+        self,
+        action: str,
+        fingerprint: int,
+        prepare: Callable[[Exchange], Transfer],
+        exchange: Exchange,
+        wire_dtype: Callable[[DType], DType],
+    ) -> Transfer:
+        """A transfer that all ranks are ready for, which converts to the wire's dtype and back."""
         parts, sent, received = exchange
         dtype = wire_dtype(sent[0].dtype)
         parts = self._recoded(parts, sent, dtype)
         wire = Exchange(parts, _on_the_wire(sent, dtype), _on_the_wire(received, dtype))
         values = [[part] for part in parts]
-        transfer = self._together(action, fingerprint, values, lambda: prepare(wire))
-        return self._recoded(transfer(), wire.received, sent[0].dtype)
+        move, results = self._together(action, fingerprint, values, lambda: prepare(wire))
+        specs = wire.received
+        return Transfer(move, lambda: self._recoded(results(), specs, sent[0].dtype))
 
     def _together(
         self,

@@ -44,7 +44,7 @@ def read(resharder: Resharder, values: Sequence[tuple[Sharded, Spec]]) -> list[A
 def _downloads(
     resharder: Resharder, value: Sharded, spec: Spec
 ) -> tuple[Split | None, list[_Download]]:
-    state, group = value.state, resharder.group
+    state, group = value.settled(), resharder.group
     first = group.members[0]
     if not isinstance(state, OnMembers):  # Keep its state, as it may yet be split.
         return None, [_Download(first.backend, state.part(first, spec, None), spec)]

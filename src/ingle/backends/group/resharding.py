@@ -5,6 +5,7 @@ from __future__ import annotations
 from ingle.backends.group import shards
 from ingle.backends.group.collectives import Collectives, Local, column
 from ingle.backends.group.failures import Failure
+from ingle.backends.group.generated import Generated
 from ingle.backends.group.layouts import (
     PARTIAL,
     REPLICATED,
@@ -16,7 +17,7 @@ from ingle.backends.group.layouts import (
 )
 from ingle.backends.group.process_group import ProcessGroup
 from ingle.backends.group.stats import GroupStats
-from ingle.backends.group.values import Filled, OnMembers, Sharded
+from ingle.backends.group.values import Filled, InFlight, OnMembers, Sharded, State
 from ingle.device.backend import Handle
 from ingle.ir.op import Spec
 
@@ -30,6 +31,8 @@ class Resharder:
     def parts(self, value: Sharded, spec: Spec, wanted: Layout) -> Local[Handle]:
         """The value's parts in a layout. Those cut from a whole value may be views of it."""
         state = value.state
+        if type(state) is InFlight:
+            state = value.settled()
         if type(state) is OnMembers and state.layout == wanted:
             return state.parts
         if isinstance(wanted, Split):
@@ -41,7 +44,11 @@ class Resharder:
 
     def split(self, value: Sharded, spec: Spec, wanted: Split, copy: bool) -> Local[Handle]:
         """The parts of a value that is in another layout. With `copy`, none is a view."""
-        state = value.state
+        state = value.settled()
+        if isinstance(state, Generated) and not copy and (found := self._kept(state, spec, wanted)):
+            return found
+        if isinstance(state, Generated) and copy and self.group.is_eager:
+            return self.group.each(lambda member: state.lasting_part(member, spec, wanted))
         # A new value is sent as shards only if the user asked (`copy`) or that costs nothing.
         # Otherwise it is uploaded whole, once, as later ops may need other layouts.
         if not isinstance(state, OnMembers) and (copy or isinstance(state, Filled)):
@@ -59,6 +66,32 @@ class Resharder:
             return self.group.each(lambda m: m.copy_own_shard(whole[m.slot], spec, wanted))
         return self.group.each(lambda m: m.shard(whole[m.slot], spec, wanted, m.rank))
 
+    def _kept(self, state: Generated, spec: Spec, wanted: Split) -> Local[Handle] | None:
+        """A formula's shards in the first layout that an op asks for. Others cut up the whole."""
+        if state.shards is not None:
+            self.group.has_diverged = True
+            return state.shards[1] if state.shards[0] == (spec, wanted) else None
+        parts = self.group.each(lambda member: state.part(member, spec, wanted))
+        if type(parts[0]) is not Failure:
+            state.shards = (spec, wanted), parts
+        return parts
+
+    def start_sum(self, value: Sharded, spec: Spec, wanted: Split | None) -> State:
+        """Begin to add up a partial sum, into shards or on every member, and don't wait."""
+        terms = self.parts(value, spec, PARTIAL)
+        self.stats.overlapped += 1
+        if wanted is None:
+            self.stats.all_reduces += 1
+            wait = self.collectives.start_all_reduce(terms, spec, value.fingerprint)
+            value.state = InFlight(REPLICATED, wait)
+            return value.state
+        self.stats.reduce_scatters += 1
+        cuts = self.group.each(lambda m: m.all_shards(terms[m.slot], spec, wanted))
+        specs = parts_of(spec, wanted)
+        return InFlight(
+            wanted, self.collectives.start_reduce_scatter(cuts, specs, value.fingerprint)
+        )
+
     def combined(
         self, terms: Local[Handle], spec: Spec, combine: str, fingerprint: int
     ) -> Local[Handle]:
@@ -74,7 +107,7 @@ class Resharder:
         )
 
     def _replicated(self, value: Sharded, spec: Spec) -> Local[Handle]:
-        state = value.state
+        state = value.settled()
         if not isinstance(state, OnMembers):
             parts = self.group.each_device(lambda member: state.part(member, spec, None))
             # Don't keep parts that have failed or still may, or the value would fail with them.

@@ -18,5 +18,7 @@ class GroupStats(Stats):
     all_gathers: int = 0
     reduce_scatters: int = 0
     all_to_alls: int = 0
+    overlapped: int = 0
+    """Of the collectives, those that ran beside the ops that followed them."""
     gathered_ops: Counter[str] = field(default_factory=Counter)
     """By name, the ops that had no rule for a split operand, gathered it and ran whole."""

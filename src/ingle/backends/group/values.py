@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ingle.backends.group.generated import Generated
 from ingle.backends.group.layouts import PARTIAL, REPLICATED, ZEROS, Layout, Split, part_of
 from ingle.backends.group.member import Member
 from ingle.core.dtypes import Array, Number
@@ -67,7 +68,15 @@ class OnOneMember(NamedTuple):
         return member.receive(self.source, shard, part_of(spec, split, member.rank))
 
 
-State: TypeAlias = OnMembers | Filled | OnHost | OnOneMember
+class InFlight(NamedTuple):
+    """The result of a collective that may still be running."""
+
+    layout: Layout
+    wait: Callable[[], Sequence[Handle]]
+    """Gives the parts."""
+
+
+State: TypeAlias = OnMembers | Filled | Generated | OnHost | OnOneMember | InFlight
 
 
 class Sharded:
@@ -84,6 +93,13 @@ class Sharded:
         self.fingerprint = fingerprint
         """See `fingerprints`. It is compared only if the group spans processes."""
         self._first_layout = state.layout
+
+    def settled(self) -> OnMembers | Filled | Generated | OnHost | OnOneMember:
+        """The state, once the collective that gives it has finished."""
+        state = self.state
+        if isinstance(state, InFlight):
+            state = self.state = OnMembers(state.layout, state.wait())
+        return state
 
     @property
     def sharding(self) -> Sharding:

@@ -9,6 +9,7 @@ import sys
 import time
 import zlib
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from types import TracebackType
 from typing import NamedTuple, TypeVar
 
@@ -37,6 +38,9 @@ class World:
 
     def __init__(self) -> None:
         self.comm = MPI.COMM_WORLD.Dup()
+        self.second_comm = MPI.COMM_WORLD.Dup()
+        self.mover = ThreadPoolExecutor(1, "ingle-collectives")
+        """Runs collectives on `second_comm`, in order, while the program goes on."""
         self.rank: int = self.comm.Get_rank()
         self.size: int = self.comm.Get_size()
         self._disagreement: str | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from ingle.functions.quantized.tensor import QuantizedTensor
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.ir.op import Spec
 from ingle.tensor.tensor import Tensor
+
+Value: TypeAlias = "Tensor | Array"
 
 QUANTIZED_KEY, QUANTIZED_VERSION = "ingle.quantized", 1
 
@@ -82,8 +84,8 @@ def _fields_of(encoding: Encoding) -> dict[str, Any]:
     return encoding._asdict() | {"scheme": scheme, "dtype": encoding.dtype.name}
 
 
-def arrays_of(tensors: Mapping[str, Tensor | Array]) -> tuple[dict[str, Array], dict[str, str]]:
-    """What to write: the arrays, and the metadata that describes the quantized ones."""
+def values_of(tensors: Mapping[str, Value]) -> tuple[dict[str, Value], dict[str, str]]:
+    """What to write: plain values, and the metadata that describes the quantized ones."""
     values, quantized = dict(tensors), {}
     for name, tensor in tensors.items():
         if isinstance(tensor, QuantizedTensor):
@@ -95,11 +97,12 @@ def arrays_of(tensors: Mapping[str, Tensor | Array]) -> tuple[dict[str, Array], 
             quantized[name] = _fields_of(encoding)
             del values[name]
     record = json.dumps({"version": QUANTIZED_VERSION, "tensors": quantized})
-    arrays = {name: _as_array(name, value) for name, value in values.items()}
-    return arrays, {QUANTIZED_KEY: record} if quantized else {}
+    for name, value in values.items():
+        _check(name, value)
+    return values, {QUANTIZED_KEY: record} if quantized else {}
 
 
-def _as_array(name: str, value: Tensor | Array) -> Array:
+def _check(name: str, value: Value) -> None:
     if not isinstance(value, Tensor | np.ndarray):
         raise ArgumentTypeError(f"save: {name!r} is a {type(value).__name__}, not a tensor")
     if name == "__metadata__":
@@ -107,4 +110,3 @@ def _as_array(name: str, value: Tensor | Array) -> Array:
     check_shape(f"save: {name!r}", value.shape)
     if as_dtype(value.dtype) not in DTYPES.values():
         raise DataError(f"save: {name!r} is {value.dtype}, which safetensors can't hold")
-    return np.asarray(value, order="C")  # The library writes the memory as it lies.

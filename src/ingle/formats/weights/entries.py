@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import math
+import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ingle.core.dtypes import Array, DType, DTypeLike, as_dtype
 from ingle.core.errors import DataError, ShapeError
+from ingle.core.host_data import to_array
 from ingle.core.quant_scheme import QuantScheme
 from ingle.core.shapes import MAX_RANK, Shape, check_shape
-from ingle.device.device import DeviceLike, as_device
+from ingle.device.device import Device, DeviceLike, as_device
 from ingle.formats.weights.elements import Element
 from ingle.formats.weights.snapshot import Snapshot
 from ingle.functions.creation import asarray
 from ingle.functions.quantized.packed import Encoding, Packed
 from ingle.functions.quantized.tensor import from_packed
 from ingle.ir.checks import FLOAT, check_kind
+from ingle.ir.op import Spec
 from ingle.tensor.host import from_array
-from ingle.tensor.tensor import Tensor
+from ingle.tensor.tensor import Tensor, make
+from ingle.tensor.types import tensor_type
+
+_SAMPLE_BYTES = 1 << 16
 
 
 class Location(Protocol):
@@ -82,6 +89,26 @@ class StoredTensor:
             return from_array(self.numpy(), as_device(device))
         return asarray(self.numpy(), dtype=dtype, device=device)
 
+    def _load_in_parts(self, dtype: DType, device: Device) -> Tensor | None:
+        """The values split by rows over a group, if each process can read just its own."""
+        rows, extent, size = device._backend.rows, self._location, math.prod(self.shape)
+        if (
+            not (rows and isinstance(extent, Extent) and self.shape and size)
+            or extent.nbytes % size
+        ):
+            return None
+        row_bytes = extent.nbytes // self.shape[0]
+
+        def read(span: range) -> Array:
+            start, nbytes = extent.start + span.start * row_bytes, len(span) * row_bytes
+            part = Extent(start, nbytes, (len(span), *self.shape[1:]), extent.element)
+            return to_array(part.read(self._file), dtype, device.settings.defaults)
+
+        # Every rank reads this much, so that they notice if their files differ.
+        sample = self._file.read(extent.start, min(extent.nbytes, _SAMPLE_BYTES))
+        spec = Spec(self.shape, dtype)
+        return make(tensor_type(spec, device), rows.upload(spec, read, zlib.crc32(sample.data)))
+
     def __repr__(self) -> str:
         return f"StoredTensor(shape={self.shape}, dtype={self.dtype})"
 
@@ -94,6 +121,9 @@ class StoredQuantized(StoredTensor):
 
     def numpy(self) -> Array:
         return self.load().numpy()
+
+    def _load_in_parts(self, dtype: DType, device: Device) -> None:
+        return None
 
     def load(self, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
         wanted, target = self.dtype if dtype is None else as_dtype(dtype), as_device(device)

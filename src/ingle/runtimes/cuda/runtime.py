@@ -16,6 +16,7 @@ from ingle.runtimes.cuda.cudnn import attention, convolution  # noqa: F401
 from ingle.runtimes.cuda.driver import CudaDriver, api
 from ingle.runtimes.cuda.math import cufft, factorizations  # noqa: F401
 from ingle.runtimes.cuda.nvrtc import Nvrtc, target_for
+from ingle.runtimes.cuda.second_stream import SecondStream
 from ingle.runtimes.launches import KernelLaunch
 from ingle.runtimes.streamed import StreamedRuntime
 
@@ -35,6 +36,10 @@ class CudaRuntime(StreamedRuntime):
         self.place = (CUDA, driver.ordinal)
         self.accelerated = tuple(self.target.native_halves)
         self.matmul_dtypes = (*self.accelerated, dtypes.float32, dtypes.float64)
+
+    @functools.cached_property
+    def second_stream(self) -> SecondStream:
+        return SecondStream(self)
 
     def render(self, kernel: Kernel) -> str:
         return cuda.render(kernel, self.target)
