@@ -50,6 +50,7 @@ class Step:
     """Each of those checks' bit in dependency masks."""
     may_alias: dict[int, list[int]] = field(default_factory=dict)
     """By result slot, the plan inputs that the kernel could overwrite with that result."""
+    can_record: bool = True
     dependencies: list[int] = field(default_factory=list)
     """Each result's dependency mask."""
     order: float = 0

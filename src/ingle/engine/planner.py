@@ -233,6 +233,7 @@ class _Binder:
             reads=[self.slots[view.base] for view in views],
             writes=writes,
             scalars=[each.attr for each in node.inputs if each.op == "scalar"],
+            can_record=routine.can_record,
         )
 
     def _for_each_size(

@@ -38,7 +38,8 @@ _Work: TypeAlias = Callable[[list[Any]], None]
 
 def may_replay(plan: Plan, runtime: Runtime) -> bool:
     checks = sum(len(step.checked_sizes) for step in plan.steps)
-    return runtime.can_record and len(plan.steps) >= _FEWEST_STEPS and checks <= MOST_FLAGS
+    can_record = runtime.can_record and all(step.can_record for step in plan.steps)
+    return can_record and len(plan.steps) >= _FEWEST_STEPS and checks <= MOST_FLAGS
 
 
 class Replay:

@@ -35,6 +35,8 @@ class Routine(LayoutRules, ABC):
     """The sizes in bytes of the temporary buffers that it needs."""
     serves_any_size = False
     """`bind` goes by its layouts alone, so a generic plan needn't build it for each size."""
+    can_record = True
+    """It never waits for the device, so a GPU graph can hold its launches."""
     source = ""
     """For profiles: its generated code, once it is bound."""
 

@@ -145,3 +145,11 @@ def test_cuda_leaves_nothing_to_the_host(open_device, dtype):
     for result, expected in zip(found, results(np, array), strict=True):
         np.testing.assert_allclose(result, expected, atol=1e-4 * abs(expected).max())
     assert device.stats().host_fallbacks == before
+
+
+def test_a_solver_that_waits_for_the_device_runs_in_a_loop(open_device):
+    x = np.random.default_rng(0).standard_normal((200, 200), np.float32)
+    on_device = ingle.asarray(x + x.T, device=open_device("cuda"))
+    for _ in range(12):
+        values = ingle.linalg.eigh(on_device * 2 + 0)[0].numpy()
+        np.testing.assert_allclose(values, np.linalg.eigvalsh(2 * (x + x.T)), atol=1e-3)

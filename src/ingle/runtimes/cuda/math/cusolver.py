@@ -39,6 +39,8 @@ def _session(runtime: Runtime) -> tuple[Any, int, int]:
 class _Solver(JobRoutine):
     """The first result starts as a copy of the first operand, and the last is each status."""
 
+    can_record = False
+
     def __init__(self, runtime: Runtime, job: Job, option: Any = None) -> None:
         self.runtime, self.job, self.option = runtime, job, option
         self.library, self.handle, self.params = _session(runtime)
