@@ -64,6 +64,10 @@ def _release(place):
     torch.cuda.empty_cache()
 
 
+def _described(error):
+    return f"{type(error).__name__}: {error}"[:300]
+
+
 def _prepare(numbers):
     """The error of each case that fails, or `None` if it doesn't apply to the device."""
     place, failures = _PROCESS["place"], {}
@@ -75,25 +79,31 @@ def _prepare(numbers):
         except UnsupportedCaseError:
             failures[number] = None
         except Exception as error:
-            failures[number] = f"{type(error).__name__}: {error}"[:300]
+            failures[number] = _described(error)
     _release(place)
     return failures
 
 
+def _measure(case, place, options):
+    steps = Steps(case, place)
+    nbytes, flops, is_half = steps.work()
+    place.wait_for_torch()
+    found = _medians(_contenders(steps, place), options.round_seconds)
+    if options.profile:
+        kernels = place.device.profile(steps.ours, flush=True)[1].kernels
+        found["kernels"] = [(each.name, each.duration) for each in kernels]
+    return found | {"bytes": nbytes, "flops": flops, "is_half": is_half}
+
+
 def _time(numbers):
-    place, options, found = _PROCESS["place"], _PROCESS["options"], {}
-    for number in numbers:
-        case = _PROCESS["cases"][number]
-        steps = Steps(case, place)
-        nbytes, flops, is_half = steps.work()
-        place.wait_for_torch()
-        found[str(case)] = _medians(_contenders(steps, place), options.round_seconds)
-        found[str(case)] |= {"bytes": nbytes, "flops": flops, "is_half": is_half}
-        if options.profile:
-            kernels = place.device.profile(steps.ours, flush=True)[1].kernels
-            found[str(case)]["kernels"] = [(each.name, each.duration) for each in kernels]
+    place, found, errors = _PROCESS["place"], {}, {}
+    for case in map(_PROCESS["cases"].__getitem__, numbers):
+        try:
+            found[str(case)] = _measure(case, place, _PROCESS["options"])
+        except Exception as error:
+            errors[str(case)] = _described(error)
     _release(place)
-    return found
+    return found, errors
 
 
 def _limits():
@@ -142,7 +152,9 @@ def sweep(options):
     run["errors"] = {str(found[number]): why for number, why in failures.items() if why}
     for worker, share in zip(workers, shares, strict=True):
         numbers = [number for number in share if number not in failures]
-        run["results"] |= worker.submit(_time, numbers).result()
+        results, errors = worker.submit(_time, numbers).result()
+        run["results"] |= results
+        run["errors"] |= errors
         run["seconds"] = {"compiling": compiled - started, "timing": time.perf_counter() - compiled}
         yield run
     for worker in workers:

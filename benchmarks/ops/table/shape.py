@@ -45,7 +45,7 @@ def _lookup(s):
 
 def _skewed(x):
     """A few rows take most of the indices, as a few tokens do in text."""
-    return (x.double() ** 8 / len(x) ** 7 * 2**7).long().clamp(max=len(x) // 2 - 1)
+    return (x * (2 * x / len(x)) ** 7).long()
 
 
 def _points(s):
