@@ -7,7 +7,7 @@ DEVICE ?= cpu
 PROGRAMS ?= 2000
 
 .PHONY: demo test test-quick test-exhaustive test-compilers test-weights test-minimums lint docs \
-	check-install bench bench-ops fuzz conformance test-numpy test-onnx test-torch
+	check-install bench bench-ops fuzz conformance test-numpy test-onnx test-templates test-torch
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/train_text.py
@@ -22,6 +22,9 @@ test-quick: $(TEST)/.ready
 test-exhaustive: $(TEST)/.ready
 	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -n auto --dist worksteal tests/ops/test_table.py \
 		tests/ops/test_transformed_table.py tests/runtimes/cpu
+
+test-templates: $(TEST)/.ready
+	INGLE_TEST_DEVICES=simulated $(TEST)/bin/pytest -n auto --dist worksteal tests/engine/gpu
 
 test-torch: $(TEST)/.ready
 	$(TEST)/bin/pip install --quiet --no-deps timm

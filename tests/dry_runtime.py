@@ -8,6 +8,7 @@ from ingle.core import dtypes
 from ingle.device.implementations import implements
 from ingle.device.records import Hardware
 from ingle.device.selector import Selector
+from ingle.engine import gpu  # noqa: F401 (it registers the routines)
 from ingle.engine.runtime import Routine, Runtime
 from ingle.ir import ops
 from ingle.runtimes.blocks import RawBlock

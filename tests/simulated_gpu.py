@@ -1,7 +1,7 @@
-"""A GPU in NumPy, so that kernels for tensor cores are tested with none. It checks every access.
+"""A GPU in NumPy, so that kernels for any target are tested with none. It checks every access.
 
-All of a launch's threads run in step, so it finds no races. A value has the shape
-`(groups, threads, lanes)`.
+All of a launch's threads run in step. With `finds_races`, it fails a kernel whose threads share a
+cell of shared memory with no barrier between. A value has the shape `(groups, threads, lanes)`.
 """
 
 import ctypes
@@ -15,11 +15,14 @@ from ingle.backends.cube.backend import CubeBackend
 from ingle.core import dtypes
 from ingle.device.records import Hardware
 from ingle.device.selector import Selector
+from ingle.engine import gpu  # noqa: F401 (it registers the routines)
 from ingle.engine.runtime import Runtime
 from ingle.runtimes.blocks import RawBlock
 from ingle.runtimes.rtc import gpu_target
 
 _POISON = 0xFF
+_NOBODY, _SEVERAL = -1, -2
+_ACCESSES = ("load", "store", "atomic")
 _FUNCTIONS = {
     "add": np.add,
     "sub": np.subtract,
@@ -47,16 +50,22 @@ _FUNCTIONS = {
 
 
 class _Launch:
-    def __init__(self, kernel, geometry, memories, numbers):
+    def __init__(self, runtime, kernel, geometry, memories, numbers):
+        self.subgroup = runtime.target.subgroup
         self.shape, self.width = (geometry.groups, geometry.x * geometry.y), geometry.x
         assert self.shape[1] <= (kernel.threads or 1024)
         pairs = zip(kernel.parameters, numbers, strict=True)
         self.values = {p: np.full((1, 1, 1), n, p.dtype.numpy) for p, n in pairs}
         pairs = zip(kernel.buffers, memories, strict=True)
-        self.memory = {b: m[: len(m) // 8 * 8].view(b.dtype.numpy)[None] for b, m in pairs}
+        self.memory = {
+            b: m[: len(m) - len(m) % b.dtype.itemsize].view(b.dtype.numpy)[None] for b, m in pairs
+        }
         for each in kernel.shared:
             raw = np.full((geometry.groups, each.shared_bytes), _POISON, np.uint8)
             self.memory[each] = raw.view(each.dtype.numpy)
+        watched = kernel.shared if runtime.finds_races else ()
+        self.users = {b: np.full((3, *self.memory[b].shape), _NOBODY, np.int16) for b in watched}
+        """Which thread made each kind of access to each cell since the last barrier."""
         self.fetches = [[]]
         self.block(kernel.body, np.ones((*self.shape, 1), bool))
 
@@ -64,7 +73,11 @@ class _Launch:
         if x.constant is None:
             return self.values[x]
         wrapped = x.constant % 2**x.dtype.bits if x.dtype.is_integer else x.constant
-        return np.array(wrapped).astype(x.dtype.numpy).reshape(1, 1, 1)
+        return (
+            np.array(wrapped, np.uint64 if x.dtype.is_integer else None)
+            .astype(x.dtype.numpy)
+            .reshape(1, 1, 1)
+        )
 
     def whole(self, x, lanes=None):
         return np.broadcast_to(x, (*self.shape, lanes or x.shape[-1]))
@@ -80,6 +93,11 @@ class _Launch:
                 while (going := active & (self.values[result] < values[1])).any():
                     self.block(inner, going)
                     self.values[result] = self.values[result] + values[2]
+            elif op == "repeat":
+                going = active
+                while going.any():
+                    self.block(inner, going)
+                    going = going & self.value(args[0])
             elif op == "set":
                 self.values[args[0]] = np.where(active, values[1], values[0])
             else:
@@ -121,6 +139,24 @@ class _Launch:
 
     def _barrier(self, result, attr, active):
         assert (active == active[:, :1]).all(), "only some of a group's threads reach a barrier"
+        for users in self.users.values():
+            users[:, active[:, 0, 0]] = _NOBODY
+
+    def note(self, kind, buffer, places, active):
+        if (users := self.users.get(buffer)) is None:
+            return
+        own, threads = users[_ACCESSES.index(kind)], np.nonzero(active)[1]
+        before = own[places]
+        own[places] = threads
+        is_shared = (own[places] != threads) | (before != _NOBODY) & (before != threads)
+        own[tuple(each[is_shared] for each in places)] = _SEVERAL
+        for other, seen in zip(_ACCESSES, users[:, *places], strict=True):
+            if other != kind or kind == "store":
+                assert ((seen == _NOBODY) | (seen == threads)).all(), f"a {kind} races a {other}"
+
+    def _shuffle_up(self, result, attr, active, x):
+        own = np.arange(self.shape[1])
+        return self.whole(x)[:, np.where(own % self.subgroup < attr, own, own - attr)]
 
     def _shuffle(self, result, attr, active, x):
         return self.whole(x)[:, np.arange(self.shape[1]) ^ attr]
@@ -137,6 +173,7 @@ class _Launch:
 
     def read(self, buffer, index, lanes, active):
         places, active = self.places(buffer, index, lanes, active)
+        self.note("load", buffer, places, active)
         found = np.zeros(active.shape, buffer.dtype.numpy)
         found[active] = self.memory[buffer][places]
         return found
@@ -150,10 +187,17 @@ class _Launch:
     def _store(self, result, attr, active, index, value, mask=True):
         places, active = self.places(attr.buffer, index, value.shape[-1], active & mask)
         memory, value = self.memory[attr.buffer], self.whole(value)[active]
-        if attr.combine:
-            {"add": np.add, "max": np.maximum}[attr.combine].at(memory, places, value)
-        else:
+        self.note("atomic" if attr.combine else "store", attr.buffer, places, active)
+        if not attr.combine:
             memory[places] = value
+            return None
+        # Threads take their turns in a new order each time.
+        order, found = np.random.default_rng().permutation(len(value)), np.zeros_like(active, int)
+        if result:  # Only one counter is ever fetched.
+            found[active] = memory[places] + (value[order].cumsum() - value[order])[order.argsort()]
+        shuffled = tuple(np.broadcast_to(each, order.shape)[order] for each in places)
+        {"add": np.add, "max": np.maximum}[attr.combine].at(memory, shuffled, value[order])
+        return found
 
     _atomic = _store
 
@@ -231,16 +275,15 @@ class _Launch:
 
 class SimulatedRuntime(Runtime):
     name = toolchain = "simulated"
-    supported = tuple(each for each in dtypes.REAL if each.itemsize < 8)
 
-    def __init__(self, target):
-        self.target = target
+    def __init__(self, target, finds_races):
+        self.target, self.finds_races = target, finds_races
 
     def hardware(self):
         return Hardware("NumPy", "gpu")
 
     def allocate(self, nbytes):
-        memory = np.full(nbytes + 8, _POISON, np.uint8)
+        memory = np.full(nbytes, _POISON, np.uint8)
         return RawBlock(memory.ctypes.data, memory)
 
     def write(self, storage, array):
@@ -270,7 +313,7 @@ class SimulatedRuntime(Runtime):
         def launch(buffers, scalars):
             memories = [each.block.owner[each.address - each.block.address :] for each in buffers]
             with np.errstate(all="ignore"):
-                _Launch(kernel, geometry, memories, [*scalars, *numbers])
+                _Launch(self, kernel, geometry, memories, [*scalars, *numbers])
 
         return launch
 
@@ -279,8 +322,12 @@ class SimulatedRuntime(Runtime):
 def simulated(matrix_units):
     target = gpu_target(32, 2, dtypes.float16, dtypes.bfloat16)
     target = dataclasses.replace(target, matrix_units=matrix_units, shared_bytes=163 << 10)
-    selector = Selector("cpu", 0, f"simulated {matrix_units}")
-    return Device._of(CubeBackend(selector, SimulatedRuntime(target)))
+    return open_simulated(matrix_units, target, finds_races=False)
+
+
+def open_simulated(name, target, finds_races=True):
+    selector = Selector("cpu", 0, f"simulated {name}")
+    return Device._of(CubeBackend(selector, SimulatedRuntime(target, finds_races)))
 
 
 def kernels_of(device, work):

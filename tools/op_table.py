@@ -63,7 +63,7 @@ class Collector(NdarrayBackend):
 def has_kernel(backend, call):
     # A fusing backend takes any decomposition whole; only its library routines are its own.
     if isinstance(backend, Engine):
-        return backend.routine(call) is not None
+        return (backend.routine(call) or backend.implementation("dispatch", call)) is not None
     return (backend.implementation("dispatch", call) or backend.prepare(call)) is not None
 
 

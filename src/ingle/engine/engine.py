@@ -18,7 +18,6 @@ from ingle.core.shapes import Shape
 from ingle.core.symbolic import example
 from ingle.device.backend import Backend, Kernel, Resizable
 from ingle.device.clients import CLIENT
-from ingle.device.implementations import implements
 from ingle.device.selector import Selector
 from ingle.engine.deferred_errors import DeferredErrors
 from ingle.engine.execute import Resources
@@ -26,7 +25,6 @@ from ingle.engine.extension import ExtensionKernel
 from ingle.engine.kernel_cache import KernelCache
 from ingle.engine.lazy_buffer import LazyBuffer
 from ingle.engine.memory import Memory
-from ingle.engine.merge_sort import MergeSort
 from ingle.engine.plan_cache import PlanCache
 from ingle.engine.queue import Queue
 from ingle.engine.runtime import Routine, Runtime
@@ -52,11 +50,6 @@ def _write_token(steps: Shape) -> Token:
     return Token(lambda translator, inputs, sizes: [translator.write_slice(*inputs, steps=steps)])
 
 
-@implements("plan", "cube", ops.argsort)
-def _merge_sort(engine: Engine, call: Call) -> Routine:
-    return MergeSort(call, engine.kernels)
-
-
 class Engine(Backend):
     defers_errors = resizes = True
     errors_type = DeferredErrors
@@ -64,7 +57,7 @@ class Engine(Backend):
     def __init__(self, selector: Selector, runtime: Runtime) -> None:
         super().__init__(selector)
         self.runtime = runtime
-        self.families = (runtime.name, "cube")
+        self.families = (runtime.name, *(["gpu"] if runtime.target.is_gpu else []), "cube")
         self.memory = Memory(runtime, str(selector))
         self.static_memory = StaticMemory(self.memory)
         with runtime:

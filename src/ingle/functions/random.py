@@ -14,6 +14,7 @@ from ingle.core.dtypes import DType, DTypeLike, as_dtype
 from ingle.core.errors import (
     ArgumentError,
     ArgumentTypeError,
+    DTypeError,
     RangeError,
     ShapeError,
     UnsupportedError,
@@ -62,7 +63,9 @@ _GREATEST = {
 
 @composite(promotion=common_dtype, elementwise=True)
 def _threefry(index: Tensor, key0: Tensor, key1: Tensor, draw: Tensor) -> Tensor:
-    check_kind("threefry", index.dtype, ("unsigned",))
+    """The compiler knows this op by name, so that its rotations are constants."""
+    if index.dtype is not dtypes.uint32:
+        raise DTypeError(f"threefry: needs uint32, not {index.dtype}")
     return threefry(index, key0, key1, draw)
 
 

@@ -139,3 +139,8 @@ class Call(NamedTuple):
 def primitive(**traits: Any) -> Callable[[Rule], Op]:
     """Declare the op that a rule describes, under the rule's name."""
     return lambda rule: Op(rule.__name__.rstrip("_"), rule, **traits)
+
+
+def private(op: Op) -> Op:
+    """An op that only a backend makes. It trusts its operands, so no file or client may name it."""
+    return OPS.pop(op.name)

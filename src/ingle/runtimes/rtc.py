@@ -23,6 +23,7 @@ def gpu_target(warp_size: int, multiprocessors: int, *native_halves: DType) -> T
         subgroup=warp_size,
         parallelism=multiprocessors * 1024,
         native_halves=frozenset(native_halves),
+        waits_for_groups=True,
         native_math=True,
         shared_bytes=48 << 10,
         atomics=frozenset((op, dtype) for op, some in _ATOMICS.items() for dtype in some),

@@ -17,6 +17,7 @@ from ingle.device.kernel_log import KernelRecord, TimingMethod
 from ingle.device.records import Hardware
 from ingle.device.shared_memory import Loan
 from ingle.device.streams import StreamId
+from ingle.engine import gpu  # noqa: F401 (it registers the routines)
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Held, Launch, Runtime
 from ingle.runtimes.blocks import RawBlock

@@ -10,7 +10,7 @@ from ingle.tensor.tensor import Tensor
 
 
 @composite()
-def _true_positions(mask: Tensor, *, count: int) -> Tensor:
+def true_positions_(mask: Tensor, *, count: int) -> Tensor:
     """The positions of a bool vector's `count` true elements."""
     dtype = index_dtype(mask.size)
     found = filled((count,), 0, dtype, mask.device)
@@ -26,5 +26,6 @@ def true_positions(mask: Tensor) -> Tensor:
     """The row-major positions of a bool tensor's true elements."""
     flat = apply(ops.reshape, mask, shape=(mask.size,))
     ones = apply(ops.cast, flat, dtype=index_dtype(mask.size))
-    count = int(apply(ops.sum_, ones, axes=(0,), keepdims=False))
-    return apply(_true_positions, flat, count=count)
+    count = apply(ops.sum_, ones, axes=(0,), keepdims=False)
+    del ones  # Or the read would write them to memory.
+    return apply(true_positions_, flat, count=int(count))

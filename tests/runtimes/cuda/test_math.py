@@ -113,6 +113,7 @@ def test_the_table_passes_on_simulated_libraries(monkeypatch, open_device):
     monkeypatch.setitem(sys.modules, "nvmath.bindings.cusolverDn", Cusolver())
     monkeypatch.setitem(sys.modules, "nvmath.bindings.cufft", Cufft())
     pytest.importorskip("ingle.backends.cube.cuda")
+    monkeypatch.setattr("ingle.runtimes.cuda.math.factorizations._SMALL_SIDE", 0)
     backend = CubeBackend(Selector("simulated"), CpuRuntime())
     backend.families = ("cpu", "cuda", "cube")
     device = ingle.Device._of(backend)

@@ -78,8 +78,8 @@ def _same_name(backend: EagerBackend, call: Call) -> Function | None:
     return getattr(np, call.op.name) if _is_native(call) else None
 
 
-@eager_kernel("flex", masks._true_positions)
-def _true_positions(backend: EagerBackend, call: Call) -> Function:
+@eager_kernel("flex", masks.true_positions_)
+def true_positions_(backend: EagerBackend, call: Call) -> Function:
     dtype = call.output.dtype.numpy
     return lambda mask: np.flatnonzero(mask).astype(dtype)
 

@@ -172,18 +172,37 @@ class Builder:
         """`value` in each of `lanes` lanes."""
         return value if value.lanes == lanes else Variable(value, lanes).get()
 
-    def load(self, buffer: Buffer, index: Register, mask: Mask = None, lanes: int = 0) -> Register:
+    def load(
+        self,
+        buffer: Buffer,
+        index: Register,
+        mask: Mask = None,
+        lanes: int = 0,
+        is_volatile: bool = False,
+    ) -> Register:
         args = (index,) if mask is None else (index, mask)
-        return self.emit("load", buffer.dtype, *args, attr=Access(buffer, bool(mask)), lanes=lanes)
+        access = Access(buffer, bool(mask), is_volatile=is_volatile)
+        return self.emit("load", buffer.dtype, *args, attr=access, lanes=lanes)
 
     def store(
-        self, buffer: Buffer, index: Register, value: Register, mask: Mask = None, combine: str = ""
+        self,
+        buffer: Buffer,
+        index: Register,
+        value: Register,
+        mask: Mask = None,
+        combine: str = "",
+        is_volatile: bool = False,
     ) -> None:
         """With `combine`, which is "add" or "max", it is an atomic read-modify-write."""
         assert value.dtype is buffer.dtype
         value = self.spread(value, max(index.lanes, value.lanes))
         args = (index, value) if mask is None else (index, value, mask)
-        self.do("atomic" if combine else "store", *args, attr=Access(buffer, bool(mask), combine))
+        access = Access(buffer, bool(mask), combine, is_volatile)
+        self.do("atomic" if combine else "store", *args, attr=access)
+
+    def fetch_add(self, buffer: Buffer, index: Register, value: Register) -> Register:
+        """An atomic addition that gives the old value."""
+        return self.emit("atomic", buffer.dtype, index, value, attr=Access(buffer, combine="add"))
 
     def prefetch(self, buffer: Buffer, index: Register) -> None:
         self.do("prefetch", index, attr=Access(buffer))
@@ -204,6 +223,13 @@ class Builder:
         counter = self._value(stop.dtype)
         with self._nested("loop", counter, stop.like(start), stop, stop.like(step), attr=unroll):
             yield counter
+
+    @contextlib.contextmanager
+    def repeat(self) -> Iterator[Variable]:
+        """A block that runs once, and again if it sets the variable."""
+        again = self.variable(self.constant(False, dtypes.bool_))
+        with self._nested("repeat", None, again._place, attr=None):
+            yield again
 
     def when(self, condition: Register) -> contextlib.AbstractContextManager[None]:
         assert condition.lanes == 1

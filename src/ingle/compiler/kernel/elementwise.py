@@ -11,6 +11,7 @@ from ingle.compiler.kernel.builder import Builder, Register
 from ingle.compiler.kernel.halves import from_memory, memory_dtype, rounded, to_memory
 from ingle.core import dtypes
 from ingle.core.dtypes import DType, bool_, float32, float64
+from ingle.core.threefry import threefry
 
 Join = Callable[[Register, Register], Register]
 
@@ -102,6 +103,7 @@ _EXACT: dict[str, Callable[..., Register]] = {
     "bitwise_xor": operator.xor,
     "bitwise_left_shift": _shift_left,
     "bitwise_right_shift": _shift_right,
+    "threefry": threefry,
     "equal": Register.eq,
     "not_equal": Register.ne,
     "less": _ordering(operator.lt),

@@ -24,6 +24,7 @@ RESIDENT_ELEMENTS = 16
 """How many elements of a row a thread keeps in registers, if the row is short enough."""
 _TILE_WIDTH = 4
 _COALESCED_THREADS = 8
+_TRANSPOSED_SIDE = 32
 
 
 class GpuLoops(Loops):
@@ -70,6 +71,10 @@ class GpuLoops(Loops):
             tiling = y // tile_width, tiles_per_group * tile_width, coalesced_rows
             numbers = x, tile_width, rows // last, chunks, *row_threads, *tiling
             return Geometry(bands * chunks, x, y), numbers
+        if program.transposes:  # A square tile uses whole cache lines in both directions.
+            x = min(vectors, _TRANSPOSED_SIDE // program.lanes)
+            y, chunks = usual // x, ceil_div(vectors, x)
+            return Geometry(ceil_div(rows, y) * chunks, x, y), (x, y, rows, chunks)
         if program.reduced and rows * vectors < target.parallelism:
             usual = 64  # Few threads with long loops: spread them over more of the device.
         chunks = ceil_div(vectors, usual)

@@ -21,8 +21,10 @@ No value has a half type: those are 16-bit integers in memory and float32 in reg
 | lookup | CPU: the lanes of a float32 table that the low bits of each index name |
 | prefetch | CPU: start to fetch the element at any index, in range or not; see `Access` |
 | loop when | `body` for a counter from start to stop by step; `body` if a condition holds |
+| repeat | on a GPU, `body` until the variable `args[0]` is false after it |
 | place | `attr` is "group", "x" or "y": which group this is, and which thread in it |
 | barrier shuffle | wait for the group; the value of the thread whose x is ours xor a mask |
+| shuffle_up | the value of the thread `attr` before ours, if that is in our subgroup |
 | uniform | element `args[0]` of the shared buffer `attr`, as a value that may control a barrier |
 
 `matrix_ir` has the instructions of matrix units.
@@ -74,7 +76,9 @@ class Access(NamedTuple):
     buffer: Buffer
     masked: bool = False
     combine: str = ""
-    """For `atomic`: "add" or "max"."""
+    """For `atomic`: "add" or "max". A result is the old value, and needs `waits_for_groups`."""
+    is_volatile: bool = False
+    """It needs `waits_for_groups`, and goes to the memory that all groups see while they run."""
 
 
 class Instruction(NamedTuple):

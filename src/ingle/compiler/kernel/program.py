@@ -68,6 +68,8 @@ class LoopProgram(NamedTuple):
     """A row is short enough to stay in its threads' registers from one pass to the next."""
     fixed: tuple[tuple[int, int], ...] = ()
     """Axes whose size is compiled in, with that size."""
+    transposes: bool = False
+    """Some access has its neighbours along the kept axis before the last."""
 
     @property
     def vector_axis(self) -> int:

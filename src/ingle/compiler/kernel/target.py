@@ -25,6 +25,8 @@ class Target:
     max_buffers: int = 96
     binding_bytes: int = 0
     """If set, a buffer counts against `max_buffers` once for each piece of this size."""
+    waits_for_groups: bool = False
+    """A group that has started keeps running, so another may wait for what it will write."""
     masks_runs: bool = False
     """The CPU has masked vector loads and stores, for lanes of 4 bytes or more."""
     register_bytes: int = 16

@@ -55,6 +55,9 @@ def generalise(draft: Draft, target: Target) -> Lowered:
     affines = [table[number].attr for number in live if table[number].op == "affine"]
     kept = _merged(draft.indices, affines, reduced=False) or [_Loop(-1, 1)]
     reduced = _merged(draft.indices, affines, reduced=True)
+    across = _transposed_loop(draft, live, kept) if target.is_gpu and not reduced else None
+    if across:
+        kept = [*(each for each in kept[:-1] if each is not across), across, kept[-1]]
     along_reduced = bool(reduced) and _prefers_rows(draft, live, kept, reduced, target)
     lanes, aligned = _vectors(draft, live, (reduced if along_reduced else kept)[-1], target)
     writer = _SizeRemover(draft.indices, [*kept, *reduced])
@@ -84,6 +87,7 @@ def generalise(draft: Draft, target: Target) -> Lowered:
         aligned,
         along_reduced and lanes > 1 and _is_resident(reduced, target),
         _fixed_sizes(kept, reduced, target),
+        transposes=across is not None,
     )
     return Lowered(program, tuple(writer.numbers), draft.checked)
 
@@ -140,6 +144,18 @@ def _accesses(draft: Draft, live: list[int]) -> Iterator[tuple[int, AffineIndex]
             yield table[number].attr, table[table[number].args[0]].attr
     for store in draft.stores:
         yield store.buffer, table[store.position].attr
+
+
+def _transposed_loop(draft: Draft, live: list[int], kept: list[_Loop]) -> _Loop | None:
+    """An outer loop along which an access has neighbours, while it strides along the last."""
+    for _, index in _accesses(draft, live):
+        factors = dict(index.terms)
+        if any(surely_equal(factors.get(kept[-1].axis, 0), step) for step in (-1, 0, 1)):
+            continue
+        for loop in kept[:-1]:
+            if surely_equal(factors.get(loop.axis, 0), 1) and probably_less(3, loop.size):
+                return loop
+    return None
 
 
 def _prefers_rows(

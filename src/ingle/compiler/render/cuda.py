@@ -15,6 +15,7 @@ from ingle.core.dtypes import DType
 
 CUDA_PRELUDE = """\
 #define shuffle(value, mask) __shfl_xor_sync(0xffffffffu, value, mask)
+#define shuffle_up(value, distance) __shfl_up_sync(0xffffffffu, value, distance)
 __device__ inline float native_exp2(float x) {
   float y; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y;
 }
@@ -31,7 +32,7 @@ __device__ inline float unpack_bfloat16(unsigned short h) {
   return __uint_as_float((unsigned)h << 16);
 }
 """
-"""All that HIP does differently: `shuffle`, `native_exp2`, and the native halves' conversions."""
+"""All that HIP does differently: shuffles, `native_exp2`, and the native halves' conversions."""
 
 _COMMON = """\
 template <class To, class From> __device__ inline To bitcast(From x) {
@@ -130,11 +131,13 @@ def _statement(instruction: Instruction) -> list[str]:
         return [f"if ({_name(args[0])}) {{", *_indented(_block(body or [])), "}"]
     if op in ptx.STATEMENTS:
         return ptx.STATEMENTS[op](instruction, _name)
+    if op == "repeat":
+        return ["do {", *_indented(_block(body or [])), f"}} while ({_name(args[0])});"]
     if op == "barrier":
         return ["__syncthreads();"]
     if op == "set":
         return [f"{_name(args[0], i)} = {_name(args[1], i)};" for i in range(args[0].lanes)]
-    if op in ("store", "atomic"):
+    if op in ("store", "atomic") and not result:
         return _write(instruction)
     assert result
     type_ = _type(result.dtype)
@@ -185,8 +188,10 @@ def _expression(instruction: Instruction, result: SsaValue, lane: int) -> str:
             return _name(args[0], attr[0] + lane)
         case "place":
             return _PLACES[attr]
-        case "shuffle":
-            return f"shuffle({names[0]}, {attr})"
+        case "shuffle" | "shuffle_up":
+            return f"{op}({names[0]}, {attr})"
+        case "atomic":
+            return f"atomic{attr.combine.title()}(&{_element(instruction, lane)}, {names[1]})"
     assert op == "load", op
     element = _element(instruction, lane)
     return f"{names[1]} ? {element} : 0" if attr.masked else element
@@ -195,7 +200,11 @@ def _expression(instruction: Instruction, result: SsaValue, lane: int) -> str:
 def _element(instruction: Instruction, lane: int) -> str:
     index = instruction.args[0]
     offset = f" + {lane}" if lane and index.lanes == 1 else ""
-    return f"b{instruction.attr.buffer.number}[{_name(index, lane)}{offset}]"
+    buffer = instruction.attr.buffer
+    array = f"b{buffer.number}"
+    if instruction.attr.is_volatile:
+        array = f"((volatile {_type(buffer.dtype)}*){array})"
+    return f"{array}[{_name(index, lane)}{offset}]"
 
 
 def _load_run(instruction: Instruction, result: SsaValue) -> list[str]:

@@ -145,6 +145,12 @@ class Dag:
     def cast(self, x: DagNode, dtype: DType) -> DagNode:
         return x if x.dtype is dtype else self.node("cast", [x], x.shape, dtype)
 
+    def cast_keeping_constant(self, x: DagNode, dtype: DType) -> DagNode:
+        """`cast`, after which a constant of a half type is still one. Its number is rounded."""
+        if is_constant(x) and x.inputs[0].dtype.is_half:
+            return self.full(self.scalar(x.inputs[0].attr, dtype), x.shape, dtype)
+        return self.cast(x, dtype)
+
     def reshape(self, x: DagNode, shape: Shape) -> DagNode:
         x = x.inputs[0] if x.op == "reshape" else x
         if surely_equal(x.shape, shape):

@@ -38,6 +38,7 @@ _COSTS |= dict.fromkeys(("exp", "log", "tanh", "erf", "floor_divide", "remainder
 _COSTS |= dict.fromkeys(("expm1", "log1p", "log2", "log10", "pow", "sin", "cos", "tan"), 100)
 _COSTS |= dict.fromkeys(("asin", "acos", "atan", "atan2", "sinh", "cosh"), 100)
 _COSTS |= dict.fromkeys(("asinh", "acosh", "atanh", *PORTABLE), 100)
+_COSTS["threefry"] = 50
 _MOST_RECOMPUTED = 40
 """The highest cost, in `_COSTS`' units of about one addition, that several users recompute."""
 _MOST_BROADCAST = 2

@@ -7,12 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ingle.compiler.kernel.halves import nearest
+from ingle.compiler.kernel.templates.scan import SHORTEST_ROW
 from ingle.compiler.routine import Capabilities, LayoutRules
 from ingle.compiler.schedule import layouts, split_reductions
 from ingle.compiler.schedule.commits import Cancellation, Commits
 from ingle.compiler.schedule.dag import VIEWS, Dag, DagNode, is_constant, is_transpose, needed_by
+from ingle.compiler.schedule.scatters import OrderedScatter
 from ingle.compiler.schedule.views import as_view
-from ingle.core.dtypes import accumulator, index_dtype
+from ingle.core import dtypes
+from ingle.core.dtypes import DType, accumulator, index_dtype
 from ingle.core.shapes import inverse_permutation, ravel_index, with_size
 from ingle.core.symbolic import lifted, surely_equal
 from ingle.ir import ops
@@ -86,11 +89,21 @@ class Translator:
             results.append(dag.permute(physical, inverse_permutation(order)))
         return results
 
-    def _library(self, op: Any, *inputs: DagNode, **attrs: Any) -> DagNode:
-        call = op.call(*(Spec(x.shape, x.dtype) for x in inputs), **attrs)
+    def _library_results(self, op: Any, *inputs: DagNode, **attrs: Any) -> list[DagNode]:
+        call = op.call(*(Spec(x.shape, x.dtype, x.op == "scalar") for x in inputs), **attrs)
         routine = self.device.implementation(call)
         assert isinstance(routine, LayoutRules)
-        return self._call_routine(routine, call, inputs)[0]
+        return self._call_routine(routine, call, inputs)
+
+    def _library(self, op: Any, *inputs: DagNode, **attrs: Any) -> DagNode:
+        return self._library_results(op, *inputs, **attrs)[0]
+
+    def _scan(self, out: Spec, x: DagNode, axis: int, combine: str) -> DagNode:
+        is_along_rows = all(size == 1 for size in x.shape[axis + 1 :])
+        if not (self.target.is_gpu and is_along_rows and x.shape[axis] >= SHORTEST_ROW):
+            return split_reductions.scan(self.dag, self.target, combine, x, axis)
+        rows = self.dag.reshape(x, x.shape[: axis + 1])
+        return self.dag.reshape(self._library(ops.scan, rows, axis=axis, combine=combine), x.shape)
 
     def _reduce(self, combine: str, out: Spec, x: DagNode, axes: Sequence[int]) -> DagNode:
         return self.dag.reshape(
@@ -100,7 +113,8 @@ class Translator:
     def _argsort(self, out: Spec, x: DagNode, axis: int, dtype: Any) -> DagNode:
         order = list(range(len(x.shape)))
         order[axis], order[-1] = order[-1], order[axis]
-        keys = self.dag.permute(self.dag.cast(x, accumulator(x.dtype)), order)
+        keys = x if self.target.is_gpu else self.dag.cast(x, accumulator(x.dtype))
+        keys = self.dag.permute(keys, order)
         positions = self._library(ops.argsort, keys, axis=len(order) - 1, dtype=dtype)
         return self.dag.permute(positions, order)
 
@@ -145,10 +159,15 @@ class Translator:
     ) -> DagNode:
         dag, dtype, combine = self.dag, x.dtype, "" if mode == "set" else mode
         if combine:
-            x, values = (dag.cast(each, accumulator(x.dtype)) for each in (x, values))
+            wide = self._scattered_dtype(dtype, combine)
+            x, values = (dag.cast_keeping_constant(each, wide) for each in (x, values))
         # With duplicate indices, the last write must win. One thread going in order ensures that,
         # but on a GPU it suits only a few indices.
         in_order = not self.target.is_gpu or indices.shape[axis] <= _FEW_INDICES
+        if not in_order and combine in ("add", "prod"):
+            ordered = OrderedScatter(dag, self.target, self._library_results, x, axis)
+            if result := ordered.result(indices, values, "sum" if combine == "add" else combine):
+                return dag.cast(result, dtype)
         if not in_order and not combine:
             values = dag.gather(values, self._last_duplicates(indices, axis, x.shape[axis]), axis)
         in_order = in_order or bool(combine and (combine, x.dtype) not in self.target.atomics)
@@ -156,6 +175,15 @@ class Translator:
             "scatter", [x, indices, values], x.shape, x.dtype, (axis, combine, in_order)
         )
         return dag.cast(node, dtype)
+
+    def _scattered_dtype(self, dtype: DType, combine: str) -> DType:
+        """A GPU may have atomics only for wider integers, or for unsigned ones, which add alike."""
+        if dtype.is_inexact or not self.target.is_gpu:
+            return accumulator(dtype)
+        if dtype.itemsize < 4:
+            return dtypes.int32
+        lacks_atomics = combine == "add" and (combine, dtype) not in self.target.atomics
+        return dtypes.sized("unsigned", dtype.itemsize) if lacks_atomics else dtype
 
     def _last_duplicates(self, indices: DagNode, axis: int, size: int) -> DagNode:
         """For each index, the position of its last duplicate, whose value they will all write."""
@@ -239,9 +267,8 @@ _TRANSLATIONS: dict[str, Callable[..., DagNode]] = {
     "cast": lambda self, out, x, dtype: self.dag.cast(x, dtype),
     "gather": Translator._gather,
     "checked_index": Translator._checked_index,
-    "scan": lambda self, out, x, axis, combine: split_reductions.scan(
-        self.dag, self.target, combine, x, axis
-    ),
+    "scan": Translator._scan,
+    "threefry": lambda self, out, *words: self.dag.elementwise("threefry", *words),
     "set_slice": Translator._set_slice,
     "scatter": Translator._scatter,
     "argsort": Translator._argsort,

@@ -83,7 +83,7 @@ def _substitute(a: Tensor, b: Tensor, unit: bool) -> Tensor:
 
 
 @composite()
-def _solve_triangular(a: Tensor, b: Tensor, *, upper: bool, unit: bool) -> Tensor:
+def solve_triangular_(a: Tensor, b: Tensor, *, upper: bool, unit: bool) -> Tensor:
     if not upper:
         return _substitute(a, b, unit)
     return flip(_substitute(flip(a, axis=(-2, -1)), flip(b, axis=-2), unit), axis=-2)
@@ -92,15 +92,15 @@ def _solve_triangular(a: Tensor, b: Tensor, *, upper: bool, unit: bool) -> Tenso
 def _gradients(
     g: Tensor, a: Tensor, out: Tensor, upper: bool, unit: bool, wanted: Sequence[bool]
 ) -> tuple[Tensor | None, Tensor]:
-    g_b = apply(_solve_triangular, a.mT, g, upper=not upper, unit=unit)
+    g_b = apply(solve_triangular_, a.mT, g, upper=not upper, unit=unit)
     if not wanted[0]:
         return None, g_b
     g_a = -g_b @ out.mT
     return triu(g_a, k=int(unit)) if upper else tril(g_a, k=-int(unit)), g_b
 
 
-joint_gradient(_solve_triangular, _gradients)
-batching(broadcasting, _solve_triangular)
+joint_gradient(solve_triangular_, _gradients)
+batching(broadcasting, solve_triangular_)
 
 
 def _check_system(op: str, a: Tensor, b: Tensor, axis: int) -> None:
@@ -113,7 +113,7 @@ def _check_system(op: str, a: Tensor, b: Tensor, axis: int) -> None:
 def _solved(a: Tensor, b: Tensor, upper: bool, unit: bool) -> Tensor:
     if b.ndim == 1:
         return _solved(a, b[:, None], upper, unit)[..., 0]
-    return apply(_solve_triangular, a, b, upper=upper, unit=unit)
+    return apply(solve_triangular_, a, b, upper=upper, unit=unit)
 
 
 def solve_triangular(

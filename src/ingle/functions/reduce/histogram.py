@@ -88,12 +88,12 @@ def histogram(
     elements outside are left out. With `density`, the histogram's integral is 1.
     """
     check_kind("histogram", check_tensor("histogram", x).dtype, REAL)
-    if weights is None:
-        weights = filled(x.shape, 1, x.device.settings.int_dtype, x.device)
-    if check_tensor("histogram", weights).shape != x.shape:
+    if weights is not None and check_tensor("histogram", weights).shape != x.shape:
         raise ShapeError(f"histogram: shape {x.shape} needs a weight each, not {weights.shape}")
     values = widened(x.detach()).flatten()
     edges = _edges(values, bins, range)
+    if weights is None:
+        weights = filled(values.shape, 1, x.device.settings.int_dtype, x.device)
     # The first and last slots take what lies outside.
     slots = where(values == edges[-1], edges.size - 1, searchsorted(edges, values, side="right"))
     counts = weight_totals("histogram", slots, weights.flatten(), edges.size + 1)[1:-1]

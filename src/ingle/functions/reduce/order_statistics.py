@@ -17,11 +17,11 @@ from ingle.functions.elementwise.arithmetic import ceil, floor, round
 from ingle.functions.elementwise.floating import lerp
 from ingle.functions.elementwise.logic import isfinite, isnan, where
 from ingle.functions.precision import working_float
-from ingle.functions.reduce.sorting import TopK, argmax, argsort, sort, topk
+from ingle.functions.reduce.sorting import TopK, argmax, argsort, ranked_positions, sort
 from ingle.functions.reduce.statistics import cumulative_max
 from ingle.functions.shape.indexing import checked_index, positions, take_along_axis
-from ingle.functions.shape.manipulation import along, moveaxis, reshape
-from ingle.ir.checks import REAL, check_kind
+from ingle.functions.shape.manipulation import moveaxis, reshape
+from ingle.ir.checks import ORDERED, REAL, check_kind
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted, reshaped
@@ -43,8 +43,10 @@ def kthvalue(x: Tensor, k: int, /, axis: int = -1, *, keepdims: bool = False) ->
         raise ArgumentError(
             f"kthvalue: k is from 1 to {x.shape[axis]} for shape {x.shape}, not {k}"
         )
-    least = topk(x.detach(), k, axis=axis, largest=False).indices
-    return _chosen(x, least[along(axis, slice(k - 1, None))], axis, keepdims)
+    check_kind("kthvalue", x.dtype, ORDERED)
+    rows, dtype = moveaxis(x.detach(), axis, -1), x.device.settings.int_dtype
+    found = apply(ranked_positions, rows, starts=(k - 1,), count=1, dtype=dtype)
+    return _chosen(x, moveaxis(found, -1, axis), axis, keepdims)
 
 
 def mode(x: Tensor, /, axis: int = -1, *, keepdims: bool = False) -> TopK:

@@ -11,6 +11,8 @@ from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ingle.core.promotion import Defaults
 from ingle.core.shapes import Axes, as_integer, broadcast, contiguous_strides
+from ingle.device.backend import Backend
+from ingle.device.implementations import implements
 from ingle.functions.arguments import as_choice, sorted_axes
 from ingle.functions.creation import full_like
 from ingle.functions.dtype_info import result_type
@@ -24,7 +26,8 @@ from ingle.functions.shape.indexing import scatter_sum, take, take_along_axis
 from ingle.functions.shape.manipulation import flatten, stack
 from ingle.ir import ops
 from ingle.ir.checks import INTEGER, ORDERED, check_kind
-from ingle.ir.op import common_dtype
+from ingle.ir.graph import Graph
+from ingle.ir.op import Call, common_dtype
 from ingle.ir.ops.reductions import check_holds_positions
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, filled
@@ -32,6 +35,7 @@ from ingle.tensor.host import check_tensor, number_type
 from ingle.tensor.indexing import converted
 from ingle.tensor.masks import true_positions
 from ingle.tensor.tensor import Tensor
+from ingle.tensor.tracer import trace
 
 _FEW_CANDIDATES = 32
 
@@ -141,23 +145,37 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
     return ~found if invert else found
 
 
+@composite()
+def _wide_totals(slots: Tensor, weights: Tensor, *, size: int) -> Tensor:
+    """A CPU adds serially, so its rounding errors grow with the count: accumulate in float64."""
+    totals = scatter_sum(converted(weights, dtypes.float64), slots, 0, size)
+    return converted(totals, weights.dtype)
+
+
+@implements("plan", "gpu", _wide_totals)
+def _narrow_totals(backend: Backend, call: Call) -> Graph:
+    """A GPU's scatter is accurate at any count."""
+    size = call.attrs["size"]
+    return trace(lambda slots, weights: scatter_sum(weights, slots, 0, size), *call.inputs)
+
+
 def weight_totals(op: str, slots: Tensor, weights: Tensor, size: int) -> Tensor:
     """For each of `size` slots, the sum of the weights that name it."""
     weights = for_sums(op, weights, None, slots.size)
-    # Scatter adds serially, so rounding errors grow with the count: accumulate in float64.
-    is_widened = weights.dtype.kind == "float" and slots.device.supports_dtype(dtypes.float64)
-    terms = converted(weights, dtypes.float64) if is_widened else weights
-    return converted(scatter_sum(terms, slots, 0, size), weights.dtype)
+    if weights.dtype.kind == "float" and slots.device.supports_dtype(dtypes.float64):
+        return apply(_wide_totals, slots, weights, size=size)
+    return scatter_sum(weights, slots, 0, size)
 
 
 def bincount(x: Tensor, /, weights: Tensor | None = None, *, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its weights."""
     check_kind("bincount", check_tensor("bincount", x).dtype, INTEGER)
-    if weights is None:
-        weights = full_like(x, 1, dtype=x.device.settings.int_dtype)
-    if x.ndim != 1 or check_tensor("bincount", weights).shape != x.shape:
-        raise ShapeError(f"bincount: needs vectors of one length, got {x.shape}, {weights.shape}")
+    shape = x.shape if weights is None else check_tensor("bincount", weights).shape
+    if x.ndim != 1 or shape != x.shape:
+        raise ShapeError(f"bincount: needs vectors of one length, got {x.shape}, {shape}")
     least, greatest = map(int, read(x.min(), x.max())) if x.size else (0, -1)
     if min(least, as_integer("bincount", "minlength", minlength)) < 0:
         raise ArgumentError(f"bincount: can't count negative numbers, got {min(least, minlength)}")
+    if weights is None:  # After the read, which would write the ones to memory.
+        weights = full_like(x, 1, dtype=x.device.settings.int_dtype)
     return weight_totals("bincount", x, weights, max(greatest + 1, minlength))

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from ingle.core import dtypes
 from ingle.core.public import public
 from ingle.functions.elementwise.complex_numbers import imag, real
-from ingle.functions.reduce.sorting import argsort
+from ingle.functions.reduce.sorting import argsort, sort
 from ingle.functions.reduce.statistics import cumulative_sum
-from ingle.functions.shape.indexing import scatter, take
+from ingle.functions.shape.indexing import scatter_sum, take
 from ingle.functions.shape.manipulation import concat, flatten, reshape
+from ingle.ir.ops.reductions import check_holds_positions
 from ingle.tensor.dispatch import filled
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted
@@ -54,13 +55,18 @@ def _order(flat: Tensor) -> Tensor:
 class _Runs:
     """A tensor's elements sorted, so that equal ones form runs."""
 
-    def __init__(self, op: str, x: Tensor) -> None:
+    def __init__(self, op: str, x: Tensor, needs_order: bool = True) -> None:
         self._x, flat = x, flatten(check_tensor(op, x))
-        self._order = _order(flat)
-        ordered = take(flat, self._order)
+        dtype = x.device.settings.int_dtype
+        check_holds_positions(op, dtype, x.size)
+        if needs_order or flat.dtype.kind == "complex":
+            self._order = _order(flat)
+            ordered = take(flat, self._order)
+        else:
+            ordered = sort(flat)
         first = filled((min(x.size, 1),), True, dtypes.bool_, x.device)
         self._is_start = concat([first, ordered[1:] != ordered[:-1]])
-        self._starts = converted(true_positions(self._is_start), self._order.dtype)
+        self._starts = converted(true_positions(self._is_start), dtype)
         self.values = take(ordered, self._starts)
 
     def indices(self) -> Tensor:
@@ -68,7 +74,7 @@ class _Runs:
 
     def inverse_indices(self) -> Tensor:
         runs = cumulative_sum(self._is_start, dtype=self._order.dtype) - 1
-        return reshape(scatter(runs, self._order, runs), self._x.shape)
+        return reshape(scatter_sum(runs, self._order, 0, runs.size), self._x.shape)
 
     def counts(self) -> Tensor:
         end = filled((1,), self._x.size, self._starts.dtype, self._x.device)
@@ -83,7 +89,7 @@ def unique_all(x: Tensor, /) -> UniqueAll:
 
 def unique_counts(x: Tensor, /) -> UniqueCounts:
     """The distinct values, and how often each occurs."""
-    runs = _Runs("unique_counts", x)
+    runs = _Runs("unique_counts", x, needs_order=False)
     return UniqueCounts(runs.values, runs.counts())
 
 
@@ -95,4 +101,4 @@ def unique_inverse(x: Tensor, /) -> UniqueInverse:
 
 def unique_values(x: Tensor, /) -> Tensor:
     """The distinct values."""
-    return _Runs("unique_values", x).values
+    return _Runs("unique_values", x, needs_order=False).values

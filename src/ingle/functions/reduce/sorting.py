@@ -33,12 +33,31 @@ from ingle.tensor.indexing import converted, reshaped
 from ingle.tensor.tensor import Tensor
 
 
-def order(x: Tensor, axis: int, descending: bool, dtype: DType) -> Tensor:
-    if not descending:
-        return apply(ops.argsort, x, axis=axis, dtype=dtype)
+@composite()
+def descending_order(x: Tensor, *, axis: int, dtype: DType) -> Tensor:
     # Reversing on both sides of the sort keeps equal elements in their order.
     backwards = apply(ops.argsort, flip(x, axis=axis), axis=axis, dtype=dtype)
     return (x.shape[axis] - 1) - flip(backwards, axis=axis)
+
+
+def order(x: Tensor, axis: int, descending: bool, dtype: DType) -> Tensor:
+    return apply(descending_order if descending else ops.argsort, x, axis=axis, dtype=dtype)
+
+
+@composite()
+def sorted_values(x: Tensor, *, axis: int, descending: bool) -> Tensor:
+    """A backend can sort the values themselves, where no gradient needs their positions."""
+    return apply(ops.gather, x, order(x, axis, descending, index_dtype(x.shape[axis])), axis=axis)
+
+
+@composite()
+def ranked_positions(x: Tensor, *, starts: tuple[int], count: int, dtype: DType) -> Tensor:
+    """`count` of the positions that sort the last axis. A backend can find them with no sort."""
+    (start,) = starts
+    if not x.ndim or not 0 <= start <= start + count <= x.shape[-1]:
+        raise ShapeError(f"ranked_positions: shape {x.shape} has no {count} ranks from {start}")
+    least = apply(_top_positions, x, k=start + count, axis=x.ndim - 1, largest=False, dtype=dtype)
+    return least[..., start:]
 
 
 def argsort(
@@ -52,7 +71,7 @@ def argsort(
 def sort(x: Tensor, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
     """`x` sorted along an axis. NaN is the greatest."""
     axis = wrap_axis("sort", axis, check_tensor("sort", x).ndim)
-    return apply(ops.gather, x, order(x, axis, descending, index_dtype(x.shape[axis])), axis=axis)
+    return apply(sorted_values, x, axis=axis, descending=bool(descending))
 
 
 def _first_extreme(name: str, extreme: Op, x: Tensor, axis: int, dtype: DType) -> Tensor:
@@ -165,15 +184,17 @@ def median(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor
     if count == 0:
         raise ShapeError(f"median: shape {x.shape} has no elements along axes {axes}")
     last = moveaxis(x, axes, range(-len(axes), 0))
-    ordered = sort(reshape(last, (*reduced_shape(x.shape, axes, False), count)))
-    pair = ordered[..., (count - 1) // 2 : count // 2 + 1]
+    rows = reshape(last, (*reduced_shape(x.shape, axes, False), count))
+    ranks = {"starts": ((count - 1) // 2,), "count": 2 - count % 2, "dtype": index_dtype(count)}
+    pair = take_along_axis(rows, apply(ranked_positions, rows.detach(), **ranks))
     if x.dtype.is_inexact:
         low, high = pair[..., 0], pair[..., -1]
         middle = high if count % 2 else low * 0.5 + high * 0.5
-        middle = where(isnan(ordered[..., -1]), math.nan, middle)
+        middle = where(isnan(rows).any(-1), math.nan, middle)
     else:
         middle = pair.mean(-1)
     return reshape(middle, reduced_shape(x.shape, axes, keepdims))
 
 
-batching(with_leading_axis, ops.argsort, _argmax, _argmin, _top_positions)
+batching(with_leading_axis, ops.argsort, descending_order, sorted_values, ranked_positions)
+batching(with_leading_axis, _argmax, _argmin, _top_positions)

@@ -13,6 +13,7 @@ from ingle.runtimes.vendor_api import VendorApi
 
 HIP_PRELUDE = """\
 #define shuffle(value, mask) __shfl_xor(value, mask)
+#define shuffle_up(value, distance) __shfl_up(value, distance)
 #define native_exp2 exp2f
 __device__ inline unsigned short pack_float16(float x) {
   return __builtin_bit_cast(unsigned short, (_Float16)x);

@@ -13,6 +13,7 @@ from ingle.core.shapes import contiguous_strides
 from ingle.device.records import DTypeUsage
 from ingle.device.selector import Selector
 from ingle.device.shared_memory import Loan
+from ingle.engine import gpu  # noqa: F401 (it registers the routines)
 from ingle.engine.lazy_buffer import LazyBuffer, storage_of
 from ingle.engine.memory import Storage
 from ingle.ir.op import Spec

@@ -135,6 +135,9 @@ class _Writer:
         match op:
             case "when":
                 return [f"if ({name_of(args[0])}) {{", *_indented(self._block(body)), "}"]
+            case "repeat":
+                end = f"continuing {{ break if !{name_of(args[0])}; }}"
+                return ["loop {", *_indented([*self._block(body), end]), "}"]
             case "barrier":
                 return ["workgroupBarrier();"]
             case "set":
@@ -169,8 +172,8 @@ class _Writer:
                 return f"workgroupUniformLoad(&b{attr.number}[{names[0]}])"
             case "place":
                 return f"{type_of(dtype)}({attr})"
-            case "shuffle":
-                return shuffle(names[0], dtype, attr)
+            case "shuffle" | "shuffle_up":
+                return shuffle("Up" if op == "shuffle_up" else "Xor", names[0], dtype, attr)
             case "math":
                 return self._call(attr, dtype, names)
             case "div" if dtype.kind == "float" and not self._is_library:

@@ -105,11 +105,12 @@ def _convert(name: str, source: DType, dtype: DType) -> str:
     return f"{type_of(dtype)}({name})"
 
 
-def shuffle(name: str, dtype: DType, mask: int) -> str:
+def shuffle(kind: str, name: str, dtype: DType, amount: int) -> str:
+    function = f"subgroupShuffle{kind}"
     if dtype.bits < 64:
-        return f"subgroupShuffleXor({name}, {mask}u)"
+        return f"{function}({name}, {amount}u)"
     bits = _bits(name, dtype)  # Shuffling 64 bits at once is a further feature.
-    high, low = (f"u64(subgroupShuffleXor(u32({bits} >> {by}u), {mask}u))" for by in (32, 0))
+    high, low = (f"u64({function}(u32({bits} >> {by}u), {amount}u))" for by in (32, 0))
     return f"bitcast<{type_of(dtype)}>(({high} << 32u) | {low})"
 
 

@@ -14,6 +14,7 @@ from ingle.core.shapes import Shape
 from ingle.device.backend import Backend, Kernel
 from ingle.device.implementations import implements
 from ingle.engine.memory import Storage
+from ingle.engine.programs import program_kernel
 from ingle.engine.runtime import Launch, Runtime
 from ingle.functions.elementwise.complex_numbers import imag, real, to_complex
 from ingle.functions.elementwise.logic import where
@@ -21,7 +22,7 @@ from ingle.functions.shape.indexing import positions
 from ingle.functions.shape.manipulation import moveaxis
 from ingle.ir import library_ops
 from ingle.ir.op import Call, Op, Spec
-from ingle.runtimes.cuda.math.jobs import DATA_TYPES, Job, JobRoutine, program_call, run
+from ingle.runtimes.cuda.math.jobs import DATA_TYPES, Job, JobRoutine, run
 from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 
@@ -110,4 +111,4 @@ _PROGRAMS: dict[Op, Callable[..., Tensor]] = {
 
 @implements("dispatch", "cuda", *_PROGRAMS, when=lambda call: call.inputs[0].size > 0)
 def _kernel(backend: Backend, call: Call) -> Kernel:
-    return backend.kernel_for(program_call(call, _PROGRAMS[call.op]))
+    return program_kernel(backend, call, _PROGRAMS[call.op])

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ingle.core import dtypes
-from ingle.device.backend import Backend, Handle, Kernel
-from ingle.device.host_ops import LinAlgError
+from ingle.device.backend import Backend, Kernel
 from ingle.device.implementations import implements
+from ingle.engine.programs import program_kernel
 from ingle.functions.creation import tril, triu
 from ingle.functions.elementwise.arithmetic import sign
 from ingle.functions.elementwise.logic import isfinite, isnan, where
@@ -20,13 +20,13 @@ from ingle.functions.shape.windows import framed
 from ingle.ir import library_ops
 from ingle.ir.op import Call, Op, Spec
 from ingle.runtimes.cuda.math import cusolver
-from ingle.runtimes.cuda.math.jobs import JobRoutine, program_call, run
+from ingle.runtimes.cuda.math.jobs import JobRoutine, run
 from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 
 _FEW_MATRICES = 16
+_SMALL_SIDE = 32
 _LARGE_SIDE = 128
-_NOT_CONVERGED = "it doesn't converge, or the matrix holds NaN or an infinity"
 
 
 def _solved(
@@ -108,37 +108,28 @@ def _singular(x: Tensor, job: str) -> tuple[Tensor, ...]:
     return u.mT, values, vh.mT, failed | ~finite.all()
 
 
-_PROGRAMS: dict[Op, tuple[Callable[..., Any], str | None]] = {
-    library_ops.cholesky: (cholesky, "Matrix is not positive definite"),
-    library_ops.solve: (solve, "Singular matrix"),
-    library_ops.det: (det, None),
-    library_ops.slogdet: (slogdet, None),
-    library_ops.qr: (qr, None),
-    library_ops.eigh: (lambda x: _eigen(x, with_vectors=True), _NOT_CONVERGED),
-    library_ops.eigvalsh: (lambda x: _eigen(x, with_vectors=False), _NOT_CONVERGED),
-    library_ops.svd: (lambda x, complete: _singular(x, "A" if complete else "S"), _NOT_CONVERGED),
-    library_ops.svdvals: (lambda x: _singular(x, "N")[1::2], _NOT_CONVERGED),
+_PROGRAMS: dict[Op, Callable[..., Any]] = {
+    library_ops.cholesky: cholesky,
+    library_ops.solve: solve,
+    library_ops.det: det,
+    library_ops.slogdet: slogdet,
+    library_ops.qr: qr,
+    library_ops.eigh: lambda x: _eigen(x, with_vectors=True),
+    library_ops.eigvalsh: lambda x: _eigen(x, with_vectors=False),
+    library_ops.svd: lambda x, complete: _singular(x, "A" if complete else "S"),
+    library_ops.svdvals: lambda x: _singular(x, "N")[1::2],
 }
-"""Each with its error message, if it can fail. Its last result then says whether any matrix did."""
 
 
 def _suits_cusolver(call: Call) -> bool:
-    """Each matrix costs several launches, so many small ones are better left to the host."""
-    shape = call.inputs[0].shape
-    is_worth_it = math.prod(shape[:-2]) <= _FEW_MATRICES or max(shape[-2:]) >= _LARGE_SIDE
+    """Each matrix costs several launches. Small real ones have kernels that take a whole batch."""
+    shape, dtype, _ = call.inputs[0]
+    side, is_few = max(shape[-2:]), math.prod(shape[:-2]) <= _FEW_MATRICES
+    is_small = dtype.kind == "float" and side <= _SMALL_SIDE
+    is_worth_it = (is_few and not is_small) or side >= _LARGE_SIDE
     return is_worth_it and all(spec.size for spec in call.inputs)
 
 
 @implements("dispatch", "cuda", *_PROGRAMS, when=_suits_cusolver)
 def _kernel(backend: Backend, call: Call) -> Kernel:
-    program, failure = _PROGRAMS[call.op]
-    whole = program_call(call, program)
-    kernel = backend.kernel_for(whole)
-
-    def checked(*handles: Handle) -> Handle:
-        *results, failed = kernel(*handles)
-        if backend.download(failed, whole.outputs[-1]):
-            raise LinAlgError(f"{call.op} of shape {call.inputs[0].shape}: {failure}")
-        return results if len(results) > 1 else results[0]
-
-    return checked if failure else kernel
+    return program_kernel(backend, call, _PROGRAMS[call.op])

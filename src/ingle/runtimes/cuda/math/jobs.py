@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ingle.compiler.layout import Layout
@@ -12,8 +12,7 @@ from ingle.engine.engine import Engine
 from ingle.engine.runtime import Routine
 from ingle.functions.elementwise.complex_numbers import imag, real, to_complex
 from ingle.functions.shape.manipulation import stack
-from ingle.ir.op import OPS, Call, Op, Spec, primitive
-from ingle.tensor.composite import composite
+from ingle.ir.op import Call, Spec, primitive, private
 from ingle.tensor.dispatch import apply_many
 from ingle.tensor.tensor import Tensor
 
@@ -42,12 +41,7 @@ def _is_complex(x: Spec | Tensor) -> bool:
     return x.dtype.kind == "complex"
 
 
-def _private(op: Op) -> Op:
-    """Its attributes hold code, so no stored graph or remote client may name it."""
-    return OPS.pop(op.name)
-
-
-@_private
+@private
 @primitive()
 def vendor_call(*operands: Spec, job: Job) -> tuple[Spec, ...]:
     return tuple(map(_as_real, job.results))
@@ -71,14 +65,3 @@ def run(
     given = [stack([real(x), imag(x)], axis=-1) if _is_complex(x) else x for x in operands]
     found = zip(apply_many(vendor_call, *given, job=job), results, strict=True)
     return [to_complex(x[..., 0], x[..., 1]) if _is_complex(spec) else x for x, spec in found]
-
-
-@_private
-@composite()
-def _vendor_program(*operands: Tensor, program: Callable[..., Any], options: Any) -> Any:
-    return program(*operands, **dict(options))
-
-
-def program_call(call: Call, program: Callable[..., Any]) -> Call:
-    """A composite call whose decomposition is `program`, on `call`'s operands and attributes."""
-    return _vendor_program.call(*call.inputs, program=program, options=call.attr_items)

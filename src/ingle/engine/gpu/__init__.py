@@ -1,0 +1,3 @@
+"""The routines that all GPU runtimes share. Importing this registers them, as "gpu"."""
+
+from ingle.engine.gpu import factorizations, fourier, scan, scatter, sort  # noqa: F401
