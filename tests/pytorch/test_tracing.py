@@ -146,3 +146,16 @@ def test_one_error_lists_every_unsupported_op():
 def test_what_cannot_be_imported_is_refused(arguments, error, message):
     with pytest.raises(error, match=message):
         ingle.from_torch(*arguments)
+
+
+@pytest.mark.parametrize("parameters", [torch.bfloat16, torch.float32])
+def test_a_half_norm_s_statistics_have_pytorchs_dtype(parameters):
+    class Norm(torch.nn.Module):
+        def forward(self, x, weight):
+            return torch.native_batch_norm(x, weight, weight, None, None, True, 0.1, 1e-5)
+
+    arguments = torch.arange(6.0).reshape(3, 2).bfloat16(), torch.ones(2, dtype=parameters)
+    found = ingle.from_torch(Norm(), arguments, device="flex")(*arguments)
+    for ours, theirs in zip(found, Norm()(*arguments), strict=True):
+        assert str(ours.dtype) == str(theirs.dtype).removeprefix("torch.")
+        assert ours.flatten().tolist() == pytest.approx(theirs.flatten().tolist(), rel=1e-2)

@@ -69,6 +69,15 @@ def _typical(number: int | torch.SymInt) -> int:
     return int(expression.xreplace(dict.fromkeys(expression.free_symbols, 4096)))
 
 
+def _is_a_half_statistic(node: fx.Node) -> bool:
+    """Ours are float32. So are PyTorch's, except on its CPU when all operands have a half type."""
+    source, position = node.args
+    if not (isinstance(source, fx.Node) and "_norm" in str(source.target) and position in (1, 2)):
+        return False
+    dtypes = {x.dtype for x in map(traced, (node, *source.args)) if isinstance(x, torch.Tensor)}
+    return dtypes in ({torch.float16}, {torch.bfloat16})
+
+
 def _reads_values(name: str, node: fx.Node) -> bool:
     """Whether the host needs a tensor's values for this op: to branch, or to size a result."""
     if name in ("index_put", "_unsafe_index_put"):
@@ -141,6 +150,9 @@ class Translator:
             return self.builder.step("python.tuple" if effect in SKIPPED else effect, token)
         if name.startswith("higher_order."):
             return self.builder.step(name, self.builder.device, *self._operand(node.args))
+        if name == "python.getitem" and _is_a_half_statistic(node):
+            found = self.builder.step(name, *self._operand(node.args))
+            return self.builder.step("ingle.cast", found, self._operand(traced(node).dtype))
         if name.startswith("python."):
             return self.builder.step(name, *self._operand(node.args))
         if name == "ingle.custom_function":
