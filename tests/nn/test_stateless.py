@@ -25,6 +25,14 @@ class Scale(nn.Module):
         return x * self.weight
 
 
+class Caller:
+    def __init__(self, layers):
+        self.layers = layers
+
+    def __call__(self, x):
+        return sum(layer(x) for layer in self.layers)
+
+
 WAYS_TO_REACH = [
     lambda self: self.layer,
     lambda self: self.layer.forward,
@@ -34,6 +42,8 @@ WAYS_TO_REACH = [
     lambda self: ingle.jit(self.layer),
     lambda self: ingle.jit(self.layer.forward),
     lambda self: nn.Sequential(self.layer),
+    lambda self: ingle.checkpoint(self.layer.forward),
+    lambda self: Caller({self.layer}),
 ]
 
 

@@ -19,8 +19,8 @@ from ingle.tensor.routes import Route
 from ingle.tensor.tape import Deferred, recall
 from ingle.tensor.tensor import Tensor
 
-_FEW_VALUES = 64
-"""Up to so many, the log looks for values that are no longer in use after every op."""
+_FEW_VALUES = 8
+"""The log looks for values that are no longer in use once it has so many more, or twice as many."""
 _next_serial = itertools.count().__next__
 
 
@@ -100,7 +100,7 @@ class Log:
         self._handles: dict[int, Handle] = {}
         """Held, so that an id stays its handle's, and no update writes over one."""
         self._saved: list[weakref.ref[_Saved]] = []
-        self._prune_at = 0
+        self._prune_at = _FEW_VALUES
         self._is_open = True
         self._inner_logs = 0
         if outer:
@@ -118,12 +118,12 @@ class Log:
         if not self._is_open or route.op.replaces:  # An update's result is state, and so an input.
             return
         step = _Step(route, [self._source(each) for each in operands])
-        given = {id(each._handle) for each in operands if isinstance(each, Tensor)}
+        given = [id(each._handle) for each in operands if isinstance(each, Tensor)]
         for position, x in enumerate(results):
             x._recipe = None
             if (key := id(x._handle)) not in given:
                 self._results[key], self._handles[key] = _Result(step, position), x._handle
-        if route.tape.tracked and not self._inner_logs:
+        if route.tape.tracked and not (route.keeps_nothing or self._inner_logs):
             self._defer_saved(route, operands, results)
         if len(self._handles) >= self._prune_at:
             self._prune()
@@ -142,11 +142,11 @@ class Log:
     def _defer_saved(
         self, route: Route, operands: Sequence[Any], results: Sequence[Tensor]
     ) -> None:
-        node = next(each._node for each in results if each._node is not None)
+        node: Any = results[0]._node or next(filter(None, (each._node for each in results)))
         kept = [operands[position] for position, _ in route.tape.kept]
         saved: list[Any] = [self._to_save(x) if isinstance(x, Tensor) else x for x in kept]
         if len(results) > 1:
-            node = node.parents[0]  # type: ignore[assignment]
+            node = node.parents[0]
         if route.tape.keeps_result:
             own = tuple(map(self._to_save, results))
             saved.append(own if len(results) > 1 else own[0])
@@ -162,4 +162,4 @@ class Log:
             if other_holders_of_item(self._handles, key) < len(holders):
                 for log in holders:
                     del log._handles[key], log._results[key]
-        self._prune_at = 2 * len(self._handles) if len(self._handles) > _FEW_VALUES else 0
+        self._prune_at = len(self._handles) + max(len(self._handles), _FEW_VALUES)

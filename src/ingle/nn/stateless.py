@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import copy
+import dataclasses
 import difflib
 import functools
 import types
@@ -90,13 +91,20 @@ def _is_jitted(value: Any) -> bool:
     return (type(value).__module__, type(value).__name__) == ("ingle", "Jitted")
 
 
+def _is_a_holder(value: Any) -> bool:
+    """A record or a callable object, through which `forward` may well reach a layer."""
+    if isinstance(value, type) or not isinstance(getattr(value, "__dict__", None), dict):
+        return False
+    return callable(value) or dataclasses.is_dataclass(value)
+
+
 class _Substitution:
     @unwatched
     def __init__(self, module: Module, tables: Sequence[Tensors]) -> None:
         self._new = _replacements(module, tables)
         """What stands for each object that has been met, by its id."""
-        self._copies: list[tuple[Module, Module, dict[str, Any]]] = []
-        """Each module, its copy, and the copy's attributes before the call."""
+        self._copies: list[tuple[Any, Any, dict[str, Any]]] = []
+        """Each module or record, its copy, and the copy's attributes before the call."""
         self._unfilled: list[tuple[Module, Module]] = []
         self.root: Any = self._replaced(module)
         while self._unfilled:
@@ -122,10 +130,12 @@ class _Substitution:
         if isinstance(value, Module):
             return self._module(value)
         rebuild = next((method for kind, method in _KINDS if isinstance(value, kind)), None)
-        if rebuild is None:
-            return self._wrapper(value) if _is_jitted(value) else value
+        if rebuild is None and _is_jitted(value):
+            return self._wrapper(value)
+        if rebuild is None and not _is_a_holder(value):
+            return value
         self._new[id(value)] = value  # For a container that holds itself.
-        result = self._new[id(value)] = rebuild(self, value)
+        result = self._new[id(value)] = (rebuild or _Substitution._record)(self, value)
         return result
 
     def _module(self, module: Module) -> Module:
@@ -145,6 +155,10 @@ class _Substitution:
     def _tuple(self, value: Any) -> Any:
         items = self._changed(value)
         return value if items is None else tuple.__new__(type(value), items)
+
+    def _set(self, value: Any) -> Any:
+        items = self._changed(value)
+        return value if items is None else type(value)(items)
 
     def _collection(self, value: Any) -> Any:
         items = self._changed(value.values() if isinstance(value, dict) else value)
@@ -184,8 +198,9 @@ class _Substitution:
         replaced = self._replaced(attributes)
         if replaced is attributes:
             return value
-        copied = object.__new__(type(value))
+        copied = copy.copy(value)
         vars(copied).update(replaced)
+        self._copies.append((value, copied, replaced))
         return copied
 
     def _wrapper(self, value: Any) -> Any:
@@ -201,5 +216,6 @@ _KINDS: tuple[tuple[Any, Any], ...] = (
     (functools.partial, _Substitution._partial),
     (types.CellType, _Substitution._cell),
     (types.FunctionType, _Substitution._function),
-    (Hooks | Hook, _Substitution._record),
+    (set | frozenset, _Substitution._set),
+    (Hooks | Hook | types.SimpleNamespace, _Substitution._record),
 )

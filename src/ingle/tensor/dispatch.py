@@ -62,7 +62,7 @@ def apply(op: Op, *operands: Any, **attrs: Any) -> Tensor:
     if attrs:
         key += tuple(attrs.items())
     if (DETOURS and takes_detour()) or not (route := _find(key) or resized_route(key)):
-        return _apply_first_time(op, operands, attrs)  # type: ignore[no-any-return]
+        return _apply_slowly(op, operands, attrs, key, handles)  # type: ignore[no-any-return]
     if not route.ordinary:
         return _follow(route, operands, handles)  # type: ignore[no-any-return]
     out = _new(cls)
@@ -149,6 +149,14 @@ def handle_of(operand: Any) -> Handle:
     return operand._handle if isinstance(operand, Tensor) else operand
 
 
+def _apply_slowly(
+    op: Op, operands: Sequence[Any], attrs: Mapping[str, Any], key: Any, handles: Sequence[Handle]
+) -> Any:
+    if not recording.current() and (route := _find(key)) and is_tracking():  # For a listener.
+        return _follow_and_tell(route, operands, handles)
+    return _apply_first_time(op, operands, attrs)
+
+
 def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
     operands = [*map(unboxed, operands)]
     tensors = [each for each in operands if isinstance(each, Tensor)]
@@ -174,7 +182,11 @@ def _apply_first_time(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any])
             scalar(number, type_.dtype, type_.device) if type(number) is Symbolic else operand
             for number, operand, type_ in zip(given, operands, route.operand_types, strict=True)
         ]
-    result = _follow(route, operands, [handle_of(each) for each in operands])
+    return _follow_and_tell(route, operands, [handle_of(each) for each in operands])
+
+
+def _follow_and_tell(route: Route, operands: Sequence[Any], handles: Sequence[Handle]) -> Any:
+    result = _follow(route, operands, handles)
     if DETOURS and not route.tape.inline:
         _tell_listeners(route, operands, result if type(result) is tuple else (result,))
     return result

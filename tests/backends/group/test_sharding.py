@@ -221,7 +221,7 @@ def test_an_index_past_every_part_is_refused(device):
 def test_an_update_keeps_the_split_and_reaches_no_other_tensor(device, traffic):
     group = Device.group([device] * 2)
     x = spread(range(5), group, split(0))
-    same, view = x.with_sharding(split(0)), x[1:]
+    same, view = x.with_sharding(split(0)), x[1:].copy()
     for _ in range(2):
         x[1:4] = 9
         x[[4, 0]] = ingle.asarray([7.0, 8.0], device=group)
