@@ -22,6 +22,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _MODELS = ("ingle.nn.", "ingle.pytorch.", "ingle.onnx.")
 """Ingle's code that stands for the program's."""
+_FORWARDERS = ("ingle.tensor.operators", "ingle.core.boxes")
+"""These only pass their caller's arguments on."""
 
 
 def autocast(dtype: DTypeLike = dtypes.bfloat16, *, enabled: bool = True) -> Setting:
@@ -45,7 +47,7 @@ def _half_for_caller() -> DType | None:
     if half is None:
         return None
     frame: Any = sys._getframe(3)
-    while frame and frame.f_globals.get("__name__") == "ingle.tensor.operators":
+    while frame and frame.f_globals.get("__name__") in _FORWARDERS:
         frame = frame.f_back
     module = frame.f_globals.get("__name__", "") if frame else ""
     return half if not module.startswith("ingle.") or module.startswith(_MODELS) else None
