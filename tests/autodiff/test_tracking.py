@@ -172,6 +172,13 @@ def test_hooks_see_the_whole_gradient_and_may_replace_it():
     assert seen == [[4.0, 4.0]] * 2
 
 
+def test_a_weight_keeps_its_hooks_when_it_is_converted():
+    layer = nn.Linear(1, 1, device=Device("flex").autodiff())
+    with layer.bias.register_hook(lambda g: -g):
+        assert layer.astype("float64").bias.grad(layer.bias.backward()).item() == -1
+    assert layer.bias.grad(layer.bias.backward()).item() == 1
+
+
 def test_a_copy_has_its_own_hooks():
     x = leaf(1.0)
     y = x * 1

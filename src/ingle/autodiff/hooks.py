@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable
 
 from ingle.core import host_state
@@ -24,11 +25,14 @@ def register_hook(x: Tensor, hook: Callable[[Tensor], Tensor | None], /) -> Hook
         raise AutodiffError("register_hook: this tensor isn't tracked, so it gets no gradient")
     added = Hook("register_hook", hook)
     _set_hooks(node, (*node.hooks, added))
-    return HookHandle(functools.partial(_remove, node, added))
+    return HookHandle(functools.partial(_remove, weakref.ref(x), node, added))
 
 
-def _remove(node: TapeNode, hook: Hook) -> None:
-    _set_hooks(node, tuple(each for each in node.hooks if each is not hook))
+def _remove(tensor: weakref.ref[Tensor], first: TapeNode, hook: Hook) -> None:
+    """A weight that has been moved or converted has its hooks on a new leaf."""
+    for node in (first, getattr(tensor(), "_node", None)):
+        if node is not None and hook in node.hooks:
+            _set_hooks(node, tuple(each for each in node.hooks if each is not hook))
 
 
 def _set_hooks(node: TapeNode, hooks: tuple[Hook, ...]) -> None:

@@ -318,6 +318,8 @@ class Module(Member):
     ) -> Self:
         """Change the tensors themselves, so that ties hold, and only if all can be changed."""
         for tensor, result in [(each, function(each)) for each in tensors]:
+            if tensor._node and result._node:
+                result._node.hooks = tensor._node.hooks
             become(tensor, result)
             if role:
                 set_role(tensor, role)
