@@ -30,7 +30,7 @@ def main():
     device = ingle.Device(options.device) if options.device else ingle.Device.default()
     is_gpu = device.hardware().kind == "gpu"
     options.size = options.size or 1 << (24 if is_gpu else 20)
-    options.jobs = options.jobs or min(max((os.cpu_count() or 1) - 1, 1), _MOST_JOBS)
+    options.jobs = options.jobs or min(max(os.cpu_count() or 1, 2), _MOST_JOBS)
     options.round_seconds = options.round_seconds or (0.001 if is_gpu else 0.01)
     if not cases(options.names, options.size):
         parser.error(f"no timing's name matches {' or '.join(options.names)}")

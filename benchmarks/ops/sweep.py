@@ -12,7 +12,7 @@ import ingle
 from benchmarks.ops.cases import Place, Steps, UnsupportedCaseError, cases
 
 _ROUNDS = 3
-_WARM_UPS = 3
+_WARM_UPS = 4
 _SLOW = 20
 """A call that takes this many rounds' time is timed once."""
 _PROCESS = {}
@@ -34,7 +34,8 @@ def _medians(contenders, round_seconds):
         if once > _SLOW * round_seconds:
             times[name] = [once]
         else:
-            each = _seconds(step, wait, _WARM_UPS)
+            _seconds(step, wait, _WARM_UPS if once < round_seconds else 1)
+            each = min(once, _seconds(step, wait, 2))
             counts[name], times[name] = max(round(round_seconds / each), 1), []
     for _ in range(_ROUNDS):
         for name, count in counts.items():
@@ -128,11 +129,11 @@ def _limits():
 
 
 def _shares(found, jobs):
-    """A timing's cases stay together, since they share kernels."""
-    timings = list(dict.fromkeys(case.timing.name for case in found))
-    shares = [[] for _ in range(min(jobs, len(timings)))]
+    """A timing's two shapes go to two processes, or the second would get a plan for any size."""
+    groups = list(dict.fromkeys((case.timing.name, case.shapes) for case in found))
+    shares = [[] for _ in range(min(jobs, len(groups)))]
     for number, case in enumerate(found):
-        shares[timings.index(case.timing.name) % len(shares)].append(number)
+        shares[groups.index((case.timing.name, case.shapes)) % len(shares)].append(number)
     # Neighbours of one shape can share operands.
     return [sorted(share, key=lambda number: found[number].shapes.is_large) for share in shares]
 

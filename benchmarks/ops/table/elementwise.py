@@ -131,7 +131,7 @@ TIMINGS = [
     timed("eye", lambda s: s.square[:1], creates=True),
     *alike(
         "hann_window hamming_window blackman_window bartlett_window fft.fftfreq fft.rfftfreq",
-        lambda s: s.vector,
+        lambda s: [s.pick(1 << 14, 401)],
         creates=True,
     ),
     _random("uniform", lambda s: [s.matrix], torch.rand, creates=True),

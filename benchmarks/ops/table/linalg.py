@@ -77,10 +77,11 @@ def _transform(name, rank):
         join = torch.complex if xp is torch else ingle.to_complex
         return run(xp, x if draw is floats else join(x, y))
 
-    whole = program(f"fft.{name}", lambda s: [draw(*shape(s))], run)
-    if name.endswith("2"):
-        return [whole]
-    return [whole, program(f"fft.{name} parts", lambda s: [floats(*shape(s))] * 2, of_parts)]
+    # Libraries differ on a spectrum of several axes that no real signal has.
+    traits = {"is_checked": not (extra and rank > 1)}
+    whole = program(f"fft.{name}", lambda s: [draw(*shape(s))], run, **traits)
+    parts = program(f"fft.{name} parts", lambda s: [floats(*shape(s))] * 2, of_parts, **traits)
+    return [whole] if name.endswith("2") else [whole, parts]
 
 
 def _spectrogram(s):

@@ -135,14 +135,15 @@ def _ctc_loss(xp, x, *others):
     return (functional if xp is torch else xp).ctc_loss(xp.log_softmax(x, -1), *others)
 
 
-def _end_labels(x):
-    x[:, 3] = -1
-    return x
+def _three_labels(x):
+    labels = x.argsort(-1)
+    labels[:, 3] = -1
+    return labels
 
 
 def _labels(s):
     shape = s.batched(s.pick(64, 11), share=32)
-    return [floats(*shape), indices(*shape, below=shape[1]).then(_end_labels)]
+    return [floats(*shape), floats(*shape).then(_three_labels)]
 
 
 def _recurrent(name):

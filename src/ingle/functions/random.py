@@ -89,9 +89,15 @@ def random_bits(shape: Shape, device: Device, generator: Generator | None = None
     return apply(_threefry, index, *next_key(device, generator))
 
 
+@composite(elementwise=True)
+def _leading_fraction(bits: Tensor, *, digits: int) -> Tensor:
+    whole = converted(converted(bits >> (32 - digits), dtypes.int32), dtypes.float32)
+    return whole * 2.0**-digits
+
+
 def _fraction(bits: Tensor, count: int) -> Tensor:
     """The first `count` bits, as a float32 from 0 up to 1."""
-    return converted(converted(bits >> (32 - count), dtypes.int32), dtypes.float32) * 2.0**-count
+    return apply(_leading_fraction, bits, digits=count)
 
 
 def unit_interval(
@@ -159,6 +165,11 @@ def uniform(
     return apply(ops.minimum, values, float(greatest))  # Rounding could reach `high`.
 
 
+@composite(promotion=common_dtype, elementwise=True)
+def _box_muller(first: Tensor, second: Tensor, mean: Tensor, std: Tensor) -> Tensor:
+    return sqrt(log(1 - first) * -2) * cos(second * math.tau) * std + mean
+
+
 def normal(
     shape: ShapeLike,
     mean: float = 0.0,
@@ -173,10 +184,8 @@ def normal(
     shape = as_integers("normal", "shape", shape)
     Distribution.normal(mean, std)
     wide = dtypes.accumulator(dtype)
-    radius = sqrt(log(1 - unit_interval(shape, wide, device)) * -2)
-    return converted(
-        radius * cos(unit_interval(shape, wide, device) * math.tau) * std + mean, dtype
-    )
+    first, second = (unit_interval(shape, wide, device) for _ in range(2))
+    return converted(apply(_box_muller, first, second, mean, std), dtype)
 
 
 def bernoulli(

@@ -63,6 +63,11 @@ def test_counts_round_the_room_in_shared_memory(gpu, agree, rng):
     agree(ingle.bincount, x % 100, rng.random(len(x), np.float32), tolerance=2e-7)
 
 
+@pytest.mark.parametrize("name", ["short rows", "a split row", "down columns", "slices"])
+def test_the_last_of_repeated_indices_wins(agree, rng, name):
+    agree(adding(_SHAPES[name][2], "set"), *operands(rng, name, np.float16)[1:])
+
+
 def test_products(agree, rng):
     _, x, indices, values = operands(rng, "short rows")
     agree(adding(1, "prod"), x, indices, 1 + values / 100, tolerance=1e-5)

@@ -114,7 +114,7 @@ class ExpressionTable:
         for term, factor in reversed(rest.terms):
             if term < len(self.loops) and surely_divides(abs(factor), size):
                 inner, steps = size // abs(factor), self._limits[term] + 1
-                if surely_less(inner, steps) and surely_divides(inner, steps):
+                if surely_divides(inner, steps) and surely_less(1, steps // inner):
                     raise SplitAxis(term, inner)
         return None
 

@@ -35,6 +35,7 @@ def _binned(base: Spec, places: Spec, values: Spec, *, size: int) -> Spec:
 
 
 add_in_shared_bins = private(Op("add_in_shared_bins", _binned))
+set_in_shared_bins = private(Op("set_in_shared_bins", _binned))
 add_in_global_bins = private(Op("add_in_global_bins", _binned))
 
 
@@ -106,10 +107,24 @@ class OrderedScatter:
         return add_in_global_bins if is_dense and has_atomics and count < 2**31 else None
 
     def result(self, indices: DagNode, values: DagNode, combine: str) -> DagNode | None:
-        """`None` where atomic additions of integers in global memory do as well."""
+        """`None` where the fused kernel does as well. With no `combine`, the last value wins."""
+        if not combine:
+            return self._overwritten(indices, values)
         if self._x.dtype.is_integer and combine == "sum":
             return self._counted(indices, values)
         return self._joined(indices, values, combine)
+
+    def _overwritten(self, indices: DagNode, values: DagNode) -> DagNode | None:
+        """One group has a whole row and writes all of it, which suits neither extreme of count."""
+        count, room = indices.shape[self._axis], most_cells(dtypes.int32, self._target)
+        is_sparse = probably_less(_SPARSE * _SPARSE * count, self._size)
+        if self._size > room or count > _SPARSE * room or is_sparse:
+            return None
+        places = self._arrange(indices)
+        if not surely_equal(self._width, 1):
+            return None
+        operands = self._arranged(self._x), places, self._arranged(values)
+        return self._restored(self._library(set_in_shared_bins, *operands, size=self._size)[0])
 
     def _counted(self, indices: DagNode, values: DagNode) -> DagNode | None:
         count, dtype = indices.shape[self._axis], self._x.dtype

@@ -164,7 +164,7 @@ class Translator:
         # With duplicate indices, the last write must win. One thread going in order ensures that,
         # but on a GPU it suits only a few indices.
         in_order = not self.target.is_gpu or indices.shape[axis] <= _FEW_INDICES
-        if not in_order and combine in ("add", "prod"):
+        if not in_order and combine != "max":
             ordered = OrderedScatter(dag, self.target, self._library_results, x, axis)
             if result := ordered.result(indices, values, "sum" if combine == "add" else combine):
                 return dag.cast(result, dtype)

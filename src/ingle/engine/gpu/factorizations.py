@@ -13,7 +13,7 @@ from ingle.compiler.kernel.templates.small_matrices import elimination, househol
 from ingle.compiler.kernel.templates.small_matrices.teams import LARGEST_SIDE, Teams
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
-from ingle.core.shapes import broadcast
+from ingle.core.shapes import Shape, broadcast
 from ingle.device.backend import Kernel
 from ingle.device.implementations import implements
 from ingle.engine.engine import Engine
@@ -54,7 +54,7 @@ class _ByTeams(Launches):
 def _run(
     kernel: Any,
     operands: Sequence[Tensor],
-    shapes: Sequence[tuple[int, ...] | Spec],
+    shapes: Sequence[Shape | Spec],
     *numbers: int,
     teams_each: int = 1,
 ) -> Sequence[Tensor]:
@@ -86,7 +86,7 @@ def _determinants(x: Tensor) -> Sequence[Tensor]:
 
 def _solve(a: Tensor, b: Tensor) -> Sequence[Tensor]:
     teams, shape = _teams_for_sides(a, b), b.shape[-2:]
-    results = [shape, Spec((teams,), dtypes.int32)]
+    results: list[Shape | Spec] = [shape, Spec((teams,), dtypes.int32)]
     x, failed = _run(elimination.solve_kernel, [a, b], results, *shape, teams_each=teams)
     return x, failed.any()
 
@@ -113,7 +113,7 @@ def _svd(x: Tensor, *, complete: bool) -> Sequence[Tensor]:
     if rows < columns:
         u, values, vh, failed = _svd(x.mT, complete=complete)
         return vh.mT, values, u.mT, failed
-    shapes = [(rows, columns), (columns,), (columns, columns), _FAILED]
+    shapes: list[Shape | Spec] = [(rows, columns), (columns,), (columns, columns), _FAILED]
     rotated, values, vh, failed = _run(jacobi.svd_kernel, [x], shapes, rows, columns)
     # QR normalises the columns, and gives directions to those that are 0 or missing.
     q, r = _qr(rotated, complete=complete)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ingle.compiler.kernel.ir import Geometry
 from ingle.compiler.kernel.loops import ceil_div
-from ingle.compiler.kernel.templates import histogram, segments
+from ingle.compiler.kernel.templates import global_bins, histogram, segments
 from ingle.compiler.kernel.templates.histogram import SPAN_BITS, Binning, most_cells
 from ingle.compiler.kernel.templates.segments import Joining, Slices
 from ingle.compiler.kernel.templates.sort import Sorting
@@ -22,6 +22,14 @@ _SHORTEST_SPAN = 4096
 _LEAST_TERMS_BITS = 24
 
 
+def _rows_per_group(rows: int, length: int, bins: int, room: int) -> int:
+    return max(min(room // bins, _SHORTEST_SPAN // length, rows), 1)
+
+
+def _cells(used: int, room: int) -> int:
+    return room if used > _FEW_CELLS else min(_FEW_CELLS, room)
+
+
 class _Binned(Launches):
     def binning(self) -> Binning:
         (base, places, values), result = self.call.inputs, self.call.output
@@ -37,15 +45,14 @@ class SharedBins(_Binned):
         span = min(span, 1 << SPAN_BITS) if dtype.kind == "float" else span
         if length > span:
             return Spans.of_parts(rows, length, ceil_div(span, THREADS) * THREADS)
-        per_group = min(room // bins, _SHORTEST_SPAN // length, rows)
-        return Spans.of_rows(rows, length, max(per_group, 1))
+        return Spans.of_rows(rows, length, _rows_per_group(rows, length, bins, room))
 
     def write(self, *buffers: int) -> None:
         (*operands, result), ((rows, bins), dtype, _) = buffers, self.call.output
         room = most_cells(dtype, self.target)
         spans = self._spans(room)
         used, is_split = spans.band // spans.length * bins, spans.parts > 1
-        binning, cells = self.binning(), room if used > _FEW_CELLS else min(_FEW_CELLS, room)
+        binning, cells = self.binning(), _cells(used, room)
         size = rows * spans.parts * bins
         sums = self.temporary(dtype, size) if is_split else result
         geometry, numbers = Geometry(spans.groups, self.target.threads), [*spans, bins]
@@ -57,21 +64,38 @@ class SharedBins(_Binned):
             self.launch(recipe, groups, [*operands, sums, result], numbers, True)
 
 
+@implements("plan", "gpu", scatters.set_in_shared_bins)
+class LastValues(_Binned):
+    def write(self, *buffers: int) -> None:
+        (rows, length), result = self.call.inputs[1].shape, self.call.output
+        bins, room = result.shape[1], most_cells(dtypes.int32, self.target)
+        per_group = _rows_per_group(rows, length, bins, room)
+        bits, used = dtypes.sized("unsigned", result.dtype.itemsize), per_group * bins
+        binning = self.binning()._replace(dtype=bits, cells=_cells(used, room))
+        spans = Spans.of_rows(rows, length, per_group)
+        geometry, numbers = Geometry(spans.groups, self.target.threads), [bins, used, result.size]
+        self.launch((histogram.last_value_kernel, binning), geometry, buffers, [*spans, *numbers])
+
+
 @implements("plan", "gpu", scatters.add_in_global_bins)
 class GlobalBins(_Binned):
     def write(self, *buffers: int) -> None:
         (*operands, result), places, size = buffers, self.call.inputs[1], self.call.output.size
         terms_bits = max(places.shape[1].bit_length(), _LEAST_TERMS_BITS)
         binning = self.binning()._replace(terms_bits=terms_bits, limb_dtype=dtypes.uint64)
-        peaks = self.zeros(dtypes.int32, size)
-        limbs = self.zeros(dtypes.uint64, size * binning.fixed_point.limbs)
-        spans = Spans.of_parts(1, places.size, THREADS * histogram.ITEMS)
-        used = [*operands, peaks, limbs]
-        numbers = [*spans._replace(length=places.shape[1]), self.call.output.shape[1]]
-        for kernel in (histogram.peaks_kernel, histogram.limbs_kernel):
+        peaks = self.zeros(dtypes.int32, size + 1)
+        used = [*operands, peaks, self.zeros(dtypes.uint64, 2 * size * binning.fixed_point.limbs)]
+        span = max(places.size // (wanted_groups(self.target) * THREADS), 1) * THREADS
+        for kernel, own_span in (
+            (global_bins.peak_kernel, span),
+            (global_bins.large_terms_kernel, THREADS * histogram.ITEMS),
+            (global_bins.small_terms_kernel, THREADS * histogram.ITEMS),
+        ):
+            spans = Spans.of_parts(1, places.size, own_span)._replace(length=places.shape[1])
+            numbers = [*spans, self.call.output.shape[1], size]
             self.launch((kernel, binning), spans.groups, used, numbers, True)
-        recipe = histogram.joining_kernel, binning
-        self.launch(recipe, ceil_div(size, THREADS), [*used, result], [*numbers, size], True)
+        recipe = global_bins.joining_kernel, binning
+        self.launch(recipe, ceil_div(size, THREADS), [*used, result], numbers, True)
 
 
 @implements("plan", "gpu", scatters.join_segments)

@@ -17,7 +17,7 @@ from ingle.engine.engine import Engine
 from ingle.engine.gpu.passes import Launches, indexing
 from ingle.engine.gpu.scan import write_scan
 from ingle.engine.runtime import Routine
-from ingle.functions.reduce import sorting as functions
+from ingle.functions.reduce.sorting import descending_order, ranked_positions, sorted_values
 from ingle.functions.shape.manipulation import swapaxes
 from ingle.ir import ops
 from ingle.ir.graph import Graph
@@ -97,15 +97,15 @@ def write_sort(
 class Sort(Launches):
     def write(self, *buffers: int) -> None:
         (x,), op, (source, result) = self.call.inputs, self.call.op, buffers
-        keys = Keys(x.dtype, self.call.attrs.get("descending", op is functions.descending_order))
-        gives_values = op is functions.sorted_values
+        keys = Keys(x.dtype, self.call.attrs.get("descending", op is descending_order))
+        gives_values = op is sorted_values
         position_dtype = None if gives_values else self.call.output.dtype
         sorting = Sorting(keys, indexing(x.size), gives_values, position_dtype)
         results = (result, None) if gives_values else (None, result)
         write_sort(self, sorting, (x.size // x.shape[-1], x.shape[-1]), keys.bits, source, *results)
 
 
-@implements("plan", "gpu", ops.argsort, functions.descending_order, functions.sorted_values)
+@implements("plan", "gpu", ops.argsort, descending_order, sorted_values)
 def _sort(engine: Engine, call: Call) -> Routine | Graph:
     axis, last = call.attrs["axis"], call.output.ndim - 1
 
@@ -120,7 +120,7 @@ def _is_long(call: Call) -> bool:
     return not probably_less(call.inputs[0].shape[-1], _SHORTEST_SELECTED)
 
 
-@implements("plan", "gpu", functions.ranked_positions, when=_is_long)
+@implements("plan", "gpu", ranked_positions, when=_is_long)
 class Selection(Launches):
     def write(self, *buffers: int) -> None:
         (x,), result, (first_rank,) = self.call.inputs, self.call.output, self.call.attrs["starts"]

@@ -89,7 +89,7 @@ def _sample(
 
 
 @composite()
-def _grid_sample(
+def grid_sample_(
     x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: bool
 ) -> Tensor:
     for each in (x, grid):
@@ -124,7 +124,7 @@ def grid_sample(
     with `align_corners`, and otherwise to their edges. Volumes take `(x, y, z)` likewise.
     """
     return apply(
-        _grid_sample,
+        grid_sample_,
         check_tensor("grid_sample", x),
         check_tensor("grid_sample", grid),
         mode=as_choice("grid_sample", "mode", mode, "bilinear", "nearest", "bicubic"),

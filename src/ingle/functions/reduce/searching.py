@@ -10,7 +10,7 @@ from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ingle.core.promotion import Defaults
-from ingle.core.shapes import Axes, as_integer, broadcast, contiguous_strides
+from ingle.core.shapes import Axes, Shape, as_integer, broadcast
 from ingle.device.backend import Backend
 from ingle.device.implementations import implements
 from ingle.functions.arguments import as_choice, sorted_axes
@@ -30,7 +30,7 @@ from ingle.ir.graph import Graph
 from ingle.ir.op import Call, common_dtype
 from ingle.ir.ops.reductions import check_holds_positions
 from ingle.tensor.composite import composite
-from ingle.tensor.dispatch import apply, filled
+from ingle.tensor.dispatch import apply, apply_many, filled
 from ingle.tensor.host import check_tensor, number_type
 from ingle.tensor.indexing import converted
 from ingle.tensor.masks import true_positions
@@ -46,6 +46,17 @@ def count_nonzero(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) ->
     return converted(x, dtypes.bool_).sum(axes, keepdims=keepdims)
 
 
+@composite()
+def _coordinates(flat: Tensor, *, shape: Shape, dtype: DType) -> tuple[Tensor, ...]:
+    """Row-major positions, axis by axis. Unsigned division is the quicker kind."""
+    rest, found = converted(flat, dtypes.sized("unsigned", flat.dtype.itemsize)), []
+    for size in shape[:0:-1]:
+        outer = rest // size
+        found.append(rest - outer * size)
+        rest = outer
+    return tuple(converted(each, dtype) for each in (rest, *reversed(found)))
+
+
 def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
     """For each axis, the positions of the elements that aren't zero, in row-major order."""
     if check_tensor("nonzero", x).ndim == 0:
@@ -55,8 +66,7 @@ def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
     flat = true_positions(converted(x, dtypes.bool_))
     if x.ndim == 1:
         return (converted(flat, dtype),)
-    axes = zip(contiguous_strides(x.shape), x.shape, strict=True)
-    return tuple(converted(flat // stride % size, dtype) for stride, size in axes)
+    return apply_many(_coordinates, flat, shape=x.shape, dtype=dtype)
 
 
 def argwhere(x: Tensor, /) -> Tensor:

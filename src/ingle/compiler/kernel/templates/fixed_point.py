@@ -51,6 +51,10 @@ class FixedPoint(NamedTuple):
     def limbs(self) -> int:
         return ceil_div(self._fraction_bits + 1 + _GUARD_BITS, self._limb_bits)
 
+    @property
+    def _spare_bits(self) -> int:
+        return self.limbs * self._limb_bits - self._fraction_bits - 1
+
     def _exponent(self, value: Register) -> Register:
         return (value.unsigned() >> self._fraction_bits).to(int32) & self._not_finite
 
@@ -58,6 +62,13 @@ class FixedPoint(NamedTuple):
         """The greatest of these is a sum's peak. It is 0 only for -0.0, which changes no sum."""
         is_neutral = value.unsigned().eq(1 << (self.dtype.bits - 1))
         return is_neutral.select(0, self._exponent(value).at_least(1))
+
+    def is_finite(self, value: Register) -> Register:
+        return self._exponent(value) < self._not_finite
+
+    def is_exact(self, value: Register, peak: Register) -> Register:
+        """Whether a term keeps all its bits under a peak that is finite."""
+        return self.is_finite(value) & (self._exponent(value) >= peak - self._spare_bits)
 
     def _infinities(self, value: Register) -> list[Register]:
         """A sum that isn't finite only counts its positive and negative infinities. NaN is both."""
@@ -71,8 +82,8 @@ class FixedPoint(NamedTuple):
         bits, exponent, top = value.unsigned(), self._exponent(value), 1 << self._fraction_bits
         work = dtypes.sized("unsigned", max(self.dtype.itemsize, self.limb_dtype.itemsize))
         digits = (bits & (top - 1) | (exponent > 0).select(bits.like(top), 0)).to(work)
-        spare = self.limbs * self._limb_bits - self._fraction_bits - 1
-        shift, is_negative = exponent.at_least(1) - peak + spare, bits >= 1 << (self.dtype.bits - 1)
+        shift = exponent.at_least(1) - peak + self._spare_bits
+        is_negative = bits >= 1 << (self.dtype.bits - 1)
         infinities, limbs = self._infinities(value), []
         for number in range(self.limbs):
             limb = _shifted(digits, shift - number * self._limb_bits).to(self.limb_dtype)

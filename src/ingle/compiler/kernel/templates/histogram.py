@@ -1,7 +1,6 @@
 """Adds values into bins by integer atomics, so that the sums repeat from run to run.
 
-Few bins are held in a group's shared memory. More are in global memory, where a sum of floats takes
-three launches: for the peaks, for the limbs, and to join them.
+These kernels hold the bins in a group's shared memory. `global_bins` has those for more bins.
 """
 
 from __future__ import annotations
@@ -52,7 +51,7 @@ def most_cells(dtype: DType, target: Target) -> int:
     return min(target.shared_bytes, _MOST_BYTES) // (4 * words)
 
 
-class _Terms:
+class Terms:
     """Declares the operands: the base, the places and the values. Then `Spans`, and the bins."""
 
     def __init__(self, builder: Builder, binning: Binning, threads: int = THREADS) -> None:
@@ -60,20 +59,23 @@ class _Terms:
         self._is_split = binning.is_split
         self.base = TensorOrScalar(builder, binning.dtype, binning.is_base_scalar)
         self._places = builder.buffer(binning.place_dtype)
-        self._values = TensorOrScalar(builder, binning.dtype, binning.is_value_scalar)
+        self.values = TensorOrScalar(builder, binning.dtype, binning.is_value_scalar)
         self.own = OwnSpan(builder, builder.place("group", index))
         self.bins, self.x = builder.parameter(index), builder.place("x", index)
 
-    def each(self, start: Register) -> Iterator[tuple[Register, Register]]:
-        """Opens a block for each of the group's terms, with its bin, counted from a row's start."""
+    def each(
+        self, start: Register, loads_values: bool = True
+    ) -> Iterator[tuple[Register, Register]]:
+        """Opens a block for each of the group's terms, with its bin and its value or position.
+
+        Bins are counted from those of the row that begins at `start`.
+        """
         builder, own = self._builder, self.own
         with builder.loop(own.first + self.x, own.stop, ITEMS * self._threads) as first:
             positions = [first + item * self._threads for item in range(ITEMS)]
-            loaded = [
-                (builder.load(self._places, at, at < own.stop), self._values.at(at, at < own.stop))
-                for at in positions
-            ]
-            for position, (place, value) in zip(positions, loaded, strict=True):
+            places = [builder.load(self._places, at, at < own.stop) for at in positions]
+            values = [self.values.at(at, at < own.stop) if loads_values else at for at in positions]
+            for position, place, value in zip(positions, places, values, strict=True):
                 with builder.when(position < own.stop):
                     row = (
                         start.like(0) if self._is_split else divide(position - start, own.length)[0]
@@ -81,7 +83,7 @@ class _Terms:
                     yield row * self.bins + place.to(row.dtype), value
 
 
-class _Sums(NamedTuple):
+class Sums(NamedTuple):
     """Bins of floats. The limbs of one are neighbours."""
 
     builder: Builder
@@ -92,21 +94,21 @@ class _Sums(NamedTuple):
     def raise_peak(self, cell: Register, value: Register) -> None:
         self.builder.store(self.peaks, cell, self.fixed_point.peak(value), combine="max")
 
-    def add(self, cell: Register, value: Register) -> None:
-        limbs = self.fixed_point.split(value, self.builder.load(self.peaks, cell))
+    def add(self, cell: Register, value: Register, peak: Register | None = None) -> None:
+        limbs = self.fixed_point.split(value, peak or self.builder.load(self.peaks, cell))
         for number, limb in enumerate(limbs):
             self.builder.store(self.limbs, cell * len(limbs) + number, limb, limb.ne(0), "add")
 
-    def total(self, cell: Register) -> Register:
+    def total(self, cell: Register, peak: Register | None = None) -> Register:
         count = self.fixed_point.limbs
         limbs = [self.builder.load(self.limbs, cell * count + number) for number in range(count)]
-        return self.fixed_point.join(limbs, self.builder.load(self.peaks, cell))
+        return self.fixed_point.join(limbs, peak or self.builder.load(self.peaks, cell))
 
 
-def _shared_sums(builder: Builder, binning: Binning, terms: _Terms, used: Register) -> _Sums:
+def _shared_sums(builder: Builder, binning: Binning, terms: Terms, used: Register) -> Sums:
     fixed_point, threads = binning.fixed_point, builder.kernel.threads
     limbs = builder.shared(uint32, binning.cells * fixed_point.limbs)
-    sums = _Sums(builder, fixed_point, builder.shared(int32, binning.cells), limbs)
+    sums = Sums(builder, fixed_point, builder.shared(int32, binning.cells), limbs)
     for buffer, count in ((sums.peaks, used), (limbs, used * fixed_point.limbs)):
         with builder.loop(terms.x, count, threads) as cell:
             builder.store(buffer, cell, builder.constant(0, buffer.dtype))
@@ -117,7 +119,7 @@ def _shared_sums(builder: Builder, binning: Binning, terms: _Terms, used: Regist
     return sums
 
 
-def _shared_counts(builder: Builder, binning: Binning, terms: _Terms, used: Register) -> Buffer:
+def _shared_counts(builder: Builder, binning: Binning, terms: Terms, used: Register) -> Buffer:
     counts = builder.shared(binning.dtype, binning.cells)
     with builder.loop(terms.x, used, builder.kernel.threads) as cell:
         builder.store(counts, cell, builder.constant(0, binning.dtype))
@@ -128,20 +130,20 @@ def _shared_counts(builder: Builder, binning: Binning, terms: _Terms, used: Regi
 
 
 def shared_kernel(binning: Binning, target: Target) -> Kernel:
-    """Buffers: as in `_Terms`, then the result or the spans' sums. A group is as large as can be.
+    """Buffers: as in `Terms`, then the result or the spans' sums. A group is as large as can be.
 
-    Parameters: as in `_Terms`, then the bins for a group, and those of the whole result.
+    Parameters: as in `Terms`, then the bins for a group, and those of the whole result.
     """
     builder = Builder("histogram", target)
     builder.kernel.threads, builder.kernel.resident = target.threads, 3
-    terms = _Terms(builder, binning, target.threads)
+    terms = Terms(builder, binning, target.threads)
     result = builder.buffer(binning.dtype, True)
     used, size = (builder.parameter(binning.index_dtype) for _ in range(2))
     collect = _shared_sums if binning.dtype.kind == "float" else _shared_counts
     sums, first = collect(builder, binning, terms, used), terms.own.group * used
     builder.do("barrier")
     with builder.loop(terms.x, used.at_most(size - first), target.threads, unroll=4) as cell:
-        total = sums.total(cell) if isinstance(sums, _Sums) else builder.load(sums, cell)
+        total = sums.total(cell) if isinstance(sums, Sums) else builder.load(sums, cell)
         if not binning.is_split:
             total = terms.base.at(first + cell) + total
         builder.store(result, first + cell, total)
@@ -149,9 +151,9 @@ def shared_kernel(binning: Binning, target: Target) -> Kernel:
 
 
 def partials_kernel(binning: Binning, target: Target) -> Kernel:
-    """Adds up the spans' sums. Arguments: as in `_Terms`, then the sums and the result."""
+    """Adds up the spans' sums. Arguments: as in `Terms`, then the sums and the result."""
     builder = Builder("histogram_total", target)
-    terms = _Terms(builder, binning)
+    terms = Terms(builder, binning)
     partials, result = builder.buffer(binning.dtype), builder.buffer(binning.dtype, True)
     x, bins, parts = terms.x, terms.bins, terms.own.parts
     row, block = divide(terms.own.group, (bins + (PARTIAL_BINS - 1)) / PARTIAL_BINS)
@@ -171,35 +173,26 @@ def partials_kernel(binning: Binning, target: Target) -> Kernel:
     return builder.kernel
 
 
-def _global_sums(name: str, binning: Binning, target: Target) -> tuple[_Terms, _Sums]:
-    """Buffers and parameters: as in `_Terms`, then the peaks and the limbs, cleared at first."""
-    builder = Builder(name, target)
-    terms = _Terms(builder, binning)
-    peaks = builder.buffer(int32, name == "peaks")
-    limbs = builder.buffer(binning.limb_dtype, name == "limbs")
-    return terms, _Sums(builder, binning.fixed_point, peaks, limbs)
+def last_value_kernel(binning: Binning, target: Target) -> Kernel:
+    """Gives each bin the last of its values, or else the base. Arguments: as for `shared_kernel`.
 
-
-def peaks_kernel(binning: Binning, target: Target) -> Kernel:
-    terms, sums = _global_sums("peaks", binning, target)
-    for cell, value in terms.each(terms.x.like(0)):
-        sums.raise_peak(cell, value)
-    return sums.builder.kernel
-
-
-def limbs_kernel(binning: Binning, target: Target) -> Kernel:
-    terms, sums = _global_sums("limbs", binning, target)
-    for cell, value in terms.each(terms.x.like(0)):
-        sums.add(cell, value)
-    return sums.builder.kernel
-
-
-def joining_kernel(binning: Binning, target: Target) -> Kernel:
-    """A thread for each bin. It also takes the result, and that buffer's size."""
-    terms, sums = _global_sums("join_limbs", binning, target)
-    builder = sums.builder
-    result = builder.buffer(binning.dtype, True)
-    cell = builder.global_thread(THREADS, binning.index_dtype)
-    with builder.when(cell < builder.parameter(binning.index_dtype)):
-        builder.store(result, cell, terms.base.at(cell) + sums.total(cell))
+    No row is split. Elements are only moved, so `binning.dtype` is that of their bits.
+    """
+    builder = Builder("scatter_last", target)
+    builder.kernel.threads, builder.kernel.resident = target.threads, 3
+    terms, threads = Terms(builder, binning, target.threads), target.threads
+    result, latest = builder.buffer(binning.dtype, True), builder.shared(int32, binning.cells)
+    used, size = (builder.parameter(binning.index_dtype) for _ in range(2))
+    with builder.loop(terms.x, used, threads) as cell:
+        builder.store(latest, cell, builder.constant(-1, int32))
+    builder.do("barrier")
+    for cell, position in terms.each(terms.own.band_start, loads_values=False):
+        builder.store(latest, cell, (position - terms.own.first).to(int32), combine="max")
+    builder.do("barrier")
+    first = terms.own.group * used
+    with builder.loop(terms.x, used.at_most(size - first), threads, unroll=4) as cell:
+        offset = builder.load(latest, cell).to(cell.dtype)
+        value = terms.values.at(terms.own.first + offset, offset >= 0)
+        kept = terms.base.at(first + cell, offset < 0)
+        builder.store(result, first + cell, (offset < 0).select(kept, value))
     return builder.kernel
