@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ingle.compiler.kernel.builder import Builder, Mask, Register
 from ingle.compiler.kernel.halves import memory_dtype, rounded
 from ingle.compiler.kernel.templates.code_values import decoded, decoded_scales
+from ingle.compiler.kernel.templates.cpu.dots import UNIT
 from ingle.compiler.kernel.templates.cpu.panels import share_of, store_transposed
 from ingle.compiler.kernel.templates.cpu.tiles import CHUNK, Chunk, Loader
 from ingle.compiler.kernel.templates.cpu.vectors import LINE_BYTES, edge_masks, lanes_of
@@ -22,6 +23,7 @@ from ingle.functions.quantized.formats import SCALE_STORAGE
 _MOST_BLOCKS = 256
 """Of a row, whose scales are decoded together."""
 _MOST_IN_A_SUPER_BLOCK = 64
+_BYTES_AHEAD = 2048
 
 
 def _over(x: Register, divisor: int) -> Register:
@@ -61,7 +63,7 @@ class PackedMatrix(NamedTuple):
         return _MOST_BLOCKS * self.coding.block[-1]
 
     def reader(self, builder: Builder, slots: int) -> Decoder:
-        return Decoder(builder, self, slots)
+        return Decoder(builder, self, slots, UNIT)
 
     def loader(self, builder: Builder) -> Loader:
         return (_Columns if self.is_transposed else _Rows)(builder, self)
@@ -70,7 +72,8 @@ class PackedMatrix(NamedTuple):
 class Decoder:
     """Declares the parts' buffers. Each of its slots holds the scales of a stretch of one row."""
 
-    def __init__(self, builder: Builder, matrix: PackedMatrix, slots: int) -> None:
+    def __init__(self, builder: Builder, matrix: PackedMatrix, slots: int, step: int = 1) -> None:
+        """`step` elements of a row are read in a straight line of code."""
         self.builder, self.matrix, self.coding = builder, matrix, matrix.coding
         self.form, self.lanes = self.coding.form, lanes_of(float32, builder.target)
         stored, grids = memory_dtype(SCALE_STORAGE[self.coding.scale_dtype]), self.coding.grids
@@ -81,6 +84,7 @@ class Decoder:
         if matrix.has_global_scale:
             self.parts["global_scale"] = builder.buffer(float32)
         self.block, self.super_block = self.coding.block[-1], self.coding.run[-1]
+        self.shares_tables = math.gcd(step, self.block) > self.lanes
         self.ratio = self.super_block // self.block
         self.pitch = _MOST_BLOCKS + 2 * self.ratio + self.lanes
         names = [name for name in ("scales", "offsets") if name in grids]
@@ -110,11 +114,17 @@ class Decoder:
                 unit = self._scales(f"super_{name}", units + outer, None, 1)
                 for inner in range(0, self.ratio, lanes):
                     at = outer * self.ratio + inner
-                    multiples = builder.load(self.parts[name], own + at, lanes=lanes).to(float32)
+                    multiples = self._load_ahead(name, own + at, None, lanes).to(float32)
                     builder.store(factors, slot * self.pitch + at, unit * multiples)
 
+    def _load_ahead(self, name: str, position: Register, mask: Mask, lanes: int) -> Register:
+        """The small parts are read too seldom for the hardware to fetch them in time."""
+        part = self.parts[name]
+        self.builder.prefetch(part, position + _BYTES_AHEAD // part.dtype.itemsize)
+        return self.builder.load(part, position, mask, lanes)
+
     def _scales(self, name: str, position: Register, mask: Mask, lanes: int) -> Register:
-        stored = self.builder.load(self.parts[name], position, mask, lanes)
+        stored = self._load_ahead(name, position, mask, lanes)
         value = decoded_scales(stored, self.coding.scale_dtype)
         if self.matrix.has_global_scale:
             return value * self.builder.load(self.parts["global_scale"], position.like(0))
@@ -141,10 +151,10 @@ class Decoder:
             factors = [each.pick(lane // self.block for lane in range(lanes)) for each in factors]
         if self.form.bits > 4 or not builder.target.mask_registers:
             return self._scaled(decoded(codes, self.form), *factors)
-        # Work out the block's 16 possible elements once, and let the codes pick among them.
         table = decoded(builder.ramp(int32, lanes), self.form)
-        if count > 1:
+        if not self.shares_tables:
             return self._scaled(builder.emit("lookup", float32, table, codes), *factors)
+        # Work out the block's 16 possible elements once, and let the codes pick among them.
         return builder.emit("lookup", float32, self._scaled(table, *factors), codes)
 
     def _scaled(
@@ -169,8 +179,9 @@ class Decoder:
         field = _modulo(_over(at, run), form.per_byte).to(int32)
         if run < lanes:
             field = field + _modulo(_over(lane, run), form.per_byte)
-        # Extended with its sign, or LLVM would shift the bytes and widen each field by itself.
-        codes = (loaded.to(int32).unsigned() >> (field * form.low_bits).unsigned()).bitcast(int32)
+        # Given a constant, LLVM would shift the bytes, and then widen each field by itself.
+        bits = (length >> 62).to(int32) + form.low_bits
+        codes = loaded.unsigned().to(int32) >> (field * bits)
         if not (high := form.bits - form.low_bits):
             return codes
         words = row * _over(length * high + 31, 32) + _over(at * high, 32)
@@ -189,6 +200,8 @@ class Decoder:
         first = _over(element, self.form.per_byte)
         for byte in range(0, count // self.form.per_byte or 1, LINE_BYTES):
             self.builder.prefetch(self.parts["codes"], first + byte)
+        if high := self.form.bits - self.form.low_bits:
+            self.builder.prefetch(self.parts["high_bits"], _over(element * high, 32))
 
 
 class _Rows:
