@@ -66,7 +66,7 @@ bench: $(TEST)/.ready
 ifdef NPBENCH
 	$(TEST)/bin/python -m benchmarks.npbench $(NPBENCH) $(ARGS)
 else
-	$(TEST)/bin/pip install --quiet jax
+	$(TEST)/bin/pip install --quiet jax llama-cpp-python
 	$(TEST)/bin/python -m benchmarks $(ARGS)
 endif
 

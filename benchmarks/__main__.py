@@ -109,11 +109,12 @@ def main(options):
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     print(f"{device} on {hardware.name}; PyTorch {torch.__version__}")
     measured, changing, recomputed = {}, {}, {}
-    for name in options.workloads or [*WORKLOADS, *CHANGING, "checkpoint"]:
+    on_cpu = () if place.is_gpu else PACKED
+    for name in options.workloads or [*WORKLOADS, *CHANGING, *on_cpu, "checkpoint"]:
         if name == "checkpoint":
             recomputed = checkpointing.run(device)
-        elif name in CHANGING:
-            changing[name] = changes.summary(CHANGING[name](place))
+        elif name in CHANGING | PACKED:
+            changing[name] = changes.summary((CHANGING | PACKED)[name](place))
             changes.report(name, changing[name])
         else:
             measured[name] = measure(name, place, options)
@@ -147,6 +148,7 @@ with tempfile.TemporaryDirectory() as empty:
     from benchmarks.changing import CHANGING
     from benchmarks.changing import harness as changes
     from benchmarks.harness import Contender, Entrant, compare
+    from benchmarks.packed import PACKED
     from benchmarks.workloads import WORKLOADS
     from benchmarks.workloads.base import Place
 

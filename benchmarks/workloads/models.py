@@ -74,6 +74,20 @@ def mlp(place):
     return _training(place, make, peers.mlp, inputs, targets, tolerance=1e-3)
 
 
+def cnn(place):
+    def make(device):
+        layers = []
+        for inputs, outputs in (3, 32), (32, 64):
+            convolution = nn.Conv2d(inputs, outputs, 3, padding=1, device=device)
+            layers += convolution, nn.ReLU(), nn.MaxPool2d(2)
+        return nn.Sequential(*layers, nn.Flatten(), nn.Linear(64 * 8 * 8, 10, device=device))
+
+    rng = np.random.default_rng(0)
+    inputs = rng.standard_normal((64, 3, 32, 32), np.float32)
+    targets = rng.integers(10, size=64, dtype=np.int32)
+    return _training(place, make, peers.cnn, inputs, targets, tolerance=1e-3)
+
+
 def gpt_train(place):
     mixed = place.is_gpu and ingle.bfloat16 in _accelerated(place.device)
     config = (
@@ -192,4 +206,4 @@ def resnet(place):
     return Workload(on_ingle, on_torch, tolerance=3e-2 if dtype.is_half else 1e-4)
 
 
-WORKLOADS = {"mlp": mlp, "gpt-train": gpt_train, "decode": decode, "resnet": resnet}
+WORKLOADS = {"mlp": mlp, "cnn": cnn, "gpt-train": gpt_train, "decode": decode, "resnet": resnet}

@@ -22,6 +22,13 @@ def mlp(w, x):
     return f.linear(x, *_pair(w, "4"))
 
 
+def cnn(w, x):
+    x = x.contiguous(memory_format=torch.channels_last)
+    for name in ("0", "3"):
+        x = f.max_pool2d(f.relu(f.conv2d(x, *_pair(w, name), padding=1)), 2)
+    return f.linear(x.flatten(1), *_pair(w, "7"))
+
+
 def gpt(w, config, tokens, positions, cache=None):
     x = f.embedding(tokens, w["wte.weight"]) + f.embedding(positions, w["wpe.weight"])
     width = (config.width,)

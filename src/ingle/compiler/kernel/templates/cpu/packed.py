@@ -205,8 +205,10 @@ class Decoder:
 
 
 class _Rows:
-    def __init__(self, builder: Builder, matrix: PackedMatrix, slots: int = 1) -> None:
-        self.builder, self.decoder = builder, Decoder(builder, matrix, slots)
+    def __init__(
+        self, builder: Builder, matrix: PackedMatrix, slots: int = 1, step: int = 1
+    ) -> None:
+        self.builder, self.decoder = builder, Decoder(builder, matrix, slots, step)
         self.lanes, self.is_ragged = self.decoder.lanes, matrix.is_ragged
 
     def masks(self, count: Register) -> Iterator[Sequence[Mask]]:
@@ -232,21 +234,29 @@ class _Rows:
 
 class _Columns(_Rows):
     def __init__(self, builder: Builder, matrix: PackedMatrix) -> None:
-        super().__init__(builder, matrix, lanes_of(float32, builder.target))
+        lanes = lanes_of(float32, builder.target)
+        self.step = max(math.gcd(UNIT, matrix.coding.block[-1]), lanes)
+        super().__init__(builder, matrix, lanes, self.step)
 
     def load(self, chunk: Chunk) -> None:
         builder, lanes, start = self.builder, self.lanes, chunk.first
         square = builder.shared(float32, lanes * CHUNK)
         stop = start + chunk.height
+        steps = _over(start, self.step), _over(stop + (self.step - 1), self.step)
         with builder.loop(0, start.like(chunk.width), lanes) as across:
             with builder.loop(0, start.like(lanes)) as slot:
                 row = (chunk.column + across + slot).at_most(chunk.columns - 1)
                 self.decoder.prepare(slot, row, chunk.depth, start, stop)
-            with builder.loop(0, start.like(lanes)) as slot, builder.loop(start, stop, lanes) as at:
+            with builder.loop(0, start.like(lanes)) as slot, builder.loop(*steps) as number:
                 row = (chunk.column + across + slot).at_most(chunk.columns - 1)
-                for (mask,) in self.masks(stop - at):
-                    value = self.decoder.vector(slot, row, chunk.depth, start, at, mask)
-                    builder.store(square, slot * CHUNK + at - start, value)
+                places = [number * self.step + offset for offset in range(0, self.step, lanes)]
+                for (mask,) in self.masks(stop - places[0]):
+                    values = [
+                        self.decoder.vector(slot, row, chunk.depth, start, at, mask)
+                        for at in places
+                    ]
+                    for at, value in zip(places, values, strict=True):
+                        builder.store(square, slot * CHUNK + at - start, value)
             with builder.loop(0, chunk.height, lanes) as k:
                 columns = [builder.load(square, k + i * CHUNK, lanes=lanes) for i in range(lanes)]
                 store_transposed(chunk, columns, k, across)
