@@ -84,6 +84,13 @@ def test_carries_that_swap_pass_through_or_are_written_to(device, normal, same):
     same(ys, {"a": expected[3], "constant": ingle.stack([start[2]] * 4)})
 
 
+@pytest.mark.parametrize("length", [1, 67, 100])
+def test_every_row_is_visited_once(device, same, length):
+    xs = ingle.arange(length, dtype="float32", device=device)
+    total, sums = scan(lambda total, x: (total + x, total + x), xs[0], xs)
+    same((total, sums), (xs.sum(), ingle.cumulative_sum(xs)))
+
+
 def test_numbers_in_the_carry_take_its_dtype(flex, same):
     xs = ingle.arange(4.0, dtype="float64", device=flex)
     total, running = scan(lambda total, x: (total + x, total), 0, xs)

@@ -38,3 +38,5 @@ class Capabilities(NamedTuple):
     matmul_dtypes: Sequence[DType]
     implementation: Callable[[Call], LayoutRules | Graph | None]
     """A routine for a call, or other calls that run faster."""
+    most_fused_products: int = 0
+    """A matmul of up to so many multiplications is done by a fused kernel, and not a routine."""

@@ -34,6 +34,8 @@ from ingle.tensor.tensor import Tensor
 from ingle.tensor.tracer import trace
 
 _COUNTER = Spec((), dtypes.int32)
+_MOST_FUSED_PRODUCTS = 1 << 22
+"""On a GPU, a step's time is that of its launches, and a library's small product is a slow one."""
 _Translate = Callable[[Translator, list[DagNode]], list[DagNode]]
 
 
@@ -71,7 +73,10 @@ class _ControlRoutine(Routine):
 
         def outputs(translator: Translator, nodes: list[DagNode], sizes: Any) -> list[DagNode]:
             if self.call.op is not control.cond:
-                translator.device = translator.device._replace(implementation=implementation)
+                translator.device = translator.device._replace(
+                    implementation=implementation,
+                    most_fused_products=_MOST_FUSED_PRODUCTS * translator.target.is_gpu,
+                )
             return translator.unaliased(translate(translator, nodes))
 
         layouts = [dense(spec.shape, spec.dtype) for spec in inputs]

@@ -199,7 +199,9 @@ class Translator:
         # With few rows, fusing an unevaluated `y` (dequantized weights, say) beats storing it.
         is_unevaluated = _is_arithmetic(as_view(y).base) and rows <= _FEW_ROWS and y.size > 1 << 16
         is_vector = any(size <= 1 for size in (rows, columns, inner))
-        if dtype not in self.device.matmul_dtypes or is_unevaluated or is_vector:
+        most = self.device.most_fused_products
+        is_small = bool(most) and out.size * inner <= most
+        if dtype not in self.device.matmul_dtypes or is_unevaluated or is_vector or is_small:
             return self._multiply_and_sum(out, x, y)
         x, y = (
             self.dag.broadcast(self.dag.cast(each, dtype), (*batch, *each.shape[-2:]))

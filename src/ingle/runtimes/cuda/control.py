@@ -67,21 +67,21 @@ class CudaControlFlow(ControlFlow):
     def repeat(self, work: _Work, counter: Storage, count: int) -> None:
         if not self._is_capturing():
             return self._runtime.record([lambda: self.repeat(work, counter, count)])()
-        handle, nodes = self._new_handle(), self._nodes
-
-        def advance(handle: Any = None) -> None:
-            self._steer(_ADVANCE, counter, handle, count)
+        handle, nodes, left_over = self._new_handle(), self._nodes, 0
+        advance = functools.partial(self._steer, _ADVANCE, counter)
 
         def one_round() -> None:
+            nonlocal left_over
             _call_all(work)
-            # A body with loops of its own is long already.
-            most = _LAUNCHES_IN_A_ROUND // (len(work) + 1) if self._nodes == nodes + 1 else 1
-            steps = max(each for each in range(1, max(most, 1) + 1) if count % each == 0)
+            has_nodes = self._nodes > nodes + 1  # Then it is long already.
+            steps = 1 if has_nodes else min(_LAUNCHES_IN_A_ROUND // (len(work) + 1) or 1, count)
+            left_over = count % steps
             _call_all([advance, *work] * (steps - 1))
-            advance(handle)
+            advance(handle, count - left_over)
 
         self._steer(_RESET, counter, handle, count)
-        return self._add_node(_WHILE, handle, [one_round])
+        self._add_node(_WHILE, handle, [one_round])
+        return _call_all([*work, advance] * left_over)
 
     def repeat_while(self, work: _Work, flag: Storage) -> None:
         if not self._is_capturing():
