@@ -386,3 +386,23 @@ def test_autocast_and_debug_nans(flex, same):
         vmap(lambda x: cond(x > 0, ingle.log, ingle.exp, x))(-w[0])
         with pytest.raises(ingle.NaNError, match="scan gave NaN"):
             scan(lambda c, x: (c, ingle.log(x)), None, -w)
+
+
+def test_numbers_go_to_the_device_that_the_function_uses(fresh_flex, same):
+    n = ingle.asarray(3, device=fresh_flex)
+    found = (
+        while_loop(lambda i: i < n, lambda i: i + 1, 0),
+        scan(lambda c, _: (c + n, None), 0, length=2)[0],
+        cond(False, lambda: n, lambda: 7),
+    )
+    same(found, (3, 6, 7))
+    assert {each.device for each in found} == {fresh_flex}
+    with pytest.raises(ingle.DeviceMismatchError):
+        while_loop(lambda i: i < n, lambda i: i + 1, ingle.asarray(0, device="ndarray"))
+
+
+def test_a_copy_from_outside_misses_the_loops_updates(flex, same):
+    total = ingle.ones((), device=flex)
+    start = total.copy()
+    scan(lambda c, _: (c, total.assign(total + start)), total, length=3)
+    same((total, start), (4, 1))

@@ -257,3 +257,14 @@ def test_views_from_outside(flex, same):
     same(x[:, 0], np.array([1, 5, 5]))
     with pytest.raises(ingle.TracingError, match="another view"):
         vmap(lambda row: (part.assign(part * 5), row + x[1]))(whole)
+
+
+def test_numpys_single_draws_are_never_shared():
+    from ingle import numpy
+
+    rng, zeros = numpy.random.default_rng(0), numpy.zeros(4)
+    rng.random()  # The generator now has numbers on the host.
+    assert len(set(vmap(lambda x: x + rng.random())(zeros).tolist())) == 4
+    assert len(set(vmap(lambda x: x + rng.integers(10**6, size=()))(zeros).tolist())) == 4
+    with pytest.raises(ingle.TracingError, match=r"size=\(\)"):
+        vmap(lambda x: x + rng.integers(10))(zeros)

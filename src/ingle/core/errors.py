@@ -46,6 +46,8 @@ class DeviceError(IngleError, RuntimeError):
 class DeviceMismatchError(DeviceError, ValueError):
     """An op's operands are on different devices."""
 
+    _devices: tuple[object, ...] = ()
+
 
 class OutOfMemoryError(IngleError, MemoryError):
     """A device can't allocate a tensor."""

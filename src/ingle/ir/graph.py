@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from ingle.core.cache import cached
 from ingle.core.dtypes import Array, Number
@@ -112,15 +112,16 @@ class Symbol:
         self.constant = constant
         self.serial = next_serial()
 
-    def __getattr__(self, name: str) -> Any:
-        """A backend has taken it for a handle of its own."""
+    @classmethod
+    def _refuse(cls, *arguments: Any, **options: Any) -> NoReturn:
+        """A backend, or its library, has taken a symbol for a handle of its own."""
         raise UnknownNameError(
             "this tensor was made inside jit, vmap, scan or the like, and has no value here. "
             "Return it from the function, and move it to another device afterwards"
         )
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return self.array
+    if not TYPE_CHECKING:
+        __getattr__ = __array__ = __torch_function__ = _refuse
 
 
 class _Application(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ingle.core import dtypes, host_state
 from ingle.core.dtypes import Array
-from ingle.core.errors import IngleError
+from ingle.core.errors import IngleError, TracingError
 from ingle.tensor import recording
 from ingle.tensor.host import check_readable, download, download_all
 from ingle.tensor.tensor import Tensor
@@ -19,6 +19,8 @@ def describe(x: Tensor) -> str:
     host_state.unrepeatable("prints a tensor")
     try:
         values = _values(x)
+    except TracingError:
+        values = "<traced>"
     except IngleError as error:
         values = f"<{error}>"
     tracked = ", requires_grad=True" if x.requires_grad else ""

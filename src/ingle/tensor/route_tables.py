@@ -14,6 +14,8 @@ MAX_ROUTES = 16384
 ROUTES: dict[RouteKey, Route] = {}
 OPERATOR_ROUTES: dict[Op, dict[Any, dict[Any, Route]]] = {}
 """The same routes by op, left type and right type, so that `x + y` builds no key."""
+TRACED_ROUTES: dict[RouteKey, Route] = {}
+"""Those that only record, for the transforms, which trace their function in every call."""
 _FAMILIES: dict[RouteKey, RouteFamily] = {}
 
 _MOST_ON_PROBATION = 256
@@ -25,6 +27,7 @@ _SEEN: set[int] = set()
 
 def forget_routes() -> None:
     _forget_sized_routes()
+    TRACED_ROUTES.clear()
     _FAMILIES.clear()
     _ON_PROBATION.clear()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ingle.core.dtypes import DType
@@ -143,15 +143,23 @@ class Route:
         return self._call
 
 
+def mismatch(message: str, devices: Iterable[Device]) -> DeviceMismatchError:
+    """It keeps the devices, for a transform that has had to guess one."""
+    error = DeviceMismatchError(message)
+    error._devices = tuple(devices)
+    return error
+
+
 def merge_devices(op: str, operands: Sequence[OperandType]) -> Device:
     """The one device of the operands, with autodiff if any of them has it."""
     placed = [(i, each.device) for i, each in enumerate(operands) if isinstance(each, TensorType)]
     first, merged = placed[0]
     for position, device in placed[1:]:
         if device != merged:
-            raise DeviceMismatchError(
+            raise mismatch(
                 f"{op}: operand {position + 1} is on {device}, but operand {first + 1} is on "
-                f"{merged}; move one of them with to_device"
+                f"{merged}; move one of them with to_device",
+                (merged, device),
             )
         if device._context and merged._context and device._context is not merged._context:
             raise AutodiffError(

@@ -8,6 +8,7 @@ import numpy as np
 
 from ingle.core import dtypes, host_state
 from ingle.core.dtypes import DType
+from ingle.core.errors import TracingError
 from ingle.core.shapes import Shape
 from ingle.device.device import Device
 from ingle.device.generator import Generator
@@ -16,6 +17,7 @@ from ingle.numpy.arrays import ndarray, wrap
 from ingle.numpy.conversion import cast, on_host
 from ingle.numpy.defaults import default_float, supported
 from ingle.numpy.errors import checked_by_numpy
+from ingle.tensor.recording import nested
 from ingle.tensor.tensor import Tensor
 
 _BLOCK = 1024
@@ -60,6 +62,11 @@ class Stream:
     def word(self) -> int:
         """64 bits on the host."""
         host_state.unrepeatable("draws a single random number")
+        if nested():
+            raise TracingError(
+                "a single random number is drawn on the host, so all examples or steps would share "
+                "it; pass size=(), which draws on the device"
+            )
         if not self._words:
             self._words = self.bits((2 * _BLOCK,), Device.default()).numpy().view("<u8").tolist()
         return self._words.pop()
@@ -70,12 +77,12 @@ class Stream:
 
     def unit(self, shape: Shape | None, dtype: DType | None = None) -> Any:
         """Numbers in [0, 1). With no shape, one Python float."""
-        if shape is None:
+        if shape is None and not nested():
             kept = 24 if dtype is dtypes.float32 else 53
             return (self.word() >> 64 - kept) * 2.0**-kept
         device = Device.default()
         dtype = supported(dtype or default_float(), device)
-        return wrap(unit_interval(shape, dtype, device, self._keys))
+        return wrap(unit_interval(shape or (), dtype, device, self._keys))
 
     def offsets(self, shape: Shape, span: int | ndarray) -> Tensor:
         """Unsigned integers below `span`."""

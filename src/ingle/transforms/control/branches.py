@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from ingle.tensor.tape import TapeNode
 from ingle.tensor.tensor import Tensor
 from ingle.transforms.control import interpreter  # noqa: F401  It registers kernels.
 from ingle.transforms.control.regions import closed
-from ingle.transforms.traced.arguments import as_leaf, check_function, device_of, write_back
+from ingle.transforms.traced.arguments import as_leaf, check_function, on_one_device, write_back
 from ingle.transforms.traced.batching import Value
 from ingle.transforms.traced.calls import Result, TracedCall, or_zeros
 from ingle.transforms.traced.trace import Binding, Trace, pinned
@@ -102,8 +103,13 @@ def cond(pred: Any, true: Callable[..., Any], false: Callable[..., Any], *operan
     except under `vmap` with a mapped `pred`.
     """
     check_function("cond", true, false)
+    return on_one_device((pred, operands), functools.partial(_cond, pred, true, false, operands))
+
+
+def _cond(
+    pred: Any, true: Callable[..., Any], false: Callable[..., Any], operands: Any, device: Device
+) -> Any:
     leaves, structure = flatten(operands)
-    device = device_of([pred, *leaves])
     predicate = as_predicate("cond", pred, device)
     leaves = [as_leaf("cond", x, device) if _is_numeric(x) else x for x in leaves]
 

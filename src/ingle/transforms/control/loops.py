@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ from ingle.transforms.traced.arguments import (
     as_leaf,
     check_carriable,
     check_function,
-    device_of,
+    on_one_device,
     write_back,
 )
 from ingle.transforms.traced.batching import Value
@@ -159,8 +160,13 @@ def scan(
     each `y` still lines up with its `x`.
     """
     check_function("scan", f)
+    return on_one_device((init, xs), functools.partial(_scan, f, init, xs, length, reverse))
+
+
+def _scan(
+    f: Callable[..., Any], init: Any, xs: Any, length: int | None, reverse: bool, device: Device
+) -> tuple[Any, Any]:
     leaves, structure = flatten(xs)
-    device = device_of(flatten((init, xs))[0])
     stacks = [as_leaf("scan: xs", each, device) for each in leaves]
     steps = _length(stacks, length)
 
@@ -228,10 +234,15 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any
     through the loop, and reverse mode doesn't.
     """
     check_function("while_loop", cond, body)
+    return on_one_device(init, functools.partial(_while_loop, cond, body, init))
+
+
+def _while_loop(
+    cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any, device: Device
+) -> Any:
     leaves, structure = flatten(init)
     if not leaves:
         raise ArgumentError("while_loop: the carry holds no tensor")
-    device = device_of(leaves)
 
     def holds(carry: Any) -> Tensor:
         own, nesting = flatten(carry)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ingle.core.boxes import unboxed
 from ingle.core.dtypes import DType
-from ingle.core.errors import ArgumentTypeError, TracingError
+from ingle.core.errors import ArgumentTypeError, DeviceMismatchError, TracingError
 from ingle.core.promotion import promote
+from ingle.core.trees import flatten
 from ingle.device.device import Device, as_device
 from ingle.functions.creation import asarray
 from ingle.tensor.dispatch import filled
@@ -18,6 +19,8 @@ from ingle.tensor.host import number_type
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.updates import assign, rebind
 from ingle.transforms.traced.trace import Trace, Update, pinned
+
+T = TypeVar("T")
 
 
 def check_function(op: str, *functions: Any) -> None:
@@ -30,6 +33,22 @@ def device_of(leaves: Iterable[Any]) -> Device:
     """That of the first tensor, or else the default."""
     found = next((each.device for each in map(unboxed, leaves) if isinstance(each, Tensor)), None)
     return as_device(found).inner()
+
+
+def on_one_device(values: Any, run: Callable[[Device], T]) -> T:
+    """Run a transform on the device of some nested values.
+
+    If none is a tensor, try the default device, and then the one that the function uses.
+    """
+    leaves = flatten(values)[0]
+    device = device_of(leaves)
+    try:
+        return run(device)
+    except DeviceMismatchError as error:
+        others: list[Any] = [each for each in error._devices if each != device]
+        if len(others) != 1 or any(isinstance(each, Tensor) for each in leaves):
+            raise
+    return run(others[0].inner())
 
 
 def as_leaf(what: str, value: Any, device: Device, dtype: DType | None = None) -> Tensor:

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 from ingle.autodiff.backward import CustomStep, saved_values, zeros_of
 from ingle.autodiff.linear_maps import between, push_forward
-from ingle.core.errors import DeviceMismatchError
 from ingle.core.modes import ACTIVE, current_modes, is_tracking
 from ingle.device.device import Checkpointing
 from ingle.tensor import aliases
 from ingle.tensor.placement import in_context
 from ingle.tensor.recording import resolve
+from ingle.tensor.routes import mismatch
 from ingle.tensor.tape import TapeNode
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.types import TensorType
@@ -43,7 +43,7 @@ class TracedCall(ABC):
         devices = {each.inner.device for each in results}
         if len(devices) > 1:
             listed = " and ".join(sorted(map(str, devices)))
-            raise DeviceMismatchError(f"{trace.name}: the function's results are on {listed}")
+            raise mismatch(f"{trace.name}: the function's results are on {listed}", devices)
 
     @abstractmethod
     def execute(self, tape: Sequence[TapeNode]) -> list[Tensor]:

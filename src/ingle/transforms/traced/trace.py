@@ -11,7 +11,7 @@ import collections
 import contextlib
 import itertools
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from ingle.core import dtypes
@@ -21,7 +21,7 @@ from ingle.device.device import Checkpointing, Device
 from ingle.ir.graph import Symbol, ancestry, next_serial
 from ingle.ir.op import Spec
 from ingle.tensor import aliases, recording
-from ingle.tensor.routes import Route
+from ingle.tensor.route_tables import MAX_ROUTES, TRACED_ROUTES
 from ingle.tensor.tape import TapeNode
 from ingle.tensor.tensor import Tensor, make
 from ingle.tensor.types import tensor_type
@@ -68,9 +68,11 @@ class Trace(recording.NestedRecorder):
         self.undos: list[Callable[[], None]] = []
         self.afterwards: dict[object, Callable[[], None]] = {}
         self.kept: Any = collections.deque(maxlen=0)
-        self.routes: dict[tuple[Any, ...], Route] = {}
-        self.captures: dict[tuple[int, TapeNode | None], Binding] = {}
-        """By the outer tensor's handle and history."""
+        self.routes = TRACED_ROUTES
+        if len(self.routes) >= MAX_ROUTES:
+            self.routes.clear()
+        self.captures: dict[Hashable, Binding] = {}
+        """Tensors from outside. Those with one value and one history are one input."""
         self.position: Tensor | None = None
         """An input that numbers the examples or steps, once a random draw has needed it."""
         self.keys, self._draws = list(keys), 0
@@ -144,10 +146,10 @@ class Trace(recording.NestedRecorder):
     def _captured(self, tensor: Tensor) -> Binding:
         with self._switched(self._outer):
             outer = pinned(tensor)
-        key = id(outer._handle), outer._node
-        if key not in self.captures or self.captures[key].outer._type is not outer._type:
+        # Copies of a tensor share a handle, but a loop may update just one of them.
+        key = (id(outer._handle), outer._node) if outer._node else len(self.captures)
+        if key not in self.captures:
             inner = _symbolic(outer._type.spec, outer.device, outer.requires_grad, outer.is_leaf)
-            key = (id(inner), None) if key in self.captures else key
             self.captures[key] = Binding(inner, outer)
         return self.captures[key]
 
@@ -171,8 +173,8 @@ class Trace(recording.NestedRecorder):
         if self.varies(inner):
             raise TracingError(
                 f"{self.name}: this tensor has no one value to read, since the function runs once "
-                "for all examples or steps. To branch on it use where or cond, and to see it, "
-                "return it. Ops whose shapes depend on values, such as x[mask], read it too"
+                "for all examples or steps. Use where or cond in place of `if` and x[mask], and "
+                "x[i + arange(n)] in place of x[i : i + n]. To see it, return it"
             )
         self.read.update(ancestry([inner._handle])[0])
         with self._switched(self._outer):
