@@ -21,7 +21,7 @@ test-quick: $(TEST)/.ready
 
 test-exhaustive: $(TEST)/.ready
 	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -n auto --dist worksteal tests/ops/test_table.py \
-		tests/ops/test_transformed_table.py tests/runtimes/cpu
+		tests/ops/test_transformed_table.py tests/transforms tests/runtimes/cpu
 
 test-templates: $(TEST)/.ready
 	INGLE_TEST_DEVICES=simulated $(TEST)/bin/pytest -n auto --dist worksteal tests/engine/gpu

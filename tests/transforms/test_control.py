@@ -10,6 +10,8 @@ import pytest
 import ingle
 from ingle import cond, grad, jacfwd, jvp, nn, scan, vmap, while_loop
 
+pytestmark = pytest.mark.usefixtures("on_few_devices")
+
 
 def python_scan(f, carry, xs, reverse=False):
     order, ys = -1 if reverse else 1, []

@@ -8,6 +8,8 @@ import pytest
 import ingle
 from ingle import grad, hessian, jacfwd, jacrev, jvp, vjp, vmap
 
+pytestmark = pytest.mark.usefixtures("on_few_devices")
+
 
 def test_jvp_and_vjp_are_transposes(normal, same):
     def f(weights, x):

@@ -11,6 +11,8 @@ import ingle
 from ingle import CapturedGraph, Device, cond, scan, while_loop
 from ingle.ir import codec
 
+pytestmark = pytest.mark.usefixtures("on_few_devices")
+
 RNG = np.random.default_rng(0)
 ARRAYS = RNG.standard_normal((3, 3), np.float32), RNG.standard_normal((4, 3), np.float32)
 

@@ -6,6 +6,8 @@ import pytest
 import ingle
 from ingle import extension, grad, nn, vmap
 
+pytestmark = pytest.mark.usefixtures("on_few_devices")
+
 
 def looped(f, *stacks):
     return ingle.stack([f(*rows) for rows in zip(*stacks, strict=True)])
@@ -268,3 +270,12 @@ def test_numpys_single_draws_are_never_shared():
     assert len(set(vmap(lambda x: x + rng.integers(10**6, size=()))(zeros).tolist())) == 4
     with pytest.raises(ingle.TracingError, match=r"size=\(\)"):
         vmap(lambda x: x + rng.integers(10))(zeros)
+
+
+@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
+def test_recurrent_layers(device, normal, same, layer):
+    model, x = layer(3, 4, device=device), normal(2, 3, 2, 3)
+    weights = dict(model.named_parameters())
+    gradient = grad(lambda weights, x: (nn.functional_call(model, weights, x)[0] ** 2).sum())
+    found = vmap(gradient, (None, 0))(weights, x)
+    same({name: each[1] for name, each in found.items()}, gradient(weights, x[1]))

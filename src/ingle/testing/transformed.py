@@ -102,7 +102,9 @@ def check_batching(
                 batch = _Batch(case, mapped, device, harness)
                 function = functools.partial(_run, case, device)
                 batch.check(batch.mapped(function), batch.looped(function), slack * (not row.exact))
-    for case in [] if row.reads_values else gradient_cases(row, exhaustive):
+    for case in (
+        [] if row.reads_values else gradient_cases(row, exhaustive)[: None if everything else 2]
+    ):
         for mapped in _choices(case, everything) if case.runs_on(device) and case.tracked else ():
             with checking(f"the gradient and vmap over inputs {mapped} of {case}", device):
                 _check_gradients(_Batch(case, mapped, device, harness), case, device, 4 * slack)

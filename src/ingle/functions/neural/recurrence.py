@@ -16,10 +16,11 @@ from ingle.functions.elementwise.transcendental import tanh
 from ingle.functions.linalg.products import _linear, _linear_weight_gradient
 from ingle.functions.neural.activations import sigmoid
 from ingle.functions.precision import widened
-from ingle.functions.shape.manipulation import concat, split, stack, unstack
+from ingle.functions.shape.manipulation import concat, moveaxis, split, stack, unstack
 from ingle.ir import ops
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.ir.op import Spec, common_inexact
+from ingle.tensor.batching import Batch, batching
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many
 from ingle.tensor.indexing import converted
@@ -202,3 +203,27 @@ def _gradient(
 
 
 joint_gradient(recurrence, _gradient)
+
+
+def _batched(batch: Batch, weights: Sequence[int]) -> Sequence[Tensor] | None:
+    """Examples that share the weights are more sequences."""
+    if any(batch.mapped[position] for position in weights):
+        return None
+
+    def operand(position: int) -> Tensor:
+        if position in weights:
+            return batch.operands[position]
+        *steps, sequences, size = batch.call.inputs[position].shape
+        return moveaxis(batch.whole(position), 0, -3).reshape(*steps, batch.size * sequences, size)
+
+    found = zip(
+        batch.apply(*map(operand, range(len(batch.operands)))), batch.call.outputs, strict=True
+    )
+    return [
+        moveaxis(x.reshape(*spec.shape[:-2], batch.size, *spec.shape[-2:]), -3, 0)
+        for x, spec in found
+    ]
+
+
+batching(lambda batch: _batched(batch, (1, 2)), recurrence)
+batching(lambda batch: _batched(batch, (3,)), recurrence_backward)

@@ -29,6 +29,7 @@ from ingle.ir.checks import INTEGER, ORDERED, check_kind
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, common_dtype
 from ingle.ir.ops.reductions import check_holds_positions
+from ingle.tensor.batching import Batch, batching
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many, filled
 from ingle.tensor.host import check_tensor, number_type
@@ -102,6 +103,14 @@ def _searchsorted(ordered: Tensor, values: Tensor, *, right: bool, dtype: DType)
         further = minimum(found + (1 << bit), size)
         found = where(goes_before(pick(ordered, further - 1)), further, found)
     return converted(found, dtype)
+
+
+def _batched_search(batch: Batch) -> Sequence[Tensor] | None:
+    is_one_sequence = not batch.mapped[0] and batch.operands[0].ndim == 1
+    return batch.apply(*batch.operands) if is_one_sequence else None
+
+
+batching(_batched_search, _searchsorted)
 
 
 def searchsorted(

@@ -261,7 +261,7 @@ def _summed_scatter(batch: Batch) -> Tensor | None:
 
 
 batching(_batched_gather, ops.gather)
-batching(_batched_scatter, ops.scatter)
+batching(_batched_scatter, ops.scatter, scatter_reduce)
 batching(with_leading_axis, ops.unfold)
 summing(_summed_scatter, ops.scatter)
 linear(ops.gather, ops.unfold)
