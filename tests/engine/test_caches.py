@@ -120,7 +120,7 @@ def test_processes_share_the_disk_cache_whatever_state_it_is_in(cube, folder, ru
         program = f"""
             import ingle
             device = ingle.Device({str(cube)!r})
-            assert (ingle.arange(50_000.0, device=device) * 3).numpy()[50] == 150
+            assert (ingle.arange(100_000.0, device=device) * 3).numpy()[50] == 150
             print(device.stats().kernels_compiled)
         """
         return int(run_python(program))

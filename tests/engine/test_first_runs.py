@@ -10,6 +10,7 @@ import ingle
 from ingle import testing
 from ingle.engine import plan_cache
 from ingle.ir import ops
+from ingle.tensor.route_tables import ROUTES
 
 ELEMENTWISE = sorted((op for op in ops.PRIMITIVES if op.elementwise), key=str)
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.3, 1e-30, 7e4, np.inf, -np.inf, np.nan]
@@ -54,11 +55,58 @@ def test_every_tier_gives_the_same_elementwise_bits(cpu, planning_everything, op
         at_once = bits(function(*operands))
     except ingle.DTypeError:
         pytest.skip(f"{op} doesn't take {dtype}")
-    opener = ingle.zeros(5000, device=cpu)  # With it in the queue, the op is queued too.
-    first_run = bits(function(*operands))
-    del opener
+    with planning_everything(cpu):
+        queued = [x.copy() * 1 for x in operands]  # An op on these is queued too.
+    first_run = bits(function(*queued))
     with planning_everything(cpu):
         assert at_once == first_run == bits(function(*operands))
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("name", ["add", "multiply", "divide", "abs", "exp", "sqrt", "equal"])
+def test_small_complex_ops_have_the_kernels_bits(cpu, planning_everything, name, dtype):
+    rng = np.random.default_rng(0)
+    parts = np.array([*itertools.product(SPECIAL, SPECIAL), *rng.normal(0, 9, (200, 2))])
+    values = parts.view("complex128")[:, 0].astype(dtype)
+    count = 1 if name in ("abs", "exp", "sqrt") else 2
+    operands = [ingle.asarray(each, device=cpu) for each in (values, np.roll(values, 17))[:count]]
+
+    def result():
+        x = getattr(ingle, name)(*operands)
+        return bits(x.real), bits(x.imag)
+
+    at_once = result()
+    with planning_everything(cpu):
+        assert at_once == result()
+
+
+def test_a_loop_over_tiny_slices_queues_and_routes_nothing(cpu):
+    x, w = ingle.ones((40, 40), device=cpu), ingle.ones((40, 40), device=cpu)
+    row = x[7]
+    ROUTES.clear()
+    for i in range(1, 40):
+        x[i, :i] += 2.0 * w[i, i] * w[:i, i]
+        x[i, i] = x[i, :i] @ w[i, :i] + x[[i - 1, 0], 0].sum()
+        assert not cpu._backend.queue.open
+    assert len(ROUTES) < 5
+    assert row[:9].tolist() == [3] * 7 + [25, 1]
+
+
+def test_short_ops_report_faults_as_usual(cpu):
+    x = ingle.ones(3, device=cpu)
+    for _ in range(2):
+        assert (x + x).max().item() == (x @ x).item() - 1
+        for fault in (lambda: x + x[1:], lambda: x @ x[1:], lambda: x[:0].max(), lambda: x[3]):
+            with pytest.raises(ingle.IngleError):
+                fault()
+        with pytest.raises(ingle.ShapeError):
+            x[1:] += x
+    assert x.tolist() == [1, 1, 1]
+
+
+def test_a_long_sum_across_memory_is_accurate(cpu):
+    x = ingle.asarray(np.full((30_000, 2), 0.3, np.float32), device=cpu)
+    np.testing.assert_allclose(x.sum(0).numpy(), 9000, 1e-6)
 
 
 @pytest.mark.parametrize("row", testing.rows(), ids=lambda row: row.name)
@@ -89,12 +137,13 @@ def test_tiny_work_is_fused_in_a_profile(cpu):
 def test_a_write_at_once_reaches_no_other_tensor(cpu):
     for size in (6, 6000):
         x = ingle.asarray(np.zeros(size, np.float32), device=cpu)
-        view, copy, element = x[1:4], x.copy(), x[2]
+        view, part, copy, element = x[1:4], x[1:4].detach(), x.copy(), x[2]
         x[2] = 1
-        queued = x[:6] + ingle.zeros((9000, 6), device=cpu)
+        queued = x[:6] + ingle.zeros((20_000, 6), device=cpu)
         x[3] = x[2] + 1
         assert x[:6].tolist() == [0, 0, 1, 2, 0, 0]
-        assert (view.tolist(), copy.max().item(), element.item()) == ([0, 0, 0], 0, 0)
+        assert view.tolist() == [0, 1, 2]
+        assert (part.tolist(), copy.max().item(), element.item()) == ([0, 0, 0], 0, 0)
         assert queued[0].tolist() == [0, 0, 1, 0, 0, 0]
 
 
@@ -121,7 +170,7 @@ def relaxed(u, steps, bad_at=None):
 
 
 def test_a_long_loop_of_large_ops_is_planned_by_the_iteration(fusing, flex, planned_sizes):
-    ours, theirs = (ingle.arange(40_000.0, device=each) % 8 for each in (fusing, flex))
+    ours, theirs = (ingle.arange(80_000.0, device=each) % 8 for each in (fusing, flex))
     fusing.sync()
     relaxed(ours, 50), relaxed(theirs, 50)
     np.testing.assert_allclose(ours.numpy(), theirs.numpy(), 1e-6)
@@ -129,10 +178,10 @@ def test_a_long_loop_of_large_ops_is_planned_by_the_iteration(fusing, flex, plan
 
 
 def test_a_failure_inside_a_loop_keeps_the_updates_before_it(fusing, flex):
-    ours, theirs = (ingle.arange(40_000.0, device=each) % 8 for each in (fusing, flex))
+    ours, theirs = (ingle.arange(80_000.0, device=each) % 8 for each in (fusing, flex))
     fusing.sync()
     for u in (ours, theirs):
-        with pytest.raises(IndexError, match="40000"):
+        with pytest.raises(IndexError, match="80000"):
             relaxed(u, 25, bad_at=20)
             u.device.sync()
     np.testing.assert_allclose(ours.numpy(), theirs.numpy(), 1e-6)

@@ -75,7 +75,7 @@ def test_a_jitted_cache_update_costs_the_slice(cube):
 
 
 @pytest.mark.parametrize("update", UPDATES)
-@pytest.mark.parametrize("hold", [ingle.Tensor.detach, lambda x: x[2:].T, lambda x: x * 2])
+@pytest.mark.parametrize("hold", [ingle.Tensor.detach, lambda x: x[2:].T.detach(), lambda x: x * 2])
 def test_an_update_is_not_seen_by_another_holder(cube, update, hold):
     cache = megabyte(cube)
     earlier = hold(cache)

@@ -30,6 +30,12 @@ def test_random_views_and_writes_agree_with_numpy(device, kind):
         assert found is None, found
 
 
+def test_random_views_and_writes_agree_when_planned(cube):
+    for seed in range(100, 106):
+        found = views.report(views.generate(seed, cube, "eager"), str(cube))
+        assert found is None, found
+
+
 def test_jitted_programs_with_views_often_replay(flex):
     steps = [views.check(views.generate(seed, flex, "jit"), "flex") for seed in range(40)]
     assert sum(step.report().replayed > 0 for step in steps) > 15

@@ -51,3 +51,5 @@ def _calibrate() -> int:
 
 
 _own = _calibrate()
+ONE_HOLDER = _own
+"""What `getrefcount(owner.name)` gives for the only holder. It saves hot code a call."""

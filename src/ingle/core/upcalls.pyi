@@ -111,6 +111,7 @@ class Upcalls:
     asarray = creation.asarray
     uploaded = host.uploaded
     stack = manipulation.stack
+    transposed = manipulation.transposed
     matrix_transpose = manipulation.matrix_transpose
     real = complex_numbers.real
     imag = complex_numbers.imag

@@ -58,8 +58,6 @@ class Backend(ABC):
     """It is a group that adds up a partial sum in the background, when that is resharded."""
     rows: Rows | None = None
     """Only a group has this."""
-    writes_at_once = False
-    """It has `write_at_once`."""
     resizes = False
     """It has `prepare_resizable`."""
     defers_errors = False
@@ -154,15 +152,15 @@ class Backend(ABC):
         return None
 
     def slice_at_once(self, handle: Handle, key: Any) -> tuple[Handle, Shape] | None:
-        """`x[key]` and its shape, if there is a quicker way than ops. The key is unchecked."""
+        """`x[key]` and its shape, if there is a quicker way than ops.
+
+        The key has only integers, slices, `None` and `...`, but they may be at fault.
+        """
         return None
 
-    def write_at_once(self, handle: Handle, key: Any, value: Handle) -> bool:
-        """`x[key] = value` likewise, for a handle with no other holder. Whether it was done.
-
-        The value is a Python number or a handle of the same dtype.
-        """
-        return False
+    def short_path(self, family: Any) -> Any:
+        """A `tensor.short_path.ShortPath` for one dtype's untracked tensors, if it has one."""
+        return None
 
     def prepare_graph(self, graph: Graph) -> Kernel:
         """A kernel that runs a whole graph. By default it runs one node at a time."""

@@ -110,7 +110,7 @@ class DeferredErrors:
         self._summaries: list[RunSummaries] = []
         self._failed: dict[object, list[Check]] = {}
         """By client, the failures that are still to be raised."""
-        self._due: dict[Caller, Check] = {}
+        self.due: dict[Caller, Check] = {}
         """Failures that cancelled an update. No value is poisoned, so the next read raises them."""
         self._callbacks: list[tuple[PendingChecks, Callable[[], None]]] = []
         self.clear_flags()
@@ -256,7 +256,7 @@ class DeferredErrors:
 
     def forget(self, caller: Caller) -> bool:
         """Drop the failures of a caller that has a client of its own. Whether there were any."""
-        self._due.pop(caller, None)
+        self.due.pop(caller, None)
         return self._failed.pop(caller.client, None) is not None
 
     def failed_among(self, masks: CheckMasks, bits: int) -> _Masked:
@@ -292,13 +292,13 @@ class DeferredErrors:
         for check in _causes(checks):
             check.reported &= not again
             check.caller.cancelled_through = max(check.caller.cancelled_through, check.batch)
-            if not check.reported and (caller not in self._due or self._due[caller].reported):
-                self._due[caller] = check
+            if not check.reported and (caller not in self.due or self.due[caller].reported):
+                self.due[caller] = check
 
     def raise_failure(self, checks: Iterable[Check]) -> None:
         """Raise the first failure among `checks`, and mark all of the caller's as reported."""
         if failed := _causes(checks):
-            known = [*self._failed.get(CLIENT.get(), ()), *self._due.values()]
+            known = [*self._failed.get(CLIENT.get(), ()), *self.due.values()]
             for check in (*failed, *(each for each in known if each.caller.is_current)):
                 check.reported = True
             error = failed[0].error
@@ -306,8 +306,8 @@ class DeferredErrors:
             raise type(error)(*error.args) from error.__cause__
 
     def raise_cancelled(self) -> None:
-        if self._due:
-            due = [self._due.pop(caller) for caller in list(self._due) if caller.is_current]
+        if self.due:
+            due = [self.due.pop(caller) for caller in list(self.due) if caller.is_current]
             self.raise_failure(check for check in due if not check.reported)
 
     def raise_unreported(self) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from ingle.core.dtypes import DType, DTypeLike, as_dtype
 from ingle.core.errors import ArgumentError, OutOfMemoryError
 from ingle.core.shapes import (
+    MAX_RANK,
     Axes,
     as_integer,
     check_reals,
@@ -52,8 +53,12 @@ def as_choice(op: str, name: str, value: Any, *choices: str) -> str:
     return choice
 
 
+_ALL_AXES = [tuple(range(ndim)) for ndim in range(MAX_RANK + 1)]
+
+
 def sorted_axes(op: str, x: Tensor, axis: Axes) -> tuple[int, ...]:
-    return tuple(sorted(wrap_axes(op, axis, check_tensor(op, x).ndim)))
+    ndim = len(check_tensor(op, x)._type.shape)
+    return _ALL_AXES[ndim] if axis is None else tuple(sorted(wrap_axes(op, axis, ndim)))
 
 
 def float_result(

@@ -98,6 +98,8 @@ class Symbol:
     """A value of a graph under construction: an input, a constant, or a result of a call."""
 
     __slots__ = ("constant", "position", "serial", "source", "spec")
+    array = None
+    """As a tensor's handle, it has no values in host memory."""
 
     def __init__(
         self,

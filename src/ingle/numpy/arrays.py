@@ -343,6 +343,8 @@ def result(x: Tensor) -> Result:
     type_ = x._type
     if type_.shape:
         box: Value = _new(ndarray)
+    elif type_.short and (number := type_.short.number(x)) is not None:
+        return number
     elif is_in_host_memory(x) and not type_.tracked and has_values(x):
         return download(x)[()]
     else:

@@ -11,6 +11,7 @@ import numpy as np
 import ingle
 from ingle.core.boxes import BOX_TYPES, unboxed
 from ingle.core.errors import ArgumentTypeError, ShapeError
+from ingle.core.host_state import OBSERVERS
 from ingle.core.symbolic import Symbolic
 from ingle.numpy.arrays import (
     ArrayLike,
@@ -52,6 +53,14 @@ def _tensor_key(key: Any, x: Tensor, is_write: bool) -> Any:
 
 def get_item(a: Value, key: Any, /) -> Result:
     x = a._tensor
+    if (short := x._type.short) and not OBSERVERS and type(a) is ndarray:
+        found = short.read(x, key)
+        if type(found) is Tensor:
+            out = _new(ndarray)
+            out._tensor = found
+            return out if found._type.shape or found._views is not None else result(found)
+        if found is not None:
+            return found
     if type(key) in _BASIC or (type(key) is tuple and _BASIC.issuperset(map(type, key))):
         found = (x.copy() if type(a) is Scalar else x)[key]
         if not found._type.shape:
@@ -66,6 +75,9 @@ def get_item(a: Value, key: Any, /) -> Result:
 
 def set_item(a: ndarray, key: Any, value: ArrayLike, /) -> None:
     x = a._tensor
+    short = x._type.short
+    if short and short.write(x, key, value._tensor if type(value) is ndarray else value):
+        return
     if not (type(key) in _BASIC or (type(key) is tuple and _BASIC.issuperset(map(type, key)))):
         key = _tensor_key(key, x, True)
     x[key] = _assigned(x, value)

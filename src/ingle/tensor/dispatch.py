@@ -45,10 +45,24 @@ def apply(op: Op, *operands: Any, **attrs: Any) -> Tensor:
     key: tuple[Any, ...]
     handles: Sequence[Handle]
     if count == 1 and type(x := operands[0]) is cls:
+        if (short := x._type.small) and (out := short.single(op, x, attrs)) is not None:
+            return out  # type: ignore[no-any-return]
         key, handles = (op, x._type), (x._handle,)
     elif count == 2 and type(x := operands[0]) is type(y := operands[1]) is cls:
+        if short := x._type.small:
+            out = short.apply(op, operands, attrs) if attrs else short.pair(op, x, y)
+            if out is not None:
+                return out  # type: ignore[no-any-return]
         key, handles = (op, x._type, y._type), (x._handle, y._handle)
     else:
+        for x in operands:
+            if type(x) is cls:
+                if short := x._type.small:
+                    is_pair = count == 2 and not attrs
+                    out = short.pair(op, *operands) if is_pair else short.apply(op, operands, attrs)
+                    if out is not None:
+                        return out  # type: ignore[no-any-return]
+                break
         parts: list[Any] = [op]
         handles = []
         for operand in operands:
@@ -107,6 +121,8 @@ def binary_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Tenso
     routes = OPERATOR_ROUTES.setdefault(op, {})
 
     def method(self: Any, other: Any, /) -> Any:
+        if (short := self._type.small) and (out := short.pair(op, self, other)) is not None:
+            return out
         cls = Tensor
         try:
             if type(other) is cls:
@@ -132,6 +148,8 @@ def binary_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Tenso
         return out
 
     def reflected_method(self: Any, other: Any, /) -> Any:
+        if (short := self._type.small) and (out := short.pair(op, other, self)) is not None:
+            return out
         return apply(op, other, self) if _is_operand(other) else NotImplemented
 
     return reflected_method if reflected else method
@@ -203,6 +221,10 @@ def _tell_listeners(route: Route, operands: Sequence[Any], results: Sequence[Ten
 def _untracked(operand: Any) -> Any:
     is_tracked = type(operand) is Tensor and operand._type.tracked
     return make(operand._type.untracked, operand._handle) if is_tracked else operand
+
+
+def has_mixed_rule(op: Op, operands: Sequence[Any]) -> bool:
+    return _mixes_integers_and_floats(operands) and mixed_rule_of(op) is not None
 
 
 def _mixes_integers_and_floats(operands: Sequence[Any]) -> bool:

@@ -5,12 +5,18 @@ from __future__ import annotations
 import operator
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from ingle.core.cache import cached
 from ingle.core.errors import ArgumentError, IndexingError
 from ingle.core.shapes import Shape, wrap_index
 
 ARRAY = "array"
 """Stands in a key for an integer array."""
+
+INTEGERS = frozenset([int, *(np.dtype(code).type for code in "bBhHiIlq")])
+FIXED_BOUNDS = INTEGERS | {type(None)}
+"""The types of a slice's bounds that can't change later, as a tensor can."""
 
 Part: TypeAlias = Any
 """An integer, a slice as `(start, stop, step)`, `None`, `...` or `ARRAY`."""
@@ -28,6 +34,23 @@ class Selection(NamedTuple):
     """The axes of `shape` that arrays index."""
     array_position: int
     """Where the arrays' own axes go, among the others."""
+
+
+def is_basic(key: Any) -> bool:
+    """Whether a key is of integers and slices, with no bound that could change later."""
+    for part in key if type(key) is tuple else (key,):
+        if (kind := type(part)) is int:
+            continue
+        if kind is slice:
+            if not (
+                type(part.start) in FIXED_BOUNDS
+                and type(part.stop) in FIXED_BOUNDS
+                and type(part.step) in FIXED_BOUNDS
+            ):
+                return False
+        elif kind not in FIXED_BOUNDS and part is not ...:
+            return False
+    return True
 
 
 def basic_parts(key: Any) -> tuple[Part, ...]:

@@ -13,7 +13,7 @@ from ingle.core import dtypes
 from ingle.core.boxes import Box, unboxed
 from ingle.core.errors import DTypeError, IndexingError, ShapeError
 from ingle.core.host_data import python_array
-from ingle.core.ownership import other_holders
+from ingle.core.modes import DETOURS
 from ingle.core.promotion import promote
 from ingle.core.shapes import (
     Shape,
@@ -27,7 +27,7 @@ from ingle.ir import ops
 from ingle.tensor import views
 from ingle.tensor.dispatch import apply, create, filled
 from ingle.tensor.host import as_tensor, check_tensor, number_type
-from ingle.tensor.index_keys import ARRAY, Part, Selection, basic_parts, bound, select
+from ingle.tensor.index_keys import ARRAY, Part, Selection, bound, is_basic, select
 from ingle.tensor.layout_ops import broadcasted as broadcasted
 from ingle.tensor.layout_ops import converted as converted
 from ingle.tensor.layout_ops import permuted as permuted
@@ -35,15 +35,14 @@ from ingle.tensor.layout_ops import reshaped as reshaped
 from ingle.tensor.layout_ops import sliced
 from ingle.tensor.masks import true_positions
 from ingle.tensor.placement import compacted
-from ingle.tensor.recording import RECORDERS, current, resolve
-from ingle.tensor.tensor import Tensor
+from ingle.tensor.recording import RECORDERS, resolve, takes_detour
+from ingle.tensor.tensor import Tensor, make
 from ingle.tensor.updates import apart_from, change, owner_of, put, rebind_alone, update_alone
 from ingle.tensor.views import link
 from ingle.tensor.windows import SELECT, Step, after
 
 _NUMBER_OF_KIND = {"bool": bool, "float": float, "complex": complex}
-_FIXED = frozenset([int, type(None), np.int64, np.int32])
-_new, _new_tuple = object.__new__, tuple.__new__
+_new_tuple = tuple.__new__
 
 
 def _single_index(x: Tensor, key: Any) -> tuple[Tensor, int] | None:
@@ -70,43 +69,33 @@ def slices_at(x: Tensor, index: Tensor, axis: int) -> Tensor:
 
 
 def get_item(x: Tensor, key: Any, /) -> Tensor:
-    family = x._type.family
-    if not family.tracked and type(x) is Tensor and not (RECORDERS and current()):  # noqa: SIM102
-        if found := family.backend.slice_at_once(x._handle, key):
-            result = _new(Tensor)
-            result._handle, result._type, result._node = found[0], family.of(found[1]), None
-            if found[1] or (key is ... or (type(key) is tuple and ... in key)):
-                return link(result, x, key if _is_constant(key) else Step(SELECT, basic_parts(key)))
-            result._views = None
-            return result
-    if single := _single_index(x, key):
+    if (short := x._type.short) and (out := short.read(x, key)) is not None:
+        return out if type(out) is Tensor else short.tensor(out)  # type: ignore[no-any-return]
+    if is_basic(key):
+        family = x._type.family
+        if not family.tracked and type(x) is Tensor and not (DETOURS and takes_detour()):  # noqa: SIM102
+            if found := family.backend.slice_at_once(x._handle, key):
+                out = make(family.of(found[1]), found[0])
+                is_a_view = found[1] or key is ... or (type(key) is tuple and ... in key)
+                return link(out, x, key) if is_a_view else out
+    elif single := _single_index(x, key):
         return slices_at(x, *single)
-    source, selection, arrays, parts = _read_key(x, key)
-    result = sliced(source, selection)
-    if arrays:
-        lookup = _Lookup(result, selection, arrays)
+    if (parts := _basic_key(key)) is None:
+        source, selection, arrays = _read_array_key(x, key)
+        lookup = _Lookup(sliced(source, selection), selection, arrays)
         taken = apply(ops.gather, lookup.merged, lookup.indices, axis=lookup.axis)
         return reshaped(taken, lookup.shape)
-    if result is x:
-        result = views.whole_view(x)
+    selection = select(x._type.shape, parts)
+    if (out := sliced(x, selection)) is x:
+        out = views.whole_view(x)
     if selection.shape or ... in parts:
-        return link(result, x, _new_tuple(Step, (SELECT, parts)))
-    is_eager = not (family.backend.defers_errors or result.is_quantized)
-    return compacted(result, x.shape) if is_eager else result
-
-
-def _is_constant(key: Any) -> bool:
-    """A view keeps its key, so no bound may be a tensor or an array that changes later."""
-    for part in key if type(key) is tuple else (key,):
-        if type(part) is slice and not (
-            type(part.start) in _FIXED and type(part.stop) in _FIXED and type(part.step) in _FIXED
-        ):
-            return False
-    return True
+        return link(out, x, _new_tuple(Step, (SELECT, parts)))
+    is_eager = not (x._type.family.backend.defers_errors or out.is_quantized)
+    return compacted(out, x.shape) if is_eager else out
 
 
 def set_item(x: Tensor, key: Any, value: Any, /) -> None:
-    if x._type.family.backend.writes_at_once and _wrote_at_once(x, key, value):
+    if (short := x._type.short) and short.write(x, key, value):
         return
     x, value = resolve(x) if RECORDERS else x, unboxed(value)
     value = resolve(value) if RECORDERS and isinstance(value, Tensor) else value
@@ -148,7 +137,7 @@ def _set_by_arrays(x: Tensor, key: Any, value: Tensor) -> None:
         mask = reshaped(key, key.shape + (1,) * (x.ndim - key.ndim))
         rebind_alone(x, apply(ops.where, mask, reshaped(value, ()), x))
         return
-    target, selection, arrays, _ = _read_key(x, key)
+    target, selection, arrays = _read_array_key(x, key)
     lookup = _Lookup(sliced(target, selection), selection, arrays)
     value = reshaped(_fitted(value, lookup.shape), lookup.merged_result_shape)
     attrs = {"axis": lookup.axis, "mode": "set"}
@@ -161,23 +150,6 @@ def _set_by_arrays(x: Tensor, key: Any, value: Tensor) -> None:
     update_alone(target, ops.set_slice, value, starts=selection.starts, steps=selection.steps)
     if target is not x:
         rebind_alone(x, reshaped(target, x.shape))
-
-
-def _wrote_at_once(x: Tensor, key: Any, value: Any) -> bool:
-    family, kind = x._type.family, type(value)
-    if family.tracked or type(x) is not Tensor or (RECORDERS and current()):
-        return False
-    if kind is Tensor and value._type.family is family:
-        value = value._handle
-    elif kind is not int and (kind is not float or family.dtype.kind != "float"):
-        return False
-    write = family.backend.write_at_once
-    if x._views is None:  # Unless another thread has begun a write meanwhile, from the old value.
-        return not other_holders(x, "_handle") and write(x._handle, key, value) and x._views is None
-    with x._views.lock:
-        return not (x._views or x._steps or other_holders(x, "_handle")) and write(
-            x._handle, key, value
-        )
 
 
 def _as_value(x: Tensor, value: Any) -> Tensor:
@@ -230,15 +202,9 @@ def _basic_key(key: Any) -> tuple[Part, ...] | None:
     return tuple(parts)
 
 
-def _read_key(x: Tensor, key: Any) -> tuple[Tensor, Selection, list[Any], tuple[Part, ...]]:
-    """The tensor to index, the selection, the integer arrays wherever they are, and the parts."""
-    if (parts := _basic_key(key)) is not None:
-        return x, select(x.shape, parts), [], parts
-    return *_read_array_key(x, key if type(key) is tuple else (key,)), ()
-
-
-def _read_array_key(x: Tensor, given: Sequence[Any]) -> tuple[Tensor, Selection, list[Any]]:
-    items = [_as_key_item(part) for part in given]
+def _read_array_key(x: Tensor, key: Any) -> tuple[Tensor, Selection, list[Any]]:
+    """The tensor to index, the selection, and the integer arrays, on the host or the device."""
+    items = [_as_key_item(part) for part in (key if type(key) is tuple else (key,))]
     spanned = x.ndim - sum(map(_axes_used, items))
     parts: list[Part] = []
     arrays: list[Any] = []

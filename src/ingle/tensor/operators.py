@@ -20,7 +20,9 @@ Forms = tuple[Method, Method, Method]
 
 def _arithmetic(op: Op) -> Forms:
     def in_place(self: Tensor, other: Any, /) -> Tensor:
-        update(self, op, unboxed(other) if BOX_TYPES else other)
+        short = self._type.small
+        if not (short and short.update(op, self, other)):
+            update(self, op, unboxed(other) if BOX_TYPES else other)
         return self
 
     return binary_method(op), binary_method(op, reflected=True), in_place

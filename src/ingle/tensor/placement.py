@@ -68,6 +68,9 @@ def rows(x: Tensor) -> Iterator[Tensor]:
 
 def alias(x: Tensor) -> Tensor:
     """A tensor that updates of this one leave alone. No memory moves until one is updated."""
+    short = type(x) is Tensor and x._type.small
+    if short and (found := short.copy(x)) is not None:
+        return found  # type: ignore[no-any-return]
     copied = _unshared(snapshot(x))  # That makes it safe from other libraries' writes too.
     if x._views is not None and x._steps:
         compacted(copied, x._views.shape)

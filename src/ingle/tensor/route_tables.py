@@ -9,6 +9,7 @@ from typing import Any
 from ingle.ir.op import Op
 from ingle.tensor.generic_routes import RouteFamily, RouteKey, split_key
 from ingle.tensor.routes import OperandType, Route
+from ingle.tensor.short_path import SHORT_ROUTES
 
 MAX_ROUTES = 16384
 ROUTES: dict[RouteKey, Route] = {}
@@ -29,6 +30,7 @@ def forget_routes() -> None:
     _forget_sized_routes()
     TRACED_ROUTES.clear()
     _FAMILIES.clear()
+    SHORT_ROUTES.clear()
     _ON_PROBATION.clear()
 
 

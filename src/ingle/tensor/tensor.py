@@ -137,7 +137,7 @@ class Tensor(TensorMethods):
     @property
     def T(self) -> Tensor:  # noqa: N802
         """The tensor with its axes reversed."""
-        return self._permute_dims(tuple(range(self.ndim))[::-1])
+        return Upcalls.transposed(self)
 
     @property
     def mT(self) -> Tensor:  # noqa: N802
@@ -149,7 +149,7 @@ class Tensor(TensorMethods):
         return self._astype(dtype)
 
     def reshape(self, *shape: ShapeLike) -> Tensor:
-        return self._reshape(_gathered(shape))
+        return self._reshape(shape[0] if len(shape) == 1 else shape)
 
     def permute_dims(self, *axes: ShapeLike) -> Tensor:
         return self._permute_dims(_gathered(axes))
@@ -174,6 +174,8 @@ class Tensor(TensorMethods):
 
     def item(self) -> Any:
         """The Python number in a tensor of one element."""
+        if (short := self._type.short) and (number := short.number(self)) is not None:
+            return number.item()
         if self.size != 1:
             raise ShapeError(f"only one element converts to a number, not shape {self.shape}")
         return self.numpy().item()

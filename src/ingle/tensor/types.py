@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from typing import Any
 
@@ -11,8 +12,10 @@ from ingle.core.shapes import Shape
 from ingle.core.signals import WeakValues
 from ingle.device.device import Device
 from ingle.ir.op import Spec
+from ingle.tensor.short_path import ShortPath
 
 _making = threading.RLock()
+_INTEGER = frozenset([int])
 _new_tuple = tuple.__new__
 
 
@@ -27,6 +30,8 @@ class TensorType:
         "dtype",
         "family",
         "shape",
+        "short",
+        "small",
         "spec",
         "tracked",
     )
@@ -34,7 +39,11 @@ class TensorType:
     def __init__(self, family: TypeFamily, shape: Shape) -> None:
         self.family, self.shape, self.dtype = family, shape, family.dtype
         self.spec: Spec = _new_tuple(Spec, (shape, family.dtype, family.scalar))
-        self.device, self.tracked = family.device, family.tracked
+        self.device, self.tracked, self.short = family.device, family.tracked, family.short
+        is_fixed = self.short and _INTEGER.issuperset(map(type, shape))
+        is_small = is_fixed and math.prod(shape) <= self.short.most  # type: ignore[union-attr]
+        self.small = self.short if is_small else None
+        """The short path, if it is worth asking about ops on this many elements."""
         self._plain = family.plain and family.plain.of(shape)
         self._untracked: TensorType | None = None
 
@@ -62,6 +71,7 @@ class TypeFamily:
         "dtype",
         "plain",
         "scalar",
+        "short",
         "tracked",
     )
 
@@ -70,6 +80,7 @@ class TypeFamily:
         self.backend = device._backend
         self.plain = _family(dtype, scalar, device.inner(), False) if device.is_autodiff else None
         self._types: WeakValues[Shape, TensorType] = WeakValues()
+        self.short: ShortPath | None = None if tracked or scalar else self.backend.short_path(self)
 
     def of(self, shape: Shape) -> TensorType:
         found = self._types.get(shape)

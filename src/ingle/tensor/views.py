@@ -85,7 +85,7 @@ def link(view: Tensor, parent: Tensor, step: Any) -> Tensor:
     views = parent._views
     if views is None:
         views = views_of(parent)
-    steps = view._steps = (*parent._steps, step)
+    steps = view._steps = parent._steps + (step,)  # noqa: RUF005  It builds no list.
     view._views = views
     views.add(_View(view, views.discard))
     if len(steps) > _MOST_STEPS:
@@ -227,6 +227,9 @@ def whole_view(x: Tensor) -> Tensor:
 def _recomputed(view: Tensor) -> Tensor:
     """A view's value, from its base's. It is the same whatever the thread is in the middle of."""
     base = value = view._views.base()
+    short = type(base) is Tensor and base._type.short
+    if short and (found := short.after_steps(base, view._steps)) is not None:
+        return found  # type: ignore[no-any-return]
     place: Any = _NO_CHANGE
     if RECORDERS:
         handle = _HANDLE.__get__(base)

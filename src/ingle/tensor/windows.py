@@ -24,6 +24,13 @@ class Step(NamedTuple):
     kind: str
     argument: Any
 
+    @property
+    def key(self) -> tuple[Any, ...] | None:
+        """NumPy's key for it, if it selects."""
+        if self.kind != SELECT:
+            return None
+        return tuple([slice(*part) if type(part) is tuple else part for part in self.argument])
+
 
 class Window(NamedTuple):
     """The strides count elements, and are 0 where the size is 1."""

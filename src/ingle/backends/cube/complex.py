@@ -22,6 +22,10 @@ class Pair(NamedTuple):
     real: Handle
     imag: Handle
 
+    @property
+    def array(self) -> None:
+        """Unlike a real value on the cpu, it never has one."""
+
 
 def _split(values: Sequence[Any], specs: Sequence[Spec]) -> Iterator[Any]:
     for value, spec in zip(values, specs, strict=True):
@@ -35,7 +39,7 @@ def _joined(parts: Sequence[Any], specs: Sequence[Spec], join: Callable[..., Any
     ]
 
 
-def _complex_array(real: Array, imag: Array) -> Array:
+def complex_array(real: Array, imag: Array) -> Array:
     result = real.astype(np.result_type(real, np.complex64))
     result.imag = imag
     return result
@@ -101,7 +105,7 @@ class ComplexPairs(Backend):
             return super().download_all(values)
         handles = [handle for handle, _ in values]
         parts = list(zip(_split(handles, specs), part_specs(specs), strict=True))
-        return _joined(super().download_all(parts), specs, _complex_array)
+        return _joined(super().download_all(parts), specs, complex_array)
 
     def download_async(self, values: Sequence[tuple[Handle, Spec]]) -> Awaitable[list[Array]]:
         handles, specs = [handle for handle, _ in values], [spec for _, spec in values]
@@ -110,7 +114,7 @@ class ComplexPairs(Backend):
         )
 
         async def finish() -> list[Array]:
-            return _joined(await started, specs, _complex_array)
+            return _joined(await started, specs, complex_array)
 
         return finish()
 
@@ -119,14 +123,14 @@ class ComplexPairs(Backend):
 
     def copy(self, handle: Handle, spec: Spec) -> Handle:
         copy = super().copy
-        if type(handle) is Pair:
-            return Pair(*map(copy, handle, part_specs([spec])))
+        if spec.dtype.kind == "complex":
+            return Pair(*map(copy, (handle.real, handle.imag), part_specs([spec])))
         return copy(handle, spec)
 
     def copy_lazily(self, handle: Handle, spec: Spec) -> Handle:
         copy = super().copy_lazily
-        if type(handle) is Pair:
-            return Pair(*map(copy, handle, part_specs([spec])))
+        if spec.dtype.kind == "complex":
+            return Pair(*map(copy, (handle.real, handle.imag), part_specs([spec])))
         return copy(handle, spec)
 
     def receive(self, source: Backend, handle: Handle, spec: Spec) -> Handle:
@@ -146,7 +150,7 @@ class ComplexPairs(Backend):
         return None if array.dtype.kind == "c" else super().share(array)
 
     def export_memory(self, handle: Handle, spec: Spec, stream: int | None) -> Memory | None:
-        return None if type(handle) is Pair else super().export_memory(handle, spec, stream)
+        return None if has_complex([spec]) else super().export_memory(handle, spec, stream)
 
     def import_memory(self, memory: Memory) -> Handle | None:
         return None if has_complex([memory.spec]) else super().import_memory(memory)

@@ -10,6 +10,7 @@ from ingle.backends.flex import blocks, kernels  # noqa: F401 (both register ker
 from ingle.backends.flex.buffers import SMALLEST_KEPT, Buffers, owns_its_memory
 from ingle.backends.ndarray import NdarrayBackend
 from ingle.backends.ndarray.elementwise import UFUNCS, ufunc_for
+from ingle.core.shapes import MAX_RANK, Shape
 from ingle.device.backend import Kernel
 from ingle.device.eager import Function
 from ingle.device.records import MemoryUsage, PoolUsage
@@ -50,6 +51,13 @@ class FlexBackend(NdarrayBackend):
     def prepare_in_place(self, call: Call) -> Kernel | None:
         write = kernels.in_place(call)
         return write and self._in_place(write, call, owns_its_memory)
+
+    def slice_at_once(self, handle: Any, key: Any) -> tuple[Any, Shape] | None:
+        try:
+            part = np.asarray(handle[key])  # One element is copied, so it doesn't hold the whole.
+        except (IndexError, OverflowError, TypeError, ValueError):
+            return None
+        return (part, part.shape) if part.ndim <= MAX_RANK else None
 
     def memory_usage(self) -> MemoryUsage:
         usage = super().memory_usage()

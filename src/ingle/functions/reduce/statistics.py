@@ -82,7 +82,7 @@ def sum(
     if ACTIVE:
         (x,) = to_float32(x)
     axes = sorted_axes("sum", x, axis)
-    if dtype is not None or not x.dtype.is_inexact:
+    if dtype is not None or not x._type.dtype.is_inexact:
         x = for_sums("sum", x, dtype, _count(x, axes))
     return apply(ops.sum_, x, axes=axes, keepdims=bool(keepdims))
 

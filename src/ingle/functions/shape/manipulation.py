@@ -10,6 +10,7 @@ from typing import Any
 from ingle.core.cache import cached
 from ingle.core.errors import ArgumentError, ArgumentTypeError, AxisError, ShapeError
 from ingle.core.shapes import (
+    MAX_RANK,
     Axes,
     Shape,
     ShapeLike,
@@ -36,6 +37,7 @@ from ingle.tensor.views import link, shares_base
 from ingle.tensor.windows import BROADCAST, PERMUTE, RESHAPE, SELECT, Step
 
 _FEW_PARTS = 8
+_REVERSALS = [Step(PERMUTE, tuple(range(ndim))[::-1]) for ndim in range(MAX_RANK + 1)]
 _new_tuple = tuple.__new__
 
 
@@ -44,9 +46,9 @@ def reshape(x: Tensor, /, shape: ShapeLike, *, copy: bool | None = None) -> Tens
 
     It is a view wherever NumPy's would be. `copy=True` never gives one, and `copy=False` must.
     """
-    sizes = as_integers("reshape", "shape", shape)
+    sizes = (shape,) if type(shape) is int else as_integers("reshape", "shape", shape)
     if -1 in sizes:
-        sizes = _completed(sizes, check_tensor("reshape", x).shape)
+        sizes = _completed(sizes, check_tensor("reshape", x)._type.shape)
     result = apply(ops.reshape, x, shape=sizes)
     if copy:
         return result.copy()
@@ -99,6 +101,11 @@ def permute_dims(x: Tensor, /, axes: ShapeLike) -> Tensor:
     return link(apply(ops.permute, x, axes=order), x, _new_tuple(Step, (PERMUTE, order)))
 
 
+def transposed(x: Tensor) -> Tensor:
+    step = _REVERSALS[len(x._type.shape)]
+    return link(apply(ops.permute, x, axes=step.argument), x, step)
+
+
 @cached
 def _order(axes: Shape, ndim: int) -> Shape:
     return wrap_axes("permute_dims", axes, ndim)
@@ -109,17 +116,18 @@ gradient(ops.permute, lambda g, axes: apply(ops.permute, g, axes=inverse_permuta
 
 def swapaxes(x: Tensor, axis1: int, axis2: int, /) -> Tensor:
     """Two axes exchanged."""
-    axes = as_integer("swapaxes", "axis", axis1), as_integer("swapaxes", "axis", axis2)
-    order = _swapped(axes, check_tensor("swapaxes", x).ndim)
-    return link(apply(ops.permute, x, axes=order), x, _new_tuple(Step, (PERMUTE, order)))
+    if not type(axis1) is type(axis2) is int:
+        axis1, axis2 = as_integer("swapaxes", "axis", axis1), as_integer("swapaxes", "axis", axis2)
+    step = _swapped((axis1, axis2), len(check_tensor("swapaxes", x)._type.shape))
+    return link(apply(ops.permute, x, axes=step.argument), x, step)
 
 
 @cached
-def _swapped(axes: Shape, ndim: int) -> Shape:
+def _swapped(axes: Shape, ndim: int) -> Step:
     order = list(range(ndim))
     first, second = (wrap_axis("swapaxes", axis, ndim) for axis in axes)
     order[first], order[second] = second, first
-    return tuple(order)
+    return Step(PERMUTE, tuple(order))
 
 
 def matrix_transpose(x: Tensor, /) -> Tensor:
@@ -207,7 +215,9 @@ def _tensors(op: str, arrays: Sequence[Tensor]) -> Sequence[Tensor]:
         raise ArgumentTypeError(f"{op}: needs a list or tuple of tensors, not {type(arrays)}")
     if not arrays:
         raise ArgumentError(f"{op}: needs at least one tensor")
-    return [check_tensor(op, x) for x in arrays]
+    for x in arrays:
+        check_tensor(op, x)
+    return arrays
 
 
 @composite(promotion=common_dtype)

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import ctypes
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ingle.backends.cube.complex import Pair, complex_array
 from ingle.compiler.layout import Layout, dense
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
-from ingle.core.ownership import other_holders
 from ingle.engine.lazy_buffer import LazyBuffer
-from ingle.engine.memory import Allocation, Storage
+from ingle.engine.memory import Storage
 from ingle.runtimes.blocks import RawBlock
 
 _ADDRESS_SPACE: Any = ctypes.c_char * (1 << 62)
+_MOST_JOINED = 1 << 20
 
 
 class ArrayBuffer(LazyBuffer):
@@ -25,19 +27,35 @@ class ArrayBuffer(LazyBuffer):
     A view has the `base` that it lies in: a storage, or a buffer whose array owns its memory.
     """
 
+    __slots__ = ("__dict__", "base")
     array: Array
     segment, slot, pending_checks = None, 0, ()
+    has_storage = False
 
     def __init__(self, array: Array, base: ArrayBuffer | Storage | None = None) -> None:
         self.array, self.base = array, base
 
     @functools.cached_property
     def storage(self) -> Storage:  # type: ignore[override]
-        address = self.array.ctypes.data
+        address, self.has_storage = self.array.ctypes.data, True
         if self.base is None:
             return Storage(RawBlock(address, self.array), 0, None)
         whole = self.base.storage if isinstance(self.base, ArrayBuffer) else self.base
         return whole.window(address - whole.address)
+
+    def forget_storage(self) -> None:
+        """A view's storage counts as a holder of its base's."""
+        if self.has_storage:
+            del self.storage, self.has_storage
+
+    # Kernels take a complex value as a pair.
+    @property
+    def real(self) -> ArrayBuffer:
+        return view_in(self, self.array.real)
+
+    @property
+    def imag(self) -> ArrayBuffer:
+        return view_in(self, self.array.imag)
 
     @functools.cached_property
     def layout(self) -> Layout:  # type: ignore[override]
@@ -48,9 +66,13 @@ class ArrayBuffer(LazyBuffer):
         return Layout(array.shape, strides, dtype, False, True)
 
 
-def array_of(value: LazyBuffer) -> Array | None:
+def array_of(value: Any) -> Array | None:
     """An array on a value's memory, if it is computed and sound. It doesn't keep that alive."""
-    if value.array is None and value.storage is not None:
+    if value.array is not None:
+        return value.array  # type: ignore[no-any-return]
+    if not isinstance(value, LazyBuffer):
+        return _complex_array(value) if type(value) is Pair else None
+    if value.storage is not None:
         if not all(check.passed for check in value.pending_checks):
             return None
         layout, address = value.layout, value.storage.address
@@ -61,20 +83,28 @@ def array_of(value: LazyBuffer) -> Array | None:
             low, strides = layout.span[0], [each * dtype.itemsize for each in layout.strides]
             memory = _ADDRESS_SPACE.from_address(address + low)
             value.array = np.ndarray(layout.shape, dtype, memory, -low, strides)
-    return value.array  # type: ignore[no-any-return]
+    return value.array
+
+
+def _complex_array(pair: Pair) -> Array | None:
+    real, imag = map(array_of, pair)
+    if real is None or imag is None or real.nbytes > _MOST_JOINED:
+        return None
+    return complex_array(real, imag)
+
+
+def parts_of(value: Any) -> Sequence[LazyBuffer]:
+    """The real values that a handle stands for in the queue."""
+    return value if type(value) is Pair else (value,) if isinstance(value, LazyBuffer) else ()
+
+
+def owner_of(value: Any) -> Any:
+    """What keeps the memory of a value's array alive. A pair's array is a copy, and needs none."""
+    if type(value) is ArrayBuffer:
+        return value.base or value
+    return None if type(value) is Pair else value.storage
 
 
 def view_in(value: LazyBuffer, array: Array) -> ArrayBuffer:
-    """A value for part of another's array, which keeps that one's memory alive."""
-    return ArrayBuffer(
-        array, (value.base or value) if type(value) is ArrayBuffer else value.storage
-    )
-
-
-def owns_its_memory(value: LazyBuffer) -> bool:
-    """Whether no view, queued op or other library sees a value that has only one holder."""
-    if type(value) is ArrayBuffer:
-        is_held = "storage" in vars(value) and other_holders(value, "storage")
-        return value.base is None and not is_held
-    is_whole = type(value.storage) is Allocation and value.layout.is_contiguous
-    return is_whole and not other_holders(value, "storage")
+    """A value for part of another's array."""
+    return ArrayBuffer(array, owner_of(value))

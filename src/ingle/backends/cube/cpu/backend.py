@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import types
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +10,13 @@ import numpy as np
 
 from ingle.backends.cube.backend import CubeBackend
 from ingle.backends.cube.cpu import functions
-from ingle.backends.cube.cpu.arrays import ArrayBuffer, array_of, owns_its_memory, view_in
+from ingle.backends.cube.cpu.arrays import ArrayBuffer, array_of, view_in
 from ingle.backends.cube.cpu.interpreter import interpret
+from ingle.backends.cube.cpu.short_writes import CpuShortPath
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.host_data import QUIET_NUMPY
-from ingle.core.shapes import MAX_RANK, Shape
+from ingle.core.shapes import Shape
 from ingle.device.backend import Handle, Kernel, Resizable
 from ingle.device.eager import Function
 from ingle.device.selector import Selector
@@ -31,21 +31,29 @@ TINY = 16 << 10
 """In bytes. Up to here, NumPy runs an op in about the time that queueing and launching it take."""
 _NEW_AND_SMALL = 256 << 10
 """Up to here, it is quicker than binding a plan to sizes that haven't been seen."""
-_LOOKUPS_IN_A_LOOP = 8
 
-_BASIC = frozenset([int, slice, types.NoneType, types.EllipsisType, np.int64, np.int32])
-_quiet, _ndarray, _as_array = QUIET_NUMPY.copy, np.ndarray, np.asarray
+_quiet, _as_array = QUIET_NUMPY.copy, np.asarray
 
 
 class CpuBackend(CubeBackend):
     """A tiny op runs at once if the queue is empty: no earlier op can fail, or fuse with it."""
 
-    writes_at_once = True
-
     def __init__(self, selector: Selector, runtime: Runtime) -> None:
         super().__init__(selector, runtime)
         self.queue.pieces.interpreter = functools.partial(interpret, self)
         self._open, self._inspectors = self.queue.open, self.queue.inspectors
+
+    def short_path(self, family: Any) -> CpuShortPath | None:
+        return None if family.dtype.is_half else CpuShortPath(self, family)
+
+    def upload(self, array: Array) -> Handle:
+        if array.dtype.kind == "c" and 0 < array.nbytes <= _NEW_AND_SMALL and not self._inspectors:
+            return ArrayBuffer(array.copy())
+        return super().upload(array)
+
+    def slice_at_once(self, handle: Any, key: Any) -> tuple[Handle, Shape] | None:
+        is_complex = type(handle) is ArrayBuffer and handle.array.dtype.kind == "c"
+        return None if is_complex else super().slice_at_once(handle, key)
 
     def store(self, array: Array) -> LazyBuffer:
         if 0 < array.nbytes <= TINY and not self._inspectors:
@@ -63,54 +71,6 @@ class CpuBackend(CubeBackend):
             return ArrayBuffer(handle.array.copy())
         return super().copy_lazily(handle, spec)
 
-    def slice_at_once(self, handle: Any, key: Any) -> tuple[Handle, Shape] | None:
-        if (array := self._array_to_index(handle, key)) is None:
-            return None
-        try:
-            part = array[key]
-        except (IndexError, TypeError, ValueError):
-            return None
-        if type(part) is not _ndarray:  # One element is copied, so it doesn't hold the whole.
-            return None if self.shared else (ArrayBuffer(_as_array(part)), ())
-        return (view_in(handle, part), part.shape) if part.size and part.ndim <= MAX_RANK else None
-
-    def write_at_once(self, handle: Any, key: Any, value: Any) -> bool:
-        if (array := self._array_to_index(handle, key)) is None:
-            return False
-        if isinstance(value, LazyBuffer):
-            value = array_of(value) if value.array is None else value.array
-            if value is None or value.nbytes > _NEW_AND_SMALL:
-                return False
-        elif array.dtype.kind not in "iuf" or array.itemsize < 4 or abs(value) > 2**53:
-            return False
-        if self._open or self._inspectors or not owns_its_memory(handle):
-            return False
-        if type(value) is _ndarray and value.ndim:  # NumPy won't put it in one element otherwise.
-            key = (*key, ...) if type(key) is tuple else (key, ...)
-        try:
-            array[key] = value
-        except (IndexError, OverflowError, TypeError, ValueError):
-            return False
-        self.stats.kernels_launched += 1
-        return True
-
-    def _array_to_index(self, handle: Any, key: Any) -> Array | None:
-        """The value's array, if it has one and the key is of integers and slices."""
-        if not (type(key) in _BASIC or (type(key) is tuple and _BASIC.issuperset(map(type, key)))):
-            return None
-        if not isinstance(handle, LazyBuffer):
-            return None
-        if handle.array is not None:
-            return handle.array  # type: ignore[no-any-return]
-        # A loop over the elements of a queued value goes faster once that is computed.
-        segment = handle.segment
-        if handle.storage is None and segment in self._open:
-            segment.lookups += int in map(type, key if type(key) is tuple else (key,))
-            if segment.lookups == _LOOKUPS_IN_A_LOOP and not segment.may_fail:
-                with self.queue.lock:
-                    self.queue.launch(handle)
-        return array_of(handle)
-
     def _queued(self, call: Call, is_generic: bool = False) -> Resizable:
         queued = super()._queued(call)
         specs = (*call.inputs, *call.outputs)
@@ -118,7 +78,7 @@ class CpuBackend(CubeBackend):
             return functools.partial(_rearranging, call.op, call.attrs.get("axes"), queued)
         if call.op is commit:
             return functools.partial(self._committing, queued)
-        limit = _NEW_AND_SMALL if is_generic else TINY
+        limit = _NEW_AND_SMALL if is_generic or call.op in (ops.full, ops.iota) else TINY
         if not all(0 < spec.nbytes <= limit for spec in specs):
             return queued
         is_tiny = all(spec.nbytes <= TINY for spec in specs)
@@ -126,10 +86,14 @@ class CpuBackend(CubeBackend):
             make = functools.partial(
                 _filled if call.op is ops.full else _counted, call.output.dtype
             )
-            if not is_tiny or call.output.dtype.is_half:
+            if call.output.dtype.is_half:
                 return queued
             return lambda sizes: self._at_once(make(*sizes), call, queued(sizes))
-        if call.sizes or (function := functions.for_any_size(self, call)) is None:
+        if (
+            call.sizes
+            or functions.wakes_threads(call)
+            or (function := functions.for_any_size(self, call)) is None
+        ):
             return queued
         record = queued(())
         at_once = self._at_once(function, call, record)

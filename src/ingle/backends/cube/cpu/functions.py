@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from ingle.functions.shape.manipulation import _concat
 from ingle.ir import ops
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Op
+from ingle.transforms.complex.lowering import can_lower, has_complex, lower
 
 _ROUNDED_ONCE = frozenset(
     (
@@ -40,8 +42,20 @@ _REDUCERS: dict[Op, Any] = {
     ops.max_: np.maximum,
     ops.min_: np.minimum,
 }
-_MOST_INLINED = 6
-_LONGEST_DOT, _MOST_PRODUCTS_IN_ONE_THREAD = 10_000, 1 << 18
+_EXACT_ON_COMPLEX = (
+    ops.add,
+    ops.subtract,
+    ops.negative,
+    ops.cast,
+    ops.where,
+    ops.equal,
+    ops.not_equal,
+)
+_MOST_INLINED, _MOST_LOWERED = 6, 64
+_LONGEST_PLAIN_SUM = 256
+_as_array = np.asarray
+_add: Any = np.add.reduce
+LONGEST_DOT, MOST_PRODUCTS = 10_000, 1 << 18
 
 
 def elementwise(engine: Engine, call: Call) -> Function:
@@ -118,6 +132,9 @@ def for_any_size(engine: Engine, call: Call) -> Function | None:
     op, attrs = call.op, call.attrs
     if len(call.outputs) > 1 or op.replaces:
         return None
+    is_complex = has_complex((*call.inputs, call.output))
+    if op.elementwise and is_complex:
+        return _on_complex(engine, call)
     if op.elementwise and op in ops.PRIMITIVES:
         return elementwise(engine, call)
     if op is _concat:
@@ -127,21 +144,28 @@ def for_any_size(engine: Engine, call: Call) -> Function | None:
     if op in _REDUCERS or op is _mean:
         reduce, dtype = _REDUCERS.get(op, np.add).reduce, call.output.dtype.numpy
         axes, keepdims = attrs["axes"], attrs["keepdims"]
+        if op in (ops.sum_, _mean) and call.output.dtype in (dtypes.float32, dtypes.complex64):
+            add = functools.partial(_sum_of_singles, axes, keepdims)
+            return add if op is ops.sum_ else lambda x: add(x) / _count(x.shape, axes)
         if op is _mean:
             return lambda x: reduce(x, axes, None, None, keepdims) / _count(x.shape, axes)
         return lambda x: reduce(x, axes, dtype, None, keepdims)
     if op in (ops.matmul, reshaping_matmul, _linear):
-        return None if _wakes_threads(call) else _affine if op is _linear else np.matmul
-    return _inlined(engine, op.expand(call)) if op.expand and not op.layout else None
+        return _affine if op is _linear else np.matmul
+    if op.expand is None or op.layout or is_complex:
+        return None
+    return _inlined(engine, op.expand(call), _MOST_INLINED)
 
 
-def _wakes_threads(call: Call) -> bool:
+def wakes_threads(call: Call) -> bool:
     """NumPy's BLAS has threads of its own, which would then spin on our workers' cores."""
+    if call.op not in (ops.matmul, reshaping_matmul, _linear):
+        return False
     x, y = call.inputs[:2]
     if x.ndim == y.ndim == 1:
-        return x.size > _LONGEST_DOT
+        return x.size > LONGEST_DOT
     products = call.output.size * x.shape[-1]
-    return products > _MOST_PRODUCTS_IN_ONE_THREAD
+    return products > MOST_PRODUCTS
 
 
 def _affine(x: Array, weight: Array, *bias: Array) -> Any:
@@ -152,23 +176,69 @@ def _count(shape: Sequence[int], axes: Sequence[int]) -> int:
     return math.prod([shape[axis] for axis in axes])
 
 
-def _inlined(engine: Engine, graph: Graph) -> Function | None:
-    """A composite of a few elementwise ops, such as `relu`."""
-    calls, (output,) = [node.call for node in graph.nodes], graph.outputs
-    is_simple = all(call.op.elementwise and call.op in ops.PRIMITIVES for call in calls)
+def _sum_of_singles(axes: tuple[int, ...], keepdims: bool, x: Array) -> Any:
+    """NumPy adds in pairs only along memory. Across it, a long sum needs more bits."""
+    if x.size <= _LONGEST_PLAIN_SUM or _count(x.shape, axes) <= _LONGEST_PLAIN_SUM:
+        return _add(x, axes, None, None, keepdims)
+    if axes[0] == x.ndim - len(axes) and x.flags.c_contiguous:
+        return _add(x, axes, None, None, keepdims)
+    return _add(x, axes, np.result_type(x, np.float64), None, keepdims).astype(x.dtype)
+
+
+def _on_complex(engine: Engine, call: Call) -> Function | None:
+    """An elementwise op, by the same real ops as in a kernel. NumPy's products may round once."""
+    if call.op in _EXACT_ON_COMPLEX:
+        return BUILDERS[call.op.name](call)
+    if call.op in (ops.real, ops.imag):
+        return lambda z, part=operator.attrgetter(call.op.name): part(z).copy()
+    inputs = [spec if spec.scalar else spec._replace(shape=(2,)) for spec in call.inputs]
+    graph = Graph.of_call(call.op.call(*inputs, **call.attrs))
+    if not can_lower(graph) or not (run := _inlined(engine, lower(graph), _MOST_LOWERED)):
+        return None
+    are_complex, dtype = [spec.dtype.kind == "complex" for spec in inputs], call.output.dtype
+
+    def on_parts(*operands: Any) -> Any:
+        parts: list[Any] = []
+        for operand, is_complex in zip(operands, are_complex):  # noqa: B905
+            parts += (operand.real, operand.imag) if is_complex else (operand,)
+        if dtype.kind != "complex":
+            return run(*parts)
+        real, imag = run(*parts)
+        shape = real.shape if real.shape == imag.shape else np.broadcast(real, imag).shape
+        result = np.empty(shape, dtype.numpy)
+        result.real, result.imag = real, imag
+        return result
+
+    return on_parts
+
+
+def _inlined(engine: Engine, graph: Graph, most: int) -> Function | None:
+    """A graph of a few elementwise ops, such as `relu`."""
     constants = [each.value for each in graph.constants if each.spec.scalar]
     is_fixed = len(constants) == len(graph.constants) and next(symbols_in(constants), None) is None
-    if not (is_simple and is_fixed and 0 < len(calls) <= _MOST_INLINED):
+    if not is_fixed or not 0 < len(graph.nodes) <= most:
         return None
-    if output != len(graph.specs) - 1:
+    if min(graph.outputs) < len(graph.inputs) + len(constants):
         return None
-    steps: list[tuple[Callable[..., Any], Sequence[int]]]
-    steps = [(elementwise(engine, call), operands) for call, operands in graph.nodes]
+    steps: list[tuple[Any, Sequence[int]]] = []
+    for call, operands in graph.nodes:
+        function = None
+        if call.op.elementwise and call.op in ops.PRIMITIVES:
+            function = elementwise(engine, call)
+        elif call.op.elementwise and call.op.expand:
+            function = _inlined(engine, call.op.expand(call), most)
+        if function is None:
+            return None
+        steps.append((function, operands))
+    results = operator.itemgetter(*graph.outputs)
 
     def run(*inputs: Any) -> Any:
         values = [*inputs, *constants]
         for function, operands in steps:
-            values.append(np.asarray(function(*[values[each] for each in operands])))
-        return values[-1]
+            if len(operands) == 2:
+                values.append(_as_array(function(values[operands[0]], values[operands[1]])))
+            else:
+                values.append(_as_array(function(*[values[each] for each in operands])))
+        return results(values)
 
     return run

@@ -1,0 +1,139 @@
+"""How NumPy runs an op on small operands of certain dtypes, whatever their sizes.
+
+A route at the first sizes checks the call and promotes its operands. At others, NumPy's own errors
+show when the shapes are at fault.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ingle.backends.cube.cpu import functions
+from ingle.core.cache import cached
+from ingle.core.errors import IngleError
+from ingle.core.promotion import number_converter
+from ingle.core.shapes import Shape
+from ingle.device.eager import Function
+from ingle.functions.linalg.products import _linear, reshaping_matmul
+from ingle.functions.reduce.statistics import _mean
+from ingle.functions.shape.manipulation import _concat
+from ingle.ir import ops
+from ingle.ir.op import Op, Spec
+from ingle.tensor.dispatch import has_mixed_rule
+from ingle.tensor.host import number_type
+from ingle.tensor.routes import Route
+from ingle.tensor.tensor import Tensor
+
+SMALL = 256 << 10
+"""In bytes. Up to here, NumPy runs an op in about the time that queueing and launching it take."""
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+_size_of = operator.attrgetter("size")
+_PRODUCTS = (ops.matmul, reshaping_matmul, _linear)
+_FOR_ALL_SIZES = (*_PRODUCTS, _concat, _mean, ops.sum_, ops.prod, ops.max_, ops.min_)
+"""The decompositions of other ops may check their sizes, or depend on them."""
+
+
+@dataclass(frozen=True, slots=True)
+class ShortRoute:
+    function: Function
+    """Takes arrays and Python numbers."""
+    result: Any
+    """The short path of the result's dtype."""
+    most: int
+    """How many elements are few enough."""
+    fits: Callable[..., bool] | None
+    """Tests the operands' sizes, unless they just broadcast."""
+    reorders: bool
+    """Whether it may add in another order than a kernel would."""
+
+
+def short_route(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> ShortRoute | None:
+    """`None` holds for all sizes. If these are at fault, it raises."""
+    types = [*map(_type_of, operands)]
+    if None in types or not (op.elementwise or op in _FOR_ALL_SIZES):
+        return None
+    if has_mixed_rule(op, [x if type(x) is Tensor else kind() for x, kind in zip(operands, types)]):  # noqa: B905
+        return None
+    route = Route(op, types, attrs)
+    call, backend = route.call, route.type.family.backend
+    if not route.ordinary or route.type.short is None:
+        return None
+    if backend.implementation("extension", call) or backend.implementation("dispatch", call):
+        return None
+    if (function := functions.for_any_size(backend, call)) is None:  # type: ignore[arg-type]
+        return None
+    most = SMALL // max(spec.dtype.itemsize for spec in (*call.inputs, call.output))
+    converters = [_converter(backend, *pair) for pair in zip(operands, call.inputs, strict=True)]
+    is_exact = op.elementwise or op is _concat
+    return ShortRoute(
+        _converting(function, converters), route.type.short, most, _fits(op, most), not is_exact
+    )
+
+
+def _type_of(operand: Any) -> Any:
+    if type(operand) is Tensor:
+        return operand._type if operand._type.short else None
+    return number_type(operand) if isinstance(operand, _NUMBERS) else None
+
+
+def _converter(backend: Any, given: Any, wanted: Spec) -> Function | None:
+    dtype = wanted.dtype
+    if type(given) is Tensor:
+        if given.dtype is dtype:
+            return None
+        return functions.for_any_size(backend, ops.cast.call(given._type.spec, dtype=dtype))
+    convert = number_converter(dtype)
+    if not wanted.scalar:
+        return lambda number: np.asarray(convert(number), dtype.numpy)
+    return None if type(given) is float and dtype.kind == "float" else convert
+
+
+def _converting(function: Function, converters: Sequence[Function | None]) -> Function:
+    match converters:
+        case [left, None] if left:
+            return lambda x, y: function(left(x), y)
+        case [None, right] if right:
+            return lambda x, y: function(x, right(y))
+    if not any(converters):
+        return function
+    return lambda *operands: function(
+        *[each(x) if each else x for each, x in zip(converters, operands, strict=True)]
+    )
+
+
+def _fits(op: Op, most: int) -> Callable[..., bool] | None:
+    if op in _PRODUCTS:
+        return functools.partial(is_a_small_product, most, op is _linear)
+    if op is not _concat:
+        return None
+    return lambda *parts: sum(map(_size_of, parts)) <= most
+
+
+def is_a_small_product(most: int, is_transposed: bool, x: Any, y: Any, *bias: Any) -> bool:
+    """NumPy's BLAS has threads of its own, which would then spin on our workers' cores."""
+    if y.ndim == 1:
+        return x.size <= (functions.LONGEST_DOT if x.ndim == 1 else functions.MOST_PRODUCTS)  # type: ignore[no-any-return]
+    if x.ndim == 0 or y.ndim == 0:
+        return False
+    depth, columns = x.shape[-1], y.shape[0 if is_transposed else -1]
+    rows = x.shape[-2] if x.ndim > 1 else 1
+    size = broadcast_size(x.shape[:-2], y.shape[:-2]) * rows * columns
+    return size <= most and size * depth <= functions.MOST_PRODUCTS  # type: ignore[no-any-return]
+
+
+@cached
+def broadcast_size(*shapes: Shape) -> int:
+    """If they don't broadcast, NumPy will say so."""
+    longest = max(map(len, shapes))
+    return math.prod(map(max, *[(1,) * (longest - len(each)) + each for each in (*shapes, ())]))
+
+
+REFUSALS = (IngleError, IndexError, MemoryError, OverflowError, TypeError, ValueError)
+"""What NumPy or a converter raises for a call that the usual way must report."""

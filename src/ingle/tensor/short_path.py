@@ -1,0 +1,52 @@
+"""What dispatch asks of a backend that can do small work on the spot, with no route."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from ingle.ir.op import Op
+
+SHORT_ROUTES: dict[tuple[Any, ...], Any] = {}
+"""What short paths have worked out for each op and its operands' dtypes, whatever their sizes."""
+
+
+class ShortPath(Protocol):
+    """For the untracked tensors of one dtype on one device.
+
+    Each method may decline, with `None` or `False`, and then has changed no value. It declines
+    whatever is at fault, so that errors have one source.
+    """
+
+    most: int
+    """The most elements in an op's first operand. Indexing takes any number."""
+
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+        """An op's result, if one of the operands is such a tensor."""
+
+    def single(self, op: Op, x: Any, attrs: Mapping[str, Any]) -> Any:
+        """`apply`, for one operand."""
+
+    def pair(self, op: Op, x: Any, y: Any) -> Any:
+        """`apply`, for two operands and no attributes."""
+
+    def update(self, op: Op, x: Any, y: Any) -> bool:
+        """`x = op(x, y)`, in place."""
+
+    def read(self, x: Any, key: Any) -> Any:
+        """`x[key]`. One element comes as a NumPy scalar."""
+
+    def write(self, x: Any, key: Any, value: Any) -> bool:
+        """`x[key] = value`."""
+
+    def tensor(self, array: Any) -> Any:
+        """A tensor that takes over an array or a NumPy scalar of this dtype."""
+
+    def number(self, x: Any) -> Any:
+        """The NumPy scalar in a 0-d tensor."""
+
+    def after_steps(self, base: Any, steps: Sequence[Any]) -> Any:
+        """The value of a view of `base`."""
+
+    def copy(self, x: Any) -> Any:
+        """The same value in memory of its own."""
