@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.layout import Layout
@@ -38,5 +38,7 @@ class Capabilities(NamedTuple):
     matmul_dtypes: Sequence[DType]
     implementation: Callable[[Call], LayoutRules | Graph | None]
     """A routine for a call, or other calls that run faster."""
+    idiom: Callable[[Call], Callable[..., Any] | None]
+    """For a call, what gives the node of a pattern that it ends. See `schedule/idioms.py`."""
     most_fused_products: int = 0
     """A matmul of up to so many multiplications is done by a fused kernel, and not a routine."""

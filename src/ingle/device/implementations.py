@@ -11,13 +11,14 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from ingle.ir.op import Call, Op
 
-Stage: TypeAlias = Literal["dispatch", "plan", "extension", "fallback"]
+Stage: TypeAlias = Literal["dispatch", "plan", "idiom", "extension", "fallback"]
 """Who asks, and so what a builder gives from a backend and a call, unless that is `None`.
 
 - "dispatch" gets a `Kernel`, which runs by itself.
 - "plan", on compiled devices, gets a `Routine` to launch among the fused kernels, or a `Graph` of
   other calls that run faster. No operand is empty.
-- "extension" comes before both, and gets a user's function for `Backend.prepare_extension`.
+- "idiom", there too, gets a function that may rewrite the call with those that led to it.
+- "extension" comes before those, and gets a user's function for `Backend.prepare_extension`.
 - "fallback" gets a `Kernel` for a call that the backend declines. Its one family is "any".
 """
 

@@ -73,7 +73,8 @@ class Engine(Backend):
         self._registered = cached(self._build_registered, name="routines")
 
     def _capabilities(self) -> Capabilities:
-        return Capabilities(self.runtime.target, self.runtime.matmul_dtypes, self.routine)
+        idiom = functools.partial(self.implementation, "idiom")
+        return Capabilities(self.runtime.target, self.runtime.matmul_dtypes, self.routine, idiom)
 
     def store(self, array: Array) -> LazyBuffer:
         """A copy of a contiguous array."""

@@ -14,6 +14,7 @@ from ingle.compiler.schedule.commits import NO_CANCELLATION, Commits
 from ingle.compiler.schedule.dag import UPDATES, VIEWS, Dag, DagNode
 from ingle.compiler.schedule.epilogues import fuse_epilogues
 from ingle.compiler.schedule.fusion import FusedGroup, Schedule
+from ingle.compiler.schedule.idioms import Origins
 from ingle.compiler.schedule.layouts import input_node
 from ingle.compiler.schedule.siblings import join_siblings
 from ingle.compiler.schedule.translate import Translator
@@ -35,9 +36,24 @@ def make_plan(
     kernels: KernelCache, device: Capabilities, key: PlanKey, sizes: SlotSizes
 ) -> tuple[Template, Binding]:
     """If `sizes` are symbolic, so is the binding."""
+    translator, outputs = _translate(device, key, sizes, Origins())
+    while needed := translator.origins.wrongly_bypassed(outputs):
+        translator, outputs = _translate(
+            device, key, sizes, Origins(translator.origins.needed | needed)
+        )
+    translator.transpose_products(outputs)
+    fuse_epilogues(outputs, device, translator.commits)
+    join_siblings(outputs, device)
+    binder = _Binder(translator.dag, Schedule(outputs, device.target), kernels, device)
+    return binder.plan(outputs, translator.commits)
+
+
+def _translate(
+    device: Capabilities, key: PlanKey, sizes: SlotSizes, origins: Origins
+) -> tuple[Translator, list[DagNode]]:
     entries, held, cancellation = key
     dag = Dag(len(entries))
-    translator = Translator(dag, device, cancellation)
+    translator = Translator(dag, device, cancellation, origins)
     nodes: list[DagNode] = []
     for slot, entry in enumerate(entries):
         if isinstance(entry, LayoutForm):
@@ -45,16 +61,11 @@ def make_plan(
         elif isinstance(entry, DType):
             nodes.append(dag.scalar(slot, entry))
         elif entry is not None:
-            token, *operands = entry
+            origins.slot, (token, *operands) = slot, entry
             nodes += token.translate(translator, [nodes[each] for each in operands], sizes[slot])
     if cancellation == NO_CANCELLATION:  # After a failure, keeping an old value mustn't allocate.
         _copy_aliases(translator, key, sizes, nodes)
-    outputs = [nodes[slot] for slot in held]
-    translator.transpose_products(outputs)
-    fuse_epilogues(outputs, device, translator.commits)
-    join_siblings(outputs, device)
-    binder = _Binder(dag, Schedule(outputs, device.target), kernels, device)
-    return binder.plan(outputs, translator.commits)
+    return translator, [nodes[slot] for slot in held]
 
 
 def _copy_aliases(

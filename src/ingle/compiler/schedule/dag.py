@@ -112,6 +112,9 @@ class Dag:
         # Each layer repeats the same masks and index checks. Floats are repeated to save memory.
         return node if dtype.kind == "float" else first
 
+    def are_equal(self, a: DagNode, b: DagNode) -> bool:
+        return self._equal.get(a, a) is self._equal.get(b, b)
+
     def input(self, slot: int, layout: Layout) -> DagNode:
         node = self.node("input", (), layout.shape, layout.dtype, slot)
         node.layout, node.depends_on = layout if node.size else None, 1 << slot

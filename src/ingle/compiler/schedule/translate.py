@@ -12,6 +12,7 @@ from ingle.compiler.routine import Capabilities, LayoutRules
 from ingle.compiler.schedule import layouts, split_reductions
 from ingle.compiler.schedule.commits import Cancellation, Commits
 from ingle.compiler.schedule.dag import VIEWS, Dag, DagNode, is_constant, is_transpose, needed_by
+from ingle.compiler.schedule.idioms import Origins
 from ingle.compiler.schedule.scatters import OrderedScatter
 from ingle.compiler.schedule.views import as_view
 from ingle.core import dtypes
@@ -33,13 +34,18 @@ def is_small_update(base_size: int, region_size: int) -> bool:
 
 
 class Translator:
-    def __init__(self, dag: Dag, device: Capabilities, cancellation: Cancellation) -> None:
+    def __init__(
+        self, dag: Dag, device: Capabilities, cancellation: Cancellation, origins: Origins
+    ) -> None:
+        self.origins = origins
         self.dag, self.device, self.target = dag, device, device.target
         self.commits = Commits(dag, device.target, cancellation)
 
     def results(self, call: Call, inputs: Sequence[DagNode]) -> list[DagNode]:
         """The nodes of a call's results. One that replaces an operand is committed as an update."""
-        results = self._translate(call, inputs)
+        before, results = self.dag.count, self._translate(call, inputs)
+        if results[0].order > before:
+            self.origins.note(results[0], call, inputs)
         for index, position in enumerate(call.op.replaces[: len(results)]):
             old, new = inputs[position], results[index]
             results[index] = self.commits.commit(old, new, is_step=call.op is not commit)
@@ -51,6 +57,8 @@ class Translator:
             return [dag.node("empty", (), spec.shape, spec.dtype) for spec in call.outputs]
         # A scalar may be used by ops of several dtypes, so each use casts it.
         inputs = [dag.cast(x, spec.dtype) for x, spec in zip(inputs, call.inputs, strict=True)]
+        if (idiom := self.device.idiom(call)) and (rewritten := idiom(self, *inputs)):
+            return [rewritten]
         if call.op in ops.PRIMITIVES and (order := layouts.shared_order(call, inputs)):
             (physical,) = self.results(*layouts.reordered(dag, call, inputs, order))
             return [dag.reshape(dag.permute(physical, inverse_permutation(order)), shape)]

@@ -36,6 +36,7 @@ _RUN = 8
 _FEWEST_KEYS = 24
 """With fewer, a tile would be mostly padding."""
 _MOST_ELEMENTS = 1 << 30
+_TERMS = Spec((2,), dtypes.float32)
 _HIDING = -1e30
 """A float mask of this or less hides a key, unless it hides the whole row."""
 
@@ -43,7 +44,11 @@ _HIDING = -1e30
 def _results(
     op: Op, first: int, operands: Sequence[Spec], attrs: dict[str, Any]
 ) -> tuple[Spec, ...]:
-    """`op`'s, for its operands with the spans among them."""
+    """`op`'s, for its operands with the spans among them, and any terms last."""
+    if attrs.pop("is_written_out"):
+        *operands, terms = operands
+        if terms != _TERMS:
+            raise ShapeError(f"flash attention: its terms are {_TERMS}, not {terms}")
     q, _, v = operands[first : first + 3]
     if q.shape[-1] % _RUN or v.shape[-1] % _RUN:
         raise ShapeError(
@@ -126,17 +131,22 @@ def _with_width(x: Tensor, width: int) -> Tensor:
 def _by_flash(call: Call, *operands: Tensor) -> list[Tensor]:
     is_forward, attrs = call.op is _attention, call.attrs
     vectors, fixed = (3, 3) if is_forward else (5, 6)
-    count, keys = len(operands) - ("dropout_p" in attrs), operands[2].shape[-2]
-    masks, seeds = operands[fixed:count], operands[count:]
-    scanned = [mask for mask in masks if not _is_bias(mask)]
+    count, keys = len(call.inputs) - ("dropout_p" in attrs), operands[2].shape[-2]
+    masks, last, terms = operands[fixed:count], operands[count:], operands[len(call.inputs) :]
+    scanned = [
+        where(mask, 0, terms[0][1]) if terms and mask.dtype is dtypes.bool_ else mask
+        for mask in masks
+        if not _is_bias(mask)
+    ]
     is_limited = attrs["causal"] or "window" in attrs or len(masks) > 1
     # `int` compiles the widths in.
     padded = [_with_width(x, -(-int(x.shape[-1]) // _RUN) * _RUN) for x in operands[:vectors]]
     results = apply_many(
         flash_attention if is_forward else flash_attention_backward,
-        *(*padded, *operands[vectors:count], *_spans(scanned, keys, is_limited), *seeds),
+        *(*padded, *operands[vectors:count], *_spans(scanned, keys, is_limited), *last),
         **attrs,
         has_bias=len(scanned) < len(masks),
+        is_written_out=bool(terms),
     )
     cut = [
         _with_width(x, spec.shape[-1]) for x, spec in zip(results, call.outputs[:3], strict=False)
@@ -147,7 +157,7 @@ def _by_flash(call: Call, *operands: Tensor) -> list[Tensor]:
     return cut
 
 
-def _suits(call: Call) -> bool:
+def suits(call: Call) -> bool:
     first = 0 if call.op is _attention else 1
     q, k = call.inputs[first : first + 2]
     if any(spec.dtype.itemsize > 4 or spec.size >= _MOST_ELEMENTS for spec in call.inputs):
@@ -161,12 +171,13 @@ def _suits(call: Call) -> bool:
     return scores < _MOST_ELEMENTS and (has_queries or probably_less(scores, SCORES_PER_BLOCK))
 
 
-@implements("plan", "cube", _attention, _attention_backward, when=_suits)
-def _flash(engine: Engine, call: Call) -> Graph | None:
-    graph = trace(functools.partial(_by_flash, call), *call.inputs)
+@implements("plan", "cube", _attention, _attention_backward, when=suits)
+def by_flash(engine: Engine, call: Call, *terms: Spec) -> Graph | None:
+    """`terms` is for attention that was written out: see `Form`."""
+    graph = trace(functools.partial(_by_flash, call), *call.inputs, *terms)
     (own,) = (
         n.call for n in graph.nodes if n.call.op in (flash_attention, flash_attention_backward)
     )
     routine: Any = engine.implementation("plan", example(own))
-    has_room = len(own.inputs) + len(own.outputs) + 1 <= engine.runtime.target.max_buffers + 1
+    has_room = len(own.inputs) + len(own.outputs) <= engine.runtime.target.max_buffers
     return graph if routine.fits and has_room else None

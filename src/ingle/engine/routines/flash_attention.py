@@ -52,6 +52,8 @@ class _Flash(TemplateRoutine):
         super().__init__(kernels, call)
         self.name, self.options = call.op.name.removeprefix("flash_"), Options(**self.attrs())
         (q, k, v), extras = self.call.inputs[self.first :][:3], self.call.inputs[self.fixed :]
+        is_written_out = call.attrs.get("is_written_out", False)
+        extras = extras[: len(extras) - is_written_out]
         *self.batch, heads, queries, width = (1,) * (3 - q.ndim) + q.shape
         key_heads, keys, _ = (1, *k.shape)[-3:]
         back, ahead = self.options.reach(queries, keys)
@@ -70,6 +72,7 @@ class _Flash(TemplateRoutine):
             has_bias=call.attrs.get("has_bias", False),
             softcaps=self.options.softcap is not None,
             drops=bool(self.options.dropout_p),
+            is_written_out=is_written_out,
             tiling=backward.SURVEY,
         )
 
@@ -116,11 +119,16 @@ class _Flash(TemplateRoutine):
         """`own` is the kernel's arguments after `Problem`'s: a position is an operand or a result
         with its strides, or scratch; a sequence is more numbers."""
         form: Form = getattr(recipe[1], "form", recipe[1])
-        extras = range(self.fixed, len(self.call.inputs)) if form.masks or form.drops else ()
+        extras = range(self.fixed, len(self.call.inputs)) if form.tiling != forward.MERGE else ()
         buffers = [*range(self.first, self.first + 3), *extras]
         numbers: list[Any] = [step for each in buffers for step in strides[each]]
         options = self.options
-        factors = Factors(options.scale, options.softcap or 1.0, options.keep_scale)
+        factors = Factors(
+            options.scale,
+            options.softcap or 1.0,
+            options.keep_scale,
+            float(not self.form.is_written_out),
+        )
         numbers += [*self.batch, *self.sizes, *factors, options.keep_below]
         for each in own:
             if isinstance(each, int):
@@ -159,7 +167,7 @@ class FlashAttention(_Flash):
             return [launch((forward.forward_kernel, form), self.groups, out, log_total)]
         parts = (sums, statistics, [self.parts])
         threads = self.sizes.tasks * self.rows * form.value_width // forward.MERGE_RUN
-        merging = Form(*form[:5], (), False, False, False, False, forward.MERGE)
+        merging = Form(*form[:5], (), False, False, False, False, False, forward.MERGE)
         groups = ceil_div(threads, forward.MERGE.threads)
         return [
             launch((forward.part_kernel, form), self.groups * self.parts, *parts),

@@ -21,7 +21,6 @@ from ingle.compiler.kernel.templates.attention.forward import (
     OnlineSoftmax,
     RowBlock,
     finite,
-    positive,
 )
 from ingle.compiler.kernel.templates.attention.problem import (
     LOG2_E,
@@ -118,7 +117,7 @@ def _normalizers(block: RowBlock, log_total: Register) -> tuple[Register, Regist
             softmax.add(scores.values)
         peak, total = softmax.result()
         shift.set(finite(peak))
-        factor.set(transcendental.function("log", positive(total)) * -LOG2_E)
+        factor.set(transcendental.function("log", problem.positive(total)) * -LOG2_E)
     return shift.get(), factor.get()
 
 
@@ -154,10 +153,10 @@ def query_kernel(backward: Backward, target: Target) -> Kernel:
                 for value, key in zip(tile, keys, strict=True):
                     inside = query.exists & (key < problem.sizes.keys)
                     builder.store(x.buffer, start + key, to_memory(value, x.dtype), inside)
-            if form.softcaps:
+            if scores.slopes:
                 tile = list(map(Register.__mul__, tile, scores.slopes))
             unit.accumulate(sums, tile, panels[0])
-        unit.store(sums, problem.factors.scale, task.by_row(g_q, form.width), block.top)
+        unit.store(sums, problem.gradient_scale, task.by_row(g_q, form.width), block.top)
     return builder.kernel
 
 
@@ -252,10 +251,10 @@ def key_kernel(backward: Backward, target: Target) -> Kernel:
                     weights, unit.dots(values, upstream), queries, unit.columns(), strict=True
                 )
                 tile = [x * (query.dropped(dot, key) - note(at)[2]) for x, dot, query, at in parts]
-                if form.softcaps:
+                if scores.slopes:
                     tile = list(map(Register.__mul__, tile, scores.slopes))
                 unit.accumulate(sums["k"], tile, q)
         for name, result in results.items():
-            factor = problem.factors.scale if name == "k" else problem.factors.scale.like(1)
+            factor = problem.gradient_scale if name == "k" else problem.gradient_scale.like(1)
             unit.store(sums[name], factor, task.by_key(result, widths[name]), block.top)
     return builder.kernel

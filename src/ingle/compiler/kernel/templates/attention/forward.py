@@ -106,10 +106,6 @@ def finite(peak: Register) -> Register:
     return peak.eq(-math.inf).select(0, peak)
 
 
-def positive(total: Register) -> Register:
-    return total.eq(0).select(1, total)
-
-
 def _attend(block: RowBlock) -> tuple[object, Register, Register]:
     """The weighted sums of the values, with each row's peak and total weight."""
     problem, unit, width = block.problem, block.problem.unit, block.problem.form.value_width
@@ -127,7 +123,7 @@ def forward_kernel(form: Form, target: Target) -> Kernel:
     out, log_total = problem.operand(form.dtype, True), problem.operand(float32, True)
     block = RowBlock(problem, builder.place("group", int32))
     sums, peak, total = _attend(block)
-    total, task = positive(total), block.task
+    total, task = problem.positive(total), block.task
     problem.unit.store(sums, 1 / total, task.by_row(out, form.value_width), block.top)
     value = finite(peak) + transcendental.function("log", total)
     builder.store(
@@ -186,7 +182,7 @@ def merge_kernel(form: Form, target: Target) -> Kernel:
             total.set(own_total.fma(weight, total.get() * decay))
             sums.set(own.fma(weight, sums.get() * decay))
         number, row = divide(line, problem.rows)
-        task, whole = Task(problem, number), positive(total.get())
+        task, whole = Task(problem, number), problem.positive(total.get())
         result = to_memory(sums.get() * (1 / whole), form.dtype)
         builder.store(out.buffer, task.row_start(out, row) + column * MERGE_RUN, result)
         value = finite(peak.get()) + transcendental.function("log", whole)

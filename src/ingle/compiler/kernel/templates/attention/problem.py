@@ -41,6 +41,9 @@ class Form(NamedTuple):
     """The spans don't cover some mask, so it is always read."""
     softcaps: bool
     drops: bool
+    is_written_out: bool
+    """A last operand has the scale, and the score of a key that a bool mask hides. The gradients of
+    q and k are left unscaled."""
     tiling: Tiling
 
 
@@ -59,6 +62,8 @@ class Factors(NamedTuple, Generic[T]):
     softcap: T
     keep_scale: T
     """What dropout multiplies the survivors by."""
+    empty_total: T
+    """The total weight of a row that sees no key: 1 gives zeros, and 0 gives NaN."""
 
 
 class Strided:
@@ -83,10 +88,15 @@ class Problem:
         self.masks = [self.operand(dtype) for dtype, _ in form.masks]
         self.spans = [self.operand(int32) for _ in range(2 * form.has_spans)]
         self.seeds = [self.operand(uint32) for _ in range(form.drops)]
+        terms = [self.operand(float32) for _ in range(form.is_written_out)]
         self.batch = [builder.parameter(int32) for _ in range(form.batch_axes)]
         self.sizes = Sizes(*(builder.parameter(int32) for _ in Sizes._fields))
         self.factors = Factors(*(builder.parameter(float32) for _ in Factors._fields))
         self.keep_below = builder.parameter(uint32)
+        self.gradient_scale, self.fill = self.factors.scale, builder.constant(-math.inf, float32)
+        for each in terms:
+            scale, self.fill = (builder.load(each.buffer, each.strides[-1] * i) for i in range(2))
+            self.factors = self.factors._replace(scale=scale)
         self.rows = self.sizes.queries * form.group
         self.unit: Unit = unit_for(builder, form.tiling)
 
@@ -104,6 +114,9 @@ class Problem:
             return transcendental.function("exp", shifted)
         power = x * LOG2_E if log2_factor is None else x.fma(LOG2_E, log2_factor)
         return power.math("native_exp2")
+
+    def positive(self, total: Register) -> Register:
+        return total.eq(0).select(self.factors.empty_total, total)
 
     def larger(self, a: Register, b: Register) -> Register:
         """It may drop a NaN, which still reaches the result through its own exponential."""
@@ -194,7 +207,7 @@ class Query:
 class Scores(NamedTuple):
     values: Tile
     slopes: Tile
-    """With soft-capping, each one's derivative."""
+    """Each one's derivative by its scaled product, if that may be other than 1."""
 
 
 def _mask_tile(mask: Strided, run: int, cells: Sequence[tuple[Query, Register]]) -> Tile:
@@ -216,22 +229,26 @@ def scores_of(
 
     A tile `is_cut` unless it lies within all its rows' spans.
     """
-    builder, form, (scale, cap, _) = problem.builder, problem.form, problem.factors
+    builder, form, (scale, cap, *_) = problem.builder, problem.form, problem.factors
     values, slopes = [dot * scale for dot in dots], []
     if form.softcaps:
         inverse = 1 / cap
         ratios = [transcendental.function("tanh", value * inverse) for value in values]
         values, slopes = [each * cap for each in ratios], [1 - each * each for each in ratios]
     held = variables(values, form.tiling.lanes)
+    fills = form.is_written_out and any(each.dtype is bool_ for each in problem.masks)
+    shown = variables([scale.like(1)] * (len(held) * fills), form.tiling.lanes)
     if form.masks:
         with contextlib.nullcontext() if form.has_bias else builder.when(is_masked):
             for mask, (_, run) in zip(problem.masks, form.masks, strict=True):
-                for score, raw in zip(held, _mask_tile(mask, run, cells), strict=True):
-                    value, before = from_memory(raw, mask.dtype), score.get()
-                    is_bool = mask.dtype is bool_
-                    score.set(value.select(before, -math.inf) if is_bool else before + value)
+                tile = [from_memory(raw, mask.dtype) for raw in _mask_tile(mask, run, cells)]
+                for score, value in zip(held, tile, strict=True):
+                    before, is_bool = score.get(), mask.dtype is bool_
+                    score.set(value.select(before, problem.fill) if is_bool else before + value)
+                for slope, value in zip(shown, tile if mask.dtype is bool_ else (), strict=False):
+                    slope.set(value.to(float32))
     with builder.when(is_cut):
         for score, (query, key) in zip(held, cells, strict=True):
             first, end, _ = span_of(query)
             score.set(((key >= first) & (key < end)).select(score.get(), -math.inf))
-    return Scores([score.get() for score in held], slopes)
+    return Scores([score.get() for score in held], slopes or [each.get() for each in shown])
