@@ -209,6 +209,13 @@ class _Launch:
         data = self.read(source, start, lanes, active & mask)[chosen]
         self.fetches[-1].append((self.memory[shared], places, data))
 
+    def _prefetch_bytes(self, result, attr, active, start, count):
+        run = 16 // attr.dtype.itemsize
+        self.places(attr, start + count // attr.dtype.itemsize - run, run, active)
+
+    def _await_earlier(self, result, attr, active):
+        pass
+
     def _end_fetches(self, result, attr, active):
         self.fetches.append([])
 
@@ -319,10 +326,15 @@ class SimulatedRuntime(Runtime):
 
 
 @functools.cache
-def simulated(matrix_units):
+def simulated(matrix_units, name="simulated"):
+    """It takes the routines of the runtime whose `name` it has."""
     target = gpu_target(32, 2, dtypes.float16, dtypes.bfloat16)
-    target = dataclasses.replace(target, matrix_units=matrix_units, shared_bytes=163 << 10)
-    return open_simulated(matrix_units, target, finds_races=False)
+    changes = {"shared_bytes": 163 << 10, "starts_early": bool(matrix_units)}
+    target = dataclasses.replace(target, matrix_units=matrix_units, **changes)
+    device = open_simulated(f"{name} {matrix_units}", target, finds_races=not matrix_units)
+    device._backend.families = (name, *device._backend.families)
+    device._backend.runtime.matmul_dtypes = dtypes.FLOATS * (name == "wgpu")
+    return device
 
 
 def open_simulated(name, target, finds_races=True):

@@ -12,6 +12,7 @@ from ingle.compiler.kernel.ir import Kernel
 from ingle.compiler.kernel.target import Target
 from ingle.core.cache import Cache
 from ingle.device.records import Stats
+from ingle.engine.autotune import Autotuner
 from ingle.engine.disk_cache import DiskCache
 from ingle.engine.runtime import Runtime
 
@@ -27,7 +28,7 @@ class Compiled(NamedTuple):
 class KernelCache:
     def __init__(self, runtime: Runtime, stats: Stats) -> None:
         self.runtime, self._stats = runtime, stats
-        self._disk = DiskCache()
+        self._disk, self.autotuner = DiskCache(), Autotuner(runtime)
         self._loaded: Cache[Recipe, Compiled] = Cache("kernels")
 
     def get(self, recipe: Recipe) -> Compiled:

@@ -42,7 +42,10 @@ class TemplateRoutine(Routine):
     def passes(self, layouts: Sequence[Layout]) -> Sequence[Pass]: ...
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
-        passes, runtime = self.passes(layouts), self.kernels.runtime
+        return self.launch_of(layouts, self.passes(layouts))
+
+    def launch_of(self, layouts: Sequence[Layout], passes: Sequence[Pass]) -> Launch:
+        runtime = self.kernels.runtime
         self.kernels.warm(each.recipe for each in passes)
         compiled = [self.kernels.get(each.recipe) for each in passes]
         self.source = "\n".join(dict.fromkeys(each.source for each in compiled))

@@ -23,7 +23,7 @@ class LoadedKernel:
         self._module, self._pointer = module, ctypes.c_void_p(ctypes.addressof(arguments))
         self.function, self.parameters = function, ctypes.addressof(self._pointer)
         """`parameters` is the address of a pointer to the kernel's one argument."""
-        self.shared_bytes = dynamic_shared_bytes(kernel)
+        self.shared_bytes, self.starts_early = dynamic_shared_bytes(kernel), kernel.starts_early
         self.pack = functools.partial(layout.pack_into, arguments, 0)
 
 

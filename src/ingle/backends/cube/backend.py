@@ -23,7 +23,7 @@ from ingle.engine.engine import Engine
 from ingle.engine.executable import Executable, StaticExecutable
 from ingle.engine.lazy_buffer import LazyBuffer, storage_of
 from ingle.engine.memory import Storage
-from ingle.engine.routines import packed_matmul, written_attention  # noqa: F401
+from ingle.engine.routines import few_rows, written_attention  # noqa: F401
 from ingle.engine.runtime import Runtime
 from ingle.ir.graph import Graph
 from ingle.ir.op import Spec

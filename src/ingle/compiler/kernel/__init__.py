@@ -2,6 +2,6 @@
 
 `builder` emits the `ir` through Python's operators. `fused` generates the kernel for a `program`:
 `loops` (`cpu_loops`, `gpu_loops`) maps its loops to threads and lanes, and `evaluator` emits its
-expressions, using `elementwise`, `halves` and `transcendental`. `matmul` and `sort` are templates,
-`elements` serves custom ops, and `libm` is a math library for WGSL.
+expressions, using `elementwise`, `halves` and `transcendental`. `templates` has the big
+kernels, `elements` serves custom ops, and `libm` is a math library for WGSL.
 """

@@ -103,7 +103,11 @@ class GpuLoops(Loops):
         if axis == 0:
             row = band * self.height + self.y
             self._is_writer &= row < size
-            yield self.outer.at([(0, row.at_most(size - 1))])
+            own = self.outer.at([(0, row.at_most(size - 1))])
+            self._points = self._resident_points(own)
+            for point in self._points:  # Start all loads at once, and not after each barrier.
+                point.prepare(_invariant_loads(self.program, None))
+            yield own
             return
         tile_height, chunk, coalesced_rows = (self._parameter() for _ in range(3))
         rest, minor_row = divide(self.y, coalesced_rows)
@@ -168,10 +172,14 @@ class GpuLoops(Loops):
         builder, subgroup, join = self.builder, self.builder.target.subgroup, COMBINERS[combine]
         total = builder.variable(value)
         wide = dtypes.int32 if value.dtype.itemsize < 4 else value.dtype
-        for distance in (1 << bit for bit in range(subgroup.bit_length() - 1)):
-            with builder.when(self.width > distance):
-                other = builder.emit("shuffle", wide, total.get().to(wide), attr=distance)
-                total.set(join(total.get(), other.to(value.dtype)))
+
+        def among_neighbours(count: Register, most: int) -> None:
+            for distance in (1 << bit for bit in range(most.bit_length() - 1)):
+                with builder.when(count > distance):
+                    other = builder.emit("shuffle", wide, total.get().to(wide), attr=distance)
+                    total.set(join(total.get(), other.to(value.dtype)))
+
+        among_neighbours(self.width, subgroup)
         # A kernel may have any number of reductions, so they reuse one shared buffer.
         used = [each for each in builder.kernel.shared if each.dtype is wide]
         shared = used[0] if used else builder.shared(wide, builder.target.threads)
@@ -181,14 +189,19 @@ class GpuLoops(Loops):
                 builder.do("barrier")
             builder.store(shared, start + self.x, total.get().to(wide))
             builder.do("barrier")
-            spacing = self.x.like(subgroup)
-            if subgroup == 1:  # Without shuffles, every 16th thread first reduces its neighbours.
+            if subgroup > 1:  # Each subgroup combines the subgroups' totals.
+                count = self.width >> subgroup.bit_length() - 1
+                total.set(
+                    builder.load(shared, start + (self.x & (count - 1)) * subgroup).to(value.dtype)
+                )
+                among_neighbours(count, builder.target.threads // subgroup)
+            else:  # Every 16th thread first reduces its neighbours.
                 spacing = self.width.at_most(16)
                 with builder.when((self.x & 15).eq(0)):
                     self._reduce_shared(total, join, shared, start + self.x, spacing, 1)
                     builder.store(shared, start + self.x, total.get().to(wide))
                 builder.do("barrier")
-            self._reduce_shared(total, join, shared, start, self.width, spacing)
+                self._reduce_shared(total, join, shared, start, self.width, spacing)
         return total.get()
 
     def _reduce_shared(
@@ -206,7 +219,7 @@ class GpuLoops(Loops):
             total.set(join(total.get(), self.builder.load(shared, start + offset).to(dtype)))
 
 
-def _invariant_loads(program: LoopProgram, axis: int) -> list[int]:
+def _invariant_loads(program: LoopProgram, axis: int | None) -> list[int]:
     """The loads that depend neither on `axis` nor on a reduction."""
     free: list[bool] = []
     for op, _, args, attr in program.expressions:

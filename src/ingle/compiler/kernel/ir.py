@@ -102,6 +102,8 @@ class Kernel:
     """If set, the most that its groups have. Fewer threads get more registers each."""
     resident: int = 1
     """How many of its groups should fit a multiprocessor at once, which limits the registers."""
+    starts_early: bool = False
+    """See `matrix_ir.await_earlier`."""
 
 
 class Geometry(NamedTuple):

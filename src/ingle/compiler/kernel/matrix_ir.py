@@ -56,6 +56,22 @@ def await_fetches(builder: Builder, pending: int = 0) -> None:
     builder.do("await_fetches", attr=(pending, builder.target.matrix_units == "warpgroup"))
 
 
+def prefetch_bytes(buffer: Buffer, start: Register, count: Register) -> None:
+    """Start to bring memory into the L2 cache. Its ends are multiples of `FETCH_BYTES`."""
+    start.builder.do("prefetch_bytes", start, count, attr=buffer)
+
+
+def await_earlier(builder: Builder) -> None:
+    """Start the kernel early, and wait here for those before it. Until then, only prefetch.
+
+    No buffer is `restrict`, or the compiler could move a load ahead of the wait.
+    """
+    builder.kernel.starts_early = True
+    for buffer in builder.kernel.buffers:
+        buffer.may_overlap = True
+    builder.do("await_earlier")
+
+
 def load_matrices(shared: Buffer, row: Register, transposed: bool = False) -> Register:
     """A word of each of four 8 by 8 matrices. Thread `8 * i + r` says where row `r` of each is."""
     return row.builder.emit("load_matrices", uint32, row, attr=(shared, transposed), lanes=4)

@@ -44,6 +44,8 @@ class Target:
     """The most scratch memory that a group may have."""
     matrix_units: Literal["", "warp", "warpgroup"] = ""
     """The widest kind of NVIDIA's tensor-core instructions that it has."""
+    starts_early: bool = False
+    """A kernel that asks to may start before the one ahead of it has ended."""
 
     @property
     def is_gpu(self) -> bool:

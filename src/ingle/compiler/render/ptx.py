@@ -17,6 +17,7 @@ _ON_WORDS = {
     "pick_bytes": "prmt.b32 %0, %1, %2, %3",
     "word_fma": "fma.rn.bf16x2 %0, %1, %2, %3",
 }
+LET_NEXT_START = 'asm volatile("griddepcontrol.launch_dependents;");'
 _SWIZZLE_128 = 1 << 62
 _EIGHT_ROWS = 1024
 """Bytes."""
@@ -64,6 +65,12 @@ def _fetch(instruction: Instruction, name: Namer) -> list[str]:
         f'"r"({_address(shared, to)}), "l"(b{source.number} + {start}), '
         f'"r"({mask} ? {FETCH_BYTES} : 0) : "memory");'
     ]
+
+
+def _prefetch_bytes(instruction: Instruction, name: Namer) -> list[str]:
+    start, count = (name(each, 0) for each in instruction.args)
+    given = f'"l"(b{instruction.attr.number} + {start}), "r"({count})'
+    return [f'asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: {given});']
 
 
 def _await_fetches(instruction: Instruction, name: Namer) -> list[str]:
@@ -141,6 +148,8 @@ STATEMENTS: dict[str, Callable[[Instruction, Namer], list[str]]] = {
     "fetch": _fetch,
     "end_fetches": lambda *_: ['asm volatile("cp.async.commit_group;" ::: "memory");'],
     "await_fetches": _await_fetches,
+    "prefetch_bytes": _prefetch_bytes,
+    "await_earlier": lambda *_: ['asm volatile("griddepcontrol.wait;" ::: "memory");'],
     "load_matrices": _load_matrices,
     "warp_product": _warp_product,
     "warpgroup_product": _warpgroup_product,

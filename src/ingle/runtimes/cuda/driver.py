@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from cuda.bindings import driver as cu
 
+from ingle.compiler.kernel.ir import Geometry
 from ingle.core.errors import DeviceError
 from ingle.core.signals import reraise_if_signalled
 from ingle.device.records import Hardware
 from ingle.runtimes.driver import AFTER_FORK, Driver
+from ingle.runtimes.launches import LoadedKernel
 from ingle.runtimes.vendor_api import VendorApi
 
 _OLDEST_DRIVER = 13000
@@ -117,6 +120,21 @@ class CudaDriver(Driver):
             )
             if returned[0] not in harmless:
                 api.checked(returned)
+
+    def launcher(self, kernel: LoadedKernel, geometry: Geometry) -> Callable[[], None]:
+        if not kernel.starts_early:
+            return super().launcher(kernel, geometry)
+        early, config = cu.CUlaunchAttribute(), cu.CUlaunchConfig()
+        early.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        early.value.programmaticStreamSerializationAllowed = 1
+        config.gridDimX, config.blockDimX, config.blockDimY, _ = geometry
+        config.gridDimY = config.gridDimZ = config.blockDimZ = config.numAttrs = 1
+        config.sharedMemBytes, config.hStream, config.attrs = (
+            kernel.shared_bytes,
+            self.stream,
+            [early],
+        )
+        return functools.partial(api.LaunchKernelEx, config, kernel.function, kernel.parameters, 0)
 
     def allow_shared(self, function: Any, nbytes: int) -> None:
         names = cu.CUfunction_attribute

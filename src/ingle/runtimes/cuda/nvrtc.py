@@ -22,6 +22,7 @@ def target_for(capability: int, multiprocessors: int) -> Target:
     return dataclasses.replace(
         gpu_target(32, multiprocessors, *halves),
         shared_bytes=_SHARED_KIB.get(capability, 99) << 10,
+        starts_early=capability >= _HOPPER,
         matrix_units=units,  # type: ignore[arg-type]
     )
 

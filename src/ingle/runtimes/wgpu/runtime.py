@@ -45,7 +45,7 @@ class WgpuRuntime(Runtime):
     def __init__(self, device: Any, capabilities: Capabilities, tasks_max: int) -> None:
         self.device, self.capabilities, self._process = device, capabilities, os.getpid()
         self.target, self.supported = capabilities.target, capabilities.supported
-        self.matmul_dtypes = [d for d in (dtypes.float32, dtypes.float64) if d in self.supported]
+        self.matmul_dtypes = [d for d in dtypes.FLOATS if d in self.supported]
         self.batch = Batch(device, tasks_max)
         self._launchers = Launchers(device, self.batch, self.target.binding_bytes)
         self._transfers = Transfers(device, self.batch)

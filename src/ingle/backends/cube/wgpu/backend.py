@@ -17,7 +17,7 @@ from ingle.engine import gpu  # noqa: F401 (it registers the routines)
 from ingle.engine.lazy_buffer import LazyBuffer, storage_of
 from ingle.engine.memory import Storage
 from ingle.ir.op import Spec
-from ingle.runtimes.wgpu import matmul  # noqa: F401 (it registers the routine)
+from ingle.runtimes.wgpu import convolution  # noqa: F401 (it registers the routines)
 from ingle.runtimes.wgpu.blocks import BufferBlock
 from ingle.runtimes.wgpu.runtime import WgpuRuntime
 

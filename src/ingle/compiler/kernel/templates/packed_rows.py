@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ingle.compiler.kernel.builder import Builder, Register
 from ingle.compiler.kernel.halves import memory_dtype
+from ingle.compiler.kernel.ir import Buffer
 from ingle.compiler.kernel.matrix_ir import and_xor, pack_word, pick_bytes, word_fma
 from ingle.compiler.kernel.templates.code_values import decoded, decoded_scales
 from ingle.compiler.kernel.templates.tiles.unit import split_number
@@ -44,6 +46,32 @@ class PackedRows(NamedTuple):
         has_runs = form.per_byte == 1 or self.run == OCTET or self.run % CHUNK_BYTES == 0
         return is_even and has_runs and self.coding.block[-1] % OCTET == 0
 
+    @property
+    def chunks(self) -> int:
+        return self.row_bytes // CHUNK_BYTES
+
+    def declare(self, builder: Builder) -> dict[str, Buffer]:
+        coding = self.coding
+        buffers = {name: builder.buffer(uint32) for name in coding.plane_names}
+        stored = memory_dtype(SCALE_STORAGE[coding.scale_dtype])
+        for name in coding.grids:
+            buffers[name] = builder.buffer(int8 if f"super_{name}" in coding.grids else stored)
+        if self.has_global_scale:
+            buffers["global_scale"] = builder.buffer(float32)
+        return buffers
+
+    def row_lengths(self) -> dict[str, int]:
+        """Of the parts that have a row for each of the matrix's, in their buffers' elements."""
+        grids = {
+            name: self.length // across
+            for name, (down, across) in self.coding.grids.items()
+            if down == 1
+        }
+        return {"codes": self.row_bytes // 4, **grids}
+
+    def chunk(self, buffers: Mapping[str, Buffer], row: Register, number: Register) -> Chunk:
+        return Chunk(self, buffers, row, number)
+
     def octets(self) -> list[tuple[int, int, int]]:
         """A chunk's: the first word, the field in each byte, and the first element's place."""
         per_byte = self.coding.form.per_byte
@@ -62,30 +90,19 @@ class PackedRows(NamedTuple):
         return run * (self.run * per_byte) + within * CHUNK_BYTES
 
 
-class Parts:
-    """Declares the buffers of a matrix's parts."""
-
-    def __init__(self, builder: Builder, matrix: PackedRows) -> None:
-        self.builder, self.matrix, coding = builder, matrix, matrix.coding
-        self.buffers = {name: builder.buffer(uint32) for name in coding.plane_names}
-        stored = memory_dtype(SCALE_STORAGE[coding.scale_dtype])
-        for name in coding.grids:
-            self.buffers[name] = builder.buffer(int8 if f"super_{name}" in coding.grids else stored)
-        if matrix.has_global_scale:
-            self.buffers["global_scale"] = builder.buffer(float32)
-
-
 class Chunk:
     """Its loads are apart from its decoding, so that later chunks' can be in flight meanwhile."""
 
-    def __init__(self, parts: Parts, row: Register, number: Register) -> None:
-        self.parts, self.matrix, self.coding = parts, parts.matrix, parts.matrix.coding
+    def __init__(
+        self, matrix: PackedRows, buffers: Mapping[str, Buffer], row: Register, number: Register
+    ) -> None:
+        self.buffers, self.matrix, self.coding = buffers, matrix, matrix.coding
         self.row, self.number, self.first = row, number, self.matrix.first_element(number)
         self.loaded: dict[tuple[str, int], Register] = {}
 
     def load(self) -> dict[tuple[str, int], Register]:
         """What `loaded` must be set to."""
-        load, buffers, length = self.parts.builder.load, self.parts.buffers, self.matrix.length
+        load, buffers, length = self.row.builder.load, self.buffers, self.matrix.length
         row, high = self.row, self._high
         start = row * (self.matrix.row_bytes // 4) + self.number * 4
         found = {("codes", 0): load(buffers["codes"], start, lanes=4)}
@@ -117,9 +134,7 @@ class Chunk:
             return decoded_scales(unit, form) * own.to(float32)
         value = decoded_scales(own, form)
         if self.matrix.has_global_scale:
-            return value * self.parts.builder.load(
-                self.parts.buffers["global_scale"], self.first.like(0)
-            )
+            return value * self.row.builder.load(self.buffers["global_scale"], self.first.like(0))
         return value
 
     def octet(self, word: int, field: int, place: int) -> list[Register]:

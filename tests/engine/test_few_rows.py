@@ -1,14 +1,16 @@
-"""The GPU kernel for packed weights, round its tiles' edges, against dequantizing first."""
+"""The GPU kernel for few rows times a weight, at sizes round its tiles' edges."""
 
 import numpy as np
 import pytest
 
 import ingle
 from ingle import QuantScheme
+from ingle.engine.routines import few_rows
 from tests.simulated_gpu import kernels_of, simulated
 
 # A scheme, the tokens, and the weight's shape.
 CASES = {
+    "floats": (None, 3, (19, 264)),
     "q4s": (QuantScheme("q4s", 32, "float16"), 1, (33, 1056)),
     "q8s": (QuantScheme("q8s", 32), 17, (47, 96)),
     "q4 by row": (QuantScheme("q4f", (1, 192)), 3, (16, 192)),
@@ -31,10 +33,10 @@ def check(device, dtype, case):
         ingle.asarray(rng.standard_normal(each), dtype=dtype, device=device)
         for each in ((tokens, shape[1]), shape, (2 * shape[0], shape[1]))
     )
-    weights = [each.quantize(scheme) for each in weights]
-    exact = [each.dequantize().numpy().astype(float) for each in weights]
+    weights = [each.quantize(scheme) if scheme else each for each in weights]
+    exact = [(each.dequantize() if scheme else each).numpy().astype(float) for each in weights]
     products = []
-    names = kernels_of(device, lambda: products.extend(x @ each.mT for each in weights))
+    names = kernels_of(device, lambda: products.extend(ingle.linear(x, each) for each in weights))
     for product, weight in zip(products, exact, strict=True):
         wanted = x.numpy().astype(float) @ weight.T
         limit = 4 * ingle.finfo(dtype).eps * np.abs(wanted).max()
@@ -42,14 +44,22 @@ def check(device, dtype, case):
     return names
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", list(CASES)[1:])
 def test_on_simulated_tensor_cores(case):
     assert check(simulated("warp"), ingle.bfloat16, case) == ["packed_matmul"]
 
 
+@pytest.mark.parametrize("dtype", [ingle.float32, ingle.bfloat16], ids=str)
+@pytest.mark.parametrize("units", ["", "warp"])
+def test_large_layers_that_share_an_input_are_one_launch(monkeypatch, units, dtype):
+    monkeypatch.setattr(few_rows, "_FEWEST_WEIGHTS", 0)
+    assert check(simulated(units), dtype, "floats") == ["linear"]
+
+
 @pytest.mark.parametrize("dtype", [ingle.float32, ingle.float16, ingle.bfloat16], ids=str)
 @pytest.mark.parametrize("case", CASES)
-def test_on_a_gpu(device, case, dtype):
+def test_on_a_gpu(monkeypatch, device, case, dtype):
+    monkeypatch.setattr(few_rows, "_FEWEST_WEIGHTS", 0)
     is_quick = case in ("q4s", "q6") and dtype is ingle.float32 and str(device).startswith("wgpu")
     if not (is_quick or device.dtype_usage(ingle.float16).accelerated):
         pytest.skip("the simulated GPU has the same test")

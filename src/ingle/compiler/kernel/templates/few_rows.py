@@ -1,4 +1,4 @@
-"""`x @ w.mT` on a GPU, for few rows of `x`: each packed weight is read once, straight to registers.
+"""`x @ w.mT` on a GPU, for few rows of `x`: each weight is read once, straight to registers.
 
 Four threads share a row of `w`, and a set of 32 has 8 rows at a time, as tensor cores want them. A
 group's sets take turns along the rows, and add up their sums through shared memory.
@@ -7,18 +7,23 @@ group's sets take turns along the rows, and add up their sums through shared mem
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from ingle.compiler.kernel import matrix_ir
 from ingle.compiler.kernel.builder import Builder, Mask, Register
 from ingle.compiler.kernel.halves import from_memory, memory_dtype, to_memory
 from ingle.compiler.kernel.ir import Buffer, Kernel
 from ingle.compiler.kernel.loops import divide
+from ingle.compiler.kernel.matrix_ir import FETCH_BYTES
 from ingle.compiler.kernel.target import Target
-from ingle.compiler.kernel.templates.packed_rows import CHUNK_BYTES, OCTET, Chunk, PackedRows, Parts
+from ingle.compiler.kernel.templates.dense_rows import DenseChunk, DenseRows
+from ingle.compiler.kernel.templates.packed_rows import OCTET, Chunk, PackedRows
 from ingle.compiler.kernel.templates.tiles.unit import split_number, variables
 from ingle.core.dtypes import DType, float32, int32, uint32
+
+Rows: TypeAlias = PackedRows | DenseRows
+Chunks: TypeAlias = Sequence[Chunk | DenseChunk]
 
 
 class Shape(NamedTuple):
@@ -32,6 +37,8 @@ class Shape(NamedTuple):
     in_flight: int
     """How many chunks of each row a thread loads at once."""
     on_tensor_cores: bool
+    prefetched: int = 0
+    """How many sixteenths of its weights a group asks for while earlier kernels still run."""
 
     @property
     def threads(self) -> int:
@@ -45,7 +52,7 @@ class Shape(NamedTuple):
 
 class Product(NamedTuple):
     dtype: DType
-    matrices: tuple[PackedRows, ...]
+    matrices: tuple[Rows, ...]
     """Each gives a result of its own, from the same `x`."""
     shape: Shape
 
@@ -62,7 +69,7 @@ class _Sums:
     def _per_row(self) -> int:
         return self.product.shape.tokens
 
-    def add(self, chunks: Sequence[Chunk], octet: tuple[int, int, int], mask: Mask) -> None:
+    def add(self, chunks: Chunks, octet: tuple[int, int, int], mask: Mask) -> None:
         """An octet of each of the thread's rows."""
         weights, place = [each.octet(*octet) for each in chunks], chunks[0].first + octet[2]
         for token, start in enumerate(self.starts):
@@ -84,7 +91,7 @@ class _TensorCoreSums(_Sums):
     def _per_row(self) -> int:
         return self.product.shape.tokens // 4
 
-    def add(self, chunks: Sequence[Chunk], octet: tuple[int, int, int], mask: Mask) -> None:
+    def add(self, chunks: Chunks, octet: tuple[int, int, int], mask: Mask) -> None:
         builder, dtype, place = self.builder, self.product.dtype, chunks[0].first + octet[2]
         weights = [each.words(*octet, dtype) for each in chunks]
         rights = [builder.load(self.x, (start + place) >> 1, mask, 4) for start in self.starts]
@@ -109,23 +116,25 @@ class _TensorCoreSums(_Sums):
         ]
 
 
-def packed_matmul_kernel(product: Product, target: Target) -> Kernel:
+def few_rows_kernel(product: Product, target: Target) -> Kernel:
     """Buffers: `x`, each matrix's parts, and the results. Parameters: the heights of them all."""
-    builder, (dtype, matrices, shape) = Builder("packed_matmul", target), product
+    builder, (dtype, matrices, shape) = Builder("few_rows", target), product
     builder.kernel.threads = shape.threads
     x = builder.buffer(uint32 if shape.on_tensor_cores else memory_dtype(dtype))
-    parts = [Parts(builder, matrix) for matrix in matrices]
+    parts = [matrix.declare(builder) for matrix in matrices]
     results = [builder.buffer(memory_dtype(dtype), True) for _ in matrices]
     tokens, *heights = (builder.parameter(int32) for _ in range(len(matrices) + 1))
     shared = builder.shared(float32, shape.parts * shape.tokens * (shape.outputs + 1))
     block, token = divide(
         builder.place("group", int32), (tokens + (shape.tokens - 1)) / shape.tokens
     )
-    for own, result, height in zip(parts, results, heights, strict=True):
+    for matrix, own, result, height in zip(matrices, parts, results, heights, strict=True):
         blocks = split_number(height + (shape.outputs - 1), shape.outputs)[0]
         with builder.when((block >= 0) & (block < blocks)):
             group = _Group(product, (token * shape.tokens, block * shape.outputs), (tokens, height))
-            group.store(group.multiply(x, own), shared, result)
+            if shape.prefetched:
+                group.start_early(matrix, own)
+            group.store(group.multiply(x, matrix, own), shared, result)
         block = block - blocks
     return builder.kernel
 
@@ -139,9 +148,20 @@ class _Group:
         self.thread = self.builder.place("x", int32) & 1023
         self.seat, self.line, self.set = self.thread & 3, (self.thread >> 2) & 7, self.thread >> 5
 
-    def multiply(self, x: Buffer, parts: Parts) -> _Sums:
+    def start_early(self, matrix: Rows, parts: Mapping[str, Buffer]) -> None:
+        """Memory would idle while the small kernels before this one run."""
+        builder, row = self.builder, self.top + self.thread
+        with builder.when((self.thread < self.shape.outputs) & (row < self.height)):
+            for name, length in matrix.row_lengths().items():
+                nbytes = length * parts[name].dtype.itemsize
+                if nbytes % FETCH_BYTES == 0:
+                    count = max(nbytes * self.shape.prefetched // 16 & -FETCH_BYTES, FETCH_BYTES)
+                    matrix_ir.prefetch_bytes(parts[name], row * length, row.like(count))
+        matrix_ir.await_earlier(builder)
+
+    def multiply(self, x: Buffer, matrix: Rows, parts: Mapping[str, Buffer]) -> _Sums:
         """Spare rows and tokens repeat the last."""
-        shape, matrix = self.shape, parts.matrix
+        shape = self.shape
         rows = [
             (self.top + self.line + i).at_most(self.height - 1) for i in range(0, shape.outputs, 8)
         ]
@@ -149,12 +169,12 @@ class _Group:
         tokens = (self.first_token + own + i for i in range(0, shape.tokens, step))
         starts = [token.at_most(self.tokens - 1) * matrix.length for token in tokens]
         sums = (_TensorCoreSums if shape.on_tensor_cores else _Sums)(self.product, x, starts)
-        count, span = matrix.row_bytes // CHUNK_BYTES, 4 * shape.in_flight
+        count, span = matrix.chunks, 4 * shape.in_flight
         stride = shape.sets * span
 
-        def chunks(first: Register) -> list[Chunk]:
+        def chunks(first: Register) -> Chunks:
             numbers = [(first + self.seat + i).at_most(count - 1) for i in range(0, span, 4)]
-            return [Chunk(parts, row, number) for number in numbers for row in rows]
+            return [matrix.chunk(parts, row, number) for number in numbers for row in rows]
 
         ahead = [
             {key: self.builder.variable(value, value.lanes) for key, value in each.load().items()}
