@@ -21,7 +21,7 @@ from ingle.ir.op import Call
 
 _FEWEST_WEIGHTS = 1 << 22
 """A smaller layer of floats is better fused with its neighbours."""
-_PREFETCHED_BYTES = 12 << 20
+_PREFETCHED_BYTES = 6 << 20
 """About what memory delivers during a small kernel or two."""
 
 
