@@ -12,9 +12,12 @@ import ingle
 from benchmarks.ops.cases import Place, Steps, UnsupportedCaseError, cases
 
 _ROUNDS = 3
-_WARM_UPS = 4
-_SLOW = 20
+_WARM_UPS = 3
+_WAITS_IN_A_ROUND = 20
+_SLOW = 8
 """A call that takes this many rounds' time is timed once."""
+_LONG_SECONDS = 0.1
+"""A call that takes this long isn't even warmed up again."""
 _PROCESS = {}
 
 
@@ -27,16 +30,23 @@ def _seconds(step, wait, count):
     return (time.perf_counter() - start) / count
 
 
+def _count(step, wait, round_seconds):
+    """How many calls fill a round. It is long beside a wait, which takes a millisecond on wgpu."""
+    _seconds(step, wait, _WARM_UPS)
+    idle = _seconds(list, wait, 1)
+    each = max(_seconds(step, wait, 3) - idle / 3, idle / 8)
+    return max(round(max(round_seconds, _WAITS_IN_A_ROUND * idle) / each), 1)
+
+
 def _medians(contenders, round_seconds):
     counts, times = {}, {}
     for name, (step, wait) in contenders.items():
         once = _seconds(step, wait, 1)
+        once = _seconds(step, wait, 1) if once < _LONG_SECONDS else once
         if once > _SLOW * round_seconds:
             times[name] = [once]
         else:
-            _seconds(step, wait, _WARM_UPS if once < round_seconds else 1)
-            each = min(once, _seconds(step, wait, 2))
-            counts[name], times[name] = max(round(round_seconds / each), 1), []
+            counts[name], times[name] = _count(step, wait, round_seconds), []
     for _ in range(_ROUNDS):
         for name, count in counts.items():
             times[name].append(_seconds(*contenders[name], count))
@@ -98,7 +108,8 @@ def _measure(case, place, options):
 
 def _time(numbers):
     place, found, errors = _PROCESS["place"], {}, {}
-    for case in map(_PROCESS["cases"].__getitem__, numbers):
+    # The first case is timed twice, since the device has been idle.
+    for case in map(_PROCESS["cases"].__getitem__, [*numbers[:1], *numbers]):
         try:
             found[str(case)] = _measure(case, place, _PROCESS["options"])
         except Exception as error:

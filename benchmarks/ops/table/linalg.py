@@ -12,9 +12,11 @@ def _dominant(x):
 
 
 def _symmetric(x):
-    """Positive definite, with gaps in its spectrum."""
-    steps = torch.arange(3, 3 + x.shape[-1], device=x.device)
-    return (x + x.mT) / (2 * x.shape[-1]) + torch.diag(steps)
+    """Dense and positive definite, with gaps in its spectrum."""
+    side = x.shape[-1]
+    rotation = torch.linalg.qr(x.reshape(-1, side, side)[0]).Q
+    spectrum = torch.diag(torch.arange(3, 3 + side, device=x.device))
+    return rotation @ ((x + x.mT) / (2 * side) + spectrum) @ rotation.mT
 
 
 def _lower(x):

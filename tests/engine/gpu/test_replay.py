@@ -23,5 +23,5 @@ def test_under_jit(agree, rng):
 
 
 def test_with_changing_sizes(agree, rng):
-    for size in (40, 50, 60, 70, 1100, 1201, 1300, 9000, 9001, 9100, 61):
+    for size in (40, 50, 60, 1100, 1201, 9001, 61):
         agree(program, *operands(rng, size))

@@ -6,6 +6,8 @@ import pytest
 import ingle
 from ingle.compiler.kernel.templates.scan import Scanning
 from ingle.compiler.kernel.templates.spans import THREADS
+from ingle.runtimes.rtc import gpu_target
+from tests.simulated_gpu import open_simulated
 
 
 def tile_of(gpu, dtype=ingle.int32):
@@ -39,6 +41,13 @@ def test_sums_of_floats_repeat(gpu, agree, rng):
     x = rng.standard_normal(40 * tile_of(gpu), np.float32)
     runs = [agree(ingle.cumulative_sum, x, tolerance=1e-6)[0].tobytes() for _ in range(3)]
     assert len(set(runs)) == 1
+
+
+def test_groups_that_wait_for_each_other_with_no_gpu(rng):
+    device = open_simulated("waiting", gpu_target(32, 2))
+    x = rng.integers(-9, 9, (2, 5 * tile_of(device) + 1), np.int32)
+    found = ingle.cumulative_sum(ingle.asarray(x, device=device), axis=1)
+    np.testing.assert_array_equal(found.numpy(), x.cumsum(1))
 
 
 def test_compaction(gpu, agree, rng):

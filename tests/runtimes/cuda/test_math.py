@@ -140,7 +140,14 @@ def test_cuda_leaves_nothing_to_the_host(open_device, dtype):
         (q, r), (u, s, vh) = xp.linalg.qr(x), xp.linalg.svd(x, full_matrices=False)
         rebuilt = q @ r, (u * s[..., None, :]) @ vh, xp.linalg.solve(gram, gram)
         factors = xp.linalg.cholesky(gram), xp.linalg.eigvalsh(gram), xp.linalg.slogdet(gram)[1]
-        return *rebuilt, *factors, xp.fft.fftn(x), xp.fft.irfft(xp.fft.rfft(xp.real(x)))
+        p, lower, upper = ingle.linalg.lu(x) if xp is ingle else (np.eye(200), x, np.eye(150))
+        return (
+            *rebuilt,
+            p @ lower @ upper,
+            *factors,
+            xp.fft.fftn(x),
+            xp.fft.irfft(xp.fft.rfft(xp.real(x))),
+        )
 
     found = ingle.read(*results(ingle, ingle.asarray(array, device=device)))
     for result, expected in zip(found, results(np, array), strict=True):

@@ -24,8 +24,6 @@ from ingle.ir.op import Call, Op, Spec, primitive, private
 from ingle.tensor.dispatch import apply_many
 from ingle.tensor.tensor import Tensor
 
-_COALESCED_LINES = 8
-
 
 @private
 @primitive()
@@ -48,7 +46,7 @@ class _Transform(Launches):
         axis, length, sign = attrs["axis"], attrs["length"], -1.0 if attrs["inverse"] else 1.0
         inner = math.prod(shape[axis + 1 :])
         size, room = math.prod(shape[:axis]) * length * inner, fourier.capacity(dtype, self.target)
-        limit = room if inner == 1 and length <= room else room // _COALESCED_LINES
+        limit = room if inner == 1 and length <= room else room // fourier.COALESCED_LINES
         radices, sources, given = (
             grouped(prime_factors(length), limit),
             buffers[:count],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ingle.compiler.kernel.ir import Geometry
-from ingle.compiler.kernel.loops import ceil_div
+from ingle.compiler.kernel.loops import ceil_div, next_power_of_two
 from ingle.compiler.kernel.templates import global_bins, histogram, segments
 from ingle.compiler.kernel.templates.histogram import SPAN_BITS, Binning, most_cells
 from ingle.compiler.kernel.templates.segments import Joining, Slices
@@ -17,17 +17,17 @@ from ingle.engine.gpu.passes import Launches, indexing
 from ingle.engine.gpu.sort import write_sort
 
 _FEW_CELLS = 1024
-"""Groups that need no more leave shared memory for other groups."""
 _SHORTEST_SPAN = 4096
 _LEAST_TERMS_BITS = 24
 
 
 def _rows_per_group(rows: int, length: int, bins: int, room: int) -> int:
-    return max(min(room // bins, _SHORTEST_SPAN // length, rows), 1)
+    return max(min(min(room, _FEW_CELLS) // bins, _SHORTEST_SPAN // length, rows), 1)
 
 
 def _cells(used: int, room: int) -> int:
-    return room if used > _FEW_CELLS else min(_FEW_CELLS, room)
+    """Few sizes are compiled. A smaller one leaves shared memory for other groups."""
+    return min(max(next_power_of_two(used), _FEW_CELLS), room)
 
 
 class _Binned(Launches):

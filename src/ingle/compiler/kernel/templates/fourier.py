@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 from ingle.compiler.kernel.builder import Builder, Register
 from ingle.compiler.kernel.ir import Kernel
-from ingle.compiler.kernel.loops import divide
+from ingle.compiler.kernel.loops import ceil_div, divide
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.kernel.templates.butterflies import Complex, transform, unit_root
 from ingle.compiler.kernel.templates.spans import THREADS
 from ingle.core.dtypes import DType, int32
 
 LARGEST_PRIME = 61
+COALESCED_LINES = 8
 _LARGEST_STAGE = 16
 
 
@@ -61,10 +62,15 @@ class Step(NamedTuple):
     reads_real: bool = False
     writes_real: bool = False
 
+    @property
+    def is_by_rows(self) -> bool:
+        return self.reads_rows and self.writes_rows
+
     def lines(self, target: Target) -> int:
-        """For one group."""
-        most = min(capacity(self.dtype, target) // self.radix, THREADS)
-        return most if self.reads_rows and self.writes_rows else 1 << most.bit_length() - 1
+        """For one group. It takes half its room if it can, so that more groups run at once."""
+        room, least = capacity(self.dtype, target), 1 if self.is_by_rows else COALESCED_LINES
+        most = min(max(room // 2 // self.radix, least), room // self.radix, THREADS)
+        return most if self.is_by_rows else 1 << most.bit_length() - 1
 
 
 class _Tile:
@@ -180,7 +186,7 @@ def fourier_kernel(step: Step, target: Target) -> Kernel:
     length is half of a real signal's spectrum.
     """
     builder = Builder("fft", target)
-    builder.kernel.threads, builder.kernel.resident = THREADS, 2
+    builder.kernel.threads, builder.kernel.resident = THREADS, 3
     sources = [builder.buffer(step.dtype) for _ in range(1 if step.reads_real else 2)]
     results = [builder.buffer(step.dtype, True) for _ in range(1 if step.writes_real else 2)]
     tile, lines, sign = _Tile(builder, step), _Lines(builder, step), builder.parameter(step.dtype)
@@ -196,8 +202,8 @@ def fourier_kernel(step: Step, target: Target) -> Kernel:
         turned = value if step.is_first else value.times(unit_root(twiddle, steps, inverse))
         tile.put(line, k, turned, exists)
     builder.do("barrier")
-    # A software adapter, which has short vectors, compiles long code slowly.
-    radices = grouped(prime_factors(step.radix), min(_LARGEST_STAGE, target.vector_bytes))
+    per_thread = max(ceil_div(tile.lines * step.radix, THREADS), 4)
+    radices = grouped(prime_factors(step.radix), min(_LARGEST_STAGE, per_thread))
     for number, radix in enumerate(radices):
         tile.stage(radix, math.prod(radices[:number]))
     for line, k, exists in tile.shares(step.radix, step.writes_rows):

@@ -150,7 +150,7 @@ def pass_kernel(sorting: Sorting, target: Target) -> Kernel:
     """
     sorter = _Sorter("sort_pass", sorting, target)
     builder, own, keys = sorter.builder, sorter.own, sorting.keys
-    builder.kernel.resident = 2
+    builder.kernel.resident = 2 if sorting.position_dtype else 3
     ends = builder.buffer(sorting.index_dtype)
     origins = builder.buffer(sorting.position_dtype) if sorting.position_dtype else None
     values, positions = sorter.results()

@@ -6,9 +6,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from ingle.compiler.kernel.loops import ceil_div
+from ingle.compiler.kernel.templates.pivots import row_order_kernel
+from ingle.compiler.kernel.templates.spans import THREADS
 from ingle.core import dtypes
 from ingle.device.backend import Backend, Kernel
 from ingle.device.implementations import implements
+from ingle.engine.gpu.passes import Launches, indexing
 from ingle.engine.programs import program_kernel
 from ingle.functions.creation import tril, triu
 from ingle.functions.elementwise.arithmetic import sign
@@ -18,9 +22,10 @@ from ingle.functions.linalg.matrices import diagonal
 from ingle.functions.shape.indexing import positions
 from ingle.functions.shape.windows import framed
 from ingle.ir import library_ops
-from ingle.ir.op import Call, Op, Spec
+from ingle.ir.op import Call, Op, Spec, primitive, private
 from ingle.runtimes.cuda.math import cusolver
 from ingle.runtimes.cuda.math.jobs import JobRoutine, run
+from ingle.tensor.dispatch import apply
 from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 
@@ -55,6 +60,28 @@ def _lu(x: Tensor) -> tuple[Tensor, ...]:
     """cuSOLVER makes ordinary numbers of a NaN pivot, where LAPACK spreads it."""
     factors, *rest = _solved(cusolver.LU, x, results=(_per_diagonal(x, dtypes.int64),))
     return where(isnan(x).any((-2, -1), keepdims=True), math.nan, factors), *rest
+
+
+@private
+@primitive()
+def _row_order(exchanges: Spec, *, rows: int) -> Spec:
+    return Spec((*exchanges.shape[:-1], rows), dtypes.int32)
+
+
+@implements("plan", "cuda", _row_order)
+class _RowOrder(Launches):
+    def write(self, *buffers: int) -> None:
+        (exchanges,), order = self.call.inputs, self.call.output
+        recipe, sizes = (
+            (row_order_kernel, indexing(order.size)),
+            (order.shape[-1], exchanges.shape[-1]),
+        )
+        self.launch(recipe, ceil_div(order.size, THREADS), buffers, [order.size, *sizes])
+
+
+def lu(x: Tensor) -> tuple[Tensor, ...]:
+    factors, pivots, _ = _lu(x)
+    return factors, apply(_row_order, pivots, rows=x.shape[-2])
 
 
 def solve(a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
@@ -111,6 +138,7 @@ def _singular(x: Tensor, job: str) -> tuple[Tensor, ...]:
 _PROGRAMS: dict[Op, Callable[..., Any]] = {
     library_ops.cholesky: cholesky,
     library_ops.solve: solve,
+    library_ops.lu: lu,
     library_ops.det: det,
     library_ops.slogdet: slogdet,
     library_ops.qr: qr,
