@@ -125,7 +125,8 @@ class Network(Collectives):
         self._make_room(0)
 
     def gather_objects(self, action: str, task: Callable[[], T]) -> list[T]:
-        return self.world.comm.allgather(self._together(action, 0, (), task))
+        results: list[T] = self.world.comm.allgather(self._together(action, 0, (), task))
+        return results
 
     def _start(
         self,
