@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+import ingle
 import ingle.numpy as np
 from tests.numpy.differential import check, variables
 
@@ -23,7 +24,7 @@ for ufunc in sorted(UFUNCS, key=repr):
 
 
 @pytest.mark.parametrize("line", LINES)
-def test_a_line_does_what_it_does_in_numpy(line, monkeypatch):
+def test_a_line_does_what_it_does_in_numpy(line, monkeypatch, planning_everything):
     monkeypatch.setenv("INGLE_DEVICE", DEVICE)
 
     @settings(
@@ -39,4 +40,5 @@ def test_a_line_does_what_it_does_in_numpy(line, monkeypatch):
     def run(data):
         check(line, data.draw(variables(line)))
 
-    run()
+    with planning_everything(ingle.Device(DEVICE)):  # Or NumPy would do most of it on `cpu`.
+        run()

@@ -65,6 +65,23 @@ def test_jit_replays_with_arguments_globals_and_updates(default):
     assert jitted.report().replayed >= 3, jitted.report()
 
 
+def test_jit_with_shapes_as_numbers_and_rows_chosen_by_values(on_flex):
+    def bump(a):
+        a[a.sum(1).argmin()] += a[a[:, 0].argmax()]
+        return a.reshape(np.prod(a.shape)) / np.max([1, 2])
+
+    def overwrite(a):
+        a[a.sum(1).argmin()][0] = 1
+
+    jitted = ingle.jit(bump)
+    for rows in (2, 2, 2, 3, 4, 5):
+        ours, theirs = (np.arange(rows * 2.0).reshape(rows, 2) for _ in range(2))
+        assert jitted(ours).tolist() == bump(theirs).tolist()
+        assert ours.tolist() == theirs.tolist()
+    with pytest.raises(ingle.ArgumentError, match="can't be written"):
+        ingle.jit(overwrite)(np.eye(2))
+
+
 def test_jit_draws_what_a_plain_call_would(on_flex):
     def draws(wrap):
         rng = np.random.default_rng(1)

@@ -61,7 +61,9 @@ if not _typing.TYPE_CHECKING:
         n for n, is_so in _is_chapter.items() if n[0] != "_" and (not is_so or n in _MODULES)
     ]
     for _name in __all__:
-        _publish(__name__, globals()[_name])
+        _value = _publish(__name__, globals()[_name])
+        if isinstance(_value, type(_publish)) and not _value.__doc__:  # So `help` has an answer.
+            _value.__doc__ = getattr(_numpy, _name, _value).__doc__
 
     def __getattr__(name):
         if name in _ON_FIRST_USE:

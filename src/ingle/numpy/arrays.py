@@ -221,7 +221,12 @@ class _AnyArray(type):
 class ndarray(Value, ArrayMethods, metaclass=_AnyArray):
     """An array with NumPy's behaviour, on one of Ingle's devices."""
 
-    __slots__ = ()
+    __slots__ = ("_mirror", "_origin")
+    _mirror: Any
+    """Only set on a device that is slow to read. See `mirrors.py`."""
+    _origin: tuple[ndarray, Any]
+    """Only set on `a[k]`, where a transform follows the scalar `k`."""
+
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(

@@ -157,6 +157,10 @@ def host_array(value: Any) -> Array:
 
 
 def as_shape(op: str, shape: Any) -> Shape:
+    if type(shape) is int:
+        return (shape,)
+    if type(shape) is tuple and {int}.issuperset(map(type, shape)):
+        return shape
     shape = on_host(shape)
     return as_integers(op, "shape", shape.tolist() if isinstance(shape, np.ndarray) else shape)
 

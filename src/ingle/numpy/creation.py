@@ -30,7 +30,7 @@ from ingle.numpy.conversion import (
     tensors,
 )
 from ingle.numpy.defaults import default_int, inexact_for, narrowed, supported, to_dtype
-from ingle.numpy.errors import checked_by_numpy, one_axis
+from ingle.numpy.errors import ZeroError, checked_by_numpy, one_axis
 from ingle.numpy.transcendental import log10
 from ingle.tensor.dispatch import filled
 from ingle.tensor.tensor import Tensor
@@ -185,7 +185,7 @@ def arange(
     dtype = narrowed(common_dtype(dtypes.int64, *given)) if dtype is None else to_dtype(dtype)
     start, stop, step = (each.item() if isinstance(each, np.generic) else each for each in given)
     if step == 0:
-        raise ZeroDivisionError("arange: the step can't be 0")
+        raise ZeroError("arange: the step can't be 0")
     with checked_by_numpy("arange"):
         size = max(
             -((start - stop) // step) if _are_whole(given) else math.ceil((stop - start) / step), 0

@@ -18,6 +18,10 @@ class AxisError(errors.AxisError, np.exceptions.AxisError):
     """An axis is out of range."""
 
 
+class ZeroError(IngleError, ZeroDivisionError):
+    """A step or a total that must be divided by is zero."""
+
+
 _OURS: dict[type[Exception], type[IngleError]] = {
     np.exceptions.AxisError: AxisError,
     OverflowError: errors.RangeError,

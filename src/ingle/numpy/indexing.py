@@ -26,6 +26,9 @@ from ingle.numpy.arrays import (
 )
 from ingle.numpy.conversion import cast, destination, tensor
 from ingle.numpy.errors import checked_by_numpy
+from ingle.numpy.memory import read_only
+from ingle.numpy.mirrors import mirrored
+from ingle.tensor.index_keys import is_basic
 from ingle.tensor.tensor import Tensor
 
 __all__ = ["flatiter"]
@@ -41,6 +44,13 @@ def _part(part: Any, x: Tensor, reads_scalars: bool) -> Any:
     if type(part) is list and not BOX_TYPES.isdisjoint(map(type, part)):
         return tensor(part, None, x.device.inner())
     return unboxed(part)
+
+
+def _picks_by_unread_scalars(key: Any) -> bool:
+    parts = key if type(key) is tuple else (key,)
+    integers = [x for x in parts if type(x) is Scalar and x.dtype.kind in "iu"]
+    others = tuple([x for x in parts if type(x) not in (Scalar, slice, Symbolic)])
+    return any(not has_values(x._tensor) for x in integers) and is_basic(others)
 
 
 def _tensor_key(key: Any, x: Tensor, is_write: bool) -> Any:
@@ -62,6 +72,8 @@ def get_item(a: Value, key: Any, /) -> Result:
         if found is not None:
             return found
     if type(key) in _BASIC or (type(key) is tuple and _BASIC.issuperset(map(type, key))):
+        if type(a) is ndarray and not short and (found := mirrored(a, key)) is not None:
+            return found
         found = (x.copy() if type(a) is Scalar else x)[key]
         if not found._type.shape:
             return result(found)
@@ -69,6 +81,11 @@ def get_item(a: Value, key: Any, /) -> Result:
         out._tensor = found
         return out
     found = tensor(a)[_tensor_key(key, x, False)]
+    if found.ndim and type(a) is ndarray and _picks_by_unread_scalars(key):
+        # NumPy's would be a view. `+=` writes it back, and other writes are refused.
+        view = read_only(found)
+        view._origin = a, key
+        return view
     has_ellipsis = key is ... or (type(key) is tuple and any(each is ... for each in key))
     return wrap(found) if has_ellipsis else result(found)
 

@@ -13,6 +13,7 @@ from ingle.numpy.arrays import ArrayLike, Result, Scalar, Value, ndarray, result
 from ingle.numpy.bits import reinterpreted
 from ingle.numpy.conversion import as_shape, check_cast, destination, is_number, tensor
 from ingle.numpy.defaults import to_dtype
+from ingle.numpy.errors import one_axis
 from ingle.numpy.memory import read_only
 from ingle.tensor.tensor import Tensor
 
@@ -90,12 +91,12 @@ def sort(
     a: ndarray, axis: int = -1, kind: Any = None, order: None = None, *, stable: Any = None
 ) -> None:
     """Sort in place."""
-    a[...] = sorting.sort(a, axis.__index__(), kind, order, stable=stable)
+    a[...] = sorting.sort(a, one_axis("sort", axis, a.ndim), kind, order, stable=stable)
 
 
 def partition(a: ndarray, kth: Any, axis: int = -1, kind: Any = None, order: None = None) -> None:
     """Partition in place."""
-    a[...] = sorting.partition(a, kth, axis.__index__(), kind, order)
+    a[...] = sorting.partition(a, kth, one_axis("partition", axis, a.ndim), kind, order)
 
 
 def resize(a: ndarray, *shape: Any, refcheck: bool = True) -> None:

@@ -13,11 +13,14 @@ import numpy as np
 import ingle
 from ingle.core import dtypes
 from ingle.core.errors import ShapeError
+from ingle.core.host_state import OBSERVERS
+from ingle.core.modes import DETOURS
 from ingle.core.symbolic import Symbolic
 from ingle.numpy import arithmetic, logic, products
 from ingle.numpy.arrays import Result, Scalar, Value, ndarray, result
 from ingle.numpy.conversion import store
 from ingle.numpy.defaults import PROMOTION_TABLES
+from ingle.numpy.memory import read_only
 from ingle.numpy.ufuncs import HOST_NUMBERS, Plan, converter, operands_and_kinds, ufunc
 from ingle.tensor.tensor import Tensor
 
@@ -103,6 +106,10 @@ def _in_place(function: ufunc, update: Method | None = None) -> Method:
         return (lambda x, y: update(x, convert(y))) if convert else update
 
     def method(self: Any, other: Any, /) -> Any:
+        if (DETOURS or OBSERVERS) and hasattr(self, "_origin"):
+            (parent, key), updated = self._origin, method(self.copy(), other)
+            parent[key], self._tensor = updated, read_only(updated._tensor)._tensor
+            return self
         x, kind = self._tensor, type(other)
         if kind is ndarray or kind is Scalar:
             y = other._tensor

@@ -14,7 +14,7 @@ from ingle.numpy.arithmetic import add, maximum, minimum, multiply, subtract
 from ingle.numpy.arrays import ArrayLike, Result, ndarray, result
 from ingle.numpy.conversion import as_mask, cast, common_dtype, deliver, is_known_true, tensor
 from ingle.numpy.defaults import default_float, inexact_for, to_dtype
-from ingle.numpy.errors import one_axis, some_axes
+from ingle.numpy.errors import ZeroError, one_axis, some_axes
 from ingle.numpy.logic import logical_and, logical_or
 from ingle.numpy.ufuncs import ufunc
 from ingle.tensor.tensor import Tensor
@@ -213,7 +213,7 @@ def average(
         dtype = common_dtype(x, shares, *([] if x.dtype.is_inexact else [default_float()]))
         total = cast(shares, dtype).sum(axes, keepdims=keepdims)
         if is_known_true(total == 0):
-            raise ZeroDivisionError("average: the weights sum to zero, and can't be normalized")
+            raise ZeroError("average: the weights sum to zero, and can't be normalized")
         found = (cast(x, dtype) * cast(shares, dtype)).sum(axes, keepdims=keepdims) / total
     return (result(found), result(total)) if returned else result(found)
 

@@ -11,7 +11,7 @@ import ingle
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, DTypeError, ShapeError
 from ingle.numpy.arithmetic import absolute, maximum, minimum, positive, trunc
-from ingle.numpy.arrays import ArrayLike, Result, ndarray, result, wrap
+from ingle.numpy.arrays import ArrayLike, Result, Scalar, has_values, ndarray, result, wrap
 from ingle.numpy.conversion import (
     asarray,
     cast,
@@ -162,8 +162,10 @@ def isclose(
 
 def allclose(
     a: ArrayLike, b: ArrayLike, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False
-) -> bool:
-    return bool(isclose(a, b, rtol, atol, equal_nan).all())
+) -> Result:
+    """A `bool`, unless a transform follows the arrays."""
+    found = isclose(a, b, rtol, atol, equal_nan).all()
+    return found if type(found) is Scalar and not has_values(found._tensor) else bool(found)
 
 
 def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool:

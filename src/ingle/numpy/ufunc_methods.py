@@ -13,8 +13,10 @@ import ingle
 from ingle.core import dtypes
 from ingle.core.boxes import all_unboxed
 from ingle.core.cache import cached
-from ingle.core.dtypes import DType, as_dtype
+from ingle.core.dtypes import Array, DType, as_dtype
 from ingle.core.errors import ArgumentError, ArgumentTypeError, IndexingError
+from ingle.core.host_data import QUIET_NUMPY
+from ingle.core.symbolic import Symbolic
 from ingle.functions.reduce import statistics
 from ingle.numpy.arrays import ArrayLike, Result, wrap
 from ingle.numpy.conversion import (
@@ -80,6 +82,18 @@ def _in_total_dtype(function: Any, array: ArrayLike, dtype: Any, out: Any) -> Te
     return cast(x, total)
 
 
+def _host_numbers(items: Any) -> Array | None:
+    """As in `np.prod(shape)`, which must give a number on any device and under any transform."""
+    if type(items) not in (list, tuple) or not items:
+        return None
+    if type(items) is tuple:  # Under `jit`, a shape's sizes may be symbolic.
+        items = [int(x) if type(x) is Symbolic and type(x.value) is int else x for x in items]
+    if not all(isinstance(each, int | float | np.number) for each in items):
+        return None
+    numbers = np.array(items)
+    return numbers if numbers.dtype.kind in "biuf" else None
+
+
 def _neutral(function: Any, x: Tensor, initial: Any) -> Tensor:
     """A value that changes nothing, in a reduction that starts from `initial`."""
     if function.identity is not None:
@@ -103,6 +117,11 @@ def reduce(
     where: ArrayLike = True,
 ) -> Result:
     """Combine the elements along some axes."""
+    is_plain = dtype is None and out is None and initial is None and where is True
+    is_whole = is_plain and (axis is None or axis == 0)
+    if is_whole and not keepdims and (numbers := _host_numbers(array)) is not None:
+        total = narrowed(_numpy_total(self._numpy, as_dtype(numbers.dtype), None))
+        return QUIET_NUMPY.copy().run(self._numpy.reduce, numbers).astype(total.numpy)
     total = reduced(self, _in_total_dtype(self, array, dtype, out), axis, keepdims, initial, where)
     return deliver(self.__name__, total, out, "unsafe")
 

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from ingle.core import dtypes, host_state
-from ingle.core.dtypes import DType
+from ingle.core.dtypes import Array, DType
 from ingle.core.errors import TracingError
+from ingle.core.host_state import OBSERVERS
+from ingle.core.modes import DETOURS
 from ingle.core.shapes import Shape
+from ingle.core.threefry import threefry
 from ingle.device.device import Device
 from ingle.device.generator import Generator
 from ingle.functions.random import offsets_below, random_bits, unit_interval
 from ingle.numpy.arrays import ndarray, wrap
-from ingle.numpy.conversion import cast, on_host
+from ingle.numpy.conversion import array, cast, on_host
 from ingle.numpy.defaults import default_float, supported
 from ingle.numpy.errors import checked_by_numpy
 from ingle.tensor.recording import nested
 from ingle.tensor.tensor import Tensor
 
+_FEW, _DRAWS_IN_A_LOOP, _PREFETCHED = 32, 16, 256
 _BLOCK = 1024
 """Single numbers come in blocks, so that a Python loop doesn't wait for the device each time."""
 
@@ -36,6 +41,9 @@ def _as_seed(seed: Any) -> int:
 
 
 class Stream:
+    _small_draws = 0
+    _table: tuple[list[int], int, Any] = [], 0, ()
+
     def __init__(self, seed: Any) -> None:
         self._keys = Generator()
         self._words: list[int] = []
@@ -82,7 +90,26 @@ class Stream:
             return (self.word() >> 64 - kept) * 2.0**-kept
         device = Device.default()
         dtype = supported(dtype or default_float(), device)
+        count = math.prod(shape)
+        if 0 < count <= _FEW and min(shape, default=1) > 0 and dtype is dtypes.float64:
+            self._small_draws += 1
+            is_plain = device._selector.name == "cpu" and not (DETOURS or OBSERVERS)
+            if is_plain and self._small_draws > _DRAWS_IN_A_LOOP:
+                return array(self._prefetched()[:count].reshape(shape), device=device)
         return wrap(unit_interval(shape or (), dtype, device, self._keys))
+
+    def _prefetched(self) -> Array:
+        """The first doubles of the next draw, with the same bits, from a table of many draws."""
+        *key, draw = self._keys.next_key()
+        self._keys.next_key()  # A double takes two.
+        own, first, table = self._table
+        if own != key or not 0 <= draw - first < len(table):
+            first, draws = draw, (np.arange(_PREFETCHED) + draw).astype(np.uint32)
+            low, high = (np.full(1, each, np.uint32) for each in key)
+            bits = threefry(np.arange(_FEW, dtype=np.uint32), low, high, draws[:, None])
+            table = ((bits[:-1] >> 5) * 2.0**26 + (bits[1:] >> 6)) * 2.0**-53
+            self._table = key, first, table
+        return table[draw - first]
 
     def offsets(self, shape: Shape, span: int | ndarray) -> Tensor:
         """Unsigned integers below `span`."""
