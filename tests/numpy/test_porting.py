@@ -139,6 +139,12 @@ def test_files_and_pickles(on_flex, tmp_path):
     assert pickle.loads(pickle.dumps([np.add, np.sum])) == [np.add, np.sum]
 
 
+def test_numpys_assertions_take_arrays(on_flex):
+    np.testing.assert_equal({"x": [np.ones(2)]}, {"x": [numpy.ones(2)]})
+    with pytest.raises(AssertionError, match="Mismatched elements"):
+        np.testing.assert_almost_equal(np.ones(2), np.arange(2))
+
+
 def test_what_is_missing_says_so(on_flex):
     with pytest.raises(AttributeError, match="NumPy's names that Ingle doesn't offer"):
         _ = np.ma

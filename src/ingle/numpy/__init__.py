@@ -9,6 +9,7 @@ import typing as _typing
 import numpy as _numpy
 
 from ingle.core.public import publish as _publish
+from ingle.numpy import emath as emath
 from ingle.numpy import fft as fft
 from ingle.numpy import lib as lib
 from ingle.numpy import linalg as linalg
@@ -51,10 +52,10 @@ from ingle.numpy.windows import *
 __version__ = _numpy.__version__
 """That of the NumPy whose rules of promotion apply."""
 
-_ON_FIRST_USE = ("polynomial", "testing", "typing")
-"""NumPy's own modules. The table of ops says that they run on the host."""
+_ON_FIRST_USE = {"polynomial": "numpy", "testing": __name__, "typing": "numpy"}
+"""Modules by their packages. The table of ops says that they run on the host."""
 _is_chapter = {name: isinstance(value, type(_numpy)) for name, value in globals().items()}
-_MODULES = ("dtypes", "exceptions", "fft", "lib", "linalg", "random")
+_MODULES = ("dtypes", "emath", "exceptions", "fft", "lib", "linalg", "random")
 
 if not _typing.TYPE_CHECKING:
     __all__ = [
@@ -67,7 +68,7 @@ if not _typing.TYPE_CHECKING:
 
     def __getattr__(name):
         if name in _ON_FIRST_USE:
-            return _importlib.import_module(f"numpy.{name}")
+            return _importlib.import_module(f"{_ON_FIRST_USE[name]}.{name}")
         if name == "bfloat16":
             return _importlib.import_module("ml_dtypes").bfloat16
         return _refuse_name(__name__, name)
