@@ -62,7 +62,7 @@ def _holds_itself(owner: Any, name: str) -> bool:
     kind = type(owner)
     if kind is types.CellType or type(inherited(kind, name)) is types.MemberDescriptorType:
         return True
-    getters = [vars(each)["__getattribute__"] for each in _PLAIN_SETTERS]
+    getters = [inherited(each, "__getattribute__") for each in _PLAIN_SETTERS]
     is_plain = inherited(kind, "__getattribute__") in getters
     return is_plain and name in getattr(owner, "__dict__", ())
 
