@@ -40,9 +40,13 @@ def _float_floor_divide(x: Any, y: Any) -> Any:
     return np.where(np.isinf(x) | np.isinf(y), np.divide(x, y), np.floor_divide(x, y))
 
 
+def _float_acosh(x: Any) -> Any:
+    return np.arccosh(np.maximum(x, 0))  # musl, as in Pyodide, gives numbers for large negatives.
+
+
 _BY_KIND: dict[str, dict[str, Function]] = {
     "signed": {"pow": _integer_power},
-    "float": {"pow": _float_power, "floor_divide": _float_floor_divide},
+    "float": {"pow": _float_power, "floor_divide": _float_floor_divide, "acosh": _float_acosh},
     "complex": COMPLEX_FUNCTIONS,
 }
 """Where NumPy's own function differs from the op."""

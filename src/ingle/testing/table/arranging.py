@@ -31,6 +31,11 @@ def _pad_by_torch(torch: Any, x: Any, widths: Any, mode: str = "constant") -> An
     return torch.nn.functional.pad(x, (*widths[2], *widths[1]), name)
 
 
+def _one_hot(x: Any, classes: int) -> Any:
+    """The indices are clipped, since a 32-bit NumPy would wrap a huge one into range."""
+    return np.eye(classes)[np.clip(x.astype(float), -classes - 1, classes).astype(int)]
+
+
 ROWS = [
     moving(
         "meshgrid",
@@ -97,7 +102,7 @@ ROWS = [
         [call(tensor(2, 3, low=-1, high=1), 4), call(tensor(3, low=0, high=1), 5, axis=0)],
         INTEGERS,
         refuses(IndexingError, "out of range", _BEYOND, 4),
-        reference=lambda x, classes, axis=-1: np.moveaxis(np.eye(classes)[x], -1, axis),
+        reference=lambda x, classes, axis=-1: np.moveaxis(_one_hot(x, classes), -1, axis),
         exact=True,
     ),
     moving(

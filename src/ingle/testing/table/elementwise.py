@@ -119,6 +119,10 @@ def _curve(name: str, low: float = -2, high: float = 2) -> Row:
     return unary(name, FLOATS, low, high, signed_zeros=True)
 
 
+def _acosh(x: Any) -> Any:
+    return np.where(x < 1, np.nan, np.arccosh(x))  # musl's isn't NaN for large negatives.
+
+
 _INEQUALITIES = ("less", "less_equal", "greater", "greater_equal")
 _WHOLE_LINE = "exp exp2 expm1 sin cos atan sinh cosh tanh asinh"
 _ORIGIN = call(given([0]), given([0]))
@@ -141,7 +145,7 @@ ROWS = [
     *(_curve(name) for name in _WHOLE_LINE.split()),
     *(_curve(name, 0.1) for name in ("sqrt", "log", "log1p", "log2", "log10")),
     *(_curve(name, -0.9, 0.9) for name in ("tan", "asin", "acos", "atanh")),
-    _curve("acosh", 1.1, 4),
+    unary("acosh", FLOATS, 1.1, 4, signed_zeros=True, reference=_acosh),
     unary("erf", FLOATS, reference=_erf, signed_zeros=True),
     unary("erfinv", FLOATS, -0.9, 0.9, reference=_erfinv, signed_zeros=True),
     like_numpy("exp of integers", [call(tensor(9))], BITS, reference=_in_double(np.exp)),
