@@ -104,7 +104,11 @@ def test_a_replaced_file_gives_the_values_that_were_opened(path, change):
     copies = copy.deepcopy(entry), pickle.loads(pickle.dumps(entry))
     assert [each.load(device=FLEX).tolist() for each in copies] == [[1, 1]] * 2
     change(path)
-    assert entry.load(device=FLEX).tolist() == [1, 1]
+    if os.name == "nt":  # An open file couldn't be replaced, so it isn't kept open.
+        with pytest.raises(ingle.DataError, match="has changed"):
+            entry.load(device=FLEX)
+    else:
+        assert entry.load(device=FLEX).tolist() == [1, 1]
     with pytest.raises(ingle.DataError, match="has changed"):
         copies[1].load(device=FLEX)
 

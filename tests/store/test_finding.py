@@ -10,6 +10,7 @@ import ingle
 from ingle import store
 
 INDEX = json.dumps({"weight_map": {"x": "shard.safetensors"}})
+needs_links = pytest.mark.skipif(os.name == "nt", reason="making a link takes a privilege")
 
 
 @pytest.fixture
@@ -21,12 +22,14 @@ def folder(tmp_path):
     return tmp_path / "model"
 
 
+@needs_links
 def test_shards_may_be_links_to_where_their_index_is(folder):
     (folder / "shard.safetensors").symlink_to("../blobs/1")
     (folder / "model.safetensors.index.json").symlink_to("../blobs/2")
     assert list(store.open(folder)) == ["x"]
 
 
+@needs_links
 @pytest.mark.parametrize("hops", [1, 2])
 def test_a_shard_may_not_lead_out_of_the_folder(folder, hops):
     (folder / "inner").mkdir()

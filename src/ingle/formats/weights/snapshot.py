@@ -21,10 +21,11 @@ from ingle.core.errors import DataError
 from ingle.core.files import FileError, reading
 from ingle.core.signals import Finalized
 
-_TICK_NS = 10_000_000
-"""Linux stamps files from a clock that moves only this often, at the worst."""
-_MAX_OPEN_FILES = 128
-"""A process may have as few as 256 descriptors."""
+_IS_WINDOWS = os.name == "nt"
+_TICK_NS = 16_000_000 if _IS_WINDOWS else 10_000_000
+"""Files are stamped from a clock that moves only this often, at the worst."""
+_MAX_OPEN_FILES = 0 if _IS_WINDOWS else 128
+"""A process may have as few as 256 descriptors. Windows can't replace or delete an open file."""
 _open_files: dict[weakref.ref[Snapshot], _Closer] = {}
 _seeking = threading.Lock()
 
@@ -61,7 +62,9 @@ class Snapshot:
 
     def wait_for_tick(self) -> None:
         """Wait out the clock tick of the last write: another within it would keep the stamps."""
-        age = time.time_ns() - self._status.st_ctime_ns
+        # On Windows, `ctime` is when the file was made.
+        written = self._status.st_mtime_ns if _IS_WINDOWS else self._status.st_ctime_ns
+        age = time.time_ns() - written
         if 0 <= age < _TICK_NS:
             time.sleep((_TICK_NS - age) / 1e9)
 

@@ -14,6 +14,7 @@ import math
 import os
 import shutil
 import struct
+import sys
 import tempfile
 from collections.abc import Sequence
 from typing import Any
@@ -29,6 +30,7 @@ from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch, Routine
 from ingle.ir import ops
 from ingle.ir.op import Call
+from ingle.runtimes.cpu import windows
 from ingle.runtimes.cpu.jit import Jit
 from ingle.runtimes.cpu.products import TiledMatmul
 from ingle.runtimes.cpu.routines import NumpyMatmul
@@ -128,16 +130,20 @@ def _source() -> str:
     return _EXTENT + "".join(template.replace("REAL", real) for real in ("float", "double"))
 
 
-@functools.cache
-def _private_copy(path: str) -> ctypes.CDLL:
-    """Load a copy of the file: the loader then gives it global variables of its own."""
+def _load_copy(path: str) -> ctypes.CDLL:
     has_memfd = hasattr(os, "memfd_create")  # It can be run even where /tmp is mounted noexec.
     with open(os.memfd_create("blas"), "wb") if has_memfd else tempfile.TemporaryFile() as copy:
         with open(path, "rb") as original:
             shutil.copyfileobj(original, copy)
         copy.flush()
         # The descriptor stays open, because the loader knows the library by this name.
-        library = ctypes.CDLL(f"/dev/fd/{os.dup(copy.fileno())}")
+        return ctypes.CDLL(f"/dev/fd/{os.dup(copy.fileno())}")
+
+
+@functools.cache
+def _private_copy(path: str) -> ctypes.CDLL:
+    """Load a copy of the file: the loader then gives it global variables of its own."""
+    library = windows.load_copy(path) if sys.platform == "win32" else _load_copy(path)
     library.scipy_openblas_set_num_threads64_(1)
     if hasattr(library, "blas_thread_shutdown_"):  # Or its threads spin a while before they sleep.
         library.blas_thread_shutdown_()

@@ -3,26 +3,47 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 from llvmlite import binding as llvm
 
+from ingle.runtimes.cpu import windows
+
 _next_library = itertools.count().__next__
 
 
+class Processor(NamedTuple):
+    """In LLVM's words."""
+
+    triple: str
+    name: str
+    features: dict[str, bool]
+
+    @staticmethod
+    def host() -> Processor:
+        triple, name = llvm.get_process_triple(), llvm.get_host_cpu_name()
+        return Processor(triple, name, llvm.get_host_cpu_features())
+
+
 class Jit:
-    def __init__(self) -> None:
+    def __init__(self, processor: Processor | None = None) -> None:
+        """Code for another processor than the host can be compiled, but not linked."""
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        self.features = llvm.get_host_cpu_features()
-        self.triple, name = llvm.get_process_triple(), llvm.get_host_cpu_name()
-        flags = self.features.flatten()
+        triple, name, self.features = processor or Processor.host()
+        # On Windows llvmlite has only RuntimeDyld, which is unreliable with COFF objects, and may
+        # put an object's sections over 2 GB apart. So make ELF ones, with 64-bit addresses.
+        is_windows = "windows" in triple
+        self.triple = f"{triple}-elf" if is_windows else triple
+        reloc, model = ("static", "large") if is_windows else ("pic", "small")
+        flags = llvm.FeatureMap(self.features).flatten()
         self._machine = llvm.Target.from_triple(self.triple).create_target_machine(
-            cpu=name, features=flags, opt=2, reloc="pic", codemodel="small"
+            cpu=name, features=flags, opt=2, reloc=reloc, codemodel=model
         )
-        self._linker = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+        self._linker = llvm.create_lljit_compiler(use_jit_link=not is_windows, suppress_errors=True)
         # These serve every kernel, since llvmlite never frees a pass manager.
         self._inliner = llvm.create_new_module_pass_manager()
         self._inliner.add_always_inliner_pass()
@@ -53,7 +74,12 @@ class Jit:
 
     def link(self, binary: bytes, *names: str) -> Any:
         """A mapping from these functions' names to their addresses, which keeps the code loaded."""
-        library = llvm.JITLibraryBuilder().add_object_img(binary).add_current_process()
+        library = llvm.JITLibraryBuilder().add_object_img(binary)
+        if sys.platform == "win32":
+            for name in windows.undefined_symbols(binary):
+                library.import_symbol(name, windows.address_of(name))
+        else:
+            library.add_current_process()
         for name in names:
             library.export_symbol(name)
         return library.link(self._linker, f"library{_next_library()}")

@@ -29,6 +29,23 @@ _ALIGNMENT = 64
 _WORK_IN_A_PIECE = 100_000
 
 
+def target_for(jit: Jit, threads: int) -> Target:
+    features = jit.features
+    is_arm = jit.triple.startswith(("aarch64", "arm64"))
+    converts_halves = features.get("f16c") or is_arm
+    has_avx512 = all(features.get(f"avx512{each}") for each in ("f", "bw", "dq", "vl"))
+    return Target(
+        vector_bytes=64,  # Two AVX2 registers or four of NEON's, so that their latencies overlap.
+        parallelism=8 * threads,
+        shared_bytes=256 << 10,  # On a worker's stack, which has 512 KiB on macOS.
+        masks_runs=bool(features.get("avx2")),
+        native_halves=frozenset([dtypes.float16] if converts_halves else []),
+        register_bytes=64 if has_avx512 else 32 if features.get("avx") else 16,
+        registers=32 if has_avx512 or is_arm else 16,
+        mask_registers=has_avx512,
+    )
+
+
 class CpuRuntime(Runtime):
     name = "cpu"
     matmul_dtypes = (dtypes.float32, dtypes.float64)
@@ -41,20 +58,7 @@ class CpuRuntime(Runtime):
         self.jit = Jit()
         self.workers = Workers(self.jit)
         self.toolchain = self.jit.toolchain
-        features = self.jit.features
-        is_arm = self.jit.triple.startswith(("aarch64", "arm64"))
-        converts_halves = features.get("f16c") or is_arm
-        has_avx512 = all(features.get(f"avx512{each}") for each in ("f", "bw", "dq", "vl"))
-        self.target = Target(
-            vector_bytes=64,  # Two AVX2 registers, so that their latencies overlap.
-            parallelism=8 * self.workers.count,
-            shared_bytes=256 << 10,  # On a worker's stack, which has 512 KiB on macOS.
-            masks_runs=bool(features.get("avx2")),
-            native_halves=frozenset([dtypes.float16] if converts_halves else []),
-            register_bytes=64 if has_avx512 else 32 if features.get("avx") else 16,
-            registers=32 if has_avx512 or is_arm else 16,
-            mask_registers=has_avx512,
-        )
+        self.target = target_for(self.jit, self.workers.count)
 
     def hardware(self) -> Hardware:
         return host_hardware(f"llvmlite {llvmlite.__version__}")
