@@ -7,10 +7,14 @@ DEVICE ?= cpu
 PROGRAMS ?= 2000
 
 .PHONY: demo test test-quick test-exhaustive test-compilers test-weights test-minimums lint docs \
-	check-install bench bench-ops fuzz conformance test-numpy test-onnx test-templates test-torch
+	check-install bench bench-ops fuzz conformance test-numpy test-onnx test-templates test-torch \
+	demo-browser test-browser test-aarch64 test-windows
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/train_text.py
+
+demo-browser:
+	$(PYTHON) tools/browser_site.py $(ARGS)
 
 test: $(TEST)/.ready
 	$(TEST)/bin/pytest -n auto --dist worksteal -m "not weights and not compilers and not torch_sweep"
@@ -41,7 +45,15 @@ test-onnx: $(TEST)/.ready
 	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -rP -m "not weights" tests/onnx
 
 test-compilers: $(TEST)/.ready
+	npm install --silent --ignore-scripts --prefix .browser/naga naga-wasm@30.1.0
 	$(TEST)/bin/pytest -n auto -m compilers
+
+# These three check a sample of the op table. ARGS=--full checks it all.
+test-browser:
+	$(PYTHON) -m tests.platforms.browser $(ARGS)
+
+test-aarch64 test-windows:
+	$(PYTHON) -m tests.platforms.emulated $(@:test-%=%) $(ARGS)
 
 test-weights: $(TEST)/.ready
 	$(TEST)/bin/pip install --quiet --no-deps timm

@@ -23,8 +23,11 @@ FLAGS = (
     *("--headless", "--no-first-run", "--disable-background-networking", "--disable-sync"),
     *("--disable-component-update", "--disable-quic", "--no-proxy-server"),
 )
-WEBGPU_FLAGS = ("--enable-unsafe-webgpu", "--enable-features=Vulkan", "--use-angle=swiftshader")
-"""Where there is no GPU, these give a software adapter that can draw on a canvas."""
+WEBGPU_FLAGS = (
+    *("--enable-unsafe-webgpu", "--enable-features=Vulkan", "--use-angle=swiftshader"),
+    *("--use-vulkan=swiftshader", "--use-webgpu-adapter=swiftshader"),
+)
+"""A software adapter that can draw on a canvas."""
 
 messages = queue.Queue()
 

@@ -118,8 +118,10 @@ class Device(_Capable):
     def raise_failure(self) -> None:
         while self._scopes and self._scopes[0][1].done():
             what, scope = self._scopes.popleft()
-            if error := scope.exception() or scope.result():
-                self._failure = self._failure or f"{what}: {error.message}"  # type: ignore[union-attr]
+            if scope.exception():  # Chromium does this when its GPU process has died.
+                self._failure = self._failure or f"the device was lost: {scope.exception()}"
+            elif scope.result():
+                self._failure = self._failure or f"{what}: {scope.result().message}"
         if self._lost.done():
             self._failure = self._failure or f"the device was lost: {self._lost.result().message}"
         if self._failure:
