@@ -38,6 +38,7 @@ CASES = {
     "padding": ((3, 2, 2, 65, 191, 32, 32), padding, {}),
     "bias": ((2, 4, 2, 63, 70, 16, 80), bias, {"causal": True, "softcap": 3.0}),
     "decoding": ((2, 8, 2, 1, 500, 128, 128), padding, {}),
+    "brief": ((1, 2, 1, 3, 300, 64, 64), holes, {}),
     "window": ((1, 2, 2, 200, 170, 24, 8), None, {"window": 40, "dropout_p": 0.3}),
     "causal window": ((1, 2, 1, 17, 260, 40, 40), key_bias, {"window": 90, "causal": True}),
     "left padding": ((3, 1, 1, 70, 70, 8, 8), left_padding, {"causal": True}),

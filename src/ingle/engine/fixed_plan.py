@@ -11,6 +11,7 @@ from ingle.compiler.schedule.commits import NO_CANCELLATION
 from ingle.engine.engine import Engine
 from ingle.engine.memory import Storage
 from ingle.engine.memory_planner import ARENA_ALIGNMENT, place
+from ingle.engine.overlap import Overlap
 from ingle.engine.run_checks import RunChecks
 from ingle.engine.tokens import Token
 
@@ -36,6 +37,8 @@ class FixedPlan:
         self.checks = RunChecks(plan)
         self._copy, self._state, self._given = engine.runtime.copy, state, len(entries)
         self._offsets, self.arena_bytes, self._aliases = place(plan, state, copied_in)
+        written = {slot: plan.numbers[size] for step in plan.steps for slot, size in step.writes}
+        self._runtime, self._sizes = engine.runtime, {**copied_in, **written}
         self._spares: dict[int, int] = {}
         """By slot, the offset that an output moves to if it is in another input's state buffer."""
         for index, (slot, _) in enumerate(plan.outputs):
@@ -53,22 +56,29 @@ class FixedPlan:
     def empty_slots(self) -> list[Any]:
         return [None] * self._given + self.plan.extra_slots
 
-    def launches(self, slots: list[Any], arena: Storage, flags: Storage) -> Work:
-        """`slots` has the inputs that aren't copied in. This adds the rest, and the outputs."""
+    def launches(
+        self, slots: list[Any], arena: Storage, flags: Storage, overlaps: bool = False
+    ) -> Work:
+        """`slots` has the inputs that aren't copied in. This adds the rest, and the outputs.
+
+        With `overlaps`, independent kernels may run at once. No other input may view the state.
+        """
         for slot, offset in self._offsets.items():
             slots[slot] = arena.window(offset)
         for slot, owner in self._aliases.items():
             slots[slot] = slots[owner]
         work: Work = []
+        overlap = Overlap(self._runtime, self._sizes)
         for position, step in enumerate(self.plan.steps):
             (first, size), buffers = step.writes[0], list(step.pick_buffers(slots))
             nbytes = self.plan.numbers[size]
             if step.base is not None and slots[first].address != slots[step.base].address:
                 work.append(functools.partial(self._copy, slots[first], slots[step.base], nbytes))
+                overlap.clear()
             buffers += self.checks.flags_of(position, flags)
-            work.append(
-                functools.partial(self.plan.launch(step), buffers, step.pick_scalars(slots))
-            )
+            launch = self.plan.launch(step)
+            launch = overlap.add(launch, step, slots) if overlaps else launch
+            work.append(functools.partial(launch, buffers, step.pick_scalars(slots)))
         return [*work, *self._write_backs(slots, arena)]
 
     def _write_backs(self, slots: list[Any], arena: Storage) -> Work:

@@ -206,6 +206,13 @@ class Runtime(Allocator):
         """Run each of `work` without effect, and return what repeats its launches in one call."""
         raise UnsupportedError(f"{self.name} can't record launches")
 
+    def overlapping(self, launch: Launch) -> Launch | None:
+        """A form of a launch that may run beside the last one, if that has such a form too.
+
+        The launch after it still waits for both.
+        """
+        return None
+
     def can_patch(self, launch: Launch) -> bool:
         """Whether a recording of it can be given other buffers and scalars."""
         return False

@@ -103,7 +103,9 @@ class StaticPlan:
     def _launch_list(self) -> Work:
         engine, nbytes = self._engine, 4 * len(self._checked_sizes)
         self._arena = engine.static_memory.arena(self, self._fixed.arena_bytes)
-        work = self._fixed.launches(self._slots, _address_only(self._arena.storage), self._flags)
+        work = self._fixed.launches(
+            self._slots, _address_only(self._arena.storage), self._flags, overlaps=True
+        )
         clearing = functools.partial(engine.runtime.copy, self._flags, self._zeros, nbytes)
         return [clearing, *work] if nbytes else work
 

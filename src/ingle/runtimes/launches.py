@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ingle.compiler.kernel.ir import Kernel
+from ingle.compiler.kernel.ir import Geometry, Kernel
 from ingle.compiler.render.arguments import argument_codes, packer
 from ingle.compiler.render.cuda import dynamic_shared_bytes
 from ingle.engine.memory import Storage
@@ -28,12 +28,16 @@ class LoadedKernel:
 
 
 class KernelLaunch:
-    __slots__ = ("kernel", "numbers", "start")
+    __slots__ = ("geometry", "kernel", "numbers", "start")
 
     def __init__(
-        self, kernel: LoadedKernel, numbers: Sequence[int], start: Callable[[], Any]
+        self,
+        kernel: LoadedKernel,
+        geometry: Geometry,
+        numbers: Sequence[int],
+        start: Callable[[], Any],
     ) -> None:
-        self.kernel, self.numbers, self.start = kernel, numbers, start
+        self.kernel, self.geometry, self.numbers, self.start = kernel, geometry, numbers, start
 
     def run(self, buffers: Sequence[Storage], scalars: Sequence[Any]) -> None:
         self.kernel.pack(*[buffer.address for buffer in buffers], *scalars, *self.numbers)

@@ -182,7 +182,7 @@ class StreamedRuntime(Runtime):
         return LoadedKernel(self.hold(module, self.driver.unload), function, kernel)
 
     def launcher(self, loaded: Any, geometry: Geometry, numbers: Sequence[int]) -> Launch:
-        return KernelLaunch(loaded, numbers, self.driver.launcher(loaded, geometry)).run
+        return KernelLaunch(loaded, geometry, numbers, self.driver.launcher(loaded, geometry)).run
 
     def record(self, work: Sequence[Callable[[], None]]) -> Callable[[], None]:
         captured = self.driver.capture(lambda: [start() for start in work])

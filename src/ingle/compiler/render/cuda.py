@@ -85,7 +85,7 @@ def render(kernel: Kernel, target: Target, prelude: str = CUDA_PRELUDE) -> str:
             "struct Arguments { " + " ".join(f"{t} {name};" for t, name in arguments) + " };",
             f"__device__ __forceinline__ void run({formal}) {{",
             *_indented([*_shared(kernel), *[ptx.LET_NEXT_START] * target.starts_early]),
-            *_indented(_block(kernel.body)),
+            *_indented([*_block(kernel.body), *[ptx.END_IN_ORDER] * target.starts_early]),
             f'}}\nextern "C" __global__ __launch_bounds__({bounds})',
             "void kernel(const Arguments a) {",
             f"  run({', '.join(f'a.{name}' for _, name in arguments)});\n}}\n",

@@ -18,6 +18,10 @@ _ON_WORDS = {
     "word_fma": "fma.rn.bf16x2 %0, %1, %2, %3",
 }
 LET_NEXT_START = 'asm volatile("griddepcontrol.launch_dependents;");'
+END_IN_ORDER = (
+    'if (!(blockIdx.x | threadIdx.x | threadIdx.y)) asm volatile("griddepcontrol.wait;");'
+)
+"""Even if a kernel ran beside the last one, it ends after that."""
 _SWIZZLE_128 = 1 << 62
 _EIGHT_ROWS = 1024
 """Bytes."""

@@ -16,16 +16,19 @@ _MOST_SUMS = 128
 
 
 def choose(
-    target: Target, dtype: DType, widths: tuple[int, int], makes: str, rows: int
+    target: Target, dtype: DType, widths: tuple[int, int], makes: str, rows: int, is_brief: bool
 ) -> Tiling | None:
-    """For the kernel that `makes` "o", the result, or gradients, and holds `rows` of each task."""
+    """For the kernel that `makes` "o", the result, or gradients, and holds `rows` of each task.
+
+    The work `is_brief` if there are few keys, and too few tasks to fill the device.
+    """
     width, value_width = widths
     summed = sum(width if name in "qk" else value_width for name in makes.removesuffix("s"))
     held = (width,) if makes in ("o", "v") else widths
     if not target.is_gpu:
         candidates = _on_vectors(target, rows)
     elif dtype.is_half and target.matrix_units:
-        candidates = _on_tensor_cores(target, makes, summed, rows)
+        candidates = _on_tensor_cores(target, makes, summed, rows, is_brief)
     else:
         candidates = _on_threads(rows, summed)
     for tiling in candidates:
@@ -40,7 +43,11 @@ def _on_vectors(target: Target, rows: int) -> Iterator[Tiling]:
     yield Tiling("vector", lanes, 8, lanes, across=1)  # Deeper is no faster, and slow to compile.
 
 
-def _on_tensor_cores(target: Target, makes: str, summed: int, rows: int) -> Iterator[Tiling]:
+def _on_tensor_cores(
+    target: Target, makes: str, summed: int, rows: int, is_brief: bool
+) -> Iterator[Tiling]:
+    if rows <= 32 and is_brief:  # Latency is all that counts, so take few steps, and don't merge.
+        yield Tiling(target.matrix_units, 64, 128, stages=2)
     if rows <= 32:
         yield Tiling("warp", 16 * ceil_div(rows, 16), 32, stages=3)
     registers = summed // 2 + (96 if makes == "o" else 104)

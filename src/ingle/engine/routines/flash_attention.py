@@ -24,7 +24,8 @@ from ingle.ir.op import Call, Spec
 
 _UNLIMITED = 1 << 30
 _MOST_PARTS = 32
-_FEWEST_KEYS_TO_SPLIT = 192
+_FEW_KEYS = 512
+_MOST_STEPS_UNSPLIT = 4
 
 
 def memory_order(ndim: int) -> Shape:
@@ -82,7 +83,9 @@ class _Flash(TemplateRoutine):
     def tiling(self, makes: str) -> Tiling | None:
         rows = self.rows if makes[0] in "oq" else self.sizes.keys
         widths = self.form.width, self.form.value_width
-        return attention_tiles.choose(self.target, self.form.dtype, widths, makes, rows)
+        is_idle = self.sizes.tasks * 1024 <= self.target.parallelism
+        is_brief = makes == "o" and is_idle and self.sizes.keys <= _FEW_KEYS
+        return attention_tiles.choose(self.target, self.form.dtype, widths, makes, rows, is_brief)
 
     def accepts(self, position: int, layout: Layout) -> bool:
         steps = zip(layout.shape, layout.strides, strict=True)
@@ -155,7 +158,11 @@ class FlashAttention(_Flash):
     def _parts(self) -> int:
         """With few rows, the keys are split so that the whole device has work."""
         keys, tiling = self.sizes.keys, self.form.tiling
-        if not self.target.is_gpu or keys < _FEWEST_KEYS_TO_SPLIT or self.rows > tiling.rows:
+        if (
+            not self.target.is_gpu
+            or keys <= _MOST_STEPS_UNSPLIT * tiling.depth
+            or self.rows > tiling.rows
+        ):
             return 1
         wanted = self.target.parallelism // (256 if tiling.rows <= 32 else 1024)
         return max(min(wanted // self.groups, ceil_div(keys, 2 * tiling.depth), _MOST_PARTS), 1)

@@ -122,8 +122,9 @@ class CudaDriver(Driver):
                 api.checked(returned)
 
     def launcher(self, kernel: LoadedKernel, geometry: Geometry) -> Callable[[], None]:
-        if not kernel.starts_early:
-            return super().launcher(kernel, geometry)
+        return (self.early_launcher if kernel.starts_early else super().launcher)(kernel, geometry)
+
+    def early_launcher(self, kernel: LoadedKernel, geometry: Geometry) -> Callable[[], None]:
         early, config = cu.CUlaunchAttribute(), cu.CUlaunchConfig()
         early.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         early.value.programmaticStreamSerializationAllowed = 1

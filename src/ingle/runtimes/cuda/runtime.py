@@ -57,6 +57,14 @@ class CudaRuntime(StreamedRuntime):
     def control_flow(self) -> CudaControlFlow:  # type: ignore[override]
         return CudaControlFlow(self, self.driver)
 
+    def overlapping(self, launch: Launch) -> Launch | None:
+        own = getattr(launch, "__self__", None)
+        # One that starts early lets the next start while even older kernels still run.
+        if not self.target.starts_early or type(own) is not KernelLaunch or own.kernel.starts_early:
+            return None
+        start = self.driver.early_launcher(own.kernel, own.geometry)
+        return KernelLaunch(own.kernel, own.geometry, own.numbers, start).run
+
     def can_patch(self, launch: Launch) -> bool:
         return isinstance(getattr(launch, "__self__", None), KernelLaunch)
 
@@ -77,5 +85,5 @@ class CudaRuntime(StreamedRuntime):
         for position, node in nodes.items():
             own: KernelLaunch = changing[position].__self__
             patch = driver.patcher(executable.resource, node, own.kernel.parameters)
-            patches[position] = KernelLaunch(own.kernel, own.numbers, patch).run
+            patches[position] = KernelLaunch(own.kernel, own.geometry, own.numbers, patch).run
         return lambda _=graph: api.GraphLaunch(executable.resource, driver.stream), patches

@@ -65,6 +65,7 @@ class TiledProduct(TemplateRoutine):
         )
         self.tiles = self._tiles(wanted)
         nbytes = self.call.output.size * accumulator(self.dtype).itemsize
+        wanted *= 4 if rows <= SIDE else 1  # Few rows wait on memory, so they need more in flight.
         to_fill = min(wanted // self._groups(self.tiles[0], 1), inner // _SHORTEST_PART)
         parts = max(min(max(to_fill, ceil_div(inner, _LONGEST_PART)), _MOST_SCRATCH // nbytes), 1)
         self.sizes = self.sizes._replace(chunk=ceil_div(inner, parts * DEPTH) * DEPTH)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import operator
 import reprlib
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from ingle.core.signals import reraise_if_signalled
@@ -150,27 +150,26 @@ class Guards:
 
 
 def _compiled(guards: Iterable[Guard]) -> Callable[[], Guard | None]:
-    """A function that gives the first broken guard, with a line for each.
+    """A function that gives a broken guard, with a loop for each kind of object that is guarded.
 
-    Python specialises each line for the object that it reads, so it is several times faster than
-    any loop. The source holds only made-up names, and the attributes' own are put in afterwards.
+    A model's layers are guarded alike, and Python specialises each loop's reads for their class.
+    The source holds only made-up names, and the attributes' own are put in afterwards.
     """
-    values: dict[str, Any] = {"__name__": __name__, "is_not": operator.is_not}
-    attributes: dict[str, str] = {}
-
-    def name(value: Any) -> str:
-        values[f"v{id(value)}"] = value
-        return f"v{id(value)}"
-
-    lines = ["def first_broken():"]
+    by_owner: dict[int, list[Guard]] = {}
     for guard in guards:
-        if guard.read is getattr and guard.expected is not ABSENT:
-            owner, attribute, *_ = guard.arguments
-            now = f"{name(owner)}.{attributes.setdefault(attribute, f'a{len(attributes)}')}"
-        else:
-            now = f"{name(guard.read)}({', '.join(map(name, guard.arguments))})"
-        differs = _DIFFERS[guard.test].format(now, name(guard.expected))
-        lines.append(f" if {differs} and not {name(guard)}.holds(): return {name(guard)}")
+        by_owner.setdefault(id(guard.arguments[0]) if guard.arguments else 0, []).append(guard)
+    attributes: dict[str, str] = {}
+    loops: dict[tuple[type, str, int], list[tuple[Any, ...]]] = {}
+    for own in by_owner.values():
+        for first in range(0, len(own), _MOST_IN_A_ROW):
+            test, row = _row(own[first : first + _MOST_IN_A_ROW], attributes)
+            loops.setdefault((type(row[1]), test, len(row)), []).append(row)
+    values: dict[str, Any] = {"__name__": __name__, "is_not": operator.is_not, "among": _among}
+    lines = ["def first_broken():"]
+    for number, ((_, test, length), rows) in enumerate(loops.items()):
+        values[f"rows{number}"] = rows
+        lines.append(f" for {', '.join(f'v{i}' for i in range(length))} in rows{number}:")
+        lines.append(f"  if ({test}) and (found := among(v0)): return found")
     exec("\n".join([*lines, " return None"]), values)
     function, real = values.pop("first_broken"), {ours: own for own, ours in attributes.items()}
     names = tuple(real.get(each, each) for each in function.__code__.co_names)
@@ -178,5 +177,29 @@ def _compiled(guards: Iterable[Guard]) -> Callable[[], Guard | None]:
     return function  # type: ignore[no-any-return]
 
 
+def _row(guards: Sequence[Guard], attributes: dict[str, str]) -> tuple[str, tuple[Any, ...]]:
+    """A test that one object's guards may be broken, and the values of its `v0`, `v1` and so on."""
+    row: list[Any] = [guards, *(guards[0].arguments[:1] or [None])]
+
+    def name(value: Any) -> str:
+        row.append(value)
+        return f"v{len(row) - 1}"
+
+    tests = []
+    for test, read, arguments, expected, _, _ in guards:
+        if read is getattr and expected is not ABSENT:
+            now = f"v1.{attributes.setdefault(arguments[1], f'a{len(attributes)}')}"
+        else:
+            given = ["v1", *map(name, arguments[1:])] if arguments else []
+            now = f"{'type' if read is type else name(read)}({', '.join(given)})"
+        tests.append(_DIFFERS[test].format(now, name(expected)))
+    return " or ".join(tests), tuple(row)
+
+
+def _among(guards: Iterable[Guard]) -> Guard | None:
+    return next((guard for guard in guards if not guard.holds()), None)
+
+
+_MOST_IN_A_ROW = 32
 _DIFFERS = {"same": "{} is not {}", "equal": "{} != {}", "items": "any(map(is_not, {}, {}))"}
 """A guard on a container's items comes with one on its length."""
