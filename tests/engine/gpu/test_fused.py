@@ -20,3 +20,9 @@ def test_normal_numbers_take_one_kernel(gpu):
     gpu.sync()
     profile = gpu.profile(lambda: ingle.random.normal((1000,), device=gpu), flush=True)[1]
     assert len(profile.kernels) == 1
+
+
+@pytest.mark.parametrize("shape", [(1, 4096), (1, 4104), (5, 768), (5, 761), (3, 384), (3, 1544)])
+def test_rows_that_stay_in_registers(agree, rng, shape):
+    x, weight = rng.standard_normal(shape, np.float32), rng.standard_normal(shape[1], np.float32)
+    agree(ingle.layer_norm, x, weight, tolerance=1e-6)

@@ -20,8 +20,7 @@ from ingle.compiler.kernel.program import LoopProgram
 from ingle.compiler.kernel.target import Target
 from ingle.core import dtypes
 
-RESIDENT_ELEMENTS = 16
-"""How many elements of a row a thread keeps in registers, if the row is short enough."""
+_ELEMENTS_PER_THREAD = 16
 _TILE_WIDTH = 4
 _COALESCED_THREADS = 8
 _TRANSPOSED_SIDE = 32
@@ -52,7 +51,7 @@ class GpuLoops(Loops):
         vectors, usual = ceil_div(columns, program.lanes), min(GpuLoops._GROUP, target.threads)
         if program.along_reduced:
             to_fill = min(ceil_div(target.parallelism, rows), vectors)
-            wanted = max(ceil_div(columns, RESIDENT_ELEMENTS), to_fill)
+            wanted = max(ceil_div(columns, program.resident or _ELEMENTS_PER_THREAD), to_fill)
             x = min(next_power_of_two(wanted), target.threads)
             row_threads: tuple[int, ...] = ()
             if program.reduced > 1:
@@ -105,7 +104,8 @@ class GpuLoops(Loops):
             self._is_writer &= row < size
             own = self.outer.at([(0, row.at_most(size - 1))])
             self._points = self._resident_points(own)
-            for point in self._points:  # Start all loads at once, and not after each barrier.
+            # With registers to spare, start all loads at once, and not after each barrier.
+            for point in self._points if self.program.resident < _ELEMENTS_PER_THREAD else ():
                 point.prepare(_invariant_loads(self.program, None))
             yield own
             return
@@ -141,7 +141,7 @@ class GpuLoops(Loops):
     def _resident_spans(self) -> Iterator[Span]:
         lanes = self.program.lanes
         step = self._row_threads * lanes
-        for part in range(RESIDENT_ELEMENTS // lanes):
+        for part in range(self.program.resident // lanes):
             first = self._own_offset() + step * part
             if self.program.aligned:  # Past the end, read the last vector again, and ignore it.
                 yield Span(first.at_most(self.columns - lanes), lanes, None, first < self.columns)

@@ -64,8 +64,8 @@ class LoopProgram(NamedTuple):
     lanes: int
     aligned: bool
     """Every run of `lanes` consecutive elements starts at a multiple of `lanes`."""
-    resident: bool = False
-    """A row is short enough to stay in its threads' registers from one pass to the next."""
+    resident: int = 0
+    """How many elements of a short row each thread keeps in registers, from pass to pass."""
     fixed: tuple[tuple[int, int], ...] = ()
     """Axes whose size is compiled in, with that size."""
     transposes: bool = False

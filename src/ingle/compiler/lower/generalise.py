@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ingle.compiler.kernel.gpu_loops import RESIDENT_ELEMENTS
+from ingle.compiler.kernel.loops import ceil_div, next_power_of_two
 from ingle.compiler.kernel.program import Coefficients, Expression, LoopProgram, Store
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.lower.indices import AffineIndex, ExpressionTable
@@ -19,6 +19,8 @@ from ingle.core.symbolic import (
     surely_equal,
     surely_less,
 )
+
+_USUALLY_RESIDENT = 16
 
 
 class Draft(NamedTuple):
@@ -85,7 +87,7 @@ def generalise(draft: Draft, target: Target) -> Lowered:
         along_reduced,
         lanes,
         aligned,
-        along_reduced and lanes > 1 and _is_resident(reduced, target),
+        _resident(kept, reduced, lanes, target) if along_reduced and lanes > 1 else 0,
         _fixed_sizes(kept, reduced, target),
         transposes=across is not None,
     )
@@ -108,9 +110,21 @@ def _fixed_sizes(
     return tuple((axis, size) for axis, size in constant if size in (2, 4, 8, 16, 32, 64))
 
 
-def _is_resident(reduced: list[_Loop], target: Target) -> bool:
-    is_one_row = target.is_gpu and len(reduced) == 1
-    return is_one_row and reduced[0].size <= RESIDENT_ELEMENTS * target.threads
+def _resident(kept: list[_Loop], reduced: list[_Loop], lanes: int, target: Target) -> int:
+    if not target.is_gpu or len(reduced) > 1:
+        return 0
+    if (columns := reduced[0].size) > _USUALLY_RESIDENT * target.threads:
+        return 0
+    if is_symbolic(columns) or len(kept) > 1:
+        return _USUALLY_RESIDENT
+    has_few_rows = probably_less(math.prod(each.size for each in kept), target.parallelism // 1024)
+    if has_few_rows and lanes <= 8 and columns <= 8 * target.threads:
+        return 8
+    # A row has a power of two of threads, so this wastes fewer of a width such as 768.
+    threads = next_power_of_two(ceil_div(columns, 24))
+    return (
+        24 if columns > max(_USUALLY_RESIDENT * threads, 256) and lanes <= 8 else _USUALLY_RESIDENT
+    )
 
 
 def _live(draft: Draft) -> list[int]:

@@ -1,0 +1,50 @@
+"""Which kernels of a jitted step may run at once."""
+
+import itertools
+
+import ingle
+from ingle.runtimes.blocks import RawBlock
+from ingle.runtimes.rtc import gpu_target
+from tests.dry_runtime import open_dry
+
+
+def overlapped(name, function, *sizes):
+    """For each launch of a replay, whether it may run beside the last."""
+    device, _ = open_dry(name, gpu_target(32, 2), lambda kernel, target: "")
+    runtime, order = device._backend.runtime, []
+    addresses = itertools.count(1 << 30, 1 << 30)
+    runtime.allocate = lambda nbytes: RawBlock(next(addresses))
+    runtime.can_record = runtime.can_overwrite = True
+    runtime.record = lambda work: lambda: [each() for each in work]
+    runtime.launcher = lambda *_: lambda buffers, scalars: order.append(False)
+    runtime.overlapping = lambda launch: lambda buffers, scalars: order.append(True)
+    tensors = [ingle.zeros(size, device=device) for size in sizes]
+    step = ingle.jit(lambda: function(*tensors))
+    for _ in range(5):
+        order.clear()
+        step()
+    return order
+
+
+def test_updates_of_separate_tensors_overlap():
+    def update(*tensors):
+        for each in tensors:
+            each += 1
+
+    assert overlapped("separate", update, 3, 4, 5) == [False, True, True]
+
+
+def test_a_kernel_waits_for_one_that_writes_what_it_reads():
+    def update(x, y):
+        x[:20] += 1
+        y += x[:3]
+
+    assert overlapped("read", update, 100, 3) == [False, False]
+
+
+def test_a_kernel_waits_for_one_that_reads_what_it_writes():
+    def update(x, y):
+        y += x[:3]
+        x += 1
+
+    assert overlapped("written", update, 100, 3) == [False, False]
