@@ -31,20 +31,20 @@ def test_updates_of_separate_tensors_overlap():
         for each in tensors:
             each += 1
 
-    assert overlapped("separate", update, 3, 4, 5) == [False, True, True]
+    assert overlapped("separate", update, *range(3, 15)) == [False] + [True] * 11
 
 
 def test_a_kernel_waits_for_one_that_writes_what_it_reads():
-    def update(x, y):
-        x[:20] += 1
-        y += x[:3]
+    def update(*tensors):
+        for first, second in itertools.pairwise(tensors):
+            second += first.sum()
 
-    assert overlapped("read", update, 100, 3) == [False, False]
+    assert not any(overlapped("read", update, *range(103, 115)))
 
 
 def test_a_kernel_waits_for_one_that_reads_what_it_writes():
-    def update(x, y):
-        y += x[:3]
-        x += 1
+    def update(*tensors):
+        for first, second in itertools.pairwise(tensors):
+            first += second[: first.size]
 
-    assert overlapped("written", update, 100, 3) == [False, False]
+    assert overlapped("written", update, *range(3, 15)) == [False] * 11

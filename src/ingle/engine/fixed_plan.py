@@ -57,7 +57,7 @@ class FixedPlan:
         return [None] * self._given + self.plan.extra_slots
 
     def launches(
-        self, slots: list[Any], arena: Storage, flags: Storage, overlaps: bool = False
+        self, slots: list[Any], arena: Storage, flags: Storage, *, overlaps: bool = False
     ) -> Work:
         """`slots` has the inputs that aren't copied in. This adds the rest, and the outputs.
 

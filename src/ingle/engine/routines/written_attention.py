@@ -80,7 +80,7 @@ def _run(
     *own, terms = (Spec(each.shape, each.dtype) for each in operands)
     call = op.call(*own, causal=False, scale=1.0)
     graph = by_flash(engine, call, terms) if suits(call) else None
-    return graph and graph.evaluate(operands, translator.constant, translator.results)
+    return graph.evaluate(operands, translator.constant, translator.results) if graph else None
 
 
 def _forward(engine: Engine, translator: Translator, left: DagNode, v: DagNode) -> DagNode | None:
@@ -142,7 +142,7 @@ def _of_factor(
 ) -> DagNode | None:
     """The gradient of q, at `position` 0, or of k. `other` must be the one that it isn't."""
     dag, (softmax, steps) = translator.dag, _steps_from(translator, g_scores, _softmax_backward)
-    forward = softmax and translator.origins.bypassed.get(softmax.inputs[1])
+    forward: Any = softmax and translator.origins.bypassed.get(softmax.inputs[1])
     product = forward and _only_casts_from(translator, softmax.inputs[0], ops.matmul)
     if not product or any(each.call.op is ops.add for each in steps):
         return None

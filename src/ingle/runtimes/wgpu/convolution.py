@@ -39,8 +39,8 @@ def _addressing(
     starts: Sequence[int] = (),
 ) -> Addressing:
     """`starts` are the coordinates of the image's first element."""
-    digits = (tuple(axis.digit for axis in axes) for axes in (lines, inner))
-    form = Form(layout.dtype, along_inner, False, *digits, len(starts))  # type: ignore[call-arg]
+    by_line, along = (tuple(axis.digit for axis in axes) for axes in (lines, inner))
+    form = Form(layout.dtype, along_inner, False, by_line, along, len(starts))
     numbers = [
         -sum(start * stride for start, stride in zip(starts, layout.strides[2:], strict=False))
     ]

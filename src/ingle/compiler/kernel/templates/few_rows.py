@@ -204,10 +204,13 @@ class _Group:
         builder.do("barrier")
         count = (self.tokens - self.first_token).at_most(shape.tokens) * shape.outputs
         with builder.loop(self.thread, count, shape.threads) as cell:
-            token, row = split_number(cell, shape.outputs)
-            places = ((token + i * shape.tokens) * pitch + row for i in range(shape.parts))
-            total = functools.reduce(Register.__add__, (builder.load(shared, at) for at in places))
-            position = (self.first_token + token) * self.height + self.top + row
+            token, output = split_number(cell, shape.outputs)
+            places = ((token + i * shape.tokens) * pitch + output for i in range(shape.parts))
+            whole = functools.reduce(Register.__add__, (builder.load(shared, at) for at in places))
+            position = (self.first_token + token) * self.height + self.top + output
             builder.store(
-                result, position, to_memory(total, self.product.dtype), self.top + row < self.height
+                result,
+                position,
+                to_memory(whole, self.product.dtype),
+                self.top + output < self.height,
             )

@@ -153,7 +153,8 @@ class Chunk:
         if not (is_plain and form.bits <= 4 and dtype is bfloat16):
             values = self.octet(word, field, place)
             return [
-                pack_word(*values[i : i + 2], dtype, saturates=True) for i in range(0, OCTET, 2)
+                pack_word(values[i], values[i + 1], dtype, saturates=True)
+                for i in range(0, OCTET, 2)
             ]
         # Two at a time. A code fits bfloat16 exactly, and a scale is split so that it does too.
         scale, sign, both = self._factor("scales", place), 2 ** (form.bits - 1), 0x10001
