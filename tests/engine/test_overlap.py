@@ -15,6 +15,7 @@ def overlapped(name, function, *sizes):
     addresses = itertools.count(1 << 30, 1 << 30)
     runtime.allocate = lambda nbytes: RawBlock(next(addresses))
     runtime.can_record = runtime.can_overwrite = True
+    runtime.launch_bytes = 1 << 20
     runtime.record = lambda work: lambda: [each() for each in work]
     runtime.launcher = lambda *_: lambda buffers, scalars: order.append(False)
     runtime.overlapping = lambda launch: lambda buffers, scalars: order.append(True)
