@@ -108,18 +108,19 @@ def main(options):
     place = Place(device, "cuda" if hardware.kind == "gpu" else "cpu")
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     print(f"{device} on {hardware.name}; PyTorch {torch.__version__}")
-    measured, changing, recomputed = {}, {}, {}
-    on_cpu = () if place.is_gpu else PACKED
-    for name in options.workloads or [*WORKLOADS, *CHANGING, *on_cpu, "checkpoint"]:
-        if name == "checkpoint":
-            recomputed = checkpointing.run(device)
+    measured, changing, others = {}, {}, {}
+    suites = {"checkpoint": checkpointing.run, "attention": attention.run, "language": language.run}
+    own = ["language"] if place.is_gpu else PACKED
+    for name in options.workloads or [*WORKLOADS, *CHANGING, *own, "attention", "checkpoint"]:
+        if name in suites:
+            others[name] = suites[name](device)
         elif name in CHANGING | PACKED:
             changing[name] = changes.summary((CHANGING | PACKED)[name](place))
             changes.report(name, changing[name])
         else:
             measured[name] = measure(name, place, options)
         if options.json:
-            figures = {"results": measured, "changing": changing, "checkpoint": recomputed}
+            figures = {"results": measured, "changing": changing, **others}
             options.json.write_text(json.dumps({"hardware": hardware.name, **figures}))
         gc.collect()
         device.memory_cleanup()
@@ -144,7 +145,7 @@ with tempfile.TemporaryDirectory() as empty:
     import torch
 
     import ingle
-    from benchmarks import checkpointing
+    from benchmarks import attention, checkpointing, language
     from benchmarks.changing import CHANGING
     from benchmarks.changing import harness as changes
     from benchmarks.harness import Contender, Entrant, compare

@@ -1,9 +1,5 @@
-"""Attention beside PyTorch's `scaled_dot_product_attention`.
+"""Attention beside PyTorch's `scaled_dot_product_attention`."""
 
-python -m benchmarks.attention [names]
-"""
-
-import argparse
 import functools
 from typing import NamedTuple
 
@@ -22,7 +18,7 @@ class Case(NamedTuple):
     mask: str = ""
     is_half: bool = True
     """Where the device has matrix units."""
-    written_out: bool = False
+    is_written_out: bool = False
 
 
 _ENCODER = (32, 12, 12, 500, 500, 64), (4, 12, 12, 250, 250, 64)
@@ -35,7 +31,7 @@ CASES = {
     "float32": Case(*_ENCODER, is_half=False),
     "causal float32": Case(*_DECODER, "causal", is_half=False),
     "one query": Case((16, 32, 8, 1, 4000, 128), (1, 32, 8, 1, 2000, 128)),
-    "written out": Case(*_ENCODER, "bias", written_out=True),
+    "written out": Case(*_ENCODER, "bias", is_written_out=True),
 }
 
 
@@ -62,20 +58,25 @@ def _on_ingle(case, arrays, device, is_half, differentiates):
     )
 
     def step():
-        if case.written_out:
+        if case.is_written_out:
             out = ingle.softmax(q @ k.mT * q.shape[-1] ** -0.5 + mask, axis=-1) @ v
         else:
             out = ingle.attention(q, k, v, mask=mask, causal=case.mask == "causal")
         if differentiates:
             gradients = (out * g).backward()
             out = [x.grad(gradients) for x in (q, k, v)]
+        return out
+
+    def flushed():
+        out = run()
         device.flush()
         return out
 
     def read(out):
         return (out[1] if differentiates else out).astype(ingle.float32).numpy()
 
-    return Contender(step, lambda _: device.sync(), read)
+    run = ingle.jit(step) if case.is_written_out else step
+    return Contender(flushed, lambda _: device.sync(), read)
 
 
 def _on_torch(case, arrays, place, is_half, differentiates):
@@ -115,8 +116,5 @@ def measure(name, device):
     return ratios
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", help=", ".join(CASES))
-    for each in parser.parse_args().names or CASES:
-        measure(each, ingle.Device.default())
+def run(device):
+    return {name: measure(name, device) for name in CASES}

@@ -1,11 +1,8 @@
 """A language model of Llama 3 8B's shape, with seeded weights, on a GPU.
 
-    python -m benchmarks.language [schemes]
-
 The floor is the time to read the weights that a token uses, at the device's measured copy rate.
 """
 
-import argparse
 import itertools
 import statistics
 import sys
@@ -100,8 +97,5 @@ def measure(scheme, device):
     return figures
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("schemes", nargs="*", default=SCHEMES)
-    for each in parser.parse_args().schemes:
-        measure(each, ingle.Device.default())
+def run(device):
+    return {scheme: measure(scheme, device) for scheme in SCHEMES}

@@ -84,6 +84,7 @@ def place(plan: Plan, state: Sequence[int], copied_in: Mapping[int, int]) -> Pla
     for now, step in enumerate(steps):
         base = step.base if step.consumes_base else None
         base = base if base is None else aliases.get(base, base)
+        overwritten: set[int] = set()
         for slot, size in step.writes:
             end, old = last_use.get(slot, len(steps)), replaced.get(slot)
             if base is not None and (base in lifetimes or base in state):
@@ -98,6 +99,15 @@ def place(plan: Plan, state: Sequence[int], copied_in: Mapping[int, int]) -> Pla
             ):
                 aliases[slot] = old
                 taken.add(old)
+            elif dying := [
+                owner
+                for each in step.may_alias.get(slot, ())
+                if (owner := aliases.get(each, each)) in lifetimes and owner not in overwritten
+                if owner not in copied_in
+            ]:
+                aliases[slot] = dying[0]
+                overwritten.add(dying[0])
+                lifetimes[dying[0]] = lifetimes[dying[0]]._replace(last_step=end)
             else:
                 lifetimes[slot] = _Lifetime(now, end, plan.numbers[size])
     return Placement(*_first_fit(lifetimes), aliases)

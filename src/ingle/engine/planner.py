@@ -20,7 +20,7 @@ from ingle.compiler.schedule.siblings import join_siblings
 from ingle.compiler.schedule.translate import Translator
 from ingle.compiler.schedule.views import whole
 from ingle.core.dtypes import DType
-from ingle.core.symbolic import example, lifted, surely_equal, symbols_in
+from ingle.core.symbolic import example, lifted, probably_less, surely_equal, symbols_in
 from ingle.engine import memory_planner
 from ingle.engine.kernel_cache import KernelCache
 from ingle.engine.launchers import KernelLauncher, RoutineLauncher, resized_routine, scratch_sizes
@@ -30,6 +30,9 @@ from ingle.engine.tokens import PlanKey, SlotSizes
 from ingle.ir.commit import commit
 from ingle.ir.graph import only_views
 from ingle.ir.op import Call
+
+_HUGE_BYTES = 128 << 20
+"""So large a result may overwrite a temporary too, as the logits' gradient does the logits."""
 
 
 def make_plan(
@@ -224,10 +227,12 @@ class _Binder:
         found = {}
         for position, inputs in program.overwritable().items():
             result, operands = buffers[position], map(buffers.__getitem__, inputs)
-            fitting = [x for x in operands if x.op == "input" and surely_equal(x.size, result.size)]
+            is_huge = probably_less(_HUGE_BYTES, result.size * result.dtype.itemsize)
+            fitting = [x for x in operands if surely_equal(x.size, result.size)]
+            fitting = [x for x in fitting if x.op == "input" or is_huge]
             # An update takes the place of its own old value, so that no tensor's address moves.
             own = [x for x in fitting if x is self.replaced.get(result)]
-            found[self.slots[result]] = [each.attr for each in own or fitting]
+            found[self.slots[result]] = [self.slots[each] for each in own or fitting]
         return found
 
     def _routine(self, node: DagNode) -> Step:

@@ -7,6 +7,7 @@ import pytest
 
 import ingle
 from ingle import Device, bfloat16, float16, float32
+from ingle.engine.plan_cache import PlanCache
 
 ERRORS = {bfloat16: 2**-7, float16: 2**-10, float32: 2e-6}
 """Relative to the greatest element: two roundings for the halves."""
@@ -15,10 +16,14 @@ CONVOLUTION = {f"cudnn_convolution{end}" for end in ("", "_input_gradient", "_we
 
 
 @pytest.fixture
-def cuda(open_device):
+def cuda(open_device, monkeypatch):
     device = open_device("cuda")
     if importlib.util.find_spec("cudnn") is None:
         pytest.skip("needs the cudnn extra")
+    # So that small cases reach it, and none counts as a size that varies.
+    monkeypatch.setattr("ingle.runtimes.cuda.cudnn.attention._FEWEST_POSITIONS", 16)
+    monkeypatch.setattr("ingle.runtimes.cuda.cudnn.attention._FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr("ingle.engine.plan_cache.PlanCache._planned", PlanCache.exact)
     return device
 
 
@@ -71,6 +76,21 @@ def test_attention(cuda, dtype, q, k, width, options):
     assert check(cuda, attend, dtype, q, k, (*k[:-1], width)) == ATTENTION
 
 
+@pytest.mark.parametrize("size", [1e3, 1e6, 1e8])
+def test_huge_scores_keep_their_gradient(cuda, size):
+    """The weights are then 0 or 1, so v's gradient is a sum of the result's."""
+    q, k, v = normal(bfloat16, *[(2, 2, 150, 64)] * 3)
+    arrays = [(q.astype(float) * size).astype(q.dtype), k, v]
+    *_, wanted = result_and_gradients(ingle.attention, arrays, Device("flex"), ingle.float64)
+    (*_, found), profile = cuda.profile(
+        lambda: result_and_gradients(ingle.attention, arrays, cuda, bfloat16)
+    )
+    assert {kernel.name for kernel in profile.kernels} >= ATTENTION
+    np.testing.assert_allclose(
+        found.astype(float), wanted, atol=ERRORS[bfloat16] * abs(wanted).max()
+    )
+
+
 def test_attention_on_a_packed_tensor(cuda):
     assert check(cuda, packed_attention, bfloat16, (2, 100, 3, 4, 64)) == ATTENTION
 
@@ -99,14 +119,14 @@ def test_attention_on_views_that_cudnn_cannot_read(cuda):
         (float16, 32, 16, {"causal": True, "scale": -0.25}),
     ],
 )
-def test_other_attention_is_decomposed(cuda, dtype, queries, width, options):
+def test_other_attention_is_left_to_ingle(cuda, dtype, queries, width, options):
     def attend(*operands):
         return ingle.attention(*operands, **options)
 
     assert not check(cuda, attend, dtype, (2, queries, width), (2, 32, width), (2, 32, width))
 
 
-def test_masked_attention_is_decomposed(cuda):
+def test_masked_attention_is_left_to_ingle(cuda):
     def attend(x):
         return ingle.attention(x, x, x, mask=ingle.arange(32, device=x.device) % 3 > 0)
 
@@ -182,7 +202,7 @@ def test_plans_serve_a_second_process_and_torch_is_never_imported(cuda, run_pyth
             mixed = ingle.attention(x, x, x, causal=True)
             return ingle.conv2d(mixed, x[:, :, :3, :3]).astype(ingle.float32).max()
 
-        x = ingle.sin(ingle.arange(16384.0)).reshape(2, 2, 64, 64).astype(ingle.bfloat16)
+        x = ingle.sin(ingle.arange(2.0**21)).reshape(8, 4, 1024, 64).astype(ingle.bfloat16)
         value, gradient = ingle.value_and_grad(loss)(x)
         print(value.item(), gradient.argmax().item(), "torch" in sys.modules)
         print(x.device.stats().kernels_compiled)

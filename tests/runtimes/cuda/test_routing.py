@@ -57,7 +57,7 @@ PROGRAM = """
 
     assert "matmul" in launched(ingle.matmul, (32, 32), (32, 32))
     assert launched(ingle.linear, (32, 32), (32, 32), (32,)) == {"matmul"}
-    assert "cudnn_attention" in launched(ingle.attention, *[(1, 2, 32, 16)] * 3)
+    assert "cudnn_attention" in launched(ingle.attention, *[(8, 4, 1024, 64)] * 3)
     assert "cudnn_convolution" in launched(ingle.conv2d, (1, 3, 20, 20), (8, 3, 7, 7), stride=2)
     print(graph.tensor.call_args.args[0])
 """

@@ -19,11 +19,11 @@ from ingle.device.kernel_log import KernelRecord
 from ingle.device.selector import Selector
 from ingle.device.shared_memory import Loan
 from ingle.engine import control, recurrence  # noqa: F401  They register routines.
+from ingle.engine.attention import written_out  # noqa: F401
 from ingle.engine.engine import Engine
 from ingle.engine.executable import Executable, StaticExecutable
 from ingle.engine.lazy_buffer import LazyBuffer, storage_of
 from ingle.engine.memory import Storage
-from ingle.engine.routines import few_rows, written_attention  # noqa: F401
 from ingle.engine.runtime import Runtime
 from ingle.ir.graph import Graph
 from ingle.ir.op import Spec

@@ -11,9 +11,9 @@ from ingle.core.dtypes import DType
 from ingle.core.shapes import Shape
 from ingle.core.symbolic import symbols_in
 from ingle.device.implementations import implements
+from ingle.engine.attention.launches import FlashAttentionBackward, memory_order
 from ingle.engine.engine import Engine
 from ingle.engine.memory import Storage
-from ingle.engine.routines.flash_attention import FlashAttentionBackward, memory_order
 from ingle.engine.runtime import Launch, Routine
 from ingle.functions.neural.attention import _attention, _attention_backward
 from ingle.ir.op import Call, Spec

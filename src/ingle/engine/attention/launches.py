@@ -16,8 +16,8 @@ from ingle.compiler.layout import ALIGNMENT, Layout, Strides, broadcast_strides
 from ingle.core import dtypes
 from ingle.core.shapes import Shape, contiguous_strides, inverse_permutation
 from ingle.core.symbolic import surely_divides, surely_equal
+from ingle.engine.attention import tiles
 from ingle.engine.kernel_cache import KernelCache
-from ingle.engine.routines import attention_tiles
 from ingle.engine.templates import Pass, TemplateRoutine
 from ingle.functions.neural.attention_blocks import Options
 from ingle.ir.op import Call, Spec
@@ -85,7 +85,7 @@ class _Flash(TemplateRoutine):
         widths = self.form.width, self.form.value_width
         is_idle = self.sizes.tasks * 1024 <= self.target.parallelism
         is_brief = makes == "o" and is_idle and self.sizes.keys <= _FEW_KEYS
-        return attention_tiles.choose(self.target, self.form.dtype, widths, makes, rows, is_brief)
+        return tiles.choose(self.target, self.form.dtype, widths, makes, rows, is_brief)
 
     def accepts(self, position: int, layout: Layout) -> bool:
         steps = zip(layout.shape, layout.strides, strict=True)

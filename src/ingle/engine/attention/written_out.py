@@ -10,8 +10,8 @@ from ingle.compiler.schedule.translate import Translator
 from ingle.core.dtypes import bool_, float32
 from ingle.core.symbolic import surely_equal
 from ingle.device.implementations import implements
+from ingle.engine.attention.operands import by_flash, suits
 from ingle.engine.engine import Engine
-from ingle.engine.routines.attention import by_flash, suits
 from ingle.functions.neural.activations import _softmax, _softmax_backward
 from ingle.functions.neural.attention import _attention, _attention_backward
 from ingle.ir import ops

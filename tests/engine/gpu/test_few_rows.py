@@ -5,7 +5,7 @@ import pytest
 
 import ingle
 from ingle import QuantScheme
-from ingle.engine.routines import few_rows
+from ingle.engine.gpu import few_rows
 from tests.simulated_gpu import kernels_of, simulated
 
 # A scheme, the tokens, and the weight's shape.

@@ -12,12 +12,12 @@ from ingle.core.errors import ShapeError
 from ingle.core.shapes import check_broadcasts_to
 from ingle.core.symbolic import example, probably_less
 from ingle.device.implementations import implements
-from ingle.engine.engine import Engine
-from ingle.engine.routines.flash_attention import (
+from ingle.engine.attention.launches import (
     FlashAttention,
     FlashAttentionBackward,
     scores_like,
 )
+from ingle.engine.engine import Engine
 from ingle.functions.elementwise.arithmetic import maximum, minimum
 from ingle.functions.elementwise.logic import where
 from ingle.functions.neural.attention import _attention, _attention_backward

@@ -1,0 +1,1 @@
+"""Runs attention on the flash template, on every compiled device."""

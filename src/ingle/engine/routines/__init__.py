@@ -1,1 +1,0 @@
-"""Which template runs an op on a compiled device, with what tiles and launches."""
