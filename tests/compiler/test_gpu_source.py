@@ -80,6 +80,20 @@ def run_the_table_and_a_custom_op(device):
         echo(x, x).numpy()
 
 
+def run_templates_on_long_rows(device):
+    """The table's samples are too small for the kernels that share a row among groups."""
+    x, indices = ingle.ones(1 << 20, device=device), ingle.arange(1 << 20, device=device)
+    slices = ingle.ones((1024, 64), device=device)
+    results = [
+        *(f(x) for f in (ingle.cumulative_sum, ingle.sort, ingle.argsort, ingle.median)),
+        *(ingle.sort(x[:1000]), ingle.cumulative_sum(x.astype(ingle.float64))),
+        *(ingle.scatter(x[:size], indices, x, mode="add") for size in (100, 100_000)),
+        ingle.scatter(slices, indices[:1024, None], slices, axis=0, mode="add"),
+    ]
+    device.sync()
+    assert results
+
+
 def together(sources, prelude):
     bodies = (
         source.replace(prelude, "").replace("void kernel(", f"void kernel{i}(")
@@ -93,6 +107,7 @@ def programs_for(dry_device):
     def make(target, prelude):
         device, sources = dry_device(target, lambda *both: cuda.render(*both, prelude))
         run_the_table_and_a_custom_op(device)
+        run_templates_on_long_rows(device)
         assert len(sources) > 1000
         assert sum("custom_echo" in source for source in sources) == 2
         return [together(sorted(sources)[i::PROGRAMS], prelude) for i in range(PROGRAMS)]

@@ -32,3 +32,11 @@ def test_real_signals(agree, rng, shape):
 
 def test_a_long_first_axis_in_double_precision(agree, rng):
     agree(lambda x: fft.ifft(x, axis=0), signal(rng, 600, 3, dtype=np.complex128), tolerance=2e-15)
+
+
+def test_a_large_batch(gpu, agree, rng):
+    """On cuda too, it takes these kernels."""
+    if not str(gpu).startswith("cuda"):
+        pytest.skip("other devices have no second way")
+    x = rng.standard_normal((33, 128, 256), np.float32)
+    agree(lambda x: (fft.rfft2(x), fft.irfft(fft.fft(x), n=250)), x, tolerance=1e-6)

@@ -1,4 +1,4 @@
-"""Fourier transforms, for GPUs that have no library of their own."""
+"""Fourier transforms by Ingle's own kernels."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import math
 from collections.abc import Callable
 
 from ingle.compiler.kernel.loops import ceil_div, next_power_of_two
+from ingle.compiler.kernel.target import Target
 from ingle.compiler.kernel.templates import fourier
 from ingle.compiler.kernel.templates.fourier import Step, grouped, prime_factors
 from ingle.compiler.kernel.templates.spans import THREADS
-from ingle.core.dtypes import index_dtype
+from ingle.core.dtypes import float32, index_dtype, real_part
 from ingle.core.shapes import Shape, with_size
 from ingle.device.backend import Kernel
 from ingle.device.implementations import implements
@@ -23,6 +24,8 @@ from ingle.ir import library_ops
 from ingle.ir.op import Call, Op, Spec, primitive, private
 from ingle.tensor.dispatch import apply_many
 from ingle.tensor.tensor import Tensor
+
+_LARGE_BATCH = 1 << 20
 
 
 @private
@@ -132,6 +135,23 @@ _PROGRAMS: dict[Op, Callable[..., Tensor]] = {
     library_ops.rfft: _rfft,
     library_ops.irfft: _irfft,
 }
+
+
+def beats_interleaving(call: Call, target: Target) -> bool:
+    """Whether these kernels beat a library, which needs the complex parts interleaved first.
+
+    Only a large batch repays compiling a kernel for the length.
+    """
+    signal, axes = (
+        call.output if call.op is library_ops.irfft else call.inputs[0],
+        call.attrs["axes"],
+    )
+    if signal.size < _LARGE_BATCH or real_part(signal.dtype) is not float32:
+        return False
+    lengths, room = [signal.shape[axis] for axis in axes], fourier.capacity(float32, target)
+    if axes == (signal.ndim - 1,):
+        return lengths[0] <= room and math.prod(prime_factors(lengths[0])) == lengths[0]
+    return all(n == next_power_of_two(n) <= room // fourier.COALESCED_LINES for n in lengths)
 
 
 @implements("dispatch", "gpu", *_PROGRAMS, when=lambda call: call.inputs[0].size > 0)

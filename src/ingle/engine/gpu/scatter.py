@@ -19,6 +19,7 @@ from ingle.engine.gpu.sort import write_sort
 _FEW_CELLS = 1024
 _SHORTEST_SPAN = 4096
 _LEAST_TERMS_BITS = 24
+_MOST_LIMBS = 4
 
 
 def _rows_per_group(rows: int, length: int, bins: int, room: int) -> int:
@@ -31,9 +32,9 @@ def _cells(used: int, room: int) -> int:
 
 
 class _Binned(Launches):
-    def binning(self) -> Binning:
+    def binning(self, cells_per_bin: int = 1) -> Binning:
         (base, places, values), result = self.call.inputs, self.call.output
-        index = indexing(places.size, 8 * result.size)
+        index = indexing(places.size, cells_per_bin * result.size)
         return Binning(result.dtype, index, places.dtype, base.scalar, values.scalar)
 
 
@@ -82,7 +83,9 @@ class GlobalBins(_Binned):
     def write(self, *buffers: int) -> None:
         (*operands, result), places, size = buffers, self.call.inputs[1], self.call.output.size
         terms_bits = max(places.shape[1].bit_length(), _LEAST_TERMS_BITS)
-        binning = self.binning()._replace(terms_bits=terms_bits, limb_dtype=dtypes.uint64)
+        binning = self.binning(_MOST_LIMBS)._replace(
+            terms_bits=terms_bits, limb_dtype=dtypes.uint64
+        )
         peaks = self.zeros(dtypes.int32, size + 1)
         used = [*operands, peaks, self.zeros(dtypes.uint64, 2 * size * binning.fixed_point.limbs)]
         span = max(places.size // (wanted_groups(self.target) * THREADS), 1) * THREADS

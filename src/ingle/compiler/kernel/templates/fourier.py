@@ -186,7 +186,8 @@ def fourier_kernel(step: Step, target: Target) -> Kernel:
     length is half of a real signal's spectrum.
     """
     builder = Builder("fft", target)
-    builder.kernel.threads, builder.kernel.resident = THREADS, 3
+    is_roomy = max(prime_factors(step.radix), default=1) > _LARGEST_STAGE  # It needs registers.
+    builder.kernel.threads, builder.kernel.resident = THREADS, 2 if is_roomy else 3
     sources = [builder.buffer(step.dtype) for _ in range(1 if step.reads_real else 2)]
     results = [builder.buffer(step.dtype, True) for _ in range(1 if step.writes_real else 2)]
     tile, lines, sign = _Tile(builder, step), _Lines(builder, step), builder.parameter(step.dtype)

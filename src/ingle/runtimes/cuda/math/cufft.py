@@ -11,8 +11,10 @@ from ingle.compiler.layout import Layout
 from ingle.core import dtypes
 from ingle.core.promotion import complex_of
 from ingle.core.shapes import Shape
-from ingle.device.backend import Backend, Kernel
+from ingle.device.backend import Kernel
 from ingle.device.implementations import implements
+from ingle.engine.engine import Engine
+from ingle.engine.gpu.fourier import beats_interleaving
 from ingle.engine.memory import Storage
 from ingle.engine.programs import program_kernel
 from ingle.engine.runtime import Launch, Runtime
@@ -110,5 +112,7 @@ _PROGRAMS: dict[Op, Callable[..., Tensor]] = {
 
 
 @implements("dispatch", "cuda", *_PROGRAMS, when=lambda call: call.inputs[0].size > 0)
-def _kernel(backend: Backend, call: Call) -> Kernel:
-    return program_kernel(backend, call, _PROGRAMS[call.op])
+def _kernel(engine: Engine, call: Call) -> Kernel | None:
+    if beats_interleaving(call, engine.runtime.target):
+        return None
+    return program_kernel(engine, call, _PROGRAMS[call.op])
