@@ -82,6 +82,14 @@ def test_matmul_and_sort(cramped):
     agrees(lambda x: ingle.argsort(x), [x], cramped)
 
 
+def test_a_long_sort_and_a_scatter_of_slices(cramped, monkeypatch):
+    x, rows = filling(2), RNG.integers(0, 64, (64, 1), np.int32)
+    halves = x.reshape(64, 32)
+    agrees(lambda x, i: ingle.scatter(x, i, x + 1, axis=0, mode="add"), [halves, rows], cramped)
+    monkeypatch.setattr("ingle.engine.gpu.sort._for_one_group", lambda *_: None)
+    agrees(lambda x: ingle.argsort(x), [x.ravel()], cramped)
+
+
 def test_fusion_keeps_within_the_bindings(cramped):
     arrays = [filling(2) for _ in range(5)]
     agrees(lambda a, b, c, d, e: ingle.where(a > b, c * d, e - a) + b * e, arrays, cramped)

@@ -147,7 +147,11 @@ class OrderedScatter:
         can_add = combine == "sum" and ("add", x.dtype) in self._target.atomics
         is_sparse = can_add and not is_filled and probably_less(_SPARSE * count, size)
         options = {"size": size, "combine": combine, "is_sparse": is_sparse}
-        base = dag.constant(-0.0, x.dtype) if is_sparse else base
+        # A base that takes several of WebGPU's bindings would leave too few for the rest.
+        most = self._target.binding_bytes
+        is_apart = bool(most) and base.op != "scalar" and x.size * x.dtype.itemsize > most
+        if is_sparse or is_apart:
+            base = dag.constant(x.dtype.numpy.type(-0.0 if combine == "sum" else 1).item(), x.dtype)
         result, slots = self._library(
             join_segments, base, places, self._arranged(values), **options
         )
@@ -155,4 +159,7 @@ class OrderedScatter:
             start = self._arranged(x)
             inputs = start, dag.reshape(slots, (self._sizes[0], 1, count, 1)), result
             result = dag.node("scatter", inputs, start.shape, x.dtype, (2, "add", False))
+        elif is_apart:
+            join = "add" if combine == "sum" else "multiply"
+            result = dag.elementwise(join, self._arranged(x), result)
         return self._restored(result)

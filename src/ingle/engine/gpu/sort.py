@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from ingle.compiler.kernel.ir import Geometry
 from ingle.compiler.kernel.loops import ceil_div
 from ingle.compiler.kernel.target import Target
@@ -50,6 +52,16 @@ def _for_one_group(sorting: Sorting, length: int, target: Target) -> Sorting | N
     return next((each for each in tiles if each.tile >= length), None)
 
 
+def _within_bindings(sorting: Sorting, size: int, target: Target) -> list[Sorting]:
+    """Elements and positions move in separate launches, if one would take too many bindings."""
+    if not (target.binding_bytes and sorting.position_dtype):
+        return [sorting]
+    moved = sorting.keys.stored, sorting.position_dtype
+    bindings = 1 + sum(2 * ceil_div(size * each.itemsize, target.binding_bytes) for each in moved)
+    apart = [sorting._replace(position_dtype=None), sorting._replace(gives_values=False)]
+    return apart if bindings > target.max_buffers else [sorting]
+
+
 def _write_passes(
     routine: Launches, sorting: Sorting, shape: tuple[int, int], bits: int, *buffers: int | None
 ) -> None:
@@ -70,9 +82,12 @@ def _write_passes(
         digits = shape[0], spans.parts * THREADS
         write_scan(routine, Scanning(index, "sum", index), digits, [counts, ends])
         side = left % 2
-        used = [source, ends, origins[1 - side], elements[side], origins[side]]
         numbers = [*spans, shift, min(shift + PASS_BITS, bits), bool(left or values is not None)]
-        routine.launch((sort.pass_kernel, sorting), spans.groups, used, numbers)
+        for part in _within_bindings(sorting, size, routine.target):
+            moved = [origins[1 - side], elements[side], origins[side]]
+            is_used = part.position_dtype, part.gives_values, part.position_dtype
+            used = [source, ends, *itertools.compress(moved, is_used)]
+            routine.launch((sort.pass_kernel, part), spans.groups, used, numbers)
         source = elements[side]
 
 

@@ -154,7 +154,6 @@ def pass_kernel(sorting: Sorting, target: Target) -> Kernel:
     ends = builder.buffer(sorting.index_dtype)
     origins = builder.buffer(sorting.position_dtype) if sorting.position_dtype else None
     values, positions = sorter.results()
-    assert values
     shift, stop, writes_values = (builder.parameter(each) for each in (int32, int32, bool_))
     tile, columns = RadixTile(builder, keys, THREADS, sorting.items), [sorter.load_keys()]
     if origins:
@@ -168,7 +167,8 @@ def pass_kernel(sorting: Sorting, target: Target) -> Kernel:
     for item, (place, inside) in enumerate(zip(tile.stripes, sorter.inside, strict=True)):
         key = columns[0][item]
         to = builder.load(offsets, tile.digit(key, shift, PASS_BITS)) + place.to(offsets.dtype)
-        builder.store(values, to, keys.decode(key), inside & writes_values)
+        if values:
+            builder.store(values, to, keys.decode(key), inside & writes_values)
         if positions:
             builder.store(positions, to, columns[1][item].to(positions.dtype), inside)
     return builder.kernel
