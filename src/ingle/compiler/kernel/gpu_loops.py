@@ -189,12 +189,14 @@ class GpuLoops(Loops):
                 builder.do("barrier")
             builder.store(shared, start + self.x, total.get().to(wide))
             builder.do("barrier")
-            if subgroup > 1:  # Each subgroup combines the subgroups' totals.
+            if subgroup**2 >= builder.target.threads:  # Each combines the subgroups' totals.
                 count = self.width >> subgroup.bit_length() - 1
                 total.set(
                     builder.load(shared, start + (self.x & (count - 1)) * subgroup).to(value.dtype)
                 )
                 among_neighbours(count, builder.target.threads // subgroup)
+            elif subgroup > 1:
+                self._reduce_shared(total, join, shared, start, self.width, subgroup)
             else:  # Every 16th thread first reduces its neighbours.
                 spacing = self.width.at_most(16)
                 with builder.when((self.x & 15).eq(0)):
