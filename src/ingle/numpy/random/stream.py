@@ -88,6 +88,7 @@ class Stream:
         if shape is None and not nested():
             kept = 24 if dtype is dtypes.float32 else 53
             return (self.word() >> 64 - kept) * 2.0**-kept
+        shape = shape or ()
         device = Device.default()
         dtype = supported(dtype or default_float(), device)
         count = math.prod(shape)
@@ -96,7 +97,7 @@ class Stream:
             is_plain = device._selector.name == "cpu" and not (DETOURS or OBSERVERS)
             if is_plain and self._small_draws > _DRAWS_IN_A_LOOP:
                 return array(self._prefetched()[:count].reshape(shape), device=device)
-        return wrap(unit_interval(shape or (), dtype, device, self._keys))
+        return wrap(unit_interval(shape, dtype, device, self._keys))
 
     def _prefetched(self) -> Array:
         """The first doubles of the next draw, with the same bits, from a table of many draws."""
