@@ -9,6 +9,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import ingle
 from benchmarks.harness import Contender, Entrant, compare
+from ingle import nn
 
 
 class Case(NamedTuple):
@@ -116,5 +117,21 @@ def measure(name, device):
     return ratios
 
 
+def _token_step(block, slots):
+    cache, device = block.self_attn.new_cache(slots), block.self_attn.q_proj.weight.device
+    x, position = ingle.ones((1, 1, 576), device=device), ingle.asarray([100], device=device)
+    step = ingle.jit(lambda: block(x, cache=cache, positions=position))
+    return Contender(step, lambda _: device.sync(), lambda out: out.numpy())
+
+
+def measure_empty_slots(device):
+    """One block's token at position 100, with 16,384 slots over 128."""
+    block = nn.TransformerBlock(576, 9, 1536, 3, device=device)
+    entrants = {n: Entrant(functools.partial(_token_step, block, n)) for n in (128, 16384)}
+    short, long = compare(entrants, 1e-5, on_cpu=False).values()
+    print(f"attention, 16,384 slots against 128: {long.median / short.median:.2f}")
+    return long.median / short.median
+
+
 def run(device):
-    return {name: measure(name, device) for name in CASES}
+    return {name: measure(name, device) for name in CASES} | {"slots": measure_empty_slots(device)}

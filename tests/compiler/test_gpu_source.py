@@ -5,11 +5,12 @@ import importlib
 import os
 import runpy
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import ingle
-from ingle import testing
+from ingle import nn, testing
 from ingle.compiler.render import cuda
 
 pytestmark = pytest.mark.compilers
@@ -94,6 +95,30 @@ def run_templates_on_long_rows(device):
     assert results
 
 
+def run_attention_and_few_rows(device):
+    """The table's operands are too small for these templates."""
+    for dtype, queries, keys in (
+        (ingle.bfloat16, 99, 99),
+        (ingle.float16, 1, 999),
+        (ingle.float32, 40, 40),
+    ):
+        q, k = (
+            ingle.zeros((2, n, 64), dtype=dtype, device=device.autodiff()) for n in (queries, keys)
+        )
+        q = q.require_grad()
+        result = ingle.attention(q, k, k, mask=k[0, :, 0] > 0, softcap=9, dropout_p=0.1)
+        q.grad(result.backward()).numpy()
+        layer = nn.Linear(64, 64, bias=False, dtype=dtype, device=device)
+        with mock.patch.object(type(device._backend.runtime), "read", fill_with_ones):
+            layer.quantize(ingle.QuantScheme("q4s", 32))
+        layer(k[0, :2].inner()).numpy()
+
+
+def fill_with_ones(runtime, requests):
+    for _, array in requests:
+        array[...] = 1
+
+
 def together(sources, prelude):
     bodies = (
         source.replace(prelude, "").replace("void kernel(", f"void kernel{i}(")
@@ -108,6 +133,7 @@ def programs_for(dry_device):
         device, sources = dry_device(target, lambda *both: cuda.render(*both, prelude))
         run_the_table_and_a_custom_op(device)
         run_templates_on_long_rows(device)
+        run_attention_and_few_rows(device)
         assert len(sources) > 1000
         assert sum("custom_echo" in source for source in sources) == 2
         return [together(sorted(sources)[i::PROGRAMS], prelude) for i in range(PROGRAMS)]
@@ -129,6 +155,15 @@ def test_the_kernels_compile_as_hip(architecture, hiprtc, compile_hip, programs_
     assert compile_hip(first, architecture) == "ELF"
     for program in rest:
         assert compile_hip(program, architecture, "-O1") == "ELF"
+
+
+@pytest.mark.parametrize("capability", [75, 80])
+def test_the_templates_compile_for_other_generations(nvrtc, dry_device, capability):
+    device, sources = dry_device(nvrtc.target_for(capability, 40), cuda.render)
+    run_attention_and_few_rows(device)
+    own = [each for each in sources if each.startswith(("// attention", "// few_rows"))]
+    assert sum("mma.sync" in each for each in own) >= 6 * (capability > 75)
+    assert nvrtc.Nvrtc(capability).compile(together(own, cuda.CUDA_PRELUDE))[1:4] == b"ELF"
 
 
 def test_a_cuda_error_carries_the_compilers_log(nvrtc):

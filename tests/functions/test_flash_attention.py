@@ -41,6 +41,7 @@ CASES = {
     "brief": ((1, 2, 1, 3, 300, 64, 64), holes, {}),
     "window": ((1, 2, 2, 200, 170, 24, 8), None, {"window": 40, "dropout_p": 0.3}),
     "causal window": ((1, 2, 1, 17, 260, 40, 40), key_bias, {"window": 90, "causal": True}),
+    "odd start": ((1, 1, 1, 70, 134, 8, 8), bias, {"window": 50}),
     "left padding": ((3, 1, 1, 70, 70, 8, 8), left_padding, {"causal": True}),
     "wide": ((1, 1, 1, 66, 64, 256, 256), None, {"scale": -0.05}),
 }

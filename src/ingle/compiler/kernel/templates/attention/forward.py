@@ -52,6 +52,7 @@ class RowBlock:
             bottom = Query(self.task, self.top + (unit.tiling.rows - 1))
             self.first, self.whole_end, self.is_masked = Query(self.task, self.top).span()
             self.whole_first, self.end, _ = bottom.span()
+        self.first &= -8  # So that masks can be read in aligned runs.
 
     def keep_part(self, part: Register, parts: Register) -> None:
         """Leave all but one part of the keys to other groups."""
