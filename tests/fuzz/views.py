@@ -15,6 +15,7 @@ import warnings
 import numpy as np
 
 import ingle
+import ingle.numpy
 
 KINDS = ("eager", "jit", "gradient", "group")
 _SIZES = [1, 2, 2, 3, 4, 4, 5, 6]
@@ -32,6 +33,8 @@ class ViewProgram:
     after: tuple = ()
     arguments: tuple = ()
     calls: int = 1
+    has_arrays: bool = False
+    """Whether it runs on `ingle.numpy`'s arrays, and not on tensors."""
 
     def script(self, device_name):
         return (
@@ -102,6 +105,7 @@ def _on_numpy(step=0.0):
     run = _Run(np, data)
     run.names["own"] = lambda x: np.array(x, order="C")
     run.names["indices"] = np.asarray
+    run.names["detached"], run.names["use"] = run.names["own"], id
     return run
 
 
@@ -114,12 +118,15 @@ def _on_ingle(program, device, leaves):
             x = x.with_sharding(ingle.Sharding.split(seed % len(shape)))
         if program.kind == "gradient":
             leaves.append((x := x.require_grad(), _values(seed + 2, shape)))
-            return x * 1
-        return x
+            x = x * 1
+        return ingle.numpy.asarray(x) if program.has_arrays else x
 
-    run = _Run(ingle, data, *([ingle.jit] if program.kind == "jit" else []))
+    xp = ingle.numpy if program.has_arrays else ingle
+    run = _Run(xp, data, *([ingle.jit] if program.kind == "jit" else []))
+    run.names["detached"] = lambda x: x.copy() if program.kind == "gradient" else x.detach()
+    run.names["use"] = lambda x: ingle.abs(x) if hasattr(x, "detach") else None
     run.names["own"] = lambda x: x
-    run.names["indices"] = functools.partial(ingle.asarray, device=device.inner())
+    run.names["indices"] = functools.partial(xp.asarray, device=device.inner())
     run.names["flush"] = device.flush
     return run
 
@@ -152,7 +159,8 @@ def check(program, device_name):
 
 
 class _Generator(random.Random):
-    def start(self, kind, device):
+    def start(self, kind, device, has_arrays):
+        self.has_arrays = has_arrays
         self.kind, self.names, self.count = kind, _on_numpy().names, 0
         dtypes = ["float32"] * 3 + ["int32", "complex64"]
         self.dtype = "float32" if kind == "gradient" else self.choice(dtypes)
@@ -219,6 +227,8 @@ class _Generator(random.Random):
         }
         text = self.choices(list(choices), list(choices.values()))[0]
         is_element = not isinstance(eval(text, self.names), np.ndarray)
+        if self.has_arrays and (is_element or not x.ndim):
+            raise ValueError("a scalar can't be written")
         return f"own({text})" if is_element else text
 
     def view(self):
@@ -230,6 +240,9 @@ class _Generator(random.Random):
     def independent(self):
         name = self.operand()[0]
         forms = [f"{name}.copy()", f"{name} + 1", f"{name}.flatten()", f"{name}[indices([0, 0])]"]
+        forms += [f"detached({name})"]
+        if self.has_arrays and not self.names[name].ndim:
+            raise ValueError("a scalar can't be written")
         return self.define(f"own({self.choice(forms)})")
 
     def value(self, name, target):
@@ -262,7 +275,7 @@ class _Generator(random.Random):
         return f"del {self.choice(_assigned(self.lines)[:-1])}"
 
     def observe(self):
-        return self.choice([f"read({self.operand()[0]})", "flush()"])
+        return self.choice([f"read({self.operand()[0]})", f"use({self.operand()[0]})", "flush()"])
 
     def section_of(self, section, length):
         self.section, self.lines = section, []
@@ -284,13 +297,15 @@ class _Generator(random.Random):
 
 def generate(seed, device, kind=None):
     g = _Generator(seed)
+    has_arrays = seed % 2 == 1 and device.supports_dtype(ingle.float64)
     while True:
-        g.start(kind or g.choices(KINDS, [5, 3, 2, 1])[0], device)
+        g.start(kind or g.choices(KINDS, [5, 3, 2, 1])[0], device, has_arrays)
         once = g.section_of("once", g.randint(1, 10))
         outer = _assigned(once)
         arguments = tuple(g.sample(outer, g.randint(0, len(outer))))
         step, after = g.section_of("step", g.randint(1, 12)), g.section_of("after", g.randint(0, 3))
-        program = ViewProgram(g.kind, once, step, after, arguments, 5 if g.kind == "jit" else 2)
+        calls = 5 if g.kind == "jit" else 2
+        program = ViewProgram(g.kind, once, step, after, arguments, calls, has_arrays)
         with np.errstate(all="ignore"):
             seen = _on_numpy().whole(program).seen
         if max([np.abs(x).max(initial=0) for x in seen], default=math.inf) < _LARGEST:

@@ -17,13 +17,15 @@ import numpy as np
 from ingle.core import host_state
 from ingle.core.boxes import Box, unboxed
 from ingle.core.dtypes import Array
-from ingle.core.errors import ArgumentTypeError, IngleError, UnknownNameError
+from ingle.core.errors import ArgumentTypeError, DTypeError, IngleError, UnknownNameError
 from ingle.core.host_state import OBSERVERS
+from ingle.core.modes import DETOURS
 from ingle.core.public import public
 from ingle.core.shapes import Shape, contiguous_strides
 from ingle.device.device import Device, DeviceLike
 from ingle.device.records import HOST
 from ingle.ir.graph import Symbol
+from ingle.numpy.blocks import Block, set_tensor, tensor_of
 from ingle.numpy.errors import checked_by_numpy
 from ingle.numpy.upcalls import ArrayMethods, SharedMethods, Upcalls
 from ingle.tensor.host import download
@@ -43,8 +45,12 @@ _new = object.__new__
 class Value(Box, SharedMethods):
     """What arrays and scalars share."""
 
-    __slots__ = ("__weakref__",)
-    _tensor: Tensor
+    __slots__ = ("__weakref__", "_block", "_host")
+    _block: Block
+    _host: Any
+    """NumPy's array, if it has a block. Unless that is open, only its shape and dtype count."""
+    _held: Any = vars(Box)["_tensor"]
+    _tensor: Tensor = property(tensor_of, set_tensor)  # type: ignore[assignment]
 
     @classmethod
     def _around_result(cls, value: Any) -> Any:
@@ -52,7 +58,7 @@ class Value(Box, SharedMethods):
 
     @property
     def shape(self) -> Shape:
-        return self._tensor._type.shape
+        return self._held._type.shape if self._host is None else self._host.shape
 
     @shape.setter
     def shape(self, shape: Any) -> None:
@@ -60,15 +66,15 @@ class Value(Box, SharedMethods):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._tensor._type.dtype.numpy
+        return self._held._type.dtype.numpy if self._host is None else self._host.dtype
 
     @property
     def ndim(self) -> int:
-        return len(self._tensor._type.shape)
+        return len(self._held._type.shape) if self._host is None else self._host.ndim
 
     @property
     def size(self) -> int:
-        return math.prod(self._tensor._type.shape)
+        return math.prod(self._held._type.shape) if self._host is None else self._host.size
 
     @property
     def itemsize(self) -> int:
@@ -80,7 +86,7 @@ class Value(Box, SharedMethods):
 
     @property
     def device(self) -> Device:
-        return self._tensor._type.device
+        return self._held._type.device if self._host is None else Device("cpu")
 
     @property
     def strides(self) -> Shape:
@@ -89,7 +95,7 @@ class Value(Box, SharedMethods):
 
     @property
     def T(self) -> Self:
-        return self._around(self._tensor.T)
+        return self.transpose()
 
     @property
     def real(self) -> Result:
@@ -143,6 +149,8 @@ class Value(Box, SharedMethods):
         return complex(self._only_element())
 
     def __index__(self) -> int:
+        if self.ndim:  # NumPy asks this of each part of a key.
+            raise DTypeError(f"only a 0-d integer is an index, not {self.dtype} {self.shape}")
         return operator.index(self._tensor)
 
     def _only_element(self) -> Any:
@@ -151,6 +159,8 @@ class Value(Box, SharedMethods):
         return download(self._tensor).flat[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if self._block.is_open and copy is not False and not (OBSERVERS or DETOURS):
+            return np.array(self._host, dtype, order="C")
         return self._tensor.__array__(dtype, copy)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
@@ -267,7 +277,7 @@ class ndarray(Value, ArrayMethods, metaclass=_AnyArray):
         return Upcalls.base(self)
 
     def __len__(self) -> int:
-        shape = self._tensor._type.shape
+        shape = self.shape
         if not shape:
             raise ArgumentTypeError("len() of a 0-d array")
         return shape[0]

@@ -20,6 +20,7 @@ from ingle.core.symbolic import Symbolic
 from ingle.device.device import Device, DeviceLike, as_device
 from ingle.numpy.arrays import ArrayLike, Result, Scalar, Value, has_values, ndarray, result, wrap
 from ingle.numpy.defaults import narrowed, supported, to_dtype
+from ingle.numpy.direct import directly
 from ingle.numpy.errors import checked_by_numpy
 from ingle.tensor.dispatch import filled
 from ingle.tensor.host import from_array
@@ -294,6 +295,7 @@ def require(a: ArrayLike, dtype: Any = None, requirements: Any = None) -> ndarra
     return array(a, dtype, copy=owns or None)
 
 
+@directly(np.ndarray.copy)
 def copy(a: ArrayLike, order: Any = "K", subok: bool = False) -> ndarray:
     return array(a)
 

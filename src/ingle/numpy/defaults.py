@@ -24,6 +24,9 @@ _NARROWER = {
 }
 _bits = 64
 
+NARROW: list[int] = []
+"""Empty while the defaults are NumPy's own, for code that can't afford a call."""
+
 PROMOTION_TABLES: list[dict[Any, Any]] = []
 """What has been worked out from the defaults, and is dropped when they change."""
 
@@ -46,7 +49,7 @@ def set_default_bits(bits: int) -> None:
     if bits not in (32, 64):
         raise ArgumentError(f"set_default_bits: the width is 32 or 64, not {bits!r}")
     host_state.unrepeatable("changes the default width")
-    _bits = bits
+    _bits, NARROW[:] = bits, [bits] * (bits != 64)
     for table in PROMOTION_TABLES:
         table.clear()
 
@@ -97,7 +100,7 @@ def _read_environment() -> None:
     text = os.environ.get("INGLE_NUMPY_BITS", "").strip() or "64"
     if text not in ("32", "64"):
         raise ArgumentError(f"INGLE_NUMPY_BITS is 32 or 64, not {text!r}")
-    _bits = int(text)
+    _bits, NARROW[:] = int(text), [32] * (text == "32")
 
 
 _read_environment()

@@ -13,6 +13,7 @@ from ingle.numpy.arrays import ArrayLike, Result, ndarray, wrap
 from ingle.numpy.conversion import array, asarray, cast, common_dtype, destination, tensor, updating
 from ingle.numpy.creation import arange, ones
 from ingle.numpy.defaults import default_int
+from ingle.numpy.direct import directly
 from ingle.numpy.errors import one_axis
 from ingle.numpy.indexing import cycled
 from ingle.numpy.memory import read_only
@@ -96,10 +97,12 @@ def _as_matrices(op: str, m: ArrayLike) -> Tensor:
     return x.broadcast_to((len(x), len(x))) if x.ndim == 1 else x
 
 
+@directly(np.tril)
 def tril(m: ArrayLike, k: int = 0) -> ndarray:
     return wrap(ingle.tril(_as_matrices("tril", m), k=k))
 
 
+@directly(np.triu)
 def triu(m: ArrayLike, k: int = 0) -> ndarray:
     return wrap(ingle.triu(_as_matrices("triu", m), k=k))
 

@@ -13,6 +13,7 @@ from ingle.core.boxes import BOX_TYPES, unboxed
 from ingle.core.errors import ArgumentTypeError, ShapeError
 from ingle.core.host_state import OBSERVERS
 from ingle.core.symbolic import Symbolic
+from ingle.numpy import direct
 from ingle.numpy.arrays import (
     ArrayLike,
     Result,
@@ -61,6 +62,7 @@ def _tensor_key(key: Any, x: Tensor, is_write: bool) -> Any:
     return parts if type(key) is tuple else parts[0]
 
 
+@direct.get_item
 def get_item(a: Value, key: Any, /) -> Result:
     x = a._tensor
     if (short := x._type.short) and not OBSERVERS and type(a) is ndarray:
@@ -90,6 +92,7 @@ def get_item(a: Value, key: Any, /) -> Result:
     return wrap(found) if has_ellipsis else result(found)
 
 
+@direct.set_item
 def set_item(a: ndarray, key: Any, value: ArrayLike, /) -> None:
     x = a._tensor
     short = x._type.short

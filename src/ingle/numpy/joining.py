@@ -22,6 +22,7 @@ from ingle.numpy.conversion import (
     tensors,
 )
 from ingle.numpy.defaults import to_dtype
+from ingle.numpy.direct import directly
 from ingle.numpy.errors import checked_by_numpy, one_axis
 from ingle.numpy.shapes import at_least, atleast_1d, atleast_2d, atleast_3d
 from ingle.tensor.tensor import Tensor
@@ -52,6 +53,7 @@ def _in_one_dtype(op: str, parts: list[Tensor], out: Any, dtype: Any, casting: A
     return [cast(each, dtype) for each in parts]
 
 
+@directly(np.concatenate, joins=True)
 def concatenate(
     arrays: Arrays,
     /,
@@ -73,6 +75,7 @@ def concatenate(
 concat = concatenate
 
 
+@directly(np.stack, joins=True)
 def stack(
     arrays: Arrays, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> ndarray:
@@ -81,6 +84,7 @@ def stack(
     return deliver("stack", joined if len(parts) > 1 else joined.copy(), out, casting)
 
 
+@directly(np.vstack, joins=True)
 def vstack(tup: Arrays, *, dtype: Any = None, casting: Any = "same_kind") -> ndarray:
     parts = [atleast_2d(each) for each in _parts("vstack", tup)]
     return concatenate(parts, 0, dtype=dtype, casting=casting)
@@ -89,6 +93,7 @@ def vstack(tup: Arrays, *, dtype: Any = None, casting: Any = "same_kind") -> nda
 row_stack = vstack
 
 
+@directly(np.hstack, joins=True)
 def hstack(tup: Arrays, *, dtype: Any = None, casting: Any = "same_kind") -> ndarray:
     parts = [atleast_1d(each) for each in _parts("hstack", tup)]
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)

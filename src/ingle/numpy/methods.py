@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 import ingle
 from ingle.core import host_state
 from ingle.core.errors import ArgumentError, DTypeError, UnknownNameError
@@ -13,6 +15,7 @@ from ingle.numpy.arrays import ArrayLike, Result, Scalar, Value, ndarray, result
 from ingle.numpy.bits import reinterpreted
 from ingle.numpy.conversion import as_shape, check_cast, destination, is_number, tensor
 from ingle.numpy.defaults import to_dtype
+from ingle.numpy.direct import directly, viewing
 from ingle.numpy.errors import one_axis
 from ingle.numpy.memory import read_only
 from ingle.tensor.tensor import Tensor
@@ -55,6 +58,7 @@ def conjugate(a: Value) -> Result:
     return arithmetic.conjugate(a) if a._tensor.dtype.kind == "complex" else a
 
 
+@directly(np.ndarray.copy)
 def copy(a: Value, order: Any = "C") -> Any:
     return a._around(a._tensor.copy())
 
@@ -63,6 +67,7 @@ def flatten(a: Value, order: Any = "C") -> ndarray:
     return shapes.ravel(a, order).copy()
 
 
+@viewing(np.ndarray.reshape)
 def reshape(a: Value, *shape: Any, order: Any = "C", copy: bool | None = None) -> Result:
     return _like(a, shapes.reshape(a, _gathered(shape), order, copy=copy))
 
@@ -71,6 +76,7 @@ def squeeze(a: Value, axis: Any = None) -> Result:
     return _like(a, shapes.squeeze(a, axis))
 
 
+@viewing(np.ndarray.transpose)
 def transpose(a: Value, *axes: Any) -> Result:
     return _like(a, shapes.transpose(a, _gathered(axes) if axes else None))
 

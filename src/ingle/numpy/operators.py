@@ -16,8 +16,9 @@ from ingle.core.errors import ShapeError
 from ingle.core.host_state import OBSERVERS
 from ingle.core.modes import DETOURS
 from ingle.core.symbolic import Symbolic
-from ingle.numpy import arithmetic, logic, products
+from ingle.numpy import arithmetic, direct, logic, products
 from ingle.numpy.arrays import Result, Scalar, Value, ndarray, result
+from ingle.numpy.blocks import on_a_copy
 from ingle.numpy.conversion import store
 from ingle.numpy.defaults import PROMOTION_TABLES
 from ingle.numpy.memory import read_only
@@ -82,8 +83,13 @@ def _reflected(function: ufunc) -> Method:
     return method
 
 
+def _direct(function: ufunc) -> Method:
+    return direct.operator(function._numpy, _forward(function))
+
+
 def _both(function: ufunc) -> tuple[Method, Method]:
-    return _forward(function), _reflected(function)
+    reflected = direct.operator(function._numpy, _reflected(function), is_reflected=True)
+    return _direct(function), reflected
 
 
 def _in_place(function: ufunc, update: Method | None = None) -> Method:
@@ -122,11 +128,11 @@ def _in_place(function: ufunc, update: Method | None = None) -> Method:
         plan(x, y)
         return self
 
-    return method
+    return direct.in_place(function._numpy, method)
 
 
 def _equality(function: ufunc, otherwise: bool) -> Method:
-    compare = _forward(function)
+    compare = _direct(function)
 
     def method(self: Any, other: Any, /) -> Result:
         found = compare(self, other)
@@ -139,7 +145,9 @@ def _equality(function: ufunc, otherwise: bool) -> Method:
 
 def _unary(function: ufunc) -> Callable[[Any], Result]:
     def method(self: Any) -> Result:
-        x = self._tensor
+        if (found := direct.call(function._numpy, (self,))) is not None:
+            return found
+        x = on_a_copy(self)._tensor
         return result(function.plan((x._type.dtype,))(x))
 
     return method
@@ -186,10 +194,10 @@ right_shift_in_place: Method = _in_place(logic.right_shift, operator.irshift)
 
 equal: Callable[[Any, object], Any] = _equality(logic.equal, False)
 not_equal: Callable[[Any, object], Any] = _equality(logic.not_equal, True)
-less: Method = _forward(logic.less)
-less_equal: Method = _forward(logic.less_equal)
-greater: Method = _forward(logic.greater)
-greater_equal: Method = _forward(logic.greater_equal)
+less: Method = _direct(logic.less)
+less_equal: Method = _direct(logic.less_equal)
+greater: Method = _direct(logic.greater)
+greater_equal: Method = _direct(logic.greater_equal)
 
 negative: Callable[[Any], Result] = _unary(arithmetic.negative)
 positive: Callable[[Any], Result] = _unary(arithmetic.positive)

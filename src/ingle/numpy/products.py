@@ -15,6 +15,7 @@ from ingle.numpy.arithmetic import conjugate, multiply
 from ingle.numpy.arrays import ArrayLike, Result, ndarray, result, wrap
 from ingle.numpy.conversion import cast, check_cast, deliver, is_number, promoted, tensor, tensors
 from ingle.numpy.defaults import to_dtype
+from ingle.numpy.direct import product
 from ingle.numpy.errors import checked_by_numpy, one_axis, some_axes
 from ingle.numpy.memory import read_only
 from ingle.numpy.ufuncs import elementwise, ufunc
@@ -71,6 +72,7 @@ def vecdot(
     return deliver("vecdot", found.expand_dims(axis) if keepdims else found, out)
 
 
+@product(np.dot)
 def dot(a: ArrayLike, b: ArrayLike, out: Any = None) -> Result:
     if type(a) is type(b) is ndarray and out is None and a.ndim and 0 < b.ndim <= 2:
         return a @ b

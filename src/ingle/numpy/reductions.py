@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 import ingle
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -14,6 +16,7 @@ from ingle.numpy.arithmetic import add, maximum, minimum, multiply, subtract
 from ingle.numpy.arrays import ArrayLike, Result, ndarray, result
 from ingle.numpy.conversion import as_mask, cast, common_dtype, deliver, is_known_true, tensor
 from ingle.numpy.defaults import default_float, inexact_for, to_dtype
+from ingle.numpy.direct import directly
 from ingle.numpy.errors import ZeroError, one_axis, some_axes
 from ingle.numpy.logic import logical_and, logical_or
 from ingle.numpy.ufuncs import ufunc
@@ -25,6 +28,7 @@ __all__ = [
 ]  # fmt: skip
 
 
+@directly(np.ndarray.sum)
 def sum(
     a: ArrayLike,
     axis: Any = None,
@@ -37,6 +41,7 @@ def sum(
     return add.reduce(a, axis, dtype, out, keepdims, initial, where)
 
 
+@directly(np.ndarray.prod)
 def prod(
     a: ArrayLike,
     axis: Any = None,
@@ -49,6 +54,7 @@ def prod(
     return multiply.reduce(a, axis, dtype, out, keepdims, initial, where)
 
 
+@directly(np.ndarray.max)
 def max(
     a: ArrayLike,
     axis: Any = None,
@@ -60,6 +66,7 @@ def max(
     return maximum.reduce(a, axis, None, out, keepdims, initial, where)
 
 
+@directly(np.ndarray.min)
 def min(
     a: ArrayLike,
     axis: Any = None,
@@ -74,12 +81,14 @@ def min(
 amax, amin = max, min
 
 
+@directly(np.ndarray.all)
 def all(
     a: ArrayLike, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Result:
     return logical_and.reduce(a, axis, bool, out, keepdims, None, where)
 
 
+@directly(np.ndarray.any)
 def any(
     a: ArrayLike, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Result:
@@ -104,6 +113,7 @@ def masked_mean(x: Tensor, axes: Any, keepdims: bool, mask: Tensor, lost: float 
     return ingle.where(mask, x, 0).sum(axes, keepdims=keepdims) / (count - lost).clip(0)
 
 
+@directly(np.ndarray.mean)
 def mean(
     a: ArrayLike,
     axis: Any = None,
@@ -225,6 +235,7 @@ def _running(function: ufunc, a: ArrayLike, axis: int | None, dtype: Any, out: A
     )
 
 
+@directly(np.ndarray.cumsum)
 def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: Any = None) -> ndarray:
     return _running(add, a, axis, dtype, out)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 import ingle
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, DTypeError, ShapeError
@@ -12,6 +14,7 @@ from ingle.functions.arguments import as_choice
 from ingle.numpy.arrays import ArrayLike, Result, ndarray, result, wrap
 from ingle.numpy.conversion import as_shape, cast, deliver, is_known_true, promoted, tensor, tensors
 from ingle.numpy.defaults import default_int
+from ingle.numpy.direct import directly
 from ingle.numpy.errors import one_axis, some_axes
 from ingle.numpy.reductions import sum
 from ingle.numpy.shapes import at_least, is_fortran_order
@@ -39,12 +42,14 @@ def _position(op: str, find: Any, a: ArrayLike, axis: int | None, out: Any, keep
     return deliver(op, as_index(find(x, axis, keepdims=keepdims)), out)
 
 
+@directly(np.ndarray.argmax)
 def argmax(
     a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False
 ) -> Result:
     return _position("argmax", ingle.argmax, a, axis, out, keepdims)
 
 
+@directly(np.ndarray.argmin)
 def argmin(
     a: ArrayLike, axis: int | None = None, out: Any = None, *, keepdims: bool = False
 ) -> Result:

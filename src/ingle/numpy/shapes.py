@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 import ingle
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape
 from ingle.functions.shape import manipulation
 from ingle.numpy.arrays import ArrayLike, Result, Scalar, ndarray, result, wrap
 from ingle.numpy.conversion import as_shape, is_number, tensor, tensors
+from ingle.numpy.direct import viewing
 from ingle.numpy.errors import one_axis, some_axes
 from ingle.tensor.tensor import Tensor
 
@@ -30,6 +33,7 @@ def is_fortran_order(op: str, order: Any) -> bool:
     return order in ("F", "f")
 
 
+@viewing(np.reshape)
 def reshape(
     a: ArrayLike,
     /,
@@ -45,10 +49,12 @@ def reshape(
     return wrap(manipulation.reshape(x, sizes, copy=copy))
 
 
+@viewing(np.ravel)
 def ravel(a: ArrayLike, order: Any = "C") -> ndarray:
     return reshape(a, tensor(a).size, order)
 
 
+@viewing(np.transpose)
 def transpose(a: ArrayLike, axes: Any = None) -> ndarray:
     x = tensor(a)
     return wrap(x.T if axes is None else x.permute_dims(some_axes("transpose", axes, x.ndim)))
@@ -126,6 +132,7 @@ def broadcast_arrays(*args: ArrayLike, subok: bool = False) -> tuple[ndarray, ..
     return tuple([wrap(x if x.shape == shape else x.broadcast_to(shape)) for x in given])
 
 
+@viewing(np.flip)
 def flip(m: ArrayLike, axis: Any = None) -> Result:
     a = m if type(m) is ndarray else wrap(tensor(m))
     if axis is None:

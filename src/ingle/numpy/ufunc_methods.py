@@ -18,7 +18,7 @@ from ingle.core.errors import ArgumentError, ArgumentTypeError, IndexingError
 from ingle.core.host_data import QUIET_NUMPY
 from ingle.core.symbolic import Symbolic
 from ingle.functions.reduce import statistics
-from ingle.numpy.arrays import ArrayLike, Result, wrap
+from ingle.numpy.arrays import ArrayLike, Result, ndarray, wrap
 from ingle.numpy.conversion import (
     as_mask,
     cast,
@@ -216,6 +216,8 @@ def outer(self: Any, A: ArrayLike, B: ArrayLike, /, **options: Any) -> Result:
     """The function of each element of `A` with each element of `B`."""
     if self.nin != 2:
         raise ArgumentError(f"{self.__name__}: outer needs a function of two operands")
+    if type(A) is type(B) is ndarray:
+        return self(A[..., *[None] * B.ndim], B, **options)
     x, y = tensors(A, B)
     return self(wrap(reshaped(x, x.shape + (1,) * y.ndim)), wrap(y), **options)
 

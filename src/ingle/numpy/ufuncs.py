@@ -18,8 +18,9 @@ from ingle.core.public import public
 from ingle.core.symbolic import Symbolic
 from ingle.core.symbolic.numbers import call_on_numbers
 from ingle.device.device import Device
-from ingle.numpy import ufunc_methods
+from ingle.numpy import direct, ufunc_methods
 from ingle.numpy.arrays import ArrayLike, Result, Scalar, ndarray, result
+from ingle.numpy.blocks import on_a_copy
 from ingle.numpy.conversion import WEAK, cast, device_of, store, tensor, updating
 from ingle.numpy.defaults import PROMOTION_TABLES, narrowed, to_dtype
 from ingle.numpy.errors import checked_by_numpy, translated
@@ -134,13 +135,19 @@ class ufunc:
 
     def __call__(self, *given: ArrayLike, **options: Any) -> Result:
         if options or len(given) != self.nin:
+            outs = *given[self.nin :], *options.values()
+            has_only_out = len(outs) == 1 and len(given) >= self.nin and options.keys() <= {"out"}
+            if has_only_out and direct.call_into(self._numpy, given[: self.nin], outs[0]):
+                return outs[0]
             return self._call_in_full(*given, **options)
+        if (found := direct.call(self._numpy, given)) is not None:
+            return found
         if HOST_NUMBERS.issuperset(map(type, given)):
             try:
                 return self._numpy(*given)
             except (TypeError, ValueError, OverflowError) as error:
                 raise translated(self.__name__, error) from None
-        operands, kinds = operands_and_kinds(given)
+        operands, kinds = operands_and_kinds([*map(on_a_copy, given)])
         if not any(isinstance(each, Tensor) for each in operands):
             return call_on_numbers(self._numpy, *operands)
         found = (self.plans.get(kinds) or self.plan(kinds))(*operands)

@@ -1,5 +1,8 @@
 """The methods of arrays, by the functions that serve as them. `upcalls.py` reads this."""
 
+# It can't infer the type of a decorated function while it checks their import cycle.
+# mypy: disable-error-code="has-type"
+
 from ingle import numpy
 from ingle.numpy import (
     conversion,

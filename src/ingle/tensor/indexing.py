@@ -70,7 +70,7 @@ def slices_at(x: Tensor, index: Tensor, axis: int) -> Tensor:
 
 def get_item(x: Tensor, key: Any, /) -> Tensor:
     if (short := x._type.short) and (out := short.read(x, key)) is not None:
-        return out if type(out) is Tensor else short.tensor(out)  # type: ignore[no-any-return]
+        return out if type(out) is Tensor else short.tensor(out)
     if is_basic(key):
         family = x._type.family
         if not family.tracked and type(x) is Tensor and not (DETOURS and takes_detour()):  # noqa: SIM102

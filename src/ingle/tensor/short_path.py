@@ -18,8 +18,8 @@ class ShortPath(Protocol):
     whatever is at fault, so that errors have one source.
     """
 
-    most: int
-    """The most elements in an op's first operand. Indexing takes any number."""
+    busy: tuple[Any, Any, Any]
+    """The device's open profiles, queued work and optimizers, each false while there is none."""
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
         """An op's result, if one of the operands is such a tensor."""
@@ -44,6 +44,13 @@ class ShortPath(Protocol):
 
     def number(self, x: Any) -> Any:
         """The NumPy scalar in a 0-d tensor."""
+
+    def array(self, x: Any) -> Any:
+        """A NumPy array of the values, to read at once."""
+
+    def lend(self, x: Any, may_move: bool) -> Any:
+        """A row-major NumPy array on the memory of a tensor that is no view, has none, and shares
+        with no other. The caller may write to it until it next uses the tensor."""
 
     def after_steps(self, base: Any, steps: Sequence[Any]) -> Any:
         """The value of a view of `base`."""

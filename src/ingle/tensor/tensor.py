@@ -149,7 +149,7 @@ class Tensor(TensorMethods):
         return self._astype(dtype)
 
     def reshape(self, *shape: ShapeLike) -> Tensor:
-        return self._reshape(shape[0] if len(shape) == 1 else shape)
+        return self._reshape(shape[0] if len(shape) == 1 else shape)  # type: ignore[arg-type]
 
     def permute_dims(self, *axes: ShapeLike) -> Tensor:
         return self._permute_dims(_gathered(axes))

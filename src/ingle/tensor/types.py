@@ -10,6 +10,7 @@ from ingle.core.dtypes import DType
 from ingle.core.errors import DTypeError
 from ingle.core.shapes import Shape
 from ingle.core.signals import WeakValues
+from ingle.core.small_work import MOST
 from ingle.device.device import Device
 from ingle.ir.op import Spec
 from ingle.tensor.short_path import ShortPath
@@ -41,7 +42,7 @@ class TensorType:
         self.spec: Spec = _new_tuple(Spec, (shape, family.dtype, family.scalar))
         self.device, self.tracked, self.short = family.device, family.tracked, family.short
         is_fixed = self.short and _INTEGER.issuperset(map(type, shape))
-        is_small = is_fixed and math.prod(shape) <= self.short.most  # type: ignore[union-attr]
+        is_small = is_fixed and math.prod(shape) <= MOST
         self.small = self.short if is_small else None
         """The short path, if it is worth asking about ops on this many elements."""
         self._plain = family.plain and family.plain.of(shape)

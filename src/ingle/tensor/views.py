@@ -187,6 +187,14 @@ def expire(views: Views, base: Tensor) -> None:
         views.discard(entry)
 
 
+def view_at(base: Tensor, window: Window) -> Tensor:
+    """A view of a tensor that is no view. It is real, even if this thread is recording."""
+    view = make(base._type.family.of(window.shape), None)
+    view._views, view._steps = views_of(base), (Step(WINDOW, window),)
+    _make_stale(view, base)
+    return refresh(view)
+
+
 def lend(base: Tensor, other: Tensor) -> None:
     """Leave a base's value to `other`, a reshape of it, until `refresh`. Ctrl-C can't lose it."""
     views_of(base)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from ingle.core import dtypes
 from ingle.core.dtypes import Array
 from ingle.core.host_data import QUIET_NUMPY
 from ingle.core.shapes import Shape
+from ingle.core.small_work import MOST
 from ingle.device.backend import Handle, Kernel, Resizable
 from ingle.device.eager import Function
 from ingle.device.selector import Selector
@@ -66,6 +67,13 @@ class CpuBackend(CubeBackend):
             return handle.array.copy()
         return super().download(handle, spec)
 
+    def download_all(self, values: Sequence[tuple[Handle, Spec]]) -> list[Array]:
+        arrays = [array_of(handle) if spec.size <= MOST else None for handle, spec in values]
+        if self.shared or any(each is None for each in arrays):
+            return super().download_all(values)
+        self.errors.raise_cancelled()
+        return [each.copy() for each in arrays]  # type: ignore[union-attr]
+
     def copy_lazily(self, handle: Handle, spec: Spec) -> Handle:
         if type(handle) is ArrayBuffer and handle.array.nbytes <= _NEW_AND_SMALL:
             return ArrayBuffer(handle.array.copy())
@@ -78,7 +86,9 @@ class CpuBackend(CubeBackend):
             return functools.partial(_rearranging, call.op, call.attrs.get("axes"), queued)
         if call.op is commit:
             return functools.partial(self._committing, queued)
-        limit = _NEW_AND_SMALL if is_generic or call.op in (ops.full, ops.iota) else TINY
+        limit = _NEW_AND_SMALL if is_generic else TINY
+        if call.op in (ops.full, ops.iota):
+            limit = MOST * call.output.dtype.itemsize
         if not all(0 < spec.nbytes <= limit for spec in specs):
             return queued
         is_tiny = all(spec.nbytes <= TINY for spec in specs)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from ingle.compiler.kernel.program import Coefficients, Expression, LoopProgram,
 from ingle.core import dtypes
 from ingle.core.cache import cached
 from ingle.core.dtypes import Array, DType
+from ingle.core.shapes import Shape
+from ingle.core.small_work import LONGEST_DOT, MOST_PRODUCTS, complex_product
 from ingle.core.symbolic import symbols_in
 from ingle.device.eager import Function
 from ingle.engine.engine import Engine
@@ -51,11 +54,10 @@ _EXACT_ON_COMPLEX = (
     ops.equal,
     ops.not_equal,
 )
-_MOST_INLINED, _MOST_LOWERED = 6, 64
+_MOST_INLINED, _MOST_LOWERED = 6, 48
 _LONGEST_PLAIN_SUM = 256
 _as_array = np.asarray
 _add: Any = np.add.reduce
-LONGEST_DOT, MOST_PRODUCTS = 10_000, 1 << 18
 
 
 def elementwise(engine: Engine, call: Call) -> Function:
@@ -78,8 +80,14 @@ def _extreme(wins: Function, x: Any, y: Any) -> Any:
     return np.where(wins(x, y) | (x != x), x, y)
 
 
-class _Memory(NamedTuple):
-    address: int
+class _Memory:
+    __slots__ = ("address",)
+
+    def __init__(self, array: Array) -> None:
+        try:  # This is several times quicker than `array.ctypes.data`.
+            self.address = ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+        except (TypeError, ValueError):  # It is read-only, or of a dtype that has no buffer format.
+            self.address = array.ctypes.data
 
 
 @cached
@@ -93,15 +101,23 @@ def _compiled(engine: Engine, op: Op, dtype: DType, arity: int) -> Function:
         if arity == 1:
             arrays = [np.asarray(operands[0], number, "C")]
         else:
-            given = np.broadcast_arrays(*[np.asarray(each, number) for each in operands])
-            arrays = [np.asarray(each, order="C") for each in given]
+            shape = np.broadcast(*operands).shape
+            arrays = [_dense(each, shape, number) for each in operands]
         arrays.append(result := np.empty(arrays[0].shape, number))
         if result.size:
             with engine.queue.lock:
-                launch_for(result.size)([_Memory(x.ctypes.data) for x in arrays], ())  # type: ignore[misc]
+                launch_for(result.size)([*map(_Memory, arrays)], ())  # type: ignore[list-item]
         return result
 
     return run
+
+
+def _dense(x: Any, shape: Shape, dtype: Any) -> Array:
+    if type(x) is np.ndarray and x.shape == shape:
+        return np.asarray(x, dtype, "C")
+    filled = np.empty(shape, dtype)
+    filled[...] = x
+    return filled
 
 
 def _program(op: Op, dtype: DType, arity: int, target: Any) -> LoopProgram:
@@ -189,6 +205,8 @@ def _on_complex(engine: Engine, call: Call) -> Function | None:
     """An elementwise op, by the same real ops as in a kernel. NumPy's products may round once."""
     if call.op in _EXACT_ON_COMPLEX:
         return BUILDERS[call.op.name](call)
+    if call.op is ops.multiply:
+        return complex_product
     if call.op in (ops.real, ops.imag):
         return lambda z, part=operator.attrgetter(call.op.name): part(z).copy()
     inputs = [spec if spec.scalar else spec._replace(shape=(2,)) for spec in call.inputs]
@@ -225,7 +243,7 @@ def _inlined(engine: Engine, graph: Graph, most: int) -> Function | None:
         function = None
         if call.op.elementwise and call.op in ops.PRIMITIVES:
             function = elementwise(engine, call)
-        elif call.op.elementwise and call.op.expand:
+        elif call.op.expand and (call.op.elementwise or most == _MOST_LOWERED):
             function = _inlined(engine, call.op.expand(call), most)
         if function is None:
             return None

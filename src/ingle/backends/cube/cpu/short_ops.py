@@ -10,9 +10,7 @@ import numpy as np
 from ingle.backends.cube.cpu.arrays import ArrayBuffer, array_of, owner_of
 from ingle.backends.cube.cpu.short_routes import (
     REFUSALS,
-    SMALL,
     ShortRoute,
-    broadcast_size,
     short_route,
 )
 from ingle.core.dtypes import Array
@@ -22,6 +20,7 @@ from ingle.core.host_state import OBSERVERS
 from ingle.core.modes import DETOURS
 from ingle.core.shapes import MAX_RANK, Shape
 from ingle.core.signals import reraise_if_signalled
+from ingle.core.small_work import MOST, broadcast_size
 from ingle.engine.engine import Engine
 from ingle.engine.lazy_buffer import LazyBuffer
 from ingle.ir import ops
@@ -46,7 +45,7 @@ class ShortOps:
         self.family, self._engine, self._stats = family, engine, engine.stats
         self._open, self._inspectors = engine.queue.open, engine.queue.inspectors
         self._optimizers, self._due = engine.optimizers.references, engine.errors.due
-        self.most = SMALL // family.dtype.itemsize
+        self.busy = self._inspectors, self._open, self._optimizers
         self._types: dict[Shape, TensorType] = {}
         """Dispatch only keeps the types that a tensor or a route has."""
 
@@ -75,11 +74,16 @@ class ShortOps:
             return None
         return handle.array[()]
 
+    def array(self, x: Tensor) -> Array | None:
+        if self._due:
+            return None
+        return array_of(x._handle)
+
     def copy(self, x: Tensor) -> Tensor | None:
         if self._inspectors or (DETOURS and takes_detour()):
             return None
         array = array_of(x._handle)
-        return None if array is None or array.size > self.most else self.tensor(array.copy())
+        return None if array is None or array.size > MOST else self.tensor(array.copy())
 
     def _route(
         self, key: tuple[Any, ...], operands: Sequence[Any], attrs: Mapping[str, Any]
@@ -123,12 +127,12 @@ class ShortOps:
             if self._optimizers or not route.fits(left, right):
                 return None
         elif first is not Tensor:
-            if right.size > route.most:
+            if right.size > MOST:
                 return None
         elif second is not Tensor or x._type is y._type:
-            if left.size > route.most:
+            if left.size > MOST:
                 return None
-        elif left.size * right.size > route.most < broadcast_size(left.shape, right.shape):
+        elif left.size * right.size > MOST < broadcast_size(left.shape, right.shape):
             return None
         try:
             array = _quiet().run(route.function, left, right)
@@ -155,7 +159,7 @@ class ShortOps:
             return self._rearranged(op, x, array, attrs)
         key = (op, self, array.ndim, *attrs.items()) if attrs else (op, self)
         route = _find(key) or (None if key in SHORT_ROUTES else self._route(key, (x,), attrs))
-        if route is None or array.size > route.most or (route.reorders and self._optimizers):
+        if route is None or (route.reorders and self._optimizers):
             return None
         try:
             array = _quiet().run(route.function, array)
@@ -186,7 +190,7 @@ class ShortOps:
         if route.fits is not None:
             if not route.fits(*arrays):
                 return None
-        elif broadcast_size(*[getattr(each, "shape", ()) for each in arrays]) > route.most:
+        elif broadcast_size(*[getattr(each, "shape", ()) for each in arrays]) > MOST:
             return None
         try:
             array = _quiet().run(route.function, *arrays)

@@ -16,6 +16,7 @@ from ingle.core.dtypes import Array
 from ingle.core.host_state import OBSERVERS
 from ingle.core.modes import DETOURS
 from ingle.core.signals import reraise_if_signalled
+from ingle.core.small_work import MOST
 from ingle.engine.lazy_buffer import LazyBuffer
 from ingle.tensor.index_keys import INTEGERS, is_basic
 from ingle.tensor.recording import takes_detour
@@ -117,10 +118,10 @@ class ShortReads(ShortOps):
         arrays = [each for each in key if type(each) is _ndarray]
         if any(each.dtype.kind == "b" for each in arrays):
             is_a_mask = len(key) == 1 and arrays[0].ndim > 0 and arrays[0].size > 0
-            return is_a_mask and x.size <= (_LONGEST_MASK if waits else self.most)
+            return is_a_mask and x.size <= (_LONGEST_MASK if waits else MOST)
         sizes = [*{each.shape: each.size for each in arrays}.values(), *x.shape[len(key) :]]
         sizes += [size for size, part in zip(x.shape, key, strict=False) if type(part) is slice]
-        return math.prod(sizes) <= self.most
+        return math.prod(sizes) <= MOST
 
     def _gathered(self, x: Tensor, key: Any) -> Tensor | None:
         key = self._key_of_arrays(x, key, True)

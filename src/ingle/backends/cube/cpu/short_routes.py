@@ -6,8 +6,6 @@ show when the shapes are at fault.
 
 from __future__ import annotations
 
-import functools
-import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,10 +14,9 @@ from typing import Any
 import numpy as np
 
 from ingle.backends.cube.cpu import functions
-from ingle.core.cache import cached
 from ingle.core.errors import IngleError
 from ingle.core.promotion import number_converter
-from ingle.core.shapes import Shape
+from ingle.core.small_work import MOST, is_a_small_product
 from ingle.device.eager import Function
 from ingle.functions.linalg.products import _linear, reshaping_matmul
 from ingle.functions.reduce.statistics import _mean
@@ -31,8 +28,6 @@ from ingle.tensor.host import number_type
 from ingle.tensor.routes import Route
 from ingle.tensor.tensor import Tensor
 
-SMALL = 256 << 10
-"""In bytes. Up to here, NumPy runs an op in about the time that queueing and launching it take."""
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _size_of = operator.attrgetter("size")
 _PRODUCTS = (ops.matmul, reshaping_matmul, _linear)
@@ -46,8 +41,6 @@ class ShortRoute:
     """Takes arrays and Python numbers."""
     result: Any
     """The short path of the result's dtype."""
-    most: int
-    """How many elements are few enough."""
     fits: Callable[..., bool] | None
     """Tests the operands' sizes, unless they just broadcast."""
     reorders: bool
@@ -69,12 +62,9 @@ def short_route(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Sh
         return None
     if (function := functions.for_any_size(backend, call)) is None:  # type: ignore[arg-type]
         return None
-    most = SMALL // max(spec.dtype.itemsize for spec in (*call.inputs, call.output))
     converters = [_converter(backend, *pair) for pair in zip(operands, call.inputs, strict=True)]
     is_exact = op.elementwise or op is _concat
-    return ShortRoute(
-        _converting(function, converters), route.type.short, most, _fits(op, most), not is_exact
-    )
+    return ShortRoute(_converting(function, converters), route.type.short, _fits(op), not is_exact)
 
 
 def _type_of(operand: Any) -> Any:
@@ -108,31 +98,16 @@ def _converting(function: Function, converters: Sequence[Function | None]) -> Fu
     )
 
 
-def _fits(op: Op, most: int) -> Callable[..., bool] | None:
+def _is_a_small_layer(x: Any, weight: Any, *bias: Any) -> bool:
+    return is_a_small_product(x, weight, is_transposed=True)
+
+
+def _fits(op: Op) -> Callable[..., bool] | None:
     if op in _PRODUCTS:
-        return functools.partial(is_a_small_product, most, op is _linear)
+        return _is_a_small_layer if op is _linear else is_a_small_product
     if op is not _concat:
         return None
-    return lambda *parts: sum(map(_size_of, parts)) <= most
-
-
-def is_a_small_product(most: int, is_transposed: bool, x: Any, y: Any, *bias: Any) -> bool:
-    """NumPy's BLAS has threads of its own, which would then spin on our workers' cores."""
-    if y.ndim == 1:
-        return x.size <= (functions.LONGEST_DOT if x.ndim == 1 else functions.MOST_PRODUCTS)  # type: ignore[no-any-return]
-    if x.ndim == 0 or y.ndim == 0:
-        return False
-    depth, columns = x.shape[-1], y.shape[0 if is_transposed else -1]
-    rows = x.shape[-2] if x.ndim > 1 else 1
-    size = broadcast_size(x.shape[:-2], y.shape[:-2]) * rows * columns
-    return size <= most and size * depth <= functions.MOST_PRODUCTS  # type: ignore[no-any-return]
-
-
-@cached
-def broadcast_size(*shapes: Shape) -> int:
-    """If they don't broadcast, NumPy will say so."""
-    longest = max(map(len, shapes))
-    return math.prod(map(max, *[(1,) * (longest - len(each)) + each for each in (*shapes, ())]))
+    return lambda *parts: sum(map(_size_of, parts)) <= MOST
 
 
 REFUSALS = (IngleError, IndexError, MemoryError, OverflowError, TypeError, ValueError)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ingle.backends.cube.complex import Pair
 from ingle.backends.cube.cpu.arrays import ArrayBuffer, array_of
 from ingle.backends.cube.cpu.short_reads import ShortReads
 from ingle.backends.cube.cpu.short_routes import REFUSALS
@@ -15,6 +16,7 @@ from ingle.core.host_data import QUIET_NUMPY
 from ingle.core.modes import DETOURS
 from ingle.core.ownership import ONE_HOLDER
 from ingle.core.signals import reraise_if_signalled
+from ingle.core.small_work import MOST
 from ingle.engine.engine import Engine
 from ingle.engine.memory import Allocation
 from ingle.ir.op import Op
@@ -24,6 +26,7 @@ from ingle.tensor.recording import takes_detour
 from ingle.tensor.short_path import SHORT_ROUTES
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.types import TypeFamily
+from ingle.tensor.updates import owner_of
 from ingle.tensor.views import Stale
 from ingle.tensor.windows import BROADCAST, WINDOW, Step
 
@@ -99,11 +102,27 @@ class CpuShortPath(ShortReads):
                 return None
             views.expire(x._views, base)
             if not _is_exclusive(base, None):
-                if array.size > self.most:
+                if array.size > MOST:
                     return None
                 base._handle = ArrayBuffer(array.copy())
             is_in_its_memory = _is_exclusive(base, views.refresh(x)._views)
             return x._handle.array if is_in_its_memory else None
+
+    def lend(self, x: Tensor, may_move: bool) -> Array | None:
+        is_joined = type(x._handle) is not Pair or x.size <= MOST
+        if self._due or not is_joined or array_of(x._handle) is None:
+            return None
+        if (group := x._views) is not None and (group or x._steps):
+            if not x._steps or len(group) > 1 or group.base() is not None:
+                return None
+            with views.settled(x).lock:  # A view that has outlived its base may become one.
+                if views.window_of(x).is_read_only or owner_of(x)[0]._steps:
+                    return None
+        if not _is_exclusive(x, None):
+            if not may_move or x.size > MOST:
+                return None
+            x._handle = ArrayBuffer(array_of(x._handle).copy())  # type: ignore[union-attr]
+        return x._handle.array  # type: ignore[no-any-return]
 
     def write(self, x: Tensor, key: Any, value: Any) -> bool:
         if DETOURS and takes_detour():
@@ -144,12 +163,12 @@ class CpuShortPath(ShortReads):
                 if -_SURELY_FINITE < value.real < _SURELY_FINITE and not value.imag:
                     array[key] = value
                 else:
-                    _quiet().run(array.__setitem__, key, value)  # type: ignore[arg-type]
+                    _quiet().run(array.__setitem__, key, value)
             else:
                 source = value._handle.array
                 if source is None and (source := array_of(value._handle)) is None:
                     return False
-                if source.size > self.most:
+                if source.size > MOST:
                     return False
                 if value is x or (value._views is x._views and x._views is not None):
                     source = source.copy()  # NumPy gets `a[::2] = a[1:5]` wrong.
@@ -168,9 +187,9 @@ class CpuShortPath(ShortReads):
         route: Any = SHORT_ROUTES.get(key) or (
             key not in SHORT_ROUTES and self._route(key, (x, y), {})
         )
-        if not route or route.result is not self or route.fits is not None:
+        if not route or route.result.family is not self.family or route.fits is not None:
             return False
-        if (array := array_of(x._handle)) is None or array.size > route.most:
+        if (array := array_of(x._handle)) is None or array.size > MOST:
             return False
         if (group := x._views) is None:
             return self._combine(route.function, x, y)
