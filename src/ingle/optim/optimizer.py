@@ -69,9 +69,10 @@ class Slot:
         """`follow`, and split the state as the parameter is. A step would, but it may be loaded."""
         self.follow()
         if self.parameter.device._backend.rows and not current():
+            wanted = self.parameter.sharding
             for x in self.state.values():
-                if x.sharding != self.parameter.sharding:
-                    x.assign(x.with_sharding(self.parameter.sharding))
+                if x.sharding != wanted and wanted.kind != "partial_sum":
+                    x.assign(x.with_sharding(wanted))
 
 
 _Buckets: TypeAlias = list[tuple[int, list[tuple[Slot, Tensor]]]]

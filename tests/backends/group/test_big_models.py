@@ -75,6 +75,14 @@ def test_every_kind_of_value_is_saved_beside_a_split_one(trio, tmp_path):
     assert (store.metadata(tmp_path / "all"), loaded["packed"].is_quantized) == ({"a": "b"}, True)
 
 
+def test_a_header_past_the_limit_leaves_the_old_file(pair, tmp_path):
+    values = {"x": ingle.ones(2, device=pair).with_sharding(Sharding.split(0))}
+    store.save(tmp_path / "x", values)
+    with pytest.raises(store.FileError, match="past the limit"):
+        store.save(tmp_path / "x", values, metadata={"text": "x" * 10**8})
+    assert store.load(tmp_path / "x", device="flex")["x"].tolist() == [1, 1]
+
+
 def test_the_training_tools_work_on_a_group(pair):
     found = []
     for device in (Device.flex(), pair):

@@ -17,7 +17,7 @@ from ingle.formats.weights.entries import Extent, checked_shape
 from ingle.formats.weights.snapshot import Snapshot
 
 _PREFIX_BYTES = 8
-_MAX_HEADER_BYTES = 100_000_000
+MAX_HEADER_BYTES = 100_000_000
 """The format's own limit."""
 _OTHER_FILES = {
     b"version ": "a Git LFS pointer; git lfs pull fetches its data",
@@ -60,7 +60,7 @@ def starts_like_safetensors(file: Snapshot) -> bool:
 def read_header(file: Snapshot) -> Header:
     prefix = file.read(0, min(file.size, _PREFIX_BYTES)).tobytes()
     length = int.from_bytes(prefix, "little")
-    if length > _MAX_HEADER_BYTES:
+    if length > MAX_HEADER_BYTES:
         kinds = (kind for magic, kind in _OTHER_FILES.items() if prefix.startswith(magic))
         kind = next(kinds, "damaged, or a file of some other kind")
         raise DataError(f"{file.path} isn't safetensors, PyTorch's, GGUF or NumPy's: it is {kind}")

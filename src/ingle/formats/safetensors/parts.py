@@ -22,7 +22,7 @@ from ingle.core.dtypes import Array, as_dtype
 from ingle.core.files import FileError, PathLike, as_path, replacing
 from ingle.device.rows import Rows
 from ingle.formats.safetensors.entries import Value
-from ingle.formats.safetensors.header import DTYPES
+from ingle.formats.safetensors.header import DTYPES, MAX_HEADER_BYTES
 from ingle.tensor.host import check_readable
 from ingle.tensor.sharding import Sharding
 from ingle.tensor.tensor import Tensor
@@ -93,6 +93,10 @@ def _begin(
     fields = {"__metadata__": metadata, **table} if metadata else table
     header = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
     header += b" " * (-len(header) % 8)
+    if len(header) > MAX_HEADER_BYTES:
+        raise FileError(
+            f"save: can't write {path}: its header is past the limit of {MAX_HEADER_BYTES:,} bytes"
+        )
     begun = _Draft(as_path("save", path).resolve(), draft, 8 + len(header))
     with _opened(begun) as file:
         file.write(len(header).to_bytes(8, "little") + header)
