@@ -16,7 +16,9 @@ class LayoutRules:
     """The layouts that a routine reads and writes."""
 
     takes_epilogue = False
-    """It has one result, and `schedule/epilogues.py` may add elementwise ops to its call."""
+    """`schedule/epilogues.py` may add elementwise ops to its call, which then has one result."""
+    fewest_for_epilogue = 1 << 15
+    """A smaller result stays in the cache, so another pass costs less than another compile."""
     joins_siblings = False
     """It has one result, and `schedule/siblings.py` may join it with others of its type."""
 

@@ -45,8 +45,8 @@ def make_plan(
             device, key, sizes, Origins(translator.origins.needed | needed)
         )
     translator.transpose_products(outputs)
-    fuse_epilogues(outputs, device, translator.commits)
     join_siblings(outputs, device)
+    fuse_epilogues(outputs, device, translator.commits)
     binder = _Binder(translator.dag, Schedule(outputs, device.target), kernels, device)
     return binder.plan(outputs, translator.commits)
 

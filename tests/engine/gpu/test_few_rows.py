@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ingle
-from ingle import QuantScheme
+from ingle import QuantScheme, nn
 from ingle.engine.gpu import few_rows
 from tests.simulated_gpu import kernels_of, simulated
 
@@ -64,3 +64,25 @@ def test_on_a_gpu(monkeypatch, device, case, dtype):
     if not (is_quick or device.dtype_usage(ingle.float16).accelerated):
         pytest.skip("the simulated GPU has the same test")
     check(device, dtype, case)
+
+
+def check_gated_layer(device, tokens):
+    def run(device):
+        device.seed(0)
+        layer = nn.SwiGLU(64, 96, device=device).quantize(QuantScheme("q4s", 32))
+        x, found = ingle.random.normal((tokens, 64), device=device), []
+        device.sync()
+        return kernels_of(device, lambda: found.append(x + layer(x) * 0.5)), found[0].numpy()
+
+    (names, found), (_, wanted) = map(run, (device, ingle.Device.ndarray()))
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
+    return names
+
+
+@pytest.mark.parametrize("tokens", [1, 5])
+def test_a_gate_and_a_residual_go_into_the_stores(tokens):
+    assert check_gated_layer(simulated(""), tokens) == ["packed_matmul"] * 2
+
+
+def test_a_gated_layer(gpu):
+    check_gated_layer(gpu, 3)

@@ -15,7 +15,7 @@ Epilogue: TypeAlias = tuple[Expression, ...]
 
 | op | value |
 |---|---|
-| result | the template's own |
+| result | the template's own; several come first, in order |
 | scalar | the next scalar operand |
 | single | the only element of the next tensor operand |
 | column, element | from such an operand, shaped like the result's innermost axis or all of it |
@@ -45,13 +45,18 @@ class EpilogueWriter:
         }
         self.result = builder.buffer(memory_dtype(epilogue[-1].dtype), writable=True)
 
-    def store(self, value: Register, position: Register, column: Register, mask: Mask) -> None:
-        """Finish a vector of neighbours, from `position` in memory and `column` on that axis."""
+    def store(
+        self, value: Register, position: Register, column: Register, mask: Mask, *more: Register
+    ) -> None:
+        """Finish a vector of neighbours, from `position` in memory and `column` on that axis.
+
+        `more` are the template's other results there.
+        """
         builder, lanes = self.builder, value.lanes
         values: list[Register] = []
         for number, (op, dtype, args, _) in enumerate(self.epilogue):
             if op == "result":
-                found = rounded(value, dtype)
+                found = rounded((value, *more)[number], dtype)
             elif op == "scalar":
                 found = rounded(self.scalars[number], dtype)
             elif op == "single":

@@ -20,20 +20,24 @@ from ingle.ir.op import Spec
 
 _ELEMENTWISE = frozenset(op.name for op in ops.PRIMITIVES if op.elementwise) | {"copy"}
 _MOST_NODES = 40
-_FEWEST_ELEMENTS = 1 << 15
-"""A smaller result stays in the cache, so another pass costs less than compiling another kernel."""
 
 
 def fuse_epilogues(outputs: Sequence[DagNode], device: Capabilities, commits: Commits) -> None:
     nodes = needed_by(outputs)
-    results = [n for n in nodes if n.op == "result" and n.inputs[0].attr[0].takes_epilogue]
-    if not results:
+    routines = [node for node in nodes if node.op == "routine" and node.attr[0].takes_epilogue]
+    if not routines:
         return
     # An update stays in a fused kernel, which can write it over the old value.
     graph = _Users(nodes, outputs, {*commits.replaced, *commits.guarded})
-    for result in results:
-        if probably_less(_FEWEST_ELEMENTS, result.size) and (region := graph.region(result)):
-            graph.absorb(region, device)
+    for routine in routines:
+        results = sorted(graph.users[routine], key=lambda result: result.attr)
+        is_large = probably_less(routine.attr[0].fewest_for_epilogue, results[0].size)
+        if (
+            is_large
+            and len(results) == len(routine.attr[1].outputs)
+            and (region := graph.region(results))
+        ):
+            graph.absorb(results, region, device)
 
 
 def _is_uniform(node: DagNode, depth: int = 3) -> bool:
@@ -74,16 +78,20 @@ class _Users:
             for operand in node.inputs:
                 self.users[operand].add(node)
 
-    def region(self, result: DagNode) -> list[DagNode]:
-        """The longest run from `result` of which only the last value is used elsewhere.
+    def region(self, results: Sequence[DagNode]) -> list[DagNode]:
+        """The longest run from `results` of which only the last value is used elsewhere.
 
-        Users join in program order, so an operand from outside never depends on `result`.
+        Users join in program order, so an operand from outside never depends on them.
         """
         region: dict[DagNode, None] = {}
-        waiting, seen, best = [(result.order, id(result), result)], {result}, 0
+        waiting, seen, best = (
+            sorted((each.order, id(each), each) for each in results),
+            set(results),
+            0,
+        )
         while waiting and len(region) < _MOST_NODES:
             node = heapq.heappop(waiting)[-1]
-            if region and not self._joins(node, region, result):
+            if node not in results and not self._joins(node, region, results[0]):
                 break
             region[node] = None
             if not waiting and node.op != "reshape" and self._ends_a_kernel(node):
@@ -93,7 +101,7 @@ class _Users:
             for user in self.users[node] - seen:
                 seen.add(user)
                 heapq.heappush(waiting, (user.order, id(user), user))
-        return list(region)[:best] if best > 1 else []
+        return list(region)[:best] if best > len(results) else []
 
     def _joins(self, node: DagNode, region: Container[DagNode], result: DagNode) -> bool:
         has_shape = surely_equal((node.size, node.shape[-1:]), (result.size, result.shape[-1:]))
@@ -112,10 +120,13 @@ class _Users:
             for user in users
         )
 
-    def absorb(self, region: Sequence[DagNode], device: Capabilities) -> None:
-        result, last = region[0], region[-1]
+    def absorb(
+        self, results: Sequence[DagNode], region: Sequence[DagNode], device: Capabilities
+    ) -> None:
+        result, last = results[0], region[-1]
         (routine,), members = result.inputs, set(region)
-        expressions, numbers = [Expression("result", result.dtype)], {result: 0}
+        expressions = [Expression("result", each.dtype) for each in results]
+        numbers = {each: position for position, each in enumerate(results)}
         operands: list[DagNode] = []
 
         def number(node: DagNode) -> int:
@@ -134,6 +145,8 @@ class _Users:
             return numbers[node]
 
         number(last)
+        if sum(x.op != "scalar" for x in (*routine.inputs, *operands)) >= device.target.max_buffers:
+            return
         call = routine.attr[1]
         call = call._replace(
             inputs=(*call.inputs, *(Spec(x.shape, x.dtype, x.op == "scalar") for x in operands)),

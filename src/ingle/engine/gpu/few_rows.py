@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from ingle.compiler.kernel.epilogue import TENSORS
 from ingle.compiler.kernel.ir import Geometry
 from ingle.compiler.kernel.loops import ceil_div, next_power_of_two
 from ingle.compiler.kernel.templates.dense_rows import DenseRows
@@ -14,6 +15,7 @@ from ingle.compiler.layout import Layout
 from ingle.core.symbolic import probably_less
 from ingle.device.implementations import implements
 from ingle.engine.engine import Engine
+from ingle.engine.kernel_cache import KernelCache
 from ingle.engine.templates import Pass, TemplateRoutine
 from ingle.functions.linalg.products import _linear
 from ingle.functions.quantized.matmul import coding_of, packed_matmul
@@ -25,24 +27,31 @@ _PREFETCHED_BYTES = 6 << 20
 """About what memory delivers during a small kernel or two."""
 
 
+def _own_calls(call: Call) -> Sequence[Call]:
+    """The calls before any were joined, or given an epilogue."""
+    added = sum(each.op in ("scalar", *TENSORS) for each in call.attrs.get("epilogue", ()))
+    alone = call._replace(inputs=call.inputs[: len(call.inputs) - added])
+    return call.attrs.get("siblings", [alone])  # type: ignore[no-any-return]
+
+
 def _matrix(call: Call) -> Rows:
     if call.op is _linear:
-        return DenseRows(call.output.dtype, call.inputs[1].shape[1])
+        return DenseRows(call.inputs[1].dtype, call.inputs[1].shape[1])
     coding = coding_of(call)
     has_global_scale = len(call.inputs) > 1 + len(coding.plane_names) + len(coding.grids)
     return PackedRows(coding, has_global_scale, call.attrs["shape"][1])
 
 
 class FewRows(TemplateRoutine):
-    joins_siblings = True
+    joins_siblings, fewest_for_epilogue = True, 0
 
-    @property
-    def calls(self) -> Sequence[Call]:
-        return self.call.attrs.get("siblings", [self.call])  # type: ignore[no-any-return]
-
-    @property
-    def on_tensor_cores(self) -> bool:
-        return bool(self.target.matrix_units) and self.call.output.dtype.is_half
+    def __init__(self, kernels: KernelCache, call: Call) -> None:
+        super().__init__(kernels, call)
+        calls = _own_calls(self.call)
+        self.matrices = tuple(map(_matrix, calls))
+        self.heights = [each.output.shape[-1] for each in calls]
+        self.takes_epilogue = len(calls) <= 2 and len({*self.matrices}) == len({*self.heights}) == 1
+        self.on_tensor_cores = bool(self.target.matrix_units) and call.inputs[0].dtype.is_half
 
     def accepts(self, position: int, layout: Layout) -> bool:
         return layout.is_contiguous and layout.aligned
@@ -53,11 +62,8 @@ class FewRows(TemplateRoutine):
         own, height = min(max(next_power_of_two(tokens), least), most), 16
         processors = max(target.parallelism // 1024, 1)
         # Taller groups read `x` less often, as long as there are enough of them.
-        while (
-            on_tensor_cores
-            and height < min(4 * tokens, 64)
-            and outputs >= 1.9 * height * processors
-        ):
+        tallest = min(4 * tokens, 64) if on_tensor_cores else min(16 * tokens, 32)
+        while height < tallest and outputs >= 1.9 * height * processors:
             height *= 2
         groups = ceil_div(outputs, height) * ceil_div(tokens, own)
         sets = 4 if groups >= 3 * processors else 8 if groups >= 1.5 * processors else 16
@@ -72,13 +78,15 @@ class FewRows(TemplateRoutine):
         return shape._replace(prefetched=sixteenths * target.starts_early)
 
     def passes(self, layouts: Sequence[Layout]) -> Sequence[Pass]:
-        x, matrices = self.call.inputs[0], tuple(map(_matrix, self.calls))
-        tokens, heights = math.prod(x.shape[:-1]), [each.output.shape[-1] for each in self.calls]
-        shape = self._shape(tokens, sum(heights), matrices[0])
-        blocks = sum(ceil_div(each, shape.outputs) for each in heights)
+        x, epilogue = self.call.inputs[0], self.call.attrs.get("epilogue")
+        tokens, heights = math.prod(x.shape[:-1]), self.heights[: len(self.call.outputs)]
+        shape = self._shape(tokens, sum(self.heights), self.matrices[0])
+        rows = shape.outputs * len(heights) // len(self.heights)
+        blocks = sum(ceil_div(each, rows) for each in heights)
         grid = Geometry(blocks * ceil_div(tokens, shape.tokens), shape.threads)
-        recipe = few_rows_kernel, Product(x.dtype, matrices, shape)
-        return [Pass(recipe, grid, range(len(layouts) + len(heights)), [tokens, *heights])]
+        recipe = few_rows_kernel, Product(x.dtype, self.matrices, shape, epilogue)
+        buffers = range(len(layouts) + len(heights))
+        return [Pass(recipe, grid, buffers, [tokens, *heights], takes_scalars=bool(epilogue))]
 
 
 def _build(engine: Engine, call: Call, most_tokens: tuple[int, int]) -> FewRows | None:
@@ -87,7 +95,7 @@ def _build(engine: Engine, call: Call, most_tokens: tuple[int, int]) -> FewRows 
     tokens, most = math.prod(x.shape[:-1]), most_tokens[routine.on_tensor_cores]
     is_small = x.dtype.itemsize <= 4 and x.shape[-1] * call.output.shape[-1] < 2**31
     if x.dtype.kind == "float" and is_small and probably_less(tokens, most + 1):
-        return routine if all(_matrix(each).is_readable for each in routine.calls) else None
+        return routine if all(each.is_readable for each in routine.matrices) else None
     return None
 
 
@@ -98,6 +106,6 @@ def _packed(engine: Engine, call: Call) -> FewRows | None:
 
 @implements("plan", "gpu", _linear)
 def _floats(engine: Engine, call: Call) -> FewRows | None:
-    own = call.attrs.get("siblings", [call])[0]
+    own = _own_calls(call)[0]
     is_large = len(own.inputs) == 2 and probably_less(_FEWEST_WEIGHTS - 1, own.inputs[1].size)
     return _build(engine, call, (4, 16)) if is_large else None

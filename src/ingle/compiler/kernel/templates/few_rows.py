@@ -12,7 +12,8 @@ from typing import NamedTuple, TypeAlias
 
 from ingle.compiler.kernel import matrix_ir
 from ingle.compiler.kernel.builder import Builder, Mask, Register
-from ingle.compiler.kernel.halves import from_memory, memory_dtype, to_memory
+from ingle.compiler.kernel.epilogue import Epilogue, EpilogueWriter, no_epilogue
+from ingle.compiler.kernel.halves import from_memory, memory_dtype
 from ingle.compiler.kernel.ir import Buffer, Kernel
 from ingle.compiler.kernel.loops import divide
 from ingle.compiler.kernel.matrix_ir import FETCH_BYTES
@@ -53,8 +54,10 @@ class Shape(NamedTuple):
 class Product(NamedTuple):
     dtype: DType
     matrices: tuple[Rows, ...]
-    """Each gives a result of its own, from the same `x`."""
+    """Each multiplies the same `x`."""
     shape: Shape
+    epilogue: Epilogue | None
+    """If set, it makes one result from those of one matrix, or of two alike, such as a gate's."""
 
 
 class _Sums:
@@ -117,53 +120,70 @@ class _TensorCoreSums(_Sums):
 
 
 def few_rows_kernel(product: Product, target: Target) -> Kernel:
-    """Buffers: `x`, each matrix's parts, and the results. Parameters: the heights of them all."""
-    builder, (dtype, matrices, shape) = Builder("few_rows", target), product
+    """Buffers: `x`, each matrix's parts, any epilogue's, and the results.
+
+    Parameters: any epilogue's, the height of `x`, and the width of each result.
+    """
+    builder, (dtype, matrices, shape, epilogue) = Builder("few_rows", target), product
     builder.kernel.threads = shape.threads
     x = builder.buffer(uint32 if shape.on_tensor_cores else memory_dtype(dtype))
-    parts = [matrix.declare(builder) for matrix in matrices]
-    results = [builder.buffer(memory_dtype(dtype), True) for _ in matrices]
-    tokens, *heights = (builder.parameter(int32) for _ in range(len(matrices) + 1))
+    weights = [(matrix, matrix.declare(builder)) for matrix in matrices]
+    teams = [weights] if epilogue else [[each] for each in weights]
+    writers = [EpilogueWriter(builder, epilogue or no_epilogue(dtype)) for _ in teams]
+    tokens, *heights = (builder.parameter(int32) for _ in range(len(teams) + 1))
     shared = builder.shared(float32, shape.parts * shape.tokens * (shape.outputs + 1))
     block, token = divide(
         builder.place("group", int32), (tokens + (shape.tokens - 1)) / shape.tokens
     )
-    for matrix, own, result, height in zip(matrices, parts, results, heights, strict=True):
-        blocks = split_number(height + (shape.outputs - 1), shape.outputs)[0]
+    for team, writer, height in zip(teams, writers, heights, strict=True):
+        each = shape.outputs // len(team)
+        blocks = split_number(height + (each - 1), each)[0]
         with builder.when((block >= 0) & (block < blocks)):
-            group = _Group(product, (token * shape.tokens, block * shape.outputs), (tokens, height))
+            group = _Group(product, team, (token * shape.tokens, block * each), (tokens, height))
             if shape.prefetched:
-                group.start_early(matrix, own)
-            group.store(group.multiply(x, matrix, own), shared, result)
+                group.start_early()
+            group.store(group.multiply(x), shared, writer)
         block = block - blocks
     return builder.kernel
 
 
 class _Group:
+    """It has the same rows of each matrix of its `team`, one matrix after the other."""
+
     def __init__(
-        self, product: Product, corner: Sequence[Register], sizes: Sequence[Register]
+        self,
+        product: Product,
+        team: Sequence[tuple[Rows, Mapping[str, Buffer]]],
+        corner: Sequence[Register],
+        sizes: Sequence[Register],
     ) -> None:
         self.product, self.shape, self.builder = product, product.shape, corner[0].builder
+        self.team, self.rows = team, product.shape.outputs // len(team)
         (self.first_token, self.top), (self.tokens, self.height) = corner, sizes
         self.thread = self.builder.place("x", int32) & 1023
         self.seat, self.line, self.set = self.thread & 3, (self.thread >> 2) & 7, self.thread >> 5
 
-    def start_early(self, matrix: Rows, parts: Mapping[str, Buffer]) -> None:
+    def start_early(self) -> None:
         """Memory would idle while the small kernels before this one run."""
         builder, row = self.builder, self.top + self.thread
-        with builder.when((self.thread < self.shape.outputs) & (row < self.height)):
-            for name, length in matrix.row_lengths().items():
-                nbytes = length * parts[name].dtype.itemsize
+        lines = [
+            (parts[name], n) for each, parts in self.team for name, n in each.row_lengths().items()
+        ]
+        with builder.when((self.thread < self.rows) & (row < self.height)):
+            for buffer, length in lines:
+                nbytes = length * buffer.dtype.itemsize
                 if nbytes % FETCH_BYTES == 0:
                     count = max(nbytes * self.shape.prefetched // 16 & -FETCH_BYTES, FETCH_BYTES)
-                    matrix_ir.prefetch_bytes(parts[name], row * length, row.like(count))
+                    matrix_ir.prefetch_bytes(buffer, row * length, row.like(count))
         matrix_ir.await_earlier(builder)
 
-    def multiply(self, x: Buffer, matrix: Rows, parts: Mapping[str, Buffer]) -> _Sums:
+    def multiply(self, x: Buffer) -> _Sums:
         """Spare rows and tokens repeat the last."""
-        shape = self.shape
+        shape, matrix = self.shape, self.team[0][0]
         rows = [
-            (self.top + self.line + i).at_most(self.height - 1) for i in range(0, shape.outputs, 8)
+            (parts, (self.top + self.line + i).at_most(self.height - 1))
+            for _, parts in self.team
+            for i in range(0, self.rows, 8)
         ]
         own, step = (self.line, 8) if shape.on_tensor_cores else (self.line.like(0), 1)
         tokens = (self.first_token + own + i for i in range(0, shape.tokens, step))
@@ -174,7 +194,7 @@ class _Group:
 
         def chunks(first: Register) -> Chunks:
             numbers = [(first + self.seat + i).at_most(count - 1) for i in range(0, span, 4)]
-            return [matrix.chunk(parts, row, number) for number in numbers for row in rows]
+            return [matrix.chunk(parts, row, number) for number in numbers for parts, row in rows]
 
         ahead = [
             {key: self.builder.variable(value, value.lanes) for key, value in each.load().items()}
@@ -194,7 +214,7 @@ class _Group:
                     sums.add(current[turn * len(rows) :][: len(rows)], octet, mask)
         return sums
 
-    def store(self, sums: _Sums, shared: Buffer, result: Buffer) -> None:
+    def store(self, sums: _Sums, shared: Buffer, writer: EpilogueWriter) -> None:
         builder, shape, pitch = self.builder, self.shape, self.shape.outputs + 1
         part = self.set if shape.on_tensor_cores else self.set * 4 + self.seat
         for total, (row, token) in zip(sums.totals, sums.cells(self.seat), strict=True):
@@ -202,15 +222,17 @@ class _Group:
                 shared, (part * shape.tokens + token) * pitch + self.line + 8 * row, total.get()
             )
         builder.do("barrier")
-        count = (self.tokens - self.first_token).at_most(shape.tokens) * shape.outputs
+
+        def whole(start: Register) -> Register:
+            places = (start + i * shape.tokens * pitch for i in range(shape.parts))
+            return functools.reduce(Register.__add__, (builder.load(shared, at) for at in places))
+
+        count = (self.tokens - self.first_token).at_most(shape.tokens) * self.rows
         with builder.loop(self.thread, count, shape.threads) as cell:
-            token, output = split_number(cell, shape.outputs)
-            places = ((token + i * shape.tokens) * pitch + output for i in range(shape.parts))
-            whole = functools.reduce(Register.__add__, (builder.load(shared, at) for at in places))
-            position = (self.first_token + token) * self.height + self.top + output
-            builder.store(
-                result,
-                position,
-                to_memory(whole, self.product.dtype),
-                self.top + output < self.height,
+            token, own = split_number(cell, self.rows)
+            first, *more = (
+                whole(token * pitch + own + i) for i in range(0, shape.outputs, self.rows)
             )
+            column = self.top + own
+            position = (self.first_token + token) * self.height + column
+            writer.store(first, position, column, column < self.height, *more)
