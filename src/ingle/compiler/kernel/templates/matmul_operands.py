@@ -50,7 +50,7 @@ class Operand:
         self.builder, self.buffer, self.form = builder, buffer, form
         self._offset = builder.parameter(int32)
         self._batch, self._lines, self._inner = (
-            [(digit, *(builder.parameter(int32) for _ in range(3))) for digit in digits]
+            [(digit, [builder.parameter(int32) for _ in range(3)]) for digit in digits]
             for digits in ((Digit(), Digit()), form.lines, form.inner)
         )
         self._ranges = [
@@ -74,9 +74,9 @@ class Operand:
         return from_memory(raw, self.form.dtype)
 
 
-def _place(number: Register, digits: Sequence[tuple[Digit, *tuple[Register, ...]]]) -> Place:
+def _place(number: Register, digits: Sequence[tuple[Digit, list[Register]]]) -> Place:
     terms, coordinates = [], {}
-    for position, (digit, size, stride, step) in reversed(list(enumerate(digits))):
+    for position, (digit, (size, stride, step)) in reversed(list(enumerate(digits))):
         own = number
         if position:
             divisor = size if digit.size is None else size.like(digit.size)
