@@ -18,6 +18,7 @@ from ingle.compiler.schedule.idioms import Origins
 from ingle.compiler.schedule.layouts import input_node
 from ingle.compiler.schedule.siblings import join_siblings
 from ingle.compiler.schedule.translate import Translator
+from ingle.compiler.schedule.transposes import store_transposes
 from ingle.compiler.schedule.views import whole
 from ingle.core.dtypes import DType
 from ingle.core.symbolic import example, lifted, probably_less, surely_equal, symbols_in
@@ -47,6 +48,7 @@ def make_plan(
     translator.transpose_products(outputs)
     join_siblings(outputs, device)
     fuse_epilogues(outputs, device, translator.commits)
+    store_transposes(outputs, translator.dag, device)
     binder = _Binder(translator.dag, Schedule(outputs, device.target), kernels, device)
     return binder.plan(outputs, translator.commits)
 

@@ -1,3 +1,11 @@
 """The host's processor: LLVM through llvmlite, explicit SIMD, every core, and BLAS."""
 
-from ingle.runtimes.cpu import blas, convolution, pooling, routines  # noqa: F401 (they register routines)
+from ingle.runtimes.cpu import (  # noqa: F401 (they register routines)
+    blas,
+    convolution,
+    distances,
+    factorizations,
+    pooling,
+    sorting,
+    transposes,
+)

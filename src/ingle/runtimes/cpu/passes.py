@@ -109,13 +109,18 @@ class Steps:
         )
 
     def multiply(
-        self, product: Product, hook: Hook, operands: Sequence[int], into: Operand | None = None
+        self,
+        product: Product,
+        hook: Hook,
+        operands: Sequence[int],
+        into: Operand | None = None,
+        term: str = "product",
     ) -> None:
         """Through the epilogue into the result, or else into a temporary."""
         routine = self.routine
         epilogue = no_epilogue(into.dtype) if into else routine.epilogue
         vectors = panel_vectors(product.columns, routine.dtype, self.target)
-        tiling = Tiling("tiled_product", routine.dtype, vectors, hook, epilogue)
+        tiling = Tiling("tiled_product", routine.dtype, vectors, hook, epilogue, term)
         geometry, numbers = product.launch(tiling, self.target)
         buffers = [*operands, *([into.buffer] if into else self.epilogue_buffers)]
         takes_scalars = routine.has_scalars and not into

@@ -1,4 +1,4 @@
-"""Routines that call NumPy: a sort, and a matmul for builds of NumPy with another BLAS."""
+"""Routines that call NumPy, such as a matmul for builds of NumPy with another BLAS."""
 
 from __future__ import annotations
 
@@ -12,11 +12,9 @@ import numpy as np
 
 from ingle.compiler.layout import Layout, dense
 from ingle.core.dtypes import Array
-from ingle.device.implementations import implements
 from ingle.engine.engine import Engine
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch, Routine
-from ingle.ir import ops
 from ingle.ir.op import Call
 from ingle.runtimes.cpu.runtime import CpuRuntime
 from ingle.runtimes.matrices import is_matrix
@@ -36,7 +34,7 @@ def _viewer(layout: Layout) -> Callable[[Storage], Array]:
     return view
 
 
-class _OnArrays(Routine):
+class OnArrays(Routine):
     def __init__(self, engine: Engine, call: Call) -> None:
         self._workers = cast(CpuRuntime, engine.runtime).workers
         self.name, self._result = call.op.name, call.output
@@ -54,13 +52,7 @@ class _OnArrays(Routine):
         return launch
 
 
-@implements("plan", "cpu", ops.argsort)
-class NumpyArgsort(_OnArrays):
-    def compute(self, *arrays: Array) -> None:
-        arrays[1][...] = np.argsort(arrays[0], stable=True)
-
-
-class NumpyMatmul(_OnArrays):
+class NumpyMatmul(OnArrays):
     def accepts(self, position: int, layout: Layout) -> bool:
         return is_matrix(layout) and all(stride >= 0 for stride in layout.strides)
 

@@ -12,7 +12,7 @@ Buffers: the left operand, the hook's, then the epilogue's. Parameters: the epil
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, Protocol
 
 from ingle.compiler.kernel.builder import Builder, Register
@@ -87,6 +87,15 @@ class Tiling(NamedTuple):
     vectors: int
     hook: Hook
     epilogue: Epilogue
+    term: str = "product"
+
+
+_TERMS: dict[str, Callable[[Register, Register, Register], Register]] = {
+    "product": lambda a, b, total: a.fma(b, total),
+    "square": lambda a, b, total: (gap := a - b).fma(gap, total),
+    "magnitude": lambda a, b, total: (a - b).math("fabs") + total,
+}
+"""What a pair of elements adds to a sum. The last two are of their difference."""
 
 
 def _tile_rows(vectors: int, target: Target) -> int:
@@ -159,7 +168,7 @@ class _Group:
         self.lanes = lanes_of(tiling.dtype, builder.target)
         self.width, self.tile = self.lanes * self.vectors, _tile_rows(self.vectors, builder.target)
         self.left, self.loader = builder.buffer(tiling.dtype), tiling.hook.loader(builder)
-        self.epilogue = EpilogueWriter(builder, tiling.epilogue)
+        self.epilogue, self.add_term = EpilogueWriter(builder, tiling.epilogue), _TERMS[tiling.term]
         self.stage = builder.shared(self.dtype, CHUNK * self.width)
         self.sums = builder.shared(self.dtype, _MOST_ROWS * self.width)
         self.left_rows, self.result_rows = (
@@ -232,7 +241,7 @@ class _Group:
             for start, line in zip(starts, totals, strict=True):
                 element = builder.load(self.left, start + offset)
                 for vector, total in zip(right, line, strict=True):
-                    total.set(vector.fma(element, total.get()))
+                    total.set(self.add_term(vector, element, total.get()))
         in_order = [total for line in totals for total in line]
         places = [slot * self.width + i * lanes for i in range(len(in_order))]
         with builder.when(adds):

@@ -7,6 +7,7 @@ Channels are innermost and vectors run along them, so a tap in the padding is a 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
@@ -214,6 +215,9 @@ def spread_windows(sliding: Sliding, target: Target) -> Kernel:
     channel = part * writer.width
     image = sample * windows.image_stride + channel
 
+    rows = windows.axes[-2:][0]  # It prefetches for the next row of windows, or along the only one.
+    ahead = rows.step * rows.image_stride * (1 if sliding.rank > 1 else _AHEAD)
+
     def spread(at: Sequence[Register], window: Register, masks: Sequence[Mask]) -> None:
         shares = [builder.variable(x, x.lanes) for x in writer.load(values, window, masks)]
         peaks = writer.load(sources[1], window, masks) if sources else []
@@ -224,6 +228,8 @@ def spread_windows(sliding: Sliding, target: Target) -> Kernel:
                 shares[i].set(wins.select(0, terms[i]))
                 terms[i] = wins.select(terms[i], 0)
             writer.add(result, position, terms, masks)
+            for buffer, i in itertools.product((*sources[:1], result), range(len(masks))):
+                builder.prefetch(buffer, position + ahead + i * writer.lanes)
 
     for masks in writer.masks(channel):
         cleared = builder.variable(channel.like(0))

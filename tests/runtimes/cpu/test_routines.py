@@ -1,0 +1,105 @@
+"""Sorts, transposes, distances and batches of small matrices, at the sizes that take a routine."""
+
+import numpy as np
+import pytest
+
+import ingle
+from ingle import linalg
+
+
+def floats(*shape, dtype="float32"):
+    return np.random.default_rng(shape).normal(size=shape).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64", "uint32", "uint64"])
+@pytest.mark.parametrize("shape", [(3001,), (4500, 9)])
+def test_argsort_is_stable(shape, dtype, host):
+    rng = np.random.default_rng(0)
+    x = rng.integers(256, size=(300, np.dtype(dtype).itemsize), dtype=np.uint8).view(dtype)[:, 0]
+    if x.dtype.kind == "f":
+        x[:7] = 0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1e-45
+    for keys in rng.choice(x, shape), rng.integers(-5, 5, shape).astype(dtype):
+        found = ingle.argsort(ingle.asarray(keys, device=host)).numpy()
+        np.testing.assert_array_equal(found, np.argsort(keys, stable=True))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_a_large_transpose_is_stored_once(dtype, simd, agrees):
+    def run(x, y):
+        moved = y.permute_dims((0, 3, 1, 2))
+        return (
+            x + x.T,
+            (x.T * 2).reshape(-1) - x.reshape(-1),
+            moved.reshape(3, -1) + 1,
+            moved.sum(1),
+        )
+
+    operands = ((floats(*shape) * 99).astype(dtype) for shape in ((257, 257), (3, 25, 31, 17)))
+    assert agrees(simd, run, *operands, tolerance=1e-6).count("transposing_copy") == 3
+
+
+def test_a_transpose_that_is_only_reduced_or_multiplied_is_not_stored(host, agrees):
+    names = agrees(
+        host, lambda x, v: (x.T @ v, x.T @ x, (x.T * v).sum(1)), floats(257, 257), floats(257)
+    )
+    assert "transposing_copy" not in names
+
+
+def test_transposes_at_changing_sizes_and_in_updates(host):
+    for side in (200, 201, 230, 190, 20, 300):
+        x = ingle.asarray(wanted := floats(side, side), device=host)
+        x += x.T
+        x[1:] = x.T[:-1] * x[1:]
+        wanted = wanted + wanted.T
+        wanted[1:] = wanted.T[:-1] * wanted[1:]
+        np.testing.assert_array_equal(x.T.numpy(), wanted.T)
+
+
+@pytest.mark.parametrize("p", [1, 2])
+def test_distances_keep_their_range(p, host):
+    x, y = floats(2, 97, 101), floats(2, 127, 101)
+    x[0, 0], x[0, 1], y[0, 1], y[0, 2] = 1e30, 0, 1e-30, np.nextafter(x[0, 2], 9)
+    operands = [ingle.asarray(each, device=host) for each in (x, y)]
+    found, profile = host.profile(lambda: ingle.cdist(*operands, p), flush=True)
+    wanted = np.linalg.norm(x[:, :, None].astype("f8") - y[:, None], p, axis=-1)
+    np.testing.assert_allclose(found.numpy(), wanted, 101 * 2.0**-24)
+    assert profile.kernels[-1].name.startswith(("pairwise_sums", "sqrt"))
+
+
+@pytest.mark.parametrize(("side", "dtype"), [(1, "f4"), (7, "f4"), (32, "f4"), (5, "f8")])
+def test_batches_of_small_matrices(side, dtype, simd, agrees):
+    def run(a, b):
+        return (
+            *(linalg.solve(a, b), linalg.det(a), *linalg.slogdet(a), *linalg.lu(a[..., :3])),
+            linalg.cholesky(a @ a.mT),
+            linalg.solve_triangular(a[0, 0] / 9, b, upper=False, unitriangular=True),
+            linalg.solve_triangular(a + 9, b, upper=True),
+        )
+
+    # Shuffled rows of a dominant diagonal, so that each matrix pivots in its own way.
+    rows = np.argsort(floats(5, 13, side), -1)
+    a = floats(5, 13, side, side, dtype=dtype) / side + 4 * np.eye(side, dtype=dtype)[rows]
+    names = agrees(
+        simd,
+        run,
+        a,
+        floats(5, 13, side, 3, dtype=dtype),
+        tolerance=1e-5 if dtype == "f4" else 1e-13,
+    )
+    assert {"solve", "lu", "cholesky", "solve_triangular"} < set(names)
+
+
+def test_one_bad_matrix_in_a_batch(host):
+    a = np.tile(np.eye(3, dtype="f4"), (70, 1, 1))
+    a[69, 1, 1], a[3, 0, 0] = 0, np.nan
+    x = ingle.asarray(a, device=host)
+    with pytest.raises(linalg.LinAlgError, match="Singular"):
+        linalg.inv(x)
+    with pytest.raises(linalg.LinAlgError, match="positive definite"):
+        linalg.cholesky(x)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(linalg.det(x).numpy(), np.linalg.det(a))
+        np.testing.assert_array_equal(linalg.slogdet(x)[1].numpy(), np.linalg.slogdet(a)[1])
+    assert np.isfinite(linalg.inv(x[:69]).numpy()).all((1, 2)).tolist() == [
+        i != 3 for i in range(69)
+    ]
