@@ -8,6 +8,7 @@ import pytest
 from scipy import special
 
 import ingle
+from ingle.compiler.kernel import widened_math
 from ingle.device.selector import Selector
 
 pytestmark = pytest.mark.minimums
@@ -65,6 +66,33 @@ def test_special_values(cpu, name, copies):
             assert (
                 getattr(ingle, name)(ingle.asarray(x, device=cpu)).numpy().tobytes() == x.tobytes()
             )
+
+
+def assert_nearly_always_nearest(name, cpu, *operands):
+    found = getattr(ingle, name)(*(ingle.asarray(x, device=cpu) for x in operands)).numpy()
+    with np.errstate(all="ignore"):
+        wanted = getattr(np, name)(*(x.astype(np.float64) for x in operands)).astype(np.float32)
+    numbers = ~np.isnan(wanted)
+    np.testing.assert_array_equal(np.isnan(found), ~numbers)
+    gaps = abs(found[numbers].view(np.int32).astype(np.int64) - wanted[numbers].view(np.int32))
+    assert gaps.max() <= 1
+    assert gaps[abs(operands[0][numbers]) <= 2**20].mean() < 1e-4  # C's library has huge angles.
+
+
+@pytest.mark.parametrize("name", sorted(widened_math.NAMES - {"exp", "log"}))
+def test_the_functions_that_work_in_float64(cpu, name):
+    if cpu._backend.runtime.target.register_bytes < 32:
+        pytest.skip("narrow vectors leave these to C's library")
+    rng, edges = np.random.default_rng(0), np.float32([*SPECIALS, 0.5, 2, 3, 1e3, 2**24, 2**20])
+    edges = np.concatenate([edges, -edges])
+    spread = np.arange(0, 1 << 32, 40009).astype(np.uint32).view(np.float32)
+    usual = np.float32(rng.normal(size=(3, 20000)) * [[1], [9], [1e5]]).ravel()
+    x = np.concatenate([spread, usual, np.float32(np.arange(1, 50000) * 13 * np.pi / 2)])
+    operands = [np.concatenate([x, x, np.repeat(edges, len(edges))])]
+    if name in ("pow", "atan2"):
+        others = rng.permutation(x), np.float32(rng.integers(-9, 9, len(x)) / 2)
+        operands.append(np.concatenate([*others, np.tile(edges, len(edges))]))
+    assert_nearly_always_nearest(name, cpu, *operands)
 
 
 def assert_same_numbers(found, wanted):

@@ -55,6 +55,16 @@ def test_transposes_at_changing_sizes_and_in_updates(host):
         np.testing.assert_array_equal(x.T.numpy(), wanted.T)
 
 
+@pytest.mark.parametrize(("name", "dtype"), [("sum", "f4"), ("max", "f8"), ("prod", "i4")])
+def test_scans_along_rows_go_in_order(name, dtype, simd):
+    x = (floats(1001, 37) * 9).astype(dtype)
+    x[5, 7], scan = (np.nan if name == "max" else 1), getattr(ingle, f"cumulative_{name}")
+    found, profile = simd.profile(lambda: scan(ingle.asarray(x, device=simd), axis=1), flush=True)
+    join = {"sum": np.add, "max": np.maximum, "prod": np.multiply}[name]
+    np.testing.assert_array_equal(found.numpy(), join.accumulate(x, 1, found.numpy().dtype))
+    assert "transposing_scan" in [each.name for each in profile.kernels]
+
+
 @pytest.mark.parametrize("p", [1, 2])
 def test_distances_keep_their_range(p, host):
     x, y = floats(2, 97, 101), floats(2, 127, 101)

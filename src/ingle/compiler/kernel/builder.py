@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ingle.compiler.kernel.ir import Access, Buffer, Instruction, Kernel, SsaValue
@@ -86,6 +86,8 @@ class Register(SsaValue):
         return self.builder.emit("pick", self.dtype, *pair, attr=wanted, lanes=len(wanted))
 
     def math(self, name: str, *others: Register) -> Register:
+        if name in self.builder.inlined:
+            return self.builder.inlined[name](self, *others)
         return self.builder.emit("math", self.dtype, self, *others, attr=name)
 
     def part(self, start: int, count: int) -> Register:
@@ -116,6 +118,8 @@ class Builder:
         self.target = target
         self._block = self.kernel.body
         self._numbers = itertools.count()
+        self.inlined: Mapping[str, Callable[..., Register]] = {}
+        """The functions that `math` writes out, and doesn't leave to the renderer."""
 
     def _value(self, dtype: DType, lanes: int = 1, constant: Any = None) -> Register:
         assert not dtype.is_half

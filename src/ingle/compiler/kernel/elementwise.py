@@ -66,7 +66,7 @@ def _divmod(x: Register, y: Register) -> tuple[Register, Register]:
 
 def _power(x: Register, y: Register) -> Register:
     if x.dtype.kind == "float":
-        return x.math("pow", y)
+        return transcendental.function("pow", x, y)
     builder, lanes = x.builder, max(x.lanes, y.lanes)
     total, square = builder.variable(x.like(1), lanes), builder.variable(x, lanes)
     with builder.loop(0, builder.constant(x.dtype.bits, dtypes.int32)) as bit:

@@ -1,4 +1,4 @@
-"""Vectorised float32 exp, log, tanh and erf, with exp2 and erfinv. C's library has the rest.
+"""Vectorised float32 exp, log, tanh and erf, with exp2 and erfinv.
 
 The polynomials are minimax fits, highest order first. The tests bound each error in ulps.
 """
@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from ingle.compiler.kernel import widened_math
 from ingle.compiler.kernel.builder import Register
 from ingle.compiler.kernel.libm.floats import by_precision, power_of_two
 from ingle.compiler.kernel.target import Target
@@ -147,10 +148,13 @@ PORTABLE: dict[str, Callable[[Register], Register]] = {"exp2": _exp2, "erfinv": 
 
 
 def is_own(name: str, dtype: DType, target: Target) -> bool:
-    return name in _OWN and accumulator(dtype) is float32 and not target.native_math
+    is_widened = name in widened_math.NAMES and not target.is_gpu and target.register_bytes >= 32
+    return (name in _OWN or is_widened) and accumulator(dtype) is float32 and not target.native_math
 
 
 def function(name: str, x: Register, *others: Register) -> Register:
     if name in PORTABLE:
         return PORTABLE[name](x, *others)
-    return _OWN[name](x) if is_own(name, x.dtype, x.builder.target) else x.math(name, *others)
+    if not is_own(name, x.dtype, x.builder.target):
+        return x.math(name, *others)
+    return _OWN[name](x) if name in _OWN else widened_math.function(name, x, *others)

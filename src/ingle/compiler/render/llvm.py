@@ -297,6 +297,8 @@ class _Renderer:
 
     def load(self, instruction: Instruction, result: SsaValue) -> str:
         type_ = _type(result.dtype, result.lanes)
+        if instruction.args[0].lanes > 1 and instruction.attr.masked:
+            return self.gather_under_mask(instruction, result)
         if self.is_per_lane(instruction):
             suffix, args = self.masked(instruction, result)
             kind = "gather" if instruction.args[0].lanes > 1 else "load"
@@ -310,6 +312,20 @@ class _Renderer:
         loaded = self.let(text)
         self.lines += [f"store {type_} {loaded}, ptr {place}", *ending]
         return self.let(f"load {type_}, ptr {place}")
+
+    def gather_under_mask(self, instruction: Instruction, result: SsaValue) -> str:
+        """Idle lanes read element 0, so that a gather done lane by lane needs no branches."""
+        (index, mask), lanes = instruction.args, result.lanes
+        condition = self.typed(mask, lanes)
+
+        def or_zero(dtype: DType, value: str) -> str:
+            type_ = _type(dtype, lanes)
+            return self.let(f"select {condition}, {type_} {value}, {type_} zeroinitializer")
+
+        safe = SsaValue(-2, index.dtype, lanes)
+        self.names[safe.number] = or_zero(index.dtype, self.name(index))
+        whole = instruction._replace(args=(safe,), attr=instruction.attr._replace(masked=False))
+        return or_zero(result.dtype, self.load(whole, result))
 
     def store(self, instruction: Instruction) -> None:
         value = instruction.args[1]

@@ -1,4 +1,4 @@
-"""Stores a large transpose by a routine, where a fused kernel would gather its elements."""
+"""Gives large transposes, and scans along rows, to routines: a fused kernel would gather them."""
 
 from __future__ import annotations
 
@@ -23,6 +23,13 @@ def transposing_copy(x: Spec) -> Spec:
     return x
 
 
+@private
+@primitive()
+def transposing_scan(x: Spec, *, combine: str) -> Spec:
+    """Along each row of a matrix."""
+    return x
+
+
 def store_transposes(outputs: Sequence[DagNode], dag: Dag, device: Capabilities) -> None:
     if device.target.is_gpu:  # Its fused kernels go by tiles.
         return
@@ -31,16 +38,33 @@ def store_transposes(outputs: Sequence[DagNode], dag: Dag, device: Capabilities)
     for node in nodes:
         if node.op == "permute" and _is_gathered(node):
             equals[node.inputs[0], node.attr["axes"]].append(node)
+        elif node.op == "scan":
+            _scan_by_squares(node, dag, device)
     if not equals:
         return
     users: dict[DagNode, list[DagNode]] = defaultdict(list)
-    for node in nodes:
+    for node in needed_by(outputs):
         for operand in dict.fromkeys(node.inputs):
             users[operand].append(node)
     for same in equals.values():
         readers = [pair for node in same for pair in _readers(node, users)]
         if not all(_is_only_reduced(reader, users) for reader, _ in readers):
             _store(same[0], readers, dag, device)
+
+
+def _scan_by_squares(node: DagNode, dag: Dag, device: Capabilities) -> None:
+    """A fused scan has a row in each lane too, but gathers them."""
+    (x,), (combine, pattern) = node.inputs, node.attr
+    if [is_scanned for _, is_scanned in pattern] != [False, True]:
+        return
+    if probably_less(node.size, _FEWEST_ELEMENTS) or probably_less(pattern[1][0], _NARROWEST):
+        return
+    shape = tuple(size for size, _ in pattern)
+    call = transposing_scan.call(Spec(shape, x.dtype), combine=combine)
+    if isinstance(routine := device.implementation(call), LayoutRules):
+        launch = dag.node("routine", [x], (), x.dtype, (routine, call))
+        launch.order = node.order - 0.125
+        node.op, node.inputs, node.attr = "result", (launch,), 0
 
 
 def _is_gathered(node: DagNode) -> bool:

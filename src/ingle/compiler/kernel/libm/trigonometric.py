@@ -67,7 +67,11 @@ def _in_quadrants(size: Register) -> tuple[Register, Register]:
 
 
 def _sine_and_cosine(x: Register) -> tuple[Register, Register]:
-    quadrant, rest = _in_quadrants(x.math("fabs"))
+    return in_quadrant(x, *_in_quadrants(x.math("fabs")))
+
+
+def in_quadrant(x: Register, quadrant: Register, rest: Register) -> tuple[Register, Register]:
+    """The sine and cosine of `x`, whose magnitude is `quadrant * pi / 2 + rest`."""
     square, terms = rest * rest, range(1, by_precision(x, 6, 10))
     odd = polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
     even = polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in terms])

@@ -1,0 +1,61 @@
+"""The rest of float32's math on a CPU, in whole vectors, where C's library takes a lane at a time.
+
+Each function is `libm`'s float64 one, so its result is all but always the nearest float32.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from ingle.compiler.kernel import libm
+from ingle.compiler.kernel.builder import Register
+from ingle.compiler.kernel.libm.floats import nearest_whole
+from ingle.compiler.kernel.libm.trigonometric import in_quadrant
+from ingle.core.dtypes import float32, float64
+
+_SHORT_HALF_PI = round(math.pi / 2 * 2**32) / 2**32
+_HALF_PI = _SHORT_HALF_PI, (math.pi / 2 - _SHORT_HALF_PI) + math.cos(math.pi / 2)
+"""As a sum. The cosine is what rounding took from pi / 2."""
+_NEAR = 2.0**20
+"""Up to this angle, the multiples of the first part are exact."""
+
+_TRIGONOMETRIC: dict[str, Callable[[Register, Register], Register]] = {
+    "sin": lambda sine, cosine: sine,
+    "cos": lambda sine, cosine: cosine,
+    "tan": lambda sine, cosine: sine / cosine,
+}
+_INLINED = {
+    **{name: libm.FUNCTIONS[name] for name in ("exp", "log", "expm1", "log1p", "log2", "log10")},
+    **{name: libm.FUNCTIONS[name] for name in ("sinh", "cosh", "asinh", "acosh", "atanh", "pow")},
+    **{name: libm.FUNCTIONS[name] for name in ("asin", "acos", "atan", "atan2")},
+}
+NAMES = frozenset([*_TRIGONOMETRIC, *_INLINED])
+
+
+def function(name: str, *operands: Register) -> Register:
+    if name in _TRIGONOMETRIC:
+        return _trigonometric(name, operands[0])
+    builder = operands[0].builder
+    builder.inlined = {**_INLINED, "opaque": lambda x: x, "div": lambda x, y: x / y}
+    result = _INLINED[name](*(each.to(float64) for each in operands))
+    builder.inlined = {}
+    return result.to(float32)
+
+
+def _trigonometric(name: str, x: Register) -> Register:
+    builder, wide = x.builder, x.to(float64)
+    builder.inlined = {"opaque": lambda x: x}
+    rest = wide.math("fabs")
+    turns, quadrant = nearest_whole(rest, 2 / math.pi)
+    for part in _HALF_PI:
+        rest = turns.fma(-part, rest)
+    near = _TRIGONOMETRIC[name](*in_quadrant(wide, quadrant, rest)).to(float32)
+    builder.inlined = {}
+    result, is_far = builder.variable(near, x.lanes), x.math("fabs") > _NEAR
+    any_is_far = is_far
+    while half := any_is_far.lanes // 2:
+        any_is_far = any_is_far.part(0, half) | any_is_far.part(half, half)
+    with builder.when(any_is_far):
+        result.set(is_far.select(x.math(name), near))
+    return result.get()
