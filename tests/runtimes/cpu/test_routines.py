@@ -23,6 +23,14 @@ def test_argsort_is_stable(shape, dtype, host):
         np.testing.assert_array_equal(found, np.argsort(keys, stable=True))
 
 
+@pytest.mark.parametrize("shape", [(3001,), (700, 50)])
+def test_selection_takes_the_first_of_equals(shape, host, agrees):
+    def run(x):
+        return ingle.median(x, -1), *ingle.kthvalue(x, 7), *ingle.kthvalue(x, x.shape[-1])
+
+    assert "ranked_positions" in agrees(host, run, floats(*shape).round(1), tolerance=0)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
 def test_a_large_transpose_is_stored_once(dtype, simd, agrees):
     def run(x, y):

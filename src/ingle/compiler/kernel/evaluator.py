@@ -109,7 +109,7 @@ class Evaluator:
                 return self._affine(expression)
             case "quotient" | "modulo":
                 index, size = (self.value(arg).unsigned() for arg in args)
-                return (index / size if op == "quotient" else index % size).bitcast(dtype)
+                return self._divided(op, index, size).bitcast(dtype)
             case "within":
                 return self._within(self._index(args[0]), self.value(args[1]))
             case "load":
@@ -119,6 +119,14 @@ class Evaluator:
                 return self._checked(expression)
         source = self.program.expressions[args[0]].dtype
         return elementwise.compute(op, [self.value(arg) for arg in args], source, dtype)
+
+    def _divided(self, op: str, index: Register, size: Register) -> Register:
+        if self.builder.target.is_gpu or index.lanes == 1 or index.dtype.bits > 32:
+            return index / size if op == "quotient" else index % size
+        # No CPU divides vectors of integers. The half keeps this exact, despite its roundings.
+        real = (index.to(dtypes.float64) + 0.5) * (1 / size.to(dtypes.float64))
+        quotient = real.to(index.dtype)
+        return quotient if op == "quotient" else index - quotient * size
 
     def _affine(self, expression: Expression) -> Index:
         factors, offset = expression.attr

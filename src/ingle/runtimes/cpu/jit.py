@@ -40,6 +40,8 @@ class Jit:
         self.triple = f"{triple}-elf" if is_windows else triple
         reloc, model = ("static", "large") if is_windows else ("pic", "small")
         flags = llvm.FeatureMap(self.features).flatten()
+        if name.startswith("znver"):  # AMD's gathers and scatters are slower than single accesses.
+            flags += ",+prefer-no-gather,+prefer-no-scatter"
         self._machine = llvm.Target.from_triple(self.triple).create_target_machine(
             cpu=name, features=flags, opt=2, reloc=reloc, codemodel=model
         )

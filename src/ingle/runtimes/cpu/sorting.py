@@ -1,12 +1,18 @@
-"""`argsort` by NumPy. Its SIMD sort isn't stable, so each key carries its position."""
+"""Sorts and selections by NumPy. Its SIMD ones aren't stable, so keys carry their positions."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 
 from ingle.core.dtypes import Array
+from ingle.core.symbolic import example
 from ingle.device.implementations import implements
+from ingle.engine.engine import Engine
+from ingle.functions.reduce.sorting import ranked_positions
 from ingle.ir import ops
+from ingle.ir.op import Call
 from ingle.runtimes.cpu.routines import OnArrays
 
 _FEWEST_KEYS = 512
@@ -27,12 +33,16 @@ def _ordered_bits(x: Array) -> Array:
     return bits
 
 
-def _order(keys: Array) -> Array:
-    """Of rows of keys of 32 bits."""
+def _with_positions(keys: Array) -> Array:
+    """Rows of keys of 32 bits, each above its position."""
     packed = np.empty((*keys.shape, 2), np.uint32)
     packed[..., 0], packed[..., 1] = np.arange(keys.shape[-1], dtype=np.uint32), keys
-    packed.view("<u8")[..., 0].sort()
-    return packed[..., 0]
+    return packed.view("<u8")[..., 0]
+
+
+def _order(keys: Array) -> Array:
+    (packed := _with_positions(keys)).sort()
+    return packed.view(np.uint32)[..., ::2]
 
 
 def _stable_order(rows: Array) -> Array:
@@ -46,6 +56,14 @@ def _stable_order(rows: Array) -> Array:
     return np.take_along_axis(order, _order(np.take_along_axis(high, order, -1)), -1)
 
 
+def _by_blocks(function: Callable[[Array], Array], x: Array, result: Array) -> None:
+    rows, found = (each.reshape(-1, each.shape[-1]) for each in (x, result))
+    step = _BLOCK // x.shape[-1] + 1
+    with np.errstate(all="ignore"):
+        for start in range(0, len(rows), step):
+            found[start : start + step] = function(rows[start : start + step])
+
+
 @implements("plan", "cpu", ops.argsort)
 class NumpyArgsort(OnArrays):
     def compute(self, *arrays: Array) -> None:
@@ -54,7 +72,26 @@ class NumpyArgsort(OnArrays):
         if x.itemsize < 4 or x.size < _FEWEST_KEYS or not _SHORTEST_ROW <= length <= 2**32:
             result[...] = np.argsort(x, stable=True)
             return
-        rows, orders, step = x.reshape(-1, length), result.reshape(-1, length), _BLOCK // length + 1
-        with np.errstate(all="ignore"):
-            for start in range(0, len(rows), step):
-                orders[start : start + step] = _stable_order(rows[start : start + step])
+        _by_blocks(_stable_order, x, result)
+
+
+def _has_narrow_keys(call: Call) -> bool:
+    (x,) = call.inputs
+    return x.dtype.itemsize == 4 and call.output.size > 0 and x.shape[-1] <= 2**32
+
+
+@implements("plan", "cpu", ranked_positions, when=_has_narrow_keys)
+class NumpySelection(OnArrays):
+    def __init__(self, engine: Engine, call: Call) -> None:
+        super().__init__(engine, call)
+        (self._start,) = example(call).attrs["starts"]
+
+    def compute(self, *arrays: Array) -> None:
+        start, count = self._start, arrays[1].shape[-1]
+
+        def select(rows: Array) -> Array:
+            (packed := _with_positions(_ordered_bits(rows))).partition(start)
+            packed[:, start:].partition(count - 1)
+            return np.sort(packed[:, start : start + count]) & 0xFFFFFFFF
+
+        _by_blocks(select, arrays[0], arrays[1])
