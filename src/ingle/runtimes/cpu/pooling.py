@@ -43,6 +43,7 @@ from ingle.tensor.tensor import Tensor
 from ingle.tensor.tracer import trace
 
 _FEWEST_CHANNELS = 4
+_MOST_TERMS = 1024
 _MOST_PARTS, _FEWEST_WINDOWS = 32, 512
 
 
@@ -181,7 +182,7 @@ class DepthwiseWeightGradient(_Channelwise):
         own = _taps_first(shape)
         windows = _windows(g, x, self.window(shape), own[2:])
         count = windows.rows * windows.axes[-1].windows
-        parts = min(ceil_div(count, _FEWEST_WINDOWS), _MOST_PARTS, windows.rows)
+        parts = min(ceil_div(count, _FEWEST_WINDOWS), _MOST_PARTS)
         partial = steps.temporary((parts, *shape), (math.prod(shape), *own))
         groups, buffers = parts * self.chunks(shape[0]), (g.buffer, x.buffer, partial.buffer)
         self.slide(steps, correlate_windows, windows._replace(parts=parts), groups, buffers)
@@ -207,4 +208,6 @@ def _pooling(engine: Engine, call: Call) -> ImageRoutine | Graph | None:
         return trace(as_batch, *call.inputs)
     if len(shape) != window.rank + 2 or not suits_channels(shape[1], window.stride):
         return None
+    if call.op is pooling._window_sums and math.prod(window.size) > _MOST_TERMS:
+        return None  # A reduction adds so many more accurately, and on more threads.
     return for_floats(_ROUTINES[call.op], engine, call)

@@ -92,6 +92,6 @@ class NumpySelection(OnArrays):
         def select(rows: Array) -> Array:
             (packed := _with_positions(_ordered_bits(rows))).partition(start)
             packed[:, start:].partition(count - 1)
-            return np.sort(packed[:, start : start + count]) & 0xFFFFFFFF
+            return np.sort(packed[:, start : start + count]).astype(np.uint32)
 
         _by_blocks(select, arrays[0], arrays[1])

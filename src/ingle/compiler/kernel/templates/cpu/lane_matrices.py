@@ -54,9 +54,9 @@ class _Batch:
             for i, value in enumerate(transposed(square)):
                 builder.store(self.memory, (at + i) * lanes, value)
             for (mask,) in edge_masks(size - at, lanes):
-                with builder.loop(0, (group.count - group.first).at_most(lanes)) as i:
-                    value = builder.load(self.memory, (at + i) * lanes, lanes=lanes)
-                    builder.store(result, (group.first + i) * size + at, value, mask)
+                with builder.loop(0, (group.count - group.first).at_most(lanes)) as own:
+                    value = builder.load(self.memory, (at + own) * lanes, lanes=lanes)
+                    builder.store(result, (group.first + own) * size + at, value, mask)
 
 
 class _Group:

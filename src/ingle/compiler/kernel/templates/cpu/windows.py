@@ -255,7 +255,7 @@ def correlate_windows(sliding: Sliding, target: Target) -> Kernel:
     """A depthwise weight's gradient: each tap's sum, over the windows, of its value times theirs.
 
     Buffers: the windows' values, the image, and a dense `(parts, *taps, channels)` result. A group
-    takes some channels of a part of the rows.
+    takes some channels of a part of the rows' segments.
     """
     builder, dtype = Builder("correlate_windows", target), sliding.dtype
     values, image = builder.buffer(dtype), builder.buffer(dtype)
@@ -264,22 +264,26 @@ def correlate_windows(sliding: Sliding, target: Target) -> Kernel:
     chunks = (windows.channels + (writer.width - 1)) / writer.width
     part, chunk = divide(writer.group, chunks)
     channel, size = chunk * writer.width, outer.taps * outer.tap_stride
-    own, rows = part * size + channel, windows.rows
+    own = part * size + channel
+
+    def add_segment(row: Register, first: Register, masks: Sequence[Mask]) -> None:
+        (sample, at, start), end = writer.row(row), (first + SEGMENT).at_most(last.windows)
+        with writer.taps(sample + channel, at) as (line, taps), builder.loop(0, last.taps) as tap:
+            totals = [builder.variable(zero, zero.lanes) for zero in writer.zeros(dtype)]
+            with builder.loop(first, end) as i, writer.inside(last, i, tap) as offset:
+                factors = writer.load(values, start + i * last.window_stride + channel, masks)
+                seen = writer.load(image, line + offset, masks)
+                for total, a, b in zip(totals, factors, seen, strict=True):
+                    total.set(a.fma(b, total.get()))
+            sums = [total.get() for total in totals]
+            writer.add(result, own + taps + tap * last.tap_stride, sums, masks)
+
+    segments = (last.windows + (SEGMENT - 1)) / SEGMENT
+    bounds = [each * (windows.rows * segments) / windows.parts for each in (part, part + 1)]
     for masks in writer.masks(channel):
         with builder.loop(0, size, windows.channels) as tap:
             writer.store(result, own + tap, writer.zeros(dtype), masks)
-        with builder.loop(part * rows / windows.parts, (part + 1) * rows / windows.parts) as row:
-            sample, at, start = writer.row(row)
-            with (
-                writer.taps(sample + channel, at) as (line, taps),
-                builder.loop(0, last.taps) as tap,
-            ):
-                totals = [builder.variable(zero, zero.lanes) for zero in writer.zeros(dtype)]
-                with builder.loop(0, last.windows) as i, writer.inside(last, i, tap) as offset:
-                    factors = writer.load(values, start + i * last.window_stride + channel, masks)
-                    seen = writer.load(image, line + offset, masks)
-                    for total, a, b in zip(totals, factors, seen, strict=True):
-                        total.set(a.fma(b, total.get()))
-                sums = [total.get() for total in totals]
-                writer.add(result, own + taps + tap * last.tap_stride, sums, masks)
+        with builder.loop(bounds[0], bounds[1]) as number:
+            row, segment = divide(number, segments)
+            add_segment(row, segment * SEGMENT, masks)
     return builder.kernel
