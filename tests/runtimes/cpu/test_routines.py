@@ -53,6 +53,10 @@ def test_a_transpose_that_is_only_reduced_or_multiplied_is_not_stored(host, agre
     assert "transposing_copy" not in names
 
 
+def test_a_flattened_transpose_is_one_pass(host, agrees):
+    assert agrees(host, lambda x: x.T.reshape(-1), floats(257, 257)) == ["transposing_copy"]
+
+
 def test_transposes_at_changing_sizes_and_in_updates(host):
     for side in (200, 201, 230, 190, 20, 300):
         x = ingle.asarray(wanted := floats(side, side), device=host)
@@ -105,6 +109,18 @@ def test_batches_of_small_matrices(side, dtype, simd, agrees):
         tolerance=1e-5 if dtype == "f4" else 1e-13,
     )
     assert {"solve", "lu", "cholesky", "solve_triangular"} < set(names)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_few_larger_matrices(dtype, host, agrees):
+    def run(a, b):
+        return (
+            *(*linalg.lu(a[..., 3:]), *linalg.lu(a[0].T[5:])),
+            linalg.solve_triangular(a / 40, b, upper=False, unitriangular=True),
+            linalg.solve_triangular(a[0] + 30 * ingle.eye(40, device=a.device), b, upper=True),
+        )
+
+    agrees(host, run, floats(2, 40, 40, dtype=dtype), floats(3, 1, 40, 7, dtype=dtype))
 
 
 def test_one_bad_matrix_in_a_batch(host):

@@ -79,12 +79,12 @@ def _is_gathered(node: DagNode) -> bool:
 
 
 def _readers(node: DagNode, users: _Users) -> list[tuple[DagNode, DagNode]]:
-    """The fused ops that read all of a value, each with the reshape of it that it takes."""
+    """The fused ops and the copying reshapes that read all of a value, each with its operand."""
     found = []
     for user in users[node]:
-        if user.op == "reshape":
+        if user.op == "reshape" and as_view(user).base not in (user, node):
             found += _readers(user, users)
-        elif user.op not in (*VIEWS, "routine", "gather"):
+        elif user.op == "reshape" or user.op not in (*VIEWS, "routine", "gather"):
             found.append((user, node))
     return found
 

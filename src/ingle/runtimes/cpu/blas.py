@@ -152,7 +152,7 @@ def _private_copy(path: str) -> ctypes.CDLL:
 
 class OpenBlas:
     def __init__(self, library: ctypes.CDLL, jit: Jit) -> None:
-        self._library = library
+        self.library = library
         self._code = jit.link(jit.compile(_source()), "tiles_float", "tiles_double")
         self.functions = {
             float32: (self._code["tiles_float"], self._address("scipy_cblas_sgemm64_")),
@@ -161,11 +161,11 @@ class OpenBlas:
         """By dtype, the kernel that walks the tiles and the function that it calls on each."""
 
     def _address(self, name: str) -> int:
-        return ctypes.cast(self._library[name], ctypes.c_void_p).value or 0
+        return ctypes.cast(self.library[name], ctypes.c_void_p).value or 0
 
 
 @functools.cache
-def _openblas(runtime: CpuRuntime) -> OpenBlas | None:
+def openblas(runtime: CpuRuntime) -> OpenBlas | None:
     """Only the build in NumPy's wheels, which has 64-bit integers, is called directly."""
     for found in threadpoolctl.ThreadpoolController().lib_controllers:
         if hasattr(found.dynlib, "scipy_cblas_sgemm64_"):
@@ -214,7 +214,7 @@ class OpenBlasMatmul(NumpyMatmul):
 
 @implements("plan", "cpu", ops.matmul)
 def _matmul(engine: Engine, call: Call) -> Routine:
-    blas = _openblas(engine.runtime)
+    blas = openblas(engine.runtime)
     library = OpenBlasMatmul(engine, call, blas) if blas else NumpyMatmul(engine, call)
     return (
         TiledMatmul(engine, call, library) if blas and TiledMatmul.suits(engine, call) else library

@@ -31,7 +31,7 @@ from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.tracer import trace
 
-_FEWEST_MATRICES = 64
+FEWEST_MATRICES = 64
 """Fewer aren't worth compiling a kernel for."""
 
 
@@ -118,7 +118,7 @@ def _suits(call: Call) -> bool:
     if not all(x.dtype.kind == "float" and x.size for x in call.inputs):
         return False
     is_small = all(math.prod(x.shape[-2:]) <= lane_matrices.MOST_ELEMENTS for x in call.inputs)
-    return is_small and math.prod(call.inputs[-1].shape[:-2]) >= _FEWEST_MATRICES
+    return is_small and math.prod(call.inputs[-1].shape[:-2]) >= FEWEST_MATRICES
 
 
 @implements("plan", "cpu", *(op for op in _PROGRAMS if op not in FAILURES), when=_suits)

@@ -37,13 +37,14 @@ def _viewer(layout: Layout) -> Callable[[Storage], Array]:
 class OnArrays(Routine):
     def __init__(self, engine: Engine, call: Call) -> None:
         self._workers = cast(CpuRuntime, engine.runtime).workers
-        self.name, self._result = call.op.name, call.output
+        self.name, self._results = call.op.name, call.outputs
 
     @abstractmethod
     def compute(self, *arrays: Array) -> None: ...
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
-        viewers = [_viewer(layout) for layout in (*layouts, dense(*self._result[:2]))]
+        results = (dense(each.shape, each.dtype) for each in self._results)
+        viewers = [_viewer(layout) for layout in (*layouts, *results)]
 
         def launch(buffers: Sequence[Storage], scalars: Sequence[Any]) -> None:
             arrays = [view(buffer) for view, buffer in zip(viewers, buffers, strict=True)]
