@@ -95,6 +95,15 @@ def test_the_functions_that_work_in_float64(cpu, name):
     assert_nearly_always_nearest(name, cpu, *operands)
 
 
+@pytest.mark.parametrize("name", ["asin", "sinh", "sin"])
+def test_those_functions_in_half_precision(cpu, name):
+    x = np.linspace(-1, 1, 37).astype(np.float16)
+    found = getattr(ingle, name)(ingle.asarray(x, device=cpu)).numpy()
+    np.testing.assert_array_equal(
+        found, getattr(np, name)(x.astype("f8")).astype("f4").astype("f2")
+    )
+
+
 def assert_same_numbers(found, wanted):
     with np.errstate(invalid="ignore"):
         is_nan = np.isnan(wanted)

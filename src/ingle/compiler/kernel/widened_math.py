@@ -40,7 +40,12 @@ def function(name: str, *operands: Register) -> Register:
     builder.inlined = {**_INLINED, "opaque": lambda x: x, "div": lambda x, y: x / y}
     result = _INLINED[name](*(each.to(float64) for each in operands))
     builder.inlined = {}
-    return result.to(float32)
+    return _narrowed(result)
+
+
+def _narrowed(x: Register) -> Register:
+    """Fenced, or LLVM may go on to float16 in one step, by a function that the JIT lacks."""
+    return x.to(float32).math("arithmetic.fence")
 
 
 def _trigonometric(name: str, x: Register) -> Register:
@@ -50,7 +55,7 @@ def _trigonometric(name: str, x: Register) -> Register:
     turns, quadrant = nearest_whole(rest, 2 / math.pi)
     for part in _HALF_PI:
         rest = turns.fma(-part, rest)
-    near = _TRIGONOMETRIC[name](*in_quadrant(wide, quadrant, rest)).to(float32)
+    near = _narrowed(_TRIGONOMETRIC[name](*in_quadrant(wide, quadrant, rest)))
     builder.inlined = {}
     result, is_far = builder.variable(near, x.lanes), x.math("fabs") > _NEAR
     any_is_far = is_far

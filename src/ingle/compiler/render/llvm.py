@@ -31,7 +31,7 @@ _BINARY = {
     "ne": ("fcmp une", "icmp ne", "icmp ne"),
 }
 _COLUMN = {"float": 0, "signed": 1, "unsigned": 2, "bool": 2}
-_INTRINSICS = {"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign"}
+_INTRINSICS = {"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "arithmetic.fence"}
 
 
 def _vector(element: str, lanes: int) -> str:
