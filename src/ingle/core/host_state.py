@@ -59,6 +59,17 @@ def observing(observer: Observer) -> Iterator[None]:
         OBSERVERS.pop(threading.get_ident(), None)
 
 
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """For work that was put off from before the jitted function began."""
+    observer = OBSERVERS.pop(threading.get_ident(), None)
+    try:
+        yield
+    finally:
+        if observer:
+            OBSERVERS[threading.get_ident()] = observer
+
+
 def afresh(source: Callable[[], T], advances: tuple[object, str] | None = None) -> T:
     """What `source` gives: nothing, a number or a tuple of numbers. Every replay calls it again.
 

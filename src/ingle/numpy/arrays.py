@@ -224,7 +224,7 @@ class Value(Box, SharedMethods):
 class _AnyArray(type):
     def __instancecheck__(cls, value: Any) -> bool:
         """To a NumPy program, what SciPy returns is as much an `np.ndarray` as its own arrays."""
-        return type(value) is ndarray or isinstance(value, np.ndarray)
+        return type.__instancecheck__(cls, value) or isinstance(value, np.ndarray)
 
 
 @public("ingle.numpy")

@@ -67,6 +67,8 @@ def tensor(a: ArrayLike, dtype: DType | None = None, device: DeviceLike | None =
         x = a._dense()
     elif type(a) is Scalar:
         x = a._tensor.copy()  # Whoever gets it may write to it.
+    elif isinstance(a, Value):
+        x = a._tensor
     else:
         return _from_host(a, dtype, device)
     return x if dtype is None else cast(x, dtype)
@@ -173,7 +175,7 @@ def is_known_true(condition: Tensor) -> bool:
 
 def destination(op: str, a: Any) -> Tensor:
     """The tensor of an array that is to be written to."""
-    if type(a) is not ndarray and not isinstance(a, Tensor):
+    if type(a) is Scalar or not isinstance(a, Value | Tensor):
         raise ArgumentTypeError(f"{op}: can only write to an array, not to a {type(a).__name__}")
     return unboxed(a)
 

@@ -44,7 +44,7 @@ _REFUSALS = (ArithmeticError, IndexError, MemoryError, TypeError, ValueError)
 _new, _array, _as_array, _quiet = object.__new__, np.ndarray, np.asarray, QUIET_NUMPY.copy
 
 
-def _computed(function: Any, codes: str, x: Any, y: Any) -> Any:
+def computed(function: Any, codes: str, x: Any, y: Any) -> Any:
     """A ufunc of two arrays or numbers, or `None`."""
     if OBSERVERS or DETOURS or NARROW or BUSY[0]:
         return None
@@ -83,12 +83,12 @@ def operator(function: Any, usual: Method, is_reflected: bool = False) -> Method
     codes = EXACT.get(function, "")
 
     def forward(self: Any, other: Any, /) -> Any:
-        if (found := _computed(function, codes, self, other)) is not None:
+        if (found := computed(function, codes, self, other)) is not None:
             return found
         return usual(on_a_copy(self), on_a_copy(other))
 
     def reflected(self: Any, other: Any, /) -> Any:
-        if (found := _computed(function, codes, other, self)) is not None:
+        if (found := computed(function, codes, other, self)) is not None:
             return found
         return usual(on_a_copy(self), other)
 
@@ -112,7 +112,7 @@ def call(function: Any, given: tuple[Any, ...]) -> Any:
     if (codes := EXACT.get(function)) is None:
         return None
     if len(given) == 2:
-        return _computed(function, codes, *given)
+        return computed(function, codes, *given)
     if OBSERVERS or DETOURS or NARROW or BUSY[0] or type(x := given[0]) is not ndarray:
         return None
     x = x._host if x._block.is_open else borrowed(x)
@@ -170,9 +170,14 @@ def in_place(function: Any, usual: Method) -> Method:
     return method if codes else usual
 
 
+def is_quick_to_select(size: int, dtype: np.dtype[Any]) -> bool:
+    """Complex arithmetic takes NumPy several passes to give a kernel's bits, so fusing pays sooner."""
+    return size <= (MOST >> 4 if dtype.kind == "c" else MOST)
+
+
 def _picks_few(x: Any, key: Any) -> bool:
     if key.dtype.kind == "b" or not x.ndim:
-        return x.size <= MOST
+        return is_quick_to_select(x.size, x.dtype)
     return key.size * x.size <= MOST * len(x)
 
 

@@ -13,7 +13,7 @@ from ingle.core.boxes import BOX_TYPES, unboxed
 from ingle.core.errors import ArgumentTypeError, ShapeError
 from ingle.core.host_state import OBSERVERS
 from ingle.core.symbolic import Symbolic
-from ingle.numpy import direct
+from ingle.numpy import direct, masked
 from ingle.numpy.arrays import (
     ArrayLike,
     Result,
@@ -65,6 +65,8 @@ def _tensor_key(key: Any, x: Tensor, is_write: bool) -> Any:
 @direct.get_item
 def get_item(a: Value, key: Any, /) -> Result:
     x = a._tensor
+    if type(key) is ndarray and (selection := masked.selected(x, key)) is not None:
+        return selection
     if (short := x._type.short) and not OBSERVERS and type(a) is ndarray:
         found = short.read(x, key)
         if type(found) is Tensor:
@@ -95,6 +97,8 @@ def get_item(a: Value, key: Any, /) -> Result:
 @direct.set_item
 def set_item(a: ndarray, key: Any, value: ArrayLike, /) -> None:
     x = a._tensor
+    if type(value) is masked.Selection and masked.assigned(x, key, value):
+        return
     short = x._type.short
     if short and short.write(x, key, value._tensor if type(value) is ndarray else value):
         return
@@ -106,7 +110,7 @@ def set_item(a: ndarray, key: Any, value: ArrayLike, /) -> None:
 def _assigned(x: Tensor, value: Any) -> Any:
     """A tensor of `x`'s dtype, or a number of its kind. NumPy converts whatever it is given."""
     kind, dtype = type(value), x._type.dtype
-    if kind is ndarray or kind is Scalar:
+    if kind in BOX_TYPES:
         return cast(value._tensor, dtype)
     number = _NUMBER_OF_KIND[dtype.kind]
     if kind is number or (kind is Symbolic and dtype.is_inexact):

@@ -16,13 +16,16 @@ from ingle.core.errors import ShapeError
 from ingle.core.host_state import OBSERVERS
 from ingle.core.modes import DETOURS
 from ingle.core.symbolic import Symbolic
+from ingle.ir import ops
+from ingle.ir.op import Op
 from ingle.numpy import arithmetic, direct, logic, products
 from ingle.numpy.arrays import Result, Scalar, Value, ndarray, result
-from ingle.numpy.blocks import on_a_copy
+from ingle.numpy.blocks import NO_BLOCK, on_a_copy
 from ingle.numpy.conversion import store
 from ingle.numpy.defaults import PROMOTION_TABLES
 from ingle.numpy.memory import read_only
 from ingle.numpy.ufuncs import HOST_NUMBERS, Plan, converter, operands_and_kinds, ufunc
+from ingle.tensor.route_tables import OPERATOR_ROUTES
 from ingle.tensor.tensor import Tensor
 
 Method = Callable[[Any, Any], Any]
@@ -87,9 +90,44 @@ def _direct(function: ufunc) -> Method:
     return direct.operator(function._numpy, _forward(function))
 
 
-def _both(function: ufunc) -> tuple[Method, Method]:
+def _routed(function: ufunc, op: Op) -> Method:
+    """Where neither Ingle nor NumPy would promote, this follows `op`'s route as a tensor does."""
+    routes, usual = OPERATOR_ROUTES.setdefault(op, {}), _forward(function)
+    theirs, computed = function._numpy, direct.computed
+    codes = direct.EXACT[theirs]
+
+    def method(self: Any, other: Any, /) -> Result:
+        if self._block is not NO_BLOCK or (type_ := (x := self._held)._type).short:
+            found = computed(theirs, codes, self, other)
+            return usual(on_a_copy(self), on_a_copy(other)) if found is None else found
+        kind = type(other)
+        try:
+            if kind is not ndarray:
+                route, handle = routes[type_][kind], other
+            elif other._block is NO_BLOCK and (y := other._held)._type.dtype is type_.dtype:
+                route, handle = routes[type_][y._type], y._handle
+            else:
+                route = None
+        except KeyError:
+            route = None
+        if route is None or DETOURS or not route.ordinary or route.type.dtype is not type_.dtype:
+            return usual(self, other)
+        found = _new(Tensor)
+        found._handle = route.run(x._handle, handle)
+        found._type = route.type
+        found._node = found._views = None
+        if not route.type.shape:
+            return result(found)
+        out = _new(ndarray)
+        out._held, out._block, out._host = found, NO_BLOCK, None
+        return out
+
+    return method
+
+
+def _both(function: ufunc, op: Op | None = None) -> tuple[Method, Method]:
     reflected = direct.operator(function._numpy, _reflected(function), is_reflected=True)
-    return _direct(function), reflected
+    return _routed(function, op) if op else _direct(function), reflected
 
 
 def _in_place(function: ufunc, update: Method | None = None) -> Method:
@@ -163,10 +201,10 @@ def _reflected_divmod(self: Any, other: Any, /) -> Any:
 
 # The annotations let mypy read the table before it has checked this module.
 Pair = tuple[Method, Method]
-add: Pair = _both(arithmetic.add)
-subtract: Pair = _both(arithmetic.subtract)
-multiply: Pair = _both(arithmetic.multiply)
-divide: Pair = _both(arithmetic.divide)
+add: Pair = _both(arithmetic.add, ops.add)
+subtract: Pair = _both(arithmetic.subtract, ops.subtract)
+multiply: Pair = _both(arithmetic.multiply, ops.multiply)
+divide: Pair = _both(arithmetic.divide, ops.divide)
 floor_divide: Pair = _both(arithmetic.floor_divide)
 remainder: Pair = _both(arithmetic.remainder)
 divmod_: Pair = _divmod, _reflected_divmod

@@ -19,6 +19,7 @@ from ingle.numpy.defaults import default_float, inexact_for, to_dtype
 from ingle.numpy.direct import directly
 from ingle.numpy.errors import ZeroError, one_axis, some_axes
 from ingle.numpy.logic import logical_and, logical_or
+from ingle.numpy.masked import whole_and_mask
 from ingle.numpy.ufuncs import ufunc
 from ingle.tensor.tensor import Tensor
 
@@ -38,6 +39,8 @@ def sum(
     initial: Any = None,
     where: ArrayLike = True,
 ) -> Result:
+    if axis is None and not keepdims and where is True and (parts := whole_and_mask(a)):
+        a, where = parts
     return add.reduce(a, axis, dtype, out, keepdims, initial, where)
 
 
@@ -123,6 +126,8 @@ def mean(
     *,
     where: ArrayLike = True,
 ) -> Result:
+    if axis is None and not keepdims and where is True and (parts := whole_and_mask(a)):
+        a, where = parts
     x, wanted = for_moments(a, dtype)
     axes = some_axes("mean", axis, x.ndim)
     if where is True:

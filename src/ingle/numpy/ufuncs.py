@@ -18,7 +18,7 @@ from ingle.core.public import public
 from ingle.core.symbolic import Symbolic
 from ingle.core.symbolic.numbers import call_on_numbers
 from ingle.device.device import Device
-from ingle.numpy import direct, ufunc_methods
+from ingle.numpy import direct, masked, ufunc_methods
 from ingle.numpy.arrays import ArrayLike, Result, Scalar, ndarray, result
 from ingle.numpy.blocks import on_a_copy
 from ingle.numpy.conversion import WEAK, cast, device_of, store, tensor, updating
@@ -147,6 +147,11 @@ class ufunc:
                 return self._numpy(*given)
             except (TypeError, ValueError, OverflowError) as error:
                 raise translated(self.__name__, error) from None
+        if (
+            masked.Selection in map(type, given)
+            and (found := masked.mapped(self, given)) is not None
+        ):
+            return found
         operands, kinds = operands_and_kinds([*map(on_a_copy, given)])
         if not any(isinstance(each, Tensor) for each in operands):
             return call_on_numbers(self._numpy, *operands)
