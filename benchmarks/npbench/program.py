@@ -53,7 +53,7 @@ class Program:
         return [values[each] for each in self.info["input_args"]]
 
     def call(self, library, inputs, clock):
-        """The seconds that one call takes, and its results and arguments afterwards."""
+        """The seconds that one call takes, and its results and outputs, or else its arguments."""
         np = importlib.import_module(MODULES[library])
         kernel = self.function("_numpy", self.info["func_name"], library)
         given = [np.array(x) if isinstance(x, numpy.ndarray) else copy.copy(x) for x in inputs]
@@ -63,12 +63,17 @@ class Program:
         wait(library)
         seconds = clock() - start
         results = list(results) if isinstance(results, tuple) else [results]
-        return seconds, [each for each in results if each is not None] + given
+        results = [each for each in results if each is not None]
+        named, outputs = (
+            dict(zip(self.info["input_args"], given, strict=True)),
+            self.info["output_args"],
+        )
+        return seconds, results + [named[each] for each in outputs] or given
 
     def difference(self, found, expected):
         """What is wrong, if anything. The tolerances are npbench's own."""
         if len(found) != len(expected):
-            return f"{len(found)} results and arguments, not {len(expected)}"
+            return f"{len(found)} values, not {len(expected)}"
         rtol, atol = self.info.get("rtol", 1e-5), self.info.get("atol", 1e-8)
         for position, (x, y) in enumerate(zip(found, expected, strict=True)):
             x, y = numpy.asarray(x.get() if hasattr(x, "get") else x), numpy.asarray(y)
