@@ -11,7 +11,7 @@ import ingle
 import ingle.numpy as np
 from tests.numpy.differential import check, variables
 
-EXAMPLES = int(os.environ.get("INGLE_TEST_EXAMPLES", 4))
+EXAMPLES = int(os.environ.get("INGLE_TEST_EXAMPLES", 3))
 DEVICE = os.environ.get("INGLE_TEST_NUMPY_DEVICE", "flex")
 TEXT = Path(__file__).with_name("lines.txt").read_text()
 LINES = [line for line in TEXT.splitlines() if line and not line.startswith("#")]

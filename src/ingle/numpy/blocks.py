@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ingle.core.boxes import BOX_TYPES
-from ingle.core.dtypes import Array, as_dtype
+from ingle.core.dtypes import Array, as_dtype, bool_
 from ingle.core.host_state import OBSERVERS
 from ingle.core.modes import DETOURS
 from ingle.core.ownership import ONE_HOLDER
@@ -100,6 +100,13 @@ def _short_path_of(x: Tensor) -> Any:
         BUSY[:] = short.busy
         _SHORT_PATHS[x._type.dtype.numpy] = short
     return short
+
+
+def note_cpu(device: Device) -> None:
+    """Fill `BUSY`, for an array that is made with no tensor to learn it from."""
+    if not _SHORT_PATHS:
+        _SHORT_PATHS[bool_.numpy] = short = tensor_type(Spec((), bool_), device).short
+        BUSY[:] = short.busy  # type: ignore[union-attr]
 
 
 def opened(box: Any) -> Block | None:

@@ -18,6 +18,7 @@ from ingle.core.host_data import nesting_depth
 from ingle.core.shapes import Shape, as_integers
 from ingle.core.symbolic import Symbolic
 from ingle.device.device import Device, DeviceLike, as_device
+from ingle.numpy import direct_calls
 from ingle.numpy.arrays import ArrayLike, Result, Scalar, Value, has_values, ndarray, result, wrap
 from ingle.numpy.defaults import narrowed, supported, to_dtype
 from ingle.numpy.direct import directly
@@ -243,6 +244,9 @@ def array(
     device: DeviceLike | None = None,
 ) -> ndarray:
     """An array with these values. Host memory is always copied."""
+    is_plain = dtype is None and not ndmin and copy is not False
+    if is_plain and (made := direct_calls.copied(object, device)) is not None:
+        return made
     own = unboxed(object)
     x = tensor(object, None if dtype is None else to_dtype(dtype), device)
     if device is not None and isinstance(own, Tensor):

@@ -13,6 +13,7 @@ from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, ArgumentTypeError
 from ingle.device.device import DeviceLike, as_device
 from ingle.functions.arguments import as_choice, as_count
+from ingle.numpy import direct_calls
 from ingle.numpy.arithmetic import floor, sign
 from ingle.numpy.arrays import ArrayLike, Result, ndarray, wrap
 from ingle.numpy.conversion import (
@@ -46,7 +47,10 @@ Where = DeviceLike | None
 
 def _filled(op: str, shape: Any, number: int, dtype: Any, device: Where) -> ndarray:
     device = as_device(device)
-    return wrap(filled(as_shape(op, shape), number, supported(to_dtype(dtype), device), device))
+    shape, dtype = as_shape(op, shape), to_dtype(dtype)
+    if (made := direct_calls.filled(shape, number, dtype, device)) is not None:
+        return made
+    return wrap(filled(shape, number, supported(dtype, device), device))
 
 
 def zeros(
@@ -101,7 +105,7 @@ def full_like(
 
 
 def _filled_like(op: str, a: Any, number: int, dtype: Any, shape: Any, device: Where) -> ndarray:
-    x = tensor(a, None, device)
+    x = a if type(a) is ndarray else wrap(tensor(a, None, device))
     shape, dtype = x.shape if shape is None else shape, x.dtype if dtype is None else dtype
     return _filled(op, shape, number, dtype, device or x.device.inner())
 
@@ -176,6 +180,9 @@ def arange(
 ) -> ndarray:
     if stop is None:
         start, stop = 0, start
+    is_plain = step is None and dtype is None
+    if is_plain and (made := direct_calls.counted(start, stop, device)) is not None:
+        return made
     given = [
         on_host(each) for each in (0 if start is None else start, stop, 1 if step is None else step)
     ]

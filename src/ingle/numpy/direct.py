@@ -38,8 +38,8 @@ _EXACT = {
 EXACT = {getattr(np, name): codes for codes, names in _EXACT.items() for name in names.split()}
 """For each ufunc, the dtypes in which IEEE 754 or integer arithmetic fixes its result."""
 
-_NUMBERS = frozenset([bool, int, float, complex, *(np.dtype(code).type for code in _ALL)])
-_OPTIONS = _NUMBERS | {type(None), str, type, *(type(np.dtype(code)) for code in _ALL)}
+NUMBERS = frozenset([bool, int, float, complex, *(np.dtype(code).type for code in _ALL)])
+_OPTIONS = NUMBERS | {type(None), str, type, *(type(np.dtype(code)) for code in _ALL)}
 _REFUSALS = (ArithmeticError, IndexError, MemoryError, TypeError, ValueError)
 _new, _array, _as_array, _quiet = object.__new__, np.ndarray, np.asarray, QUIET_NUMPY.copy
 
@@ -49,7 +49,7 @@ def computed(function: Any, codes: str, x: Any, y: Any) -> Any:
     if OBSERVERS or DETOURS or NARROW or BUSY[0]:
         return None
     if type(x) is not ndarray:
-        if type(x) not in _NUMBERS or type(y) is not ndarray:
+        if type(x) not in NUMBERS or type(y) is not ndarray:
             return None
         y = y._host if y._block.is_open else borrowed(y)
         if y is None or y.size > MOST:
@@ -57,7 +57,7 @@ def computed(function: Any, codes: str, x: Any, y: Any) -> Any:
     elif (x := x._host if x._block.is_open else borrowed(x)) is None:
         return None
     elif type(y) is not ndarray:
-        if type(y) not in _NUMBERS or x.size > MOST:
+        if type(y) not in NUMBERS or x.size > MOST:
             return None
     elif (y := y._host if y._block.is_open else borrowed(y)) is None or (
         x.size * y.size > MOST < broadcast_size(x.shape, y.shape)
@@ -118,17 +118,17 @@ def call(function: Any, given: tuple[Any, ...]) -> Any:
     x = x._host if x._block.is_open else borrowed(x)
     if x is None or x.size > MOST or x.dtype.char not in codes:
         return None
-    return _result(function, (x,), {})
+    return result_of(function, (x,), {})
 
 
-def _result(function: Any, args: Any, kwargs: Any) -> Any:
+def result_of(function: Any, args: Any, kwargs: Any) -> Any:
     try:
         found = _quiet().run(function, *args, **kwargs)
     except _REFUSALS as error:
         reraise_if_signalled(error)
         return None
     if type(found) is not _array:
-        return found if type(found) in _NUMBERS else None
+        return found if type(found) in NUMBERS else None
     if found.dtype.char not in _ALL or found.ndim > MAX_RANK or not found.dtype.isnative:
         return None
     out = _new(ndarray)
@@ -155,7 +155,7 @@ def in_place(function: Any, usual: Method) -> Method:
         y = other
         if type(other) is ndarray:
             y = other._host if other._block.is_open else borrowed(other)
-        elif type(other) not in _NUMBERS:
+        elif type(other) not in NUMBERS:
             y = None
         if y is not None and (self._block.is_open or (self.size <= MOST and opened(self))):
             x = self._host
@@ -171,7 +171,7 @@ def in_place(function: Any, usual: Method) -> Method:
 
 
 def is_quick_to_select(size: int, dtype: np.dtype[Any]) -> bool:
-    """Complex arithmetic takes NumPy several passes to give a kernel's bits, so fusing pays sooner."""
+    """NumPy needs several passes for a kernel's complex bits, so there fusing pays sooner."""
     return size <= (MOST >> 4 if dtype.kind == "c" else MOST)
 
 
@@ -222,7 +222,7 @@ def set_item(usual: Callable[[Any, Any, Any], None]) -> Callable[[Any, Any, Any]
                 return usual(self, key, value)
             if value is self or value._block is block is not ALONE:
                 source = source.copy()  # NumPy gets `a[::2] = a[1:5]` wrong.
-        elif type(value) not in _NUMBERS:
+        elif type(value) not in NUMBERS:
             return usual(self, key, value)
         if type(key) is ndarray:
             own = key._host if key._block.is_open and key._block is not block else borrowed(key)
@@ -252,7 +252,7 @@ def product(function: Any) -> Callable[[F], F]:
                 y = b._host if b._block.is_open else borrowed(b)
                 if x is not None and y is not None and y.ndim <= 2 + (function is np.matmul):
                     fits = is_a_small_product(x, y)
-                    if fits and (found := _result(function, (x, y), {})) is not None:
+                    if fits and (found := result_of(function, (x, y), {})) is not None:
                         return found
             return usual(a, b, *rest, **options)
 
@@ -273,7 +273,7 @@ def _are_options(args: Any, kwargs: Any) -> bool:
     return not kwargs or all(map(_is_an_option, kwargs.values()))
 
 
-def _small(a: Any) -> Any:
+def small_values(a: Any) -> Any:
     if type(a) is not ndarray:
         return None
     x = a._host if a._block.is_open else borrowed(a)
@@ -290,14 +290,14 @@ def directly(function: Any, joins: bool = False) -> Callable[[F], F]:
                 return usual(*args, **kwargs)
             first, rest = args[0], args[1:]
             if not joins:
-                x = _small(first)
+                x = small_values(first)
             elif type(first) is tuple or type(first) is list:
-                x = [*map(_small, first)]
+                x = [*map(small_values, first)]
                 x = x if x and all(each is not None for each in x) else None
             else:
                 x = None
             if x is not None and _are_options(rest, kwargs):  # noqa: SIM102
-                if (found := _result(function, (x, *rest), kwargs)) is not None:
+                if (found := result_of(function, (x, *rest), kwargs)) is not None:
                     return found
             return usual(*args, **kwargs)
 
@@ -316,7 +316,7 @@ def viewing(function: Any) -> Callable[[F], F]:
                 return usual(*args, **kwargs)
             rest = args[1:]
             if 0 < a.size <= MOST and _are_options(rest, kwargs) and (block := opened(a)):
-                found = _result(function, (a._host, *rest), kwargs)
+                found = result_of(function, (a._host, *rest), kwargs)
                 if type(found) is ndarray and found._host is not a._host:
                     found._block = block if found._host.base is block.owner else ALONE
                     return found

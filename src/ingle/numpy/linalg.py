@@ -17,6 +17,8 @@ from ingle.numpy import diagonals, products
 from ingle.numpy.arrays import ArrayLike, Result, has_values, ndarray, result, wrap
 from ingle.numpy.conversion import cast, common_dtype, deliver, is_number, tensor, tensors
 from ingle.numpy.defaults import inexact_for
+from ingle.numpy.direct import directly
+from ingle.numpy.direct_calls import on_several
 from ingle.numpy.errors import refuse_name
 from ingle.numpy.norms import matrix_norm, norm, vector_norm
 from ingle.numpy.products import matmul, tensordot, vecdot
@@ -71,6 +73,7 @@ def cholesky(a: ArrayLike, /, *, upper: bool = False) -> ndarray:
     return wrap(ingle.linalg.cholesky(_matrices("cholesky", a), upper=upper))
 
 
+@directly(np.linalg.det)
 def det(a: ArrayLike) -> Result:
     return result(ingle.linalg.det(_matrices("det", a)))
 
@@ -79,10 +82,12 @@ def slogdet(a: ArrayLike) -> SlogdetResult:
     return SlogdetResult(*map(result, ingle.linalg.slogdet(_matrices("slogdet", a))))
 
 
+@directly(np.linalg.inv)
 def inv(a: ArrayLike) -> ndarray:
     return wrap(ingle.linalg.inv(_matrices("inv", a)))
 
 
+@on_several(np.linalg.solve, 2, broadcasts=False)
 def solve(a: ArrayLike, b: ArrayLike) -> ndarray:
     x, y = _floats("solve", a, b)
     return wrap(ingle.linalg.solve(_matrices("solve", x), y))

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 import ingle
 from ingle.core.errors import ArgumentError
 from ingle.numpy.arrays import ArrayLike, Result, result
 from ingle.numpy.conversion import cast, tensor
 from ingle.numpy.defaults import inexact_for
+from ingle.numpy.direct import directly
 from ingle.numpy.errors import some_axes
 from ingle.tensor.tensor import Tensor
 
@@ -32,6 +35,7 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") ->
     return norm(x, ord, (-2, -1), keepdims)
 
 
+@directly(np.linalg.norm)
 def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Result:
     values = _floats(x)
     axes = some_axes("norm", axis, values.ndim)

@@ -16,6 +16,7 @@ from ingle.numpy.arrays import ArrayLike, Result, ndarray, result, wrap
 from ingle.numpy.conversion import cast, check_cast, deliver, is_number, promoted, tensor, tensors
 from ingle.numpy.defaults import to_dtype
 from ingle.numpy.direct import product
+from ingle.numpy.direct_calls import on_several
 from ingle.numpy.errors import checked_by_numpy, one_axis, some_axes
 from ingle.numpy.memory import read_only
 from ingle.numpy.ufuncs import elementwise, ufunc
@@ -96,8 +97,9 @@ def inner(a: ArrayLike, b: ArrayLike, /) -> Result:
 
 
 def outer(a: ArrayLike, b: ArrayLike, out: Any = None) -> ndarray:
-    x, y = tensors(a, b)
-    return multiply(x.reshape(x.size, 1), y.reshape(1, y.size), out=out)
+    if not (type(a) is type(b) is ndarray and a.ndim == b.ndim == 1):
+        a, b = (wrap(each.flatten()) for each in tensors(a, b))
+    return a[:, None] * b if out is None else multiply(a[:, None], b, out=out)
 
 
 def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> ndarray:
@@ -111,6 +113,7 @@ def kron(a: ArrayLike, b: ArrayLike) -> Result:
     return result(_contracted(ingle.kron, *promoted(a, b)))
 
 
+@on_several(np.cross, 2)
 def cross(
     a: ArrayLike,
     b: ArrayLike,

@@ -162,6 +162,7 @@ def lost_degrees(op: str, ddof: float, correction: float | None) -> float:
     return float(ddof if correction is None else correction)
 
 
+@directly(np.ndarray.var)
 def var(
     a: ArrayLike,
     axis: Any = None,
@@ -179,6 +180,7 @@ def var(
     return deliver("var", cast(found, wanted), out, "unsafe")
 
 
+@directly(np.ndarray.std)
 def std(
     a: ArrayLike,
     axis: Any = None,

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 import ingle
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, DTypeError, IndexingError, ShapeError
@@ -26,6 +28,7 @@ from ingle.numpy.conversion import (
 )
 from ingle.numpy.creation import counting
 from ingle.numpy.defaults import default_int
+from ingle.numpy.direct_calls import on_several
 from ingle.numpy.indexing import cycled
 from ingle.numpy.joining import along
 from ingle.numpy.searching import flatnonzero, nonzero
@@ -116,6 +119,7 @@ def place(arr: ndarray, mask: ArrayLike, vals: ArrayLike) -> None:
     wrap(x).flat[chosen] = vals
 
 
+@on_several(np.where, 3)
 def where(condition: ArrayLike, /, *values: ArrayLike) -> Result:
     """`where(condition, x, y)` chooses between `x` and `y`; `where(condition)` is `nonzero`."""
     if not values:

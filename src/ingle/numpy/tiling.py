@@ -13,6 +13,7 @@ from ingle.functions.arguments import as_choice
 from ingle.numpy.arrays import ArrayLike, ndarray, wrap
 from ingle.numpy.conversion import as_shape, cast, host_array, on_host, tensor
 from ingle.numpy.creation import linspace, zeros
+from ingle.numpy.direct import directly
 from ingle.numpy.errors import checked_by_numpy, one_axis
 from ingle.numpy.indexing import cycled
 from ingle.numpy.joining import along
@@ -60,6 +61,7 @@ def resize(a: ArrayLike, new_shape: Any) -> ndarray:
     return wrap(cycled(x.flatten(), shape).copy())
 
 
+@directly(np.roll)
 def roll(a: ArrayLike, shift: Any, axis: Any = None) -> ndarray:
     x = tensor(a)
     if axis is None:

@@ -120,8 +120,8 @@ def reduce(
     is_plain = dtype is None and out is None and initial is None and where is True
     is_whole = is_plain and (axis is None or axis == 0)
     if is_whole and not keepdims and (numbers := _host_numbers(array)) is not None:
-        total = narrowed(_numpy_total(self._numpy, as_dtype(numbers.dtype), None))
-        return QUIET_NUMPY.copy().run(self._numpy.reduce, numbers).astype(total.numpy)
+        kind = narrowed(_numpy_total(self._numpy, as_dtype(numbers.dtype), None))
+        return QUIET_NUMPY.copy().run(self._numpy.reduce, numbers).astype(kind.numpy)
     total = reduced(self, _in_total_dtype(self, array, dtype, out), axis, keepdims, initial, where)
     return deliver(self.__name__, total, out, "unsafe")
 

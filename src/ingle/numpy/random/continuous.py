@@ -31,6 +31,8 @@ Size = Shape | None
 
 def parameters(op: str, size: Any, *given: ArrayLike) -> tuple[Any, ...]:
     """The shape to draw, and then the parameters as floats or arrays of them."""
+    if size is None and {float}.issuperset(map(type, given)):
+        return None, *given
     values = [each * 1.0 if is_number(each) else asarray(each, float) for each in given]
     shapes = [each.shape for each in values if type(each) is ndarray]
     if size is None:
@@ -83,11 +85,12 @@ class Continuous:
         return maximum(self._stream.unit(shape), 2.0**-54)
 
     def _exponential(self, shape: Size, dtype: Any = None) -> Any:
-        return -log1p(-self._stream.unit(shape, dtype))
+        return -(math.log1p if shape is None else log1p)(-self._stream.unit(shape, dtype))
 
     def _normal(self, shape: Size, dtype: Any = None) -> Any:
-        radius = sqrt(2 * self._exponential(shape, dtype))
-        return radius * cos(math.tau * self._stream.unit(shape, dtype))
+        root, cosine = (math.sqrt, math.cos) if shape is None else (sqrt, cos)
+        radius = root(2 * self._exponential(shape, dtype))
+        return radius * cosine(math.tau * self._stream.unit(shape, dtype))
 
     def _log_gamma(self, shape: Size, k: Any) -> Any:
         """Marsaglia and Tsang (2000). Logarithms keep a small `k`'s draws from underflowing."""
