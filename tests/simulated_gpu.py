@@ -56,10 +56,11 @@ class _Launch:
         assert self.shape[1] <= (kernel.threads or 1024)
         pairs = zip(kernel.parameters, numbers, strict=True)
         self.values = {p: np.full((1, 1, 1), n, p.dtype.numpy) for p, n in pairs}
-        pairs = zip(kernel.buffers, memories, strict=True)
-        self.memory = {
-            b: m[: len(m) - len(m) % b.dtype.itemsize].view(b.dtype.numpy)[None] for b, m in pairs
-        }
+        self.memory, self.starts = {}, {}
+        for buffer, (block, offset) in zip(kernel.buffers, memories, strict=True):
+            size = buffer.dtype.itemsize
+            self.memory[buffer] = block[: len(block) // size * size].view(buffer.dtype.numpy)[None]
+            self.starts[buffer] = offset // size
         for each in kernel.shared:
             raw = np.full((geometry.groups, each.shared_bytes), _POISON, np.uint8)
             self.memory[each] = raw.view(each.dtype.numpy)
@@ -167,7 +168,7 @@ class _Launch:
             assert not (self.whole(index) % lanes)[active.any(-1)].any(), "misaligned"
             index = index + np.arange(lanes)
         active, memory = self.whole(active, lanes), self.memory[buffer]
-        index = self.whole(index, lanes)[active]
+        index = self.whole(index, lanes)[active].astype(int) + self.starts.get(buffer, 0)
         assert ((index >= 0) & (index < memory.shape[1])).all(), "out of bounds"
         return (np.nonzero(active)[0] if buffer.shared_size else 0, index), active
 
@@ -318,7 +319,7 @@ class SimulatedRuntime(Runtime):
 
     def launcher(self, kernel, geometry, numbers):
         def launch(buffers, scalars):
-            memories = [each.block.owner[each.address - each.block.address :] for each in buffers]
+            memories = [(each.block.owner, each.address - each.block.address) for each in buffers]
             with np.errstate(all="ignore"):
                 _Launch(self, kernel, geometry, memories, [*scalars, *numbers])
 

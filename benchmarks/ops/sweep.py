@@ -16,7 +16,7 @@ _WARM_UPS = 3
 _WAITS_IN_A_ROUND = 20
 _SLOW = 8
 """A call that takes this many rounds' time is timed once."""
-_LONG_SECONDS = 0.1
+_LONG_SECONDS = 2
 """A call that takes this long isn't even warmed up again."""
 _PROCESS = {}
 
