@@ -150,7 +150,8 @@ def beats_interleaving(call: Call, target: Target) -> bool:
         return False
     lengths, room = [signal.shape[axis] for axis in axes], fourier.capacity(float32, target)
     if axes == (signal.ndim - 1,):
-        return lengths[0] <= room and math.prod(prime_factors(lengths[0])) == lengths[0]
+        length: int = lengths[0]
+        return length <= room and math.prod(prime_factors(length)) == length
     return all(n == next_power_of_two(n) <= room // fourier.COALESCED_LINES for n in lengths)
 
 
