@@ -15,7 +15,8 @@ from ingle.engine.disk_cache import DiskCache
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Launch, Runtime
 
-_LAUNCHES_BEFORE = 4
+_WORK_BEFORE = 1 << 44
+"""In multiplications: about a second's worth, which is what compiling the others can take."""
 _TRIALS, _REPEATS = 2, 3
 _LEAST_GAIN = 0.97
 """An earlier candidate wins a near tie."""
@@ -23,7 +24,7 @@ _LEAST_GAIN = 0.97
 
 class _Choice:
     def __init__(self, key: str, stored: bytes | None) -> None:
-        self.key, self.launches = key, 0
+        self.key, self.work = key, 0
         self.best = stored[0] if stored else None
 
 
@@ -32,7 +33,9 @@ class Autotuner:
         self._runtime, self._disk = runtime, DiskCache()
         self._choices: Cache[Hashable, _Choice] = Cache("autotuning")
 
-    def launch(self, kind: Hashable, candidates: Sequence[Callable[[], Launch]]) -> Launch:
+    def launch(
+        self, kind: Hashable, work: int, candidates: Sequence[Callable[[], Launch]]
+    ) -> Launch:
         """Problems of one `kind` share a choice, and its `repr` names it on disk.
 
         A candidate is run several times over, so it must not read what it writes.
@@ -46,8 +49,8 @@ class Autotuner:
         def launch(buffers: Sequence[Storage], scalars: Sequence[Any]) -> None:
             nonlocal current, is_settled
             if not is_settled:
-                choice.launches += 1
-                is_due = choice.launches > _LAUNCHES_BEFORE and self._runtime.can_wait()
+                choice.work += work
+                is_due = choice.work > _WORK_BEFORE and self._runtime.can_wait()
                 if choice.best is None and is_due:
                     choice.best = self._fastest([make() for make in candidates], buffers, scalars)
                     self._disk.put(choice.key, bytes([choice.best]))

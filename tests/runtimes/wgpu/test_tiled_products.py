@@ -74,6 +74,7 @@ def test_convolution_gathers_its_windows(gpu, function, x, weight, options):
 def test_tuning_keeps_the_bits_and_is_done_once(gpu, monkeypatch, tmp_path):
     monkeypatch.setenv("INGLE_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(matmul, "_FEWEST_PRODUCTS_TO_TUNE", 0)
+    monkeypatch.setattr(autotune, "_WORK_BEFORE", 4 * 70 * 70 * 19)
     tuned, fastest = [], autotune.Autotuner._fastest
     monkeypatch.setattr(
         autotune.Autotuner, "_fastest", lambda *given: tuned.append(fastest(*given)) or 2

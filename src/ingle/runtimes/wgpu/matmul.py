@@ -119,13 +119,13 @@ class TiledProduct(TemplateRoutine):
         ]
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
-        if math.prod(self.sizes[:4]) < _FEWEST_PRODUCTS_TO_TUNE:
+        if (work := math.prod(self.sizes[:4])) < _FEWEST_PRODUCTS_TO_TUNE:
             return super().bind(layouts)
         forms = tuple(each.form for _, each in self.operands(layouts))
         kind = forms, tuple(self.tiles), *(size.bit_length() for size in self.sizes)
         bind = functools.partial(self.launch_of, layouts)
         candidates = [functools.partial(bind, self.passes(layouts, tile)) for tile in self.tiles]
-        return self.kernels.autotuner.launch(kind, candidates)
+        return self.kernels.autotuner.launch(kind, work, candidates)
 
 
 class GeneratedMatmul(TiledProduct):
