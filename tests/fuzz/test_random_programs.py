@@ -38,7 +38,7 @@ def test_random_views_and_writes_agree_when_planned(cube):
 
 def test_jitted_programs_with_views_often_replay(flex):
     steps = [views.check(views.generate(seed, flex, "jit"), "flex") for seed in range(40)]
-    assert sum(step.report().replayed > 0 for step in steps) > 15
+    assert sum(step.report().replayed > 0 for step in steps) > 20
 
 
 def test_random_stacks_of_transforms_agree_with_loops(device):

@@ -188,7 +188,7 @@ def expire(views: Views, base: Tensor) -> None:
 
 
 def view_at(base: Tensor, window: Window) -> Tensor:
-    """A view of a tensor that is no view. It is real, even if this thread is recording."""
+    """A view of a tensor that is no view. If that is real, so is this, even in a recording."""
     view = make(base._type.family.of(window.shape), None)
     view._views, view._steps = views_of(base), (Step(WINDOW, window),)
     _make_stale(view, base)

@@ -31,6 +31,16 @@ def test_views_of_state_see_replays(device):
     assert step.report().replayed
 
 
+def test_state_that_overlaps_is_replayed(device):
+    u = ingle.asarray([8.0, 0, 0, 0], device=device)
+    interior, left, right = u[1:-1], u[:-2], u[2:]
+    fast = ingle.jit(lambda: interior.assign((left + right) / 2 + u[1:-1] * 0))
+    for _ in range(4):
+        fast()
+    assert (u.tolist(), right.tolist()) == ([8, 5, 2.5, 0], [2.5, 0])
+    assert fast.report().replayed
+
+
 def test_results_are_views_of_arguments_and_of_each_other(device):
     @ingle.jit
     def f(x):

@@ -15,7 +15,7 @@ from ingle.core.symbolic import Symbolic, Trace, symbolic_sizes
 from ingle.core.symbolic.numbers import NUMBER_TYPES
 from ingle.core.trees import Structure, flatten
 from ingle.ir.graph import Symbol
-from ingle.tensor import recording
+from ingle.tensor import recording, views
 from ingle.tensor.routes import Route
 from ingle.tensor.tape import TapeNode
 from ingle.tensor.tensor import Tensor, make
@@ -78,6 +78,10 @@ class Recorder(host_state.Observer):
         self.parameters = self.shapes, self.numbers if is_general else [], self._stored.copy()
         self.inputs: dict[int, Input] = {}
         """By the real tensor's id."""
+        self.follows_views = False
+        """Whether a view in the state stands in as a view of its base, and not as an input."""
+        self.followed: dict[int, tuple[Tensor, Tensor, Tensor]] = {}
+        """By id: such a view, its base, and its stand-in."""
         self.undos: list[Callable[[], None]] = []
         self.afterwards: dict[object, Callable[[], None]] = {}
         self.kept: list[Symbol] = []
@@ -113,9 +117,20 @@ class Recorder(host_state.Observer):
         if isinstance(tensor._handle, Symbol) or tensor._type.spec.scalar:
             return tensor
         if id(tensor) not in self.inputs:
+            if self.follows_views and (view := self._as_view(tensor)) is not None:
+                return view
             self.inputs[id(tensor)] = Input(tensor, tensor.shape)
         self.inputs[id(tensor)].is_captured = True
         return self.inputs[id(tensor)].stand_in
+
+    def _as_view(self, x: Tensor) -> Tensor | None:
+        if id(x) not in self.followed:
+            base = views.base_of(x)
+            is_alike = base.requires_grad == x.requires_grad and not base.is_quantized
+            if base is x or base._views is not x._views or not is_alike:
+                return None
+            self.followed[id(x)] = x, base, views.view_at(self.stand_in(base), views.window_of(x))
+        return self.followed[id(x)][2]
 
     def argument(self, tensor: Tensor, shape: Shape) -> Tensor:
         self.inputs[id(tensor)] = Input(tensor, shape)

@@ -95,6 +95,7 @@ class Recording:
         groups = enumerate(each.stand_in._views for each in inputs)
         self._row_major = [i for i, group in groups if group is not None and group.is_reshaped]
         """The inputs whose reshapes would be views or copies in other ways if they weren't."""
+        self._followed = [(view, base) for view, base, _ in recorder.followed.values()]
         self._structure = structure
         self._undos, self._sources = recorder.undos, recorder.sources
         self._afterwards = list(recorder.afterwards.values())
@@ -150,6 +151,8 @@ class Recording:
 
     def suits_views(self, arguments: Sequence[Tensor]) -> bool:
         """Whether the inputs that are views, or have some, act as the recording's inputs did."""
+        if any(view._views is not base._views for view, base in self._followed):
+            return False
         if not self._updated and not self._row_major:
             return True
         tensors = [*arguments, *self.captured]

@@ -126,8 +126,10 @@ class Trial:
         arguments: Arguments,
         shapes: Sequence[tuple[Shape, ...]],
         is_general: bool,
+        follows_views: bool = False,
     ) -> Recording | Reason:
         recorder = Recorder(shapes, self._numbers, self._variables, is_general, self._answers)
+        recorder.follows_views = follows_views
         try:
             made = self._record(function, arguments, recorder)
         except BaseException as error:
@@ -138,6 +140,11 @@ class Trial:
                 reraise_if_signalled(error)
             place = place_in_program([*traceback.walk_tb(error.__traceback__)][::-1])
             return Reason(place or self._place, _cause_of(error))
+        if not follows_views and not made.suits_views(arguments.tensors):
+            # The state has views that overlap. As views of one input, they may replay.
+            other = self._try(function, arguments, shapes, is_general, follows_views=True)
+            if isinstance(other, Recording):
+                return other
         self._pins |= made.pins
         self._state.place = self._place
         for tensor in (*made.captured, *made.pins.values()):
