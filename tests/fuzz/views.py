@@ -16,6 +16,7 @@ import numpy as np
 
 import ingle
 import ingle.numpy
+from ingle.device.device import as_device
 
 KINDS = ("eager", "jit", "gradient", "group")
 _SIZES = [1, 2, 2, 3, 4, 4, 5, 6]
@@ -135,9 +136,9 @@ def _weighted(values, convert):
     return sum((x * convert(_values(i, x.shape))).sum() for i, x in enumerate(values))
 
 
-def check(program, device_name):
+def check(program, device):
     """Raises if the device's results aren't NumPy's. It returns the step as the device ran it."""
-    device, leaves = ingle.Device(device_name), []
+    device, leaves = as_device(device), []
     if program.kind == "group":
         device = ingle.Device.group([device] * 2)
     elif program.kind == "gradient":
