@@ -29,7 +29,7 @@ def test_freed_memory_is_used_again_until_cleanup(fresh_flex):
 
 @pytest.mark.parametrize(
     "view",
-    [ingle.Tensor.copy, lambda y: y.T[1:][::2], lambda y: y.reshape(-1), np.from_dlpack],
+    [ingle.Tensor.copy, lambda y: y.T[1:][::2].detach(), ingle.flatten, np.from_dlpack],
 )
 @pytest.mark.parametrize("shape", [SHAPE, (-1,)])
 def test_what_still_sees_a_result_keeps_its_values(fresh_flex, view, shape):

@@ -122,7 +122,7 @@ def test_the_number_of_clients_is_limited(host):
 def test_an_updated_view_counts_in_full(host):
     _, remote = host(client_memory=2**20)
     one = ingle.ones(1, device=remote)
-    views = [ingle.broadcast_to(one, (2**16,)) for _ in range(6)]
+    views = [ingle.broadcast_to(one, (2**16,)).detach() for _ in range(6)]
     for view in views:
         view[0] = one[0]
     with pytest.raises(ingle.OutOfMemoryError):

@@ -159,7 +159,7 @@ def test_an_update_reaches_no_other_tensor(device, host):
     for position in range(4):
         x[position] = 5
         x[position] = 1
-        earlier.append(x.reshape(2, 2))
+        earlier.append(x.reshape(2, 2).detach())
     assert [each.sum().item() for each in earlier] == [1, 2, 3, 4]
 
 
@@ -176,7 +176,7 @@ def test_a_jitted_update_reaches_no_earlier_result(device, host):
     for count in range(1, 13):
         advance()
         if count % 4 == 0:
-            earlier.append(state.T)
+            earlier.append(state.T.detach())
     assert [each.max().item() for each in earlier] == [4, 8, 12]
 
 
