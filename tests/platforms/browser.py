@@ -16,7 +16,7 @@ from tools import browser_site
 from tools.browser_site import ROOT, SITE
 
 QUICK = ["tests/platforms", "--sample", "16", "--programs", "6"]
-FULL = ["tests/platforms", "tests/transforms/jit", "tests/autodiff", "--programs", "200"]
+FULL = ["tests/platforms", "tests/engine/gpu", "--programs", "100"]
 STAGES = ("pytest", "without-jspi", "demo", "demo-without-webgpu")
 SILENT_SECONDS = 600
 FLAGS = (
@@ -97,7 +97,7 @@ def follow(browser, log):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--full", action="store_true", help="the whole op table, and more")
+    parser.add_argument("--full", action="store_true", help="the whole op table, and the templates")
     parser.add_argument("--stage", choices=STAGES, action="append")
     options, given = parser.parse_known_args()
     browser_site.build()

@@ -82,6 +82,13 @@ def test_ops_fuse_and_are_profiled(webgpu):
     np.testing.assert_allclose(y.numpy(), np.tanh(VALUES * 2 + 1) * VALUES, 1e-6)
 
 
+def test_work_that_spans_many_subgroups(webgpu):
+    values = np.random.default_rng(0).integers(0, 1000, 9001, np.int32)
+    x = ingle.asarray(values, device=webgpu)
+    for name in ("sum", "argmax", "cumulative_sum", "sort"):
+        np.testing.assert_array_equal(getattr(ingle, name)(x).numpy(), getattr(np, name)(values))
+
+
 def test_a_jitted_training_step_matches_flex(webgpu):
     def train(device):
         device.seed(0)

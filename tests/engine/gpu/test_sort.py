@@ -1,6 +1,5 @@
 """Sorting and selection, round the edges of their tiles."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -31,8 +30,10 @@ def test_descending_values_keep_their_zeros_in_order(gpu, agree, rng):
         agree(lambda x: ingle.sort(x, descending=True), awkward(rng, shape))
 
 
-@pytest.mark.parametrize("dtype", [np.float64, ml_dtypes.bfloat16, np.int64, np.int8, np.bool_])
+@pytest.mark.parametrize("dtype", [np.float64, "bfloat16", np.int64, np.int8, np.bool_])
 def test_keys_of_each_width(gpu, agree, rng, dtype):
+    if dtype == "bfloat16":
+        dtype = pytest.importorskip("ml_dtypes").bfloat16
     shape = (longest_for_one_group(gpu) + 7,)
     if dtype in (np.int64, np.int8):
         x = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
