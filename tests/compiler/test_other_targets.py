@@ -19,7 +19,7 @@ from ingle.compiler.render.llvm import render as render_llvm
 from ingle.runtimes.cpu import windows, workers
 from ingle.runtimes.cpu.jit import Jit, Processor
 from ingle.runtimes.cpu.runtime import target_for
-from ingle.runtimes.wgpu import matmul  # noqa: F401 (it registers the routine)
+from ingle.runtimes.wgpu import convolution, matmul  # noqa: F401 (they register routines)
 from ingle.runtimes.wgpu.capabilities import capabilities_of
 from ingle.testing.cases import is_exhaustive
 
@@ -123,8 +123,8 @@ def test_naga_translates_the_kernels(language, dry_device):
     )
     device, sources = dry_device(gpu.target, lambda kernel, _: wgsl.render(kernel, gpu.dialect))
     runtime = device._backend.runtime
-    runtime.supported, runtime.capabilities = gpu.supported, gpu
-    runtime.matmul_dtypes, device._backend.families = [ingle.float32], ("wgpu", "cube")
+    runtime.supported, runtime.matmul_dtypes = gpu.supported, [ingle.float32]
+    device._backend.families = ("wgpu", *device._backend.families[1:])
     run_the_table(device)
     job = json.dumps({"to": language, "options": options, "sources": sorted(sources)})
     command = ["node", "--input-type=module", "--eval", _TRANSLATE]
