@@ -143,7 +143,7 @@ def test_offsets_past_32_bits(device):
     require(device, int8)
     try:
         # Broadcast, so that an eager device holds only the updated tensor and not the zeros too.
-        a = ingle.broadcast_to(ingle.zeros(1, dtype=int8, device=device), (2**31 + 4,))
+        a = ingle.broadcast_to(ingle.zeros(1, dtype=int8, device=device), (2**31 + 4,)).detach()
         a[-1] = 1
         tail = a[-3:].tolist()
     except ingle.OutOfMemoryError as error:

@@ -28,7 +28,7 @@ def test_runs_of_each_width(dtype, start, columns, as_a_gpu):
 
 def test_a_packed_update_leaves_its_neighbours(wgpu_device):
     whole = ingle.asarray(np.arange(40, dtype="u1"), device=wgpu_device)
-    part = whole[3:]
+    part = whole[3:].detach()
     part[2:5] = 99
     assert part.tolist() == [3, 4, 99, 99, 99, *range(8, 40)]
     assert whole.tolist() == list(range(40))
