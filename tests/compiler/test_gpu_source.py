@@ -11,6 +11,7 @@ import pytest
 
 import ingle
 from ingle import nn, testing
+from ingle.compiler.kernel.templates.recurrence import Stepping, backward_step, forward_step
 from ingle.compiler.render import cuda
 
 pytestmark = pytest.mark.compilers
@@ -164,6 +165,16 @@ def test_the_templates_compile_for_other_generations(nvrtc, dry_device, capabili
     own = [each for each in sources if each.startswith(("// attention", "// few_rows"))]
     assert sum("mma.sync" in each for each in own) >= 6 * (capability > 75)
     assert nvrtc.Nvrtc(capability).compile(together(own, cuda.CUDA_PRELUDE))[1:4] == b"ELF"
+
+
+def test_the_recurrent_steps_compile_as_cuda(nvrtc):
+    target = nvrtc.target_for(90, 132)
+    sources = [
+        cuda.render(write(Stepping(cell, dtype, ingle.int32, True), target), target)
+        for write in (forward_step, backward_step)
+        for cell, dtype in (("lstm", ingle.float32), ("gru", ingle.bfloat16))
+    ]
+    assert nvrtc.Nvrtc(90).compile(together(sources, cuda.CUDA_PRELUDE))[1:4] == b"ELF"
 
 
 def test_a_cuda_error_carries_the_compilers_log(nvrtc):

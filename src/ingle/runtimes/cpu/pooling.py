@@ -208,6 +208,8 @@ def _pooling(engine: Engine, call: Call) -> ImageRoutine | Graph | None:
         return trace(as_batch, *call.inputs)
     if len(shape) != window.rank + 2 or not suits_channels(shape[1], window.stride):
         return None
+    if _ROUTINES[call.op] is Pool and shape[1] < _FEWEST_CHANNELS:
+        return None  # Only a gradient's gathers cost more than the idle lanes.
     if call.op is pooling._window_sums and math.prod(window.size) > _MOST_TERMS:
         return None  # A reduction adds so many more accurately, and on more threads.
     return for_floats(_ROUTINES[call.op], engine, call)
