@@ -1,12 +1,15 @@
 """Attention's kernels at sizes round their tiles' edges, against float64."""
 
+import contextlib
+import functools
 import os
 
 import numpy as np
 import pytest
 
 import ingle
-from tests.simulated_gpu import kernels_of, simulated
+from ingle.engine.attention.launches import FlashAttentionBackward
+from tests.simulated_gpu import kernels_of, open_simulated, simulated
 
 TOLERANCES = {ingle.float32: 2e-5, ingle.float16: 3e-3, ingle.bfloat16: 2e-2}
 
@@ -105,3 +108,15 @@ def test_on_simulated_tensor_cores(units, case):
 
 def test_huge_scores_keep_their_gradients(device):
     check(device, ingle.float32, "odd widths", size=1e8)
+
+
+@pytest.mark.parametrize(("size", "is_repaired"), [(1.0, False), (1e6, True)])
+def test_a_librarys_gradient_is_redone_only_at_huge_scores(monkeypatch, size, is_repaired):
+    """No library runs here, so unrepaired gradients keep the simulator's poison."""
+    device = open_simulated(
+        f"repairing {size}", simulated("warpgroup")._backend.runtime.target, False
+    )
+    repairing = functools.partialmethod(FlashAttentionBackward.__init__, repairs=True)
+    monkeypatch.setattr(FlashAttentionBackward, "__init__", repairing)
+    with contextlib.nullcontext() if is_repaired else pytest.raises(AssertionError, match="nan"):
+        check(device, ingle.bfloat16, "causal", size)

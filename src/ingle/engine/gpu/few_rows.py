@@ -62,7 +62,7 @@ class FewRows(TemplateRoutine):
         own, height = min(max(next_power_of_two(tokens), least), most), 16
         processors = max(target.parallelism // 1024, 1)
         # Taller groups read `x` less often, as long as there are enough of them.
-        tallest = min(4 * tokens, 64) if on_tensor_cores else min(16 * tokens, 32)
+        tallest = min(4 * tokens, 64) if on_tensor_cores else height
         while height < tallest and outputs >= 1.9 * height * processors:
             height *= 2
         groups = ceil_div(outputs, height) * ceil_div(tokens, own)
