@@ -247,7 +247,7 @@ class _Launch:
     def matrices(self, x, dtype=None, rows=2):
         """Each warp's matrix, from its accumulators or from its words of `dtype`."""
         x = np.ascontiguousarray(self.whole(x))
-        x = x.view(dtype.numpy).astype(np.float32) if dtype else x
+        x = x.view(dtype.numpy).astype(float) if dtype else x
         by_thread = x.reshape(self.shape[0], -1, 8, 4, x.shape[-1] // (2 * rows), rows, 2)
         return by_thread.transpose(0, 1, 5, 2, 4, 3, 6).reshape(*by_thread.shape[:2], 8 * rows, -1)
 
@@ -269,7 +269,7 @@ class _Launch:
             place = start + steps + k % 16 + lines * 64
         place = place ^ (place >> 6 & 7) << 3
         bits = self.memory[matrix.buffer][np.arange(self.shape[0])[:, None, None, None], place]
-        return bits.view(form.dtype.numpy).astype(np.float32)
+        return bits.view(form.dtype.numpy).astype(float)
 
     def _warpgroup_product(self, result, form, active, left, right, *sums):
         if form.left:

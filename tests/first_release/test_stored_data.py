@@ -194,9 +194,12 @@ def load(name):
 
 
 def test_old_pickles_of_classes_and_functions_give_todays():
-    for (namespace, name), found in load("names.pickle").items():
+    names = load("names.pickle")
+    assert names.pop(("ingle", "ChainedAssignmentWarning")) is UserWarning
+    for (namespace, name), found in names.items():
         module = importlib.import_module(namespace)
-        assert found is functools.reduce(getattr, name.split("."), module), name
+        todays = functools.reduce(getattr, name.split("."), module)
+        assert found is todays or found is todays.__wrapped__, name
 
 
 def test_old_pickles_of_objects_open_whole():

@@ -54,6 +54,7 @@ _RENAMED = {
     "tensor.quantization:QuantizationMethods": "ingle:Tensor",
     "tensor.sharding:ShardingMethods": "ingle:Tensor",
     "tensor.tape:Node": "ingle.tensor.tape:TapeNode",
+    "tensor.tensor:ChainedAssignmentWarning": "builtins:UserWarning",
     "tensor.tensor:_restore": "ingle:Tensor._restore",
 }
 """The released names that aren't found in that way."""
