@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 
 import numpy as np
 import pytest
@@ -31,7 +32,7 @@ def host(open_device, planning_everything):
         yield device
 
 
-@pytest.fixture(params=["host", *KINDS])
+@pytest.fixture(params=["host", *(KINDS if os.environ.get("INGLE_TEST_EXHAUSTIVE") else ["avx2"])])
 def simd(request, host, planning_everything):
     with planning_everything(host if request.param == "host" else _tiled_for(request.param)) as it:
         yield it
