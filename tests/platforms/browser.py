@@ -15,7 +15,7 @@ from pathlib import Path
 from tools import browser_site
 from tools.browser_site import ROOT, SITE
 
-QUICK = ["tests/platforms", "--sample", "16", "--programs", "6"]
+QUICK = ["tests/platforms", "--sample", "32", "--programs", "4"]
 FULL = ["tests/platforms", "tests/engine/gpu", "--programs", "100"]
 STAGES = ("pytest", "without-jspi", "demo", "demo-without-webgpu")
 SILENT_SECONDS = 600
