@@ -26,6 +26,15 @@ def mebibyte(device):
     return ingle.asarray(np.ones(MIB // 4, np.float32), device=device)
 
 
+def test_results_of_middling_size_are_counted(device, in_use):
+    x = ingle.ones((128, 128), device=device) + 1
+    device.sync()
+    results = [x * 2, ingle.exp(x), ingle.where(x > 1, x, 0)]
+    assert in_use() == 4 * x.nbytes
+    del results
+    assert in_use() == x.nbytes
+
+
 def test_usage_follows_the_tensors(device, in_use):
     allocations = device.memory_usage().number_allocs
     x = mebibyte(device)

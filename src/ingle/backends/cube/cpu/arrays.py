@@ -20,6 +20,9 @@ from ingle.runtimes.blocks import RawBlock
 _ADDRESS_SPACE: Any = ctypes.c_char * (1 << 62)
 _MOST_JOINED = 1 << 20
 
+TINY = 16 << 10
+"""In bytes. Up to here, NumPy runs an op in about the time that queueing and launching it take."""
+
 
 class ArrayBuffer(LazyBuffer):
     """A value that NumPy has computed or sliced. Few reach a kernel, so the rest is found lazily.

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 
 from ingle.backends.cube.backend import CubeBackend
 from ingle.backends.cube.cpu import functions
-from ingle.backends.cube.cpu.arrays import ArrayBuffer, array_of, view_in
+from ingle.backends.cube.cpu.arrays import TINY, ArrayBuffer, array_of, view_in
 from ingle.backends.cube.cpu.interpreter import interpret
 from ingle.backends.cube.cpu.short_writes import CpuShortPath
 from ingle.core import dtypes
@@ -20,6 +23,8 @@ from ingle.core.shapes import Shape
 from ingle.core.small_work import MOST
 from ingle.device.backend import Handle, Kernel, Resizable
 from ingle.device.eager import Function
+from ingle.device.ledger import Ledger
+from ingle.device.records import MemoryUsage, PoolUsage
 from ingle.device.selector import Selector
 from ingle.engine.lazy_buffer import LazyBuffer
 from ingle.engine.runtime import Runtime
@@ -28,8 +33,6 @@ from ingle.ir import ops
 from ingle.ir.commit import commit
 from ingle.ir.op import Call, Sizes, Spec
 
-TINY = 16 << 10
-"""In bytes. Up to here, NumPy runs an op in about the time that queueing and launching it take."""
 _NEW_AND_SMALL = 256 << 10
 """Up to here, it is quicker than binding a plan to sizes that haven't been seen."""
 
@@ -40,16 +43,38 @@ class CpuBackend(CubeBackend):
     """A tiny op runs at once if the queue is empty: no earlier op can fail, or fuse with it."""
 
     def __init__(self, selector: Selector, runtime: Runtime) -> None:
+        self._ledger = Ledger()
+        """Counts the results that NumPy allocates, unless they are tiny."""
         super().__init__(selector, runtime)
         self.queue.pieces.interpreter = functools.partial(interpret, self)
         self._open, self._inspectors = self.queue.open, self.queue.inspectors
 
     def short_path(self, family: Any) -> CpuShortPath | None:
-        return None if family.dtype.is_half else CpuShortPath(self, family)
+        return None if family.dtype.is_half else CpuShortPath(self, family, self._ledger)
+
+    def _counting(self, array: Array) -> ArrayBuffer:
+        if array.nbytes > TINY and array.base is None:
+            self._ledger.add(array, array.nbytes)
+        return ArrayBuffer(array)
+
+    def memory_usage(self) -> MemoryUsage:
+        own, numpys = super().memory_usage(), self._ledger.usage()
+        extra = {pool.name: pool for pool in numpys.pools}
+        pools = [_together(x, extra[x.name]) if x.name in extra else x for x in own.pools]
+        return MemoryUsage(tuple(pools), own.bytes_peak + numpys.bytes_peak)
+
+    def memory_cleanup(self) -> None:
+        super().memory_cleanup()
+        self._ledger.start_new_peak()
+
+    @contextlib.contextmanager
+    def persistent_allocations(self) -> Iterator[None]:
+        with super().persistent_allocations(), self._ledger.persistent():
+            yield
 
     def upload(self, array: Array) -> Handle:
         if array.dtype.kind == "c" and 0 < array.nbytes <= _NEW_AND_SMALL and not self._inspectors:
-            return ArrayBuffer(array.copy())
+            return self._counting(array.copy())
         return super().upload(array)
 
     def slice_at_once(self, handle: Any, key: Any) -> tuple[Handle, Shape] | None:
@@ -76,7 +101,7 @@ class CpuBackend(CubeBackend):
 
     def copy_lazily(self, handle: Handle, spec: Spec) -> Handle:
         if type(handle) is ArrayBuffer and handle.array.nbytes <= _NEW_AND_SMALL:
-            return ArrayBuffer(handle.array.copy())
+            return self._counting(handle.array.copy())
         return super().copy_lazily(handle, spec)
 
     def _queued(self, call: Call, is_generic: bool = False) -> Resizable:
@@ -98,7 +123,7 @@ class CpuBackend(CubeBackend):
             )
             if call.output.dtype.is_half:
                 return queued
-            return lambda sizes: self._at_once(make(*sizes), call, queued(sizes))
+            return lambda sizes: self._at_once(make(*sizes), call, queued(sizes), False)
         if (
             call.sizes
             or functions.wakes_threads(call)
@@ -106,7 +131,7 @@ class CpuBackend(CubeBackend):
         ):
             return queued
         record = queued(())
-        at_once = self._at_once(function, call, record)
+        at_once = self._at_once(function, call, record, is_tiny)
         if not (call.op.elementwise or call.op is _concat):  # It may add in another order.
             at_once = functools.partial(_unless, self.optimizers.references, record, at_once)
         return (lambda sizes: at_once) if is_tiny else functools.partial(_once, at_once, record)
@@ -117,9 +142,10 @@ class CpuBackend(CubeBackend):
             new if type(new) is ArrayBuffer and not self._open else record(old, new)
         )
 
-    def _at_once(self, function: Function, call: Call, record: Kernel) -> Kernel:
+    def _at_once(self, function: Function, call: Call, record: Kernel, is_tiny: bool) -> Kernel:
         queued, inspectors, stats = self._open, self._inspectors, self.stats
         scalars = [spec.scalar for spec in call.inputs]
+        hold = ArrayBuffer if is_tiny else self._counting
 
         def run(*operands: Any) -> Any:
             if queued or inspectors:
@@ -131,7 +157,7 @@ class CpuBackend(CubeBackend):
                     return record(*operands)
                 arrays.append(array)
             stats.kernels_launched += 1
-            return ArrayBuffer(_as_array(_quiet().run(function, *arrays)))
+            return hold(_as_array(_quiet().run(function, *arrays)))
 
         def run_pair(x: Any, y: Any) -> Any:  # The commonest case, without the loop.
             if queued or inspectors:
@@ -140,9 +166,13 @@ class CpuBackend(CubeBackend):
             if left is None or right is None:
                 return run(x, y)
             stats.kernels_launched += 1
-            return ArrayBuffer(_as_array(_quiet().run(function, left, right)))
+            return hold(_as_array(_quiet().run(function, left, right)))
 
         return run_pair if len(scalars) == 2 and not scalars[0] else run
+
+
+def _together(a: PoolUsage, b: PoolUsage) -> PoolUsage:
+    return PoolUsage(a.name, *map(operator.add, astuple(a)[1:], astuple(b)[1:]))
 
 
 def _unless(condition: object, instead: Kernel, usual: Kernel, *operands: Any) -> Any:

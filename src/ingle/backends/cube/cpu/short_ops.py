@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ingle.backends.cube.cpu.arrays import ArrayBuffer, array_of, owner_of
+from ingle.backends.cube.cpu.arrays import TINY, ArrayBuffer, array_of, owner_of
 from ingle.backends.cube.cpu.short_routes import (
     REFUSALS,
     ShortRoute,
@@ -21,6 +21,7 @@ from ingle.core.modes import DETOURS
 from ingle.core.shapes import MAX_RANK, Shape
 from ingle.core.signals import reraise_if_signalled
 from ingle.core.small_work import MOST, broadcast_size
+from ingle.device.ledger import Ledger
 from ingle.engine.engine import Engine
 from ingle.engine.lazy_buffer import LazyBuffer
 from ingle.ir import ops
@@ -41,20 +42,31 @@ _new, _ndarray, _as_array = object.__new__, np.ndarray, np.asarray
 class ShortOps:
     """A loop over tiny slices spends its time here, so the common cases are written out."""
 
-    def __init__(self, engine: Engine, family: TypeFamily) -> None:
+    def __init__(self, engine: Engine, family: TypeFamily, ledger: Ledger) -> None:
         self.family, self._engine, self._stats = family, engine, engine.stats
         self._open, self._inspectors = engine.queue.open, engine.queue.inspectors
         self._optimizers, self._due = engine.optimizers.references, engine.errors.due
         self.busy = self._inspectors, self._open, self._optimizers
+        self._ledger = ledger
         self._types: dict[Shape, TensorType] = {}
         """Dispatch only keeps the types that a tensor or a route has."""
+        self._counted_types: dict[Shape, TensorType] = {}
+        """Kept apart, so that tiny results pay for no test of their size."""
 
-    def _type_of(self, shape: Shape) -> TensorType:
+    def _type_of(self, array: Array) -> TensorType:
+        """For a shape that `_types` lacks."""
+        shape, types = array.shape, self._types
+        if array.nbytes > TINY:
+            types = self._counted_types
+            if array.base is None:
+                self._ledger.add(array, array.nbytes)
+            if found := types.get(shape):
+                return found
         if len(shape) > MAX_RANK:
             raise ShapeError(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
-        if len(self._types) >= _MOST_TYPES:
-            self._types.clear()
-        found = self._types[shape] = self.family.of(shape)
+        if len(types) >= _MOST_TYPES:
+            types.clear()
+        found = types[shape] = self.family.of(shape)
         return found
 
     def tensor(self, array: Any, owner: Any = None) -> Tensor:
@@ -63,7 +75,7 @@ class ShortOps:
         handle.array = array if type(array) is _ndarray else _as_array(array)
         handle.base = owner
         out = _new(Tensor)
-        out._type = self._types.get(shape := array.shape) or self._type_of(shape)
+        out._type = self._types.get(array.shape) or self._type_of(array)
         out._handle = handle
         out._node = out._views = None
         return out
@@ -142,7 +154,7 @@ class ShortOps:
         self._stats.kernels_launched += 1
         result, handle, out = route.result, _new(ArrayBuffer), _new(Tensor)
         handle.array = array if type(array) is _ndarray else _as_array(array)
-        out._type = result._types.get(shape := array.shape) or result._type_of(shape)
+        out._type = result._types.get(array.shape) or result._type_of(array)
         out._handle = handle
         handle.base = out._node = out._views = None
         return out

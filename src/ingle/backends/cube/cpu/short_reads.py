@@ -54,7 +54,7 @@ class ShortReads(ShortOps):
             own, out = _new(ArrayBuffer), _new(Tensor)
             own.array, out._handle, out._node = part, own, None
             own.base = (handle.base or handle) if type(handle) is ArrayBuffer else handle.storage
-            out._type = self._types.get(shape := part.shape) or self._type_of(shape)
+            out._type = self._types.get(part.shape) or self._type_of(part)
             return link(out, x, key)
         except REFUSALS as error:
             reraise_if_signalled(error)

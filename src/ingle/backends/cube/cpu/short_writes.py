@@ -17,6 +17,7 @@ from ingle.core.modes import DETOURS
 from ingle.core.ownership import ONE_HOLDER
 from ingle.core.signals import reraise_if_signalled
 from ingle.core.small_work import MOST
+from ingle.device.ledger import Ledger
 from ingle.engine.engine import Engine
 from ingle.engine.memory import Allocation
 from ingle.ir.op import Op
@@ -78,8 +79,8 @@ def _is_exclusive(base: Tensor, group: Any) -> bool:
 class CpuShortPath(ShortReads):
     """A write needs an empty queue, since an earlier op that fails must cancel it."""
 
-    def __init__(self, engine: Engine, family: TypeFamily) -> None:
-        super().__init__(engine, family)
+    def __init__(self, engine: Engine, family: TypeFamily, ledger: Ledger) -> None:
+        super().__init__(engine, family, ledger)
         self._numbers = frozenset([*_NUMBERS[family.dtype.kind], family.dtype.numpy.type])
 
     def _writable(self, x: Tensor) -> Array | None:
