@@ -23,6 +23,7 @@ from ingle.core.shapes import (
     with_size,
     wrap_index,
 )
+from ingle.core.symbolic import probably_less
 from ingle.ir import ops
 from ingle.tensor import views
 from ingle.tensor.dispatch import apply, create, filled
@@ -43,6 +44,8 @@ from ingle.tensor.windows import SELECT, Step, after
 
 _NUMBER_OF_KIND = {"bool": bool, "float": float, "complex": complex}
 _new_tuple = tuple.__new__
+_CHEAP_TO_COPY = 1 << 17
+"""In elements. Copying so small a tensor costs less than queueing a copy of one element."""
 
 
 def _single_index(x: Tensor, key: Any) -> tuple[Tensor, int] | None:
@@ -77,7 +80,7 @@ def get_item(x: Tensor, key: Any, /) -> Tensor:
             if found := family.backend.slice_at_once(x._handle, key):
                 out = make(family.of(found[1]), found[0])
                 is_a_view = found[1] or key is ... or (type(key) is tuple and ... in key)
-                return link(out, x, key) if is_a_view else out
+                return link(out, x, key) if is_a_view else _element(out, x)
     elif single := _single_index(x, key):
         return slices_at(x, *single)
     if (parts := _basic_key(key)) is None:
@@ -90,8 +93,14 @@ def get_item(x: Tensor, key: Any, /) -> Tensor:
         out = views.whole_view(x)
     if selection.shape or ... in parts:
         return link(out, x, _new_tuple(Step, (SELECT, parts)))
-    is_eager = not (x._type.family.backend.defers_errors or out.is_quantized)
-    return compacted(out, x.shape) if is_eager else out
+    return out if out.is_quantized else _element(out, x)
+
+
+def _element(part: Tensor, x: Tensor) -> Tensor:
+    """One element is no view, so it mustn't keep a write to `x` from being in place."""
+    if x._type.family.backend.defers_errors and probably_less(x.size, _CHEAP_TO_COPY):
+        return part
+    return compacted(part, x.shape)
 
 
 def set_item(x: Tensor, key: Any, value: Any, /) -> None:

@@ -148,10 +148,16 @@ def _method(name: str, *attributes: str) -> Builder:
     return build
 
 
+def _reshape(call: Call, device: Any) -> Function:
+    """Detached, since a view holds its base, which would keep a write from being in place."""
+    shape = call.attrs["shape"]
+    return lambda x: x.reshape(shape).detach()
+
+
 BUILDERS: dict[str, Builder] = {
     "full": lambda call, device: filler(call.output.shape, call.output.dtype, device),
     "iota": _iota,
-    "reshape": _method("reshape", "shape"),
+    "reshape": _reshape,
     "permute": _method("permute", "axes"),
     "broadcast_to": _method("expand", "shape"),
     "unfold": _method("unfold", "axis", "size", "step"),

@@ -56,6 +56,10 @@ class InlineCost(NamedTuple):
     """It depends on scalars only, so a kernel computes it once."""
 
 
+def _values_position(update: DagNode) -> int:
+    return 1 if update.op == "write_slice" else 2
+
+
 class Materialization:
     def __init__(self, outputs: Sequence[DagNode], target: Target) -> None:
         self.nodes = needed_by(outputs)
@@ -76,6 +80,7 @@ class Materialization:
                 self.operands[node] = self._routine_operands(node)
             elif node.op in UPDATES:
                 self.operands[node] = [self._update_base(node)]
+                self._keep_copied_values(node)
         self.materialized.update(node for node in outputs if node.op not in VIEWS)
         self.outputs = [self._output(node) for node in outputs]
         self._count_uses()
@@ -127,6 +132,14 @@ class Materialization:
         )
         return self._materialize(view if is_all_of_it else self._dense(node, 0))
 
+    def _keep_copied_values(self, update: DagNode) -> None:
+        """Copy a view where the program did, or it would hold an earlier update's base."""
+        values = update.inputs[_values_position(update)]
+        while values.op in VIEWS:
+            values = values.inputs[0]
+        if values.op == "copy" and (layout := values.inputs[0].layout) and layout.is_view:
+            self.materialized.add(values)
+
     def _inline_the_rest(self) -> None:
         for node in list(self.nodes):
             if node.op not in ("input", "empty", "routine", "result"):
@@ -141,7 +154,7 @@ class Materialization:
 
     def _unalias(self, update: DagNode) -> None:
         """Copy an update's values first if they may be read from the memory that it overwrites."""
-        base, position = self.operands[update][0].base, 1 if update.op == "write_slice" else 2
+        base, position = self.operands[update][0].base, _values_position(update)
         values = update.inputs[position]
         if values not in self.materialized and any(
             source is base
