@@ -60,6 +60,12 @@ class Collector(NdarrayBackend):
         return super().kernel_for(call)
 
 
+def attend(device):
+    """The table's samples have too few keys for a flash kernel."""
+    x = ingle.ones((2, 4, 128, 64), device=device.autodiff()).require_grad()
+    ingle.attention(x, x, x).sum().backward()
+
+
 def has_kernel(backend, call):
     # A fusing backend takes any decomposition whole; only its library routines are its own.
     if isinstance(backend, Engine):
@@ -83,6 +89,7 @@ def table(heading, names, rows):
 def page(names):
     devices, collector = [ingle.Device(name) for name in names], Collector()
     testing.check_device(ingle.Device._of(collector), exhaustive=False)
+    attend(ingle.Device._of(collector))
     primitives = sorted(op.name for op in ops.PRIMITIVES)
     bigger = sorted((op for op in collector.calls if op.name not in primitives), key=str)
     ways = [[f"`{op}`", *(how(d, op, collector.calls[op]) for d in devices)] for op in bigger]
