@@ -96,6 +96,23 @@ def test_a_table_made_on_first_use_stays_usable(device, normal, same):
         (kept["row"] * 2).numpy()
 
 
+def test_a_refused_op_leaves_the_queue_sound(open_device, run_python):
+    """A new process, where no plan is known for a segment that is left empty."""
+    open_device("cpu")
+    program = """
+        import ingle
+        device, kept = ingle.Device.cpu(), []
+        ingle.vmap(lambda row: kept.append(row + 1) or row)(ingle.ones((3, 4), device=device))
+        device.sync()
+        try:
+            kept[0] * 2
+        except ingle.IngleError:
+            device.sync()
+            print("refused")
+    """
+    assert run_python(program) == "refused"
+
+
 def test_python_state_is_read_at_each_call(flex, same):
     x, settings = ingle.ones((2,), device=flex), {"factor": 2}
     for f in (

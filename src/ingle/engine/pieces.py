@@ -75,7 +75,8 @@ class Pieces:
 
     def results(self, segment: Segment, key: PlanKey, sizes: SlotSizes) -> list[LazyBuffer] | None:
         """The values of the key's held slots, or `None` if the segment should be planned."""
-        ops = _ops(key[0])
+        if not (ops := _ops(key[0])):  # The op that began the segment was refused.
+            return None
         cuts = self._cuts(segment, key, sizes, ops)
         if cuts is None:
             return None
