@@ -25,7 +25,8 @@ test-quick: $(TEST)/.ready
 
 test-exhaustive: $(TEST)/.ready
 	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -n auto --dist worksteal tests/ops/test_table.py \
-		tests/ops/test_transformed_table.py tests/transforms tests/runtimes/cpu
+		tests/ops/test_transformed_table.py tests/transforms tests/runtimes/cpu \
+		tests/functions/test_flash_attention.py tests/autodiff/test_checkpointing.py
 
 test-templates: $(TEST)/.ready
 	INGLE_TEST_DEVICES=simulated $(TEST)/bin/pytest -n auto --dist worksteal tests/engine/gpu

@@ -1,6 +1,7 @@
 """`checkpoint` gives the same gradients, from less memory."""
 
 import copy
+import os
 import pickle
 import tracemalloc
 
@@ -129,6 +130,8 @@ def test_a_long_chain_neither_recurses_nor_holds_its_values():
 
 @pytest.mark.parametrize("jit", [as_it_is, ingle.jit])
 def test_it_saves_memory_where_ops_are_fused(fusing, jit):
+    if str(fusing).startswith("wgpu") and not os.environ.get("INGLE_TEST_EXHAUSTIVE"):
+        pytest.skip("a software adapter takes a minute")
     device = fusing.autodiff()
     weight = nn.parameter(ingle.eye(16, device=device))
     x = ingle.ones((4096, 16), device=device)
