@@ -27,6 +27,7 @@ test-exhaustive: $(TEST)/.ready
 	INGLE_TEST_EXHAUSTIVE=1 $(TEST)/bin/pytest -n auto --dist worksteal tests/ops/test_table.py \
 		tests/ops/test_transformed_table.py tests/transforms tests/runtimes/cpu \
 		tests/functions/test_flash_attention.py tests/autodiff/test_checkpointing.py
+	INGLE_TEST_EXHAUSTIVE=1 $(MAKE) test-compilers
 
 test-templates: $(TEST)/.ready
 	INGLE_TEST_DEVICES=simulated $(TEST)/bin/pytest -n auto --dist worksteal tests/engine/gpu
@@ -47,7 +48,7 @@ test-onnx: $(TEST)/.ready
 
 test-compilers: $(TEST)/.ready
 	npm install --silent --ignore-scripts --prefix .browser/naga naga-wasm@30.1.0
-	$(TEST)/bin/pytest -n auto -m compilers
+	$(TEST)/bin/pytest -n auto --dist worksteal -m compilers tests/compiler
 
 # These three check a sample of the op table. ARGS=--full checks it all.
 test-browser:

@@ -1,6 +1,5 @@
 """The CUDA and HIP that the op table generates compile with NVRTC and HIPRTC, which need no GPU."""
 
-import contextlib
 import importlib
 import os
 import runpy
@@ -10,9 +9,11 @@ from unittest import mock
 import pytest
 
 import ingle
-from ingle import nn, testing
+from ingle import nn
 from ingle.compiler.kernel.templates.recurrence import Stepping, backward_step, forward_step
 from ingle.compiler.render import cuda
+
+from .dry_table import run_the_table
 
 pytestmark = pytest.mark.compilers
 
@@ -69,13 +70,7 @@ def compile_hip(hiprtc, run_python, tmp_path_factory):
     return run
 
 
-def run_the_table_and_a_custom_op(device):
-    for case in (case for row in testing.rows() for case in testing.cases(row)):
-        # With every read giving 0, a function that looks at values may refuse them.
-        with contextlib.suppress(ValueError, IndexError):
-            results = case.run([ingle.asarray(x, device=device) for x in case.arrays], device)
-            device.sync()
-            assert results
+def run_a_custom_op(device):
     echo = runpy.run_path(str(EXAMPLE))["echo"]
     for dtype in (ingle.float32, ingle.float64):
         x = ingle.asarray([1.0, 2.0], dtype=dtype, device=device)
@@ -132,10 +127,11 @@ def together(sources, prelude):
 def programs_for(dry_device):
     def make(target, prelude):
         device, sources = dry_device(target, lambda *both: cuda.render(*both, prelude))
-        run_the_table_and_a_custom_op(device)
+        run_the_table(device)
+        run_a_custom_op(device)
         run_templates_on_long_rows(device)
         run_attention_and_few_rows(device)
-        assert len(sources) > 1000
+        assert len(sources) > 200
         assert sum("custom_echo" in source for source in sources) == 2
         return [together(sorted(sources)[i::PROGRAMS], prelude) for i in range(PROGRAMS)]
 

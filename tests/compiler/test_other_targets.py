@@ -1,7 +1,5 @@
 """Kernels compile for systems that CI lacks: ARM, Windows and macOS, Metal and Direct3D."""
 
-import contextlib
-import itertools
 import json
 import os
 import re
@@ -13,7 +11,6 @@ import pytest
 from llvmlite import binding as llvm
 
 import ingle
-from ingle import testing
 from ingle.compiler.render import wgsl
 from ingle.compiler.render.llvm import render as render_llvm
 from ingle.runtimes.cpu import windows, workers
@@ -21,9 +18,9 @@ from ingle.runtimes.cpu.jit import Jit, Processor
 from ingle.runtimes.cpu.runtime import target_for
 from ingle.runtimes.wgpu import convolution, matmul  # noqa: F401 (they register routines)
 from ingle.runtimes.wgpu.capabilities import capabilities_of
-from ingle.testing.cases import is_exhaustive
 
 from ..runtimes.wgpu.conftest import DEFAULT_LIMITS
+from .dry_table import run_the_table
 
 pytestmark = pytest.mark.compilers
 
@@ -58,19 +55,6 @@ def jit_for(processor):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return Jit(processor)
-
-
-def run_the_table(device):
-    """Each row's first and last case, or with `INGLE_TEST_EXHAUSTIVE=1`, all."""
-    by_row = [testing.cases(row) for row in testing.essential_rows()]
-    chosen = by_row if is_exhaustive(None) else [(each[0], each[-1]) for each in by_row]
-    for case in itertools.chain.from_iterable(chosen):
-        # With every read giving 0, a function that looks at values may refuse them.
-        with contextlib.suppress(ValueError, IndexError, ingle.DTypeError):
-            if case.runs_on(device):
-                results = case.run([ingle.asarray(x, device=device) for x in case.arrays], device)
-                device.sync()
-                assert results
 
 
 @pytest.mark.parametrize("system", ARM)
