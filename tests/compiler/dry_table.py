@@ -9,7 +9,7 @@ from ingle.testing.cases import is_exhaustive
 
 
 def run_the_table(device):
-    """Each essential row's first and last case, or with `INGLE_TEST_EXHAUSTIVE=1`, all of the table."""
+    """Each essential row's first and last case, or with `INGLE_TEST_EXHAUSTIVE=1`, everything."""
     if is_exhaustive(None):
         chosen = [testing.cases(row) for row in testing.rows()]
     else:
