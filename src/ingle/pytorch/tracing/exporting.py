@@ -18,6 +18,7 @@ from ingle.pytorch.tracing.decompositions import decompositions
 from ingle.pytorch.tracing.examples import Example, Leaf, dtype_of, form_of, with_details
 from ingle.pytorch.tracing.gradients import detach_untracked, tracing_custom_functions
 from ingle.pytorch.tracing.graphs import Translator, traced
+from ingle.pytorch.tracing.rewrites import simplify
 from ingle.pytorch.tracing.sizes import fixed
 from ingle.pytorch.translation import Variant
 
@@ -129,6 +130,7 @@ def translated(
     """The variant, and the form of its arguments. Tensors that have no place join `constants`."""
     with _exporting("the model"):
         program = trace.exported.run_decompositions(dict(decompositions()))
+    simplify(program.graph)
     nodes = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
     placed, lifted, given, tokens = {}, {}, [], []
     for spec in program.graph_signature.input_specs:
