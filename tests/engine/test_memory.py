@@ -154,3 +154,17 @@ def test_a_jitted_step_of_many_batch_sizes_needs_the_memory_of_one(cube):
     losses, (one, many) = train(ingle.jit)
     assert many - before < 1.5 * (one - before)
     np.testing.assert_allclose(losses, train(lambda step: step)[0], 1e-3, 1e-7)
+
+
+def test_a_step_with_many_sizes_of_temporaries_stops_allocating(cube, monkeypatch):
+    def step():
+        x = ingle.ones((1 << 20, 8), device=cube)
+        for _ in range(12):
+            x = ingle.cumulative_sum(x[: len(x) * 6 // 7], axis=1)
+        return x[0].sum().item()
+
+    cube.memory_cleanup()
+    results = {step() for _ in range(4)}
+    monkeypatch.setattr(cube._backend.runtime, "allocate", lambda n: pytest.fail(f"{n} bytes"))
+    assert results == {step()}
+    cube.memory_cleanup()

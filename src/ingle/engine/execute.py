@@ -158,7 +158,8 @@ class Execution:
                             slots[slot] = slots[step.reuses[slot]]
                             self._overwriting = self._position
                         else:
-                            slots[slot] = allocate(numbers[size], step.slack)
+                            nbytes = numbers[size]
+                            slots[slot] = allocate(nbytes, step.slack, None, step.is_temporary)
                 launch = launches[step.launcher] or plan.launch(step)
                 # After compiling, so that Ctrl-C in a slow compile leaves the base intact.
                 if step.base is not None:

@@ -18,6 +18,7 @@ from ingle.core.cache import cached
 from ingle.core.errors import OutOfMemoryError
 from ingle.device.records import MemoryUsage, PoolUsage
 
+TEMPORARY_SLACK = 32
 _SMALLEST = 256
 _SPARE_ALLOWANCE = 64 << 20
 _size_of = operator.attrgetter("size")
@@ -47,7 +48,7 @@ class Storage:
 
 
 class _SizeClass:
-    __slots__ = ("pool", "reserved", "size", "spare", "used_at")
+    __slots__ = ("pool", "reserved", "size", "spare", "used_at", "was_trimmed")
 
     def __init__(self, pool: Pool, size: int) -> None:
         self.pool, self.size = pool, size
@@ -56,6 +57,7 @@ class _SizeClass:
         self.reserved: set[_PooledBlock] = set()
         """Every block. Held here, or the cycle collector could finalize a pooled block."""
         self.used_at = 0
+        self.was_trimmed = False
 
 
 class _PooledBlock:
@@ -93,14 +95,21 @@ class Pool:
         self._size_class = cached(self._class_for, name="size classes")
         self._clock = 0
 
-    def allocate(self, nbytes: int, slack: int = 1, address: int | None = None) -> Allocation:
-        """The spare block at `address` comes first, and one up to `slack` times too large last."""
+    def allocate(
+        self, nbytes: int, slack: int = 1, address: int | None = None, is_temporary: bool = False
+    ) -> Allocation:
+        """The spare block at `address` comes first, and one up to `slack` times too large last.
+
+        A temporary has more slack if its size's blocks were trimmed. A model with many sizes of
+        activations would otherwise free and allocate them all in each step.
+        """
         memory = self.memory
         if memory.freed:
             memory.take_back()
         size_class = self._size_class(nbytes)
-        if not size_class.spare and slack > 1:
-            size_class = self._with_a_spare(size_class, slack)
+        if not size_class.spare:
+            slack = TEMPORARY_SLACK if is_temporary and size_class.was_trimmed else slack
+            size_class = self._with_a_spare(size_class, slack) if slack > 1 else size_class
         spare = size_class.spare
         if address in spare:
             pooled = spare.pop(address)
@@ -147,6 +156,7 @@ class Pool:
                 del pooled.release  # It refers back to `pooled`, which would outlive this.
                 self.memory.allocator.free(pooled.block)
                 spare -= size_class.size
+                size_class.was_trimmed = allowance > 0
 
     def usage(self) -> PoolUsage:
         classes = self.classes.values()

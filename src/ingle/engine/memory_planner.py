@@ -12,12 +12,13 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from ingle.core.symbolic import estimate, is_symbolic
+from ingle.engine.memory import TEMPORARY_SLACK
 from ingle.engine.plan import Output, Plan, Step
 
 _SMALLEST_REUSE = 64 << 10
 """In bytes. Writing in place means holding signals back, which a small buffer doesn't repay."""
 ARENA_ALIGNMENT = 256
-_TEMPORARY_SLACK, _OUTPUT_SLACK = 32, 2
+_OUTPUT_SLACK = 2
 
 
 def analyze_liveness(steps: Sequence[Step], outputs: Sequence[Output]) -> None:
@@ -48,9 +49,9 @@ def allow_slack(steps: Sequence[Step], outputs: Sequence[Output], numbers: Seque
     """Let results whose size varies borrow larger blocks, or each size would need its own set."""
     kept = {output.slot for output in outputs}
     for step in steps:
+        step.is_temporary = kept.isdisjoint(slot for slot, _ in step.writes)
         if any(is_symbolic(numbers[size]) for _, size in step.writes):
-            is_temporary = kept.isdisjoint(slot for slot, _ in step.writes)
-            step.slack = _TEMPORARY_SLACK if is_temporary else _OUTPUT_SLACK
+            step.slack = TEMPORARY_SLACK if step.is_temporary else _OUTPUT_SLACK
 
 
 class Placement(NamedTuple):

@@ -59,6 +59,8 @@ class Step:
     # Set by the memory planner.
     slack: int = 1
     """How many times larger than its results their blocks may be."""
+    is_temporary: bool = False
+    """None of its results is an output."""
     frees: list[int] = field(default_factory=list)
     """The slots whose last use this is."""
     consumes_base: bool = False
