@@ -83,6 +83,11 @@ def _summed_to(terms: Tensor, like: Tensor) -> Tensor:
     return converted(reshaped(total, like.shape), like.dtype)
 
 
+def _is_constant_along(axes: Shape, x: Tensor, *parameters: Tensor) -> bool:
+    shapes = [(1,) * (x.ndim - each.ndim) + each.shape for each in parameters]
+    return all(shape[axis] == 1 for shape in shapes for axis in axes)
+
+
 @composite()
 def _normalization_backward(
     g: Tensor, x: Tensor, scale: Tensor, *others: Tensor, axes: Shape, centred: bool
@@ -90,6 +95,12 @@ def _normalization_backward(
     """`others` are the mean and its residue, if centred, and then the parameters."""
     g, parameters = widened(g), others[2 * centred :]
     x_hat = (widened(x) - others[0] - others[1] if centred else widened(x)) * scale
+    if centred and parameters and _is_constant_along(axes, x, *parameters):
+        # As in batch norm. The parameters' gradients then follow from the same two sums.
+        sums = [each.sum(axes, keepdims=True) for each in (g * x_hat, g)]
+        along, level = (each / math.prod(x.shape[axis] for axis in axes) for each in sums)
+        across = (g - x_hat * along - level) * parameters[0]
+        return converted(across * scale, x.dtype), *map(_summed_to, sums, parameters)
     g_hat = _affine(g, *parameters[:1])
     along = x_hat * (g_hat * x_hat).mean(axes, keepdims=True)
     across = g_hat - along - g_hat.mean(axes, keepdims=True) if centred else g_hat - along
