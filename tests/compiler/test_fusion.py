@@ -119,3 +119,22 @@ def test_reshapes_of_a_transposed_value_share_one_copy(cube):
         return heads.reshape(24, 16) @ w, w @ heads.reshape(24, 16).mT
 
     assert launches(cube, products, normal(cube, 4, 6, 16), normal(cube, 16, 16))[1] == 3
+
+
+def test_a_jitted_product_is_not_copied_to_reshape_it(cube):
+    w = normal(cube, 16, 16)
+    project = ingle.jit(lambda x: (x @ w @ w @ w @ w, x @ w))
+    x = normal(cube, 3, 5, 16)
+    for _ in range(3):
+        (deep, shallow), count = launches(cube, project, x)
+    assert count == 5 and deep.shape == shallow.shape == x.shape
+    np.testing.assert_allclose(shallow.numpy(), x.numpy() @ w.numpy(), 1e-4, 1e-4)
+
+
+def test_long_sums_of_one_pass_share_their_later_stages(cube):
+    x = normal(cube, 4096, 64)
+    one = launches(cube, lambda: x.sum(0))[1]
+    (total, squares), both = launches(cube, lambda: (x.sum(0), (x * x).sum(0)))
+    assert 1 < one == both
+    np.testing.assert_allclose(total.numpy(), x.numpy().sum(0), 1e-3, 1e-3)
+    np.testing.assert_allclose(squares.numpy(), np.square(x.numpy()).sum(0), 1e-4)

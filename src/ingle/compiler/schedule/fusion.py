@@ -22,6 +22,7 @@ _SIBLING_DISTANCE = 100
 """How far apart in the program two readers of one value may be, to share a pass over it."""
 _SMALL_GUEST_DISTANCE = 400
 """The same for a reduction and a statement on its result, which stores little."""
+_SMALL = 1 << 12
 _LARGE, _LARGE_IF_AWAITED = 1 << 17, 1 << 12
 """In elements. From this size on, how long a value lives matters more than one launch. A group that
 others wait for delays those too."""
@@ -63,11 +64,22 @@ class Schedule(Materialization):
 
     def __init__(self, outputs: Sequence[DagNode], target: Target) -> None:
         super().__init__(outputs, target)
-        self.groups = _in_launch_order(_Grouper(self, target).groups())
         self.stored = {view.base for view in self.outputs}
         """The materialized nodes that reach memory: the outputs, and what other groups read."""
+        groups = _Grouper(self, target).groups()
+        for group in groups if target.starts_early else ():
+            if _is_preparation(group) and self.stored.isdisjoint(group.members):
+                group.order = 0  # Side by side, these launches overlap.
+        self.groups = _in_launch_order(groups)
         for group in self.groups:
             self.stored.update(node for node, _, _ in group.reads if node not in group.members)
+
+
+def _is_preparation(group: FusedGroup) -> bool:
+    """Whether it makes a little from float inputs alone, such as a fixed batch norm's scale."""
+    is_plain = all(node.dtype.kind == "float" and at is None for node, at, _ in group.reads)
+    is_first = not (group.parents or group.is_standalone)
+    return is_plain and is_first and probably_less(group.size, _SMALL)
 
 
 def _joins_per_row(host: FusedGroup, guest: FusedGroup) -> bool | None:
@@ -140,10 +152,15 @@ class _Grouper:
             self._try_to_merge(self.group_of[other], self.group_of[node])
 
     def _sibling_readers(self, node: DagNode, group: FusedGroup) -> list[DagNode]:
-        """Recent readers of the same values. Fusing with them saves a pass over memory."""
+        """Recent readers of the same values. Fusing with them saves a pass over memory.
+
+        One kernel's partial results count as one value, so their next stages share a launch.
+        """
         siblings = []
         for source in {source for source, relation, _ in group.reads if relation is None}:
-            recent = self.readers[source][-2:]
+            is_next_stage = node.op == source.op == "reduce"
+            values = self.group_of[source].members if is_next_stage else [source]
+            recent = [reader for value in values for reader in self.readers[value][-2:]]
             siblings += [n for n in recent if node.order - n.order < _SIBLING_DISTANCE]
             self.readers[source].append(node)
         return siblings

@@ -171,9 +171,12 @@ class Materialization:
         demand, broadcast = self._demand, self._broadcast
         for user in reversed(self.nodes):
             is_inlined_view = user.op in VIEWS and user not in self.materialized
+            # A half value is smaller to store than its widened copy, so it takes that one's users.
+            widens = user.op == "cast" and user.inputs[0].dtype.is_half and user.dtype.itemsize > 2
+            passes_on = is_inlined_view or (widens and user not in self.materialized)
             for node in set(user.inputs):
                 whole_input = user.op in ("reduce", "overlay", "routine", *UPDATES)
-                asked = demand[user] if is_inlined_view else node.size if whole_input else user.size
+                asked = demand[user] if passes_on else node.size if whole_input else user.size
                 demand[node] += asked
                 repeats = not whole_input and probably_less(node.size, user.size)
                 if repeats or (is_inlined_view and user in broadcast):

@@ -234,11 +234,15 @@ class Translator:
 
     def unaliased(self, results: Sequence[DagNode]) -> list[DagNode]:
         """The results, with a copy in place of each that is an input, a view or a duplicate."""
-        separate: dict[DagNode, None] = {}
+        by_owner: dict[DagNode, DagNode] = {}
         for node in results:
-            is_shared = node in separate or node.op in ("input", *VIEWS)
-            separate[self.dag.copy(node) if is_shared else node] = None
-        return list(separate)
+            # A routine's result is dense in any shape, and a copy of it would fuse with nothing.
+            is_reshaped = node.op == "reshape" and node.inputs[0].op == "result"
+            owner = node.inputs[0] if is_reshaped else node
+            if owner in by_owner or owner.op in ("input", *VIEWS):
+                owner = node = self.dag.copy(node)
+            by_owner[owner] = node
+        return list(by_owner.values())
 
     def transpose_products(self, outputs: Sequence[DagNode]) -> None:
         """Rewrite `(a @ b).mT` as `b.mT @ a.mT`, so that its users read contiguous memory."""
