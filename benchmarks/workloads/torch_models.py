@@ -98,8 +98,12 @@ def _workload(describe, is_training, place):
         return lambda: step(given)
 
     def on_torch(wrap):
-        model = copy.deepcopy(source).to(place.torch_device)
-        given = {key: x.to(place.torch_device) for key, x in inputs.items()}
+        layout = {"memory_format": torch.channels_last}
+        model = copy.deepcopy(source).to(place.torch_device, **layout)
+        given = {
+            key: x.to(place.torch_device, **(layout if x.ndim == 4 else {}))
+            for key, x in inputs.items()
+        }
         run = wrap(model)
         if not is_training:
             return torch.no_grad()(lambda: run(**given).logits)
@@ -114,7 +118,8 @@ def _workload(describe, is_training, place):
 
         return step
 
-    return Workload(on_ingle, on_torch, tolerance=5e-2 if is_half else 2e-3)
+    tolerance = 5e-2 if is_half else 2e-3
+    return Workload(on_ingle, on_torch, tolerance=tolerance, torch_mode="reduce-overhead")
 
 
 WORKLOADS = {
