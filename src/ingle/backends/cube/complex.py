@@ -11,9 +11,12 @@ from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
 from ingle.device.backend import Backend, Handle, Kernel, Resizable
 from ingle.device.records import Memory
+from ingle.ir import ops
 from ingle.ir.graph import Graph
 from ingle.ir.op import Call, Spec
-from ingle.transforms.complex.lowering import can_lower, has_complex, lower, part_specs
+from ingle.transforms.complex.lowering import can_lower, has_complex, lower, on_parts, part_specs
+
+_DIRECT = (ops.real, ops.imag, ops.to_complex, ops.set_slice, ops.scatter, ops.gather, ops.full)
 
 
 class Pair(NamedTuple):
@@ -45,13 +48,14 @@ def complex_array(real: Array, imag: Array) -> Array:
     return result
 
 
-def _on_pairs(graph: Graph, prepare: Callable[[Graph], Kernel]) -> Kernel:
-    lowered = lower(graph)
-    kernel, outputs = prepare(lowered), [graph.specs[number] for number in graph.outputs]
+def _on_pairs(graph: Graph, kernel: Kernel) -> Kernel:
+    """`kernel` runs the graph on the parts of its values."""
+    outputs = [graph.specs[number] for number in graph.outputs]
+    is_single = len(part_specs(outputs)) == 1
 
     def run(*handles: Handle) -> Any:
         parts = kernel(*_split(handles, graph.inputs))
-        results = _joined([parts] if len(lowered.outputs) == 1 else parts, outputs, Pair)
+        results = _joined([parts] if is_single else parts, outputs, Pair)
         return results[0] if len(results) == 1 else results
 
     return run
@@ -66,7 +70,12 @@ class ComplexPairs(Backend):
     def prepare(self, call: Call) -> Kernel | None:
         if has_complex((*call.inputs, *call.outputs)):
             graph = Graph.of_call(call)
-            return self.prepare_graph(graph) if can_lower(graph) else None
+            if not can_lower(graph):
+                return None
+            # Views and updates stay as they are. Anything longer is queued as one op.
+            if call.op.replaces or call.op.layout or call.op in _DIRECT:
+                return self.prepare_graph(graph)
+            return _on_pairs(graph, self.kernel_for(on_parts(call)))
         return super().prepare(call)  # type: ignore[safe-super]
 
     def prepare_in_place(self, call: Call) -> Kernel | None:
@@ -86,7 +95,9 @@ class ComplexPairs(Backend):
     def _prepare_by(self, prepare: Callable[[Graph], Kernel], graph: Graph) -> Kernel:
         if not has_complex(graph.specs):
             return prepare(graph)
-        return _on_pairs(graph, prepare) if can_lower(graph) else Backend.prepare_graph(self, graph)
+        if not can_lower(graph):
+            return Backend.prepare_graph(self, graph)
+        return _on_pairs(graph, prepare(lower(graph)))
 
     def upload(self, array: Array) -> Handle:
         upload = super().upload  # type: ignore[safe-super]

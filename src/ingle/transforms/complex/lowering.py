@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from ingle.core import dtypes
+from ingle.core.cache import cached
+from ingle.core.dtypes import DType
 from ingle.ir import ops
 from ingle.ir.graph import Constant, Graph, Symbol, apply_symbolically, build_graph
-from ingle.ir.op import Call, Spec
+from ingle.ir.op import Call, Op, Spec, private
 from ingle.tensor.dispatch import apply
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.tracer import symbolic
@@ -77,3 +79,32 @@ def lower(graph: Graph) -> Graph:
     """The same program on real values. Inputs and outputs are in the order of `part_specs`."""
     inputs = [_value([Symbol(part) for part in part_specs([spec])]) for spec in graph.inputs]
     return build_graph(_symbols(inputs), _symbols(graph.evaluate(inputs, _constant, _apply)))
+
+
+def _whole_call(*parts: Spec, of: tuple[Op, tuple[DType, ...]], **attrs: Any) -> Call:
+    (op, given), rest, inputs = of, iter(parts), []
+    for dtype in given:
+        inputs.append(next(rest)._replace(dtype=dtype))
+        if dtype.kind == "complex":
+            next(rest)
+    return op.call(*inputs, **attrs)
+
+
+def _lowered(call: Call) -> Graph:
+    return lower(Graph.of_call(_whole_call(*call.inputs, **call.attrs)))
+
+
+_on_parts = private(
+    Op(
+        "on_parts",
+        lambda *parts, **attrs: tuple(part_specs(_whole_call(*parts, **attrs).outputs)),
+        takes_scalars=True,
+        expand=cached(_lowered, 1024, "complex decompositions"),
+    )
+)
+
+
+def on_parts(call: Call) -> Call:
+    """A call with complex values, as a composite of their parts."""
+    given = tuple(spec.dtype for spec in call.inputs)
+    return _on_parts.call(*part_specs(call.inputs), of=(call.op, given), **call.attrs)

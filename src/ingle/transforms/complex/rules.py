@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.shapes import Shape, reduced_shape
 from ingle.functions.elementwise.floating import hypot
-from ingle.functions.shape.manipulation import along, concat, moveaxis, reshape
+from ingle.functions.shape.indexing import positions
+from ingle.functions.shape.manipulation import moveaxis, reshape
+from ingle.functions.shape.windows import framed
 from ingle.ir import ops
 from ingle.ir.commit import commit
 from ingle.ir.op import Op
@@ -18,7 +20,9 @@ from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 from ingle.transforms.complex import arithmetic, exponential, inverse
-from ingle.transforms.complex.arithmetic import Parts, multiply
+from ingle.transforms.complex.arithmetic import Parts, choose, multiply
+
+_RADIX = 8
 
 
 def _part_by_part(op: Op, *operands: Any, **attrs: Any) -> Parts:
@@ -37,36 +41,42 @@ def _cast(x: Tensor | Parts, *, dtype: DType) -> Tensor | Parts:
     return x.map(converted, part)
 
 
-def _take(z: Parts, axis: int, *bounds: int | None) -> Parts:
-    return z.map(lambda part: part[along(axis, slice(*bounds))])
+def _product(factors: Sequence[Parts], limit: Tensor) -> Parts:
+    """Of the first `limit` factors. Padding with 1 would make NaN of an infinity."""
+    total = factors[0]
+    for number in range(1, len(factors)):
+        total = choose(limit > number, multiply(total, factors[number]), total)
+    return total
 
 
-def _join(a: Parts, b: Parts, axis: int) -> Parts:
-    return Parts(concat([a.real, b.real], axis=axis), concat([a.imag, b.imag], axis=axis))
+def _shifted(z: Parts, offset: int, size: int) -> Parts:
+    """`size` elements of the last axis, from `offset` on, with zeros beyond its ends."""
+    return z.map(framed, (-offset,), (size,))
 
 
 def _prod(z: Parts, *, axes: Shape, keepdims: bool) -> Parts:
-    """Halves multiplied by each other, until one element is left."""
+    """Each round multiplies several slices of what is left, and fuses into one kernel."""
     shape, dtype, device = reduced_shape(z.real.shape, axes, keepdims), z.real.dtype, z.real.device
     if z.real.size == 0:
         return Parts(filled(shape, 1, dtype, device), filled(shape, 0, dtype, device))
-    z = z.map(moveaxis, axes, range(len(axes))).map(reshape, (-1, *shape))
-    while (size := z.real.shape[0]) > 1:
-        half = size // 2
-        paired = multiply(_take(z, 0, half), _take(z, 0, half, 2 * half))
-        z = _join(paired, _take(z, 0, -1, None), 0) if size % 2 else paired
+    z = z.map(moveaxis, axes, range(-len(axes), 0)).map(reshape, (*shape, -1))
+    while (size := z.real.shape[-1]) > 1:
+        left = -(-size // _RADIX)
+        slices = [_shifted(z, start, left) for start in range(0, size, left)]
+        z = _product(slices, (size + left - 1 - positions(left, device)) // left)
     return z.map(reshape, shape)
 
 
 def _scan(z: Parts, *, axis: int, combine: str) -> Parts:
     if combine == "sum":
         return _part_by_part(ops.scan, z, axis=axis, combine=combine)
-    # Each round doubles the number of factors in every running product.
-    for power in range(max(z.real.shape[axis] - 1, 0).bit_length()):
-        reach = 1 << power
-        later = multiply(_take(z, axis, -reach), _take(z, axis, reach, None))
-        z = _join(_take(z, axis, reach), later, axis)
-    return z
+    z = z.map(moveaxis, axis, -1)
+    size, reach = z.real.shape[-1], 1
+    while reach < size:  # Every running product has `reach` factors so far.
+        earlier = [_shifted(z, -back, size) for back in range(0, size, reach)[:_RADIX]]
+        z = _product(earlier, positions(size, z.real.device) // reach + 1)
+        reach *= _RADIX
+    return z.map(moveaxis, -1, axis)
 
 
 def _matmul(x: Parts, y: Parts) -> Parts:
