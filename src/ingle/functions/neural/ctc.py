@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ingle.core import dtypes
-from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core.errors import ArgumentError, DTypeError, ShapeError
 from ingle.core.shapes import as_integer, as_integers
 from ingle.device.device import Device
 from ingle.functions.arguments import as_choice
@@ -33,37 +33,62 @@ from ingle.functions.shape.indexing import (
 )
 from ingle.functions.shape.manipulation import stack
 from ingle.functions.shape.windows import framed
+from ingle.ir import ops
 from ingle.ir.checks import FLOAT, INTEGER, check_kind
-from ingle.ir.op import Op
+from ingle.ir.op import Spec
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many, filled
 from ingle.tensor.host import check_tensor
-from ingle.tensor.indexing import converted, reshaped
+from ingle.tensor.indexing import broadcasted, converted, reshaped
 from ingle.tensor.rules import gradient
 from ingle.tensor.tensor import Tensor
 
 Lengths: TypeAlias = Tensor | Sequence[int] | int
 
-_NEVER = -1e30
+NEVER = -1e30
 """The log of a probability of 0. Unlike infinity, it can be subtracted from itself."""
 
 
 @composite()
 def _ctc_step(arrivals: Tensor, emissions: Tensor, allowed: Tensor) -> Tensor:
-    padded = framed(arrivals + emissions, (2,), (arrivals.shape[-1] + 2,), _NEVER)
-    return logsumexp(where(allowed, unfold(padded, 3), _NEVER), -1)
+    padded = framed(arrivals + emissions, (2,), (arrivals.shape[-1] + 2,), NEVER)
+    return logsumexp(where(allowed, unfold(padded, 3), NEVER), -1)
 
 
-def _arrivals(emissions: Tensor, labels: Tensor) -> Tensor:
-    """For each frame and one more, the log-probability of the paths that enter each state."""
-    states, device = labels.shape[-1], labels.device
-    may_skip = labels != framed(labels, (2,), (states,))
-    allowed = may_skip[..., None] | (positions(3, device) > 0)
-    never = filled(labels.shape, _NEVER, emissions.dtype, device)
-    rows = [where(positions(states, device) < 2, 0, never)]
+def _arrivals_rule(emissions: Spec, may_skip: Spec) -> Spec:
+    if emissions.ndim != 3 or may_skip != Spec(emissions.shape[1:], dtypes.int32):
+        raise ShapeError(f"ctc_arrivals: the operands {emissions} and {may_skip} don't match")
+    if emissions.dtype not in (dtypes.float32, dtypes.float64):
+        raise DTypeError(f"ctc_arrivals: needs float32 or float64, not {emissions.dtype}")
+    return Spec((emissions.shape[0] + 1, *may_skip.shape), emissions.dtype)
+
+
+@composite(_arrivals_rule)
+def ctc_arrivals(emissions: Tensor, may_skip: Tensor) -> Tensor:
+    """For each frame and one more, the log-probability of the paths that enter each state.
+
+    The operands are `(time, batch, states)` and `(batch, states)`.
+    """
+    device = emissions.device
+    allowed = (may_skip != 0)[..., None] | (positions(3, device) > 0)
+    never = filled(may_skip.shape, NEVER, emissions.dtype, device)
+    rows = [where(positions(may_skip.shape[-1], device) < 2, 0, never)]
     for frame in emissions:
         rows.append(apply(_ctc_step, rows[-1], frame, allowed))
     return stack(rows)
+
+
+def _arrivals(emissions: Tensor, labels: Tensor) -> Tensor:
+    may_skip = labels != framed(labels, (2,), labels.shape[-1:])
+    return apply(ctc_arrivals, emissions, converted(may_skip, dtypes.int32))
+
+
+def _emissions(log_probs: Tensor, labels: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
+    """Each state's log-probability less its frame's maximum, to keep the sums small; and that."""
+    emissions = widened(take_along_axis(log_probs, labels[None])).clip(NEVER)
+    emissions = where(positions(log_probs.shape[0], labels.device, 2) < frames, emissions, 0)
+    offsets = emissions.detach().max(-1, keepdims=True)
+    return where(emissions == NEVER, NEVER, emissions - offsets), offsets
 
 
 def _total(arrivals: Tensor, frames: Tensor, last: Tensor) -> Tensor:
@@ -73,20 +98,27 @@ def _total(arrivals: Tensor, frames: Tensor, last: Tensor) -> Tensor:
 
 
 @composite()
-def _ctc(emissions: Tensor, labels: Tensor, frames: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
-    """Each sample's log-likelihood, and the arrivals, which carry no gradient.
+def _ctc(
+    log_probs: Tensor, labels: Tensor, frames: Tensor, last: Tensor, *, unaligned: float
+) -> tuple[Tensor, Tensor]:
+    """Each sample's loss, and the arrivals, which carry no gradient.
 
-    The operands are `(time, batch, states)`, `(batch, states)`, and twice `(batch, 1)`.
+    `labels` has each state's class. `frames` and the `last` state are `(batch, 1)`.
     """
+    emissions, offsets = _emissions(log_probs, labels, frames)
     arrivals = _arrivals(emissions, labels)
-    return _total(arrivals, frames, last), arrivals
+    likelihoods = _total(arrivals, frames, last) + offsets.sum(0)
+    return where(likelihoods < NEVER / 2, unaligned, -likelihoods)[:, 0], arrivals
 
 
 @composite()
-def _ctc_occupancy(
-    emissions: Tensor, labels: Tensor, frames: Tensor, last: Tensor, arrivals: Tensor
+def _ctc_backward(
+    g: Tensor, log_probs: Tensor, labels: Tensor, frames: Tensor, last: Tensor, arrivals: Tensor
 ) -> Tensor:
-    """The share of the likelihood that passes through each state at each frame."""
+    """Each class gets the share of the likelihood that passes through its states at each frame."""
+    emissions, offsets = _emissions(log_probs, labels, frames)
+    if log_probs.requires_grad:  # A higher derivative needs their history.
+        arrivals = _arrivals(emissions, labels)
     time, _, states = emissions.shape
     times = frames - 1 - positions(time, labels.device, 2)
     places = last - positions(states, labels.device)
@@ -95,26 +127,21 @@ def _ctc_occupancy(
         return take_along_axis(take_along_axis(x, times.clip(0), axis=0), places.clip(0)[None])
 
     departures = backwards(_arrivals(backwards(emissions), take_along_axis(labels, places.clip(0))))
-    total = _total(arrivals, frames, last)
-    real = (times >= 0) & (places >= 0) & (total > _NEVER / 2)
+    is_aligned = _total(arrivals, frames, last) + offsets.sum(0) > NEVER / 2
+    real = (times >= 0) & (places >= 0) & is_aligned
     # Each frame's shares sum to 1, so normalise per frame: `total` has more rounding error.
-    return where(real, softmax(where(real, arrivals[:-1] + emissions + departures, _NEVER)), 0)
+    shares = softmax(where(real, arrivals[:-1] + emissions + departures, NEVER))
+    slopes = where(real, shares * -g[:, None], 0)
+    zeros = filled(log_probs.shape, 0, slopes.dtype, slopes.device)
+    classes = broadcasted(labels, slopes.shape)
+    return converted(
+        apply(ops.scatter, zeros, classes, slopes, axis=2, mode="add"), log_probs.dtype
+    )
 
 
-def _apply_alone(op: Op, *operands: Tensor) -> Tensor:
-    """Flush around the op, so that a lazy backend reuses its plan when nearby shapes change."""
-    operands[0].device.flush()
-    result = apply_many(op, *operands)[0]
-    result.device.flush()
-    return result
-
-
-def _ctc_gradient(g_first: Tensor, operands: Sequence[Tensor], out: Sequence[Tensor]) -> Tensor:
-    arrivals = _arrivals(*operands[:2]) if out[0].requires_grad else out[1]
-    return _apply_alone(_ctc_occupancy, *operands, arrivals) * g_first
-
-
-gradient(_ctc, _ctc_gradient)
+gradient(
+    _ctc, lambda g_first, operands, out: apply(_ctc_backward, g_first, *operands, out[1].detach())
+)
 
 
 def _lengths(name: str, given: Lengths, batch: int, limit: int, device: Device) -> Tensor:
@@ -127,7 +154,12 @@ def _lengths(name: str, given: Lengths, batch: int, limit: int, device: Device) 
     check_kind("ctc_loss", given.dtype, INTEGER, name)
     if given.size != batch or given.ndim > 1:
         raise ShapeError(f"ctc_loss: a batch of {batch} needs as many {name}, not {given.shape}")
-    column = apply(checked_index, signed(reshaped(given, (batch, 1))), size=limit + 1)
+    return apply(_ctc_lengths, given, size=limit + 1)
+
+
+@composite()
+def _ctc_lengths(given: Tensor, *, size: int) -> Tensor:
+    column = apply(checked_index, signed(reshaped(given, (given.size, 1))), size=size)
     return converted(column, dtypes.int32)
 
 
@@ -139,20 +171,16 @@ def _rows_of(targets: Tensor, lengths: Tensor) -> Tensor:
     return take(targets, where(offsets < lengths, starts + offsets, 0))
 
 
-def _rounded_up(size: int) -> int:
-    """Round up to one of four sizes per power of two: each new size traces the time loop again."""
-    step = 1 << max(size.bit_length() - 3, 0)
-    return -(-size // step) * step
-
-
-def _with_blanks(targets: Tensor, lengths: Tensor, blank: int, classes: int) -> Tensor:
+@composite()
+def _ctc_states(
+    targets: Tensor, lengths: Tensor, *, blank: int, size: int
+) -> tuple[Tensor, Tensor]:
+    """Each state's class, which is less than `size`, and each sample's last state."""
     batch, longest = targets.shape
     used = where(positions(longest, targets.device) < lengths, signed(targets), blank)
-    labels = filled((batch, _rounded_up(2 * longest + 1)), blank, dtypes.int32, targets.device)
-    labels[:, 1 : 2 * longest : 2] = converted(
-        apply(checked_index, used, size=classes), dtypes.int32
-    )
-    return labels
+    labels = filled((batch, 2 * longest + 1), blank, dtypes.int32, targets.device)
+    labels[:, 1::2] = converted(apply(checked_index, used, size=size), dtypes.int32)
+    return labels, 2 * lengths
 
 
 @autocasts_to_float32
@@ -192,15 +220,9 @@ def ctc_loss(
     frames = _lengths("input_lengths", input_lengths, batch, time, device)
     lengths = _lengths("target_lengths", target_lengths, batch, targets.shape[-1], device)
     rows = targets if targets.ndim == 2 else _rows_of(targets, lengths)
-    labels = _with_blanks(rows, lengths, blank, classes)
-    emissions = widened(take_along_axis(log_probs, labels[None])).clip(_NEVER)
-    emissions = where(positions(time, device, 2) < frames, emissions, 0)
-    # Subtract each frame's maximum, and add it back later, to keep the sums over time small.
-    offsets = emissions.detach().max(-1, keepdims=True)
-    emissions = where(emissions == _NEVER, _NEVER, emissions - offsets)
-    emissions = framed(emissions, (0, 0, 0), (_rounded_up(time), *labels.shape))
-    likelihoods = _apply_alone(_ctc, emissions, labels, frames, 2 * lengths) + offsets.sum(0)
-    losses = where(likelihoods < _NEVER / 2, 0 if zero_infinity else math.inf, -likelihoods)
+    labels, last = apply_many(_ctc_states, rows, lengths, blank=blank, size=classes)
+    unaligned = 0.0 if zero_infinity else math.inf
+    losses, _ = apply_many(_ctc, log_probs, labels, frames, last, unaligned=unaligned)
     if as_choice(op, "reduction", reduction, "mean", "sum", "none") == "mean":
-        losses = losses / converted(lengths.clip(1), losses.dtype)
-    return reduce_losses(op, losses[:, 0], reduction)
+        losses = losses / converted(lengths[:, 0].clip(1), losses.dtype)
+    return reduce_losses(op, losses, reduction)
