@@ -10,6 +10,7 @@ from ingle.core.shapes import Shape
 from ingle.functions.creation import eye, tril
 from ingle.functions.elementwise.complex_numbers import conj, real
 from ingle.functions.elementwise.logic import isfinite, where
+from ingle.functions.linalg.triangular import solve_triangular_
 from ingle.functions.shape.indexing import positions
 from ingle.functions.shape.manipulation import concat, moveaxis
 from ingle.ir import library_ops as library
@@ -25,8 +26,13 @@ def identity(shape: Shape, like: Tensor) -> Tensor:
     return broadcasted(eye(shape[-1], dtype=like.dtype, device=like.device), shape)
 
 
-def inverse(x: Tensor) -> Tensor:
+@composite()
+def _inverse(x: Tensor) -> Tensor:
     return apply(library.solve, x, identity(x.shape, x))
+
+
+def inverse(x: Tensor) -> Tensor:
+    return apply(_inverse, x)
 
 
 def _on_diagonal(x: Tensor) -> Tensor:
@@ -67,15 +73,21 @@ def _solve_gradients(g: Tensor, a: Tensor, out: Tensor) -> tuple[Tensor, Tensor]
     return -g_b @ out.mT, g_b
 
 
+@composite()
+def cofactors(x: Tensor) -> Tensor:
+    """By way of the singular values, which also serves a singular matrix."""
+    u, values, vh = apply_many(library.svd, x, complete=False)
+    others = where(_on_diagonal(x), 1, values[..., None, :]).prod(-1)
+    return (u * (others * apply(library.det, u @ vh)[..., None])[..., None, :]) @ vh
+
+
 def _det_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
     if out.requires_grad or x.dtype.kind == "complex":
         return (g * out)[..., None, None] * inverse(x).mT
-    # The cofactors by way of the singular values, which also serves a singular matrix.
-    is_finite = isfinite(x).all((-2, -1))  # One such matrix mustn't fail the whole batch.
-    u, values, vh = apply_many(library.svd, where(is_finite[..., None, None], x, 0), complete=False)
-    others = where(_on_diagonal(x), 1, values[..., None, :]).prod(-1)
-    others = where((is_finite | (g == 0))[..., None], others, math.nan)
-    return (u * (others * (g * apply(library.det, u @ vh))[..., None])[..., None, :]) @ vh
+    is_finite = isfinite(x).all((-2, -1), keepdims=True)  # One mustn't fail the whole batch.
+    upstream = g[..., None, None]
+    slopes = apply(cofactors, where(is_finite, x, 0))
+    return where(is_finite | (upstream == 0), slopes, math.nan) * upstream
 
 
 def _slogdet_gradient(g: Sequence[Tensor], x: Tensor, out: Sequence[Tensor]) -> Tensor:
@@ -90,7 +102,8 @@ def _cholesky_gradient(g: Tensor, out: Tensor) -> Tensor:
     check_real("cholesky", out)
     lower = tril(out.mT @ g)
     symmetric = (lower + tril(lower, k=-1).mT) * 0.5
-    return _right_solve(apply(library.solve, out.mT, symmetric), out)
+    half = apply(solve_triangular_, out.mT, symmetric, upper=True, unit=False)
+    return apply(solve_triangular_, out.mT, half.mT, upper=True, unit=False).mT
 
 
 def _reduced(g: Tensor, basis: Tensor, rank: int) -> tuple[Tensor, Tensor]:
@@ -132,6 +145,16 @@ def _svdvals_gradient(g: Tensor, x: Tensor) -> Tensor:
     return conj((u * g[..., None, :]) @ vh)
 
 
+@composite()
+def known_singular_values(x: Tensor, u: Tensor, values: Tensor, vh: Tensor) -> Tensor:
+    """`svdvals(x)`, given its factors with no history, which then serve the gradient."""
+    return values * 1
+
+
+def _known_values_gradient(g: Tensor, x: Tensor, u: Tensor, vh: Tensor) -> Tensor:
+    return _svdvals_gradient(g, x) if x.requires_grad else conj((u * g[..., None, :]) @ vh)
+
+
 def _eigh_gradient(g: Sequence[Tensor], out: Sequence[Tensor]) -> Tensor:
     values, vectors = out
     check_real("eigh", vectors)
@@ -157,11 +180,15 @@ def _eigvals_gradient(g: Tensor, x: Tensor) -> Tensor:
     return apply(library.solve, vectors.mT, g[..., None] * vectors.mT)
 
 
+def inverse_from_factors(u: Tensor, values: Tensor, vh: Tensor, rtol: Tensor) -> Tensor:
+    kept = values > values[..., :1] * rtol
+    return conj((u * where(kept, 1 / values, 0)[..., None, :]) @ vh).mT
+
+
 @composite()
 def pseudo_inverse(x: Tensor, rtol: Tensor) -> Tensor:
     u, values, vh = apply_many(library.svd, x, complete=False)
-    kept = values > values[..., :1] * rtol
-    return conj((u * where(kept, 1 / values, 0)[..., None, :]) @ vh).mT
+    return inverse_from_factors(u, values, vh, rtol)
 
 
 def _pseudo_inverse_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
@@ -172,6 +199,8 @@ def _pseudo_inverse_gradient(g: Tensor, x: Tensor, out: Tensor) -> Tensor:
 
 
 joint_gradient(library.solve, _solve_gradients)
+gradient(_inverse, lambda g, out: -(out.mT @ g) @ out.mT)
+gradient(known_singular_values, _known_values_gradient)
 gradient(library.det, _det_gradient)
 gradient(library.slogdet, _slogdet_gradient)
 gradient(library.cholesky, _cholesky_gradient)

@@ -16,7 +16,11 @@ from ingle.functions.arguments import as_choice, as_real
 from ingle.functions.creation import tril
 from ingle.functions.dtype_info import finfo
 from ingle.functions.elementwise.logic import isfinite, where
-from ingle.functions.linalg.factorization_gradients import inverse, pseudo_inverse
+from ingle.functions.linalg.factorization_gradients import (
+    inverse,
+    known_singular_values,
+    pseudo_inverse,
+)
 from ingle.functions.precision import inexact_dtype
 from ingle.functions.shape.manipulation import moveaxis
 from ingle.ir import library_ops as library
@@ -132,7 +136,11 @@ def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
 
 def svdvals(x: Tensor, /) -> Tensor:
     """The singular values, in descending order."""
-    return _factor(library.svdvals, x, square=False)[0]
+    x, dtype = _matrices("svdvals", x, square=False)
+    if not x.requires_grad:
+        return _rounded(apply(library.svdvals, x), dtype)
+    factors = apply_many(library.svd, x.detach(), complete=False)
+    return _rounded(apply(known_singular_values, x, *factors), dtype)
 
 
 def inv(x: Tensor, /) -> Tensor:

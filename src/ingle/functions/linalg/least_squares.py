@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ingle.core import dtypes
@@ -10,7 +11,13 @@ from ingle.core.errors import ShapeError
 from ingle.core.shapes import broadcast
 from ingle.functions.elementwise.complex_numbers import conj
 from ingle.functions.elementwise.logic import isnan, where
-from ingle.functions.linalg.factorization_gradients import check_real, identity, pseudo_inverse
+from ingle.functions.linalg.factorization_gradients import (
+    check_real,
+    identity,
+    inverse_from_factors,
+    known_singular_values,
+    pseudo_inverse,
+)
 from ingle.functions.linalg.factorizations import inv, relative_tolerance, slogdet, svdvals
 from ingle.functions.linalg.matrices import matrix_norm
 from ingle.functions.precision import inexact_dtype, widened
@@ -34,23 +41,28 @@ class LstsqResult(NamedTuple):
 
 
 @composite()
-def _least_squares(a: Tensor, b: Tensor, rtol: Tensor) -> Tensor:
-    """The factors meet `b` one by one: forming the pseudo-inverse would spoil the residual."""
-    u, values, vh = apply_many(library.svd, a, complete=False)
+def _least_squares(
+    a: Tensor, b: Tensor, rtol: Tensor, u: Tensor, values: Tensor, vh: Tensor
+) -> Tensor:
+    """The factors of `a` meet `b` one by one: forming the pseudo-inverse spoils the residual."""
     kept = (values > values[..., :1] * rtol)[..., None]
     return conj(vh).mT @ where(kept, (conj(u).mT @ b) / values[..., None], 0)
 
 
 def _least_squares_gradients(
-    g: Tensor, a: Tensor, b: Tensor, rtol: Tensor, out: Tensor
-) -> tuple[Tensor, Tensor, None]:
+    g: Tensor, operands: Sequence[Tensor], out: Tensor
+) -> list[Tensor | None]:
+    a, b, rtol, u, values, vh = operands
     check_real("lstsq", a)
-    inverse = apply(pseudo_inverse, a, rtol)
+    if a.requires_grad:  # A higher derivative needs the inverse's history.
+        inverse = apply(pseudo_inverse, a, rtol)
+    else:
+        inverse = inverse_from_factors(u, values, vh, rtol)
     g_b = inverse.mT @ g
     unit = safe_scale(a, 2, (a.ndim - 2, a.ndim - 1))  # The inverse's square may be out of range.
     by_residual = ((b - a @ out) / unit) @ (inverse @ (g_b * unit)).mT
     by_null_space = (inverse.mT @ out) @ (g - a.mT @ g_b).mT
-    return by_residual + by_null_space - g_b @ out.mT, g_b, None
+    return [by_residual + by_null_space - g_b @ out.mT, g_b, *[None] * 4]
 
 
 joint_gradient(_least_squares, _least_squares_gradients)
@@ -67,8 +79,10 @@ def lstsq(x1: Tensor, x2: Tensor, /, *, rtol: float | Tensor | None = None) -> L
     if b.shape[-2:-1] != a.shape[-2:-1]:
         raise ShapeError(f"lstsq: matrices {x1.shape} and right-hand sides {x2.shape} don't align")
     broadcast("lstsq", (a.shape[:-2], b.shape[:-2]))
-    tolerance, values = relative_tolerance("lstsq", a, rtol), svdvals(a)
-    solution = apply(_least_squares, a, b, tolerance)
+    tolerance = relative_tolerance("lstsq", a, rtol)
+    factors = apply_many(library.svd, a.detach(), complete=False)
+    values = apply(known_singular_values, a, *factors)
+    solution = apply(_least_squares, a, b, tolerance, *factors)
     residuals = (abs(a @ solution - b) ** 2).sum(-2)
     return LstsqResult(
         converted(solution[..., 0] if x2.ndim == 1 else solution, dtype),
