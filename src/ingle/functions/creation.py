@@ -36,8 +36,8 @@ from ingle.functions.shape.manipulation import (
     stack,
 )
 from ingle.ir import ops
-from ingle.ir.op import Op
-from ingle.tensor.dispatch import apply, filled
+from ingle.tensor.composite import composite
+from ingle.tensor.dispatch import apply, filled, scalar
 from ingle.tensor.host import (
     check_tensor,
     from_array,
@@ -48,6 +48,7 @@ from ingle.tensor.host import (
 )
 from ingle.tensor.indexing import converted
 from ingle.tensor.placement import alias, in_context
+from ingle.tensor.rules import gradient
 from ingle.tensor.tensor import Tensor
 
 
@@ -304,11 +305,15 @@ def _spaced_integers(start: Any, stop: Any, num: int, steps: int, dtype: DType) 
     return np.asarray(np.sign(scaled) * (np.abs(scaled) // unit), dtype.numpy)
 
 
-def _against_diagonal(name: str, compare: Op, shape: Shape, k: int, device: Device) -> Tensor:
-    """A matrix of bools: `compare` of each element's diagonal with diagonal `k`."""
+def _diagonals(shape: Shape, device: Device) -> Tensor:
+    """The diagonal that each element of a matrix is on."""
     rows, columns = shape
-    k = min(max(as_integer(name, "k", k), -rows), columns)
-    return apply(compare, positions(columns, device) - positions(rows, device, 1), k)
+    return positions(columns, device) - positions(rows, device, 1)
+
+
+def _diagonal(name: str, k: int, reach: int) -> int:
+    """All diagonals beyond `reach` are alike, and may not fit the positions' dtype."""
+    return min(max(as_integer(name, "k", k), -reach), reach)
 
 
 def eye(
@@ -323,25 +328,35 @@ def eye(
     """A matrix with ones on diagonal `k`, and zeros elsewhere."""
     dtype, device = _dtype_and_device(dtype, device, float)
     shape = as_integers("eye", "the sizes", (n_rows, n_rows if n_cols is None else n_cols))
-    return converted(
-        _against_diagonal("eye", ops.equal, check_shape("eye", shape), k, device), dtype
-    )
+    diagonals = _diagonals(check_shape("eye", shape), device)
+    return converted(diagonals == _diagonal("eye", k, max(shape)), dtype)
 
 
-def _triangle(name: str, x: Tensor, k: int, keep: Op) -> Tensor:
-    if check_tensor(name, x).ndim < 2:
-        raise ShapeError(f"{name}: needs matrices, got shape {x.shape}")
-    return apply(ops.where, _against_diagonal(name, keep, x.shape[-2:], k, x.device), x, False)
+@composite()
+def _kept_triangle(x: Tensor, k: Tensor, *, upper: bool) -> Tensor:
+    if x.ndim < 2:
+        raise ShapeError(f"{'triu' if upper else 'tril'}: needs matrices, got shape {x.shape}")
+    diagonals = _diagonals(x.shape[-2:], x.device)
+    return apply(ops.where, diagonals >= k if upper else diagonals <= k, x, False)
+
+
+gradient(_kept_triangle, lambda g, k, upper: apply(_kept_triangle, g, k, upper=upper))
+
+
+def _triangle(name: str, x: Tensor, k: int) -> Tensor:
+    reach = max(check_tensor(name, x).shape[-2:], default=0)
+    diagonal = scalar(_diagonal(name, k, reach), dtypes.index_dtype(reach), x.device)
+    return apply(_kept_triangle, x, diagonal, upper=name == "triu")
 
 
 def tril(x: Tensor, /, *, k: int = 0) -> Tensor:
     """Matrices with zeros above diagonal `k`."""
-    return _triangle("tril", x, k, ops.less_equal)
+    return _triangle("tril", x, k)
 
 
 def triu(x: Tensor, /, *, k: int = 0) -> Tensor:
     """Matrices with zeros below diagonal `k`."""
-    return _triangle("triu", x, k, ops.greater_equal)
+    return _triangle("triu", x, k)
 
 
 def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:

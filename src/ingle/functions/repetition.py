@@ -30,7 +30,7 @@ from ingle.functions.shape.manipulation import (
 from ingle.functions.shape.windows import framed
 from ingle.ir.checks import INTEGER, check_kind
 from ingle.tensor.host import check_tensor, number_type
-from ingle.tensor.indexing import check_assignable
+from ingle.tensor.indexing import broadcasted, check_assignable, reshaped
 from ingle.tensor.placement import alias, snapshot
 from ingle.tensor.tensor import Tensor
 
@@ -43,10 +43,12 @@ def tile(x: Tensor, repetitions: ShapeLike, /) -> Tensor:
     if any(count < 0 for count in counts):
         raise ArgumentError(f"tile: repetitions can't be negative, got {counts}")
     extra = len(counts) - check_tensor("tile", x).ndim
-    result = reshape(x, (1,) * extra + x.shape, copy=True)
-    for axis, count in enumerate((1,) * -extra + counts):
-        result = _repeated(result, axis, count, axis)
-    return result
+    pairs = list(zip((1,) * -extra + counts, (1,) * extra + x.shape, strict=True))
+    # Each axis of `x` follows a new one for its copies. Axes of 1 would only add to the rank.
+    axes = [axis for count, size in pairs for axis in ((1, count), (size, size)) if axis[1] != 1]
+    spread = reshaped(x, tuple(own for own, _ in axes))
+    copies = broadcasted(spread, tuple(whole for _, whole in axes))
+    return alias(reshaped(copies, tuple(count * size for count, size in pairs)))
 
 
 def _repeated(x: Tensor, axis: int, count: int, new_axis: int) -> Tensor:

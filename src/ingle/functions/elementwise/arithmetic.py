@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ingle.autodiff.derived import derived_gradient
 from ingle.core.dtypes import Number, integer_range
 from ingle.core.host_data import convert
 from ingle.core.modes import ACTIVE
@@ -168,6 +169,12 @@ gradient(ops.abs_, lambda g, x: g * conj(sign(x)))
 def sign(x: Tensor, /) -> Tensor:
     """-1, 0 or 1; NaN stays NaN. For a complex number, `x / abs(x)` or 0."""
     check_kind("sign", check_tensor("sign", x).dtype, NUMERIC)
+    return apply(_sign, x)
+
+
+@derived_gradient
+@composite(elementwise=True)
+def _sign(x: Tensor) -> Tensor:
     if x.dtype.kind == "complex":
         # Scaled by the greater part, so that the magnitude is finite.
         peak = apply(ops.where, x == 0, 1, maximum(abs(real(x)), abs(imag(x)))).detach()
@@ -266,9 +273,20 @@ gradient(
 )
 
 
+@derived_gradient
+@composite(promotion=common_dtype, elementwise=True)
+def _clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """For bounds that aren't NaN."""
+    raised = apply(ops.where, x < low, low, x)
+    return apply(ops.where, raised > high, high, raised)
+
+
 def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """`x` held between `min` and `max`, in its own dtype. At a bound, `x` gets the gradient."""
     result = check_tensor("clip", x)
+    are_numbers = type(min) in (int, float) and type(max) in (int, float)
+    if are_numbers and x.dtype.kind == "float" and min == min and max == max:
+        return apply(_clip, x, min, max)
     for bound, beyond in ((min, ops.less), (max, ops.greater)):
         if bound is not None:
             replaced = apply(beyond, result, bound) | (bound != bound)  # A NaN bound wins.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ingle.autodiff.derived import derived_gradient
 from ingle.core import dtypes
 from ingle.functions.arguments import as_real
 from ingle.functions.dtype_info import finfo, result_type
@@ -16,7 +17,7 @@ from ingle.functions.elementwise.transcendental import exp, log1p, sqrt
 from ingle.functions.precision import widened, working_float
 from ingle.ir import ops
 from ingle.ir.checks import FLOAT, check_kind
-from ingle.ir.op import common_inexact
+from ingle.ir.op import common_dtype, common_inexact
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.host import check_tensor, number_type
@@ -218,6 +219,12 @@ def nan_to_num(
         )
         return to_complex(*parts)
     greatest = finfo(x).max
-    finite = where(x == math.inf, greatest if posinf is None else posinf, x)
-    finite = where(x == -math.inf, -greatest if neginf is None else neginf, finite)
+    above, below = greatest if posinf is None else posinf, -greatest if neginf is None else neginf
+    return apply(_nan_to_num, x, nan, above, below)
+
+
+@derived_gradient
+@composite(promotion=common_dtype, elementwise=True)
+def _nan_to_num(x: Tensor, nan: Tensor, above: Tensor, below: Tensor) -> Tensor:
+    finite = where(x == -math.inf, below, where(x == math.inf, above, x))
     return where(isnan(x), nan, finite)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Literal
 
+from ingle.autodiff.derived import derived_gradient
 from ingle.core import dtypes
 from ingle.core.dtypes import DTypeLike
 from ingle.core.errors import ArgumentError, ShapeError
@@ -19,6 +20,8 @@ from ingle.functions.reduce.norms import p_norm
 from ingle.functions.shape.manipulation import moveaxis, placed, stack, unstack
 from ingle.ir.checks import NUMERIC, check_kind
 from ingle.ir.library_ops import check_matrices
+from ingle.tensor.composite import composite
+from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor, number_type
 from ingle.tensor.indexing import converted, reshaped
 from ingle.tensor.placement import alias, snapshot
@@ -34,10 +37,15 @@ def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     if not x1.shape[axis] == x2.shape[axis] == 3:
         raise ShapeError(f"cross: axis {axis} of shapes {x1.shape} and {x2.shape} must have size 3")
     broadcast("cross", (x1.shape, x2.shape))
+    return converted(apply(_cross, x1, x2, axis=axis), result_type(x1, x2))
+
+
+@derived_gradient
+@composite()
+def _cross(x1: Tensor, x2: Tensor, *, axis: int) -> Tensor:
     a, b = (unstack(widened(x), axis=axis) for x in (x1, x2))
     parts = stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], axis=-1)
-
-    return converted(moveaxis(parts, -1, axis), result_type(x1, x2))
+    return moveaxis(parts, -1, axis)
 
 
 def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
@@ -76,7 +84,8 @@ def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:
     row, column = max(-offset, 0), max(offset, 0)
     count = max(min(rows - row, columns - column), 0)
     flat = reshaped(x, (*batch, rows * columns))
-    return snapshot(flat[..., row * columns + column :: columns + 1][..., :count])
+    start, step = row * columns + column, columns + 1
+    return snapshot(flat[..., start : start + count * step : step])
 
 
 def trace(x: Tensor, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tensor:

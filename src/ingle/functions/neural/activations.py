@@ -5,10 +5,12 @@ Half types compute in float32 and round once. At a kink, each has the slope that
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Literal
 
+from ingle.autodiff.derived import derived_gradient
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.modes import ACTIVE
 from ingle.core.shapes import Axes, reduced_shape, wrap_axis
@@ -21,7 +23,7 @@ from ingle.functions.precision import widened
 from ingle.functions.shape.manipulation import split
 from ingle.ir import ops
 from ingle.ir.checks import REAL, check_kind
-from ingle.ir.op import common_inexact
+from ingle.ir.op import Op, common_inexact
 from ingle.tensor.batching import batching, with_leading_axis
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many
@@ -215,17 +217,41 @@ _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
 
 
+def _as_float(op: str, x: Tensor) -> Tensor:
+    check_kind(op, check_tensor(op, x).dtype, REAL)
+    return x if x.dtype.is_inexact else converted(x, x.device.settings.float_dtype)
+
+
 def _rounded_once(op: str, x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
     """Half types compute in float32, and integers become the default float."""
-    check_kind(op, check_tensor(op, x).dtype, REAL)
-    dtype = x.dtype if x.dtype.is_inexact else x.device.settings.float_dtype
-    return converted(function(widened(converted(x, dtype))), dtype)
+    x = _as_float(op, x)
+    return converted(function(widened(x)), x.dtype)
+
+
+def _activation(formula: Callable[..., Tensor]) -> Op:
+    """A formula of a float tensor and its parameters, as one op that rounds once."""
+
+    @functools.wraps(formula)
+    def rounded(x: Tensor, *parameters: Tensor) -> Tensor:
+        return _rounded_once(formula.__name__, x, lambda x: formula(x, *parameters))
+
+    return derived_gradient(composite(elementwise=True)(rounded))
+
+
+@_activation
+def _leaky_relu(x: Tensor, slope: Tensor) -> Tensor:
+    return where(x > 0, x, x * slope)
 
 
 def leaky_relu(x: Tensor, /, negative_slope: float = 0.01) -> Tensor:
     """`x`, with its negative values scaled."""
     slope = as_operand("leaky_relu", "negative_slope", negative_slope)
-    return _rounded_once("leaky_relu", x, lambda x: where(x > 0, x, x * slope))
+    return apply(_leaky_relu, _as_float("leaky_relu", x), slope)
+
+
+@_activation
+def _prelu(x: Tensor, slopes: Tensor) -> Tensor:
+    return x * where(x > 0, 1, slopes)
 
 
 @autocasts_to_half
@@ -235,16 +261,20 @@ def prelu(x: Tensor, /, weight: Tensor) -> Tensor:
     if check_tensor("prelu", weight).shape not in ((), (1,), channels):
         raise ShapeError(f"prelu: shape {x.shape} needs one slope per channel, not {weight.shape}")
     slopes = reshaped(weight, () if weight.size == 1 else channels + (1,) * (x.ndim - 2))
-    return _rounded_once("prelu", x, lambda x: x * where(x > 0, 1, slopes))
+    return apply(_prelu, _as_float("prelu", x), slopes)
+
+
+@_activation
+def _hardtanh(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    return where(x <= low, low, where(x >= high, high, x))
 
 
 def hardtanh(x: Tensor, /, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
     """`clip`, with a gradient of 0 at the bounds."""
-    if as_real("hardtanh", "min_val", min_val) > as_real("hardtanh", "max_val", max_val):
+    low, high = as_real("hardtanh", "min_val", min_val), as_real("hardtanh", "max_val", max_val)
+    if low > high:
         raise ArgumentError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
-    return _rounded_once(
-        "hardtanh", x, lambda x: where(x <= min_val, min_val, where(x >= max_val, max_val, x))
-    )
+    return apply(_hardtanh, _as_float("hardtanh", x), low, high)
 
 
 def relu6(x: Tensor, /) -> Tensor:
@@ -252,38 +282,65 @@ def relu6(x: Tensor, /) -> Tensor:
     return hardtanh(check_tensor("relu6", x), 0, 6)
 
 
+@_activation
+def _hardsigmoid(x: Tensor) -> Tensor:
+    return relu6(x + 3) / 6
+
+
 def hardsigmoid(x: Tensor, /) -> Tensor:
     """`relu6(x + 3) / 6`."""
-    return _rounded_once("hardsigmoid", x, lambda x: relu6(x + 3) / 6)
+    return apply(_hardsigmoid, _as_float("hardsigmoid", x))
+
+
+@_activation
+def _hardswish(x: Tensor) -> Tensor:
+    return where(x >= 3, x, x.clip(-3, 3) * hardsigmoid(x))
 
 
 def hardswish(x: Tensor, /) -> Tensor:
     """`x * hardsigmoid(x)`."""
-    return _rounded_once("hardswish", x, lambda x: where(x >= 3, x, x.clip(-3, 3) * hardsigmoid(x)))
+    return apply(_hardswish, _as_float("hardswish", x))
 
 
-def _elu(x: Tensor, alpha: float, width: float = 1) -> Tensor:
+def _exponential_below_zero(
+    x: Tensor, alpha: Tensor | float, width: Tensor | None = None
+) -> Tensor:
     # The branch not taken must stay finite, or its gradient of 0 would turn into NaN.
     negative = where(x > 0, 0, x)
-    return where(x > 0, x, expm1(negative if width == 1 else negative / width) * alpha)
+    return where(x > 0, x, expm1(negative if width is None else negative / width) * alpha)
+
+
+@_activation
+def _elu(x: Tensor, alpha: Tensor) -> Tensor:
+    return _exponential_below_zero(x, alpha)
 
 
 def elu(x: Tensor, /, alpha: float = 1.0) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     alpha = as_operand("elu", "alpha", alpha)
-    return _rounded_once("elu", x, lambda x: _elu(x, alpha))
+    return apply(_elu, _as_float("elu", x), alpha)
+
+
+@_activation
+def _celu(x: Tensor, alpha: Tensor) -> Tensor:
+    return _exponential_below_zero(x, alpha, alpha)
 
 
 def celu(x: Tensor, /, alpha: float = 1.0) -> Tensor:
     """`alpha * elu(x / alpha)`, whose slope is continuous."""
-    if as_real("celu", "alpha", alpha) == 0:
+    if (alpha := as_real("celu", "alpha", alpha)) == 0:
         raise ArgumentError("celu: alpha can't be 0")
-    return _rounded_once("celu", x, lambda x: _elu(x, alpha, alpha))
+    return apply(_celu, _as_float("celu", x), alpha)
+
+
+@_activation
+def _selu(x: Tensor) -> Tensor:
+    return _exponential_below_zero(x, _SELU_ALPHA) * _SELU_SCALE
 
 
 def selu(x: Tensor, /) -> Tensor:
     """`elu`, scaled to keep a mean of 0 and a variance of 1."""
-    return _rounded_once("selu", x, lambda x: _elu(x, _SELU_ALPHA) * _SELU_SCALE)
+    return apply(_selu, _as_float("selu", x))
 
 
 @composite(promotion=common_inexact, elementwise=True)
@@ -299,34 +356,39 @@ def logsigmoid(x: Tensor, /) -> Tensor:
 gradient(_logsigmoid, lambda g, x: g * sigmoid(-widened(x)))
 
 
+@_activation
+def _softplus(x: Tensor, beta: Tensor, threshold: Tensor) -> Tensor:
+    return where(x * beta > threshold, x, -logsigmoid(-(x * beta)) / beta)
+
+
 @autocasts_to_float32
 def softplus(x: Tensor, /, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` passes `threshold`."""
     beta = as_operand("softplus", "beta", beta)
     threshold = as_operand("softplus", "threshold", threshold)
-    return _rounded_once(
-        "softplus", x, lambda x: where(x * beta > threshold, x, logsigmoid(x * -beta) / -beta)
-    )
+    return apply(_softplus, _as_float("softplus", x), beta, threshold)
+
+
+@_activation
+def _mish(x: Tensor) -> Tensor:
+    clamped = x.clip(-SATURATED, SATURATED)
+    return where(x > SATURATED, x, clamped * tanh(-logsigmoid(-clamped)))
 
 
 def mish(x: Tensor, /) -> Tensor:
     """`x * tanh(softplus(x))`."""
+    return apply(_mish, _as_float("mish", x))
 
-    def gated(x: Tensor) -> Tensor:
-        clamped = x.clip(-SATURATED, SATURATED)
-        return where(x > SATURATED, x, clamped * tanh(-logsigmoid(-clamped)))
 
-    return _rounded_once("mish", x, gated)
+@_activation
+def _softsign(x: Tensor) -> Tensor:
+    clamped = x.clip(-(2.0**60), 2.0**60)  # Avoids inf / inf; the result is already ±1.
+    return clamped / (abs(clamped) + 1)
 
 
 def softsign(x: Tensor, /) -> Tensor:
     """`x / (1 + abs(x))`."""
-
-    def squashed(x: Tensor) -> Tensor:
-        clamped = x.clip(-(2.0**60), 2.0**60)  # Avoids inf / inf; the result is already ±1.
-        return clamped / (abs(clamped) + 1)
-
-    return _rounded_once("softsign", x, squashed)
+    return apply(_softsign, _as_float("softsign", x))
 
 
 def tanhshrink(x: Tensor, /) -> Tensor:
@@ -334,16 +396,26 @@ def tanhshrink(x: Tensor, /) -> Tensor:
     return _rounded_once("tanhshrink", x, lambda x: x - tanh(x))
 
 
+@_activation
+def _hardshrink(x: Tensor, lambd: Tensor) -> Tensor:
+    return where(abs(x) <= lambd, 0, x)
+
+
 def hardshrink(x: Tensor, /, lambd: float = 0.5) -> Tensor:
     """`x`, with zeros for magnitudes up to `lambd`."""
     lambd = as_operand("hardshrink", "lambd", lambd)
-    return _rounded_once("hardshrink", x, lambda x: where(abs(x) <= lambd, 0, x))
+    return apply(_hardshrink, _as_float("hardshrink", x), lambd)
+
+
+@_activation
+def _softshrink(x: Tensor, lambd: Tensor) -> Tensor:
+    return x - x.clip(-lambd, lambd)
 
 
 def softshrink(x: Tensor, /, lambd: float = 0.5) -> Tensor:
     """`x` moved by `lambd` towards 0, and no further."""
     lambd = as_operand("softshrink", "lambd", lambd, 0)
-    return _rounded_once("softshrink", x, lambda x: x - x.clip(-lambd, lambd))
+    return apply(_softshrink, _as_float("softshrink", x), lambd)
 
 
 def threshold(x: Tensor, /, threshold: float, value: float) -> Tensor:

@@ -7,19 +7,21 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from ingle.autodiff.derived import derived_gradient
 from ingle.core import dtypes
 from ingle.core.errors import ShapeError
 from ingle.core.shapes import Shape
 from ingle.device.device import Device
 from ingle.functions.elementwise.logic import where
 from ingle.functions.precision import widened
-from ingle.functions.shape.indexing import positions, take, take_along_axis
+from ingle.functions.shape.indexing import positions, scatter_sum, take, take_along_axis
 from ingle.functions.shape.windows import per_axis, spatial_shape
 from ingle.ir.checks import FLOAT, REAL, check_kind
 from ingle.tensor.batching import batching, in_first_axis
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many
 from ingle.tensor.indexing import converted, reshaped
+from ingle.tensor.rules import gradient
 from ingle.tensor.tensor import Tensor
 
 OutputSize: TypeAlias = int | Sequence[int | None]
@@ -51,6 +53,7 @@ def _average_along(x: Tensor, axis: int, count: int) -> Tensor:
     return sums / converted(reshaped(last - members[:, :1] + 1, (count, *spread)), x.dtype)
 
 
+@derived_gradient
 @composite()
 def adaptive_avg_pool(x: Tensor, *, counts: Shape) -> Tensor:
     check_kind("adaptive_avg_pool", x.dtype, FLOAT)
@@ -80,6 +83,21 @@ def _adaptive_max_pool(x: Tensor, *, counts: Shape) -> tuple[Tensor, Tensor]:
     best = take_along_axis(rows.detach()[..., None, :], flat).argmax(-1, keepdims=True)
     winners, shape = take_along_axis(flat, best)[..., 0], (*leading, *counts)
     return reshaped(take_along_axis(rows, winners), shape), reshaped(winners, shape)
+
+
+@composite()
+def _adaptive_max_pool_backward(g: Tensor, winners: Tensor, *, extents: Shape) -> Tensor:
+    rank = len(extents)
+    flat = scatter_sum(g.flatten(-rank), winners.flatten(-rank), g.ndim - rank, math.prod(extents))
+    return reshaped(flat, (*g.shape[:-rank], *extents))
+
+
+gradient(
+    _adaptive_max_pool,
+    lambda g_first, out, counts, call: apply(
+        _adaptive_max_pool_backward, g_first, out[1], extents=call.inputs[0].shape[-len(counts) :]
+    ),
+)
 
 
 def _peaks(rank: int, x: Tensor, output_size: OutputSize, return_indices: bool) -> Any:

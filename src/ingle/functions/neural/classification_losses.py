@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Literal, TypeAlias
 
+from ingle.autodiff.derived import derived_gradient
 from ingle.core import dtypes
 from ingle.core.errors import ShapeError
 from ingle.core.shapes import Shape, as_integer, check_broadcasts_to, wrap_axis
@@ -28,8 +29,12 @@ from ingle.tensor.tensor import Tensor
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
 
+def as_reduction(op: str, reduction: str) -> str:
+    return as_choice(op, "reduction", reduction, "mean", "sum", "none")
+
+
 def reduce_losses(op: str, losses: Tensor, reduction: str, count: Tensor | None = None) -> Tensor:
-    reduction = as_choice(op, "reduction", reduction, "mean", "sum", "none")
+    reduction = as_reduction(op, reduction)
     if reduction == "none":
         return losses
     if reduction == "sum":
@@ -198,7 +203,7 @@ def cross_entropy(
         return reduce_losses(op, terms.sum(-1), reduction)
     ignored = as_integer(op, "ignore_index", ignore_index)
     if weight is None and not label_smoothing:
-        name = as_choice(op, "reduction", reduction, "mean", "sum", "none")
+        name = as_reduction(op, reduction)
         return apply_many(_cross_entropy, logits, targets, reduction=name, ignored=ignored)[0]
     classes, counted = _checked(op, targets, logits.shape, ignored)
     shares = _class_weights(weight, classes)
@@ -208,6 +213,18 @@ def cross_entropy(
         uniform = _with_weight(op, (peak.detach() - widened(logits)) + log(total), weight).mean(-1)
         losses = losses * (1 - label_smoothing) + uniform * label_smoothing
     return _reduce_counted(op, losses, counted, shares, reduction)
+
+
+@derived_gradient
+@composite()
+def _nll_loss(
+    log_probs: Tensor, targets: Tensor, *weight: Tensor, reduction: str, ignored: int
+) -> Tensor:
+    op = "nll_loss"
+    classes, counted = _checked(op, targets, log_probs.shape, ignored)
+    shares = _class_weights(weight[0] if weight else None, classes)
+    losses = -widened(take_along_axis(log_probs, classes[..., None])[..., 0])
+    return _reduce_counted(op, _with_weight(op, losses, shares), counted, shares, reduction)
 
 
 @autocasts_to_float32
@@ -224,10 +241,9 @@ def nll_loss(
     """`cross_entropy`, for the result of `log_softmax`."""
     op = "nll_loss"
     log_probs = _classes_last(op, log_probs, axis, weight)
-    classes, counted = _checked(op, targets, log_probs.shape, ignore_index)
-    shares = _class_weights(weight, classes)
-    losses = -widened(take_along_axis(log_probs, classes[..., None])[..., 0])
-    return _reduce_counted(op, _with_weight(op, losses, shares), counted, shares, reduction)
+    operands = log_probs, check_tensor(op, targets), *([] if weight is None else [weight])
+    ignored = as_integer(op, "ignore_index", ignore_index)
+    return apply(_nll_loss, *operands, reduction=as_reduction(op, reduction), ignored=ignored)
 
 
 _LEAST_LOG = -100

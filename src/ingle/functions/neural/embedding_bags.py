@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Literal
 
+from ingle.autodiff.derived import derived_gradient
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import as_integer, wrap_index
 from ingle.functions.arguments import as_choice
@@ -22,6 +23,7 @@ from ingle.functions.shape.indexing import (
     signed,
 )
 from ingle.ir.checks import FLOAT, INTEGER, check_kind
+from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted
@@ -42,15 +44,15 @@ def _pool_rows(rows: Tensor, is_kept: Tensor | None, mode: str) -> Tensor:
     return sums / (max(rows.shape[1], 1) if is_kept is None else maximum(is_kept.sum(1), 1))
 
 
-def _pool_runs(
-    rows: Tensor, is_kept: Tensor | None, mode: str, offsets: Tensor, count: int
-) -> Tensor:
+@derived_gradient
+@composite()
+def _pool_runs(rows: Tensor, offsets: Tensor, *is_kept: Tensor, mode: str, count: int) -> Tensor:
     """`count` bags that start at `offsets`. Rows that belong to none go to a spare one."""
     size, device = rows.shape[0], rows.device
     ascending = where(offsets == cumulative_max(offsets), signed(offsets), -1)
     starts = apply(checked_index, ascending, size=size + 1)
     bags = searchsorted(starts, positions(size, device, 1), side="right") - 1
-    bags = where(bags >= 0 if is_kept is None else (bags >= 0) & is_kept, bags, count)
+    bags = where((bags >= 0) & is_kept[0] if is_kept else bags >= 0, bags, count)
     if mode == "sum":
         return scatter_sum(rows, bags, 0, count + 1)[:count]
     empty = filled((count + 1, rows.shape[1]), 0, rows.dtype, device)
@@ -107,4 +109,5 @@ def embedding_bag(
     if offsets is None:
         return converted(_pool_rows(rows, is_kept, name), weight.dtype)
     count = offsets.size - bool(include_last_offset)
-    return converted(_pool_runs(rows, is_kept, name, offsets, count), weight.dtype)
+    masks = [] if is_kept is None else [is_kept]
+    return converted(apply(_pool_runs, rows, offsets, *masks, mode=name, count=count), weight.dtype)

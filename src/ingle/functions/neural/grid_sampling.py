@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from ingle.autodiff.derived import derived_gradient
 from ingle.core import dtypes
 from ingle.core.dtypes import DType
 from ingle.core.errors import ShapeError
@@ -145,13 +146,20 @@ def affine_grid(theta: Tensor, /, size: ShapeLike, align_corners: bool | None = 
     rank = len(shape) - 2
     if rank < 1 or theta.shape != (shape[0], rank, rank + 1) or min(shape[2:]) < 1:
         raise ShapeError(f"affine_grid: matrices {theta.shape} don't map a result of shape {shape}")
+    return apply(_affine_grid, theta, shape=shape, align_corners=bool(align_corners))
+
+
+@derived_gradient
+@composite()
+def _affine_grid(theta: Tensor, *, shape: Shape, align_corners: bool) -> Tensor:
+    rank = len(shape) - 2
     maps = reshaped(widened(theta), (shape[0], *(1,) * rank, rank, rank + 1))
     grid = maps[..., rank]
     for column, extent in enumerate(shape[:1:-1]):
         centred = (
             converted(positions(extent, theta.device, column + 1), maps.dtype) * 2 + 1 - extent
         )
-        grid = grid + maps[..., column] * (centred / max(extent - bool(align_corners), 1))
+        grid = grid + maps[..., column] * (centred / max(extent - align_corners, 1))
     return converted(grid, theta.dtype)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ingle.autodiff.derived import derived_gradient
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.functions.arguments import as_operand
 from ingle.functions.autocasting import autocasts_to_float32
@@ -13,6 +14,7 @@ from ingle.functions.linalg.distances import pairwise_distance
 from ingle.functions.neural.activations import logsigmoid, relu
 from ingle.functions.neural.classification_losses import (
     Reduction,
+    as_reduction,
     binary_cross_entropy_with_logits,
     float_operands,
     reduce_losses,
@@ -20,6 +22,7 @@ from ingle.functions.neural.classification_losses import (
 from ingle.functions.reduce.statistics import cumulative_min
 from ingle.functions.shape.indexing import checked_index, positions, signed, take, take_along_axis
 from ingle.ir.checks import INTEGER, check_kind
+from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted
@@ -85,18 +88,26 @@ def multi_margin_loss(
         raise ShapeError(f"{op}: scores {x.shape} need one target each, not {targets.shape}")
     if type(p) not in (int, float) or p not in (1, 2):
         raise ArgumentError(f"{op}: p is 1 or 2, not {p!r}")
+    if weight is not None and check_tensor(op, weight).shape != x.shape[-1:]:
+        raise ShapeError(f"{op}: {x.shape[-1]} classes need one weight each, not {weight.shape}")
+    operands = as_operand(op, "margin", margin), *([] if weight is None else [weight])
+    name = as_reduction(op, reduction)
+    return apply(_multi_margin, scores, targets, *operands, is_squared=p == 2, reduction=name)
+
+
+@derived_gradient
+@composite()
+def _multi_margin(
+    x: Tensor, targets: Tensor, margin: Tensor, *weight: Tensor, is_squared: bool, reduction: str
+) -> Tensor:
     classes = apply(checked_index, signed(targets), size=x.shape[-1])
-    leads = take_along_axis(scores, classes[..., None]) - scores
+    leads = take_along_axis(x, classes[..., None]) - x
     is_target = positions(x.shape[-1], x.device) == classes[..., None]
-    shortfalls = relu(where(is_target, 0, as_operand(op, "margin", margin) - leads))
-    losses = (shortfalls if p == 1 else shortfalls**2).mean(-1)
-    if weight is not None:
-        if check_tensor(op, weight).shape != x.shape[-1:]:
-            raise ShapeError(
-                f"{op}: {x.shape[-1]} classes need one weight each, not {weight.shape}"
-            )
-        losses = losses * take(converted(weight, losses.dtype), classes)
-    return reduce_losses(op, losses, reduction)
+    shortfalls = relu(where(is_target, 0, margin - leads))
+    losses = (shortfalls**2 if is_squared else shortfalls).mean(-1)
+    if weight:
+        losses = losses * take(converted(weight[0], losses.dtype), classes)
+    return reduce_losses("multi_margin_loss", losses, reduction)
 
 
 @autocasts_to_float32
@@ -112,12 +123,21 @@ def multilabel_margin_loss(
     check_kind(op, check_tensor(op, targets).dtype, INTEGER, "targets")
     if targets.shape != x.shape:
         raise ShapeError(f"{op}: shapes {x.shape} and {targets.shape} must be equal")
+    return apply(_multilabel_margin, scores, targets, reduction=as_reduction(op, reduction))
+
+
+@derived_gradient
+@composite()
+def _multilabel_margin(scores: Tensor, targets: Tensor, *, reduction: str) -> Tensor:
     is_listed = cumulative_min(signed(targets), -1) >= 0
     classes = where(is_listed, signed(targets), 0)
     leads = take_along_axis(scores, classes)[..., None] - scores[..., None, :]
-    is_named = is_listed[..., None] & (classes[..., None] == positions(x.shape[-1], x.device))
+    is_named = is_listed[..., None] & (
+        classes[..., None] == positions(scores.shape[-1], scores.device)
+    )
     is_rival = is_listed[..., None] & ~is_named.any(-2, keepdims=True)
-    return reduce_losses(op, relu(where(is_rival, 1 - leads, 0)).sum(-2).mean(-1), reduction)
+    losses = relu(where(is_rival, 1 - leads, 0)).sum(-2).mean(-1)
+    return reduce_losses("multilabel_margin_loss", losses, reduction)
 
 
 @autocasts_to_float32

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 
+from ingle.autodiff.derived import derived_gradient
 from ingle.core.errors import ShapeError
 from ingle.core.shapes import Shape, ShapeLike, as_integers
 from ingle.functions.shape.indexing import checked_index, scatter, signed
 from ingle.functions.shape.windows import SlidingWindow, as_window, spatial_shape
 from ingle.ir.checks import INTEGER, check_kind
+from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import reshaped
@@ -41,6 +43,13 @@ def _unpooled(
     check_kind(op, check_tensor(op, indices).dtype, INTEGER, "indices")
     if indices.shape != x.shape:
         raise ShapeError(f"{op}: shape {x.shape} needs an index each, not shape {indices.shape}")
+    return apply(_max_unpool, x, indices, extents=extents)
+
+
+@derived_gradient
+@composite()
+def _max_unpool(x: Tensor, indices: Tensor, *, extents: Shape) -> Tensor:
+    rank = len(extents)
     channels, count = x.shape[:-rank], math.prod(extents)
     places = apply(checked_index, signed(indices), size=count).flatten(-rank)
     zeros = filled((*channels, count), 0, x.dtype, x.device)

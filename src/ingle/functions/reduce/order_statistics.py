@@ -8,7 +8,9 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
+from ingle.autodiff.derived import derived_gradient
 from ingle.core import dtypes
+from ingle.core.dtypes import DType
 from ingle.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ingle.core.shapes import Axes, as_integer, reduced_shape, wrap_axis
 from ingle.functions.arguments import as_choice, as_real, sorted_axes
@@ -22,6 +24,7 @@ from ingle.functions.reduce.statistics import cumulative_max
 from ingle.functions.shape.indexing import checked_index, positions, take_along_axis
 from ingle.functions.shape.manipulation import moveaxis, reshape
 from ingle.ir.checks import ORDERED, REAL, check_kind
+from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted, reshaped
@@ -86,7 +89,7 @@ def _between(low: Tensor, high: Tensor, weight: Tensor) -> Tensor:
     return where(is_plain, stepped, mixed)
 
 
-def _at_ranks(ordered: Tensor, ranks: Tensor, method: str) -> Tensor:
+def _at_ranks(ordered: Tensor, ranks: Tensor, method: str, dtype: DType) -> Tensor:
     """The elements of sorted rows at positions that needn't be whole."""
 
     def element(rank: Tensor) -> Tensor:
@@ -98,10 +101,29 @@ def _at_ranks(ordered: Tensor, ranks: Tensor, method: str) -> Tensor:
         return element(rounding(ranks.detach()))
     below, above = floor(ranks.detach()), ceil(ranks.detach())
     weight = (above - below) * 0.5 if method == "midpoint" else ranks - below
-    dtype = ordered.dtype if ordered.dtype.is_inexact else ordered.device.settings.float_dtype
-    wide = working_float(ordered.dtype, ordered.device)
+    wide = dtypes.accumulator(dtype) if ordered.dtype.is_inexact else ranks.dtype
     low, high = (converted(element(rank), wide) for rank in (below, above))
     return converted(_between(low, high, converted(weight, wide)), dtype)
+
+
+def _is_outside(fractions: Tensor) -> Tensor:
+    return ~((fractions >= 0) & (fractions <= 1))
+
+
+@derived_gradient
+@composite()
+def _quantiles(ordered: Tensor, q: Tensor, *, method: str, skips_nan: bool, dtype: DType) -> Tensor:
+    """Of sorted rows. A value between two elements has `dtype`."""
+    last: Tensor | int = ordered.shape[-1] - 1
+    if skips_nan and ordered.dtype.is_inexact:
+        last = (last - isnan(ordered).sum(-1, keepdims=True)).clip(0)
+    found = _at_ranks(ordered, q.clip(0, 1) * last, method, dtype)
+    if not found.dtype.is_inexact:
+        return found
+    is_unknown = _is_outside(q)
+    return where(
+        is_unknown if skips_nan else is_unknown | isnan(ordered[..., -1:]), math.nan, found
+    )
 
 
 def _quantile(
@@ -114,16 +136,10 @@ def _quantile(
     fractions, kept = _fractions(op, q, x), reduced_shape(x.shape, axes, False)
     ordered = sort(reshape(moveaxis(x, axes, range(-len(axes), 0)), (*kept, count)))
     wanted = reshaped(fractions, (1,) * len(kept) + (fractions.size,))
-    last: Tensor | int = count - 1
-    if skips_nan and x.dtype.is_inexact:
-        last = (count - 1 - isnan(ordered).sum(-1, keepdims=True)).clip(0)
-    found = _at_ranks(ordered, wanted.clip(0, 1) * last, method)
-    is_outside = ~((wanted >= 0) & (wanted <= 1))
-    if found.dtype.is_inexact:
-        is_unknown = is_outside if skips_nan else is_outside | isnan(ordered[..., -1:])
-        found = where(is_unknown, math.nan, found)
-    elif isinstance(q, Tensor):
-        checked = apply(checked_index, -converted(is_outside, dtypes.int32), size=1)
+    dtype = x.dtype if x.dtype.is_inexact else x.device.settings.float_dtype
+    found = apply(_quantiles, ordered, wanted, method=method, skips_nan=skips_nan, dtype=dtype)
+    if isinstance(q, Tensor) and not found.dtype.is_inexact:
+        checked = apply(checked_index, -converted(_is_outside(wanted), dtypes.int32), size=1)
         found = found + converted(checked, found.dtype)
     shape = (*fractions.shape, *reduced_shape(x.shape, axes, bool(keepdims)))
     return reshape(moveaxis(found, -1, 0), shape)

@@ -7,7 +7,8 @@ from ingle.functions.elementwise.logic import isfinite, where
 from ingle.functions.elementwise.transcendental import exp, log
 from ingle.functions.precision import inexact_dtype, widened
 from ingle.functions.reduce.statistics import cumulative_max
-from ingle.functions.shape.manipulation import along, concat, flip
+from ingle.functions.shape.manipulation import flip, moveaxis
+from ingle.functions.shape.windows import framed
 from ingle.ir.checks import FLOAT, check_kind
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply
@@ -15,24 +16,25 @@ from ingle.tensor.indexing import converted
 from ingle.tensor.rules import gradient
 from ingle.tensor.tensor import Tensor
 
+_RADIX = 4
+
 
 @composite()
 def _rescaled_sums(terms: Tensor, peaks: Tensor, *, axis: int) -> Tensor:
     """The running sum of `terms * exp(peaks)`, over `exp(peaks)`. The peaks never fall.
 
-    One shift for the whole axis would make the early sums underflow. Each round here doubles the
+    One shift for the whole axis would make the early sums underflow. Each round here multiplies the
     number of terms in every sum, so rounding errors grow with the logarithm of the length only.
     """
-    reach = 1
-    while reach < terms.shape[axis]:
-        head, earlier, later = (
-            along(axis, part) for part in (slice(reach), slice(-reach), slice(reach, None))
-        )
-        before, after = peaks[earlier], peaks[later]
-        carried = terms[earlier] * exp(where(before < after, before - after, 0))
-        terms = concat([terms[head], terms[later] + carried], axis=axis)
-        reach *= 2
-    return terms
+    terms, peaks = moveaxis(terms, axis, -1), moveaxis(peaks, axis, -1)
+    size, reach = terms.shape[-1], 1
+    while reach < size:
+        total = terms
+        for back in range(reach, min(reach * _RADIX, size), reach):
+            earlier, before = (framed(x, (back,), (size,)) for x in (terms, peaks))
+            total = total + earlier * exp(where(before < peaks, before - peaks, 0))
+        terms, reach = total, reach * _RADIX
+    return moveaxis(terms, -1, axis)
 
 
 def _rescaled_sums_gradient(g: Tensor, peaks: Tensor, axis: int) -> Tensor:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ingle.core import dtypes
 from ingle.core.public import public
 from ingle.functions.elementwise.complex_numbers import imag, real
 from ingle.functions.reduce.sorting import argsort, sort
 from ingle.functions.reduce.statistics import cumulative_sum
-from ingle.functions.shape.indexing import scatter_sum, take
+from ingle.functions.shape.indexing import positions, scatter_sum, take
 from ingle.functions.shape.manipulation import concat, flatten, reshape
+from ingle.functions.shape.windows import framed
 from ingle.ir.ops.reductions import check_holds_positions
-from ingle.tensor.dispatch import filled
+from ingle.tensor.composite import composite
+from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted
 from ingle.tensor.masks import true_positions
@@ -52,6 +53,12 @@ def _order(flat: Tensor) -> Tensor:
     return take(by_imag, argsort(take(real(flat), by_imag)))
 
 
+@composite()
+def _run_starts(ordered: Tensor) -> Tensor:
+    differs = ordered != framed(ordered, (1,), ordered.shape)
+    return differs | (positions(ordered.size, ordered.device) == 0)
+
+
 class _Runs:
     """A tensor's elements sorted, so that equal ones form runs."""
 
@@ -64,8 +71,7 @@ class _Runs:
             ordered = take(flat, self._order)
         else:
             ordered = sort(flat)
-        first = filled((min(x.size, 1),), True, dtypes.bool_, x.device)
-        self._is_start = concat([first, ordered[1:] != ordered[:-1]])
+        self._is_start = apply(_run_starts, ordered)
         self._starts = converted(true_positions(self._is_start), dtype)
         self.values = take(ordered, self._starts)
 

@@ -234,14 +234,15 @@ def _result_dtype(x: Tensor) -> DType:
     return dtypes.real_part(x.dtype) if x.dtype.is_inexact else x.device.settings.float_dtype
 
 
-def _deviations(x: Tensor, axes: Shape) -> Tensor:
+@composite()
+def _deviations(x: Tensor, *, axes: Shape, dtype: DType) -> Tensor:
     """The deviations from the mean; for complex numbers, their magnitudes.
 
     The first element is subtracted from all. This removes a large common offset exactly, which the
     rounded mean would not, and makes the deviations of equal elements exactly 0.
     """
     pivot = x.detach()[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
-    wide = dtypes.accumulator(_result_dtype(x))
+    wide = dtypes.accumulator(dtype)
     if x.dtype.is_integer:
         x = difference(x, pivot, wide)
     else:
@@ -255,7 +256,7 @@ def var(
 ) -> Tensor:
     """The variance along some axes. `correction=1` gives the sample variance."""
     axes = sorted_axes("var", x, axis)
-    deviations = _deviations(x, axes)
+    deviations = apply(_deviations, x, axes=axes, dtype=_result_dtype(x))
     freedom = _count(x, axes) - as_real("var", "correction", correction)
     squares = (deviations * deviations).sum(axes, keepdims=keepdims)
     return converted(squares / (freedom if freedom > 0 else math.nan), _result_dtype(x))
@@ -268,7 +269,9 @@ def std(
     axes = sorted_axes("std", x, axis)
     if (freedom := _count(x, axes) - as_real("std", "correction", correction)) <= 0:
         return var(x, axes, correction=correction, keepdims=keepdims)
-    spread = root_mean_square(_deviations(x, axes), axes, freedom)
+    spread = root_mean_square(
+        apply(_deviations, x, axes=axes, dtype=_result_dtype(x)), axes, freedom
+    )
     return converted(reshaped(spread, reduced_shape(x.shape, axes, keepdims)), _result_dtype(x))
 
 

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from ingle.autodiff.derived import derived_gradient
 from ingle.core.dtypes import Number
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape, ShapeLike, as_integers, with_size
@@ -15,6 +16,7 @@ from ingle.functions.shape.indexing import positions, scatter_sum
 from ingle.functions.shape.manipulation import along, moveaxis
 from ingle.ir import ops
 from ingle.ir.op import Op
+from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import permuted, reshaped
@@ -165,11 +167,21 @@ def over_taps(
 
 def overlap_add(parts: Tensor, window: SlidingWindow, extents: Shape) -> Tensor:
     """The transpose of `patches`: each element added where it would have been read."""
-    first = parts.ndim - 2 * window.rank
-    for step, gap in zip(window.stride, window.dilation, strict=True):
+    _, stride, padding, dilation = window
+    attrs = {"stride": stride, "padding": padding, "dilation": dilation, "extents": extents}
+    return apply(_overlap_add, parts, **attrs)
+
+
+@derived_gradient
+@composite()
+def _overlap_add(
+    parts: Tensor, *, stride: Shape, padding: Shape, dilation: Shape, extents: Shape
+) -> Tensor:
+    first = parts.ndim - 2 * len(stride)
+    for step, gap in zip(stride, dilation, strict=True):
         # Each round drops the first axis of taps, which moves the next axis of counts here.
-        parts = _add_along(parts, first, first + window.rank, step, gap)
-    return framed(parts, tuple(-pad for pad in window.padding), extents)
+        parts = _add_along(parts, first, first + len(stride), step, gap)
+    return framed(parts, tuple(-pad for pad in padding), extents)
 
 
 def _add_along(parts: Tensor, tap_axis: int, count_axis: int, step: int, gap: int) -> Tensor:

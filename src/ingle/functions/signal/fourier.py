@@ -30,7 +30,8 @@ from ingle.ir import library_ops as library
 from ingle.ir.checks import REAL, check_kind
 from ingle.ir.op import Call
 from ingle.tensor.batching import batching, linear, with_leading_axis
-from ingle.tensor.dispatch import apply
+from ingle.tensor.composite import composite
+from ingle.tensor.dispatch import apply, scalar
 from ingle.tensor.host import check_tensor
 from ingle.tensor.indexing import converted
 from ingle.tensor.placement import alias
@@ -82,14 +83,24 @@ def _fitted(op: str, x: Tensor, shape: Shape, as_complex: bool) -> Tensor:
     return framed(converted(x, complex_of(dtype) if as_complex else dtype), (0,) * x.ndim, shape)
 
 
+@composite(elementwise=True)
+def _scaled_parts(z: Tensor, factor: Tensor) -> Tensor:
+    """A complex product would turn an infinite part into NaN."""
+    return to_complex(real(z) * factor, imag(z) * factor)
+
+
+gradient(_scaled_parts, lambda g, factor: apply(_scaled_parts, g, factor))
+
+
 def _scaled(op: str, x: Tensor, shape: Shape, axes: Shape, norm: str, inverse: bool) -> Tensor:
     exponents = {"backward": inverse, "ortho": 0.5, "forward": not inverse}
     exponent = exponents[as_choice(op, "norm", norm or "backward", *exponents)]
     if not exponent:
         return x
     factor = math.prod(shape[axis] for axis in axes) ** -exponent
-    # A complex product would turn an infinite part into NaN.
-    return x * factor if x.dtype.kind == "float" else to_complex(real(x) * factor, imag(x) * factor)
+    if x.dtype.kind == "float":
+        return x * factor
+    return apply(_scaled_parts, x, scalar(factor, dtypes.real_part(x.dtype), x.device))
 
 
 def _complex(op: str, x: Tensor, s: Sizes, axes: Sizes, norm: str, inverse: bool) -> Tensor:
@@ -206,7 +217,7 @@ def float_table(
     """Numbers that are worked out on the host, in a float dtype."""
     dtype, device = float_result(op, dtype, device)
     with host_tables(op):
-        return asarray(make(), dtype=dtype, device=device)
+        return asarray(make(), dtype=dtype, device=device, copy=True)
 
 
 def _frequencies(op: str, n: int, d: float) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ingle.core import dtypes
+from ingle.core.cache import Cache
 from ingle.core.dtypes import Array, DType, DTypeLike
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import as_integer
@@ -33,6 +34,7 @@ _PAD_MODES: dict[str, Any] = {
     "replicate": "edge",
     "circular": "wrap",
 }
+_WINDOWS: Cache[tuple[object, int], Array] = Cache("windows", 1 << 18)
 _LEAST_COVERAGE = 1e-11
 
 
@@ -133,6 +135,13 @@ def istft(
     return framed(signal / coverage, (0,), (length,))
 
 
+def _window_values(shape: Callable[[int], Array], length: int) -> Array:
+    """Programs make the same window again for each `stft`."""
+    if (values := _WINDOWS.get((shape, length))) is None:
+        _WINDOWS.put((shape, length), values := shape(length), length)
+    return values
+
+
 def _window(
     op: str,
     shape: Callable[[int], Array],
@@ -143,7 +152,7 @@ def _window(
 ) -> Tensor:
     length = as_count(op, "the length", length)
     symmetric = length + (periodic and length > 1)
-    return float_table(op, lambda: shape(symmetric)[:length], dtype, device)
+    return float_table(op, lambda: _window_values(shape, symmetric)[:length], dtype, device)
 
 
 def hann_window(
