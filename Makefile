@@ -8,7 +8,7 @@ PROGRAMS ?= 2000
 
 .PHONY: demo test test-quick test-exhaustive test-compilers test-weights test-minimums lint docs \
 	check-install bench bench-ops fuzz conformance test-numpy test-onnx test-templates test-torch \
-	demo-browser test-browser test-aarch64 test-windows
+	test-sanitizer demo-browser test-browser test-aarch64 test-windows
 
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/python examples/train_text.py
@@ -31,6 +31,9 @@ test-exhaustive: $(TEST)/.ready
 
 test-templates: $(TEST)/.ready
 	INGLE_TEST_DEVICES=simulated $(TEST)/bin/pytest -n auto --dist worksteal tests/engine/gpu
+
+test-sanitizer: $(TEST)/.ready
+	PYTHON=$(TEST)/bin/python tools/sanitize.sh $(ARGS)
 
 test-torch: $(TEST)/.ready
 	$(TEST)/bin/pip install --quiet --no-deps timm

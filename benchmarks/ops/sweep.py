@@ -15,7 +15,7 @@ _ROUNDS = 3
 _WARM_UPS = 3
 _WAITS_IN_A_ROUND = 20
 _SLOW = 8
-"""A call that takes this many rounds' time is timed once."""
+"""A call that takes this many rounds' time gets no rounds."""
 _LONG_SECONDS = 2
 """A call that takes this long isn't even warmed up again."""
 _PROCESS = {}
@@ -42,7 +42,10 @@ def _medians(contenders, round_seconds):
     counts, times = {}, {}
     for name, (step, wait) in contenders.items():
         once = _seconds(step, wait, 1)
-        once = _seconds(step, wait, 1) if once < _LONG_SECONDS else once
+        if once < _LONG_SECONDS:
+            once = _seconds(step, wait, 1)
+        if _SLOW * round_seconds < once < _LONG_SECONDS:  # It may only have been a stall.
+            once = min(once, _seconds(step, wait, 1))
         if once > _SLOW * round_seconds:
             times[name] = [once]
         else:

@@ -10,7 +10,7 @@ import pytest
 
 import ingle
 from ingle import nn
-from ingle.compiler.kernel.templates.recurrence import Stepping, backward_step, forward_step
+from ingle.compiler.kernel.templates import recurrence
 from ingle.compiler.render import cuda
 
 from .dry_table import run_the_table
@@ -165,9 +165,10 @@ def test_the_templates_compile_for_other_generations(nvrtc, dry_device, capabili
 
 def test_the_recurrent_steps_compile_as_cuda(nvrtc):
     target = nvrtc.target_for(90, 132)
+    steps = recurrence.forward_step, recurrence.backward_step
     sources = [
-        cuda.render(write(Stepping(cell, dtype, ingle.int32, True), target), target)
-        for write in (forward_step, backward_step)
+        cuda.render(write(recurrence.Stepping(cell, dtype, ingle.int32, True), target), target)
+        for write in (*steps, recurrence.forward_sequence, recurrence.backward_sequence)
         for cell, dtype in (("lstm", ingle.float32), ("gru", ingle.bfloat16))
     ]
     assert nvrtc.Nvrtc(90).compile(together(sources, cuda.CUDA_PRELUDE))[1:4] == b"ELF"

@@ -40,7 +40,7 @@ def assert_alike(found, wanted, tolerance=2e-5):
         np.testing.assert_allclose(ours, theirs, 0, tolerance * abs(theirs).max(), strict=True)
 
 
-@pytest.mark.parametrize(("batch", "size"), [(1, 1), (3, 17), (43, 130)])
+@pytest.mark.parametrize(("batch", "size"), [(1, 1), (3, 17), (43, 130), (2, 257)])
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
 def test_values_and_gradients(kind, batch, size, cube):
     state = [floats(2, batch, size), -floats(2, batch, size) / 2][: 1 + (kind is nn.LSTM)]
