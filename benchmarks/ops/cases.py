@@ -112,6 +112,9 @@ class Steps:
         self._ours, self._theirs = ([pair[side] for pair in pairs] for side in (0, 1))
         self._function = case.timing.ours or _ROWS[case.timing.row_name].function
         self.ours, self.theirs = self._our_call, self._their_call
+        self._is_checked = case.timing.is_checked and (
+            case.timing.is_gradient_checked or not case.is_gradient
+        )
         self._weights = {}
         self._tracked = [
             position
@@ -164,7 +167,7 @@ class Steps:
         """Compare evenly spaced elements of each result."""
         ours, theirs = self.ours(), self.theirs()
         self._place.device.sync()
-        for got, wanted in zip(ours, theirs, strict=True) if self._timing.is_checked else ():
+        for got, wanted in zip(ours, theirs, strict=True) if self._is_checked else ():
             if isinstance(got, ingle.Tensor) and isinstance(wanted, torch.Tensor):
                 _compare(got, wanted)
 

@@ -22,6 +22,7 @@ class Timing:
     """Both functions get `device=`."""
     is_checked: bool = True
     """Whether the two must agree. Random results don't, nor do vectors whose signs are free."""
+    is_gradient_checked: bool = True
     is_flattened: bool = False
     """The result may be a view, so both sides lay it out in row-major order."""
     has_gradient: bool = True

@@ -247,7 +247,9 @@ TIMINGS = [
     timed("cosine_embedding_loss", lambda s: [*_rows(2)(s), _signs(s.matrix[0])]),
     timed("margin_ranking_loss", lambda s: [*_rows(2)(s), _signs(*s.matrix)]),
     *alike("hinge_embedding_loss soft_margin_loss", lambda s: [*_rows(1)(s), _signs(*s.matrix)]),
-    timed("multilabel_margin_loss", _labels),
+    # PyTorch's CUDA gradient has a race past 32 classes. With no barrier between them, one thread
+    # adds to the last target's gradient while another scales it by the upstream one.
+    timed("multilabel_margin_loss", _labels, is_gradient_checked=False),
     program("ctc_loss", _ctc, _ctc_loss),
     *map(_recurrent, ("LSTM", "GRU")),
 ]

@@ -97,7 +97,7 @@ def _scaled(op: str, x: Tensor, shape: Shape, axes: Shape, norm: str, inverse: b
     exponent = exponents[as_choice(op, "norm", norm or "backward", *exponents)]
     if not exponent:
         return x
-    factor = math.prod(shape[axis] for axis in axes) ** -exponent
+    factor: float = math.prod(shape[axis] for axis in axes) ** -exponent
     if x.dtype.kind == "float":
         return x * factor
     return apply(_scaled_parts, x, scalar(factor, dtypes.real_part(x.dtype), x.device))
