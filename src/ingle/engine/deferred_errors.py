@@ -26,6 +26,7 @@ MOST_FLAGS = 512
 """How many index checks may be pending at once. One kernel never has this many."""
 _MOST_UNREPORTED = 16
 _MOST_UNSETTLED_RUNS = 256
+_has_passed = operator.attrgetter("passed")
 
 
 class Caller:
@@ -144,7 +145,7 @@ class DeferredErrors:
 
         An output gets one summary check, whose causes are worked out only if something fails.
         """
-        pairs = [(c, bits) for checks, bits in masks.items() for c in checks if not c.passed]
+        pairs = masks and [(c, bits) for cs, bits in masks.items() for c in cs if not c.passed]
         if not pairs:
             return [()] * len(outputs)
         unsettled = [pair for pair in pairs if pair[0].error is None]
@@ -179,11 +180,11 @@ class DeferredErrors:
         """Latest first. Those whose checks are still pending go back on the list."""
         for position in reversed(range(len(self._callbacks))):
             checks, action = self._callbacks[position]
-            if any(check.error for check in checks):
+            if all(map(_has_passed, checks)):
+                del self._callbacks[position]
+            elif any(check.error for check in checks):
                 del self._callbacks[position]
                 action()
-            elif all(check.passed for check in checks):
-                del self._callbacks[position]
 
     def _resolve(
         self,
@@ -297,7 +298,7 @@ class DeferredErrors:
 
     def raise_failure(self, checks: Iterable[Check]) -> None:
         """Raise the first failure among `checks`, and mark all of the caller's as reported."""
-        if failed := _causes(checks):
+        if checks and (failed := _causes(checks)):
             known = [*self._failed.get(CLIENT.get(), ()), *self.due.values()]
             for check in (*failed, *(each for each in known if each.caller.is_current)):
                 check.reported = True

@@ -90,9 +90,11 @@ class Engine(Backend):
 
     def contiguous(self, values: Sequence[LazyBuffer]) -> list[LazyBuffer]:
         """The values, launched and in row-major order. The caller holds the lock."""
+        copies = []
         for value in values:
             self.queue.launch(value)
-        copies = [v if not v.storage or v.layout.is_contiguous else self._copy(v) for v in values]
+            is_ready = not value.storage or value.layout.is_contiguous
+            copies.append(value if is_ready else self._copy(value))
         for value in copies:
             self.queue.launch(value)
             self.errors.raise_failure(value.pending_checks)

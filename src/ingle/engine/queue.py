@@ -121,8 +121,10 @@ class Queue:
                         return out
                     values, logged = [out], [tuple(entry), _ref(out), sizes]
                     for position in later_results:
-                        values.append(later := LazyBuffer(None, None))
-                        later.segment, later.slot = segment, out.slot + position
+                        values.append(later := _new(LazyBuffer))
+                        later.storage = later.layout = later.array = None  # type: ignore[assignment]
+                        later.pending_checks, later.segment = (), segment
+                        later.slot = out.slot + position
                         logged += None, _ref(later), ()
                     log += logged
                     return values

@@ -33,7 +33,7 @@ class RunChecks:
         """The first flag, and the pending checks for `dependencies`. `masks` has the inputs'."""
         if not self.sizes:
             return None, errors.propagate(masks, self.dependencies)
-        if all(check.passed for checks in masks for check in checks):
+        if not masks or all(check.passed for checks in masks for check in checks):
             summaries, flag = errors.begin_run(self.sizes, self.bits, self._distinct_masks)
             return flag, [*map(summaries.get, self._masks, itertools.repeat(()))]
         checks, flags = errors.begin(self.sizes)

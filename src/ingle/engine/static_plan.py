@@ -45,6 +45,7 @@ class StaticPlan:
         state: Sequence[int],
     ) -> None:
         self._engine, self._stable, self._state = engine, stable, state
+        self._state_indices = {position: index for index, position in enumerate(state)}
         self._pick_stable = picker(stable)
         self._stable_values = tuple(self._pick_stable(inputs))
         self._scalars = [i for i, spec in enumerate(graph.inputs) if spec.scalar]
@@ -151,8 +152,19 @@ class StaticPlan:
         for (slot, nbytes), storage in zip(self._results, storages, strict=True):
             if slot is not None:
                 runtime.copy(storage, slots[slot], nbytes)
-        storages[:0] = map(_storage_of, self._state_buffers)
-        return list(map(LazyBuffer, storages, self.plan.layouts, self._output_checks(masks)))
+        outputs = self._state_values(inputs)
+        outputs += map(LazyBuffer, storages, self.plan.layouts[len(outputs) :])
+        for value, checks in zip(outputs, self._output_checks(masks), strict=True):
+            value.pending_checks, value.array = checks, None
+        return outputs
+
+    def _state_values(self, inputs: list[Any]) -> list[LazyBuffer]:
+        """An input that was in its buffer serves as the new value too: nothing else holds it."""
+        values = [*self._pick_state(inputs)]
+        for position in self._misplaced:
+            index = self._state_indices[position]
+            values[index] = LazyBuffer(self._state_buffers[index].storage, self.plan.layouts[index])
+        return values
 
     def _store_scalars(self, inputs: Sequence[Any]) -> None:
         for view, position in self._scalar_views:

@@ -45,6 +45,7 @@ class StreamedRuntime(Runtime):
         """Of resources that nothing holds. They run when the stream is next synchronized."""
         with driver.as_current():
             self._readback = driver.allocate_pinned(_READBACK_BYTES)
+        self._readback_bytes = (ctypes.c_uint8 * _READBACK_BYTES).from_address(self._readback)
         self._staged = 0
         """How many bytes of the upload buffer the stream may still have to read."""
         self._returned: list[Storage] = []
@@ -130,7 +131,7 @@ class StreamedRuntime(Runtime):
         """The driver stages a small copy from pageable memory, but blocks on a bigger one."""
         if array.nbytes <= _SMALL_TRANSFER:
             # Copy first: if the array is pinned, the driver would read it after we return.
-            own = ctypes.create_string_buffer(array.tobytes(), array.nbytes)
+            own = (ctypes.c_char * array.nbytes).from_buffer_copy(array.tobytes())
             self.driver.copy(storage.address, ctypes.addressof(own), array.nbytes)
         elif array.nbytes <= _UPLOAD_BUFFER_BYTES // 4:
             self.driver.copy(storage.address, self._stage(array), array.nbytes)
@@ -153,17 +154,18 @@ class StreamedRuntime(Runtime):
 
     def read(self, requests: Sequence[tuple[Storage, Array]]) -> None:
         """Small values come through pinned memory, since a copy to pageable memory blocks."""
-        arrived, end = [], self._readback
+        arriving, end = [], 0
         for storage, array in requests:
-            if end + array.nbytes <= self._readback + _READBACK_BYTES:
-                self.driver.copy(end, storage.address, array.nbytes)
-                arrived.append((array.ctypes.data, end, array.nbytes))
+            if end + array.nbytes <= _READBACK_BYTES:
+                self.driver.copy(self._readback + end, storage.address, array.nbytes)
+                pinned: Array = np.ndarray(array.shape, array.dtype, self._readback_bytes, end)
+                arriving.append((array, pinned))
                 end += array.nbytes
             else:
                 self.driver.copy(array.ctypes.data, storage.address, array.nbytes)
         self._synchronize()
-        for move in arrived:
-            ctypes.memmove(*move)
+        for array, pinned in arriving:
+            array[...] = pinned
 
     def copy(self, target: Storage, source: Storage, nbytes: int) -> None:
         self.driver.copy(target.address, source.address, nbytes)

@@ -84,8 +84,8 @@ class TypeFamily:
         self.short: ShortPath | None = None if tracked or scalar else self.backend.short_path(self)
 
     def of(self, shape: Shape) -> TensorType:
-        found = self._types.get(shape)
-        if found is not None:
+        reference = self._types.references.get(shape)  # Most ops that make a tensor ask.
+        if reference and (found := reference()):
             return found
         size: Any
         for size in shape:

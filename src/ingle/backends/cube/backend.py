@@ -60,14 +60,11 @@ class RealCube(Engine):
         with self.queue.lock:
             self.runtime.activate()
             try:
-                return self._download_all(values)
+                ready, arrays, requests = self._prepare_download(values)
+                self.errors.read(requests)
             finally:
                 self.runtime.deactivate()
-
-    def _download_all(self, values: Sequence[tuple[LazyBuffer, Spec]]) -> list[Array]:
-        ready, arrays, requests = self._prepare_download(values)
-        self.errors.read(requests)
-        self._raise_for(ready)
+            self._raise_for(ready)
         return arrays
 
     def _prepare_download(
@@ -77,15 +74,19 @@ class RealCube(Engine):
         ready = self.contiguous([value for value, _ in values])
         if self.shared and any(map(self.shared_reads.is_shared, ready)):
             self.runtime.wait_for_others()
-        try:
-            arrays = [np.empty(spec.shape, spec.dtype.numpy) for _, spec in values]
-        except MemoryError as error:
-            raise OutOfMemoryError(f"the host has no room for the values: {error}") from error
-        pairs = zip(map(storage_of, ready), arrays, strict=True)
-        return ready, arrays, [pair for pair in pairs if pair[1].size]
+        arrays, requests = [], []
+        for value, (_, spec) in zip(ready, values, strict=True):
+            try:
+                arrays.append(array := np.empty(spec.shape, spec.dtype.numpy))
+            except MemoryError as error:
+                raise OutOfMemoryError(f"the host has no room for the values: {error}") from error
+            if array.size:
+                requests.append((storage_of(value), array))
+        return ready, arrays, requests
 
     def _raise_for(self, ready: Sequence[LazyBuffer]) -> None:
-        self.errors.raise_failure(check for value in ready for check in value.pending_checks)
+        for value in ready:
+            self.errors.raise_failure(value.pending_checks)
         self.errors.raise_cancelled()
 
     def prepare_replay(self, graph: Graph) -> Kernel:

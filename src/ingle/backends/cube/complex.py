@@ -111,10 +111,9 @@ class ComplexPairs(Backend):
         return super().download(handle, spec)  # type: ignore[safe-super]
 
     def download_all(self, values: Sequence[tuple[Handle, Spec]]) -> list[Array]:
-        specs = [spec for _, spec in values]
-        if not has_complex(specs):
+        if Pair not in [type(handle) for handle, _ in values]:
             return super().download_all(values)
-        handles = [handle for handle, _ in values]
+        handles, specs = zip(*values, strict=True)
         parts = list(zip(_split(handles, specs), part_specs(specs), strict=True))
         return _joined(super().download_all(parts), specs, complex_array)
 

@@ -109,7 +109,9 @@ class CudaDriver(Driver):
         return int(api.checked(returned))
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
-        api.MemcpyAsync(target, source, nbytes, self.stream)
+        returned = cu.cuMemcpyAsync(target, source, nbytes, self.stream)
+        if returned[0]:
+            api.checked(returned)
 
     def open_peer(self, peer: CudaDriver) -> None:
         if api.DeviceCanAccessPeer(self._device, peer._device):

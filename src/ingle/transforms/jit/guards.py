@@ -157,19 +157,21 @@ def _compiled(guards: Iterable[Guard]) -> Callable[[], Guard | None]:
     """
     by_owner: dict[int, list[Guard]] = {}
     for guard in guards:
-        by_owner.setdefault(id(guard.arguments[0]) if guard.arguments else 0, []).append(guard)
+        by_owner.setdefault(id(_owner_of(guard)), []).append(guard)
     attributes: dict[str, str] = {}
-    loops: dict[tuple[type, str, int], list[tuple[Any, ...]]] = {}
+    loops: dict[tuple[type, str], list[tuple[Any, ...]]] = {}
     for own in by_owner.values():
         for first in range(0, len(own), _MOST_IN_A_ROW):
             test, row = _row(own[first : first + _MOST_IN_A_ROW], attributes)
-            loops.setdefault((type(row[1]), test, len(row)), []).append(row)
-    values: dict[str, Any] = {"__name__": __name__, "is_not": operator.is_not, "among": _among}
+            loops.setdefault((type(row[0]), test), []).append(row)
+
+    def among(owner: Any) -> Guard | None:
+        return next((guard for guard in by_owner[id(owner)] if not guard.holds()), None)
+
+    values: dict[str, Any] = {"__name__": __name__, "is_not": operator.is_not, "among": among}
     lines = ["def first_broken():"]
-    for number, ((_, test, length), rows) in enumerate(loops.items()):
-        values[f"rows{number}"] = rows
-        lines.append(f" for {', '.join(f'v{i}' for i in range(length))} in rows{number}:")
-        lines.append(f"  if ({test}) and (found := among(v0)): return found")
+    for number, ((_, test), rows) in enumerate(loops.items()):
+        lines += _loop(number, test, rows, values)
     exec("\n".join([*lines, " return None"]), values)
     function, real = values.pop("first_broken"), {ours: own for own, ours in attributes.items()}
     names = tuple(real.get(each, each) for each in function.__code__.co_names)
@@ -177,9 +179,24 @@ def _compiled(guards: Iterable[Guard]) -> Callable[[], Guard | None]:
     return function  # type: ignore[no-any-return]
 
 
+def _loop(number: int, test: str, rows: list[tuple[Any, ...]], values: dict[str, Any]) -> list[str]:
+    """The lines that test some rows. What all of them share is unpacked once, ahead of the loop."""
+    shared, varying = {}, {}
+    for position, column in enumerate(zip(*rows, strict=True)):
+        if all(each is column[0] for each in column):
+            shared[f"v{position}"] = column[0]
+        else:
+            varying[f"v{position}"] = column
+    values[f"shared{number}"] = [*shared.values()]
+    values[f"rows{number}"] = [*zip(*varying.values(), strict=True)]
+    check = f"if ({test}) and (found := among(v0)): return found"
+    loop = [f" for [{', '.join(varying)}] in rows{number}:", f"  {check}"]
+    return [f" [{', '.join(shared)}] = shared{number}", *(loop if varying else [f" {check}"])]
+
+
 def _row(guards: Sequence[Guard], attributes: dict[str, str]) -> tuple[str, tuple[Any, ...]]:
     """A test that one object's guards may be broken, and the values of its `v0`, `v1` and so on."""
-    row: list[Any] = [guards, *(guards[0].arguments[:1] or [None])]
+    row = [_owner_of(guards[0])]
 
     def name(value: Any) -> str:
         row.append(value)
@@ -188,16 +205,16 @@ def _row(guards: Sequence[Guard], attributes: dict[str, str]) -> tuple[str, tupl
     tests = []
     for test, read, arguments, expected, _, _ in guards:
         if read is getattr and expected is not ABSENT:
-            now = f"v1.{attributes.setdefault(arguments[1], f'a{len(attributes)}')}"
+            now = f"v0.{attributes.setdefault(arguments[1], f'a{len(attributes)}')}"
         else:
-            given = ["v1", *map(name, arguments[1:])] if arguments else []
+            given = ["v0", *map(name, arguments[1:])] if arguments else []
             now = f"{'type' if read is type else name(read)}({', '.join(given)})"
         tests.append(_DIFFERS[test].format(now, name(expected)))
     return " or ".join(tests), tuple(row)
 
 
-def _among(guards: Iterable[Guard]) -> Guard | None:
-    return next((guard for guard in guards if not guard.holds()), None)
+def _owner_of(guard: Guard) -> Any:
+    return guard.arguments[0] if guard.arguments else None
 
 
 _MOST_IN_A_ROW = 32

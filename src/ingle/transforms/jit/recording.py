@@ -151,12 +151,12 @@ class Recording:
 
     def suits_views(self, arguments: Sequence[Tensor]) -> bool:
         """Whether the inputs that are views, or have some, act as the recording's inputs did."""
-        if any(view._views is not base._views for view, base in self._followed):
+        if self._followed and any(x._views is not base._views for x, base in self._followed):
             return False
         if not self._updated and not self._row_major:
             return True
         tensors = [*arguments, *self.captured]
-        if not all(aliasing.is_row_major(tensors[i]) for i in self._row_major):
+        if not all(map(aliasing.is_row_major, map(tensors.__getitem__, self._row_major))):
             return False
         updated = list(map(tensors.__getitem__, self._updated))
         if not any(map(aliasing.views_of, updated)):
