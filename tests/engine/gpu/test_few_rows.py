@@ -26,8 +26,9 @@ CASES = {
 }
 
 
-def check(device, dtype, case):
-    scheme, tokens, shape = CASES[case]
+def check(device, dtype, case, tokens=None):
+    scheme, usual, shape = CASES[case]
+    tokens = tokens or usual
     rng = np.random.default_rng(0)
     x, *weights = (
         ingle.asarray(rng.standard_normal(each), dtype=dtype, device=device)
@@ -44,9 +45,16 @@ def check(device, dtype, case):
     return names
 
 
+def token_counts(case):
+    """Its own, and one that takes the other way: with one or two, blocks are scaled late."""
+    usual = CASES[case][1]
+    return usual, 3 if usual <= 2 else 1 + usual % 2
+
+
 @pytest.mark.parametrize("case", list(CASES)[1:])
 def test_on_simulated_tensor_cores(case):
-    assert check(simulated("warp"), ingle.bfloat16, case) == ["packed_matmul"]
+    for tokens in token_counts(case):
+        assert check(simulated("warp"), ingle.bfloat16, case, tokens) == ["packed_matmul"]
 
 
 @pytest.mark.parametrize("dtype", [ingle.float32, ingle.bfloat16], ids=str)
@@ -63,7 +71,8 @@ def test_on_a_gpu(monkeypatch, device, case, dtype):
     is_quick = case in ("q4s", "q6") and dtype is ingle.float32 and str(device).startswith("wgpu")
     if not (is_quick or device.dtype_usage(ingle.float16).accelerated):
         pytest.skip("the simulated GPU has the same test")
-    check(device, dtype, case)
+    for tokens in token_counts(case)[: 1 + dtype.is_half]:
+        check(device, dtype, case, tokens)
 
 
 def check_gated_layer(device, tokens):

@@ -9,7 +9,13 @@ from ingle.compiler.kernel.epilogue import TENSORS
 from ingle.compiler.kernel.ir import Geometry
 from ingle.compiler.kernel.loops import ceil_div, next_power_of_two
 from ingle.compiler.kernel.templates.dense_rows import DenseRows
-from ingle.compiler.kernel.templates.few_rows import Product, Rows, Shape, few_rows_kernel
+from ingle.compiler.kernel.templates.few_rows import (
+    MOST_SCALED_LATE,
+    Product,
+    Rows,
+    Shape,
+    few_rows_kernel,
+)
 from ingle.compiler.kernel.templates.packed_rows import PackedRows
 from ingle.compiler.layout import Layout
 from ingle.core.symbolic import probably_less
@@ -58,7 +64,8 @@ class FewRows(TemplateRoutine):
 
     def _shape(self, tokens: int, outputs: int, matrix: Rows) -> Shape:
         target, on_tensor_cores = self.target, self.on_tensor_cores
-        least, most = (8, 32) if on_tensor_cores else (1, 4)
+        scales_late = type(matrix) is PackedRows and tokens <= MOST_SCALED_LATE
+        least, most = (8, 32) if on_tensor_cores and not scales_late else (1, 4)
         own, height = min(max(next_power_of_two(tokens), least), most), 16
         processors = max(target.parallelism // 1024, 1)
         # Taller groups read `x` less often, as long as there are enough of them.

@@ -7,8 +7,10 @@ group's sets take turns along the rows, and add up their sums through shared mem
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ingle.compiler.kernel import matrix_ir
 from ingle.compiler.kernel.builder import Builder, Mask, Register
@@ -25,6 +27,9 @@ from ingle.core.dtypes import DType, float32, int32, uint32
 
 Rows: TypeAlias = PackedRows | DenseRows
 Chunks: TypeAlias = Sequence[Chunk | DenseChunk]
+
+MOST_SCALED_LATE = 2
+"""Tokens: see `_LateScaledSums`."""
 
 
 class Shape(NamedTuple):
@@ -46,9 +51,14 @@ class Shape(NamedTuple):
         return 32 * self.sets
 
     @property
+    def joins_seats(self) -> bool:
+        """Whether tensor cores add up what the four threads of a row have."""
+        return self.on_tensor_cores and self.tokens > MOST_SCALED_LATE
+
+    @property
     def parts(self) -> int:
         """How many threads have a part of each sum."""
-        return self.sets * (1 if self.on_tensor_cores else 4)
+        return self.sets * (1 if self.joins_seats else 4)
 
 
 class Product(NamedTuple):
@@ -63,60 +73,120 @@ class Product(NamedTuple):
 class _Sums:
     """By ordinary multiply-adds. A thread has every token, for each of its rows of `w`."""
 
-    def __init__(self, product: Product, x: Buffer, starts: Sequence[Register]) -> None:
-        self.product, self.x, self.starts, self.builder = product, x, starts, starts[0].builder
-        zeros = [self.builder.constant(0, float32)] * (product.shape.outputs // 8 * self._per_row)
+    def __init__(self, group: _Group, x: Buffer) -> None:
+        self.x, self.builder, self.shape = x, group.builder, group.shape
+        self.dtype, self.matrix, self.seat = group.product.dtype, group.team[0][0], group.seat
+        self.line = group.line
+        tokens = ((group.first_token + each).at_most(group.tokens - 1) for each in self._tokens())
+        self.starts = [token * self.matrix.length for token in tokens]
+        zeros = [self.builder.constant(0, float32)] * (self.shape.outputs // 8 * self._per_row)
         self.totals = variables(zeros, 1)
 
     @property
     def _per_row(self) -> int:
-        return self.product.shape.tokens
+        return self.shape.tokens
 
-    def add(self, chunks: Chunks, octet: tuple[int, int, int], mask: Mask) -> None:
-        """An octet of each of the thread's rows."""
-        weights, place = [each.octet(*octet) for each in chunks], chunks[0].first + octet[2]
-        for token, start in enumerate(self.starts):
-            raw = self.builder.load(self.x, start + place, mask, OCTET)
-            values = from_memory(raw, self.product.dtype).split()
-            for total, row in zip(self.totals[token :: self._per_row], weights, strict=True):
-                for weight, value in zip(row, values, strict=True):
-                    total.set(weight.fma(value, total.get()))
+    def _tokens(self) -> list[Register]:
+        """Those that the thread loads."""
+        return [self.line.like(token) for token in range(self.shape.tokens)]
 
-    def cells(self, seat: Register) -> list[tuple[int, Register]]:
+    def add(self, chunks: Chunks, mask: Mask) -> None:
+        """A chunk of each of the thread's rows."""
+        for octet in self.matrix.octets():
+            weights, place = [each.octet(*octet) for each in chunks], chunks[0].first + octet[2]
+            for token, start in enumerate(self.starts):
+                raw = self.builder.load(self.x, start + place, mask, OCTET)
+                values = from_memory(raw, self.dtype).split()
+                for total, row in zip(self.totals[token :: self._per_row], weights, strict=True):
+                    for weight, value in zip(row, values, strict=True):
+                        total.set(weight.fma(value, total.get()))
+
+    def cells(self) -> list[tuple[int, Register]]:
         """For each total, which of the thread's rows of `w` and which token it is for."""
-        return [(i // self._per_row, seat.like(i % self._per_row)) for i in range(len(self.totals))]
+        places = (divmod(i, self._per_row) for i in range(len(self.totals)))
+        return [(row, self.seat.like(token)) for row, token in places]
+
+    def _multiplied(
+        self, sums: Register, upper: Sequence[Register], lower: Sequence[Register], right: Register
+    ) -> Register:
+        """An octet of two rows, on tensor cores. The weights are the left operand.
+
+        Any order of the inner axis will do, if `x` has it too.
+        """
+        words = [word for both in zip(upper, lower, strict=True) for word in both]
+        for half in range(2):
+            left = self.builder.join(words[4 * half : 4 * half + 4])
+            sums = matrix_ir.warp_product(sums, left, right.part(2 * half, 2), self.dtype)
+        return sums
 
 
 class _TensorCoreSums(_Sums):
-    """The weights are the left operand. Any order of the inner axis will do, if `x` has it too."""
+    """Each column of a product is a token."""
 
     @property
     def _per_row(self) -> int:
-        return self.product.shape.tokens // 4
+        return self.shape.tokens // 4
 
-    def add(self, chunks: Chunks, octet: tuple[int, int, int], mask: Mask) -> None:
-        builder, dtype, place = self.builder, self.product.dtype, chunks[0].first + octet[2]
-        weights = [each.words(*octet, dtype) for each in chunks]
-        rights = [builder.load(self.x, (start + place) >> 1, mask, 4) for start in self.starts]
-        totals = iter(zip(*[iter(self.totals)] * 4, strict=True))
-        for pair in zip(weights[::2], weights[1::2], strict=True):
-            words = [word for both in zip(*pair, strict=True) for word in both]
-            for right, four in zip(rights, totals, strict=False):
-                sums = builder.join([each.get() for each in four])
-                for half in range(2):
-                    left = builder.join(words[4 * half : 4 * half + 4])
-                    sums = matrix_ir.warp_product(sums, left, right.part(2 * half, 2), dtype)
-                for total, value in zip(four, sums.split(), strict=True):
-                    total.set(value)
+    def _tokens(self) -> list[Register]:
+        return [self.line + first for first in range(0, self.shape.tokens, 8)]
 
-    def cells(self, seat: Register) -> list[tuple[int, Register]]:
+    def add(self, chunks: Chunks, mask: Mask) -> None:
+        starts = [(start + chunks[0].first) >> 1 for start in self.starts]
+        for octet in self.matrix.octets():
+            weights = [each.words(*octet, self.dtype) for each in chunks]
+            rights = [self.builder.load(self.x, at + octet[2] // 2, mask, 4) for at in starts]
+            totals = iter(zip(*[iter(self.totals)] * 4, strict=True))
+            for pair in zip(weights[::2], weights[1::2], strict=True):
+                for right, four in zip(rights, totals, strict=False):
+                    sums = self.builder.join([each.get() for each in four])
+                    sums = self._multiplied(sums, *pair, right)
+                    for total, value in zip(four, sums.split(), strict=True):
+                        total.set(value)
+
+    def cells(self) -> list[tuple[int, Register]]:
         return [
-            (pair + row, seat * 2 + (eight + column))
-            for pair in range(0, self.product.shape.outputs // 8, 2)
-            for eight in range(0, self.product.shape.tokens, 8)
+            (pair + row, self.seat * 2 + (eight + column))
+            for pair in range(0, self.shape.outputs // 8, 2)
+            for eight in range(0, self.shape.tokens, 8)
             for row in range(2)
             for column in range(2)
         ]
+
+
+class _LateScaledSums(_Sums):
+    """Tensor cores multiply the bare codes, and a block's sum is scaled once.
+
+    The four threads of a row have different blocks. So each puts its part of `x` in the two columns
+    whose sums it will get, and zeros in the others.
+    """
+
+    def _tokens(self) -> list[Register]:
+        return [self.line & 1]
+
+    def add(self, chunks: Any, mask: Mask) -> None:
+        builder, first = self.builder, chunks[0]
+        start = (self.starts[0] + first.first) >> 1
+        is_own = (self.line >> 1).eq(self.seat) & ((self.line & 1) < self.shape.tokens)
+        is_own = is_own & mask if mask else is_own
+        zeros = builder.join([builder.constant(0, float32)] * 4)
+        ones = [matrix_ir.pack_word(*[builder.constant(1, float32)] * 2, self.dtype)] * 4
+        octets = sorted(self.matrix.octets(), key=operator.itemgetter(2))
+        for _, block in itertools.groupby(octets, lambda octet: first.block_of(octet[2])):
+            sums, of_x = [zeros] * (len(chunks) // 2), zeros
+            for octet in block:
+                right = builder.load(self.x, start + octet[2] // 2, is_own, 4)
+                codes = [each.code_words(*octet, self.dtype) for each in chunks]
+                pairs = zip(sums, codes[::2], codes[1::2], strict=True)
+                sums = [self._multiplied(*each, right) for each in pairs]
+                if first.coding.form.is_asymmetric:
+                    of_x = self._multiplied(of_x, ones, ones, right)
+            for row, chunk in enumerate(chunks):
+                factors = chunk.factors(octet[2])
+                for token in range(self.shape.tokens):
+                    total = self.totals[row * self.shape.tokens + token]
+                    terms = sums[row // 2].part(row % 2 * 2 + token, 1), of_x.part(token, 1)
+                    for factor, term in zip(factors, terms, strict=False):
+                        total.set(factor.fma(term, total.get()))
 
 
 def few_rows_kernel(product: Product, target: Target) -> Kernel:
@@ -185,10 +255,8 @@ class _Group:
             for _, parts in self.team
             for i in range(0, self.rows, 8)
         ]
-        own, step = (self.line, 8) if shape.on_tensor_cores else (self.line.like(0), 1)
-        tokens = (self.first_token + own + i for i in range(0, shape.tokens, step))
-        starts = [token.at_most(self.tokens - 1) * matrix.length for token in tokens]
-        sums = (_TensorCoreSums if shape.on_tensor_cores else _Sums)(self.product, x, starts)
+        on_tensor_cores = _TensorCoreSums if shape.joins_seats else _LateScaledSums
+        sums = (on_tensor_cores if shape.on_tensor_cores else _Sums)(self, x)
         count, span = matrix.chunks, 4 * shape.in_flight
         stride = shape.sets * span
 
@@ -210,14 +278,13 @@ class _Group:
                         held[key].set(value)
             for turn in range(shape.in_flight):
                 mask = first + self.seat + 4 * turn < count if count % span else None
-                for octet in matrix.octets():
-                    sums.add(current[turn * len(rows) :][: len(rows)], octet, mask)
+                sums.add(current[turn * len(rows) :][: len(rows)], mask)
         return sums
 
     def store(self, sums: _Sums, shared: Buffer, writer: EpilogueWriter) -> None:
         builder, shape, pitch = self.builder, self.shape, self.shape.outputs + 1
-        part = self.set if shape.on_tensor_cores else self.set * 4 + self.seat
-        for total, (row, token) in zip(sums.totals, sums.cells(self.seat), strict=True):
+        part = self.set if shape.joins_seats else self.set * 4 + self.seat
+        for total, (row, token) in zip(sums.totals, sums.cells(), strict=True):
             builder.store(
                 shared, (part * shape.tokens + token) * pitch + self.line + 8 * row, total.get()
             )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ingle.compiler.kernel.builder import Builder, Register
@@ -22,6 +22,7 @@ OCTET = 8
 """So many neighbours share a scale, and have their codes in two neighbouring words."""
 _ONE, _128, _MINUS = 0x3F80, 0x4300, 0x8000
 """bfloat16's bits. From 128, its numbers are a whole one apart."""
+_BOTH = 0x10001
 
 
 class PackedRows(NamedTuple):
@@ -140,36 +141,52 @@ class Chunk:
     def octet(self, word: int, field: int, place: int) -> list[Register]:
         """Its elements, with the bits that dequantizing gives in float32."""
         values = [self._value(word, field, place, i) for i in range(OCTET)]
-        scale = self._factor("scales", place)
-        if not self.coding.form.is_asymmetric:
-            return [value * scale for value in values]
-        offset = self._factor("offsets", place)
-        return [value * scale + offset for value in values]
+        scale, *offset = self.factors(place)
+        return [value * scale + offset[0] if offset else value * scale for value in values]
+
+    def block_of(self, place: int) -> list[tuple[str, int]]:
+        """Octets for which this is equal have the same `factors`."""
+        return [self._key(name, place) for name in self.coding.grids]
+
+    def factors(self, place: int) -> list[Register]:
+        """The scale, and then any offset."""
+        names = ["scales", "offsets"] if self.coding.form.is_asymmetric else ["scales"]
+        return [self._factor(name, place) for name in names]
 
     def words(self, word: int, field: int, place: int, dtype: DType) -> list[Register]:
         """An octet in a half type."""
-        form = self.coding.form
-        is_plain = not (form.is_asymmetric or form.table or form.mantissa_bits or self._high)
-        if not (is_plain and form.bits <= 4 and dtype is bfloat16):
-            values = self.octet(word, field, place)
-            return [
-                pack_word(values[i], values[i + 1], dtype, saturates=True)
-                for i in range(0, OCTET, 2)
-            ]
-        # Two at a time. A code fits bfloat16 exactly, and a scale is split so that it does too.
-        scale, sign, both = self._factor("scales", place), 2 ** (form.bits - 1), 0x10001
+        if self.coding.form.is_asymmetric or not self._decodes_in_pairs(dtype):
+            return _packed(self.octet(word, field, place), dtype, saturates=True)
+        # A code fits bfloat16 exactly, and a scale is split so that it does too.
+        scale = self._factor("scales", place)
         upper = pack_word(scale, scale, dtype)
         rest = scale - (upper << 16).bitcast(float32)
-        lower, found = pack_word(rest, rest, dtype), []
+        lower, zero = pack_word(rest, rest, dtype), upper.like(_MINUS * _BOTH)
+        codes = self.code_words(word, field, place, dtype)
+        return [word_fma(each, upper, word_fma(each, lower, zero)) for each in codes]
+
+    def code_words(self, word: int, field: int, place: int, dtype: DType) -> list[Register]:
+        """An octet before its `factors`, which either half type holds exactly."""
+        if not self._decodes_in_pairs(dtype):
+            return _packed([self._value(word, field, place, i) for i in range(OCTET)], dtype)
+        form, found = self.coding.form, []
+        sign = 0 if form.is_asymmetric else 2 ** (form.bits - 1)
         for i in range(OCTET // 2):
             bits = pick_bytes(self.loaded["codes", 0].part(word + i // 2, 1), 0x3120)
             moved = bits >> (i % 2 * 8 + field * form.bits)
-            biased = and_xor(moved, (2**form.bits - 1) * both, (_128 + sign) * both)
-            codes = word_fma(
-                biased, bits.like(_ONE * both), bits.like((_MINUS + _128 + sign) * both)
-            )
-            found.append(word_fma(codes, upper, word_fma(codes, lower, bits.like(_MINUS * both))))
+            if form.bits < 8:
+                biased = and_xor(moved, (2**form.bits - 1) * _BOTH, (_128 + sign) * _BOTH)
+                bias = bits.like((_MINUS + _128 + sign) * _BOTH)
+            else:  # There is room for seven bits. The sign's makes the bias 256 and not 128.
+                biased = and_xor(moved, (sign - 1) * _BOTH, _128 * _BOTH)
+                bias = and_xor(moved, sign * _BOTH, (_MINUS + _128) * _BOTH)
+            found.append(word_fma(biased, bits.like(_ONE * _BOTH), bias))
         return found
+
+    def _decodes_in_pairs(self, dtype: DType) -> bool:
+        form = self.coding.form
+        is_integer = not (form.table or form.mantissa_bits or self._high)
+        return is_integer and dtype is bfloat16 and (form.bits < 8 or not form.is_asymmetric)
 
     def _value(self, word: int, field: int, place: int, i: int) -> Register:
         form, high = self.coding.form, self._high
@@ -185,3 +202,8 @@ class Chunk:
         sign = 0 if form.is_asymmetric else 2 ** (form.bits - 1)
         biased = and_xor(bits, (2**form.bits - 1) << at, (150 - at) << 23 | sign << at)
         return biased.bitcast(float32) - (2.0 ** (23 - at) + sign)
+
+
+def _packed(values: Sequence[Register], dtype: DType, saturates: bool = False) -> list[Register]:
+    pairs = zip(values[::2], values[1::2], strict=True)
+    return [pack_word(*pair, dtype, saturates=saturates) for pair in pairs]
