@@ -69,8 +69,7 @@ def few_kernels():
     for reference, name in cache._LIVING.copy().items():
         # The others hold on to their kernels.
         if name in ("kernels", "plans", "schedules", "bind groups") and (each := reference()):
-            each._entries.clear()
-            each._size = 0
+            each.clear()
 
 
 def _open_device(name):

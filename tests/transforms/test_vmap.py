@@ -24,6 +24,17 @@ def test_axes_and_nested_arguments(normal, same):
     same(found, {"sum": a + (b * c * 3 + b).T, "shared": c * 2})
 
 
+def test_a_repeated_map_follows_its_inputs_and_numbers(normal, same):
+    def loss(w, row):
+        return (ingle.tanh(w @ row) * factor).sum() ** 2
+
+    hits = ingle.cache_stats()["batched graphs"].hits
+    for factor in (2.0, 2.0, 2.0, 3.0, 2.0):  # noqa: B007
+        w, x = normal(3, 4), normal(5, 4)
+        same(vmap(grad(loss), (None, 0))(w, x), ingle.stack([grad(loss)(w, row) for row in x]))
+    assert ingle.cache_stats()["batched graphs"].hits >= hits + 3
+
+
 def test_nested_maps_close_over_each_other(normal, same):
     x, y = normal(3, 4), normal(5, 4)
     same(vmap(lambda a: vmap(lambda b: a @ b)(y))(x), x @ y.T)

@@ -75,5 +75,8 @@ class Cache(Generic[K, V]):
         while self._size > self._capacity and len(self._entries) > 1:
             self._size -= self._entries.popitem(last=False)[1][2]
 
+    def clear(self) -> None:
+        self._entries, self._size = OrderedDict(), 0
+
     def cache_info(self) -> CacheStats:
         return CacheStats(self._hits, self._misses, self._size)

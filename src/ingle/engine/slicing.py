@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from ingle.compiler.layout import ALIGNMENT, Layout
+from ingle.compiler.layout import ALIGNMENT, layout_of
 from ingle.engine.lazy_buffer import LazyBuffer
 
 _SMALLEST_ALIGNED = 64 << 10
@@ -36,9 +37,10 @@ def sliced(x: LazyBuffer, key: tuple[Any, ...]) -> LazyBuffer | None:
         else:
             return None
     offset, rest = offset * itemsize, len(key)
-    view = Layout((*shape, *sizes[rest:]), (*strides, *steps[rest:]), layout.dtype, False, True)
-    if layout.aligned and not offset % ALIGNMENT:  # noqa: SIM102
-        if not unit * itemsize % ALIGNMENT or view.nbytes >= _SMALLEST_ALIGNED:
-            view = Layout(view.shape, view.strides, view.dtype, True, True)
+    own, dtype = ((*shape, *sizes[rest:]), (*strides, *steps[rest:])), layout.dtype
+    aligned = layout.aligned and not offset % ALIGNMENT
+    if aligned and unit * itemsize % ALIGNMENT:
+        aligned = math.prod(own[0]) * itemsize >= _SMALLEST_ALIGNED
+    view = layout_of(*own, dtype, aligned, True)
     storage: Any = x.storage
     return LazyBuffer(storage.window(offset) if offset else storage, view, x.pending_checks)

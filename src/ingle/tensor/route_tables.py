@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from ingle.core.cache import Cache
 from ingle.ir.op import Op
 from ingle.tensor.generic_routes import RouteFamily, RouteKey, split_key
 from ingle.tensor.routes import OperandType, Route
@@ -17,6 +18,8 @@ OPERATOR_ROUTES: dict[Op, dict[Any, dict[Any, Route]]] = {}
 """The same routes by op, left type and right type, so that `x + y` builds no key."""
 TRACED_ROUTES: dict[RouteKey, Route] = {}
 """Those that only record, for the transforms, which trace their function in every call."""
+GRAPH_ROUTES: Cache[Any, Any] = Cache("batched graphs", MAX_ROUTES)
+"""What runs a whole graph that such a transform keeps giving."""
 _FAMILIES: dict[RouteKey, RouteFamily] = {}
 
 _MOST_ON_PROBATION = 256
@@ -29,6 +32,7 @@ _SEEN: set[int] = set()
 def forget_routes() -> None:
     _forget_sized_routes()
     TRACED_ROUTES.clear()
+    GRAPH_ROUTES.clear()
     _FAMILIES.clear()
     SHORT_ROUTES.clear()
     _ON_PROBATION.clear()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -31,11 +32,10 @@ def mapped(value: T, function: Callable[[Symbolic], Any]) -> T:
     kind: Any = type(value)
     if kind is Symbolic:
         return function(value)  # type: ignore[arg-type, no-any-return]
-    if kind is int:
+    if kind is int or not (old := items_of(value)):
         return value
-    old = items_of(value)
-    new = [mapped(item, function) for item in old]
-    if all(a is b for a, b in zip(old, new, strict=True)):
+    new = [item if type(item) is int else mapped(item, function) for item in old]
+    if all(map(operator.is_, old, new)):
         return value
     return kind(new) if kind in (tuple, list) else kind(*new)  # type: ignore[no-any-return]
 

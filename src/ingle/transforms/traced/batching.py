@@ -7,7 +7,8 @@ import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ingle.core.modes import ACTIVE, Setting
+from ingle.core.modes import ACTIVE, DETOURS, Setting
+from ingle.device.backend import Kernel
 from ingle.device.device import Device
 from ingle.ir import ops
 from ingle.ir.control import Region, scan_loop
@@ -17,12 +18,15 @@ from ingle.tensor.batching import BATCHING, BILINEAR, LINEAR, SUMMING, Batch, br
 from ingle.tensor.dispatch import apply, apply_many, create, scalar
 from ingle.tensor.host import from_array
 from ingle.tensor.indexing import broadcasted, converted, reshaped
+from ingle.tensor.recording import takes_detour
+from ingle.tensor.route_tables import GRAPH_ROUTES
 from ingle.tensor.tensor import Tensor, make
 from ingle.tensor.tracer import trace
 from ingle.tensor.types import tensor_type
 
 AS_RECORDED = Setting(autocast=None, debugger=None)
 """The graph has its casts already, and may make NaNs that it masks."""
+_FEWEST_NODES_TO_KEEP = 8
 
 
 class Value(NamedTuple):
@@ -47,7 +51,45 @@ def computed(
     """`evaluate`, for the graph from some symbols to others. No result has a history."""
     leaves = [x for x in ancestry(outputs, known)[0] if x in known or x.constant is None]
     values = [leaf_value(known, leaf, device) for leaf in leaves]
-    return evaluate(build_graph(leaves, outputs), values, device, size, summed)
+    graph = build_graph(leaves, outputs)
+    if not _may_be_kept(graph, values):
+        return evaluate(graph, values, device, size, summed)
+    inputs = tuple([(each.tensor._type, each.is_mapped) for each in values])
+    key = Region.of(graph), inputs, size, frozenset(summed)
+    if (kept := GRAPH_ROUTES.get(key)) is None:
+        found = evaluate(graph, values, device, size, summed)
+        GRAPH_ROUTES.put(key, _Batched(graph, found), len(graph.nodes))
+        return found
+    return kept.run(values, size, summed)  # type: ignore[no-any-return]
+
+
+def _may_be_kept(graph: Graph, values: Sequence[Value]) -> bool:
+    if len(graph.nodes) < _FEWEST_NODES_TO_KEEP or (DETOURS and takes_detour()):
+        return False
+    if any(spec.scalar for spec in (*graph.inputs, *map(graph.specs.__getitem__, graph.outputs))):
+        return False
+    are_plain = {type(each.tensor) for each in values} == {Tensor}
+    return are_plain and all(each.spec.scalar for each in graph.constants)
+
+
+class _Batched:
+    """A graph that has come before. It runs the same ops again, but with no rule or dispatch."""
+
+    def __init__(self, graph: Graph, results: Sequence[Value]) -> None:
+        self._graph, self._results = graph, [(x.tensor._type, x.is_mapped) for x in results]
+        self._kernel: Kernel | None = None
+
+    def run(self, values: Sequence[Value], size: int, summed: Collection[int]) -> list[Value]:
+        def batched(*tensors: Tensor) -> list[Tensor]:
+            given = [x._replace(tensor=own) for x, own in zip(values, tensors, strict=True)]
+            return [x.tensor for x in evaluate(self._graph, given, tensors[0].device, size, summed)]
+
+        if self._kernel is None:
+            graph = trace(batched, *(each.tensor._type.spec for each in values))
+            self._kernel = self._results[0][0].family.backend.prepare_graph(graph)
+        found = self._kernel(*[each.tensor._handle for each in values])
+        pairs = zip(self._results, found if len(self._results) > 1 else [found], strict=True)
+        return [Value(make(type_, handle), is_mapped) for (type_, is_mapped), handle in pairs]
 
 
 def leaf_value(known: Mapping[Symbol, Value], leaf: Symbol, device: Device) -> Value:
