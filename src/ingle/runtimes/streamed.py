@@ -45,7 +45,7 @@ class StreamedRuntime(Runtime):
         """Of resources that nothing holds. They run when the stream is next synchronized."""
         with driver.as_current():
             self._readback = driver.allocate_pinned(_READBACK_BYTES)
-        self._readback_bytes = (ctypes.c_uint8 * _READBACK_BYTES).from_address(self._readback)
+        self._readback_bytes: Any = (ctypes.c_uint8 * _READBACK_BYTES).from_address(self._readback)
         self._staged = 0
         """How many bytes of the upload buffer the stream may still have to read."""
         self._returned: list[Storage] = []

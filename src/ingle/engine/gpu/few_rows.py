@@ -9,14 +9,9 @@ from ingle.compiler.kernel.epilogue import TENSORS
 from ingle.compiler.kernel.ir import Geometry
 from ingle.compiler.kernel.loops import ceil_div, next_power_of_two
 from ingle.compiler.kernel.templates.dense_rows import DenseRows
-from ingle.compiler.kernel.templates.few_rows import (
-    MOST_SCALED_LATE,
-    Product,
-    Rows,
-    Shape,
-    few_rows_kernel,
-)
+from ingle.compiler.kernel.templates.few_rows import Product, few_rows_kernel
 from ingle.compiler.kernel.templates.packed_rows import PackedRows
+from ingle.compiler.kernel.templates.row_sums import MOST_SCALED_LATE, Rows, Shape
 from ingle.compiler.layout import Layout
 from ingle.core.symbolic import probably_less
 from ingle.device.implementations import implements
