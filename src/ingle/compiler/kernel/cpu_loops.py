@@ -80,7 +80,8 @@ class CpuLoops(Loops):
 def _gains_from_masks(program: LoopProgram, target: Target) -> bool:
     """Whether to mask the tail. A masked store costs a dozen plain ones, so it takes heavy math."""
     is_heavy = any(is_own(each.op, each.dtype, target) for each in program.expressions)
-    return target.masks_runs and is_heavy and _has_only_maskable_accesses(program)
+    is_wide = program.lanes * 4 > target.vector_bytes
+    return target.masks_runs and (is_heavy or is_wide) and _has_only_maskable_accesses(program)
 
 
 def _has_only_maskable_accesses(program: LoopProgram) -> bool:

@@ -88,7 +88,9 @@ class _Passes:
                 op, dtype, (arg,), combine = program.expressions[i]
                 point.prepare(self._ancestry([arg]))
                 total = accumulators[i][point.lanes]
-                joined = COMBINERS[combine](total.get(), point.value(arg))
+                pair = total.get(), point.value(arg)
+                # With the total second, an extreme's test for NaN needn't wait for it.
+                joined = COMBINERS[combine](*(pair if op == "scan" else pair[::-1]))
                 total.set(point.mask.select(joined, total.get()) if point.mask else joined)
                 if op == "scan":
                     point.known[i] = rounded(joined, dtype)

@@ -21,6 +21,8 @@ from ingle.core.symbolic import (
 )
 
 _USUALLY_RESIDENT = 16
+_LINES_IN_A_VISIT = 4
+"""A CPU that goes down wide columns takes so many cache lines from each row at a time."""
 
 
 class Draft(NamedTuple):
@@ -62,6 +64,8 @@ def generalise(draft: Draft, target: Target) -> Lowered:
         kept = [*(each for each in kept[:-1] if each is not across), across, kept[-1]]
     along_reduced = bool(reduced) and _prefers_rows(draft, live, kept, reduced, target)
     lanes, aligned = _vectors(draft, live, (reduced if along_reduced else kept)[-1], target)
+    if reduced and not along_reduced and _is_bound_by_memory(draft, live, kept[-1], target):
+        lanes *= _LINES_IN_A_VISIT
     writer = _SizeRemover(draft.indices, [*kept, *reduced])
     for number in live:
         writer.rewrite(number, table[number])
@@ -190,6 +194,14 @@ def _prefers_rows(
     if target.is_gpu:
         return probably_less(rows, 4096) and probably_less(31, length)
     return rows < 8
+
+
+def _is_bound_by_memory(draft: Draft, live: list[int], columns: _Loop, target: Target) -> bool:
+    """Whether it is a light reduction down many columns, on a CPU that masks the tail cheaply."""
+    steps = [dict(index.terms).get(columns.axis, 0) for _, index in _accesses(draft, live)]
+    is_light = len(live) <= 24 and all(surely_equal(x, 0) or surely_equal(x, 1) for x in steps)
+    suits = target.mask_registers and not draft.in_order and is_light
+    return suits and probably_less(255, columns.size)
 
 
 def _vectors(draft: Draft, live: list[int], loop: _Loop, target: Target) -> tuple[int, bool]:
