@@ -80,6 +80,17 @@ def test_small_complex_ops_have_the_kernels_bits(cpu, planning_everything, name,
         assert at_once == result()
 
 
+@pytest.mark.parametrize("name", ["gelu", "sigmoid", "sinh", "hypot", "logaddexp", "sign"])
+def test_small_composites_have_the_kernels_bits(cpu, planning_everything, name):
+    values = np.array([*SPECIAL, *np.random.default_rng(0).normal(0, 9, 5001)], np.float32)
+    x = ingle.asarray(values, device=cpu)
+    operands = (x, x[::-1]) if name in ("hypot", "logaddexp") else (x,)
+    at_once = getattr(ingle, name)(*operands)
+    assert not cpu._backend.queue.open
+    with planning_everything(cpu):
+        assert bits(at_once) == bits(getattr(ingle, name)(*operands))
+
+
 def test_a_loop_over_tiny_slices_queues_and_routes_nothing(cpu):
     x, w = ingle.ones((40, 40), device=cpu), ingle.ones((40, 40), device=cpu)
     row = x[7]
@@ -90,6 +101,22 @@ def test_a_loop_over_tiny_slices_queues_and_routes_nothing(cpu):
         assert not cpu._backend.queue.open
     assert len(ROUTES) < 5
     assert row[:9].tolist() == [3] * 7 + [25, 1]
+
+
+@pytest.mark.parametrize("rows", [30, 3000])
+def test_the_gradient_of_a_loop_over_rows_is_added_up_in_place(cpu, planned_sizes, rows):
+    values = np.random.default_rng(0).standard_normal((rows, 40), np.float32)
+    x = ingle.asarray(values, device=cpu.autodiff()).require_grad()
+    shifted, seen = x + 1, []
+    shifted.register_hook(seen.append)
+    cpu.sync()
+    total = sum((x[i, ::2] * x[i, 1::2]).sum() for i in range(30)) + shifted[0].sum()
+    expected = np.zeros_like(values)
+    expected[:30] = values[:30].reshape(30, 20, 2)[..., ::-1].reshape(30, 40)
+    expected[0] += 1
+    np.testing.assert_array_equal(x.grad(total.backward()).numpy(), expected)
+    assert seen[0].sum().item() == 40
+    assert max(planned_sizes, default=0) < 60
 
 
 def test_short_ops_report_faults_as_usual(cpu):

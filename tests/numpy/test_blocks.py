@@ -1,5 +1,6 @@
 """On cpu, NumPy does small work on an array's own memory, and nothing else can tell."""
 
+import functools
 import gc
 import itertools
 import sys
@@ -11,7 +12,7 @@ import pytest
 
 import ingle
 import ingle.numpy as np
-from ingle.numpy import direct
+from ingle.numpy import direct_loops
 from ingle.tensor.route_tables import ROUTES
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.3, 1e-30, 70.0, numpy.inf, -numpy.inf, numpy.nan]
@@ -52,15 +53,20 @@ def test_direct_ufuncs_have_the_kernels_bits(cpu, dtype):
         if dtype == "complex128":
             x.imag, y.imag = numpy.random.default_rng(0).normal(0, 9, (2, len(x)))
 
-    def bits(function):
-        found = numpy.asarray(function(*map(np.asarray, (x, y)[: function.nin])))
+    def bits(function, given):
+        found = numpy.asarray(function(*[np.asarray(v) if numpy.ndim(v) else v for v in given]))
         return numpy.where(found != found, 0, found).tobytes(), found.dtype
 
-    for own, codes in direct.EXACT.items():
-        if x.dtype.char in codes or own is numpy.multiply:
-            function = getattr(np, own.__name__)
-            planned, _ = cpu.profile(lambda function=function: bits(function))
-            assert bits(function) == planned, own
+    names = [own.__name__ for own, codes in direct_loops.EXACT.items() if x.dtype.char in codes]
+    names += ["multiply", "divide", "absolute", "exp", "power"] * (dtype != "int8")
+    names += ["maximum", "minimum", "arctan2"] * (dtype == "float32")
+    for function in [getattr(np, name) for name in names]:
+        cases = [(x, y)[: function.nin]]
+        if function.nin == 2 and dtype != "int8":
+            cases += [(x, 0.0), (x, -0.0), (x, 3), (-1.5, y), (x[:5, None], y[::-7])]
+        for given in cases:
+            planned, _ = cpu.profile(functools.partial(bits, function, given))
+            assert bits(function, given) == planned, (function, given)
 
 
 @pytest.mark.parametrize("size", [4, 100_000])

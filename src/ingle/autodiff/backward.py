@@ -155,6 +155,8 @@ def _add(total: Any, grad: Any) -> Any:
 
 def _add_part(total: Tensor, part: PartialGradient) -> Tensor:
     """In place, so that a loop over a tensor's rows costs each row, and not the whole each time."""
+    if (short := total._type.short) and part.as_slice and short.add_at(total, *part.as_slice):
+        return total
     op, operands, attrs = part.add_to(total)
     if total.device._backend.defers_errors:  # It reuses the memory, and this is no update to undo.
         return apply(op, total, *operands, **attrs)

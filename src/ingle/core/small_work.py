@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
-
-import numpy as np
 
 from ingle.core.cache import cached
 from ingle.core.dtypes import Array
@@ -27,16 +24,6 @@ def is_a_small_product(x: Array, y: Array, is_transposed: bool = False) -> bool:
     if x.ndim > 2 or y.ndim > 2:
         size *= broadcast_size(x.shape[:-2], y.shape[:-2])
     return bool(size <= MOST and size * x.shape[-1] <= MOST_PRODUCTS)
-
-
-def complex_product(x: Any, y: Any) -> Array:
-    """With each real product rounded, as in a kernel. NumPy's own may use a fused multiply-add."""
-    a, b, c, d = x.real, x.imag, y.real, y.imag
-    real = a * c
-    result = np.empty(real.shape, np.promote_types(real.dtype, np.complex64))
-    np.subtract(real, b * d, result.real)
-    np.add(a * d, b * c, result.imag)
-    return result
 
 
 @cached

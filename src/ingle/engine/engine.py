@@ -146,13 +146,13 @@ class Engine(Backend):
         elif self.implementation("dispatch", example(call)) or not self.takes(call):
             return None
         else:
-            resizable = self._queued(call, is_generic=True)
+            resizable = self._queued(call)
         if not in_place:
             return resizable
         replace = self._queued(commit.call(*call.outputs * 2))(())
         return lambda sizes: _committing(resizable(sizes), replace)
 
-    def _queued(self, call: Call, is_generic: bool = False) -> Resizable:
+    def _queued(self, call: Call) -> Resizable:
         """The kernel of a call that the queue takes. Only its choices may depend on the sizes."""
         replaces = dict(enumerate(call.op.replaces))
         written = call.inputs[-1:] if call.op in _WRITES else call.outputs

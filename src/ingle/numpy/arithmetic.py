@@ -26,8 +26,8 @@ __all__ = [
 
 add = ufunc("add", operator.add, takes_numbers=True)
 subtract = ufunc("subtract", operator.sub, takes_numbers=True)
-multiply = ufunc("multiply", operator.mul, takes_numbers=True)
-divide = true_divide = ufunc("divide", operator.truediv, takes_numbers=True)
+multiply = ufunc("multiply", operator.mul, takes_numbers=True, op=ops.multiply)
+divide = true_divide = ufunc("divide", operator.truediv, takes_numbers=True, op=ops.divide)
 remainder = mod = ufunc("remainder", operator.mod, takes_numbers=True)
 fmod = ufunc("fmod", ingle.fmod)
 negative = ufunc("negative", operator.neg)
@@ -36,12 +36,11 @@ fabs = ufunc("fabs", operator.abs)
 sign = ufunc("sign", ingle.sign)
 
 
-@elementwise
-def absolute(x: Tensor) -> Tensor:
+def _absolute(x: Tensor) -> Tensor:
     return x.copy() if x.dtype is dtypes.bool_ else apply(ops.abs_, x)
 
 
-abs = absolute
+abs = absolute = ufunc("absolute", _absolute, op=ops.abs_)
 
 
 @elementwise
@@ -84,8 +83,7 @@ def divmod(x: Any, y: Any) -> tuple[Tensor, Tensor]:
     return _floor_divide(x, y), x % y
 
 
-@elementwise_with_numbers
-def power(x: Any, y: Any) -> Tensor:
+def _power(x: Any, y: Any) -> Tensor:
     if isinstance(y, Tensor):
         is_negative = y.dtype.kind == "signed" and is_known_true(y < 0)
     elif y == 2:
@@ -99,7 +97,7 @@ def power(x: Any, y: Any) -> Tensor:
     return x**y
 
 
-pow = power
+pow = power = ufunc("power", _power, takes_numbers=True, op=ops.pow_)
 float_power = ufunc("float_power", operator.pow, takes_numbers=True)
 
 
@@ -112,8 +110,8 @@ def _extreme(op: Any, x: Any, y: Any) -> Tensor:
     return ingle.where((x == x) & (loses | (y != y)), y, x)
 
 
-maximum = ufunc("maximum", functools.partial(_extreme, ops.maximum), takes_numbers=True)
-minimum = ufunc("minimum", functools.partial(_extreme, ops.minimum), takes_numbers=True)
+maximum = ufunc("maximum", functools.partial(_extreme, ops.maximum), True, ops.maximum)
+minimum = ufunc("minimum", functools.partial(_extreme, ops.minimum), True, ops.minimum)
 
 
 @elementwise

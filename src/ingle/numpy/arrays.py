@@ -150,7 +150,7 @@ class Value(Box, SharedMethods):
 
     def __index__(self) -> int:
         if self.ndim:  # NumPy asks this of each part of a key.
-            raise DTypeError(f"only a 0-d integer is an index, not {self.dtype} {self.shape}")
+            raise DTypeError(f"only a 0-d integer is an index, not shape {self.shape}")
         return operator.index(self._tensor)
 
     def _only_element(self) -> Any:
@@ -277,7 +277,7 @@ class ndarray(Value, ArrayMethods, metaclass=_AnyArray):
         return Upcalls.base(self)
 
     def __len__(self) -> int:
-        shape = self.shape
+        shape = self._held._type.shape if self._host is None else self._host.shape
         if not shape:
             raise ArgumentTypeError("len() of a 0-d array")
         return shape[0]

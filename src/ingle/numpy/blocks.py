@@ -49,11 +49,14 @@ NO_BLOCK = Block(False)
 """For an array that has only its tensor."""
 
 
+def short_path_for(dtype: np.dtype[Any]) -> Any:
+    if (short := _SHORT_PATHS.get(dtype)) is None:
+        short = _SHORT_PATHS[dtype] = tensor_type(Spec((), as_dtype(dtype)), Device("cpu")).short
+    return short
+
+
 def _as_tensor(array: Array) -> Tensor:
-    if (short := _SHORT_PATHS.get(array.dtype)) is None:
-        short = tensor_type(Spec((), as_dtype(array.dtype)), Device("cpu")).short
-        _SHORT_PATHS[array.dtype] = short
-    return short.tensor(array)  # type: ignore[union-attr]
+    return short_path_for(array.dtype).tensor(array)
 
 
 def tensor_of(box: Any) -> Tensor:
@@ -155,7 +158,8 @@ def borrowed(box: Any) -> Array | None:
         x = block.tensor
     else:
         return box._host if opened(box) else None
-    return x._type.small.array(x) if _short_path_of(x) and x._type.small else None
+    short = type(x) is Tensor and x._type.small
+    return short.array(x) if short and _short_path_of(x) else None
 
 
 def on_a_copy(box: Any) -> Any:

@@ -31,6 +31,7 @@ from ingle.numpy.conversion import (
     tensors,
 )
 from ingle.numpy.defaults import default_int, inexact_for, narrowed, supported, to_dtype
+from ingle.numpy.direct import directly
 from ingle.numpy.errors import ZeroError, checked_by_numpy, one_axis
 from ingle.numpy.transcendental import log10
 from ingle.tensor.dispatch import filled
@@ -110,6 +111,7 @@ def _filled_like(op: str, a: Any, number: int, dtype: Any, shape: Any, device: W
     return _filled(op, shape, number, dtype, device or x.device.inner())
 
 
+@directly(np.zeros_like)
 def zeros_like(
     a: ArrayLike,
     dtype: Any = None,
@@ -122,6 +124,7 @@ def zeros_like(
     return _filled_like("zeros_like", a, 0, dtype, shape, device)
 
 
+@directly(np.ones_like)
 def ones_like(
     a: ArrayLike,
     dtype: Any = None,
@@ -134,6 +137,7 @@ def ones_like(
     return _filled_like("ones_like", a, 1, dtype, shape, device)
 
 
+@directly(np.zeros_like)
 def empty_like(
     prototype: ArrayLike,
     dtype: Any = None,

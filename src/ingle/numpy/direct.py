@@ -1,7 +1,7 @@
 """Small work on `cpu`, done by NumPy itself on the arrays' blocks. See `blocks`.
 
 Each function here wraps the usual one, and leaves to it whatever is large, queued, watched by a
-transform or at fault. An elementwise function is only taken where its bits are a kernel's.
+transform or at fault.
 """
 
 from __future__ import annotations
@@ -17,185 +17,60 @@ from ingle.core.host_state import OBSERVERS
 from ingle.core.modes import ACTIVE, DETOURS
 from ingle.core.shapes import MAX_RANK
 from ingle.core.signals import reraise_if_signalled
-from ingle.core.small_work import MOST, broadcast_size, complex_product, is_a_small_product
+from ingle.core.small_work import LONGEST_DOT, MOST, is_a_small_product
 from ingle.numpy.arrays import ndarray
-from ingle.numpy.blocks import ALONE, BUSY, borrowed, on_a_copy, opened
+from ingle.numpy.blocks import ALONE, BUSY, borrowed, opened
 from ingle.numpy.defaults import NARROW
 
 F = TypeVar("F", bound=Callable[..., Any])
 Method = Callable[[Any, Any], Any]
 
-_INTEGERS = "?bBhHiIlLqQ"
-_REAL = _INTEGERS + "fd"
-_ALL = _REAL + "FD"
-_EXACT = {
-    _ALL: "add subtract negative positive equal not_equal",
-    _REAL: """multiply divide sqrt absolute square less less_equal greater greater_equal
-        logical_and logical_or logical_xor logical_not isnan isinf isfinite""",
-    _INTEGERS: """floor_divide remainder minimum maximum bitwise_and bitwise_or bitwise_xor invert
-        left_shift right_shift""",
-}
-EXACT = {getattr(np, name): codes for codes, names in _EXACT.items() for name in names.split()}
-"""For each ufunc, the dtypes in which IEEE 754 or integer arithmetic fixes its result."""
-
-NUMBERS = frozenset([bool, int, float, complex, *(np.dtype(code).type for code in _ALL)])
-_OPTIONS = NUMBERS | {type(None), str, type, *(type(np.dtype(code)) for code in _ALL)}
-_REFUSALS = (ArithmeticError, IndexError, MemoryError, TypeError, ValueError)
-_new, _array, _as_array, _quiet = object.__new__, np.ndarray, np.asarray, QUIET_NUMPY.copy
-
-
-def computed(function: Any, codes: str, x: Any, y: Any) -> Any:
-    """A ufunc of two arrays or numbers, or `None`."""
-    if OBSERVERS or DETOURS or NARROW or BUSY[0]:
-        return None
-    if type(x) is not ndarray:
-        if type(x) not in NUMBERS or type(y) is not ndarray:
-            return None
-        y = y._host if y._block.is_open else borrowed(y)
-        if y is None or y.size > MOST:
-            return None
-    elif (x := x._host if x._block.is_open else borrowed(x)) is None:
-        return None
-    elif type(y) is not ndarray:
-        if type(y) not in NUMBERS or x.size > MOST:
-            return None
-    elif (y := y._host if y._block.is_open else borrowed(y)) is None or (
-        x.size * y.size > MOST < broadcast_size(x.shape, y.shape)
-    ):
-        return None
-    try:
-        found = _quiet().run(function, x, y)
-    except _REFUSALS as error:
-        reraise_if_signalled(error)
-        return None
-    if codes is not _ALL and found.dtype.char not in codes:
-        if function is not np.multiply or found.dtype.char not in "FD" or not found.ndim:
-            return None
-        found = _quiet().run(complex_product, _as_array(x, found.dtype), _as_array(y, found.dtype))
-    if type(found) is not _array:
-        return found
-    out = _new(ndarray)
-    out._host, out._block = found, ALONE
-    return out
-
-
-def operator(function: Any, usual: Method, is_reflected: bool = False) -> Method:
-    codes = EXACT.get(function, "")
-
-    def forward(self: Any, other: Any, /) -> Any:
-        if (found := computed(function, codes, self, other)) is not None:
-            return found
-        return usual(on_a_copy(self), on_a_copy(other))
-
-    def reflected(self: Any, other: Any, /) -> Any:
-        if (found := computed(function, codes, other, self)) is not None:
-            return found
-        return usual(on_a_copy(self), other)
-
-    def power(self: Any, other: Any, /) -> Any:
-        if type(other) is int and other == 2 and not is_reflected and self.dtype.kind != "b":
-            return self * self
-        return usual(on_a_copy(self), on_a_copy(other))
-
-    def inexact(self: Any, other: Any, /) -> Any:
-        return usual(on_a_copy(self), on_a_copy(other))
-
-    if function is np.matmul:
-        return usual if is_reflected else product(np.matmul)(usual)
-    if not codes:
-        return power if function is np.power else inexact
-    return reflected if is_reflected else forward
-
-
-def call(function: Any, given: tuple[Any, ...]) -> Any:
-    """A ufunc's result, or `None`."""
-    if (codes := EXACT.get(function)) is None:
-        return None
-    if len(given) == 2:
-        return computed(function, codes, *given)
-    if OBSERVERS or DETOURS or NARROW or BUSY[0] or type(x := given[0]) is not ndarray:
-        return None
-    x = x._host if x._block.is_open else borrowed(x)
-    if x is None or x.size > MOST or x.dtype.char not in codes:
-        return None
-    return result_of(function, (x,), {})
+INTEGERS = "?bBhHiIlLqQ"
+REAL = INTEGERS + "fd"
+ALL = REAL + "FD"
+NUMBERS = frozenset([bool, int, float, complex, *(np.dtype(code).type for code in ALL)])
+_OPTIONS = NUMBERS | {type(None), str, type, *(type(np.dtype(code)) for code in ALL)}
+REFUSALS = (ArithmeticError, IndexError, MemoryError, TypeError, ValueError)
+_new, _array, _dot, _quiet = object.__new__, np.ndarray, np.ndarray.dot, QUIET_NUMPY.copy
 
 
 def result_of(function: Any, args: Any, kwargs: Any) -> Any:
     try:
         found = _quiet().run(function, *args, **kwargs)
-    except _REFUSALS as error:
+    except REFUSALS as error:
         reraise_if_signalled(error)
         return None
     if type(found) is not _array:
         return found if type(found) in NUMBERS else None
-    if found.dtype.char not in _ALL or found.ndim > MAX_RANK or not found.dtype.isnative:
+    if found.dtype.char not in ALL or found.ndim > MAX_RANK or not found.dtype.isnative:
         return None
     out = _new(ndarray)
     out._host, out._block = found, ALONE
     return out
 
 
-def call_into(function: Any, given: tuple[Any, ...], out: Any) -> bool:
-    """Whether a ufunc's result has been put in `out`."""
-    if type(out) is not ndarray or BUSY[1] or type(found := call(function, given)) is not ndarray:
-        return False
-    if (found.shape, found.dtype) != (out.shape, out.dtype) or not opened(out):
-        return False
-    out._host[...] = found._host
-    return True
-
-
-def in_place(function: Any, usual: Method) -> Method:
-    codes = EXACT.get(function, "")
-
-    def method(self: Any, other: Any, /) -> Any:
-        if OBSERVERS or DETOURS or NARROW or BUSY[0] or BUSY[1]:
-            return usual(self, other)
-        y = other
-        if type(other) is ndarray:
-            y = other._host if other._block.is_open else borrowed(other)
-        elif type(other) not in NUMBERS:
-            y = None
-        if y is not None and (self._block.is_open or (self.size <= MOST and opened(self))):
-            x = self._host
-            if x.size <= MOST and x.dtype.char in codes:
-                try:
-                    _quiet().run(function, x, y, x)
-                    return self
-                except _REFUSALS as error:
-                    reraise_if_signalled(error)
-        return usual(self, other)
-
-    return method if codes else usual
-
-
-def is_quick_to_select(size: int, dtype: np.dtype[Any]) -> bool:
-    """NumPy needs several passes for a kernel's complex bits, so there fusing pays sooner."""
-    return size <= (MOST >> 4 if dtype.kind == "c" else MOST)
-
-
 def _picks_few(x: Any, key: Any) -> bool:
     if key.dtype.kind == "b" or not x.ndim:
-        return is_quick_to_select(x.size, x.dtype)
+        return x.size <= MOST
     return key.size * x.size <= MOST * len(x)
 
 
 def get_item(usual: Method) -> Method:
     def method(self: Any, key: Any, /) -> Any:
         block = self._block
-        if OBSERVERS or DETOURS or type(self) is not ndarray:
+        if OBSERVERS or DETOURS:
             return usual(self, key)
-        if (not block.is_open or block is ALONE) and (block := opened(self)) is None:
-            return usual(self, key)
-        host, own = self._host, key
+        if not block.is_open or block is ALONE:  # noqa: SIM102
+            if type(self) is not ndarray or (block := opened(self)) is None:
+                return usual(self, key)
+        own = key
         if type(key) is ndarray:
             own = key._host if key._block.is_open else borrowed(key)
-            if own is None or not _picks_few(host, own):
+            if own is None or not _picks_few(self._host, own):
                 return usual(self, key)
         try:
-            found = host[own]
-        except _REFUSALS as error:
+            found = self._host[own]
+        except REFUSALS as error:
             reraise_if_signalled(error)
             return usual(self, key)
         if type(found) is not _array:
@@ -203,7 +78,8 @@ def get_item(usual: Method) -> Method:
         if not block.is_open or found.ndim > MAX_RANK:  # Reading the key may have closed it.
             return usual(self, key)
         out = _new(ndarray)
-        out._host, out._block = found, block if found.base is block.owner else ALONE
+        out._host = found
+        out._block = block if found.base is block.owner else ALONE
         return out
 
     return method
@@ -230,7 +106,7 @@ def set_item(usual: Callable[[Any, Any, Any], None]) -> Callable[[Any, Any, Any]
                 return usual(self, key, value)
         try:
             self._host[own] = source
-        except _REFUSALS as error:
+        except REFUSALS as error:
             reraise_if_signalled(error)
         else:
             if block.is_open:  # Or else another thread may have copied the old value.
@@ -240,25 +116,35 @@ def set_item(usual: Callable[[Any, Any, Any], None]) -> Callable[[Any, Any, Any]
     return method
 
 
-def product(function: Any) -> Callable[[F], F]:
-    """For `matmul`, and for `dot` where that is the same."""
+def product(own: Any, most_axes: int, usual: Method) -> Method:
+    """For `matmul` or `dot`, whose second operand has the same meaning up to `most_axes`."""
 
-    def wrap(usual: Any) -> Any:
-        @functools.wraps(usual)
-        def method(a: Any, b: Any, *rest: Any, **options: Any) -> Any:
-            is_usual = OBSERVERS or DETOURS or ACTIVE or NARROW or BUSY[0] or BUSY[2]
-            if not (is_usual or rest or options) and type(a) is type(b) is ndarray:
-                x = a._host if a._block.is_open else borrowed(a)
-                y = b._host if b._block.is_open else borrowed(b)
-                if x is not None and y is not None and y.ndim <= 2 + (function is np.matmul):
-                    fits = is_a_small_product(x, y)
-                    if fits and (found := result_of(function, (x, y), {})) is not None:
-                        return found
-            return usual(a, b, *rest, **options)
+    def method(a: Any, b: Any, /) -> Any:
+        if OBSERVERS or DETOURS or ACTIVE or NARROW or BUSY[0] or BUSY[2] or type(b) is not ndarray:
+            return usual(a, b)
+        x = a._host if a._block.is_open else borrowed(a)
+        y = b._host if b._block.is_open else borrowed(b)
+        if x is None or y is None:
+            return usual(a, b)
+        if x.ndim == 1 == y.ndim and x.size <= LONGEST_DOT:
+            function: Any = _dot  # It starts sooner.
+        elif x.size * y.size <= LONGEST_DOT or (y.ndim <= most_axes and is_a_small_product(x, y)):
+            function = own
+        else:
+            return usual(a, b)
+        try:
+            found = _quiet().run(function, x, y)
+        except REFUSALS as error:
+            reraise_if_signalled(error)
+            return usual(a, b)
+        if type(found) is not _array:
+            return found
+        out = _new(ndarray)
+        out._host = found
+        out._block = ALONE
+        return out
 
-        return method
-
-    return wrap
+    return method
 
 
 def _is_an_option(value: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ingle.numpy import arithmetic, direct, logic, products, transcendental
+from ingle.numpy import arithmetic, logic, products, transcendental
 from ingle.numpy.arrays import Value, ndarray
 from ingle.numpy.conversion import on_host
 from ingle.numpy.ufuncs import ufunc
@@ -30,10 +30,9 @@ def array_ufunc(_: Value, function: np.ufunc, method: str, *given: Any, **option
 
     The rest computes on the host, and so does whatever writes to NumPy's own arrays.
     """
-    is_a_call = not options and method == "__call__"
-    if is_a_call and (found := direct.call(function, given)) is not None:
+    ours, is_a_call = _OURS.get(function), not options and method == "__call__"
+    if ours and is_a_call and (found := ours._directly(*given)) is not None:
         return found
-    ours = _OURS.get(function)
     if ours and is_a_call and all(map(_is_plain, given)):
         return ours(*given)
     targets = (*options.get("out", ()), *given[: method == "at"])

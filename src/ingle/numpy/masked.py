@@ -17,12 +17,12 @@ import numpy as np
 from ingle.core import host_state
 from ingle.core.host_state import OBSERVERS
 from ingle.core.modes import DETOURS
+from ingle.core.small_work import MOST
 from ingle.core.symbolic import Symbolic
 from ingle.ir import ops
 from ingle.numpy.arrays import Scalar, Value, is_in_host_memory, ndarray, wrap
 from ingle.numpy.blocks import NO_BLOCK
 from ingle.numpy.conversion import cast
-from ingle.numpy.direct import is_quick_to_select
 from ingle.numpy.upcalls import Upcalls
 from ingle.tensor import recording
 from ingle.tensor.dispatch import apply
@@ -101,9 +101,7 @@ def selected(x: Tensor, key: Any) -> ndarray | None:
     # Where the mask is false, a function may be infinite, which would make its gradient NaN.
     if x.device.is_autodiff or key.device != x.device:
         return None
-    is_cheap = is_in_host_memory(x) and (
-        x._type.short is None or is_quick_to_select(x.size, x.dtype.numpy)
-    )
+    is_cheap = is_in_host_memory(x) and (x._type.short is None or x.size <= MOST)
     if is_cheap and not (DETOURS or OBSERVERS):
         return None
     return _selection(_as_it_is_now(x), _as_it_is_now(key._tensor))

@@ -33,6 +33,13 @@ def uninitialized(shape: Any, dtype: Any) -> Tensor:
     return creation.empty(shape, dtype)._tensor
 
 
+def _converted(x: Any, dtype: Any, *args: Any, **options: Any) -> Any:
+    """NumPy's own `astype`, but not to a lower kind, where Ingle saturates or refuses."""
+    is_plain = not args and not options and np.can_cast(x.dtype, dtype, "same_kind")
+    return x.astype(dtype) if is_plain else None
+
+
+@directly(_converted)
 def astype(
     a: Value,
     dtype: Any,

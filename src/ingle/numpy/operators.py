@@ -23,6 +23,7 @@ from ingle.numpy.arrays import Result, Scalar, Value, ndarray, result
 from ingle.numpy.blocks import NO_BLOCK, on_a_copy
 from ingle.numpy.conversion import store
 from ingle.numpy.defaults import PROMOTION_TABLES
+from ingle.numpy.direct_ufuncs import binary, in_place, unary
 from ingle.numpy.memory import read_only
 from ingle.numpy.ufuncs import HOST_NUMBERS, Plan, converter, operands_and_kinds, ufunc
 from ingle.tensor.route_tables import OPERATOR_ROUTES
@@ -86,20 +87,22 @@ def _reflected(function: ufunc) -> Method:
     return method
 
 
-def _direct(function: ufunc) -> Method:
-    return direct.operator(function._numpy, _forward(function))
+def _direct(function: ufunc, usual: Method | None = None, is_reflected: bool = False) -> Method:
+    slow = usual or _on_copies(_forward(function))
+    return binary(function._loops, slow, is_reflected)
+
+
+def _on_copies(usual: Method) -> Method:
+    return lambda self, other: usual(on_a_copy(self), on_a_copy(other))
 
 
 def _routed(function: ufunc, op: Op) -> Method:
     """Where neither Ingle nor NumPy would promote, this follows `op`'s route as a tensor does."""
     routes, usual = OPERATOR_ROUTES.setdefault(op, {}), _forward(function)
-    theirs, computed = function._numpy, direct.computed
-    codes = direct.EXACT[theirs]
 
     def method(self: Any, other: Any, /) -> Result:
         if self._block is not NO_BLOCK or (type_ := (x := self._held)._type).short:
-            found = computed(theirs, codes, self, other)
-            return usual(on_a_copy(self), on_a_copy(other)) if found is None else found
+            return usual(on_a_copy(self), on_a_copy(other))
         kind = type(other)
         try:
             if kind is not ndarray:
@@ -126,8 +129,17 @@ def _routed(function: ufunc, op: Op) -> Method:
 
 
 def _both(function: ufunc, op: Op | None = None) -> tuple[Method, Method]:
-    reflected = direct.operator(function._numpy, _reflected(function), is_reflected=True)
-    return _routed(function, op) if op else _direct(function), reflected
+    reflected = _direct(function, _on_copies(_reflected(function)), is_reflected=True)
+    return _direct(function, op and _routed(function, op)), reflected
+
+
+def _squaring(forward: Method, reflected: Method) -> tuple[Method, Method]:
+    def method(self: Any, other: Any, /) -> Result:
+        if type(other) is int and other == 2 and self.dtype.kind != "b":
+            return self * self
+        return forward(self, other)
+
+    return method, reflected
 
 
 def _in_place(function: ufunc, update: Method | None = None) -> Method:
@@ -166,7 +178,7 @@ def _in_place(function: ufunc, update: Method | None = None) -> Method:
         plan(x, y)
         return self
 
-    return direct.in_place(function._numpy, method)
+    return in_place(function._loops, method)
 
 
 def _equality(function: ufunc, otherwise: bool) -> Method:
@@ -183,12 +195,10 @@ def _equality(function: ufunc, otherwise: bool) -> Method:
 
 def _unary(function: ufunc) -> Callable[[Any], Result]:
     def method(self: Any) -> Result:
-        if (found := direct.call(function._numpy, (self,))) is not None:
-            return found
         x = on_a_copy(self)._tensor
         return result(function.plan((x._type.dtype,))(x))
 
-    return method
+    return unary(function._loops, method)
 
 
 def _divmod(self: Any, other: Any, /) -> Any:
@@ -208,8 +218,11 @@ divide: Pair = _both(arithmetic.divide, ops.divide)
 floor_divide: Pair = _both(arithmetic.floor_divide)
 remainder: Pair = _both(arithmetic.remainder)
 divmod_: Pair = _divmod, _reflected_divmod
-power: Pair = _both(arithmetic.power)
-matmul: Pair = _both(products.matmul)
+power: Pair = _squaring(*_both(arithmetic.power))
+matmul: Pair = (
+    direct.product(np.matmul, 3, _forward(products.matmul)),
+    _reflected(products.matmul),
+)
 bitwise_and: Pair = _both(logic.bitwise_and)
 bitwise_or: Pair = _both(logic.bitwise_or)
 bitwise_xor: Pair = _both(logic.bitwise_xor)

@@ -17,6 +17,7 @@ from ingle.numpy.conversion import cast, check_cast, deliver, is_number, promote
 from ingle.numpy.defaults import to_dtype
 from ingle.numpy.direct import product
 from ingle.numpy.direct_calls import on_several
+from ingle.numpy.direct_ufuncs import declined
 from ingle.numpy.errors import checked_by_numpy, one_axis, some_axes
 from ingle.numpy.memory import read_only
 from ingle.numpy.ufuncs import elementwise, ufunc
@@ -73,10 +74,15 @@ def vecdot(
     return deliver("vecdot", found.expand_dims(axis) if keepdims else found, out)
 
 
-@product(np.dot)
+_small_dot = product(np.ndarray.dot, 2, declined)
+
+
 def dot(a: ArrayLike, b: ArrayLike, out: Any = None) -> Result:
-    if type(a) is type(b) is ndarray and out is None and a.ndim and 0 < b.ndim <= 2:
-        return a @ b
+    if type(a) is ndarray and out is None:
+        if (found := _small_dot(a, b)) is not None:
+            return found
+        if type(b) is ndarray and a.ndim and 0 < b.ndim <= 2:
+            return a @ b
     x, y = promoted(a, b)
     if not x.ndim or not y.ndim:
         return multiply(x, y, out=out)

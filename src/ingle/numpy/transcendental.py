@@ -25,7 +25,7 @@ __all__ = [
 
 
 def _primitive(name: str, op: Op) -> ufunc:
-    return ufunc(name, functools.partial(apply, op), takes_numbers=True)
+    return ufunc(name, functools.partial(apply, op), takes_numbers=True, op=op)
 
 
 sqrt = _primitive("sqrt", ops.sqrt)

@@ -18,11 +18,14 @@ from ingle.core.public import public
 from ingle.core.symbolic import Symbolic
 from ingle.core.symbolic.numbers import call_on_numbers
 from ingle.device.device import Device
-from ingle.numpy import direct, masked, ufunc_methods
+from ingle.ir.op import Op
+from ingle.numpy import masked, ufunc_methods
 from ingle.numpy.arrays import ArrayLike, Result, Scalar, ndarray, result
 from ingle.numpy.blocks import on_a_copy
 from ingle.numpy.conversion import WEAK, cast, device_of, store, tensor, updating
 from ingle.numpy.defaults import PROMOTION_TABLES, narrowed, to_dtype
+from ingle.numpy.direct_loops import Loops
+from ingle.numpy.direct_ufuncs import binary, declined, stored, unary
 from ingle.numpy.errors import checked_by_numpy, translated
 from ingle.tensor.dispatch import filled
 from ingle.tensor.tensor import Tensor
@@ -74,17 +77,33 @@ class ufunc:
     """A function of elements, with `reduce`, `accumulate`, `reduceat`, `outer` and `at`.
 
     `compute` gets tensors of the dtypes that NumPy would compute in. If it `takes_numbers`, all
-    but one of them may be Python's numbers.
+    but one of them may be Python's numbers. `op` is all that it runs on floats, if there is one.
     """
 
-    __slots__ = ("__name__", "_compute", "_numpy", "_takes_numbers", "nin", "nout", "plans")
+    __slots__ = (
+        "__name__",
+        "_compute",
+        "_loops",
+        "_numpy",
+        "_on_first",
+        "_on_second",
+        "_takes_numbers",
+        "nin",
+        "nout",
+        "plans",
+    )
 
-    def __init__(self, name: str, compute: Plan, takes_numbers: bool = False) -> None:
+    def __init__(
+        self, name: str, compute: Plan, takes_numbers: bool = False, op: Op | None = None
+    ) -> None:
         self.__name__, self._compute, self._takes_numbers = name, compute, takes_numbers
         self._numpy: np.ufunc = getattr(np, name, None) or _LATER_UFUNCS[name]
         self.nin, self.nout = self._numpy.nin, self._numpy.nout
         self.plans: dict[tuple[Any, ...], Plan] = {}
         PROMOTION_TABLES.append(self.plans)
+        self._loops = loops = Loops(self._numpy, op)
+        self._on_first: Any = (unary if self.nin == 1 else binary)(loops, declined)
+        self._on_second = binary(loops, declined, is_reflected=True)
 
     @property
     def nargs(self) -> int:
@@ -133,14 +152,23 @@ class ufunc:
         operands, kinds = operands_and_kinds(given)
         return self.plan(kinds, dtype)(*operands)
 
+    def _directly(self, *given: Any) -> Result:
+        """The result, if NumPy can compute it on the spot, or else `None`."""
+        if type(given[0]) is ndarray:
+            return self._on_first(*given)
+        return self._on_second(given[1], given[0]) if type(given[-1]) is ndarray else None
+
     def __call__(self, *given: ArrayLike, **options: Any) -> Result:
         if options or len(given) != self.nin:
             outs = *given[self.nin :], *options.values()
             has_only_out = len(outs) == 1 and len(given) >= self.nin and options.keys() <= {"out"}
-            if has_only_out and direct.call_into(self._numpy, given[: self.nin], outs[0]):
+            if has_only_out and stored(self._directly(*given[: self.nin]), outs[0]):
                 return outs[0]
             return self._call_in_full(*given, **options)
-        if (found := direct.call(self._numpy, given)) is not None:
+        if type(given[0]) is ndarray:
+            if (found := self._on_first(*given)) is not None:
+                return found
+        elif type(given[-1]) is ndarray and (found := self._directly(*given)) is not None:
             return found
         if HOST_NUMBERS.issuperset(map(type, given)):
             try:

@@ -10,7 +10,7 @@ from ingle.core.cache import Cache
 from ingle.ir.op import Op
 from ingle.tensor.generic_routes import RouteFamily, RouteKey, split_key
 from ingle.tensor.routes import OperandType, Route
-from ingle.tensor.short_path import SHORT_ROUTES
+from ingle.tensor.short_path import SHORT_ROUTES, SHORT_TABLES
 
 MAX_ROUTES = 16384
 ROUTES: dict[RouteKey, Route] = {}
@@ -34,7 +34,8 @@ def forget_routes() -> None:
     TRACED_ROUTES.clear()
     GRAPH_ROUTES.clear()
     _FAMILIES.clear()
-    SHORT_ROUTES.clear()
+    for table in (SHORT_ROUTES, *SHORT_TABLES):
+        table.clear()
     _ON_PROBATION.clear()
 
 

@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ingle.core.shapes import Shape
 from ingle.core.upcalls import Upcalls
 from ingle.ir.op import Op
 
@@ -34,6 +35,8 @@ class PartialGradient(NamedTuple):
     """Gives it as a tensor, with zeros elsewhere."""
     add_to: Callable[[Any], tuple[Op, tuple[Any, ...], dict[str, Any]]]
     """From a gradient of the whole, the op that adds it there, its operands and attributes."""
+    as_slice: tuple[Any, Shape, Shape] | None = None
+    """Its values, starts and steps, if the part is a slice."""
 
 
 GRADIENTS: dict[Op, tuple[Rule, ...]] = {}

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from ingle.ir.op import Op
+from ingle.core.shapes import Shape
+from ingle.ir.op import Call, Op
 
 SHORT_ROUTES: dict[tuple[Any, ...], Any] = {}
 """What short paths have worked out for each op and its operands' dtypes, whatever their sizes."""
+SHORT_TABLES: list[dict[Any, Any]] = []
+"""Other layers' tables of what short paths gave them, to be emptied with the routes."""
 
 
 class ShortPath(Protocol):
@@ -33,11 +36,17 @@ class ShortPath(Protocol):
     def update(self, op: Op, x: Any, y: Any) -> bool:
         """`x = op(x, y)`, in place."""
 
+    def add_at(self, x: Any, y: Any, starts: Shape, steps: Shape) -> bool:
+        """Add `y` to a slice of `x`, a gradient in the making, which no failure need restore."""
+
     def read(self, x: Any, key: Any) -> Any:
         """`x[key]`. One element comes as a NumPy scalar."""
 
     def write(self, x: Any, key: Any, value: Any) -> bool:
         """`x[key] = value`."""
+
+    def function(self, call: Call) -> Any:
+        """An elementwise call as a function of NumPy's arrays, with a kernel's bits."""
 
     def tensor(self, array: Any) -> Any:
         """A tensor that takes over an array or a NumPy scalar of this dtype."""

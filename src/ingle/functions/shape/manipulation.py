@@ -197,7 +197,8 @@ def _slice_gradient(g: Tensor, call: Call, starts: Shape, steps: Shape) -> Parti
         part = apply(ops.slice_, total, starts=starts, sizes=g.shape, steps=steps)
         return ops.set_slice, (part + g,), {"starts": starts, "steps": steps}
 
-    return PartialGradient(lambda: placed(g, call.inputs[0].shape, starts, steps), add_to)
+    shape = call.inputs[0].shape
+    return PartialGradient(lambda: placed(g, shape, starts, steps), add_to, (g, starts, steps))
 
 
 gradient(ops.slice_, _slice_gradient)

@@ -13,6 +13,7 @@ from ingle.backends.cube.complex import Pair, complex_array
 from ingle.compiler.layout import Layout, dense
 from ingle.core import dtypes
 from ingle.core.dtypes import Array
+from ingle.core.shapes import Shape
 from ingle.engine.lazy_buffer import LazyBuffer
 from ingle.engine.memory import Storage
 from ingle.runtimes.blocks import RawBlock
@@ -111,3 +112,9 @@ def owner_of(value: Any) -> Any:
 def view_in(value: LazyBuffer, array: Array) -> ArrayBuffer:
     """A value for part of another's array."""
     return ArrayBuffer(array, owner_of(value))
+
+
+def slices_of(starts: Shape, counts: Shape, steps: Shape) -> tuple[slice, ...]:
+    """NumPy's key for a `slice` op whose steps are positive."""
+    ranges = zip(starts, counts, steps, strict=True)
+    return tuple([slice(start, start + count * step, step) for start, count, step in ranges])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ingle.backends.cube.cpu import functions
 from ingle.backends.cube.cpu.arrays import TINY, ArrayBuffer, array_of, owner_of
 from ingle.backends.cube.cpu.short_routes import (
     REFUSALS,
@@ -21,11 +22,12 @@ from ingle.core.modes import DETOURS
 from ingle.core.shapes import MAX_RANK, Shape
 from ingle.core.signals import reraise_if_signalled
 from ingle.core.small_work import MOST, broadcast_size
+from ingle.device.eager import Function
 from ingle.device.ledger import Ledger
 from ingle.engine.engine import Engine
 from ingle.engine.lazy_buffer import LazyBuffer
 from ingle.ir import ops
-from ingle.ir.op import SIZE_ATTRIBUTES, Op
+from ingle.ir.op import SIZE_ATTRIBUTES, Call, Op
 from ingle.tensor.recording import takes_detour
 from ingle.tensor.short_path import SHORT_ROUTES
 from ingle.tensor.tensor import Tensor
@@ -96,6 +98,12 @@ class ShortOps:
             return None
         array = array_of(x._handle)
         return None if array is None or array.size > MOST else self.tensor(array.copy())
+
+    def function(self, call: Call) -> Function | None:
+        engine = self._engine
+        if engine.implementation("extension", call) or engine.implementation("dispatch", call):
+            return None
+        return functions.for_any_size(engine, call)
 
     def _route(
         self, key: tuple[Any, ...], operands: Sequence[Any], attrs: Mapping[str, Any]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,12 @@ from ingle.core.errors import IngleError
 from ingle.core.promotion import number_converter
 from ingle.core.small_work import MOST, is_a_small_product
 from ingle.device.eager import Function
+from ingle.engine.engine import Engine
 from ingle.functions.linalg.products import _linear, reshaping_matmul
 from ingle.functions.reduce.statistics import _mean
 from ingle.functions.shape.manipulation import _concat
 from ingle.ir import ops
-from ingle.ir.op import Op, Spec
+from ingle.ir.op import Call, Op, Spec
 from ingle.tensor.dispatch import has_mixed_rule
 from ingle.tensor.host import number_type
 from ingle.tensor.routes import Route
@@ -39,18 +40,29 @@ _FOR_ALL_SIZES = (*_PRODUCTS, _concat, _mean, ops.sum_, ops.prod, ops.max_, ops.
 class ShortRoute:
     function: Function
     """Takes arrays and Python numbers."""
-    result: Any
-    """The short path of the result's dtype."""
-    fits: Callable[..., bool] | None
+    fits: Callable[..., bool] | None = None
     """Tests the operands' sizes, unless they just broadcast."""
-    reorders: bool
+    reorders: bool = False
     """Whether it may add in another order than a kernel would."""
+    result: Any = None
+    """The short path of the result's dtype."""
+
+
+def route_of(engine: Engine, call: Call) -> ShortRoute | None:
+    """For operands that have been checked and promoted."""
+    if not _is_short(call.op) or (function := functions.for_any_size(engine, call)) is None:
+        return None
+    return ShortRoute(function, _fits(call.op), not (call.op.elementwise or call.op is _concat))
+
+
+def _is_short(op: Op) -> bool:
+    return op.elementwise or op in _FOR_ALL_SIZES
 
 
 def short_route(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> ShortRoute | None:
     """`None` holds for all sizes. If these are at fault, it raises."""
     types = [*map(_type_of, operands)]
-    if None in types or not (op.elementwise or op in _FOR_ALL_SIZES):
+    if None in types or not _is_short(op):
         return None
     if has_mixed_rule(op, [x if type(x) is Tensor else kind() for x, kind in zip(operands, types)]):  # noqa: B905
         return None
@@ -60,11 +72,10 @@ def short_route(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Sh
         return None
     if backend.implementation("extension", call) or backend.implementation("dispatch", call):
         return None
-    if (function := functions.for_any_size(backend, call)) is None:  # type: ignore[arg-type]
+    if (found := route_of(backend, call)) is None:  # type: ignore[arg-type]
         return None
     converters = [_converter(backend, *pair) for pair in zip(operands, call.inputs, strict=True)]
-    is_exact = op.elementwise or op is _concat
-    return ShortRoute(_converting(function, converters), route.type.short, _fits(op), not is_exact)
+    return replace(found, function=_converting(found.function, converters), result=route.type.short)
 
 
 def _type_of(operand: Any) -> Any:

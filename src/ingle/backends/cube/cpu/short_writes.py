@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from ingle.backends.cube.complex import Pair
-from ingle.backends.cube.cpu.arrays import ArrayBuffer, array_of
+from ingle.backends.cube.cpu.arrays import ArrayBuffer, array_of, slices_of
 from ingle.backends.cube.cpu.short_reads import ShortReads
 from ingle.backends.cube.cpu.short_routes import REFUSALS
 from ingle.core.dtypes import Array
 from ingle.core.host_data import QUIET_NUMPY
 from ingle.core.modes import DETOURS
 from ingle.core.ownership import ONE_HOLDER
+from ingle.core.shapes import Shape
 from ingle.core.signals import reraise_if_signalled
 from ingle.core.small_work import MOST
 from ingle.device.ledger import Ledger
@@ -196,6 +197,23 @@ class CpuShortPath(ShortReads):
             return self._combine(route.function, x, y)
         with group._lock or group.lock:
             return self._combine(route.function, x, y)
+
+    def add_at(self, x: Tensor, y: Tensor, starts: Shape, steps: Shape) -> bool:
+        if self._inspectors or (DETOURS and takes_detour()) or y._type.small is not self:
+            return False
+        # Only a loop that NumPy runs gives such parts, so waiting for `x` cuts no large plan short.
+        if type(y._handle) is not ArrayBuffer or min(steps, default=0) <= 0:
+            return False
+        if x._handle.array is None:
+            self._launch(x)
+        if (array := array_of(x._handle)) is None:
+            return False
+        if not _is_exclusive(x, None):
+            x._handle = self.tensor(array := array.copy())._handle
+        part = array[slices_of(starts, y.shape, steps)]
+        _quiet().run(np.add, part, y._handle.array, part)
+        self._stats.kernels_launched += 1
+        return True
 
     def _combine(self, function: Any, x: Tensor, y: Any) -> bool:
         if (array := self._writable(x)) is None:
