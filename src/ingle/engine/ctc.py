@@ -17,7 +17,6 @@ from ingle.ir.op import Call
 
 _LEAST_CAPACITY = 256
 """Most targets fit, and so share one kernel."""
-_CPU_STACK_BYTES = 128 << 10
 _THREADS = 64, 256
 _OPERATIONS = 60
 
@@ -35,7 +34,5 @@ class _Arrivals(TemplateRoutine):
 @implements("plan", "cube", ctc_arrivals)
 def _arrivals(engine: Engine, call: Call) -> _Arrivals | None:
     (*_, states), dtype, _ = call.output
-    target = engine.runtime.target
-    nbytes = target.shared_bytes if target.is_gpu else _CPU_STACK_BYTES
-    capacity = next_power_of_two(nbytes // dtype.itemsize + 1) // 4
+    capacity = next_power_of_two(engine.runtime.target.shared_bytes // dtype.itemsize + 1) // 4
     return _Arrivals(engine.kernels, call) if states + PADDING <= capacity else None

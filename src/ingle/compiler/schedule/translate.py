@@ -25,6 +25,7 @@ from ingle.ir.graph import Constant, Graph
 from ingle.ir.op import Call, Spec
 
 _MOST_OVERLAYS = 8
+_WIDEST_OVERLAID_STEP = 64
 _FEW_INDICES = 32
 _FEW_ROWS = 8
 
@@ -136,7 +137,10 @@ class Translator:
         below, depth = x, 0
         while below.op == "overlay":
             below, depth = below.inputs[0], depth + 1
-        suits_overlay = is_constant(below) or not is_small_update(x.size, values.size)
+        # A stride costs a division for each element, which a diagonal's few don't repay.
+        is_sparse = max(steps) > _WIDEST_OVERLAID_STEP
+        is_free = is_constant(below) and not is_sparse
+        suits_overlay = is_free or not is_small_update(x.size, values.size)
         if depth < _MOST_OVERLAYS and suits_overlay:
             return self.dag.node("overlay", [x, values], x.shape, x.dtype, (starts, steps))
         first = ravel_index(starts, x.shape)

@@ -5,6 +5,7 @@ from ingle.runtimes.cpu import (  # noqa: F401 (they register routines)
     convolution,
     distances,
     factorizations,
+    fourier,
     lapack,
     pooling,
     sorting,

@@ -41,11 +41,11 @@ def _cast(x: Tensor | Parts, *, dtype: DType) -> Tensor | Parts:
     return x.map(converted, part)
 
 
-def _product(factors: Sequence[Parts], limit: Tensor) -> Parts:
-    """Of the first `limit` factors. Padding with 1 would make NaN of an infinity."""
+def _product(factors: Sequence[Parts], exist: Sequence[Tensor]) -> Parts:
+    """All but the first factor `exist` in places only. Padding with 1 would spoil an infinity."""
     total = factors[0]
-    for number in range(1, len(factors)):
-        total = choose(limit > number, multiply(total, factors[number]), total)
+    for factor, exists in zip(factors[1:], exist, strict=True):
+        total = choose(exists, multiply(total, factor), total)
     return total
 
 
@@ -62,8 +62,9 @@ def _prod(z: Parts, *, axes: Shape, keepdims: bool) -> Parts:
     z = z.map(moveaxis, axes, range(-len(axes), 0)).map(reshape, (*shape, -1))
     while (size := z.real.shape[-1]) > 1:
         left = -(-size // _RADIX)
-        slices = [_shifted(z, start, left) for start in range(0, size, left)]
-        z = _product(slices, (size + left - 1 - positions(left, device)) // left)
+        starts, places = range(0, size, left), positions(left, device)
+        slices = [_shifted(z, start, left) for start in starts]
+        z = _product(slices, [places < size - start for start in starts[1:]])
     return z.map(reshape, shape)
 
 
@@ -73,8 +74,9 @@ def _scan(z: Parts, *, axis: int, combine: str) -> Parts:
     z = z.map(moveaxis, axis, -1)
     size, reach = z.real.shape[-1], 1
     while reach < size:  # Every running product has `reach` factors so far.
-        earlier = [_shifted(z, -back, size) for back in range(0, size, reach)[:_RADIX]]
-        z = _product(earlier, positions(size, z.real.device) // reach + 1)
+        backs, places = range(0, size, reach)[:_RADIX], positions(size, z.real.device)
+        earlier = [_shifted(z, -back, size) for back in backs]
+        z = _product(earlier, [places >= back for back in backs[1:]])
         reach *= _RADIX
     return z.map(moveaxis, -1, axis)
 
