@@ -157,7 +157,7 @@ class Execution:
                         if slot in step.reuses and self._can_overwrite(step.reuses[slot]):
                             slots[slot] = slots[step.reuses[slot]]
                             self._overwriting = self._position
-                        else:
+                        elif slots[slot] is None:
                             nbytes = numbers[size]
                             slots[slot] = allocate(nbytes, step.slack, None, step.is_temporary)
                 launch = launches[step.launcher] or plan.launch(step)
@@ -182,6 +182,8 @@ class Execution:
                 del buffers  # Its references would stop the next update from being in place.
             self._position += 1
             if not self._keeps_inputs:
+                for old, slot in step.hands_on:
+                    slots[slot] = slots[old]
                 for slot in step.frees:
                     slots[slot] = None
 

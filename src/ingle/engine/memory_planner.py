@@ -19,6 +19,7 @@ _SMALLEST_REUSE = 64 << 10
 """In bytes. Writing in place means holding signals back, which a small buffer doesn't repay."""
 ARENA_ALIGNMENT = 256
 _OUTPUT_SLACK = 2
+_LARGEST_HANDED_ON, _MOST_IDLE_STEPS = 16 << 20, 12
 
 
 def analyze_liveness(steps: Sequence[Step], outputs: Sequence[Output]) -> None:
@@ -52,6 +53,22 @@ def allow_slack(steps: Sequence[Step], outputs: Sequence[Output], numbers: Seque
         step.is_temporary = kept.isdisjoint(slot for slot, _ in step.writes)
         if any(is_symbolic(numbers[size]) for _, size in step.writes):
             step.slack = TEMPORARY_SLACK if step.is_temporary else _OUTPUT_SLACK
+
+
+def hand_on(steps: Sequence[Step], numbers: Sequence[int]) -> None:
+    """Give a small temporary the block of one that has just died, which saves asking the pool."""
+    shared = {slot for step in steps for slot in (step.base, *step.reuses, *step.reuses.values())}
+    sizes: dict[int, int] = {}
+    dead: dict[int, list[tuple[int, int]]] = {}
+    for now, step in enumerate(steps):
+        for slot, size in step.writes if step.is_temporary and step.base is None else ():
+            if slot not in shared and estimate(numbers[size]) <= _LARGEST_HANDED_ON:
+                sizes[slot] = size
+                if (same := dead.get(size)) and now - same[-1][0] <= _MOST_IDLE_STEPS:
+                    then, old = same.pop()
+                    steps[then].hands_on.append((old, slot))
+        for slot in filter(sizes.__contains__, step.frees):
+            dead.setdefault(sizes[slot], []).append((now, slot))
 
 
 class Placement(NamedTuple):

@@ -63,6 +63,8 @@ class Step:
     """None of its results is an output."""
     frees: list[int] = field(default_factory=list)
     """The slots whose last use this is."""
+    hands_on: list[tuple[int, int]] = field(default_factory=list)
+    """Some of those, each with a later result's slot that takes over its block."""
     consumes_base: bool = False
     """The base is dead afterwards and is not also an operand, so it can be changed in place."""
     reuses: dict[int, int] = field(default_factory=dict)

@@ -146,6 +146,7 @@ class _Binder:
         memory_planner.analyze_liveness(steps, outputs)
         memory_planner.choose_reuses(steps, views, list(self.numbers))
         memory_planner.allow_slack(steps, outputs, list(self.numbers))
+        memory_planner.hand_on(steps, list(self.numbers))
         in_place = any(step.reuses or step.accumulates for step in steps)
         binding = Binding(
             self.extra,

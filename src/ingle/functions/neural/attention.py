@@ -136,8 +136,10 @@ batching(lambda batch: _batched(batch, 6), _attention_backward)
 def _with_equal_batches(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     if min(q.ndim, k.ndim, v.ndim) < 2:
         raise _shape_error(q, k, v)
-    if q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
-        return q, k, v
+    own, theirs = q.shape[:-2], k.shape[:-2]
+    if theirs == v.shape[:-2] and len(own) == len(theirs):  # noqa: SIM102
+        if own == theirs or (own[:-1] == theirs[:-1] and own[-1] != 1):
+            return q, k, v
     *shared, groups = broadcast("attention", (k.shape[:-2], v.shape[:-2], (1,)))
     batch = broadcast("attention", (q.shape[:-3], tuple(shared)))
     heads = groups if q.shape[-3:-2] in ((), (1,)) else q.shape[-3]
