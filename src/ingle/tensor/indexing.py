@@ -38,7 +38,15 @@ from ingle.tensor.masks import true_positions
 from ingle.tensor.placement import compacted
 from ingle.tensor.recording import RECORDERS, resolve, takes_detour
 from ingle.tensor.tensor import Tensor, make
-from ingle.tensor.updates import apart_from, change, owner_of, put, rebind_alone, update_alone
+from ingle.tensor.updates import (
+    apart_from,
+    change,
+    in_shape,
+    owner_of,
+    put,
+    rebind_alone,
+    update_alone,
+)
 from ingle.tensor.views import link
 from ingle.tensor.windows import SELECT, Step, after
 
@@ -152,6 +160,14 @@ def _set_by_arrays(x: Tensor, key: Any, value: Tensor) -> None:
     attrs = {"axis": lookup.axis, "mode": "set"}
     if lookup.merged is x:
         update_alone(x, ops.scatter, lookup.indices, value, **attrs)
+        return
+    is_a_view = x._views is not None and x._steps
+    if target is x and selection.is_whole and lookup.is_in_order and not is_a_view:
+        shape, indices = lookup.merged.shape, lookup.indices
+        del lookup  # Its reshape of `x` would keep the update from being in place.
+        in_shape(
+            x, shape, lambda merged: update_alone(merged, ops.scatter, indices, value, **attrs)
+        )
         return
     value = lookup.unmerged(apply(ops.scatter, lookup.merged, lookup.indices, value, **attrs))
     del lookup  # Its slice of `x` would keep the update from being in place.
@@ -286,6 +302,7 @@ class _Lookup:
         indexed, self.axis = selection.array_axes, selection.array_position
         others = [axis for axis in range(x.ndim) if axis not in indexed]
         self._order = (*others[: self.axis], *indexed, *others[self.axis :])
+        self.is_in_order = self._order == tuple(range(x.ndim))
         self._permuted_shape = tuple(x.shape[axis] for axis in self._order)
         extents = [x.shape[axis] for axis in indexed]
         before = self._permuted_shape[: self.axis]

@@ -166,7 +166,7 @@ def _change(target: Tensor, base: Tensor, window: Window | None, how: Change) ->
         how(base)
     elif _is_a_reshape(base, window):
         views.expire(group, base)
-        _in_shape(base, window.shape, how)
+        in_shape(base, window.shape, how)
     else:
         how(part := placement.snapshot(target))
         put(group, base, window, part)
@@ -245,10 +245,11 @@ def _put(base: Tensor, window: Window, value: Tensor) -> None:
     else:
         shape, op, attrs = (base.size,), ops.scatter, {"axis": 0, "mode": "set"}
         operands = positions_of(window, base), reshaped(value, (window.size,))  # type: ignore[assignment]
-    _in_shape(base, shape, lambda x: update_alone(x, op, *operands, **attrs))
+    in_shape(base, shape, lambda x: update_alone(x, op, *operands, **attrs))
 
 
-def _in_shape(base: Tensor, shape: Shape, how: Change) -> None:
+def in_shape(base: Tensor, shape: Shape, how: Change) -> None:
+    """Update a tensor that is no view as if it had another shape."""
     other = reshaped(base, shape)
     if other is base:
         how(base)
