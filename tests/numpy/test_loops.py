@@ -101,3 +101,36 @@ def test_a_loop_over_elements_reads_a_gpu_once_and_sees_writes(fusing, monkeypat
     assert type(x[3]) is numpy.int32
     x[1:][2] = -1
     assert x[3] == -1
+
+
+def longest_rises(xp, table):
+    for i in range(1, len(table)):
+        for j in range(i):
+            table[i] = max(table[i], table[j] + (i * j % 3))
+        table[:2] += xp.ones(2, table.dtype) * (i == 9)
+    return table.tolist()
+
+
+def test_a_loop_that_writes_elements_keeps_its_copy_up_to_date(fusing, monkeypatch):
+    monkeypatch.setenv("INGLE_DEVICE", str(fusing))
+    table = np.zeros(14, np.int32)
+    assert longest_rises(np, table) == longest_rises(numpy, numpy.zeros(14, numpy.int32))
+    assert type([table[3] for _ in range(80)][-1]) is numpy.int32
+    before = table[3]
+    with pytest.raises(IndexError):
+        picked = ingle.ones(100_000)[ingle.arange(100_000) + 1]
+        table[3] = -5
+        fusing.sync()
+    del picked
+    assert table[3] == table.tolist()[3] == before
+
+
+def test_writes_through_index_arrays_are_in_place(on_cpu):
+    a, rows = np.asarray(numpy.zeros((600, 600), "f4")), np.arange(70_000) % 600
+    column, device = a[:, 5], ingle.Device("cpu")
+    device.sync()
+    memory = device._backend.allocation(a._tensor._handle)
+    a[rows, rows] = 1
+    device.sync()
+    assert device._backend.allocation(a._tensor._handle) == memory
+    assert (a.sum(), column.sum(), column[5]) == (600, 1, 1)

@@ -65,6 +65,11 @@ class Backend(ABC):
     through `ir.commit`, which must give the old value if an earlier op has failed. So must the ops
     that have `replaces`, and the kernels of `prepare_in_place`."""
 
+    @property
+    def failures(self) -> int | None:
+        """How many ops are known to have failed late, or `None` if it doesn't count them."""
+        return None if self.defers_errors else 0
+
     def __init__(self, selector: Selector, settings: Settings | None = None) -> None:
         self.selector = selector
         self.settings = settings or Settings()

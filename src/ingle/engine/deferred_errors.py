@@ -102,7 +102,7 @@ class DeferredErrors:
         self.caller = Caller()
         """Whose ops are being launched."""
         self._runtime = runtime
-        self._batch = 0
+        self._batch = self.failures = 0
         self.flags = Storage(runtime.allocate(4 * MOST_FLAGS), 0, self)
         self._flag_words = [self.flags.window(4 * word) for word in range(MOST_FLAGS)]
         self._pending: list[Check | None] = []
@@ -242,6 +242,7 @@ class DeferredErrors:
 
     def fail(self, error: BaseException, check: Check | None = None) -> Check:
         check = check or Check(self.caller, self._batch)
+        self.failures += 1
         if isinstance(error, IngleError):
             check.error = error.with_traceback(None)  # Its frames would keep buffers alive.
         else:

@@ -72,6 +72,10 @@ class Engine(Backend):
         self.queue.record_shared = self.shared_reads.record
         self._registered = cached(self._build_registered, name="routines")
 
+    @property
+    def failures(self) -> int:
+        return self.errors.failures
+
     def _capabilities(self) -> Capabilities:
         idiom = functools.partial(self.implementation, "idiom")
         return Capabilities(self.runtime.target, self.runtime.matmul_dtypes, self.routine, idiom)

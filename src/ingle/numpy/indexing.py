@@ -28,7 +28,7 @@ from ingle.numpy.arrays import (
 from ingle.numpy.conversion import cast, destination, tensor
 from ingle.numpy.errors import checked_by_numpy
 from ingle.numpy.memory import read_only
-from ingle.numpy.mirrors import mirrored
+from ingle.numpy.mirrors import mirrored, written
 from ingle.tensor.index_keys import is_basic
 from ingle.tensor.tensor import Tensor
 
@@ -104,7 +104,9 @@ def set_item(a: ndarray, key: Any, value: ArrayLike, /) -> None:
         return
     if not (type(key) in _BASIC or (type(key) is tuple and _BASIC.issuperset(map(type, key)))):
         key = _tensor_key(key, x, True)
-    x[key] = _assigned(x, value)
+    value = _assigned(x, value)
+    if not written(a, key, value):
+        x[key] = value
 
 
 def _assigned(x: Tensor, value: Any) -> Any:
