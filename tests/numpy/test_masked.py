@@ -29,7 +29,6 @@ LINES = [
 @pytest.fixture
 def putting_off(fusing, monkeypatch):
     monkeypatch.setenv("INGLE_DEVICE", str(fusing))
-    monkeypatch.setattr(masked, "_MOST_TO_SUM_APART", 0)
     monkeypatch.setattr(masked, "MOST", 0)
     monkeypatch.setattr(ingle.numpy.direct, "MOST", 0)
     return fusing

@@ -95,7 +95,7 @@ class Value(Box, SharedMethods):
 
     @property
     def T(self) -> Self:
-        return self.transpose()
+        return Upcalls.transposed(self)
 
     @property
     def real(self) -> Result:
@@ -231,7 +231,10 @@ class _AnyArray(type):
 class ndarray(Value, ArrayMethods, metaclass=_AnyArray):
     """An array with NumPy's behaviour, on one of Ingle's devices."""
 
-    __slots__ = ("_mirror", "_origin")
+    __slots__ = ("_key", "_mirror", "_origin", "_parent")
+    _parent: Any
+    _key: Any
+    """Only set on a view in a block, which NumPy made as `_parent[_key]`."""
     _mirror: Any
     """Only set on a device that is slow to read. See `mirrors.py`."""
     _origin: tuple[ndarray, Any]

@@ -63,13 +63,13 @@ def get_item(usual: Method) -> Method:
         if not block.is_open or block is ALONE:  # noqa: SIM102
             if type(self) is not ndarray or (block := opened(self)) is None:
                 return usual(self, key)
-        own = key
+        host, own = self._host, key
         if type(key) is ndarray:
             own = key._host if key._block.is_open else borrowed(key)
-            if own is None or not _picks_few(self._host, own):
+            if own is None or not _picks_few(host, own):
                 return usual(self, key)
         try:
-            found = self._host[own]
+            found = host[own]
         except REFUSALS as error:
             reraise_if_signalled(error)
             return usual(self, key)
@@ -79,7 +79,12 @@ def get_item(usual: Method) -> Method:
             return usual(self, key)
         out = _new(ndarray)
         out._host = found
-        out._block = block if found.base is block.owner else ALONE
+        if found.base is block.owner:
+            out._block = block
+            out._parent = host
+            out._key = key
+        else:
+            out._block = ALONE
         return out
 
     return method
@@ -93,6 +98,9 @@ def set_item(usual: Callable[[Any, Any, Any], None]) -> Callable[[Any, Any, Any]
             return usual(self, key, value)
         block, source, own = self._block, value, key
         if type(value) is ndarray:
+            is_a_view = value._block is block and getattr(value, "_parent", None) is self._host
+            if is_a_view and value._key is key:
+                return None  # The last step of `a[key] += b`, whose view has done the write.
             source = value._host if value._block.is_open else borrowed(value)
             if source is None or source.size > MOST or source.dtype != self._host.dtype:
                 return usual(self, key, value)
@@ -182,7 +190,7 @@ def directly(function: Any, joins: bool = False) -> Callable[[F], F]:
                 x = x if x and all(each is not None for each in x) else None
             else:
                 x = None
-            if x is not None and _are_options(rest, kwargs):  # noqa: SIM102
+            if x is not None and (not (rest or kwargs) or _are_options(rest, kwargs)):  # noqa: SIM102
                 if (found := result_of(function, (x, *rest), kwargs)) is not None:
                     return found
             return usual(*args, **kwargs)
@@ -211,3 +219,18 @@ def viewing(function: Any) -> Callable[[F], F]:
         return wrapper
 
     return wrap
+
+
+def transposing(usual: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`viewing` for `a.T`, which loops ask for often."""
+
+    def function(a: Any) -> Any:
+        block = a._block
+        if not block.is_open or block is ALONE or OBSERVERS or DETOURS or not a._host.size:
+            return usual(a)
+        out = _new(ndarray)
+        out._host = a._host.T
+        out._block = block
+        return out
+
+    return function

@@ -25,14 +25,15 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, _PLAIN) or (type(value) is np.ndarray and value.dtype.kind in "biufc")
 
 
-def array_ufunc(_: Value, function: np.ufunc, method: str, *given: Any, **options: Any) -> Any:
+def array_ufunc(self: Value, function: np.ufunc, method: str, *given: Any, **options: Any) -> Any:
     """`numpy.float64(2) * x` comes here too, so what we have stays on the device.
 
     The rest computes on the host, and so does whatever writes to NumPy's own arrays.
     """
     ours, is_a_call = _OURS.get(function), not options and method == "__call__"
-    if ours and is_a_call and (found := ours._directly(*given)) is not None:
-        return found
+    if ours and is_a_call and self is given[-1] and len(given) == 2:  # noqa: SIM102
+        if (found := ours._on_second(self, given[0])) is not None:
+            return found
     if ours and is_a_call and all(map(_is_plain, given)):
         return ours(*given)
     targets = (*options.get("out", ()), *given[: method == "at"])

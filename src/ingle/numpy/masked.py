@@ -32,8 +32,6 @@ from ingle.tensor.tensor import Tensor
 
 _HELD: Any = Value._held
 _NUMBERS = (int, float, complex, np.number, np.bool_, Symbolic, Scalar)
-_MOST_TO_SUM_APART = 1 << 20
-"""Up to here, `cpu` selects and then sums in less time than its masked sum takes."""
 _MOST_WAITING = 4
 _waiting: deque[weakref.ref[ndarray]] = deque()
 """Each holds whole arrays, so a program that keeps many selections must get them made."""
@@ -184,9 +182,7 @@ def whole_and_mask(a: Any) -> tuple[Tensor, Tensor] | None:
     """The whole array and the mask, if `a` is a selection that hasn't been made."""
     if type(a) is not Selection or not _is_current(a):
         return None
-    whole, mask, is_outside = _parts(a)
-    is_quicker_made = is_outside and whole._type.short and whole.size <= _MOST_TO_SUM_APART
-    return None if is_quicker_made else (whole, mask)
+    return _parts(a)[:2]
 
 
 _BINARY = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power"}

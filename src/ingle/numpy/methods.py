@@ -15,7 +15,7 @@ from ingle.numpy.arrays import ArrayLike, Result, Scalar, Value, ndarray, result
 from ingle.numpy.bits import reinterpreted
 from ingle.numpy.conversion import as_shape, check_cast, destination, is_number, tensor
 from ingle.numpy.defaults import to_dtype
-from ingle.numpy.direct import directly, viewing
+from ingle.numpy.direct import directly, transposing, viewing
 from ingle.numpy.errors import one_axis
 from ingle.numpy.memory import read_only
 from ingle.tensor.tensor import Tensor
@@ -86,6 +86,9 @@ def squeeze(a: Value, axis: Any = None) -> Result:
 @viewing(np.ndarray.transpose)
 def transpose(a: Value, *axes: Any) -> Result:
     return _like(a, shapes.transpose(a, _gathered(axes) if axes else None))
+
+
+transposed = transposing(transpose)
 
 
 def view(a: Value, dtype: Any = None, type: Any = None) -> Result:

@@ -114,6 +114,7 @@ class ArrayMethods:
 
 class Upcalls:
     namespace = numpy
+    transposed = methods.transposed
     array = conversion.array
     base = memory.base
     flags = memory.Flags

@@ -16,7 +16,6 @@ from ingle.ir.op import Spec
 from ingle.tensor.short_path import ShortPath
 
 _making = threading.RLock()
-_INTEGER = frozenset([int])
 _new_tuple = tuple.__new__
 
 
@@ -37,13 +36,11 @@ class TensorType:
         "tracked",
     )
 
-    def __init__(self, family: TypeFamily, shape: Shape) -> None:
+    def __init__(self, family: TypeFamily, shape: Shape, is_fixed: bool) -> None:
         self.family, self.shape, self.dtype = family, shape, family.dtype
         self.spec: Spec = _new_tuple(Spec, (shape, family.dtype, family.scalar))
         self.device, self.tracked, self.short = family.device, family.tracked, family.short
-        is_fixed = self.short and _INTEGER.issuperset(map(type, shape))
-        is_small = is_fixed and math.prod(shape) <= MOST
-        self.small = self.short if is_small else None
+        self.small = self.short if self.short and is_fixed and math.prod(shape) <= MOST else None
         """The short path, if it is worth asking about ops on this many elements."""
         self._plain = family.plain and family.plain.of(shape)
         self._untracked: TensorType | None = None
@@ -90,9 +87,9 @@ class TypeFamily:
         size: Any
         for size in shape:
             if type(size) is not int:  # A symbolic one hashes in Python, unfit for `WeakValues`.
-                return size.trace.remembered((self, shape), TensorType, self, shape)  # type: ignore[no-any-return]
+                return size.trace.remembered((self, shape), TensorType, self, shape, False)  # type: ignore[no-any-return]
         with _making:
-            return self._types.setdefault(shape, TensorType(self, shape))
+            return self._types.setdefault(shape, TensorType(self, shape, True))
 
 
 _families: WeakValues[tuple[Any, ...], TypeFamily] = WeakValues()

@@ -13,7 +13,7 @@ import numpy as np
 
 from ingle.compiler.kernel.templates.cpu.maps import Map, can_map, elementwise_map, geometry_for
 from ingle.core.cache import cached
-from ingle.core.dtypes import Array, DType
+from ingle.core.dtypes import Array, DType, float64
 from ingle.core.shapes import Shape
 from ingle.device.eager import Function
 from ingle.engine.engine import Engine
@@ -81,7 +81,10 @@ def _compiled(engine: Engine, call: Call) -> Function | None:
             if is_number:
                 numbers += _parts(x, dtype)
             else:
-                buffers.append(_Memory(_dense(x, shape, dtype.numpy)))
+                dense = (
+                    _as_array(x, dtype.numpy, "C") if x.shape == shape else _spread(x, shape, dtype)
+                )
+                buffers.append(_Memory(dense))
         buffers.append(_Memory(result))
         with lock:
             launch_for(result.size, *are_numbers)(buffers, numbers)
@@ -91,14 +94,12 @@ def _compiled(engine: Engine, call: Call) -> Function | None:
 
 
 def _parts(x: Any, dtype: DType) -> tuple[Any, ...]:
-    if type(x) is not float or dtype.kind != "float" or dtype.is_half:
-        x = dtype.numpy.type(x).item()
-    return (x.real, x.imag) if dtype.kind == "complex" else (x,)
+    if dtype.kind == "complex":
+        return float(x.real), float(x.imag)
+    return (x if type(x) is float and dtype is float64 else dtype.numpy.type(x).item(),)
 
 
-def _dense(x: Array, shape: Shape, dtype: Any) -> Array:
-    if x.shape == shape:
-        return _as_array(x, dtype, "C")
-    filled = _empty(shape, dtype)
+def _spread(x: Array, shape: Shape, dtype: DType) -> Array:
+    filled = _empty(shape, dtype.numpy)
     filled[...] = x
     return filled

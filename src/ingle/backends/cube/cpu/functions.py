@@ -103,11 +103,16 @@ def for_any_size(engine: Engine, call: Call) -> Function | None:
             return lambda x: reduce(x, axes, None, None, keepdims) / _count(x.shape, axes)
         return lambda x: reduce(x, axes, dtype, None, keepdims)
     if op in (ops.matmul, reshaping_matmul, _linear):
-        return _affine if op is _linear else np.matmul
+        return _affine if op is _linear else _product
     if op.expand is None or not op.elementwise:
         return None
     # Attributes are compiled in, and may never repeat.
     return _inlined(engine, op.expand(call)) or (None if attrs else compiled(engine, call))
+
+
+def _product(x: Array, y: Array) -> Any:
+    """`dot` starts sooner, but would copy a strided matrix."""
+    return x.dot(y) if x.ndim == 1 == y.ndim else x @ y
 
 
 def _affine(x: Array, weight: Array, *bias: Array) -> Any:

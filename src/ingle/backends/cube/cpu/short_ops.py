@@ -187,7 +187,12 @@ class ShortOps:
             reraise_if_signalled(error)
             return None
         self._stats.kernels_launched += 1
-        return route.result.tensor(array)  # type: ignore[no-any-return]
+        result, handle, out = route.result, _new(ArrayBuffer), _new(Tensor)
+        handle.array = array = array if type(array) is _ndarray else _as_array(array)
+        out._type = result._types.get(array.shape) or result._type_of(array)
+        out._handle = handle
+        handle.base = out._node = out._views = None
+        return out
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Tensor | None:
         if self._inspectors or (DETOURS and takes_detour()):

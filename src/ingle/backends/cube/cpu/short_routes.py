@@ -93,7 +93,9 @@ def _converter(backend: Any, given: Any, wanted: Spec) -> Function | None:
     convert = number_converter(dtype)
     if not wanted.scalar:
         return lambda number: np.asarray(convert(number), dtype.numpy)
-    return None if type(given) is float and dtype.kind == "float" else convert
+    if dtype.kind == "float":
+        return None if type(given) is float else float
+    return convert
 
 
 def _converting(function: Function, converters: Sequence[Function | None]) -> Function:
