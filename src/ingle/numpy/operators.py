@@ -130,7 +130,7 @@ def _routed(function: ufunc, op: Op) -> Method:
 
 def _both(function: ufunc, op: Op | None = None) -> tuple[Method, Method]:
     reflected = _direct(function, _on_copies(_reflected(function)), is_reflected=True)
-    return _direct(function, op and _routed(function, op)), reflected
+    return _direct(function, _routed(function, op) if op else None), reflected
 
 
 def _squaring(forward: Method, reflected: Method) -> tuple[Method, Method]:

@@ -69,16 +69,16 @@ def _evaluated(builder: Builder, graph: Graph, inputs: Sequence[Register]) -> li
 
 
 class _Vector(NamedTuple):
-    """Some elements in a row. If they may pass the end, only `count` of them exist."""
+    """Some elements in a row. If they may pass the end, only `left` of them exist."""
 
     first: Register
     lanes: int
-    count: Register | None
+    left: Register | None
 
     def _places(self, parts: int) -> list[tuple[Register, Mask]]:
-        ramp, count = self.first.builder.ramp(int32, self.lanes), self.count
+        ramp, left = self.first.builder.ramp(int32, self.lanes), self.left
         return [
-            (self.first * parts + at, None if count is None else ramp < count * parts - at)
+            (self.first * parts + at, None if left is None else ramp < left * parts - at)
             for at in range(0, parts * self.lanes, self.lanes)
         ]
 
