@@ -24,6 +24,8 @@ from ingle.ir.op import Call
 
 _FEWEST_WEIGHTS = 1 << 22
 """A smaller layer of floats is better fused with its neighbours."""
+_LONG_ROW = 256
+"""In chunks."""
 _PREFETCHED_BYTES = 6 << 20
 """About what memory delivers during a small kernel or two."""
 
@@ -70,6 +72,8 @@ class FewRows(TemplateRoutine):
         groups = ceil_div(outputs, height) * ceil_div(tokens, own)
         sets = 4 if groups >= 3 * processors else 8 if groups >= 1.5 * processors else 16
         in_flight = 2 if len(matrix.octets()) <= 2 and height == 16 else 1
+        if scales_late and on_tensor_cores and sets == 16 and matrix.chunks >= _LONG_ROW:
+            sets, in_flight = 8, 4  # All the groups then fit at once, with as much in flight.
         sets = min(sets, target.threads // 32, next_power_of_two(ceil_div(matrix.chunks, 8)))
         shape = Shape(own, height, sets, in_flight, on_tensor_cores)
         while 4 * shape.parts * own * (height + 1) > target.shared_bytes:

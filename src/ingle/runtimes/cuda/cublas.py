@@ -38,7 +38,8 @@ _FACTORS: dict[DType, Any] = {
     dtypes.float32: (ctypes.c_float * 2)(1, 0),
     dtypes.float64: (ctypes.c_double * 2)(1, 0),
 }
-_FEWEST_PRODUCTS_TO_CHOOSE = 1 << 30
+_FEWEST_PRODUCTS_TO_CHOOSE = 1 << 35
+"""Choosing an algorithm, and loading its kernel, takes about a millisecond."""
 _FEW_ROWS = 8
 """Up to this many rows, a generated kernel may be faster, and can fuse with its neighbours."""
 
@@ -105,7 +106,7 @@ class CublasMatmul(StridedBatchMatmul):
         if allow_tf32 and dtype is dtypes.float32:
             self._compute = _COMPUTE_TF32
         self._choices: Cache[Any, Any] = Cache("cuBLAS algorithms")
-        """In a generic plan, small products of like sizes share one: choosing outlasts running."""
+        """In a generic plan, products of like sizes share one, unless they are that large."""
 
     def bind(self, layouts: Sequence[Layout]) -> Launch:
         (handle, workspace), (x, y, *bias) = _session(self.runtime), layouts
