@@ -28,11 +28,11 @@ def test_a_repeated_map_follows_its_inputs_and_numbers(normal, same):
     def loss(w, row):
         return (ingle.tanh(w @ row) * factor).sum() ** 2
 
-    hits = ingle.cache_stats()["batched graphs"].hits
+    hits = ingle.cache_stats()["graph routes"].hits
     for factor in (2.0, 2.0, 2.0, 3.0, 2.0):  # noqa: B007
         w, x = normal(3, 4), normal(5, 4)
         same(vmap(grad(loss), (None, 0))(w, x), ingle.stack([grad(loss)(w, row) for row in x]))
-    assert ingle.cache_stats()["batched graphs"].hits >= hits + 3
+    assert ingle.cache_stats()["graph routes"].hits >= hits + 3
 
 
 def test_nested_maps_close_over_each_other(normal, same):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ingle.autodiff.backward import backpropagate
+from ingle.autodiff.repeats import backward_pass
 from ingle.core.errors import ArgumentTypeError, AutodiffError, DTypeError
 from ingle.core.public import public
 from ingle.tensor import aliases, placement
@@ -77,7 +78,9 @@ def backward(
         raise AutodiffError(f"backward: needs a real loss, not {x.dtype}; take abs or real first")
     seed = filled(x.shape, 1, x.dtype, x.device.inner())
     retain = create_graph if retain_graph is None else retain_graph
-    return Gradients(backpropagate(root, seed, retain=retain, differentiable=create_graph))
+    if create_graph:
+        return Gradients(backpropagate(root, seed, retain=retain, differentiable=True))
+    return Gradients(backward_pass(root, seed, retain))
 
 
 def grad(x: Tensor, grads: Gradients, /) -> Tensor | None:

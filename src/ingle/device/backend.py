@@ -169,6 +169,11 @@ class Backend(ABC):
 
     def prepare_graph(self, graph: Graph) -> Kernel:
         """A kernel that runs a whole graph. By default it runs one node at a time."""
+        run = self.prepare_steps(graph)
+        return lambda *inputs: run([*inputs])
+
+    def prepare_steps(self, graph: Graph) -> Callable[[list[Handle]], Handle]:
+        """Runs a graph node by node. It takes over the list of inputs, to let each go once used."""
         constants = [c.value if c.spec.scalar else self.upload(c.value) for c in graph.constants]  # type: ignore[arg-type]
         steps = [
             (self.kernel_for(call), operands, len(call.outputs) == 1, finished)
@@ -176,8 +181,8 @@ class Backend(ABC):
         ]
         outputs = graph.outputs
 
-        def run(*inputs: Handle) -> Handle:
-            values = [*inputs, *constants]
+        def run(values: list[Handle]) -> Handle:
+            values += constants
             for kernel, operands, single, finished in steps:
                 if single:
                     values.append(kernel(*[values[number] for number in operands]))

@@ -18,8 +18,8 @@ OPERATOR_ROUTES: dict[Op, dict[Any, dict[Any, Route]]] = {}
 """The same routes by op, left type and right type, so that `x + y` builds no key."""
 TRACED_ROUTES: dict[RouteKey, Route] = {}
 """Those that only record, for the transforms, which trace their function in every call."""
-GRAPH_ROUTES: Cache[Any, Any] = Cache("batched graphs", MAX_ROUTES)
-"""What runs a whole graph that such a transform keeps giving."""
+GRAPH_ROUTES: Cache[Any, Any] = Cache("graph routes", 4 * MAX_ROUTES)
+"""What runs a whole graph that keeps coming back: a `vmap`'s, or a backward pass. In ops."""
 _FAMILIES: dict[RouteKey, RouteFamily] = {}
 
 _MOST_ON_PROBATION = 256
