@@ -31,9 +31,9 @@ from ingle.optim.overlap import overlap_reductions
 from ingle.optim.schedules import Schedule
 from ingle.optim.skipping import StepFlag, skippable
 from ingle.store.restoring import Source, restore
-from ingle.tensor.dispatch import apply_many
+from ingle.tensor.dispatch import apply_many, handles_after
 from ingle.tensor.notes import name_of, role_of
-from ingle.tensor.recording import after_launch, current, finish_step, resolve
+from ingle.tensor.recording import RECORDERS, after_launch, current, finish_step, resolve
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.types import TensorType
 from ingle.tensor.updates import set_handle
@@ -273,24 +273,19 @@ class Optimizer(ABC):
                     condition = [] if is_taken is None else [is_taken.to_device(device)]
                 on_device.append(slot)
                 try:
-                    results = apply_many(
-                        update,
-                        parameter.inner(),
-                        gradient,
-                        *state,
-                        *numbers,
-                        *condition,
-                        **attributes,
+                    results = handles_after(
+                        update, parameter, (gradient, *state), (*numbers, *condition), attributes
                     )
                 except Exception:  # A group device raises an earlier op's deferred error here.
                     self._roll_back(slots[done:], whole_step=False)
                     raise
                 # `assign`, without the checks that the op's own output rule has made.
-                for target, result in zip((parameter, *state), results, strict=True):
-                    if (target := resolve(target))._views is None:
-                        target._handle = result._handle
+                targets = map(resolve, (parameter, *state)) if RECORDERS else (parameter, *state)
+                for target, handle in zip(targets, results, strict=True):
+                    if target._views is None:
+                        target._handle = handle
                     else:
-                        set_handle(target, result._handle)
+                        set_handle(target, handle)
         afresh(self._count_step, (self, "steps"))
         return stepped
 

@@ -7,6 +7,7 @@ call costs one dict look-up and the kernel.
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -36,6 +37,7 @@ from ingle.tensor.types import tensor_type
 
 _new = object.__new__
 _find = ROUTES.get
+_type_of, _handle_of = operator.attrgetter("_type"), operator.attrgetter("_handle")
 _CONTAINERS = (Tensor, np.ndarray, list, tuple)
 
 
@@ -90,6 +92,18 @@ def apply_many(op: Op, *operands: Any, **attrs: Any) -> tuple[Tensor, ...]:
     """`apply` for an op with several results."""
     results: Any = apply(op, *operands, **attrs)
     return results if isinstance(results, tuple) else (results,)
+
+
+def handles_after(
+    op: Op, x: Tensor, others: Sequence[Tensor], numbers: Sequence[Any], attrs: Mapping[str, Any]
+) -> Sequence[Handle]:
+    """The results of an op on `x` without its history. An optimizer needs no tensors for them."""
+    if type(x) is Tensor and not (DETOURS and takes_detour()):
+        key = op, x._type.plain, *map(_type_of, others), *map(type, numbers), *attrs.items()
+        if (route := _find(key)) and not route.tape.tracked:
+            found = route.run(x._handle, *map(_handle_of, others), *numbers)
+            return [found] if route.ordinary else found  # type: ignore[no-any-return]
+    return [each._handle for each in apply_many(op, x.inner(), *others, *numbers, **attrs)]
 
 
 def create(op: Op, device: Device, *numbers: Any, **attrs: Any) -> Tensor:
