@@ -137,6 +137,17 @@ def test_memory_settles_though_sizes_dont(cube):
 
 
 @pytest.mark.slow
+def test_a_dataset_doesnt_hold_the_plans_that_read_it(cube):
+    def plans():
+        gc.collect()
+        return sum(type(each) is plan_cache.Plan for each in gc.get_objects())
+
+    batches = [ingle.asarray(np.ones((n, 8), np.float32), device=cube) for n in range(32, 62)]
+    before = plans()
+    assert [(x * x).sum().item() for x in batches] == [x.size for x in batches]
+    assert plans() < before + 10
+
+
 def test_caches_stay_bounded_over_a_hundred_thousand_shapes(open_device):
     cpu = open_device("cpu")
     x = ingle.asarray(np.ones((500, 400), np.float32), device=cpu)

@@ -33,6 +33,7 @@ _is_ref = _ref.__instancecheck__
 _COMMIT = Token(
     lambda translator, inputs, sizes: [translator.commits.commit(*inputs)], updates=True
 )
+_NO_PLAN = empty_plan()
 _NOTHING = Spec((0,), dtypes.bool_)
 
 
@@ -209,6 +210,7 @@ class Queue:
                 value.segment, value.storage = None, storage
             segment.held, segment.key, segment.sizes, execution.slots = [], None, (), []
             self.open.pop(segment, None)
+            execution.plan = _NO_PLAN  # Each input holds the segment, and a dataset has many.
         finally:
             self.resources.runtime.deactivate()
 

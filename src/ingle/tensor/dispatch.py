@@ -102,7 +102,7 @@ def handles_after(
         key = op, x._type.plain, *map(_type_of, others), *map(type, numbers), *attrs.items()
         if (route := _find(key)) and not route.tape.tracked:
             found = route.run(x._handle, *map(_handle_of, others), *numbers)
-            return [found] if route.ordinary else found  # type: ignore[no-any-return]
+            return [found] if route.ordinary else found
     return [each._handle for each in apply_many(op, x.inner(), *others, *numbers, **attrs)]
 
 

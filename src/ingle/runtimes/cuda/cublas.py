@@ -193,7 +193,7 @@ def _rows_of(layout: Layout) -> Layout | None:
     return moved[0] if moved else None
 
 
-@cached
+@functools.partial(cached, capacity=256)
 def _describe(runtime: Runtime, matrices: _Matrices) -> Held:
     dtype, length, lines, leading, count, step, _ = matrices
     described = lt.matrix_layout_create(_DATA_TYPES[dtype], length, lines, leading)
