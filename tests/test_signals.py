@@ -13,7 +13,7 @@ from ingle import nn, optim
 from ingle.core.signals import reraise_if_signalled
 from ingle.device import registry
 from ingle.device.selector import Selector
-from ingle.tensor.dispatch import apply_many
+from ingle.tensor.dispatch import handles_after
 from ingle.tensor.route_tables import forget_routes
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs POSIX signals")
@@ -102,12 +102,12 @@ def test_a_time_out_leaves_an_optimizers_step_whole(device, time_out, monkeypatc
     weights = [ingle.zeros((), device=device.autodiff()).require_grad() for _ in range(2)]
     optimizer, calls = optim.SGD(weights, 1.0), itertools.count()
 
-    def interrupted(*operands, **attributes):
+    def interrupted(*arguments):
         if next(calls) == at:
             time_out()
-        return apply_many(*operands, **attributes)
+        return handles_after(*arguments)
 
-    monkeypatch.setattr("ingle.optim.optimizer.apply_many", interrupted)
+    monkeypatch.setattr("ingle.optim.optimizer.handles_after", interrupted)
     with pytest.raises(TimeoutError):
         optimizer.step(sum(weights).backward())
     assert [-each.item() for each in weights] == [optimizer.steps] * 2 == [1, 1]
