@@ -29,6 +29,7 @@ LINES = [
 @pytest.fixture
 def putting_off(fusing, monkeypatch):
     monkeypatch.setenv("INGLE_DEVICE", str(fusing))
+    monkeypatch.setattr(masked, "_MOST_TO_SUM_APART", 0)
     monkeypatch.setattr(masked, "MOST", 0)
     monkeypatch.setattr(ingle.numpy.direct, "MOST", 0)
     return fusing
@@ -74,3 +75,10 @@ def test_kept_selections_let_their_arrays_go(putting_off):
     gc.collect()
     assert sum(each() is not None for each in handles) <= 4
     assert kept[0].tolist() == [8]
+
+
+@pytest.mark.parametrize("step", [2, 1000])
+def test_dense_and_sparse_masks_give_their_means(open_device, monkeypatch, step):
+    monkeypatch.setenv("INGLE_DEVICE", str(open_device("cpu")))
+    x = np.arange(100_000.0)
+    assert x[x % step == 0].mean() == (100_000 - step) / 2

@@ -32,6 +32,9 @@ from ingle.tensor.tensor import Tensor
 
 _HELD: Any = Value._held
 _NUMBERS = (int, float, complex, np.number, np.bool_, Symbolic, Scalar)
+_MOST_TO_SUM_APART = 1 << 20
+"""Up to here, `cpu` selects a few elements and sums them in less time than its masked sum takes."""
+_SPARSE = 32
 _MOST_WAITING = 4
 _waiting: deque[weakref.ref[ndarray]] = deque()
 """Each holds whole arrays, so a program that keeps many selections must get them made."""
@@ -182,7 +185,17 @@ def whole_and_mask(a: Any) -> tuple[Tensor, Tensor] | None:
     """The whole array and the mask, if `a` is a selection that hasn't been made."""
     if type(a) is not Selection or not _is_current(a):
         return None
-    return _parts(a)[:2]
+    whole, mask, is_outside = _parts(a)
+    is_quicker_made = is_outside and whole.size <= _MOST_TO_SUM_APART and _picks_few_on_cpu(mask)
+    return None if is_quicker_made else (whole, mask)
+
+
+def _picks_few_on_cpu(mask: Tensor) -> bool:
+    if not (short := mask._type.short):
+        return False
+    mask.device.flush()
+    values = short.array(mask)
+    return values is not None and _SPARSE * np.count_nonzero(values) < values.size
 
 
 _BINARY = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power"}
