@@ -59,7 +59,7 @@ def test_direct_ufuncs_have_the_kernels_bits(cpu, dtype):
 
     names = [own.__name__ for own, codes in direct_loops.EXACT.items() if x.dtype.char in codes]
     names += ["multiply", "divide", "absolute", "exp", "power"] * (dtype != "int8")
-    names += ["maximum", "minimum", "arctan2"] * (dtype == "float32")
+    names += ["maximum", "minimum", "arctan2", "remainder"] * (dtype == "float32")
     for function in [getattr(np, name) for name in names]:
         cases = [(x, y)[: function.nin]]
         if function.nin == 2 and dtype != "int8":
@@ -67,6 +67,28 @@ def test_direct_ufuncs_have_the_kernels_bits(cpu, dtype):
         for given in cases:
             planned, _ = cpu.profile(functools.partial(bits, function, given))
             assert bits(function, given) == planned, (function, given)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "np.sort(a, axis=None), np.argsort(v), np.cumprod(v), np.trace(a), a.flatten('F')",
+        "np.repeat(a, 2, 1), np.tile(v, 1), np.append(v, 2), np.column_stack([v, v])",
+        "*np.where(a > 2), np.flatnonzero(v), np.count_nonzero(a, 0), np.take(a, k, axis=1)",
+        "np.searchsorted(k, v, 'right'), np.interp(0.5, k, v[:2]), np.array([v, [1, 2, 3]])",
+        "np.zeros_like(k), np.empty_like(v), v.astype('f4'), v.astype(v.dtype)",
+    ],
+)
+def test_direct_functions_give_new_arrays_with_the_usual_values(cpu, line):
+    a, v = np.array([[3.0, -1, 0], [3, 5, 2]]), np.array([2.0, 0, 2])
+    scope = {"np": np, "a": a, "v": v, "k": np.array([0, 2])}
+    before = cpu.stats().kernels_launched
+    found = eval(f"({line})", scope)
+    assert cpu.stats().kernels_launched == before
+    planned, _ = cpu.profile(lambda: eval(f"({line})", scope), flush=True)
+    a[...] = v[...] = 9
+    for ours, usual in zip(found, planned, strict=True):
+        numpy.testing.assert_array_equal(numpy.asarray(ours), numpy.asarray(usual), strict=True)
 
 
 @pytest.mark.parametrize("size", [4, 100_000])

@@ -137,6 +137,8 @@ class Value(Box, SharedMethods):
         download(self._tensor).tofile(fid, sep, format)
 
     def __bool__(self) -> bool:
+        if self._block.is_open and self._host.size == 1 and not (OBSERVERS or DETOURS):
+            return bool(self._host)
         return bool(self._tensor)
 
     def __int__(self) -> int:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 import ingle
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -12,6 +14,7 @@ from ingle.functions.arguments import as_choice, as_count
 from ingle.numpy.arrays import ArrayLike, Result, ndarray, result, wrap
 from ingle.numpy.conversion import asarray, cast, common_dtype, is_number, promoted, tensor, tensors
 from ingle.numpy.defaults import default_float, inexact_for
+from ingle.numpy.direct_calls import on_several
 from ingle.numpy.errors import one_axis, some_axes
 from ingle.numpy.joining import concatenate
 from ingle.numpy.selection import where
@@ -116,6 +119,7 @@ def unwrap(
     return moveaxis(concatenate(parts, -1, dtype=jumps.dtype, casting="unsafe"), -1, axis)
 
 
+@on_several(np.interp, 3, broadcasts=False)
 def interp(
     x: ArrayLike,
     xp: ArrayLike,

@@ -37,6 +37,7 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> n
     return read_only(ingle.linalg.diagonal(ingle.moveaxis(x, axes, (-2, -1)), offset=offset))
 
 
+@directly(np.ndarray.trace)
 def trace(
     a: ArrayLike,
     offset: int = 0,

@@ -41,6 +41,8 @@ def result_of(function: Any, args: Any, kwargs: Any) -> Any:
         reraise_if_signalled(error)
         return None
     if type(found) is not _array:
+        if type(found) is tuple:  # Index arrays, which lie in one block.
+            return tuple([result_of(_array.copy, (each,), {}) for each in found])
         return found if type(found) in NUMBERS else None
     if found.dtype.char not in ALL or found.ndim > MAX_RANK or not found.dtype.isnative:
         return None
@@ -161,7 +163,7 @@ def _is_an_option(value: Any) -> bool:
     return type(value) in _OPTIONS and value is not float and value is not int
 
 
-def _are_options(args: Any, kwargs: Any) -> bool:
+def are_options(args: Any, kwargs: Any) -> bool:
     if args and not all(map(_is_an_option, args)):
         return False
     return not kwargs or all(map(_is_an_option, kwargs.values()))
@@ -175,7 +177,7 @@ def small_values(a: Any) -> Any:
 
 
 def directly(function: Any, joins: bool = False) -> Callable[[F], F]:
-    """For a function of one array, or of several if it `joins`, with a new and no larger result."""
+    """For a function of one array, or of several if it `joins`, whose result is new."""
 
     def wrap(usual: Any) -> Any:
         @functools.wraps(usual)
@@ -190,7 +192,7 @@ def directly(function: Any, joins: bool = False) -> Callable[[F], F]:
                 x = x if x and all(each is not None for each in x) else None
             else:
                 x = None
-            if x is not None and (not (rest or kwargs) or _are_options(rest, kwargs)):  # noqa: SIM102
+            if x is not None and (not (rest or kwargs) or are_options(rest, kwargs)):  # noqa: SIM102
                 if (found := result_of(function, (x, *rest), kwargs)) is not None:
                     return found
             return usual(*args, **kwargs)
@@ -209,7 +211,7 @@ def viewing(function: Any) -> Callable[[F], F]:
             if not args or OBSERVERS or DETOURS or type(a := args[0]) is not ndarray:
                 return usual(*args, **kwargs)
             rest = args[1:]
-            if 0 < a.size <= MOST and _are_options(rest, kwargs) and (block := opened(a)):
+            if 0 < a.size <= MOST and are_options(rest, kwargs) and (block := opened(a)):
                 found = result_of(function, (a._host, *rest), kwargs)
                 if type(found) is ndarray and found._host is not a._host:
                     found._block = block if found._host.base is block.owner else ALONE

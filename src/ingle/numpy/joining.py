@@ -23,6 +23,7 @@ from ingle.numpy.conversion import (
 )
 from ingle.numpy.defaults import to_dtype
 from ingle.numpy.direct import directly
+from ingle.numpy.direct_calls import on_several
 from ingle.numpy.errors import checked_by_numpy, one_axis
 from ingle.numpy.shapes import at_least, atleast_1d, atleast_2d, atleast_3d
 from ingle.tensor.tensor import Tensor
@@ -103,6 +104,7 @@ def dstack(tup: Arrays) -> ndarray:
     return concatenate([atleast_3d(each) for each in _parts("dstack", tup)], 2)
 
 
+@directly(np.column_stack, joins=True)
 def column_stack(tup: Arrays) -> ndarray:
     parts = _parts("column_stack", tup)
     return concatenate([x if x.ndim > 1 else x.reshape(x.size, 1) for x in parts], 1)
@@ -131,6 +133,7 @@ def block(arrays: Any) -> ndarray:
     return wrap(joined(arrays, _depth(arrays)).copy())
 
 
+@on_several(np.append, 2, broadcasts=False)
 def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> ndarray:
     return concatenate((arr, values), axis)
 

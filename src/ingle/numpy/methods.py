@@ -70,6 +70,7 @@ def copy(a: Value, order: Any = "C") -> Any:
     return a._around(a._tensor.copy())
 
 
+@directly(np.ndarray.flatten)
 def flatten(a: Value, order: Any = "C") -> ndarray:
     return shapes.ravel(a, order).copy()
 

@@ -247,6 +247,7 @@ def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: Any = 
     return _running(add, a, axis, dtype, out)
 
 
+@directly(np.ndarray.cumprod)
 def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: Any = None) -> ndarray:
     return _running(multiply, a, axis, dtype, out)
 

@@ -15,6 +15,7 @@ from ingle.numpy.arrays import ArrayLike, Result, ndarray, result, wrap
 from ingle.numpy.conversion import as_shape, cast, deliver, is_known_true, promoted, tensor, tensors
 from ingle.numpy.defaults import default_int
 from ingle.numpy.direct import directly
+from ingle.numpy.direct_calls import on_several
 from ingle.numpy.errors import one_axis, some_axes
 from ingle.numpy.reductions import sum
 from ingle.numpy.shapes import at_least, is_fortran_order
@@ -77,6 +78,7 @@ def nanargmin(
     return argmin(_without_nans("nanargmin", a, axis, math.inf), axis, out, keepdims=keepdims)
 
 
+@directly(np.flatnonzero)
 def flatnonzero(a: ArrayLike) -> ndarray:
     return wrap(as_index(true_positions(tensor(a, dtypes.bool_))))
 
@@ -89,6 +91,7 @@ def _unraveled(flat: Tensor, shape: tuple[int, ...]) -> list[Tensor]:
     return [flat.copy(), *places[::-1]] if shape else []
 
 
+@directly(np.ndarray.nonzero)
 def nonzero(a: ArrayLike) -> tuple[ndarray, ...]:
     x = at_least("nonzero", a, 1)
     return tuple(map(wrap, _unraveled(flatnonzero(x)._tensor, x.shape)))
@@ -101,10 +104,12 @@ def argwhere(a: ArrayLike) -> ndarray:
     return wrap(ingle.stack([each._tensor for each in nonzero(x)], axis=1))
 
 
+@directly(np.count_nonzero)
 def count_nonzero(a: ArrayLike, axis: Any = None, *, keepdims: bool = False) -> Result:
     return sum(tensor(a, dtypes.bool_), axis, keepdims=keepdims)
 
 
+@on_several(np.searchsorted, 2, broadcasts=False)
 def searchsorted(a: ArrayLike, v: ArrayLike, side: Any = "left", sorter: Any = None) -> Result:
     ordered, values = promoted(a, v)
     if ordered.ndim != 1:

@@ -52,6 +52,7 @@ def _indices(op: str, given: ArrayLike, like: Tensor, size: int, mode: str = "ra
     return x % max(size, 1) if mode == "wrap" else x.clip(0, size - 1) if mode == "clip" else x
 
 
+@on_several(np.take, 2, broadcasts=False)
 def take(
     a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: Any = None, mode: str = "raise"
 ) -> Result:

@@ -67,6 +67,7 @@ def matrix_transpose(x: ArrayLike, /) -> ndarray:
     return wrap(tensor(x).mT)
 
 
+@viewing(np.ndarray.swapaxes)
 def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> ndarray:
     x = tensor(a)
     return wrap(x.swapaxes(*[one_axis("swapaxes", each, x.ndim) for each in (axis1, axis2)]))

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 import ingle
 from ingle.core import dtypes
 from ingle.core.errors import ArgumentError, ArgumentTypeError, DTypeError
 from ingle.numpy.arrays import ArrayLike, ndarray, wrap
 from ingle.numpy.conversion import cast, host_array, tensor, tensors
 from ingle.numpy.defaults import narrowed
+from ingle.numpy.direct import directly
 from ingle.numpy.errors import one_axis
 from ingle.numpy.joining import along
 from ingle.numpy.searching import as_index
@@ -42,6 +45,12 @@ def order_by(keys: Sequence[Tensor], axis: int) -> Tensor:
     return order
 
 
+def _stably(function: Any) -> Any:
+    """NumPy's own function, for a call that names no algorithm."""
+    return lambda x, axis=-1: function(x, axis, "stable")
+
+
+@directly(_stably(np.sort))
 def sort(
     a: ArrayLike, axis: int | None = -1, kind: Any = None, order: None = None, *, stable: Any = None
 ) -> ndarray:
@@ -52,6 +61,7 @@ def sort(
     return wrap(ingle.sort(x, axis).copy())
 
 
+@directly(_stably(np.argsort))
 def argsort(
     a: ArrayLike, axis: int | None = -1, kind: Any = None, order: None = None, *, stable: Any = None
 ) -> ndarray:

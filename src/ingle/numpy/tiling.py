@@ -39,6 +39,7 @@ _KEYWORDS = {
 }
 
 
+@directly(np.ndarray.repeat)
 def repeat(a: ArrayLike, repeats: Any, axis: int | None = None) -> ndarray:
     x = tensor(a)
     x, axis = along("repeat", x if x.ndim else x.flatten(), axis)
@@ -50,6 +51,7 @@ def repeat(a: ArrayLike, repeats: Any, axis: int | None = None) -> ndarray:
     return wrap(x[(*(slice(None),) * axis, sources)])
 
 
+@directly(np.tile)
 def tile(A: ArrayLike, reps: Any) -> ndarray:
     return wrap(ingle.tile(tensor(A), as_shape("tile", reps)).copy())
 
