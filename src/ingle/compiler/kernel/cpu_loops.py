@@ -13,6 +13,8 @@ from ingle.compiler.kernel.program import LoopProgram
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.kernel.transcendental import is_own
 
+_SHORT_TAIL = 4
+
 
 class CpuLoops(Loops):
     """A group takes a band of neighbouring short rows, or a chunk of a long one.
@@ -68,24 +70,31 @@ class CpuLoops(Loops):
         whole = stop - ((stop - start) & (lanes - 1))
         with self.builder.loop(start, whole, lanes) as first:
             yield row.at(span=Span(first, lanes))
-        if _gains_from_masks(self.program, self.builder.target):
-            with self.builder.when(whole < stop):
+        longest = _longest_unmasked_tail(self.program, self.builder.target)
+        is_masked = stop - whole > longest
+        if longest < lanes - 1:
+            with self.builder.when(is_masked):
                 inside = self.builder.ramp(stop.dtype, lanes) < stop - whole
                 yield row.at(span=Span(whole, lanes, None, inside))
-        else:
-            with self.builder.loop(whole, stop) as first:
+        if longest:
+            end = is_masked.select(whole, stop) if longest < lanes - 1 else stop
+            with self.builder.loop(whole, end) as first:
                 yield row.at(span=Span(first))
 
 
-def _gains_from_masks(program: LoopProgram, target: Target) -> bool:
-    """Whether to mask the tail. A masked store costs a dozen plain ones, so it takes heavy math."""
+def _longest_unmasked_tail(program: LoopProgram, target: Target) -> int:
+    """Up to how many elements go one by one. Before AVX-512, a masked store costs a dozen."""
+    if not (target.masks_runs and _has_only_maskable_accesses(program)):
+        return program.lanes
     is_heavy = any(is_own(each.op, each.dtype, target) for each in program.expressions)
-    is_wide = program.lanes * 4 > target.vector_bytes
-    return target.masks_runs and (is_heavy or is_wide) and _has_only_maskable_accesses(program)
+    if is_heavy or program.lanes * 4 > target.vector_bytes:
+        return 0
+    is_cheap = target.mask_registers or (program.along_reduced and not _stores_vectors(program))
+    return _SHORT_TAIL if is_cheap else program.lanes
 
 
-def _has_only_maskable_accesses(program: LoopProgram) -> bool:
-    """Whether every vector access is contiguous, with elements of 4 bytes or more."""
+def _lane_patterns(program: LoopProgram) -> tuple[list[bool], list[bool]]:
+    """For each expression, whether it differs from lane to lane, and whether it goes up by one."""
     differs: list[bool] = []
     is_contiguous: list[bool] = []
     for op, _, args, attr in program.expressions:
@@ -95,6 +104,17 @@ def _has_only_maskable_accesses(program: LoopProgram) -> bool:
         terms = zip(args, attr.factors, strict=True) if op == "affine" else ()
         steps = [factor is None and is_contiguous[arg] for arg, factor in terms if differs[arg]]
         is_contiguous.append(is_axis or steps == [True])
+    return differs, is_contiguous
+
+
+def _stores_vectors(program: LoopProgram) -> bool:
+    differs, _ = _lane_patterns(program)
+    return any(differs[store.position] for store in program.stores)
+
+
+def _has_only_maskable_accesses(program: LoopProgram) -> bool:
+    """Whether every vector access is contiguous, with elements of 4 bytes or more."""
+    differs, is_contiguous = _lane_patterns(program)
     accesses = [(each.attr, each.args) for each in program.expressions if each.op == "load"]
     accesses += [(store.buffer, (store.position, store.value)) for store in program.stores]
     return all(
