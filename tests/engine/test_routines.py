@@ -42,3 +42,14 @@ def test_complex_products_of_several_rounds(cube, size):
     given = ingle.asarray(z, device=cube)
     np.testing.assert_allclose(ingle.prod(given, 0).numpy(), z.prod(0), 1e-4)
     np.testing.assert_allclose(ingle.cumulative_prod(given, axis=0).numpy(), z.cumprod(0), 1e-4)
+
+
+def test_float32_remainders_are_exact_on_cpu(open_device):
+    rng, device = np.random.default_rng(0), open_device("cpu")
+    y = np.ldexp(rng.uniform(-1, 1, 1 << 17), rng.integers(-90, 90, 1 << 17)).astype(np.float32)
+    multiples = np.trunc(np.ldexp(rng.uniform(-1, 1, y.size), rng.integers(0, 34, y.size)))
+    x = (y * multiples).astype(np.float32)
+    x[:3], y[3:6] = (np.inf, np.nan, -0.0), (np.inf, np.nan, 0)
+    found = ingle.asarray(x, device=device) % ingle.asarray(y, device=device)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(found.numpy(), x % y)

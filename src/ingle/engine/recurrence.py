@@ -39,8 +39,8 @@ from ingle.tensor.indexing import converted
 from ingle.tensor.tensor import Tensor
 from ingle.tensor.tracer import trace
 
-_MOST_PRODUCTS_OF_A_STEP = 1 << 19
-"""On one multiprocessor or core. They then take about as long as a step's two launches."""
+_MOST_PRODUCTS_OF_A_STEP = 1 << 17
+"""On one multiprocessor or core. More take longer than a step's two launches."""
 _THREADS_OF_A_MULTIPROCESSOR, _THREAD_MULTIPLE = 1024, 64
 
 
@@ -140,8 +140,7 @@ def _has_short_steps(call: Call, target: Target) -> bool:
     if size > MOST_UNITS:
         return False
     at_once = max(target.parallelism // _THREADS_OF_A_MULTIPROCESSOR, 1) if target.is_gpu else 1
-    most = _MOST_PRODUCTS_OF_A_STEP if target.is_gpu else _MOST_PRODUCTS_OF_A_STEP // 4
-    return probably_less(ceil_div(batch, at_once) * _weight(call).size, most)
+    return probably_less(ceil_div(batch, at_once) * _weight(call).size, _MOST_PRODUCTS_OF_A_STEP)
 
 
 def _in_float32(call: Call) -> Graph:

@@ -49,7 +49,7 @@ def _integer_divmod(x: Register, y: Register) -> tuple[Register, Register]:
 
 def _float_divmod(x: Register, y: Register) -> tuple[Register, Register]:
     """As Python does it, so that the quotient and the remainder agree."""
-    rest = x.math("fmod", y)
+    rest = transcendental.function("fmod", x, y)
     wrong_side = rest.ne(0) & ((rest < 0) ^ (y < 0))
     quotient = (x - rest) / y - wrong_side.to(x.dtype)
     whole = quotient.math("floor")

@@ -19,6 +19,8 @@ _HALF_PI = _SHORT_HALF_PI, (math.pi / 2 - _SHORT_HALF_PI) + math.cos(math.pi / 2
 """As a sum. The cosine is what rounding took from pi / 2."""
 _NEAR = 2.0**20
 """Up to this angle, the multiples of the first part are exact."""
+_EXACT_QUOTIENT = 2.0**28
+"""Below this, float64 has the whole part of a quotient of float32s, and its product, exactly."""
 
 _TRIGONOMETRIC: dict[str, Callable[[Register, Register], Register]] = {
     "sin": lambda sine, cosine: sine,
@@ -30,12 +32,14 @@ _INLINED = {
     **{name: libm.FUNCTIONS[name] for name in ("sinh", "cosh", "asinh", "acosh", "atanh", "pow")},
     **{name: libm.FUNCTIONS[name] for name in ("asin", "acos", "atan", "atan2")},
 }
-NAMES = frozenset([*_TRIGONOMETRIC, *_INLINED])
+NAMES = frozenset([*_TRIGONOMETRIC, *_INLINED, "fmod"])
 
 
 def function(name: str, *operands: Register) -> Register:
     if name in _TRIGONOMETRIC:
         return _trigonometric(name, operands[0])
+    if name == "fmod":
+        return _fmod(*operands)
     builder = operands[0].builder
     builder.inlined = {**_INLINED, "opaque": lambda x: x, "div": lambda x, y: x / y}
     result = _INLINED[name](*(each.to(float64) for each in operands))
@@ -57,10 +61,22 @@ def _trigonometric(name: str, x: Register) -> Register:
         rest = turns.fma(-part, rest)
     near = _narrowed(_TRIGONOMETRIC[name](*in_quadrant(wide, quadrant, rest)))
     builder.inlined = {}
-    result, is_far = builder.variable(near, x.lanes), x.math("fabs") > _NEAR
-    any_is_far = is_far
+    return _unless_far(near, x.math("fabs") > _NEAR, lambda: x.math(name))
+
+
+def _fmod(x: Register, y: Register) -> Register:
+    wide, divisor = x.to(float64), y.to(float64)
+    quotient = (wide / divisor).math("trunc")
+    near = _narrowed(wide - quotient * divisor).math("copysign", x)
+    is_near = (quotient.math("fabs") < _EXACT_QUOTIENT) & (y.math("fabs") < math.inf)
+    return _unless_far(near, ~is_near, lambda: x.math("fmod", y))
+
+
+def _unless_far(near: Register, is_far: Register, far: Callable[[], Register]) -> Register:
+    """C's function is called only if some lane needs it."""
+    result, any_is_far = near.builder.variable(near, near.lanes), is_far
     while half := any_is_far.lanes // 2:
         any_is_far = any_is_far.part(0, half) | any_is_far.part(half, half)
-    with builder.when(any_is_far):
-        result.set(is_far.select(x.math(name), near))
+    with near.builder.when(any_is_far):
+        result.set(is_far.select(far(), near))
     return result.get()

@@ -125,8 +125,8 @@ def fourier_kernel(lines: Lines, target: Target) -> Kernel:
                     transposed([builder.load(part, row * given + at, mask, lanes) for row in rows])
                     for part in sources
                 ]
-                for k, value in enumerate(zip(*squares, strict=True)):
-                    put(at + k, *value)
+                for lane, value in enumerate(zip(*squares, strict=True)):
+                    put(at + lane, *value)
     else:
         matrix, band = divide(group, (inner + (lanes - 1)) / lanes)
         for (mask,) in edge_masks(inner - band * lanes, lanes):
