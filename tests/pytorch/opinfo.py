@@ -27,7 +27,7 @@ import ingle
 from ingle.pytorch.backend import compile_graph
 from tests.pytorch.known import has_undefined_values, is_known
 
-BATCH = 8
+BATCH = 16
 """The samples that share one trace."""
 TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 6e-2}
 

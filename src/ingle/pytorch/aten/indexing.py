@@ -194,6 +194,17 @@ def _runs(x: Tensor, _has_inverse: bool, _has_counts: bool, axis: int | None) ->
     return ingle.moveaxis(rows[starts], 0, axis), runs, lengths
 
 
+@aten("unique_dim")
+def _unique_slices(x: Tensor, axis: int, _sorted: bool, *_wanted: bool) -> Results:
+    """Stable sorts, from a slice's last element to its first, make equal slices neighbours."""
+    rows = ingle.moveaxis(x.inner(), axis, 0)
+    order = positions(len(rows), rows.device)
+    for column in reversed(ingle.unstack(rows.reshape(len(rows), math.prod(rows.shape[1:])).T)):
+        order = order[ingle.argsort(column[order], stable=True)]
+    values, runs, lengths = _runs(ingle.take(x, order, axis=axis), True, True, axis)
+    return values, runs[ingle.argsort(order)], lengths
+
+
 @aten("histc")
 def _histogram(x: Tensor, bins: int, low: Operand, high: Operand) -> Tensor:
     """Routers count their experts' tokens with this. Equal bounds stand for the data's own."""
