@@ -8,7 +8,7 @@ from typing import Any
 
 import ingle
 from ingle.core import dtypes
-from ingle.core.shapes import with_size
+from ingle.core.shapes import contiguous_strides, with_size
 from ingle.functions.precision import working_float
 from ingle.functions.shape.indexing import positions, scatter_sum
 from ingle.pytorch.aten.elementwise import truth
@@ -42,6 +42,19 @@ define("masked_select", lambda x, mask: Tensor.__getitem__(*ingle.broadcast_arra
 define("take", lambda x, index: ingle.take(x.reshape(-1), index))
 define("nonzero", lambda x: long(ingle.argwhere(x)))
 define("one_hot", lambda x, n: long(ingle.one_hot(x, int(x.max()) + 1 if n == -1 else n)))
+
+
+@aten("nonzero_static")
+def _first_nonzeros(x: Tensor, count: int, fill: int) -> Tensor:
+    """Models use it to keep shapes fixed, so it reads nothing on the host."""
+    device = x.device.inner()
+    if not x.size or not x.ndim:
+        return long(ingle.full((count, x.ndim), fill, device=device))
+    seen = ingle.cumulative_sum(long(x.reshape(-1) != 0))
+    places = long(ingle.searchsorted(seen, long(positions(count, device)), side="right"))
+    steps = zip(contiguous_strides(x.shape), x.shape, strict=True)
+    found = ingle.stack([places // stride % size for stride, size in steps], axis=1)
+    return ingle.where(places[:, None] < x.size, found, fill)
 
 
 @aten("index_put _unsafe_index_put")

@@ -189,6 +189,7 @@ define("cholesky_solve", lambda b, x, upper: ingle.linalg.cholesky_solve(b, x, u
 define("linalg_cholesky_ex", _with_status(_cholesky))
 define("linalg_inv_ex", _with_status(ingle.linalg.inv))
 define("linalg_det", ingle.linalg.det)
+define("linalg_matrix_exp", ingle.linalg.matrix_exp)
 define("linalg_slogdet", ingle.linalg.slogdet)
 define("linalg_cross", lambda x, y, axis: ingle.linalg.cross(x, y, axis=axis))
 

@@ -205,11 +205,21 @@ def _median(x: Tensor, axis: int, keep: bool) -> Results:
     return _at(x, ingle.where(is_nan.any(axis, keepdims=True), first_nan, index), axis, keep)
 
 
-@aten("median")
-def _whole_median(x: Tensor) -> Tensor:
+@aten("nanmedian.dim")
+@takes_scalars
+def _median_of_numbers(x: Tensor, axis: int, keep: bool) -> Results:
+    middle = ingle.maximum((x == x).sum(axis, keepdims=True) - 1, 0) // 2
+    return _at(x, ingle.take_along_axis(ingle.argsort(x, axis), middle, axis=axis), axis, keep)
+
+
+def _of_all(median: Callable[..., Results], x: Tensor) -> Tensor:
     """Equal elements share the gradient."""
-    middle: Tensor = _median(x.inner().reshape(-1), 0, False)[0]
+    middle: Tensor = median(x.inner().reshape(-1), 0, False)[0]
     if not x.requires_grad:
         return middle
-    is_middle = (x == middle) | (x != x)
+    is_middle = (x == middle) | ((x != x) & (middle != middle))
     return middle + ingle.where(is_middle, x - x.detach(), 0).sum() / is_middle.sum()
+
+
+define("median", lambda x: _of_all(_median, x))
+define("nanmedian", lambda x: _of_all(_median_of_numbers, x))
