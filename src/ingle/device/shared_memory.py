@@ -26,8 +26,11 @@ class Loan(Finalized):
 class SharedMemory(dict[int | None, "weakref.ref[Any]"]):
     """Maps `Backend.allocation` to a holder. While it is empty, ops skip every check."""
 
+    additions = 0
+
     def add(self, allocation: int, holder: Any) -> None:
         """Count an allocation as shared for as long as `holder` lives."""
+        self.additions += 1
         # The callback is C code and takes no lock, so it is safe in any library's deleter.
         self[allocation] = weakref.ref(holder, functools.partial(self.pop, allocation))
 

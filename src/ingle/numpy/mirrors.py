@@ -11,42 +11,49 @@ from ingle.tensor.index_keys import INTEGERS
 from ingle.tensor.recording import RECORDERS
 from ingle.tensor.tensor import Tensor
 
-_READS_IN_A_LOOP = 16
+_READS_IN_A_LOOP, _READS_TO_REPAY = 16, 8
 _MOST_BYTES = 1 << 20
 
 
 class Mirror:
     """A copy that soon goes out of date only costs a wait, so the next one takes more reads."""
 
-    __slots__ = ("failures", "handle", "reads", "reads_for_a_copy", "values")
+    __slots__ = ("epoch", "handle", "reads", "reads_for_a_copy", "values")
 
     def __init__(self) -> None:
         self.values: Any = None
         self.handle: Any = None
-        self.failures: int | None = None
+        self.epoch: object = None
         self.reads, self.reads_for_a_copy = 0, _READS_IN_A_LOOP
 
     def is_current(self, x: Tensor) -> bool:
-        """A failure on the device may have cancelled a write that the copy has had."""
-        return self.handle is x._handle and self.failures == x._type.family.backend.failures
+        return self.handle is x._handle and self.epoch == _epoch(x)
 
     def copy(self, x: Tensor) -> None:
+        backend = x._type.family.backend
+        if backend.shared and backend.allocation(views.base_of(x)._handle) in backend.shared:
+            return
         handle, values = x._handle, x.numpy()
-        self.failures = x._type.family.backend.failures
-        self.reads, self.values, self.handle = 0, values, handle
+        self.epoch, self.reads, self.values, self.handle = _epoch(x), 0, values, handle
 
     def drop(self) -> None:
         if self.values is not None:
-            has_paid = self.reads > _READS_IN_A_LOOP
+            has_paid = self.reads >= _READS_TO_REPAY
             self.reads_for_a_copy = _READS_IN_A_LOOP if has_paid else 4 * self.reads_for_a_copy
             self.reads, self.handle, self.values = 0, None, None
+
+
+def _epoch(x: Tensor) -> object:
+    """A failure may cancel a write that the copy has had, and an export lets others write."""
+    backend = x._type.family.backend
+    return backend.failures, backend.shared.additions
 
 
 def _is_an_element(x: Tensor, key: Any) -> bool:
     parts = key if type(key) is tuple else (key,)
     if len(parts) != len(x._type.shape) or not INTEGERS.issuperset(map(type, parts)):
         return False
-    return not (x._type.tracked or RECORDERS or x._type.family.backend.shared) and has_values(x)
+    return not (x._type.tracked or RECORDERS) and has_values(x)
 
 
 def mirrored(a: ndarray, key: Any) -> Any:

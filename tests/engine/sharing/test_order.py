@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ingle
+import ingle.numpy
 
 SMALL, LARGE = 64, 5 << 18
 sizes = pytest.mark.parametrize("size", [SMALL, LARGE], ids=["small", "large"])
@@ -345,3 +346,16 @@ def test_ops_are_lazy_again_once_an_export_is_dropped(open_device):
     before = cpu.stats().kernels_launched
     result = x * 2
     assert (cpu.stats().kernels_launched, only(result)) == (before, 2)
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_loop_over_elements_sees_the_other_librarys_write(other, is_kept, monkeypatch):
+    monkeypatch.setattr("ingle.numpy.mirrors.is_in_host_memory", lambda x: False)
+    x = ones(other, SMALL)
+    a = ingle.numpy.asarray(x)
+    for value in (2, 3):
+        assert [float(a[i]) for i in range(SMALL)] == [value - 1] * SMALL
+        theirs = other.take(x)
+        other.write(theirs, value)
+        theirs = theirs if is_kept else None
+    assert [float(a[i]) for i in range(SMALL)] == [3] * SMALL
