@@ -88,6 +88,7 @@ def deep_stack(device):
     arrays = [draw.normal(0, 0.2, (64, 64)).astype(np.float32) for _ in range(12)]
     weights = [ingle.asarray(array, device=device).require_grad() for array in arrays]
     x = ingle.asarray(draw.normal(size=(1024, 64)).astype(np.float32), device=device)
+    gc.collect()
     device.sync()
     device.memory_cleanup()
     start = device.memory_usage().bytes_in_use
