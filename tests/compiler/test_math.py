@@ -89,7 +89,7 @@ def test_the_functions_that_work_in_float64(cpu, name):
     usual = np.float32(rng.normal(size=(3, 20000)) * [[1], [9], [1e5]]).ravel()
     x = np.concatenate([spread, usual, np.float32(np.arange(1, 50000) * 13 * np.pi / 2)])
     operands = [np.concatenate([x, x, np.repeat(edges, len(edges))])]
-    if name in ("pow", "atan2"):
+    if name in ("pow", "atan2", "fmod"):
         others = rng.permutation(x), np.float32(rng.integers(-9, 9, len(x)) / 2)
         operands.append(np.concatenate([*others, np.tile(edges, len(edges))]))
     assert_nearly_always_nearest(name, cpu, *operands)

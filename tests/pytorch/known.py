@@ -14,7 +14,7 @@ _DIFFERENT = {
     r"nn.functional.max_unpool\dd:": "PyTorch gives a gradient to values that are overwritten",
     r"cholesky_(solve|inverse):": "PyTorch gives a gradient to the triangle that isn't read",
     r"(?s)grid_sampler_3d:.*elements: 1 /": "one point rounds to the other side of a cell's edge",
-    r"(topk|mode|kthvalue|(nan)?median): \s*Arrays are not equal": "of equal elements, any may be named",
+    r"(topk|mode|kthvalue|(nan)?median): \s*Arrays are not equal": "any equal element may be named",
     r".*: (avg_pool|uniform): needs float": "Ingle refuses integers here",
     r"linspace.*: \s*Arrays are not equal": "PyTorch's decomposition rounds unlike its kernel",
     r"linalg.pinv.hermitian:": "PyTorch's gradient reads both halves of these unsymmetric samples",
