@@ -20,8 +20,8 @@ _SIMULATED = {
         16, 256, 1, 1024, 8, atomics=gpu_target(1, 1).atomics - {("add", dtypes.uint64)}
     ),
 }
-_GPUS = [name for name in ("cuda", "rocm", "wgpu") if name in _CHOSEN]
-_GPUS += _SIMULATED if "simulated" in _CHOSEN else []
+GPUS = [name for name in ("cuda", "rocm", "wgpu") if name in _CHOSEN]
+GPUS += _SIMULATED if "simulated" in _CHOSEN else []
 
 
 @functools.cache
@@ -29,9 +29,14 @@ def _simulated(name):
     return open_simulated(name, _SIMULATED[name])
 
 
-@pytest.fixture(params=_GPUS)
-def gpu(request, open_device):
-    return _simulated(request.param) if request.param in _SIMULATED else open_device(request.param)
+@pytest.fixture
+def open_gpu(open_device):
+    return lambda name: _simulated(name) if name in _SIMULATED else open_device(name)
+
+
+@pytest.fixture(params=GPUS)
+def gpu(request, open_gpu):
+    return open_gpu(request.param)
 
 
 @pytest.fixture

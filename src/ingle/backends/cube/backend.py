@@ -18,7 +18,7 @@ from ingle.device.host_memory import memory_of
 from ingle.device.kernel_log import KernelRecord
 from ingle.device.selector import Selector
 from ingle.device.shared_memory import Loan
-from ingle.engine import cofactors, control, ctc, recurrence  # noqa: F401  They register kernels.
+from ingle.engine import bags, cofactors, control, ctc, recurrence  # noqa: F401  They add kernels.
 from ingle.engine.attention import written_out  # noqa: F401
 from ingle.engine.engine import Engine
 from ingle.engine.executable import Executable, StaticExecutable

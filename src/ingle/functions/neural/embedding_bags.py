@@ -6,14 +6,15 @@ import math
 from typing import Literal
 
 from ingle.autodiff.derived import derived_gradient
-from ingle.core.errors import ArgumentError, ShapeError
+from ingle.core import dtypes
+from ingle.core.errors import ArgumentError, DTypeError, ShapeError
 from ingle.core.shapes import as_integer, wrap_index
 from ingle.functions.arguments import as_choice
 from ingle.functions.elementwise.arithmetic import maximum
 from ingle.functions.elementwise.logic import where
 from ingle.functions.precision import widened
 from ingle.functions.reduce.searching import searchsorted
-from ingle.functions.reduce.statistics import cumulative_max
+from ingle.functions.reduce.statistics import cumulative_sum
 from ingle.functions.shape.indexing import (
     checked_index,
     embedding,
@@ -21,8 +22,11 @@ from ingle.functions.shape.indexing import (
     scatter,
     scatter_sum,
     signed,
+    take,
 )
+from ingle.functions.shape.manipulation import concat
 from ingle.ir.checks import FLOAT, INTEGER, check_kind
+from ingle.ir.op import Spec
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.host import check_tensor
@@ -44,20 +48,68 @@ def _pool_rows(rows: Tensor, is_kept: Tensor | None, mode: str) -> Tensor:
     return sums / (max(rows.shape[1], 1) if is_kept is None else maximum(is_kept.sum(1), 1))
 
 
+def _owners(bounds: Tensor, size: int) -> Tensor:
+    """Each of `size` places' bag. Those that are in none get a spare one, after the last."""
+    bags = searchsorted(bounds, positions(size, bounds.device), side="right") - 1
+    return where(bags < 0, bounds.size - 1, bags)
+
+
+def _bag_sums_rule(table: Spec, rows: Spec, bounds: Spec, *scales: Spec) -> Spec:
+    check_kind("bag_sums", table.dtype, FLOAT, "a table")
+    if rows.dtype not in (dtypes.int32, dtypes.int64):
+        raise DTypeError(f"bag_sums: needs int32 or int64 rows, not {rows.dtype}")
+    wide, (size, ends) = dtypes.accumulator(table.dtype), (rows.size, bounds.size)
+    wanted = Spec((size,), rows.dtype), Spec((ends,), rows.dtype), Spec((size,), wide)
+    if table.ndim != 2 or not ends or (rows, bounds, *scales) != wanted[: 2 + len(scales)]:
+        raise ShapeError(f"bag_sums: the operands {(table, rows, bounds, *scales)} don't match")
+    return Spec((ends - 1, table.shape[1]), wide)
+
+
+@composite(_bag_sums_rule)
+def bag_sums(table: Tensor, rows: Tensor, bounds: Tensor, *scales: Tensor) -> Tensor:
+    """The sum of `table[rows[start:end]]` for each pair of bounds. A row of -1 is left out."""
+    terms = widened(take(table, rows, axis=0))
+    terms = terms * scales[0][:, None] if scales else terms
+    bags = where(rows < 0, bounds.size - 1, _owners(bounds, rows.size))
+    return scatter_sum(terms, bags[:, None], 0, bounds.size)[:-1]
+
+
+def _bounds(offsets: Tensor, size: int, count: int) -> Tensor:
+    """Each bag's start and the last one's end, checked."""
+    given = signed(offsets)
+    ends = concat([given, filled((1,), size, given.dtype, given.device)])[: count + 1]
+    ascending = where((ends >= concat([ends[:1], ends[:-1]])) | (ends == size), ends, -1)
+    return apply(checked_index, ascending, size=size + 1)
+
+
 @derived_gradient
 @composite()
-def _pool_runs(rows: Tensor, offsets: Tensor, *is_kept: Tensor, mode: str, count: int) -> Tensor:
-    """`count` bags that start at `offsets`. Rows that belong to none go to a spare one."""
-    size, device = rows.shape[0], rows.device
-    ascending = where(offsets == cumulative_max(offsets), signed(offsets), -1)
-    starts = apply(checked_index, ascending, size=size + 1)
-    bags = searchsorted(starts, positions(size, device, 1), side="right") - 1
-    bags = where((bags >= 0) & is_kept[0] if is_kept else bags >= 0, bags, count)
-    if mode == "sum":
-        return scatter_sum(rows, bags, 0, count + 1)[:count]
-    empty = filled((count + 1, rows.shape[1]), 0, rows.dtype, device)
-    name: Literal["max", "mean"] = "max" if mode == "max" else "mean"
-    return scatter(empty, bags, rows, axis=0, mode=name, include_self=False)[:count]
+def _pool_runs(
+    indices: Tensor,
+    weight: Tensor,
+    offsets: Tensor,
+    *scales: Tensor,
+    mode: str,
+    count: int,
+    padding: int | None,
+) -> Tensor:
+    """`count` bags that start at `offsets`."""
+    index = dtypes.index_dtype(indices.size + weight.shape[0] + 1)
+    bounds = converted(_bounds(offsets, indices.size, count), index)
+    rows = converted(take(positions(weight.shape[0], indices.device), indices), index)
+    rows = rows if padding is None else where(rows == padding, -1, rows)
+    if mode == "max":
+        bags = where(rows < 0, count, _owners(bounds, rows.size))[:, None]
+        empty = filled((count + 1, weight.shape[1]), 0, weight.dtype, weight.device)
+        terms = take(weight, rows, axis=0)
+        return scatter(empty, bags, terms, axis=0, mode="max", include_self=False)[:count]
+    wide = dtypes.accumulator(weight.dtype)
+    sums = apply(bag_sums, weight, rows, bounds, *(converted(x, wide) for x in scales))
+    if mode == "mean":
+        if padding is not None:
+            bounds = take(cumulative_sum(rows >= 0, include_initial=True), bounds)
+        sums = sums / converted(maximum(bounds[1:] - bounds[:-1], 1), wide)[:, None]
+    return converted(sums, weight.dtype)
 
 
 def _check_bags(indices: Tensor, offsets: Tensor | None, include_last_offset: bool) -> None:
@@ -93,7 +145,10 @@ def embedding_bag(
     name = as_choice(_OP, "the mode", mode, "sum", "mean", "max")
     check_kind(_OP, check_tensor(_OP, weight).dtype, FLOAT, "weights")
     _check_bags(check_tensor(_OP, indices), offsets, bool(include_last_offset))
-    rows, is_kept = widened(embedding(indices, weight)), None
+    if weight.ndim != 2:
+        raise ShapeError(f"{_OP}: the weight must be a matrix, not shape {weight.shape}")
+    check_kind(_OP, indices.dtype, INTEGER, "indices")
+    scales, padding = [], None
     if per_sample_weights is not None:
         if name != "sum":
             raise ArgumentError(f"{_OP}: per_sample_weights need the mode 'sum', not {mode!r}")
@@ -101,13 +156,17 @@ def embedding_bag(
             raise ShapeError(
                 f"{_OP}: indices {indices.shape} need a weight each, not {per_sample_weights.shape}"
             )
-        rows = rows * converted(per_sample_weights, rows.dtype)[..., None]
+        scales.append(per_sample_weights)
     if padding_idx is not None:
         padding = wrap_index(as_integer(_OP, "padding_idx", padding_idx), weight.shape[0])
+    if offsets is not None:
+        count = offsets.size - bool(include_last_offset)
+        operands = indices, weight, offsets, *scales
+        return apply(_pool_runs, *operands, mode=name, count=count, padding=padding)
+    rows, is_kept = widened(embedding(indices, weight)), None
+    for each in scales:
+        rows = rows * converted(each, rows.dtype)[..., None]
+    if padding is not None:
         given = signed(indices)[..., None]
         is_kept = (given != padding) & (given != padding - weight.shape[0])
-    if offsets is None:
-        return converted(_pool_rows(rows, is_kept, name), weight.dtype)
-    count = offsets.size - bool(include_last_offset)
-    masks = [] if is_kept is None else [is_kept]
-    return converted(apply(_pool_runs, rows, offsets, *masks, mode=name, count=count), weight.dtype)
+    return converted(_pool_rows(rows, is_kept, name), weight.dtype)
