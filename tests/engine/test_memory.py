@@ -7,6 +7,8 @@ import pytest
 
 import ingle
 from ingle import nn, optim
+from ingle.engine import memory_planner
+from ingle.engine.plan import Output, Step
 
 MEGABYTE = 1 << 20
 
@@ -168,3 +170,13 @@ def test_a_step_with_many_sizes_of_temporaries_stops_allocating(cube, monkeypatc
     monkeypatch.setattr(cube._backend.runtime, "allocate", lambda n: pytest.fail(f"{n} bytes"))
     assert results == {step()}
     cube.memory_cleanup()
+
+
+@pytest.mark.parametrize(("last_size", "handed_on"), [(1, []), (1000, [(1, 4)])])
+def test_a_block_waits_for_its_next_use_only_below_the_peak(last_size, handed_on):
+    steps = [Step("", 0, [i], [(i + 1, size)], ()) for i, size in enumerate([0, 1, 2, 0, 3])]
+    numbers, outputs = [100, 200, 300, last_size], [Output(5, 0)]
+    memory_planner.analyze_liveness(steps, outputs)
+    memory_planner.allow_slack(steps, outputs, numbers)
+    memory_planner.hand_on(steps, numbers)
+    assert [pair for step in steps for pair in step.hands_on] == handed_on

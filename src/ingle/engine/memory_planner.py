@@ -55,17 +55,39 @@ def allow_slack(steps: Sequence[Step], outputs: Sequence[Output], numbers: Seque
             step.slack = TEMPORARY_SLACK if step.is_temporary else _OUTPUT_SLACK
 
 
+def _live_bytes(steps: Sequence[Step], numbers: Sequence[int]) -> list[int]:
+    """How much the plan's own results take while each step runs."""
+    sizes: dict[int | None, int] = {}
+    live, found = 0, []
+    for step in steps:
+        sizes |= {slot: estimate(numbers[size]) for slot, size in step.writes}
+        live += sum(sizes[slot] for slot, _ in step.writes)
+        overwritten = [*step.reuses.values(), *[step.base] * step.consumes_base]
+        found.append(live - sum(sizes.get(slot, 0) for slot in overwritten))
+        live -= sum(sizes.get(slot, 0) for slot in step.frees)
+    return found
+
+
 def hand_on(steps: Sequence[Step], numbers: Sequence[int]) -> None:
-    """Give a small temporary the block of one that has just died, which saves asking the pool."""
+    """Give a small temporary the block of one that has just died, which saves asking the pool.
+
+    The block is idle in between, which mustn't raise the peak.
+    """
     shared = {slot for step in steps for slot in (step.base, *step.reuses, *step.reuses.values())}
+    live = _live_bytes(steps, numbers)
+    peak = max(live, default=0)
     sizes: dict[int, int] = {}
     dead: dict[int, list[tuple[int, int]]] = {}
     for now, step in enumerate(steps):
         for slot, size in step.writes if step.is_temporary and step.base is None else ():
-            if slot not in shared and estimate(numbers[size]) <= _LARGEST_HANDED_ON:
-                sizes[slot] = size
-                if (same := dead.get(size)) and now - same[-1][0] <= _MOST_IDLE_STEPS:
-                    then, old = same.pop()
+            if slot in shared or (nbytes := estimate(numbers[size])) > _LARGEST_HANDED_ON:
+                continue
+            sizes[slot] = size
+            if (same := dead.get(size)) and now - same[-1][0] <= _MOST_IDLE_STEPS:
+                then, old = same.pop()
+                raised = [each + nbytes for each in live[then + 1 : now]]
+                if max(raised, default=0) <= peak:
+                    live[then + 1 : now] = raised
                     steps[then].hands_on.append((old, slot))
         for slot in filter(sizes.__contains__, step.frees):
             dead.setdefault(sizes[slot], []).append((now, slot))
