@@ -1,6 +1,7 @@
 """Attention's kernels at sizes round their tiles' edges, against float64."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 
@@ -8,7 +9,9 @@ import numpy as np
 import pytest
 
 import ingle
+from ingle.engine.attention import tiles
 from ingle.engine.attention.launches import FlashAttentionBackward
+from ingle.runtimes.rtc import gpu_target
 from tests.simulated_gpu import kernels_of, open_simulated, simulated
 
 TOLERANCES = {ingle.float32: 2e-5, ingle.float16: 3e-3, ingle.bfloat16: 2e-2}
@@ -46,6 +49,7 @@ CASES = {
     "causal window": ((1, 2, 1, 17, 260, 40, 40), key_bias, {"window": 90, "causal": True}),
     "odd start": ((1, 1, 1, 70, 134, 8, 8), bias, {"window": 50}),
     "left padding": ((3, 1, 1, 70, 70, 8, 8), left_padding, {"causal": True}),
+    "sliced": ((1, 2, 1, 33, 130, 128, 104), padding, {"causal": True}),
     "wide": ((1, 1, 1, 66, 64, 256, 256), None, {"scale": -0.05}),
 }
 QUICK = ("odd widths", "bias", "decoding", "window")
@@ -104,6 +108,15 @@ def test_on_simulated_tensor_cores(units, case):
     device = simulated(units)
     names = kernels_of(device, lambda: check(device, ingle.bfloat16, case))
     assert {"attention", "attention_backward"} <= set(names)
+
+
+@pytest.mark.parametrize("subgroup", [1, 32])
+def test_wide_heads_pass_through_little_shared_memory_in_slices(subgroup, monkeypatch):
+    target = dataclasses.replace(gpu_target(subgroup, 2), shared_bytes=48 << 10)
+    chosen, choose = [], tiles.choose
+    monkeypatch.setattr(tiles, "choose", lambda *given: chosen.append(choose(*given)) or chosen[-1])
+    check(open_simulated(f"48 KiB {subgroup}", target), ingle.float32, "sliced")
+    assert {each.kind for each in chosen} == {"sliced"}
 
 
 def test_huge_scores_keep_their_gradients(device):

@@ -33,7 +33,8 @@ def choose(
         candidates = _on_threads(rows, summed)
     for tiling in candidates:
         fits = not target.is_gpu or summed * tiling.lanes <= _MOST_SUMS * tiling.across
-        if fits and (room := target.shared_bytes // _shared_bytes(tiling, held, widths, summed)):
+        nbytes = _shared_bytes(target, tiling, held, widths, summed)
+        if fits and (room := target.shared_bytes // nbytes):
             return tiling._replace(resident=min(tiling.resident, room))
     return None
 
@@ -63,19 +64,21 @@ def _on_threads(rows: int, summed: int) -> Iterator[Tiling]:
     if rows > 16:
         yield Tiling("plain", 64, 32, lanes=4, across=8)
         yield Tiling("plain", 32, 32, lanes=4, across=16)
+        for depth in (64, 32):  # More barriers cost less than the small tiles below.
+            yield Tiling("sliced", 32, depth, lanes=4, across=16, slice=64)
     for height, depth in ((16, 32), (16, 16), (8, 8)):
         yield Tiling("plain", height, depth, lanes=1, across=8)
 
 
 def _shared_bytes(
-    tiling: Tiling, held: tuple[int, ...], streamed: tuple[int, ...], summed: int
+    target: Target, tiling: Tiling, held: tuple[int, ...], streamed: tuple[int, ...], summed: int
 ) -> int:
     if tiling.kind in ("warp", "warpgroup"):
         slabs = [sum(ceil_div(width, 64) for width in each) for each in (held, streamed)]
         return (
             128 * (tiling.rows * slabs[0] + tiling.stages * tiling.depth * slabs[1]) + _SPARE_BYTES
         )
-    floats = tiling.rows * (sum(held) + tiling.across) + tiling.depth * (
-        sum(streamed) + tiling.rows + 16
-    )
+    staged = tiling.slice or sum(streamed)
+    exchanged = tiling.across * (tiling.across > target.subgroup)
+    floats = tiling.rows * (sum(held) + exchanged) + tiling.depth * (staged + tiling.rows + 16)
     return 4 * (floats + tiling.rows * summed * (tiling.kind == "vector")) + _SPARE_BYTES // 2

@@ -66,7 +66,7 @@ class Shader:
     def _compile(self, source: str, split: Split) -> Any:
         device = self._device
         try:
-            module = device.create_shader_module(label=self.name, code=source)
+            module = api.shader_module(device, self.name, source)
             layout = device.create_pipeline_layout(bind_group_layouts=[self.layout(split)])
             return device.create_compute_pipeline(layout=layout, compute={"module": module})
         except api.GPUError as error:

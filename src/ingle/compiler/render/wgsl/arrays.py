@@ -2,8 +2,8 @@
 
 A binding is a whole block, so each buffer's first element is an argument. Elements of under 32
 bits are packed into words, which threads update atomically unless each has whole words to itself.
-An index past the end is harmless in WGSL, so a masked load needs no branch. A block that is
-bigger than a binding is several arrays, and each access picks one.
+A load that is masked off reads the first entry, so it needs no branch and stays in bounds. A block
+that is bigger than a binding is several arrays, and each access picks one.
 """
 
 from __future__ import annotations
@@ -128,13 +128,14 @@ class Array:
         for lane in range(result.lanes):
             position, within = self._position(access, lane), lane % per_entry
             entry = f"e{result.number}_{lane - within}"
+            mask = name_of(access.args[-1], lane) if access.attr.masked else None
             if not within:
-                lines.append(self._read(entry, position))
+                safe = f"select(0u, {position}, {mask})" if mask else position
+                lines.append(self._read(entry, safe))
             word = f"{entry}[{within // self._per_word}]" if self._words > 1 else entry
             fixed = f"{within % self._per_word * self.dtype.bits}u"
             value = self._unpacked(word, fixed if self._is_whole else self._shift(position))
-            if access.attr.masked:
-                mask = name_of(access.args[-1], lane)
+            if mask:
                 value = f"select({type_of(self.dtype)}(), {value}, {mask})"
             lines.append(f"let {name_of(result, lane)} = {value};")
         return lines

@@ -56,6 +56,10 @@ def lock_of(device: Device) -> Any:
     return device.lock
 
 
+def shader_module(device: Device, label: str, source: str) -> Any:
+    return device.create_shader_module(label, source)
+
+
 def timestamp_nanoseconds(device: Device) -> float:
     return 1.0
 

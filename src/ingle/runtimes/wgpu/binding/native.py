@@ -9,7 +9,7 @@ from collections.abc import Generator
 from typing import Any
 
 import wgpu
-from wgpu.backends.wgpu_native import lib
+from wgpu.backends.wgpu_native import _api, ffi, lib
 
 IN_BROWSER = False
 VERSION = f"wgpu {wgpu.__version__}"
@@ -49,6 +49,23 @@ def can_wait() -> bool:
 
 def lock_of(device: Any) -> Any:
     return threading.RLock()
+
+
+def shader_module(device: Any, label: str, source: str) -> Any:
+    """A trusted module, which wgpu-py has no wrapper for.
+
+    Otherwise wgpu clamps each index and counts each loop's turns, which slows tight loops.
+    """
+    code = _api.new_struct_p("WGPUShaderSourceWGSL *", code=_api.to_c_string_view(source))
+    code.chain.sType = lib.WGPUSType_ShaderSourceWGSL
+    descriptor = _api.new_struct_p(
+        "WGPUShaderModuleDescriptor *",
+        nextInChain=ffi.cast("WGPUChainedStruct *", code),
+        label=_api.to_c_string_view(label),
+    )
+    create = _api.libf.wgpuDeviceCreateShaderModuleTrusted
+    module = create(device._internal, descriptor, lib.WGPUShaderRuntimeChecks_None)
+    return _api.GPUShaderModule(label, module, device)
 
 
 def timestamp_nanoseconds(device: Any) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ingle.compiler.kernel.builder import Builder
 from ingle.compiler.kernel.templates.tiles.plain import PlainUnit
+from ingle.compiler.kernel.templates.tiles.sliced import SlicedUnit
 from ingle.compiler.kernel.templates.tiles.tensor_cores import WarpgroupUnit, WarpUnit
 from ingle.compiler.kernel.templates.tiles.unit import Matrix, Tile, Tiling, Unit
 from ingle.compiler.kernel.templates.tiles.vector import VectorUnit
@@ -13,6 +14,7 @@ __all__ = ["Matrix", "Tile", "Tiling", "Unit", "unit_for"]
 _UNITS: dict[str, type[Unit]] = {
     "vector": VectorUnit,
     "plain": PlainUnit,
+    "sliced": SlicedUnit,
     "warp": WarpUnit,
     "warpgroup": WarpgroupUnit,
 }

@@ -9,6 +9,8 @@ from typing import Any
 
 from ingle.compiler.kernel.builder import Register, Variable
 from ingle.compiler.kernel.halves import from_memory
+from ingle.compiler.kernel.ir import Buffer
+from ingle.compiler.kernel.loops import ceil_div
 from ingle.compiler.kernel.templates.tiles.unit import Matrix, Panel, Tile, Unit, split_number
 from ingle.core.dtypes import float32, int32
 
@@ -60,18 +62,27 @@ class PlainUnit(Unit):
             self.builder.do("barrier")
 
     def _copy(self, matrix: Matrix, first: Register, last: Register) -> Panel:
-        builder, depth, width = self.builder, self.tiling.depth, matrix.width
-        span = self.run * self.tiling.across
-        pitch = width + self.padding * (width > self.padding)
+        width, span = matrix.width, self.run * self.tiling.across
         # `accumulate` reads a whole span, and drops the sums past the width.
-        shared = self.scratch(matrix.buffer, float32, depth * pitch + -width % span)
+        size = self.tiling.depth * self._pitch(width) + -width % span
+        return self._fill(self.scratch(matrix.buffer, float32, size), matrix, first, last)
+
+    def _pitch(self, width: int) -> int:
+        return width + self.padding * (width > self.padding)
+
+    def _fill(self, shared: Buffer, matrix: Matrix, first: Register, last: Register) -> Panel:
+        builder, width, pitch = self.builder, matrix.width, self._pitch(matrix.width)
         run = math.gcd(width, 4 if builder.target.is_gpu else 16)
-        with self.share_of(depth * width // run) as number:
+        with self.share_of(self.tiling.depth * width // run) as number:
             row, column = split_number(number, width // run)
             position = matrix.start(first + row) + column * run
             raw = builder.load(matrix.buffer, position, first + row < last, run)
             builder.store(shared, row * pitch + column * run, from_memory(raw, matrix.dtype))
         return Panel(shared, float32, width, pitch, self.zero)
+
+    def _slices(self, streamed: Panel) -> Iterator[tuple[int, Panel]]:
+        """Its parts, each with its first column. One is valid until the next is asked for."""
+        yield 0, streamed
 
     def _column(self, panel: Panel, k: Register) -> Register:
         position = k * panel.pitch + self._first_row
@@ -81,14 +92,16 @@ class PlainUnit(Unit):
         builder, columns, run = self.builder, self.columns(), self.run
         zero, found = builder.constant(0, float32), []
         for first in range(0, len(columns), self.block):
-            starts = [column * streamed.pitch for column in columns[first : first + self.block]]
-            totals = [builder.variable(zero, self.tiling.lanes) for _ in starts]
-            with builder.loop(0, self.zero + held.width, run, self.unroll) as k:
-                lefts = [self._column(held, k + step) for step in range(run)]
-                for start, total in zip(starts, totals, strict=True):
-                    rights = builder.load(streamed.buffer, start + k, lanes=run).split()
-                    for left, right in zip(lefts, rights, strict=True):
-                        total.set(left.fma(right, total.get()))
+            own = columns[first : first + self.block]
+            totals = [builder.variable(zero, self.tiling.lanes) for _ in own]
+            for offset, panel in self._slices(streamed):
+                starts = [column * panel.pitch for column in own]
+                with builder.loop(0, self.zero + panel.width, run, self.unroll) as k:
+                    lefts = [self._column(held, k + (offset + step)) for step in range(run)]
+                    for start, total in zip(starts, totals, strict=True):
+                        rights = builder.load(panel.buffer, start + k, lanes=run).split()
+                        for left, right in zip(lefts, rights, strict=True):
+                            total.set(left.fma(right, total.get()))
             found += [total.get() for total in totals]
         return found
 
@@ -108,7 +121,10 @@ class PlainUnit(Unit):
         if decay is not None:
             for total in sums:
                 total.set(total.get() * decay)
-        self._add(sums, self._exchanged(weights), streamed, self.seat * self.run)
+        left, across = self._exchanged(weights), self.tiling.across
+        for offset, panel in self._slices(streamed):
+            slots = ceil_div(panel.width, self.run * across) * self.run
+            self._add(sums[offset // across :][:slots], left, panel, self.seat * self.run)
 
     def _add(self, totals: Sequence[Variable], left: Panel, right: Panel, first: Register) -> None:
         builder, run = self.builder, self.run

@@ -33,6 +33,8 @@ class Tiling(NamedTuple):
     """How many steps of a stream are in shared memory at once."""
     resident: int = 1
     """See `Kernel`."""
+    slice: int = 0
+    """For the "sliced" kind, how many columns of a stream are in shared memory at once."""
 
     @property
     def threads(self) -> int:
