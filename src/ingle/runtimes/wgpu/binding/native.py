@@ -55,6 +55,7 @@ def shader_module(device: Any, label: str, source: str) -> Any:
     """A trusted module, which wgpu-py has no wrapper for.
 
     Otherwise wgpu clamps each index and counts each loop's turns, which slows tight loops.
+    A software adapter keeps the counts, or it would take seconds to unroll a loop.
     """
     code = _api.new_struct_p("WGPUShaderSourceWGSL *", code=_api.to_c_string_view(source))
     code.chain.sType = lib.WGPUSType_ShaderSourceWGSL
@@ -63,8 +64,9 @@ def shader_module(device: Any, label: str, source: str) -> Any:
         nextInChain=ffi.cast("WGPUChainedStruct *", code),
         label=_api.to_c_string_view(label),
     )
-    create = _api.libf.wgpuDeviceCreateShaderModuleTrusted
-    module = create(device._internal, descriptor, lib.WGPUShaderRuntimeChecks_None)
+    is_software = device.adapter.info["adapter_type"] == "CPU"
+    checks = lib.WGPUShaderRuntimeChecks_ForceLoopBounding if is_software else 0
+    module = _api.libf.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, checks)
     return _api.GPUShaderModule(label, module, device)
 
 
