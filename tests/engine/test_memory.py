@@ -180,3 +180,16 @@ def test_a_block_waits_for_its_next_use_only_below_the_peak(last_size, handed_on
     memory_planner.allow_slack(steps, outputs, numbers)
     memory_planner.hand_on(steps, numbers)
     assert [pair for step in steps for pair in step.hands_on] == handed_on
+
+
+def test_the_cpus_peak_does_not_add_results_that_never_met(open_device):
+    device = open_device("cpu")
+    small, large = megabyte(device)[:128].copy(), megabyte(device)
+
+    def one_after_the_other():
+        for x, count in (small, 32), (large, 4):
+            results = [x + i for i in range(count)]
+            device.sync()
+            del results
+
+    assert 4 * MEGABYTE <= extra_peak(device, one_after_the_other) < 5 * MEGABYTE

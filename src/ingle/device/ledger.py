@@ -6,7 +6,7 @@ import contextlib
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ingle.device.records import MemoryUsage, PoolUsage
@@ -29,32 +29,33 @@ class _Thread(threading.local):
 class Ledger:
     """Counts each allocation until its owner is freed."""
 
-    def __init__(self) -> None:
+    def __init__(self, others: Callable[[], int] = int) -> None:
+        """`others` gives the bytes in use that it doesn't count, which are part of its peak."""
+        self._others = others
         self._entries: dict[int, _Entry] = {}
         self._freed: deque[_Entry] = deque()
         """The weakref callback is this queue's `append`: one in Python could swallow Ctrl-C."""
         self._thread = _Thread()
-        self._in_use = self._peak = 0
+        self.in_use = self._peak = 0
 
     def add(self, owner: object, nbytes: int) -> None:
         if self._freed:
-            self._remove_freed()
+            self.remove_freed()
         if (known := self._entries.get(id(owner))) and known() is owner:
             return
         entry = _Entry(owner, self._freed.append)
         entry.key, entry.nbytes, entry.persistent = id(owner), nbytes, self._thread.persistent
         self._entries[entry.key] = entry
-        self._in_use += nbytes
-        if self._in_use > self._peak:
-            self._peak = self._in_use
+        self.in_use += nbytes
+        self._peak = max(self._peak, self.in_use + self._others())
 
-    def _remove_freed(self) -> None:
+    def remove_freed(self) -> None:
         while self._freed:
             try:
                 entry = self._freed.popleft()
             except IndexError:  # Another thread took it.
                 return
-            self._in_use -= entry.nbytes
+            self.in_use -= entry.nbytes
             if self._entries.get(entry.key) is entry:
                 del self._entries[entry.key]
 
@@ -67,11 +68,11 @@ class Ledger:
             self._thread.persistent = before
 
     def start_new_peak(self) -> None:
-        self._remove_freed()
-        self._peak = self._in_use
+        self.remove_freed()
+        self._peak = self.in_use
 
     def usage(self) -> MemoryUsage:
-        self._remove_freed()
+        self.remove_freed()
         entries = self._entries.copy().values()
 
         def pool(name: str, persistent: bool) -> PoolUsage:

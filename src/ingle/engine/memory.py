@@ -16,12 +16,13 @@ from typing import Any
 
 from ingle.core.cache import cached
 from ingle.core.errors import OutOfMemoryError
+from ingle.device.ledger import Ledger
 from ingle.device.records import MemoryUsage, PoolUsage
 
 TEMPORARY_SLACK = 32
 _SMALLEST = 256
 _SPARE_ALLOWANCE = 64 << 20
-_size_of = operator.attrgetter("size")
+_size_of, _nbytes_of = operator.attrgetter("size"), operator.attrgetter("nbytes")
 
 
 class Allocator(ABC):
@@ -117,8 +118,9 @@ class Pool:
             pooled = spare.popitem()[1] if spare else self._grow(size_class, nbytes)
         size_class.used_at, pooled.nbytes = self._clock, nbytes
         self.in_use += nbytes
-        if (total := memory.dynamic.in_use + memory.persistent.in_use) > memory.peak:
-            memory.peak = total
+        if memory.dynamic.in_use + memory.persistent.in_use + memory.ledger.in_use > memory.peak:
+            memory.ledger.remove_freed()
+            memory.peak = max(memory.peak, memory.in_pools() + memory.ledger.in_use)
         return Allocation(pooled.block, nbytes, pooled.release)
 
     def _class_for(self, nbytes: int) -> _SizeClass:
@@ -184,7 +186,14 @@ class Memory:
         self.peak = 0
         self.freed: deque[_PooledBlock] = deque()
         """Blocks whose allocations have died, in any thread."""
+        self.ledger = Ledger(self.in_pools)
+        """What the device holds outside the pools: on cpu, NumPy's results."""
         self._choice = _PoolChoice()
+
+    def in_pools(self) -> int:
+        """It needs no lock."""
+        freed = sum(map(_nbytes_of, self.freed.copy()))
+        return self.dynamic.in_use + self.persistent.in_use - freed
 
     def take_back(self) -> None:
         """Return the `freed` blocks to their pools. A finalizer can't: it runs without the lock."""
@@ -227,7 +236,8 @@ class Memory:
 
     def clean_up(self) -> None:
         self.release_spare()
-        self.peak = self.dynamic.in_use + self.persistent.in_use
+        self.ledger.start_new_peak()
+        self.peak = self.in_pools() + self.ledger.in_use
 
     def usage(self) -> MemoryUsage:
         self.take_back()

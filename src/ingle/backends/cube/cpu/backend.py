@@ -18,7 +18,6 @@ from ingle.core.dtypes import Array
 from ingle.core.shapes import Shape
 from ingle.core.small_work import MOST
 from ingle.device.backend import Handle, Resizable
-from ingle.device.ledger import Ledger
 from ingle.device.records import MemoryUsage, PoolUsage
 from ingle.device.selector import Selector
 from ingle.engine.lazy_buffer import LazyBuffer
@@ -31,9 +30,9 @@ _SMALL = 256 << 10
 
 class CpuBackend(CubeBackend):
     def __init__(self, selector: Selector, runtime: Runtime) -> None:
-        self._ledger = Ledger()
-        """Counts the results that NumPy allocates, unless they are tiny."""
         super().__init__(selector, runtime)
+        self._ledger = self.memory.ledger
+        """Counts the results that NumPy allocates, unless they are tiny."""
         self.queue.pieces.interpreter = functools.partial(interpret, self)
         self._inspectors = self.queue.inspectors
 
@@ -49,11 +48,7 @@ class CpuBackend(CubeBackend):
         own, numpys = super().memory_usage(), self._ledger.usage()
         extra = {pool.name: pool for pool in numpys.pools}
         pools = [_together(x, extra[x.name]) if x.name in extra else x for x in own.pools]
-        return MemoryUsage(tuple(pools), own.bytes_peak + numpys.bytes_peak)
-
-    def memory_cleanup(self) -> None:
-        super().memory_cleanup()
-        self._ledger.start_new_peak()
+        return MemoryUsage(tuple(pools), max(own.bytes_peak, numpys.bytes_peak))
 
     @contextlib.contextmanager
     def persistent_allocations(self) -> Iterator[None]:
