@@ -77,9 +77,12 @@ def _convolve(
         batch, window = _padded_by_name(op, batch, window, padding)
     else:
         window = weight_window(op, rank, weight, stride, padding, dilation)
-    shape = result_shape(op, batch.shape, weight.shape, window, groups)
-    result = apply(convolution, batch, weight, groups=groups, **_steps(window))
-    return with_bias(op, reshaped(result, shape[-x.ndim :]), bias, rank)
+    try:
+        result = apply(convolution, batch, weight, groups=groups, **_steps(window))
+    except (ArgumentError, ShapeError):
+        result_shape(op, batch.shape, weight.shape, window, groups)  # It names the user's function.
+        raise
+    return with_bias(op, reshaped(result, result.shape[-x.ndim :]), bias, rank)
 
 
 def _steps(window: SlidingWindow) -> dict[str, Shape]:

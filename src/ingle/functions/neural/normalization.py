@@ -19,6 +19,7 @@ from ingle.functions.precision import widened
 from ingle.functions.reduce.norms import sum_of_squares, unit_vectors
 from ingle.functions.shape.manipulation import broadcast_arrays
 from ingle.ir.checks import FLOAT, check_kind
+from ingle.ir.op import common_dtype
 from ingle.tensor.batching import Batch, batching
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, apply_many
@@ -243,11 +244,21 @@ def _rescale(x: Tensor, mean: Tensor, variance: Tensor, *parameters: Tensor, eps
     return converted(_affine(deviations, *_shaped(shape, scale, *parameters[1:])), x.dtype)
 
 
-def _update_running(running: Tensor | None, seen: Tensor, momentum: float) -> None:
+@composite(promotion=common_dtype)
+def _moving_average(
+    running: Tensor, kept: Tensor, taken: Tensor, factor: Tensor, seen: Tensor, *residue: Tensor
+) -> Tensor:
+    """Each channel's, with `factor` times the mean of what has been `seen` of it."""
+    for each in residue:
+        seen = seen + where(each == each, each, 0)  # An infinite mean has none.
+    return running * kept + (seen * factor).mean((0, *range(2, seen.ndim))) * taken
+
+
+def _update_running(running: Tensor | None, momentum: float, factor: float, *seen: Tensor) -> None:
     if running is not None:
-        average = seen.detach().mean((0, *range(2, seen.ndim)))
-        kept = widened(running.detach())
-        running.assign(converted(kept * (1 - momentum) + average * momentum, running.dtype))
+        old, *new = (x.detach() for x in (running, *seen))
+        average = apply(_moving_average, old, 1 - momentum, momentum, factor, *new)
+        running.assign(converted(average, running.dtype))
 
 
 def _channel_norm(
@@ -275,9 +286,8 @@ def _channel_norm(
     result, _, seen_mean, residue, seen_variance = _normalized(op, x, weight, bias, axes, eps)
     if x.size and (mean is not None or variance is not None):
         momentum = as_operand(op, "momentum", momentum, 0, 1)
-        residue = where(residue == residue, residue.detach(), 0)  # An infinite mean has none.
-        _update_running(mean, seen_mean.detach() + residue, momentum)
-        _update_running(variance, seen_variance.detach() * (count / (count - 1)), momentum)
+        _update_running(mean, momentum, 1.0, seen_mean, residue)
+        _update_running(variance, momentum, count / (count - 1), seen_variance)
     return result
 
 

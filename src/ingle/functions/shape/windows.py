@@ -74,6 +74,8 @@ class SlidingWindow(NamedTuple):
 
 def per_axis(op: str, name: str, value: ShapeLike, rank: int, least: int = 1) -> Shape:
     """An argument that is one integer, or one for each spatial axis."""
+    if type(value) is int and value >= least:
+        return (value,) * rank
     sizes = as_integers(op, name, value)
     if len(sizes) not in (1, rank) or min(sizes) < least:
         raise ArgumentError(
