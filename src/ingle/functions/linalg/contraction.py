@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from ingle.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from ingle.core.shapes import ShapeLike, as_integer, wrap_axes, wrap_axis
 from ingle.functions.autocasting import autocasts_to_half
 from ingle.functions.dtype_info import result_type
 from ingle.functions.elementwise.complex_numbers import conj
-from ingle.functions.linalg.einsum_notation import cheapest_pair, needed_after, parse
+from ingle.functions.linalg.einsum_plan import Arrangement, Start, plan_for
 from ingle.functions.precision import widened
 from ingle.functions.shape.manipulation import flatten, moveaxis
 from ingle.ir.checks import NUMERIC, check_kind
@@ -61,45 +60,15 @@ def tensordot(x1: Tensor, x2: Tensor, /, *, axes: int | Sequence[ShapeLike] = 2)
     return reshaped(_as_matrices(x1, rows, left) @ _as_matrices(x2, right, columns), shape)
 
 
-class _Labelled(NamedTuple):
-    x: Tensor
-    labels: str
-
-    def axes(self, labels: Sequence[str]) -> list[int]:
-        return [self.labels.index(label) for label in labels]
-
-    def diagonals(self) -> _Labelled:
-        """With one axis for each label."""
-        x, labels = self
-        for label in dict.fromkeys(labels):
-            while labels.count(label) > 1:
-                first, second = labels.index(label), labels.rindex(label)
-                x = flatten(moveaxis(x, (first, second), (-2, -1)), -2)[..., :: x.shape[first] + 1]
-                labels = labels[:first] + labels[first + 1 : second] + labels[second + 1 :] + label
-        return _Labelled(x, labels)
-
-    def summed(self, kept: Collection[str]) -> _Labelled:
-        """Summed over the labels that aren't kept."""
-        gone = [label for label in self.labels if label not in kept]
-        x = self.x.sum(self.axes(gone), dtype=self.x.dtype) if gone else self.x
-        return _Labelled(x, "".join(label for label in self.labels if label in kept))
-
-    def without_broadcast_axes(self, sizes: dict[str, int]) -> _Labelled:
-        pairs = zip(self.labels, self.x.shape, strict=True)
-        labels = "".join(label for label, size in pairs if size == sizes[label])
-        return _Labelled(reshaped(self.x, tuple(sizes[label] for label in labels)), labels)
+def _started(x: Tensor, start: Start) -> Tensor:
+    for pair in start.diagonals:
+        x = flatten(moveaxis(x, pair, (-2, -1)), -2)[..., :: x.shape[pair[0]] + 1]
+    return reshaped(x, start.shape)
 
 
-def _product(a: _Labelled, b: _Labelled, needed: set[str], sizes: dict[str, int]) -> _Labelled:
-    a, b = a.summed(needed | set(b.labels)), b.summed(needed | set(a.labels))
-    shared = [label for label in a.labels if label in b.labels]
-    batch, inner = [c for c in shared if c in needed], [c for c in shared if c not in needed]
-    rows, columns = ([label for label in x.labels if label not in shared] for x in (a, b))
-    labels = "".join(batch + rows + columns)
-    left = _as_matrices(a.x, a.axes(batch), a.axes(rows), a.axes(inner))
-    right = _as_matrices(b.x, b.axes(batch), b.axes(inner), b.axes(columns))
-    product = left @ right if inner else left * right
-    return _Labelled(reshaped(product, tuple(sizes[label] for label in labels)), labels)
+def _arranged(x: Tensor, how: Arrangement) -> Tensor:
+    x = x.sum(how.summed, dtype=x.dtype) if how.summed else x
+    return reshaped(permuted(x, how.order), how.shape)
 
 
 @autocasts_to_half
@@ -110,17 +79,11 @@ def einsum(subscripts: str, /, *operands: Tensor) -> Tensor:
     """
     if not isinstance(subscripts, str):
         raise ArgumentTypeError(f"einsum: the subscripts come first, not a {type(subscripts)}")
-    terms, result = parse(subscripts, tuple(check_tensor("einsum", x).shape for x in operands))
+    plan = plan_for(subscripts, tuple([check_tensor("einsum", x).shape for x in operands]))
     dtype = result_type(*operands)
     check_kind("einsum", dtype, NUMERIC)
-    given = [_Labelled(converted(x, dtype), term) for x, term in zip(operands, terms, strict=True)]
-    every = [pair for x, term in given for pair in zip(term, x.shape, strict=True)]
-    sizes = dict(every) | {label: size for label, size in every if size != 1}
-    pending = [each.diagonals().without_broadcast_axes(sizes) for each in given]
-    while len(pending) > 1:
-        labels = [each.labels for each in pending]
-        first, second = pair = cheapest_pair(labels, sizes, result)
-        needed = needed_after(pair, labels, result)
-        pending[first] = _product(pending[first], pending.pop(second), needed, sizes)
-    last = pending[0].summed(result)
-    return alias(permuted(last.x, last.axes(result)))
+    pending = [_started(converted(x, dtype), s) for x, s in zip(operands, plan.starts, strict=True)]
+    for first, second, left, right, has_inner_axis, shape in plan.products:
+        a, b = _arranged(pending[first], left), _arranged(pending.pop(second), right)
+        pending[first] = reshaped(a @ b if has_inner_axis else a * b, shape)
+    return alias(_arranged(pending[0], plan.end))

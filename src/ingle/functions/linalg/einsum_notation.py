@@ -1,15 +1,12 @@
-"""Reads `einsum`'s subscripts, and chooses the order of its products."""
+"""Reads `einsum`'s subscripts."""
 
 from __future__ import annotations
 
-import itertools
-import math
 import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ingle.core.cache import cached
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.shapes import Shape
 
@@ -71,7 +68,6 @@ def _check_sizes(terms: Sequence[str], shapes: Sequence[Shape]) -> None:
                 raise ShapeError(f"einsum: {name!r} has different sizes in shapes {shapes}")
 
 
-@cached
 def parse(subscripts: str, shapes: tuple[Shape, ...]) -> Equation:
     left, arrow, right = "".join(subscripts.split()).partition("->")
     written = left.split(",")
@@ -82,18 +78,3 @@ def parse(subscripts: str, shapes: tuple[Shape, ...]) -> Equation:
     terms = tuple(_labels(*pair, subscripts) for pair in zip(written, shapes, strict=True))
     _check_sizes(terms, shapes)
     return Equation(terms, _result_labels(right if arrow else None, terms, subscripts))
-
-
-def needed_after(pair: tuple[int, int], terms: Sequence[str], result: str) -> set[str]:
-    """The labels that must outlive the product of two operands."""
-    return set(result).union(*(term for i, term in enumerate(terms) if i not in pair))
-
-
-def cheapest_pair(terms: Sequence[str], sizes: dict[str, int], result: str) -> tuple[int, int]:
-    """The two operands whose product is the smallest."""
-
-    def size(pair: tuple[int, int]) -> int:
-        labels = set(terms[pair[0]] + terms[pair[1]]) & needed_after(pair, terms, result)
-        return math.prod(sizes[label] for label in labels)
-
-    return min(itertools.combinations(range(len(terms)), 2), key=size)
