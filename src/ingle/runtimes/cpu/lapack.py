@@ -17,7 +17,7 @@ from ingle.runtimes.cpu.blas import OpenBlas, openblas
 from ingle.runtimes.cpu.factorizations import FEWEST_MATRICES
 from ingle.runtimes.cpu.routines import OnArrays
 
-_ROW_MAJOR, _COLUMN_MAJOR, _AS_IT_IS, _UPPER, _NON_UNIT, _LEFT = 101, 102, 111, 121, 131, 141
+_COLUMN_MAJOR, _AS_IT_IS, _UPPER, _NON_UNIT, _RIGHT = 102, 111, 121, 131, 142
 _MOST_PRODUCTS = 1 << 27
 """In a triangular system. Larger ones gain more from the decomposition's use of every core."""
 
@@ -51,17 +51,19 @@ class Lu(_Lapack):
 
 
 class Triangular(_Lapack):
+    """It solves the transposed system: on ARM, OpenBLAS 0.3.31's row-major strsm does nothing."""
+
     template = "scipy_cblas_{}trsm64_"
 
     def compute(self, *arrays: Array) -> None:
         a, b, result = arrays
         a, result[...] = np.broadcast_to(a, (*result.shape[:-2], *a.shape[-2:])), b
-        shape = _UPPER + (not self.attrs["upper"]), _AS_IT_IS, _NON_UNIT + self.attrs["unit"]
+        shape = _UPPER + self.attrs["upper"], _AS_IT_IS, _NON_UNIT + self.attrs["unit"]
         m, n = map(ctypes.c_int64, result.shape[-2:])
         one = np.ctypeslib.as_ctypes_type(result.dtype)(1)
         for index in np.ndindex(result.shape[:-2]):
             operands = _pointer(a[index]), m, _pointer(result[index]), n
-            self.function(_ROW_MAJOR, _LEFT, *shape, m, n, one, *operands)
+            self.function(_COLUMN_MAJOR, _RIGHT, *shape, n, m, one, *operands)
 
 
 def _is_a_few_real_matrices(call: Call) -> bool:
