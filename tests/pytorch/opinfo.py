@@ -168,8 +168,9 @@ def outcomes(op, dtype, most, run, device):
     torch.manual_seed(0)
     tracks = dtype.is_floating_point and dtype in op.supported_backward_dtypes("cpu")
     samples = list(op.sample_inputs("cpu", dtype, requires_grad=tracks and op.supports_autograd))
-    for sample in samples if op.name in ("sort", "argsort") else ():
-        sample.kwargs["stable"] = True  # Or PyTorch puts equal elements in any order.
+    for sample in samples:
+        if op.name in ("sort", "argsort") and not sample.args:
+            sample.kwargs["stable"] = True  # Or PyTorch puts a long row's ties in any order.
     samples = random.Random(0).sample(samples, min(most, len(samples)))
     samples.sort(key=functools.partial(has_undefined_values, op))
     groups = itertools.groupby(samples, functools.partial(has_undefined_values, op))

@@ -26,7 +26,6 @@ from ingle.functions.shape.indexing import (
 )
 from ingle.functions.shape.manipulation import concat
 from ingle.ir.checks import FLOAT, INTEGER, check_kind
-from ingle.ir.op import Spec
 from ingle.tensor.composite import composite
 from ingle.tensor.dispatch import apply, filled
 from ingle.tensor.host import check_tensor
@@ -54,20 +53,16 @@ def _owners(bounds: Tensor, size: int) -> Tensor:
     return where(bags < 0, bounds.size - 1, bags)
 
 
-def _bag_sums_rule(table: Spec, rows: Spec, bounds: Spec, *scales: Spec) -> Spec:
-    check_kind("bag_sums", table.dtype, FLOAT, "a table")
-    if rows.dtype not in (dtypes.int32, dtypes.int64):
-        raise DTypeError(f"bag_sums: needs int32 or int64 rows, not {rows.dtype}")
-    wide, (size, ends) = dtypes.accumulator(table.dtype), (rows.size, bounds.size)
-    wanted = Spec((size,), rows.dtype), Spec((ends,), rows.dtype), Spec((size,), wide)
-    if table.ndim != 2 or not ends or (rows, bounds, *scales) != wanted[: 2 + len(scales)]:
-        raise ShapeError(f"bag_sums: the operands {(table, rows, bounds, *scales)} don't match")
-    return Spec((ends - 1, table.shape[1]), wide)
-
-
-@composite(_bag_sums_rule)
+@composite()
 def bag_sums(table: Tensor, rows: Tensor, bounds: Tensor, *scales: Tensor) -> Tensor:
     """The sum of `table[rows[start:end]]` for each pair of bounds. A row of -1 is left out."""
+    check_kind("bag_sums", table.dtype, FLOAT, "a table")
+    if rows.dtype not in (dtypes.int32, dtypes.int64) or bounds.dtype is not rows.dtype:
+        raise DTypeError(f"bag_sums: needs int32 or int64, not {rows.dtype} and {bounds.dtype}")
+    scale = rows.shape, dtypes.accumulator(table.dtype)
+    is_shaped = (table.ndim, rows.ndim, bounds.ndim) == (2, 1, 1) and bounds.size
+    if not is_shaped or [(x.shape, x.dtype) for x in scales] not in ([], [scale]):
+        raise ShapeError("bag_sums: needs a matrix, two vectors, and at most a scale for each row")
     terms = widened(take(table, rows, axis=0))
     terms = terms * scales[0][:, None] if scales else terms
     bags = where(rows < 0, bounds.size - 1, _owners(bounds, rows.size))
