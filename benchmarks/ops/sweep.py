@@ -18,6 +18,8 @@ _SLOW = 8
 """A call that takes this many rounds' time gets no rounds."""
 _LONG_SECONDS = 2
 """A call that takes this long isn't even warmed up again."""
+_REST = 0.02
+"""Seconds before Ingle's turn on a CPU. PyTorch's threads spin for 12 ms after its last op."""
 _PROCESS = {}
 
 
@@ -38,10 +40,16 @@ def _count(step, wait, round_seconds):
     return max(round(max(round_seconds, _WAITS_IN_A_ROUND * idle) / each), 1)
 
 
-def _medians(contenders, round_seconds):
+def _take_over(step, wait, rest):
+    """The time of a first call, which wakes the contender's threads once the other's sleep."""
+    time.sleep(rest)
+    return _seconds(step, wait, 1)
+
+
+def _medians(contenders, round_seconds, rests):
     counts, times = {}, {}
     for name, (step, wait) in contenders.items():
-        once = _seconds(step, wait, 1)
+        once = _take_over(step, wait, rests[name])
         if once < _LONG_SECONDS:
             once = _seconds(step, wait, 1)
         if _SLOW * round_seconds < once < _LONG_SECONDS:  # It may only have been a stall.
@@ -52,6 +60,7 @@ def _medians(contenders, round_seconds):
             counts[name], times[name] = _count(step, wait, round_seconds), []
     for _ in range(_ROUNDS):
         for name, count in counts.items():
+            _take_over(*contenders[name], rests[name])
             times[name].append(_seconds(*contenders[name], count))
     return {name: statistics.median(each) for name, each in times.items()}
 
@@ -102,7 +111,8 @@ def _measure(case, place, options):
     steps = Steps(case, place)
     nbytes, flops, is_half = steps.work()
     place.wait_for_torch()
-    found = _medians(_contenders(steps, place), options.round_seconds)
+    rests = {"ingle": _REST if place.torch == "cpu" else 0, "torch": 0}
+    found = _medians(_contenders(steps, place), options.round_seconds, rests)
     if options.profile:
         kernels = place.device.profile(steps.ours, flush=True)[1].kernels
         found["kernels"] = [(each.name, each.duration) for each in kernels]
