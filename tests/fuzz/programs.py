@@ -132,7 +132,8 @@ def recording_cpu():
     class Recording(CpuRuntime):
         is_synchronous, launch_bytes = False, 1 << 40
 
-    return Device._of(CubeBackend(Selector("cpu", 0, "recording"), Recording()))
+    # pytest imports this module under two names, and a selector must name one backend.
+    return Device._of(CubeBackend(Selector("cpu", 0, f"recording in {__name__}"), Recording()))
 
 
 @functools.cache
