@@ -8,7 +8,8 @@ import pytest
 from scipy import special
 
 import ingle
-from ingle.compiler.kernel import widened_math
+from ingle.compiler.kernel import double_math, widened_math
+from ingle.compiler.kernel.transcendental import is_own
 from ingle.device.selector import Selector
 
 pytestmark = pytest.mark.minimums
@@ -93,6 +94,53 @@ def test_the_functions_that_work_in_float64(cpu, name):
         others = rng.permutation(x), np.float32(rng.integers(-9, 9, len(x)) / 2)
         operands.append(np.concatenate([*others, np.tile(edges, len(edges))]))
     assert_nearly_always_nearest(name, cpu, *operands)
+
+
+DERIVED = {"sinh", "cosh", "asinh", "acosh", "atanh", "asin", "acos"}
+
+
+def float64_operands(name):
+    rng, count = np.random.default_rng(0), 20000
+    edges = np.array([*SPECIALS, 5e-324, 1e-300, 1e-17, 0.5, 2, 3, 709.78, 709.79, 745.1, 2**31])
+    edges = np.concatenate([edges, [2.0**53, 1.79e308], -edges])
+    scales, centres = [[1e-15], [1e-3], [1], [30], [500]], [[0], [1], [0], [0], [0]]
+    usual = (rng.normal(size=(5, count)) * scales + centres).ravel()
+    anywhere = rng.integers(0, 2**64, count, np.uint64).view(np.float64)
+    x = np.concatenate([usual, anywhere, np.arange(count) * 3.5 * np.pi])
+    if name not in ("pow", "atan2", "fmod"):
+        return [np.concatenate([x, edges])]
+    far = rng.uniform(-700, 700, len(x)) / np.log(abs(x))
+    others = rng.permutation(x), rng.integers(-19, 19, len(x)) / 2, far
+    return [
+        np.concatenate([x, x, x, np.repeat(edges, len(edges))]),
+        np.concatenate([*others, np.tile(edges, len(edges))]),
+    ]
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="nothing is wider than float64")
+@pytest.mark.parametrize("name", sorted(double_math.FUNCTIONS))
+def test_the_error_in_float64(cpu, name):
+    if not is_own(name, ingle.float64, cpu._backend.runtime.target):
+        pytest.skip("this processor leaves it to C's library")
+    with np.errstate(all="ignore"):
+        operands = float64_operands(name)
+        found = getattr(ingle, name)(*(ingle.asarray(x, device=cpu) for x in operands)).numpy()
+        true = getattr(np, name)(*(x.astype(np.longdouble) for x in operands))
+        nearest = true.astype(np.float64)
+    is_ordinary = np.isfinite(nearest) & (nearest != 0)
+    assert_same_numbers(found[~is_ordinary], nearest[~is_ordinary])
+    errors = abs(found[is_ordinary] - true[is_ordinary]) / np.spacing(abs(nearest[is_ordinary]) / 2)
+    assert errors.max() / 2 < (2.5 if name in DERIVED else 1)
+
+
+def test_float64_results_that_can_be_exact_are(cpu):
+    n, whole = (ingle.arange(count, dtype=ingle.float64, device=cpu) for count in (23, 100_000))
+    powers = [float(10**each) for each in range(23)]
+    assert (10**n).tolist() == powers
+    assert ingle.log10(ingle.asarray(powers, dtype=n.dtype, device=cpu)).tolist() == n.tolist()
+    assert ingle.log2(2 ** (n * 40 - 400)).tolist() == (n * 40 - 400).tolist()
+    assert ((whole * whole) ** ingle.full_like(whole, 1.5)).tolist() == [i**3 for i in range(10**5)]
+    assert (4 * ingle.atan(n))[1].item() == ingle.acos(-n)[1].item() == np.pi
 
 
 @pytest.mark.parametrize("name", ["asin", "sinh", "sin"])

@@ -88,7 +88,15 @@ class Register(SsaValue):
     def math(self, name: str, *others: Register) -> Register:
         if name in self.builder.inlined:
             return self.builder.inlined[name](self, *others)
+        return self.library_math(name, *others)
+
+    def library_math(self, name: str, *others: Register) -> Register:
         return self.builder.emit("math", self.dtype, self, *others, attr=name)
+
+    def any(self) -> Register:
+        """Whether some lane is true."""
+        half = self.lanes // 2
+        return (self.part(0, half) | self.part(half, half)).any() if half else self
 
     def part(self, start: int, count: int) -> Register:
         return self.builder.emit("lanes", self.dtype, self, attr=(start, count), lanes=count)
@@ -238,3 +246,17 @@ class Builder:
     def when(self, condition: Register) -> contextlib.AbstractContextManager[None]:
         assert condition.lanes == 1
         return self._nested("when", None, condition, attr=None)
+
+    def unless(self, is_rare: Register, usual: Register, rare: Callable[[], Register]) -> Register:
+        """A select whose `rare` branch is computed only if some lane needs it."""
+        result = self.variable(usual, usual.lanes)
+        with self.when(is_rare.any()):
+            result.set(is_rare.select(rare(), usual))
+        return result.get()
+
+    @contextlib.contextmanager
+    def inlining(self, functions: Mapping[str, Callable[..., Register]]) -> Iterator[None]:
+        """Have `math` write these out, for a CPU: its `/` is IEEE's, and it reorders nothing."""
+        self.inlined = {**functions, "opaque": lambda x: x, "div": lambda x, y: x / y}
+        yield
+        self.inlined = {}

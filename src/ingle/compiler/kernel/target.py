@@ -34,6 +34,8 @@ class Target:
     """The width of a CPU's vector registers, and their number."""
     mask_registers: bool = False
     """The CPU has AVX-512, so a masked access of any dtype is quick, and so is `lookup`."""
+    fuses_multiply_add: bool = False
+    """The CPU's `fma` rounds once."""
     native_halves: frozenset[DType] = frozenset()
     """The half types that the renderer converts itself."""
     native_math: bool = False

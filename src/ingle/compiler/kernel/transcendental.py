@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from ingle.compiler.kernel import widened_math
+from ingle.compiler.kernel import double_math, widened_math
 from ingle.compiler.kernel.builder import Register
 from ingle.compiler.kernel.libm.floats import by_precision, power_of_two
 from ingle.compiler.kernel.target import Target
-from ingle.core.dtypes import DType, accumulator, float32, int32
+from ingle.core.dtypes import DType, accumulator, float32, float64, int32
 
 # (expm1(r) - r) / r**2 for |r| <= log(2) / 2
 _EXP = (0.00139465545, 0.00836664395, 0.0416662806, 0.166665425, 0.500000006)
@@ -148,7 +148,10 @@ PORTABLE: dict[str, Callable[[Register], Register]] = {"exp2": _exp2, "erfinv": 
 
 
 def is_own(name: str, dtype: DType, target: Target) -> bool:
-    is_widened = name in widened_math.NAMES and not target.is_gpu and target.register_bytes >= 32
+    has_wide_vectors = not target.is_gpu and target.register_bytes >= 32
+    if dtype is float64:
+        return name in double_math.FUNCTIONS and has_wide_vectors and target.fuses_multiply_add
+    is_widened = name in widened_math.NAMES and has_wide_vectors
     return (name in _OWN or is_widened) and accumulator(dtype) is float32 and not target.native_math
 
 
@@ -157,4 +160,7 @@ def function(name: str, x: Register, *others: Register) -> Register:
         return PORTABLE[name](x, *others)
     if not is_own(name, x.dtype, x.builder.target):
         return x.math(name, *others)
+    if x.dtype is float64:
+        with x.builder.inlining(double_math.FUNCTIONS):
+            return x.math(name, *others)
     return _OWN[name](x) if name in _OWN else widened_math.function(name, x, *others)

@@ -36,15 +36,12 @@ NAMES = frozenset([*_TRIGONOMETRIC, *_INLINED, "fmod"])
 
 
 def function(name: str, *operands: Register) -> Register:
-    if name in _TRIGONOMETRIC:
-        return _trigonometric(name, operands[0])
-    if name == "fmod":
-        return _fmod(*operands)
-    builder = operands[0].builder
-    builder.inlined = {**_INLINED, "opaque": lambda x: x, "div": lambda x, y: x / y}
-    result = _INLINED[name](*(each.to(float64) for each in operands))
-    builder.inlined = {}
-    return _narrowed(result)
+    with operands[0].builder.inlining(_INLINED):
+        if name in _TRIGONOMETRIC:
+            return _trigonometric(name, operands[0])
+        if name == "fmod":
+            return _fmod(*operands)
+        return _narrowed(_INLINED[name](*(each.to(float64) for each in operands)))
 
 
 def _narrowed(x: Register) -> Register:
@@ -53,15 +50,13 @@ def _narrowed(x: Register) -> Register:
 
 
 def _trigonometric(name: str, x: Register) -> Register:
-    builder, wide = x.builder, x.to(float64)
-    builder.inlined = {"opaque": lambda x: x}
+    wide = x.to(float64)
     rest = wide.math("fabs")
     turns, quadrant = nearest_whole(rest, 2 / math.pi)
     for part in _HALF_PI:
         rest = turns.fma(-part, rest)
     near = _narrowed(_TRIGONOMETRIC[name](*in_quadrant(wide, quadrant, rest)))
-    builder.inlined = {}
-    return _unless_far(near, x.math("fabs") > _NEAR, lambda: x.math(name))
+    return x.builder.unless(x.math("fabs") > _NEAR, near, lambda: x.library_math(name))
 
 
 def _fmod(x: Register, y: Register) -> Register:
@@ -69,14 +64,4 @@ def _fmod(x: Register, y: Register) -> Register:
     quotient = (wide / divisor).math("trunc")
     near = _narrowed(wide - quotient * divisor).math("copysign", x)
     is_near = (quotient.math("fabs") < _EXACT_QUOTIENT) & (y.math("fabs") < math.inf)
-    return _unless_far(near, ~is_near, lambda: x.math("fmod", y))
-
-
-def _unless_far(near: Register, is_far: Register, far: Callable[[], Register]) -> Register:
-    """C's function is called only if some lane needs it."""
-    result, any_is_far = near.builder.variable(near, near.lanes), is_far
-    while half := any_is_far.lanes // 2:
-        any_is_far = any_is_far.part(0, half) | any_is_far.part(half, half)
-    with near.builder.when(any_is_far):
-        result.set(is_far.select(far(), near))
-    return result.get()
+    return x.builder.unless(~is_near, near, lambda: x.library_math("fmod", y))

@@ -43,6 +43,7 @@ def target_for(jit: Jit, threads: int) -> Target:
         register_bytes=64 if has_avx512 else 32 if features.get("avx") else 16,
         registers=32 if has_avx512 or is_arm else 16,
         mask_registers=has_avx512,
+        fuses_multiply_add=bool(features.get("fma") or is_arm),
     )
 
 

@@ -29,7 +29,7 @@ from ingle.compiler.kernel.libm.floats import (
 )
 from ingle.core.dtypes import int32
 
-_LOG_2 = Fraction(decimal.Context(60).ln(2))
+LOG_2 = Fraction(decimal.Context(60).ln(2))
 _SATURATED = 20
 """From here on, exp(-x) is lost beside exp(x)."""
 
@@ -48,8 +48,8 @@ def _exponent_limit(x: Register) -> float:
 
 def _reduced(x: Register, tail: Register | None = None) -> tuple[Register, Register]:
     """`n` and `m` such that exp(x + tail) = 2**n * (1 + m)."""
-    high, low = _split(_LOG_2, x)
-    n, whole = nearest_whole(x + tail if tail else x, float(1 / _LOG_2))
+    high, low = _split(LOG_2, x)
+    n, whole = nearest_whole(x + tail if tail else x, float(1 / LOG_2))
     head = opaque(n.fma(-high, x))
     rest = head + opaque(n.fma(-low, tail)) if tail else n.fma(-low, head)
     series = [1 / math.factorial(k) for k in range(2, by_precision(x, 8, 14))]
@@ -100,7 +100,7 @@ def _cosh(x: Register) -> Register:
     return (size < _SATURATED).select((grown + 1 / grown) * 0.5, _half_exp(size))
 
 
-def _normalised(x: Register) -> tuple[Register, Register]:
+def normalised(x: Register) -> tuple[Register, Register]:
     """A whole `n`, and `m` between sqrt(1/2) and sqrt(2), such that x = 2**n * m."""
     fraction_bits, bias, _ = format_of(x)
     is_tiny = x < 2.0 ** (1 - bias)
@@ -120,12 +120,12 @@ def _logarithm(of_two: Fraction) -> Callable[[Register], Register]:
     """The logarithm that has this value at 2."""
 
     def logarithm(x: Register) -> Register:
-        n, m = _normalised(x)
+        n, m = normalised(x)
         f = opaque(m - 1)
         s = f / (f + 2)
         natural = opaque(f - s * opaque(f - _atanh_excess(s)))
         high, low = _split(of_two, x)
-        total = n.fma(high, opaque(n.fma(low, natural * float(of_two / _LOG_2))))
+        total = n.fma(high, opaque(n.fma(low, natural * float(of_two / LOG_2))))
         special = x.eq(0).select(-math.inf, (x < 0).select(math.nan, x))
         return ((x > 0) & is_finite(x)).select(total, special)
 
@@ -142,7 +142,7 @@ def _inverse_hyperbolic(size: Register, excess: Register) -> Register:
     """log(1 + excess), which is log(2 * size) where computing `excess` could overflow."""
     is_huge = size > 2.0**28
     logarithm = is_huge.select(size - 1, excess).math("log1p")
-    return is_huge.select(logarithm + float(_LOG_2), logarithm)
+    return is_huge.select(logarithm + float(LOG_2), logarithm)
 
 
 def _asinh(x: Register) -> Register:
@@ -165,14 +165,14 @@ def _atanh(x: Register) -> Register:
 
 def _long_logarithm(x: Register) -> tuple[Register, Register]:
     """log(x) as a short part and a rest, which together have more digits than the dtype."""
-    n, m = _normalised(x)
+    n, m = normalised(x)
     f, divisor = opaque(m - 1), opaque(m + 1)
     s = f / divisor
     s_high, divisor_high = high_half(s), high_half(divisor)
     divisor_low = opaque(m - opaque(divisor_high - 1))
     s_low = opaque(opaque(f - s_high * divisor_high) - s_high * divisor_low) / divisor
     s = opaque(s_high + s_low)
-    two_high, two_low = _split(_LOG_2, x)
+    two_high, two_low = _split(LOG_2, x)
     whole, tail = opaque(n * two_high), opaque(n.fma(two_low, s.fma(_atanh_excess(s), s_low * 2)))
     high = high_half(whole + s_high * 2 + tail)
     return high, opaque(opaque(opaque(whole - high) + s_high * 2) + tail)
@@ -187,9 +187,10 @@ def _positive_power(x: Register, y: Register) -> Register:
     return (is_inside & (x > 0) & (x < math.inf)).select(scaled(opaque(m + 1), n), extreme)
 
 
-def _pow(x: Register, y: Register) -> Register:
+def signed_power(x: Register, y: Register, of_positive: Callable[..., Register]) -> Register:
+    """C's `pow`, from one for bases that aren't negative."""
     size = x.math("fabs")
-    result = size.eq(1).select(1, _positive_power(size, y))
+    result = size.eq(1).select(1, of_positive(size, y))
     half = y * 0.5
     is_whole = y.math("floor").eq(y)
     is_odd = is_whole & half.math("floor").ne(half) & (y.math("fabs") >= 1)
@@ -230,13 +231,13 @@ FUNCTIONS: dict[str, Callable[..., Register]] = {
     "tanh": _tanh,
     "sinh": _sinh,
     "cosh": _cosh,
-    "log": _logarithm(_LOG_2),
+    "log": _logarithm(LOG_2),
     "log2": _logarithm(Fraction(1)),
     "log10": _logarithm(Fraction(decimal.Context(60).log10(2))),
     "log1p": _log1p,
     "asinh": _asinh,
     "acosh": _acosh,
     "atanh": _atanh,
-    "pow": _pow,
+    "pow": lambda x, y: signed_power(x, y, _positive_power),
     "erf": _erf,
 }

@@ -19,7 +19,7 @@ from ingle.compiler.kernel.libm.floats import (
 from ingle.core.dtypes import int32
 
 
-def _turns_per_radian(bits: int) -> int:
+def turns_per_radian(bits: int) -> int:
     """1 / (2 pi), with this many bits after the point. Pi comes from Machin's formula."""
     one = 1 << (bits + 32)
 
@@ -42,7 +42,7 @@ def _turns_in_power(exponent: Register, x: Register) -> list[Register]:
     """The first three words of the fraction of 2**exponent / (2 pi). It is at least -width."""
     width, word = x.dtype.bits, x.unsigned()
     count = (format_of(x).bias + 1) // width + 4
-    digits = _turns_per_radian(width * (count - 1))
+    digits = turns_per_radian(width * (count - 1))
     table = [(digits >> (width * place)) % 2**width for place in reversed(range(count))]
     first, shift = (exponent + width) / width, (exponent & (width - 1)).to(word.dtype)
     words = [word.like(each) for each in table[:4]]
