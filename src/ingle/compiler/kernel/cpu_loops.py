@@ -10,6 +10,7 @@ from ingle.compiler.kernel.evaluator import Evaluator, Span
 from ingle.compiler.kernel.ir import Geometry
 from ingle.compiler.kernel.loops import Grid, Loops, ceil_div, divide, rows_and_columns
 from ingle.compiler.kernel.program import LoopProgram
+from ingle.compiler.kernel.strided import SHORT_AXIS
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.kernel.transcendental import is_own
 
@@ -26,14 +27,16 @@ class CpuLoops(Loops):
 
     @staticmethod
     def geometry(program: LoopProgram, sizes: Sequence[int], target: Target) -> Grid:
-        rows, columns = rows_and_columns(program, sizes)
         work = math.prod(sizes) * len(program.expressions)
+        sizes = (1, *sizes[1:]) if program.unrolls_first else sizes
+        rows, columns = rows_and_columns(program, sizes)
         last = (1, *sizes)[program.kept - (not program.along_reduced)]
         band = max(CpuLoops._ELEMENTS * rows // math.prod(sizes), 1)
         bands = ceil_div(last, band)
         if program.along_reduced:
             return Geometry(rows // last * bands, work=work), (band, bands)
-        chunk = max(CpuLoops._ELEMENTS // math.prod(sizes[program.kept :]) // 64, 1) * 64
+        unit = 1 if program.lanes == 1 else 64
+        chunk = max(CpuLoops._ELEMENTS // math.prod(sizes[program.kept :]) // unit, 1) * unit
         chunks = ceil_div(columns, chunk)
         groups = rows // last * bands * chunks
         return Geometry(groups, work=work), (band, bands, chunk, chunks)
@@ -48,13 +51,20 @@ class CpuLoops(Loops):
         start = part * chunk
         stop = (start + chunk).at_most(self.columns)
         for row in self._band(rest, self.program.kept - 2, band, bands):
-            yield from self._between(row, start, stop)
+            for point in self._between(row, start, stop):
+                yield from point.unrolled(0) if self.program.unrolls_first else (point,)
+
+    def _nested(self, outer: Evaluator, axes: Sequence[int]) -> Iterator[Evaluator]:
+        size = self.sizes[axes[0]].constant if len(axes) == 1 else None
+        if size and size <= SHORT_AXIS and not self.program.along_reduced:
+            return outer.unrolled(axes[0])
+        return super()._nested(outer, axes)
 
     def _band(
         self, number: Register, axis: int, band: Register, bands: Register
     ) -> Iterator[Evaluator]:
         """Loop over band `number`. Its rows share the divisions that find their outer axes."""
-        if axis < 0:
+        if axis < self.program.unrolls_first:
             yield self.outer
             return
         rest, part = divide(number, bands)
@@ -70,6 +80,8 @@ class CpuLoops(Loops):
         whole = stop - ((stop - start) & (lanes - 1))
         with self.builder.loop(start, whole, lanes) as first:
             yield row.at(span=Span(first, lanes))
+        if lanes == 1:
+            return
         longest = _longest_unmasked_tail(self.program, self.builder.target)
         is_masked = stop - whole > longest
         if longest < lanes - 1:

@@ -25,7 +25,11 @@ def minimum(x: Register, y: Register) -> Register:
 
 
 def _unless_nan(x: Register, otherwise: Register) -> Register:
-    return x.ne(x).select(x, otherwise) if x.dtype.kind == "float" else otherwise
+    if x.dtype.kind != "float":
+        return otherwise
+    if not x.builder.target.is_gpu:  # Or LLVM joins the selects, and loses the one-step maximum.
+        otherwise = otherwise.math("arithmetic.fence")
+    return x.ne(x).select(x, otherwise)
 
 
 def _absolute(x: Register) -> Register:
@@ -34,11 +38,25 @@ def _absolute(x: Register) -> Register:
     return (x < 0).select(-x, x) if x.dtype.kind == "signed" else x
 
 
+def _truncated_quotient(x: Register, y: Register) -> Register:
+    """No CPU divides vectors of integers. float64's division is exact enough below 2**53."""
+    target = x.builder.target
+    is_wide = x.dtype.bits > 32
+    if target.is_gpu or max(x.lanes, y.lanes) == 1 or (is_wide and not target.mask_registers):
+        return x / y
+    dividend, divisor = x.to(float64), y.to(float64)
+    if not is_wide:
+        return (dividend / divisor).to(x.dtype)
+    is_huge = dividend.math("fabs") >= 2.0**53
+    usual = is_huge.select(0, dividend / divisor).to(x.dtype)
+    return x.builder.unless(is_huge, usual, lambda: x / y)
+
+
 def _integer_divmod(x: Register, y: Register) -> tuple[Register, Register]:
     signed = x.dtype.kind == "signed"
     traps = y.eq(0) | y.eq(-1) if signed else y.eq(0)
     divisor = traps.select(1, y)
-    quotient = x / divisor
+    quotient = _truncated_quotient(x, divisor)
     rest = x - quotient * divisor
     if not signed:
         return traps.select(0, quotient), rest

@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from ingle.compiler.kernel import elementwise
 from ingle.compiler.kernel.builder import Builder, Register
 from ingle.compiler.kernel.halves import from_memory, memory_dtype, rounded, to_memory
 from ingle.compiler.kernel.program import Expression, LoopProgram, Store
+from ingle.compiler.kernel.strided import load_strided, store_interleaved
 from ingle.core import dtypes
 
 
@@ -26,13 +27,22 @@ class Span(NamedTuple):
     """Which lanes are inside the axis, if some may not be."""
 
 
-class Contiguous(NamedTuple):
-    """An index that goes up by one from lane to lane, so that an access can be one vector."""
+class Ramp(NamedTuple):
+    """An index with a small, known step from lane to lane, so that an access needs no gather."""
 
     first: Register
+    step: int = 1
 
 
-Index: TypeAlias = Register | Contiguous
+class _Copies(NamedTuple):
+    """The copies of an unrolled body, whose stores wait for each other if they interleave."""
+
+    axis: int
+    size: int
+    waiting: dict[Store, list[Register]]
+
+
+Index: TypeAlias = Register | Ramp
 
 
 def and_masks(first: Register | None, second: Register | None) -> Register | None:
@@ -57,23 +67,33 @@ class Evaluator:
                 self.buffers[number].may_overlap = self.buffers[result].may_overlap = True
         self.scalars = [builder.parameter(dtypes.accumulator(dtype)) for dtype in program.scalars]
         self.numbers = [builder.parameter(program.index_dtype) for _ in range(program.numbers)]
-        for axis, size in program.fixed:
-            self.numbers[axis] = builder.constant(size, program.index_dtype)
+        for position, number in program.fixed:
+            self.numbers[position] = builder.constant(number, program.index_dtype)
         self.known: dict[int, Index] = {}
         self._axes: dict[int, Index] = {}
         self.lanes = 1
         self.mask: Register | None = None
+        self._copies: _Copies | None = None
 
     def at(self, axes: Iterable[tuple[int, Register]] = (), span: Span | None = None) -> Evaluator:
         inner = copy.copy(self)
         inner.known, inner._axes = dict(self.known), {**self._axes, **dict(axes)}
         if span:
             inner.lanes, inner.mask = span.lanes, span.mask
-            position: Index = Contiguous(span.first) if span.lanes > 1 else span.first
+            position: Index = Ramp(span.first) if span.lanes > 1 else span.first
             if span.step:
                 position = self.builder.ramp(span.first.dtype, span.lanes) * span.step + span.first
             inner._axes[self.program.vector_axis] = position
         return inner
+
+    def unrolled(self, axis: int) -> Iterator[Evaluator]:
+        """An evaluator for each position along an axis of a fixed size, all in this block."""
+        size = self.numbers[axis]
+        copies = _Copies(axis, size.constant, {})
+        for position in range(copies.size):
+            inner = self.at([(axis, size.like(position))])
+            inner._copies = copies
+            yield inner
 
     def value(self, number: int) -> Register:
         return self._expanded(self._index(number))
@@ -84,9 +104,10 @@ class Evaluator:
             self._index(number)
 
     def _expanded(self, index: Index) -> Register:
-        if isinstance(index, Contiguous):
-            return self.builder.ramp(index.first.dtype, self.lanes) + index.first
-        return index
+        if not isinstance(index, Ramp):
+            return index
+        ramp = self.builder.ramp(index.first.dtype, self.lanes)
+        return (ramp if index.step == 1 else ramp * index.step) + index.first
 
     def _spread(self, value: Register) -> Register:
         return self.builder.spread(value, self.lanes)
@@ -131,37 +152,43 @@ class Evaluator:
     def _affine(self, expression: Expression) -> Index:
         factors, offset = expression.attr
         terms = [] if offset is None else [self.numbers[offset]]
-        is_contiguous = False
+        step = 0
         for arg, factor in zip(expression.args, factors, strict=True):
             term = self._index(arg)
-            if factor is not None:
-                terms.append(self._expanded(term) * self.numbers[factor])
-            elif isinstance(term, Contiguous):
-                is_contiguous = True
-                terms.append(term.first)
-            else:
-                terms.append(term)
+            known = 1 if factor is None else self.numbers[factor].constant
+            if isinstance(term, Ramp) and known:
+                step += term.step * known
+                term = term.first
+            term = self._expanded(term)
+            terms.append(term if factor is None else term * self.numbers[factor])
         terms.sort(key=lambda term: term.lanes)
         total: Register = functools.reduce(operator.add, terms or [self.numbers[0].like(0)])
-        if not is_contiguous:
+        if not step:
             return total
-        return Contiguous(total) if total.lanes == 1 else self._expanded(Contiguous(total))
+        return Ramp(total, step) if total.lanes == 1 else self._expanded(Ramp(total, step))
 
     def _within(self, index: Index, size: Register) -> Register:
-        if isinstance(index, Contiguous) and self.program.aligned:
+        if isinstance(index, Ramp) and self.program.aligned:
             index = index.first  # All lanes are on the same side of the edge.
         return self._expanded(index).unsigned() < size.unsigned()
 
     def _load(self, buffer: int, index: Index, mask: Register | None) -> Register:
-        if isinstance(index, Contiguous):
+        source = self.buffers[buffer]
+        if isinstance(index, Ramp):
             # A scalar loop mask only discards the result. The address is valid, so load unmasked.
             mask = and_masks(mask, self.mask) if self.mask and self.mask.lanes > 1 else mask
-            raw = self.builder.load(self.buffers[buffer], index.first, mask, self.lanes)
+            if index.step == 1:
+                raw = self.builder.load(source, index.first, mask, self.lanes)
+            elif mask and mask.lanes > 1 and not self.builder.target.mask_registers:
+                raw = self.builder.load(source, self._expanded(index), mask)
+            else:
+                raw = load_strided(source, index.first, index.step, self.lanes, mask)
         else:
             if index.lanes > 1 or (mask and mask.lanes > 1):
                 mask = and_masks(mask, self.mask)
-            index = self.builder.spread(index, max(index.lanes, mask.lanes if mask else 1))
-            raw = self.builder.load(self.buffers[buffer], index, mask)
+            # The lanes may share one element. Those outside the mask then discard it.
+            mask = mask.any() if mask and index.lanes == 1 else mask
+            raw = self.builder.load(source, index, mask)
         return from_memory(raw, self.program.buffers[buffer])
 
     def _checked(self, expression: Expression) -> Register:
@@ -174,10 +201,11 @@ class Evaluator:
         inside = wrapped.unsigned() < limit.unsigned()
         bad = functools.reduce(operator.and_, masks, ~inside)
         bad = bad & self.mask if self.mask and bad.lanes > 1 else bad
-        # An index that is out of range is never 0, so 0 can mean that all is well.
-        shown = (given.at_least(-(2**31)) if is_signed else given).at_most(2**31 - 1)
-        first = self.builder.spread(size.like(0), bad.lanes)
-        self.builder.store(self.buffers[flag], first, shown.to(dtypes.int32), bad)
+        with self.builder.when(bad.any()):
+            # An index that is out of range is never 0, so 0 can mean that all is well.
+            shown = (given.at_least(-(2**31)) if is_signed else given).at_most(2**31 - 1)
+            first = self.builder.spread(size.like(0), bad.lanes)
+            self.builder.store(self.buffers[flag], first, shown.to(dtypes.int32), bad)
         return inside.select(wrapped, 0).to(size.dtype)
 
     def store(self, store: Store) -> None:
@@ -188,9 +216,27 @@ class Evaluator:
             where = self._spread(self._expanded(index))
             self.builder.store(buffer, where, value, self.mask, store.combine)
             return
-        where = index.first if isinstance(index, Contiguous) else self._spread(index)
         if store.combine:
             combine = elementwise.COMBINERS["sum" if store.combine == "add" else store.combine]
             value = combine(self._load(store.buffer, index, None), value)
         mask = functools.reduce(and_masks, map(self.value, store.mask), self.mask)
-        self.builder.store(buffer, where, to_memory(value, dtype), mask)
+        value = to_memory(value, dtype)
+        if isinstance(index, Ramp) and index.step == 1:
+            self.builder.store(buffer, index.first, value, mask)
+        elif isinstance(index, Ramp) and (copies := self._interleaving(store, index.step)):
+            (parts := copies.waiting.setdefault(store, [])).append(value)
+            if len(parts) == copies.size:
+                store_interleaved(buffer, index.first - (copies.size - 1), parts, mask)
+        else:
+            self.builder.store(buffer, self._spread(self._expanded(index)), value, mask)
+
+    def _interleaving(self, store: Store, step: int) -> _Copies | None:
+        """The unrolled copies, if between them they fill the gaps of a store with this step."""
+        copies, expressions = self._copies, self.program.expressions
+        if not copies or copies.size != step or store.combine or self.mask:
+            return None
+        _, _, args, (factors, _) = expressions[store.position]
+        if any(expressions[arg].op != "axis" for arg in args):
+            return None
+        axes = [expressions[arg].attr for arg in args]
+        return copies if (copies.axis, None) in zip(axes, factors, strict=True) else None

@@ -67,7 +67,9 @@ class LoopProgram(NamedTuple):
     resident: int = 0
     """How many elements of a short row each thread keeps in registers, from pass to pass."""
     fixed: tuple[tuple[int, int], ...] = ()
-    """Axes whose size is compiled in, with that size."""
+    """The integer arguments that are compiled in, by position: some sizes and small strides."""
+    unrolls_first: bool = False
+    """The first axis is short and fixed. It is written out, inside all the other loops."""
     transposes: bool = False
     """Some access has its neighbours along the kept axis before the last."""
 

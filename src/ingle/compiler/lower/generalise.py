@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ingle.compiler.kernel.loops import ceil_div, next_power_of_two
 from ingle.compiler.kernel.program import Coefficients, Expression, LoopProgram, Store
+from ingle.compiler.kernel.strided import SHORT_AXIS, SMALL_STRIDES
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.lower.indices import AffineIndex, ExpressionTable
 from ingle.compiler.schedule.split_reductions import MOST_TERMS
@@ -21,6 +22,8 @@ from ingle.core.symbolic import (
 )
 
 _USUALLY_RESIDENT = 16
+_MOST_UNROLLED = 600
+"""In expressions, which take time to compile."""
 _LINES_IN_A_VISIT = 4
 """A CPU that goes down wide columns takes so many cache lines from each row at a time."""
 
@@ -62,14 +65,24 @@ def generalise(draft: Draft, target: Target) -> Lowered:
     across = _transposed_loop(draft, live, kept) if target.is_gpu and not reduced else None
     if across:
         kept = [*(each for each in kept[:-1] if each is not across), across, kept[-1]]
+    unrolls_first = not (target.is_gpu or reduced) and _has_short_rows(kept, len(live))
+    if unrolls_first:
+        kept = [kept[-1], *kept[:-1]]
     along_reduced = bool(reduced) and _prefers_rows(draft, live, kept, reduced, target)
-    lanes, aligned = _vectors(draft, live, (reduced if along_reduced else kept)[-1], target)
+    vector_loop = (reduced if along_reduced else kept)[-1]
+    lanes, aligned = _vectors(draft, live, vector_loop, target)
     if reduced and not along_reduced and _is_bound_by_memory(draft, live, kept[-1], target):
         lanes *= _LINES_IN_A_VISIT
-    writer = _SizeRemover(draft.indices, [*kept, *reduced])
+    if not target.is_gpu and _scatters_elements(draft, vector_loop):
+        lanes = 1
+    writer = _SizeRemover(draft.indices, [*kept, *reduced], None if target.is_gpu else vector_loop)
     for number in live:
         writer.rewrite(number, table[number])
-    renumbered = writer.renumbered
+    renumbered, fixed = writer.renumbered, dict(_fixed_sizes(kept, reduced, target))
+    if unrolls_first:
+        fixed[0] = kept[0].size
+    elif len(reduced) == 1 and not (along_reduced or target.is_gpu):
+        fixed |= {len(kept): reduced[0].size} if _can_unroll(reduced[0], len(live)) else {}
     program = LoopProgram(
         tuple(writer.expressions),
         tuple(
@@ -92,10 +105,21 @@ def generalise(draft: Draft, target: Target) -> Lowered:
         lanes,
         aligned,
         _resident(kept, reduced, lanes, target) if along_reduced and lanes > 1 else 0,
-        _fixed_sizes(kept, reduced, target),
+        (*fixed.items(), *writer.small_strides),
+        unrolls_first,
         transposes=across is not None,
     )
     return Lowered(program, tuple(writer.numbers), draft.checked)
+
+
+def _can_unroll(loop: _Loop, expressions: int) -> bool:
+    most = min(SHORT_AXIS, _MOST_UNROLLED // expressions)
+    return not is_symbolic(loop.size) and loop.size <= most
+
+
+def _has_short_rows(kept: list[_Loop], expressions: int) -> bool:
+    """Whether the last axis is too short for a vector, as a point's or a pixel's is."""
+    return len(kept) > 1 and _can_unroll(kept[-1], expressions) and probably_less(15, kept[-2].size)
 
 
 def _fixed_sizes(
@@ -184,6 +208,9 @@ def _prefers_rows(
         return False
     rows, length = (math.prod(loop.size for loop in loops) for loops in (kept, reduced))
 
+    if not target.is_gpu and length <= SHORT_AXIS and kept[-1].size >= 16:
+        return False
+
     def strided_accesses(loop: _Loop) -> int:
         factors = (dict(affine.terms) for _, affine in _accesses(draft, live))
         varying = (f for f in factors if any(each.axis in f for each in reduced))
@@ -193,15 +220,24 @@ def _prefers_rows(
         return True
     if target.is_gpu:
         return probably_less(rows, 4096) and probably_less(31, length)
-    return rows < 8
+    return rows < 8 or (kept[-1].size <= SHORT_AXIS and reduced[-1].size >= 16)
 
 
 def _is_bound_by_memory(draft: Draft, live: list[int], columns: _Loop, target: Target) -> bool:
     """Whether it is a light reduction down many columns, on a CPU that masks the tail cheaply."""
     steps = [dict(index.terms).get(columns.axis, 0) for _, index in _accesses(draft, live)]
     is_light = len(live) <= 24 and all(surely_equal(x, 0) or surely_equal(x, 1) for x in steps)
-    suits = target.mask_registers and not draft.in_order and is_light
-    return suits and probably_less(255, columns.size)
+    return target.mask_registers and is_light and probably_less(255, columns.size)
+
+
+def _scatters_elements(draft: Draft, loop: _Loop) -> bool:
+    """Whether each lane along `loop` would have an index of its own, and so go by itself."""
+    table, varying = draft.indices.table, {loop.axis}
+    for number, each in enumerate(table):
+        if not varying.isdisjoint(each.args):
+            varying.add(number)
+    terms = table[draft.stores[-1].position].args
+    return any(table[each].op == "checked" and each in varying for each in terms)
 
 
 def _vectors(draft: Draft, live: list[int], loop: _Loop, target: Target) -> tuple[int, bool]:
@@ -226,8 +262,12 @@ def _vectors(draft: Draft, live: list[int], loop: _Loop, target: Target) -> tupl
 
 
 class _SizeRemover:
-    def __init__(self, indices: ExpressionTable, loops: list[_Loop]) -> None:
-        self.dtype = indices.dtype
+    def __init__(
+        self, indices: ExpressionTable, loops: list[_Loop], shuffled: _Loop | None
+    ) -> None:
+        """Small strides along the `shuffled` loop are compiled in."""
+        self.dtype, self._shuffled = indices.dtype, shuffled and shuffled.axis
+        self.small_strides: list[tuple[int, int]] = []
         self.axes = {loop.axis: position for position, loop in enumerate(loops)}
         self.numbers = [loop.size for loop in loops]
         self.expressions: list[Expression] = []
@@ -237,6 +277,14 @@ class _SizeRemover:
         half = 1 << (self.dtype.bits - 1)  # Under a mask, an offset may wrap around and back.
         self.numbers.append((value + half) % (2 * half) - half)
         return len(self.numbers) - 1
+
+    def _factor(self, term: int, factor: int) -> int | None:
+        if surely_equal(factor, 1):
+            return None
+        position = self._number(factor)
+        if term == self._shuffled and not is_symbolic(factor) and factor in SMALL_STRIDES:
+            self.small_strides.append((position, factor))
+        return position
 
     def _size(self, value: int) -> int:
         self.expressions.append(Expression("number", self.dtype, (), self._number(value)))
@@ -250,11 +298,8 @@ class _SizeRemover:
                 return
             attr = self.axes[attr]
         elif op == "affine":
-            factors = (f for term, f in attr.terms if term in self.renumbered)
             attr = Coefficients(
-                tuple(
-                    None if surely_equal(factor, 1) else self._number(factor) for factor in factors
-                ),
+                tuple(self._factor(term, f) for term, f in attr.terms if term in self.renumbered),
                 None if surely_equal(attr.offset, 0) else self._number(attr.offset),
             )
         elif op in ("quotient", "modulo", "within", "checked"):

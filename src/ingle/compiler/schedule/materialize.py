@@ -43,6 +43,8 @@ _MOST_RECOMPUTED = 40
 """The highest cost, in `_COSTS`' units of about one addition, that several users recompute."""
 _MOST_BROADCAST = 2
 """The highest cost that is recomputed for each element of a broadcast."""
+_MOST_SERIAL = 6
+"""The highest cost that is inlined into a loop with no vectors."""
 _MOST_NODES = 100
 
 
@@ -73,6 +75,8 @@ class Materialization:
         self._broadcast: set[DagNode] = set()
         self._rearranged: set[DagNode] = set()
         """Nodes that are read through a layout op other than a reshape."""
+        self._serial: set[DagNode] = set()
+        """What a CPU's scatter reads, which goes one element at a time."""
         self._most_reads = max((target.max_buffers - 2) // 3, 1)  # Besides a result and flags.
         self._binding_bytes = target.binding_bytes
         for node in list(self.nodes):
@@ -81,6 +85,8 @@ class Materialization:
             elif node.op in UPDATES:
                 self.operands[node] = [self._update_base(node)]
                 self._keep_copied_values(node)
+                if node.op == "scatter" and not target.is_gpu:
+                    self._serial.update(node.inputs[1:3])
         self.materialized.update(node for node in outputs if node.op not in VIEWS)
         self.outputs = [self._output(node) for node in outputs]
         self._count_uses()
@@ -187,6 +193,8 @@ class Materialization:
     def _is_worth_materializing(self, node: DagNode, own: InlineCost) -> bool:
         reads = len(own.reads) + self.extra_bindings(source for source, _ in own.reads)
         if own.nodes > _MOST_NODES or (len(own.reads) > 1 and reads > self._most_reads):
+            return True
+        if node in self._serial and own.cost > _MOST_SERIAL:
             return True
         if own.is_uniform or node.op in VIEWS:
             return False

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ingle.compiler.kernel.halves import nearest
+from ingle.compiler.kernel.strided import SHORT_AXIS
 from ingle.compiler.kernel.templates.scan import SHORTEST_ROW
 from ingle.compiler.routine import Capabilities, LayoutRules
 from ingle.compiler.schedule import layouts, split_reductions
@@ -18,7 +19,7 @@ from ingle.compiler.schedule.views import as_view
 from ingle.core import dtypes
 from ingle.core.dtypes import DType, accumulator, index_dtype
 from ingle.core.shapes import inverse_permutation, ravel_index, with_size
-from ingle.core.symbolic import lifted, surely_equal
+from ingle.core.symbolic import lifted, surely_divides, surely_equal
 from ingle.ir import ops
 from ingle.ir.commit import commit
 from ingle.ir.graph import Constant, Graph
@@ -141,7 +142,10 @@ class Translator:
         is_sparse = max(steps) > _WIDEST_OVERLAID_STEP
         is_free = is_constant(below) and not is_sparse
         suits_overlay = is_free or not is_small_update(x.size, values.size)
-        if depth < _MOST_OVERLAYS and suits_overlay:
+        # A CPU would gather the values, unless the step splits the rows evenly and is unrolled.
+        step = abs(steps[-1])
+        is_unrolled = step <= SHORT_AXIS and surely_divides(step, x.shape[-1])
+        if depth < _MOST_OVERLAYS and suits_overlay and (self.target.is_gpu or is_unrolled):
             return self.dag.node("overlay", [x, values], x.shape, x.dtype, (starts, steps))
         first = ravel_index(starts, x.shape)
         return self.write_slice(
