@@ -32,7 +32,7 @@ _has_passed = operator.attrgetter("passed")
 class Caller:
     """Who queued an op, and so gets its errors: a thread, working for one client of a server."""
 
-    __slots__ = ("cancelled_through", "client", "last_update_checks", "thread")
+    __slots__ = ("cancelled_through", "client", "last_update_checks", "loop", "thread")
 
     def __init__(self) -> None:
         self.client, self.thread = CLIENT.get(), threading.current_thread()
@@ -40,6 +40,8 @@ class Caller:
         """The checks that guard its last update. If one fails, that update kept the old value."""
         self.cancelled_through = -1
         """The last `Check.batch` in which a failure of its own has cancelled updates."""
+        self.loop: tuple[int, int] | None = None
+        """While its statements are launched one by one: a hash of those so far, and their count."""
 
     @property
     def is_current(self) -> bool:

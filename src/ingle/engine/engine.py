@@ -67,7 +67,9 @@ class Engine(Backend):
         self.queue = Queue(
             Resources(self, runtime, self.memory, self.errors, self.static_memory), plans
         )
-        self._copy = self.recorder(_COPY, [Spec((), dtypes.bool_)], 1)(())
+        operand = [Spec((), dtypes.bool_)]
+        self._copies = [self.recorder(_COPY, operand, 1, None, each)(()) for each in Weight]
+        self._copy = self._copies[Weight.LARGE]
         self.shared_reads = SharedReads(self.queue, self._copy)
         self.queue.record_shared = self.shared_reads.record
         self._registered = cached(self._build_registered, name="routines")
@@ -182,8 +184,14 @@ class Engine(Backend):
         return self.recorder(token, call.inputs, len(call.outputs))(call.sizes)
 
     def slice_at_once(self, handle: Any, key: Any) -> tuple[Any, Shape] | None:
-        if not isinstance(handle, LazyBuffer) or handle.storage is None:
+        if not isinstance(handle, LazyBuffer):
             return None
+        if handle.storage is None:
+            if (segment := handle.segment) and not segment.limit:
+                with self.queue.lock:
+                    self.queue.launch_statement(segment)
+            if handle.storage is None:
+                return None
         view = sliced(handle, key if type(key) is tuple else (key,))
         return None if view is None else (view, view.layout.shape)
 

@@ -40,7 +40,8 @@ class Resources(NamedTuple):
 class Execution:
     """One run of a plan. After Ctrl-C, calling `run` again resumes it."""
 
-    _signals = HeldSignals()
+    _signals: HeldSignals | None = None
+    """Held from the first step that overwrites an operand, which can't be run again."""
 
     def __init__(
         self, resources: Resources, plan: Plan, slots: list[Any], check_masks: CheckMasks
@@ -62,15 +63,22 @@ class Execution:
         """The position of the last step that began to overwrite an operand. It can't be rerun."""
 
     def run(self, pool: Pool) -> None:
-        allocate, plan = pool.allocate, self.plan
+        plan = self.plan
         if plan.runs >= plan.replays_from and not self._position and self._try_to_replay(pool):
             self.resources.errors.settle_if_due()
-        elif plan.writes_in_place:
+            return
+        try:
+            self._run_to_the_end(pool.allocate)
+        finally:
+            if signals := self._signals:
+                self._signals = None
+                signals.__exit__()
+
+    def _start_to_overwrite(self) -> None:
+        if not self._signals:
             self._signals = HeldSignals()
-            with self._signals:
-                self._run_to_the_end(allocate)
-        else:
-            self._run_to_the_end(allocate)
+            self._signals.__enter__()
+        self._overwriting = self._position
 
     def _try_to_replay(self, pool: Pool) -> bool:
         backend, _, _, errors, _ = self.resources
@@ -147,7 +155,7 @@ class Execution:
         is_timed, stats = bool(backend.kernel_log.windows), backend.stats
         client, numbers, launches = self.resources.errors.caller.client, plan.numbers, plan.launches
         for step in plan.steps[self._position :]:
-            if self._signals.pending:
+            if self._signals and self._signals.pending:
                 self._signals.deliver()
             if not failed or self._is_still_needed(step, allocate):
                 if client and client.has_left:
@@ -155,8 +163,8 @@ class Execution:
                 if step.base is None:
                     for slot, size in step.writes:
                         if slot in step.reuses and self._can_overwrite(step.reuses[slot]):
+                            self._start_to_overwrite()
                             slots[slot] = slots[step.reuses[slot]]
-                            self._overwriting = self._position
                         elif slots[slot] is None:
                             nbytes = numbers[size]
                             slots[slot] = allocate(nbytes, step.slack, None, step.is_temporary)
@@ -202,9 +210,9 @@ class Execution:
         ((slot, size),), slots = step.writes, self.slots
         nbytes = self.plan.numbers[size]
         if step.consumes_base and self._can_overwrite(base):
-            slots[slot] = slots[base]
             if step.accumulates:
-                self._overwriting = self._position
+                self._start_to_overwrite()
+            slots[slot] = slots[base]
         else:
             slots[slot] = allocate(nbytes, step.slack)
             self.resources.runtime.copy(slots[slot], slots[base], nbytes)

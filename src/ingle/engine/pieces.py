@@ -1,7 +1,9 @@
 """Runs a segment in pieces, when a plan for all of it wouldn't be used again.
 
-A long loop is cut at its iterations, which share one generic plan. Other work that isn't likely to
-repeat goes op by op: each op's plan serves every program, and the cpu needs none for most.
+A long loop is cut at its iterations or its statements, which share generic plans. Once a thread is
+known to be in such a loop of small ops, the queue launches each statement as it ends. Other work
+that isn't likely to repeat goes op by op: each op's plan serves every program, and the cpu needs
+none for most.
 
 The pieces leave the segment's inputs alone. So after Ctrl-C, or if one fails, nothing is lost, and
 the segment's own plan can decide which updates to keep.
@@ -17,6 +19,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ingle.compiler.layout import LayoutForm
 from ingle.core.cache import Cache
 from ingle.device.clients import ClientState
+from ingle.engine import loops
 from ingle.engine.deferred_errors import Caller
 from ingle.engine.execute import Resources
 from ingle.engine.lazy_buffer import LazyBuffer
@@ -28,13 +31,12 @@ from ingle.ir.op import Sizes
 Interpreter: TypeAlias = Callable[[Token, Sizes, Sequence[Any]], Sequence[LazyBuffer] | None]
 """Gives an op's results with no plan, from operands that are ready, or else `None`."""
 
-_FEWEST_ITERATIONS = 24
-_FEWEST_OPS_IN_A_PIECE = 16
 _FEWEST_OPS_TO_COUNT = 16
 _MOST_UNREPEATED = 8
 """So many more plans were made than were used again before new work goes op by op."""
 _RUNS_TO_REPAY = 32
 """Planning a loop costs about what running it in pieces does this many times."""
+_RUNS_OF_A_STEP = 3
 _MOST_COPIED_IN_A_LOOP, _MOST_COPIED = 256 << 20, 256 << 10
 """In bytes. An update can't overwrite the segment's input, so the first one costs a copy."""
 
@@ -95,14 +97,31 @@ class Pieces:
             return None
         if has_updates:
             self._errors.guard_updates(())
+            if cuts and self.may_launch_statements(segment):
+                segment.caller.loop = 0, 0
         return values
+
+    def may_launch_statements(self, segment: Segment) -> bool:
+        """Updates are guarded only within a segment, and one that isn't would have to wait."""
+        is_sure = not (segment.may_fail or segment.check_masks)
+        return segment.weight == Weight.SMALL and is_sure and not self._optimizers
+
+    def end_loop(self, caller: Caller) -> None:
+        """The program has read or flushed. If it repeats whole, it is better planned whole."""
+        work, count = caller.loop or (0, 0)
+        goes_on = count >= loops.FEWEST_ITERATIONS and not self._is_a_known_loop(work, True)
+        caller.loop = (0, 0) if goes_on else None
 
     def _cuts(
         self, segment: Segment, key: PlanKey, sizes: SlotSizes, ops: Sequence[_Op]
     ) -> Sequence[int] | None:
         """The position in `ops` at which each piece ends. With none, it goes op by op."""
-        if cuts := _iterations([op.token for op in ops]):
-            return None if self._is_a_known_loop(hash((key, sizes)), segment) else cuts
+        tokens, ways = [op.token for op in ops], [loops.iterations, loops.statements]
+        # Whole iterations fuse better, but an inner loop's leave odd pieces that each need a plan.
+        for way in ways[::-1] if segment.weight == Weight.SMALL else ways:
+            if cuts := way(tokens):
+                is_whole = len(segment.log) <= SOFT_LIMIT
+                return None if self._is_a_known_loop(hash((key, sizes)), is_whole) else cuts
         if self._count(hash(key)) > 1:
             return None
         if segment.weight == Weight.SMALL and self.interpreter and not self._optimizers:
@@ -117,11 +136,12 @@ class Pieces:
         self._sightings.put(work, count := (self._sightings.get(work) or 0) + 1)
         return count
 
-    def _is_a_known_loop(self, work: int, segment: Segment) -> bool:
-        """A step that comes straight back will go on doing so. Part of an endless loop may not."""
-        is_a_step = work in self._latest_loops and len(segment.log) <= SOFT_LIMIT
+    def _is_a_known_loop(self, work: int, is_whole: bool) -> bool:
+        """A step that keeps coming straight back will go on. Part of an endless loop may not."""
+        is_a_step, count = is_whole and work in self._latest_loops, self._count(work)
         self._latest_loops.append(work)
-        return is_a_step or self._count(work) > _RUNS_TO_REPAY
+        is_sure = is_a_step and (count > _RUNS_OF_A_STEP or bool(self._optimizers))
+        return is_sure or count > _RUNS_TO_REPAY
 
     def _may_cut(self, segment: Segment, has_updates: bool, is_a_loop: bool) -> bool:
         if not self._can_wait():  # The pieces' checks must be settled before their results count.
@@ -150,10 +170,11 @@ class Pieces:
                 values[slot] = LazyBuffer(values[slot], entry.layout(sizes[slot]))
         last_uses = {slot: op.slot for op in ops for slot in op.slots}
         last_uses |= dict.fromkeys(held, -1)
+        longest = _longest_piece(cuts)
         interpreter = None if cuts or segment.pool.exact else self.interpreter
         for start, stop in itertools.pairwise([0, *(cuts or _single_ops(ops))]):
             piece = Segment(ops[start].token, segment.pool, caller)
-            piece.weight, piece.is_planned = segment.weight, stop - start <= _longest_piece(cuts)
+            piece.weight, piece.is_planned = segment.weight, stop - start <= longest
             checked = []  # A bad index cancels later updates, even if nothing uses what it picks.
             for op in ops[start:stop]:
                 slot, token, operands, count = op
@@ -216,37 +237,3 @@ def _single_ops(ops: Sequence[_Op]) -> Iterator[int]:
 def _longest_piece(cuts: Sequence[int]) -> float:
     """Of those that repeat, and so are planned at once. A longer one may hold another loop."""
     return cuts[len(cuts) // 2] - cuts[len(cuts) // 2 - 1] if cuts else float("inf")
-
-
-def _iterations(tokens: list[Token]) -> list[int]:
-    """Where to cut ops that are mostly one loop, or `[]` if they aren't."""
-    count = len(tokens)
-    if count < _FEWEST_ITERATIONS * 2:
-        return []
-    for start in (count // 2, count // 4, 3 * count // 4):
-        if period := _period(tokens, start):
-            break
-    else:
-        return []
-    # Begin after an update if there is one, so that few values cross a cut.
-    ends = (i + 1 for i in range(start, start + period) if tokens[i].is_commit)
-    start = next(ends, start)
-    pattern = tokens[start : start + period] * -(-_FEWEST_OPS_IN_A_PIECE // period)
-    cuts, position = {count}, 0
-    while position < count:
-        if tokens[position] is pattern[0] and tokens[position : position + len(pattern)] == pattern:
-            cuts |= {position, position + len(pattern)}
-            position += len(pattern)
-        else:
-            position += 1
-    return sorted(cuts - {0}) if len(cuts) > 2 else []
-
-
-def _period(tokens: list[Token], start: int) -> int | None:
-    """The shortest with which the ops from `start` repeat for a good part of the segment."""
-    span = len(tokens) // 8
-    window = tokens[start : start + span]
-    for period in range(1, len(tokens) // _FEWEST_ITERATIONS + 1):
-        if tokens[start + period] is window[0] and tokens[start + period :][:span] == window:
-            return period
-    return None

@@ -111,8 +111,6 @@ class Template(NamedTuple):
     steps: list[Step]
     launchers: list[Launcher]
     outputs: list[Output]
-    writes_in_place: bool = False
-    """Some step destroys an operand, so it can't be run again after an interrupt."""
     updates: Updates | None = None
 
 
@@ -143,11 +141,10 @@ class Plan:
         "runs_as_generic",
         "steps",
         "updates",
-        "writes_in_place",
     )
 
     def __init__(self, template: Template, binding: Binding) -> None:
-        self.steps, self._launchers, self.outputs, self.writes_in_place, self.updates = template
+        self.steps, self._launchers, self.outputs, self.updates = template
         self.extra_slots, self.numbers, self._arguments, self.offsets, self.layouts = binding
         self.launches: list[Launch | None] = [None] * len(self._launchers)
         """By launcher. Each is made, and its kernel compiled, when it first runs."""

@@ -147,7 +147,6 @@ class _Binder:
         memory_planner.choose_reuses(steps, views, list(self.numbers))
         memory_planner.allow_slack(steps, outputs, list(self.numbers))
         memory_planner.hand_on(steps, list(self.numbers))
-        in_place = any(step.reuses or step.accumulates for step in steps)
         binding = Binding(
             self.extra,
             tuple(self.numbers),
@@ -155,7 +154,7 @@ class _Binder:
             tuple(view.offset for view in results),
             tuple(view.layout for view in results),
         )
-        return Template(steps, launchers, outputs, in_place, self._updates(nodes, commits)), binding
+        return Template(steps, launchers, outputs, self._updates(nodes, commits)), binding
 
     def _updates(self, outputs: Sequence[DagNode], commits: Commits) -> Updates | None:
         if not commits.results:

@@ -92,7 +92,7 @@ class Queue:
             def record(*operands: Any) -> Any:
                 with lock:
                     segment = stream.segment
-                    if segment is None or segment.execution or len(segment.log) > SOFT_LIMIT:
+                    if segment is None or segment.execution or len(segment.log) > segment.limit:
                         segment = self._segment_for(token)
                     if weight > segment.weight:
                         segment.weight = weight
@@ -161,13 +161,31 @@ class Queue:
     def _segment_for(self, token: Token) -> Segment:
         segment = self._stream.segment
         if segment and not segment.execution:
+            if len(segment.log) <= SOFT_LIMIT:
+                if token.is_commit or not self.launch_statement(segment):
+                    return segment
             # Cut at the op that began the segment, so that a loop repeats its keys.
-            if token is not segment.first_token and len(segment.log) < HARD_LIMIT:
+            elif token is not segment.first_token and len(segment.log) < HARD_LIMIT:
                 return segment
-            self.finish(segment)
+            else:
+                self.finish(segment)
         segment = self._stream.segment = Segment(token, self.resources.memory.pool, self.caller)
         self.open[segment] = None
         return segment
+
+    def launch_statement(self, segment: Segment) -> bool:
+        """Launch a segment if it is a whole statement of a loop. The caller holds the lock."""
+        caller = segment.caller
+        if not (caller.loop and segment.log and segment.ends_with_update):
+            return False
+        if not self.pieces.may_launch_statements(segment):
+            segment.limit = SOFT_LIMIT
+            return False
+        (work, count), caller.loop = caller.loop, None
+        loop = hash((work, *segment.log[2::3])), count + 1
+        self.finish(segment)
+        caller.loop = loop
+        return True
 
     def _is_ready(self, value: LazyBuffer) -> bool:
         """Whether a value from outside the segment can be its input.
@@ -192,7 +210,9 @@ class Queue:
 
     def finish(self, segment: Segment) -> None:
         """Plan and launch a segment, or resume one that was interrupted."""
-        self.resources.errors.caller = segment.caller
+        caller = self.resources.errors.caller = segment.caller
+        if caller.loop:
+            self.pieces.end_loop(caller)
         self.resources.runtime.activate()  # Planning loads kernels, so it needs the device too.
         try:
             execution = segment.execution or self._begin(segment)

@@ -25,7 +25,7 @@ def cancellation_for(errors: DeferredErrors, plan: Plan, masks: CheckMasks) -> C
     the updates that depend on it, and all of an optimizer's if one of those does.
     """
     updates = plan.updates
-    if not updates or not (failed := errors.failed_among(masks, updates.update_inputs)):
+    if not (updates and masks and (failed := errors.failed_among(masks, updates.update_inputs))):
         return None
     inputs = union(bits for _, bits in failed)
     in_step = inputs & updates.optimizer_inputs

@@ -41,6 +41,7 @@ class Segment:
         "held",
         "is_planned",
         "key",
+        "limit",
         "log",
         "lookups",
         "pool",
@@ -54,6 +55,8 @@ class Segment:
         reference to its result; and its sizes. One append adds them, which Ctrl-C can't split."""
         self.check_masks: CheckMasks = {}
         self.first_token, self.pool, self.caller = first_token, pool, caller
+        self.limit = 0 if caller.loop else SOFT_LIMIT
+        """Past this length of the log, each op first asks whether the segment should end."""
         self.weight: int = 0
         """That of its heaviest op."""
         self.is_planned = False
@@ -70,6 +73,10 @@ class Segment:
     def may_fail(self) -> bool:
         """Whether an index may be out of range. Updates are only guarded within the segment."""
         return any(type(entry) is tuple and entry[0].checks_indices for entry in self.log[::3])
+
+    @property
+    def ends_with_update(self) -> bool:
+        return type(entry := self.log[-3]) is tuple and entry[0].is_commit
 
     def slot_of(self, value: LazyBuffer) -> int:
         """A value from outside, which must have its storage, becomes an input."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -98,7 +99,7 @@ class _GenericRoute:
             types.insert(position, type_)
         route = self._route.resized(types, attrs, shapes)
         if kernels := self._kernels:
-            route.run, route.run_in_place = kernels.for_sizes(sizes)
+            route.run, route.run_in_place = kernels.for_sizes(sizes) if sizes else kernels.sizeless
         return route
 
 
@@ -115,6 +116,11 @@ class _Kernels:
         self._run = resizable(route.call)
         self._in_place = backend.prepare_resizable(route.call, True) if route.ordinary else None
         self._converters = route.converters(operands, lambda call: resizable(call)(call.sizes))
+
+    @functools.cached_property
+    def sizeless(self) -> tuple[Kernel, Kernel | None]:
+        """Most ops have no attribute that is a size, so all their routes share these."""
+        return self.for_sizes(())
 
     def for_sizes(self, sizes: Any) -> tuple[Kernel, Kernel | None]:
         run, in_place = self._run(sizes), self._in_place and self._in_place(sizes)

@@ -89,8 +89,8 @@ def select(shape: Shape, key: tuple[Part, ...]) -> Selection:
             array_axes.append(len(result))
         region.append((0, extent, 1) if part == ARRAY else _resolve_slice(part, extent))
         result.append(region[-1][1])
-    starts, sizes, steps = (tuple(each[field] for each in region) for field in range(3))
-    is_whole = sizes == shape and all(step == 1 for step in steps)
+    starts, sizes, steps = zip(*region, strict=True) if region else ((), (), ())
+    is_whole = sizes == shape and steps.count(1) == len(steps)
     position = array_axes[0] if array_axes and _arrays_adjoin(key) else 0
     return Selection(starts, sizes, steps, is_whole, tuple(result), tuple(array_axes), position)
 
@@ -98,7 +98,7 @@ def select(shape: Shape, key: tuple[Part, ...]) -> Selection:
 def _filled_out(shape: Shape, key: tuple[Part, ...]) -> tuple[Part, ...]:
     if key.count(...) > 1:
         raise IndexingError("an index can have only one ellipsis (...)")
-    used = sum(part is not None and part is not ... for part in key)
+    used = len([part for part in key if part is not None and part is not ...])
     if used > len(shape):
         raise IndexingError(f"too many indices: {used} for a tensor of shape {shape}")
     at = key.index(...) if ... in key else len(key)

@@ -25,6 +25,7 @@ from ingle.engine.executable import Executable, StaticExecutable
 from ingle.engine.lazy_buffer import LazyBuffer, storage_of
 from ingle.engine.memory import Storage
 from ingle.engine.runtime import Runtime
+from ingle.engine.segment import Weight
 from ingle.ir.graph import Graph
 from ingle.ir.op import Spec
 from ingle.ir.resizing import ResizableGraph
@@ -177,7 +178,7 @@ class RealCube(Engine):
             return self.contiguous([self._copy(handle)])[0]
 
     def copy_lazily(self, handle: LazyBuffer, spec: Spec) -> LazyBuffer:
-        return self._copy(handle)  # type: ignore[no-any-return]
+        return self._copies[Weight.of(spec.size)](handle)  # type: ignore[no-any-return]
 
     def device_pointer(self, handle: LazyBuffer) -> int:
         """The address of a value in row-major order. It is valid while the handle is held."""
