@@ -15,6 +15,7 @@ from ingle.compiler.kernel.target import Target
 from ingle.compiler.kernel.transcendental import is_own
 
 _SHORT_TAIL = 4
+_NARROW = 256
 
 
 class CpuLoops(Loops):
@@ -55,10 +56,23 @@ class CpuLoops(Loops):
                 yield from point.unrolled(0) if self.program.unrolls_first else (point,)
 
     def _nested(self, outer: Evaluator, axes: Sequence[int]) -> Iterator[Evaluator]:
-        size = self.sizes[axes[0]].constant if len(axes) == 1 else None
-        if size and size <= SHORT_AXIS and not self.program.along_reduced:
-            return outer.unrolled(axes[0])
-        return super()._nested(outer, axes)
+        if len(axes) != 1 or self.program.along_reduced:
+            return super()._nested(outer, axes)
+        size = self.sizes[axes[0]].constant
+        is_short = size and size <= SHORT_AXIS
+        return outer.unrolled(axes[0]) if is_short else self._down_columns(outer, axes[0])
+
+    def _down_columns(self, outer: Evaluator, axis: int) -> Iterator[Evaluator]:
+        """The processor can't foresee so many streams, so this fetches for a later visit.
+
+        That is further along the same rows, or if those are narrow, in the next ones.
+        """
+        size, is_narrow = self.sizes[axis], self.columns < _NARROW
+        ahead = is_narrow.select(size, 0), is_narrow.select(size.like(0), outer.lanes)
+        with self.builder.loop(0, size) as position:
+            point = outer.at([(axis, position)])
+            point.prefetch(axis, *ahead)
+            yield point
 
     def _band(
         self, number: Register, axis: int, band: Register, bands: Register

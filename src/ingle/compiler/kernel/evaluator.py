@@ -15,6 +15,8 @@ from ingle.compiler.kernel.program import Expression, LoopProgram, Store
 from ingle.compiler.kernel.strided import load_strided, store_interleaved
 from ingle.core import dtypes
 
+_CACHE_LINE = 64
+
 
 class Span(NamedTuple):
     """The positions along the vector axis that one thread works on at once."""
@@ -102,6 +104,25 @@ class Evaluator:
         """Evaluate these now. In ascending order, that keeps the recursion shallow."""
         for number in numbers:
             self._index(number)
+
+    def prefetch(self, axis: int, rows: Register, columns: Register) -> None:
+        """Fetch what the vector loads will read further along `axis` and along the vector axis."""
+        for op, dtype, args, buffer in self.program.expressions:
+            factors = self._factors(args[0]) if op == "load" else {}
+            if (stride := factors.get(axis)) is None or factors.get(self.program.vector_axis, 0):
+                continue
+            if isinstance(index := self._index(args[0]), Ramp):
+                ahead = index.first + self.numbers[stride] * rows + columns
+                for line in range(0, self.lanes, _CACHE_LINE // dtype.itemsize):
+                    self.builder.prefetch(self.buffers[buffer], ahead + line)
+
+    def _factors(self, index: int) -> dict[int, int | None]:
+        """An index's factor for each axis, as in `Coefficients`. `{}` if it has other terms."""
+        _, _, args, (factors, _) = self.program.expressions[index]
+        terms = [self.program.expressions[arg] for arg in args]
+        if any(each.op != "axis" for each in terms):
+            return {}
+        return {each.attr: factor for each, factor in zip(terms, factors, strict=True)}
 
     def _expanded(self, index: Index) -> Register:
         if not isinstance(index, Ramp):
@@ -232,11 +253,7 @@ class Evaluator:
 
     def _interleaving(self, store: Store, step: int) -> _Copies | None:
         """The unrolled copies, if between them they fill the gaps of a store with this step."""
-        copies, expressions = self._copies, self.program.expressions
+        copies = self._copies
         if not copies or copies.size != step or store.combine or self.mask:
             return None
-        _, _, args, (factors, _) = expressions[store.position]
-        if any(expressions[arg].op != "axis" for arg in args):
-            return None
-        axes = [expressions[arg].attr for arg in args]
-        return copies if (copies.axis, None) in zip(axes, factors, strict=True) else None
+        return copies if (copies.axis, None) in self._factors(store.position).items() else None
