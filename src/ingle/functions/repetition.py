@@ -25,6 +25,7 @@ from ingle.functions.shape.manipulation import (
     concat,
     expand_dims,
     flatten,
+    flip,
     reshape,
 )
 from ingle.functions.shape.windows import framed
@@ -119,7 +120,25 @@ _SOURCES: dict[str, Callable[[Tensor, int], Tensor]] = {
 """For each way to pad, the element that an index outside the axis stands for."""
 
 
+def _with_margins(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
+    """Margins that are slices of `x`. Unlike a gather, they load in vectors and need no check."""
+    size, skipped = x.shape[axis], int(mode == "reflect")
+
+    def margin(width: int, is_first: bool) -> Tensor:
+        count, is_from_start = 1 if mode == "edge" else width, is_first != (mode == "wrap")
+        start = skipped if is_from_start else size - skipped - count
+        part = x[along(axis, slice(start, start + count))]
+        if mode == "edge":
+            return broadcasted(part, with_size(x.shape, axis, width))
+        return part if mode == "wrap" else flip(part, axis=axis)
+
+    first = [margin(before, True)] if before else []
+    return concat([*first, x, *([margin(after, False)] if after else [])], axis=axis)
+
+
 def _width_pairs(widths: Widths, ndim: int) -> list[list[int]]:
+    if type(widths) is int:
+        return [[widths, widths]] * ndim
     try:
         pairs = np.broadcast_to(widths, (ndim, 2)) if np.size(widths) else np.empty((0, 2), int)
     except ValueError:
@@ -159,8 +178,11 @@ def pad(
         if max(before, after) > 0:
             if not (size := result.shape[axis]):
                 raise ShapeError(f"pad: axis {axis} of shape {x.shape} has nothing to repeat")
-            index = positions(shape[axis], x.device) - before
-            result = take(result, _SOURCES[name](index, size), axis=axis)
+            if min(before, after) >= 0 and (name == "edge" or max(before, after) < size):
+                result = _with_margins(result, axis, before, after, name)
+            else:
+                index = positions(shape[axis], x.device) - before
+                result = take(result, _SOURCES[name](index, size), axis=axis)
     return result
 
 

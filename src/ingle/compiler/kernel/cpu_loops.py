@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -13,6 +14,7 @@ from ingle.compiler.kernel.program import LoopProgram
 from ingle.compiler.kernel.strided import SHORT_AXIS
 from ingle.compiler.kernel.target import Target
 from ingle.compiler.kernel.transcendental import is_own
+from ingle.core.dtypes import accumulator
 
 _SHORT_TAIL = 4
 _NARROW = 256
@@ -52,8 +54,29 @@ class CpuLoops(Loops):
         start = part * chunk
         stop = (start + chunk).at_most(self.columns)
         for row in self._band(rest, self.program.kept - 2, band, bands):
-            for point in self._between(row, start, stop):
-                yield from point.unrolled(0) if self.program.unrolls_first else (point,)
+            for stretch in self._stretches(row, start, stop):
+                for point in self._between(*stretch):
+                    yield from point.unrolled(0) if self.program.unrolls_first else (point,)
+
+    def _stretches(
+        self, row: Evaluator, start: Register, stop: Register
+    ) -> Iterator[tuple[Evaluator, Register, Register]]:
+        """The parts of a row between overlays' edges. In each, every test has one answer."""
+        if not self.program.splits_rows:
+            yield row, start, stop
+            return
+        tests, position = self.program.edge_tests(), self.builder.variable(start)
+        with self.builder.loop(0, start.like(2 * len(tests) + 1)):
+            with self.builder.when((first := position.get()) < stop):
+                probe, inner, length = row.at(span=Span(first)), row.at(), stop - first
+                for test in tests:
+                    index, size = map(probe.value, self.program.expressions[test].args)
+                    inner.known[test] = inside = probe.value(test)
+                    # Past the far edge, the distance is negative, and so huge as an unsigned.
+                    to_edge = inside.select(size - index, -index).unsigned()
+                    length = length.unsigned().at_most(to_edge).bitcast(length.dtype)
+                position.set(first + length)
+                yield inner, first, first + length
 
     def _nested(self, outer: Evaluator, axes: Sequence[int]) -> Iterator[Evaluator]:
         if len(axes) != 1 or self.program.along_reduced:
@@ -108,12 +131,23 @@ class CpuLoops(Loops):
                 yield row.at(span=Span(first))
 
 
+def for_long_rows(program: LoopProgram, target: Target) -> LoopProgram:
+    """Overlays cut the rows, and a map that has only narrow elements gets more lanes."""
+    program = program._replace(splits_rows=bool(program.edge_tests()))
+    masks_tail = target.mask_registers and _has_only_maskable_accesses(program, target)
+    if program.reduced or not masks_tail:
+        return program
+    vectors = itertools.compress(program.expressions, _lane_patterns(program)[0])
+    sizes = [accumulator(x.dtype).itemsize for x in vectors if x.op not in ("axis", "affine")]
+    return program._replace(lanes=max(program.lanes, target.vector_bytes // max(sizes, default=4)))
+
+
 def _longest_unmasked_tail(program: LoopProgram, target: Target) -> int:
     """Up to how many elements go one by one. Before AVX-512, a masked store costs a dozen."""
-    if not (target.masks_runs and _has_only_maskable_accesses(program)):
+    if not (target.masks_runs and _has_only_maskable_accesses(program, target)):
         return program.lanes
     is_heavy = any(is_own(each.op, each.dtype, target) for each in program.expressions)
-    if is_heavy or program.lanes * 4 > target.vector_bytes:
+    if is_heavy or (program.lanes * 4 > target.vector_bytes and program.reduced):
         return 0
     is_cheap = target.mask_registers or (program.along_reduced and not _stores_vectors(program))
     return _SHORT_TAIL if is_cheap else program.lanes
@@ -138,13 +172,14 @@ def _stores_vectors(program: LoopProgram) -> bool:
     return any(differs[store.position] for store in program.stores)
 
 
-def _has_only_maskable_accesses(program: LoopProgram) -> bool:
-    """Whether every vector access is contiguous, with elements of 4 bytes or more."""
+def _has_only_maskable_accesses(program: LoopProgram, target: Target) -> bool:
+    """Whether every vector access is contiguous. Before AVX-512, elements need 4 bytes or more."""
+    least = 1 if target.mask_registers else 4
     differs, is_contiguous = _lane_patterns(program)
-    accesses = [(each.attr, each.args) for each in program.expressions if each.op == "load"]
+    accesses = [(each.attr, each.args[:1]) for each in program.expressions if each.op == "load"]
     accesses += [(store.buffer, (store.position, store.value)) for store in program.stores]
     return all(
-        is_contiguous[args[0]] and program.buffers[buffer].itemsize >= 4
+        is_contiguous[args[0]] and program.buffers[buffer].itemsize >= least
         for buffer, args in accesses
         if any(differs[arg] for arg in args)
     )

@@ -108,21 +108,13 @@ class Evaluator:
     def prefetch(self, axis: int, rows: Register, columns: Register) -> None:
         """Fetch what the vector loads will read further along `axis` and along the vector axis."""
         for op, dtype, args, buffer in self.program.expressions:
-            factors = self._factors(args[0]) if op == "load" else {}
+            factors = self.program.factors(args[0]) if op == "load" else {}
             if (stride := factors.get(axis)) is None or factors.get(self.program.vector_axis, 0):
                 continue
             if isinstance(index := self._index(args[0]), Ramp):
                 ahead = index.first + self.numbers[stride] * rows + columns
                 for line in range(0, self.lanes, _CACHE_LINE // dtype.itemsize):
                     self.builder.prefetch(self.buffers[buffer], ahead + line)
-
-    def _factors(self, index: int) -> dict[int, int | None]:
-        """An index's factor for each axis, as in `Coefficients`. `{}` if it has other terms."""
-        _, _, args, (factors, _) = self.program.expressions[index]
-        terms = [self.program.expressions[arg] for arg in args]
-        if any(each.op != "axis" for each in terms):
-            return {}
-        return {each.attr: factor for each, factor in zip(terms, factors, strict=True)}
 
     def _expanded(self, index: Index) -> Register:
         if not isinstance(index, Ramp):
@@ -256,4 +248,5 @@ class Evaluator:
         copies = self._copies
         if not copies or copies.size != step or store.combine or self.mask:
             return None
-        return copies if (copies.axis, None) in self._factors(store.position).items() else None
+        is_adjacent = (copies.axis, None) in self.program.factors(store.position).items()
+        return copies if is_adjacent else None

@@ -70,12 +70,33 @@ class LoopProgram(NamedTuple):
     """The integer arguments that are compiled in, by position: some sizes and small strides."""
     unrolls_first: bool = False
     """The first axis is short and fixed. It is written out, inside all the other loops."""
+    splits_rows: bool = False
+    """Rows are cut at the edges of overlays, so that a whole vector is on one side of each."""
     transposes: bool = False
     """Some access has its neighbours along the kept axis before the last."""
 
     @property
     def vector_axis(self) -> int:
         return self.kept + self.reduced - 1 if self.along_reduced else self.kept - 1
+
+    def factors(self, index: int) -> dict[int, int | None]:
+        """An index's factor for each axis, as in `Coefficients`. `{}` if it has other terms."""
+        _, _, args, (factors, _) = self.expressions[index]
+        terms = [self.expressions[arg] for arg in args]
+        if any(each.op != "axis" for each in terms):
+            return {}
+        return {each.attr: factor for each, factor in zip(terms, factors, strict=True)}
+
+    def edge_tests(self) -> list[int]:
+        """The `within`s that hold for one stretch of each row along the last kept axis."""
+        outer = range(self.unrolls_first, self.kept)
+        return [
+            number
+            for number, each in enumerate(self.expressions)
+            if each.op == "within"
+            for factors in [self.factors(each.args[0])]
+            if (self.kept - 1, None) in factors.items() and all(axis in outer for axis in factors)
+        ]
 
     def varies_along_rows(self) -> list[bool]:
         """For each expression, whether it changes along the reduced axes."""

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ingle.compiler.kernel.cpu_loops import for_long_rows
 from ingle.compiler.kernel.loops import ceil_div, next_power_of_two
 from ingle.compiler.kernel.program import Coefficients, Expression, LoopProgram, Store
 from ingle.compiler.kernel.strided import SHORT_AXIS, SMALL_STRIDES
@@ -22,6 +23,7 @@ from ingle.core.symbolic import (
 )
 
 _USUALLY_RESIDENT = 16
+_LONG_ROW = 63
 _MOST_UNROLLED = 600
 """In expressions, which take time to compile."""
 _LINES_IN_A_VISIT = 4
@@ -109,6 +111,8 @@ def generalise(draft: Draft, target: Target) -> Lowered:
         unrolls_first,
         transposes=across is not None,
     )
+    if not (target.is_gpu or along_reduced) and probably_less(_LONG_ROW, vector_loop.size):
+        program = for_long_rows(program, target)
     return Lowered(program, tuple(writer.numbers), draft.checked)
 
 

@@ -1,4 +1,4 @@
-"""Fused kernels whose last axis is too short for a vector, or that read at a small stride."""
+"""Fused kernels whose rows are short, strided or cut by overlays."""
 
 import numpy as np
 import pytest
@@ -54,6 +54,17 @@ def test_small_strides(simd, agrees, step, length):
         return part * 2, part.sum(-1), joined, assigned(x, np.s_[1:, ::step], part[:-1])
 
     agrees(simd, results, draw(5, length))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "int16"])
+@pytest.mark.parametrize("length", [130, 4200])
+def test_long_rows_that_overlays_cut(simd, agrees, length, dtype):
+    def results(x):
+        rolled = [ingle.roll(x, (i, j), axis=(0, 1)) for i, j in [(1, 1), (-1, -1), (0, 70)]]
+        padded = [ingle.pad(x, (2, 3), mode) for mode in ("constant", "edge", "reflect", "wrap")]
+        return sum(rolled) - x, *padded, assigned(x, np.s_[1:, 5:-17], x[:-1, 22:])
+
+    agrees(simd, results, draw(5, length, dtype=dtype))
 
 
 def test_points_need_no_gather(host):
