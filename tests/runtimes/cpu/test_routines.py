@@ -18,7 +18,9 @@ def test_argsort_is_stable(shape, dtype, host):
     x = rng.integers(256, size=(300, np.dtype(dtype).itemsize), dtype=np.uint8).view(dtype)[:, 0]
     if x.dtype.kind == "f":
         x[:7] = 0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1e-45
-    for keys in rng.choice(x, shape), rng.integers(-5, 5, shape).astype(dtype):
+    bits = rng.choice(x[7:], shape).view(f"u{x.itemsize}")
+    neighbours = (bits ^ rng.integers(4, size=shape, dtype=bits.dtype)).view(dtype)
+    for keys in rng.choice(x, shape), rng.integers(-5, 5, shape).astype(dtype), neighbours:
         found = ingle.argsort(ingle.asarray(keys, device=host)).numpy()
         np.testing.assert_array_equal(found, np.argsort(keys, stable=True))
 

@@ -14,6 +14,7 @@ from ingle.functions.reduce.sorting import ranked_positions
 from ingle.ir import ops
 from ingle.ir.op import Call
 from ingle.runtimes.cpu.routines import OnArrays
+from ingle.tensor.masks import true_positions_
 
 _FEWEST_KEYS = 512
 _SHORTEST_ROW = 8
@@ -40,20 +41,26 @@ def _with_positions(keys: Array) -> Array:
     return packed.view("<u8")[..., 0]
 
 
-def _order(keys: Array) -> Array:
-    (packed := _with_positions(keys)).sort()
-    return packed.view(np.uint32)[..., ::2]
-
-
 def _stable_order(rows: Array) -> Array:
     keys = _ordered_bits(rows)
     if keys.itemsize == 4:
-        return _order(keys)
+        (packed := _with_positions(keys)).sort()
+        return packed.view(np.uint32)[..., ::2]
     keys = keys - keys.min()
-    order, high = _order(keys), keys >> 32
-    if not high.any():
-        return order
-    return np.take_along_axis(order, _order(np.take_along_axis(high, order, -1)), -1)
+    length = keys.shape[-1]
+    low_bits = (length - 1).bit_length()
+    dropped = max(int(keys.max()).bit_length() + low_bits - 64, 0)  # To make room for positions.
+    packed = keys >> dropped
+    packed <<= low_bits
+    packed |= np.arange(length, dtype=np.uint64)
+    packed.sort()
+    order = (packed & (1 << low_bits) - 1).view(np.int64)
+    if dropped and (packed[:, 1:] ^ packed[:, :-1]).min() >> low_bits == 0:
+        # Keys that tied may differ. The rows are nearly sorted, so a merge sort is quick.
+        nearly = np.take_along_axis(keys, order, -1)
+        if (nearly[:, 1:] < nearly[:, :-1]).any():
+            return np.take_along_axis(order, np.argsort(nearly, stable=True), -1)
+    return order
 
 
 def _by_blocks(function: Callable[[Array], Array], x: Array, result: Array) -> None:
@@ -73,6 +80,14 @@ class NumpyArgsort(OnArrays):
             result[...] = np.argsort(x, stable=True)
             return
         _by_blocks(_stable_order, x, result)
+
+
+@implements("plan", "cpu", true_positions_)
+class NumpyNonzero(OnArrays):
+    def compute(self, *arrays: Array) -> None:
+        mask, result = arrays
+        found = np.flatnonzero(mask)[: result.size]  # Another library may have changed the mask.
+        result[: found.size], result[found.size :] = found, 0
 
 
 def _has_narrow_keys(call: Call) -> bool:
