@@ -161,3 +161,21 @@ def test_a_solver_that_waits_for_the_device_runs_in_a_loop(open_device):
     for _ in range(12):
         values = ingle.linalg.eigh(on_device * 2 + 0)[0].numpy()
         np.testing.assert_allclose(values, np.linalg.eigvalsh(2 * (x + x.T)), atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("upper", "unit"), [(True, False), (False, False), (False, True)])
+def test_large_triangular_systems_go_to_cublas(open_device, dtype, upper, unit):
+    device, rng = open_device("cuda"), np.random.default_rng(0)
+    a = (rng.standard_normal((201, 201)) / 50 + 2 * np.eye(201)).astype(dtype)
+    b = rng.standard_normal((2, 201, 7)).astype(dtype)
+    used = np.triu(a) if upper else np.tril(a, -1) + np.eye(201) if unit else np.tril(a)
+    given = [ingle.asarray(each, dtype=each.dtype, device=device) for each in (a, b)]
+
+    def solve(a, b):
+        return ingle.linalg.solve_triangular(a, b + 0, upper=upper, unitriangular=unit) * 1
+
+    assert "trsm" in [k.name for k in device.profile(lambda: solve(*given), flush=True)[1].kernels]
+    jitted = ingle.jit(solve)
+    for _ in range(6):
+        np.testing.assert_allclose(jitted(*given).numpy(), np.linalg.solve(used, b), atol=1e-4)

@@ -14,7 +14,7 @@ from ingle.engine.runtime import Launch
 from ingle.runtimes.cuda.control import CudaControlFlow
 from ingle.runtimes.cuda.cudnn import attention, convolution  # noqa: F401
 from ingle.runtimes.cuda.driver import CudaDriver, api
-from ingle.runtimes.cuda.math import cufft, factorizations  # noqa: F401
+from ingle.runtimes.cuda.math import cufft, factorizations, triangular  # noqa: F401
 from ingle.runtimes.cuda.nvrtc import Nvrtc, target_for
 from ingle.runtimes.cuda.second_stream import SecondStream
 from ingle.runtimes.launches import KernelLaunch
