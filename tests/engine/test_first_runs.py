@@ -190,6 +190,45 @@ def test_a_triangular_solve_needs_only_small_plans(fusing, planned_sizes):
     assert len(planned_sizes) < 15 and max(planned_sizes, default=0) < 100
 
 
+def factorized(a):
+    for i in range(len(a)):
+        for j in range(1, len(a)):
+            a[i, j] -= a[i, : min(i, j)] @ a[: min(i, j), j] if i else 0
+            if j < i:
+                a[i, j] /= a[j, j]
+    return a
+
+
+def test_nested_loops_are_planned_by_the_statement(fusing, planned_sizes):
+    for size in (14, 15, 16):
+        a = (np.random.default_rng(0).random((size, size)) / size + np.eye(size)).astype(np.float32)
+        found = factorized(ingle.asarray(a, device=fusing))
+        np.testing.assert_allclose(found.numpy(), factorized(a), 1e-4, 1e-6)
+    assert max(planned_sizes, default=0) < 40
+
+
+def counted(x, steps):
+    for step in range(steps):
+        x[step] += x[step - 1] + 1
+
+
+def test_a_known_loop_of_small_updates_launches_as_it_goes(fusing):
+    def kernels_before_the_read(steps):
+        x, before = ingle.zeros(99, device=fusing) + 0, fusing.stats().kernels_launched
+        counted(x, steps)
+        launched = fusing.stats().kernels_launched - before
+        assert x[steps - 1].item() == steps
+        return launched
+
+    if fusing._backend.optimizers.references or ingle.zeros(1, device=fusing)._type.short:
+        pytest.skip("the loop runs in NumPy, or is planned whole for an optimizer")
+    fusing.sync()
+    kernels_before_the_read(61)
+    assert kernels_before_the_read(62) >= 61
+    # Once the very same loop keeps coming back, it is planned whole.
+    assert [kernels_before_the_read(63) for _ in range(12)][-1] == 0
+
+
 def relaxed(u, steps, bad_at=None):
     for step in range(steps):
         u[1:-1] = (u[:-2] + u[2:]) * 0.5

@@ -97,6 +97,8 @@ class Engine(Backend):
     def contiguous(self, values: Sequence[LazyBuffer]) -> list[LazyBuffer]:
         """The values, launched and in row-major order. The caller holds the lock."""
         copies = []
+        if (caller := self.queue.caller).loop:
+            self.queue.pieces.end_loop(caller)
         for value in values:
             self.queue.launch(value)
             is_ready = not value.storage or value.layout.is_contiguous

@@ -192,7 +192,7 @@ class Memory:
 
     def in_pools(self) -> int:
         """It needs no lock."""
-        freed = sum(map(_nbytes_of, self.freed.copy()))
+        freed = sum(map(_nbytes_of, self.freed.copy())) if self.freed else 0
         return self.dynamic.in_use + self.persistent.in_use - freed
 
     def take_back(self) -> None:

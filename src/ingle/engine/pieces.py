@@ -12,8 +12,9 @@ the segment's own plan can decide which updates to keep.
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ingle.compiler.layout import LayoutForm
@@ -36,9 +37,10 @@ _MOST_UNREPEATED = 8
 """So many more plans were made than were used again before new work goes op by op."""
 _RUNS_TO_REPAY = 32
 """Planning a loop costs about what running it in pieces does this many times."""
-_RUNS_OF_A_STEP = 3
+_RUNS_OF_SMALL_OPS = 3
 _MOST_COPIED_IN_A_LOOP, _MOST_COPIED = 256 << 20, 256 << 10
 """In bytes. An update can't overwrite the segment's input, so the first one costs a copy."""
+_new_tuple = tuple.__new__
 
 
 class _Op(NamedTuple):
@@ -46,10 +48,6 @@ class _Op(NamedTuple):
     token: Token
     operands: Sequence[int]
     results: int
-
-    @property
-    def slots(self) -> Sequence[int]:
-        return (*self.operands, *range(self.slot, self.slot + self.results))
 
 
 class _Standin(ClientState):
@@ -97,7 +95,9 @@ class Pieces:
             return None
         if has_updates:
             self._errors.guard_updates(())
-            if cuts and self.may_launch_statements(segment):
+            # A loop that has come back whole is on its way to a plan of its own.
+            is_new = len(segment.log) > SOFT_LIMIT or self._sightings.get(hash((key, sizes))) == 1
+            if cuts and is_new and self.may_launch_statements(segment):
                 segment.caller.loop = 0, 0
         return values
 
@@ -109,8 +109,10 @@ class Pieces:
     def end_loop(self, caller: Caller) -> None:
         """The program has read or flushed. If it repeats whole, it is better planned whole."""
         work, count = caller.loop or (0, 0)
-        goes_on = count >= loops.FEWEST_ITERATIONS and not self._is_a_known_loop(work, True)
-        caller.loop = (0, 0) if goes_on else None
+        if count:
+            is_long = count >= loops.FEWEST_ITERATIONS
+            goes_on = is_long and not self._is_a_known_loop(work, _RUNS_OF_SMALL_OPS)
+            caller.loop = (0, 0) if goes_on else None
 
     def _cuts(
         self, segment: Segment, key: PlanKey, sizes: SlotSizes, ops: Sequence[_Op]
@@ -120,8 +122,8 @@ class Pieces:
         # Whole iterations fuse better, but an inner loop's leave odd pieces that each need a plan.
         for way in ways[::-1] if segment.weight == Weight.SMALL else ways:
             if cuts := way(tokens):
-                is_whole = len(segment.log) <= SOFT_LIMIT
-                return None if self._is_a_known_loop(hash((key, sizes)), is_whole) else cuts
+                patience = self._patience(segment, key, len(cuts))
+                return None if self._is_a_known_loop(hash((key, sizes)), patience) else cuts
         if self._count(hash(key)) > 1:
             return None
         if segment.weight == Weight.SMALL and self.interpreter and not self._optimizers:
@@ -136,12 +138,19 @@ class Pieces:
         self._sightings.put(work, count := (self._sightings.get(work) or 0) + 1)
         return count
 
-    def _is_a_known_loop(self, work: int, is_whole: bool) -> bool:
-        """A step that keeps coming straight back will go on. Part of an endless loop may not."""
-        is_a_step, count = is_whole and work in self._latest_loops, self._count(work)
+    def _patience(self, segment: Segment, key: PlanKey, pieces: int) -> int:
+        """How many times a loop runs in pieces. Planning it whole saves only the host's time."""
+        if len(segment.log) > SOFT_LIMIT:  # Part of an endless loop.
+            return _RUNS_TO_REPAY
+        weights = sum(type(x) is LayoutForm and x.ndim > 1 and not x.is_view for x in key[0])
+        if self._optimizers or weights >= pieces:  # A model's layers will run many more times.
+            return 1
+        return _RUNS_OF_SMALL_OPS if segment.weight == Weight.SMALL else _RUNS_TO_REPAY
+
+    def _is_a_known_loop(self, work: int, patience: int) -> bool:
+        is_straight_back = work in self._latest_loops
         self._latest_loops.append(work)
-        is_sure = is_a_step and (count > _RUNS_OF_A_STEP or bool(self._optimizers))
-        return is_sure or count > _RUNS_TO_REPAY
+        return self._count(work) > (patience if is_straight_back else _RUNS_TO_REPAY)
 
     def _may_cut(self, segment: Segment, has_updates: bool, is_a_loop: bool) -> bool:
         if not self._can_wait():  # The pieces' checks must be settled before their results count.
@@ -164,66 +173,93 @@ class Pieces:
         cuts: Sequence[int],
         has_updates: bool,
     ) -> list[LazyBuffer]:
-        (entries, held, _), values = key, segment.log[1::3]
-        for slot, entry in enumerate(entries):
-            if type(entry) is LayoutForm:
-                values[slot] = LazyBuffer(values[slot], entry.layout(sizes[slot]))
-        last_uses = {slot: op.slot for op in ops for slot in op.slots}
-        last_uses |= dict.fromkeys(held, -1)
+        values = _Values(segment, key, sizes, ops, has_updates)
         longest = _longest_piece(cuts)
         interpreter = None if cuts or segment.pool.exact else self.interpreter
         for start, stop in itertools.pairwise([0, *(cuts or _single_ops(ops))]):
             piece = Segment(ops[start].token, segment.pool, caller)
             piece.weight, piece.is_planned = segment.weight, stop - start <= longest
-            checked = []  # A bad index cancels later updates, even if nothing uses what it picks.
-            for op in ops[start:stop]:
-                slot, token, operands, count = op
-                given = [values[each] for each in operands]
-                results = None
-                if interpreter and not piece.log:
-                    results = interpreter(token, sizes[slot], given)
-                values[slot : slot + count] = results or _append(
-                    piece, token, sizes[slot], given, [entries[each] for each in operands], count
-                )
-                if has_updates and token.checks_indices:
-                    checked.append(values[slot])
-                for each in op.slots:
-                    if last_uses[each] == slot:
-                        values[each] = None
-                del given, results  # A value that is still held gets stored.
-            if piece.log:
+            while interpreter and start < stop and values.interpret(ops[start], interpreter):
+                start += 1
+            if start < stop:
+                values.queue(ops[start:stop], piece)
                 self._finish(piece)
             if self._errors.has_failed(caller):
                 return []
-        return [values[slot] for slot in held]
+        return values.held()
+
+
+class _Values:
+    """A segment's slots as its pieces run. Dropping each at its last use frees its memory."""
+
+    def __init__(
+        self, segment: Segment, key: PlanKey, sizes: SlotSizes, ops: Sequence[_Op], updates: bool
+    ) -> None:
+        (self._entries, self._held, _), self._sizes = key, sizes
+        self._values = segment.log[1::3]
+        self._last_uses = {slot: op.slot for op in ops for slot in op.operands}
+        self._last_uses |= dict.fromkeys(self._held, len(sizes))
+        self._updates = updates
+        self._checked: list[LazyBuffer] = []
+        """A bad index cancels later updates, even if nothing uses what it picks."""
+
+    def held(self) -> list[LazyBuffer]:
+        return [self._values[slot] for slot in self._held]
+
+    def _operand(self, slot: int) -> Any:
+        entry, value = self._entries[slot], self._values[slot]
+        is_input = type(entry) is LayoutForm
+        return LazyBuffer(value, entry.layout(self._sizes[slot])) if is_input else value
+
+    def interpret(self, op: _Op, interpreter: Interpreter) -> bool:
+        results = interpreter(op.token, self._sizes[op.slot], [*map(self._operand, op.operands)])
+        if results:
+            slots = range(op.slot, op.slot + op.results)
+            self._values[slots.start : slots.stop] = results
+            self._drop([*op.operands, *slots], op.slot)
+        return bool(results)
+
+    def queue(self, ops: Sequence[_Op], piece: Segment) -> None:
+        """Only the results that later pieces use get handles, and so are stored."""
+        entries, sizes, values, log = self._entries, self._sizes, self._values, piece.log
+        last_use, end = self._last_uses.get, ops[-1].slot
+        own: dict[int, int] = {}
+        self._checked = []
+        for slot, token, operands, count in ops:
+            entry: Any = [token]
+            for each in operands:
+                if each not in own:
+                    if isinstance(values[each], LazyBuffer):
+                        own[each] = piece.slot_of(values[each])
+                    else:
+                        own[each] = len(log) // 3
+                        log += entries[each], values[each], sizes[each]
+                entry.append(own[each])
+            is_checked, entry = self._updates and token.checks_indices, tuple(entry)
+            for result in range(slot, slot + count):
+                own[result], reference = len(log) // 3, None
+                if is_checked or last_use(result, end) > end:
+                    values[result] = value = LazyBuffer(None, None)
+                    value.segment, value.slot, reference = piece, own[result], weakref.ref(value)
+                    self._checked += [value] * is_checked
+                log += entry, reference, sizes[result]
+                entry = None
+        self._drop(own, end)
+
+    def _drop(self, slots: Iterable[int], now: int) -> None:
+        for slot in slots:
+            if self._last_uses.get(slot, now) <= now:
+                self._values[slot] = None
 
 
 def _ops(entries: Sequence[Any]) -> list[_Op]:
     found: list[_Op] = []
     for slot, entry in enumerate(entries):
         if type(entry) is tuple:
-            found.append(_Op(slot, entry[0], entry[1:], 1))
+            found.append(_new_tuple(_Op, (slot, entry[0], entry[1:], 1)))
         elif entry is None:
             found[-1] = found[-1]._replace(results=found[-1].results + 1)
     return found
-
-
-def _append(
-    piece: Segment,
-    token: Token,
-    sizes: Sizes,
-    operands: Sequence[Any],
-    entries: Sequence[Any],
-    count: int,
-) -> list[LazyBuffer]:
-    entry: list[Any] = [token]
-    for operand, own in zip(operands, entries, strict=True):
-        if isinstance(operand, LazyBuffer):
-            entry.append(piece.slot_of(operand))
-        else:
-            entry.append(len(piece.log) // 3)
-            piece.log += own, operand, ()
-    return piece.add_results(tuple(entry), sizes, count)
 
 
 def _single_ops(ops: Sequence[_Op]) -> Iterator[int]:

@@ -85,7 +85,7 @@ class Queue:
         """The kernel that queues an op. `replaces` gives the operand that a result updates."""
         kinds = [spec.dtype if spec.scalar else None for spec in inputs]
         lock, stream, shared, has_scalars = self.lock, self._stream, self._shared, any(kinds)
-        weight, later_results = int(weight), range(1, results)
+        weight, later_results, is_commit = int(weight), range(1, results), token.is_commit
 
         # Every op on a compiled device comes through here, so the common cases are written out.
         def with_sizes(sizes: Sizes) -> Kernel:
@@ -114,6 +114,8 @@ class Queue:
                             log += x.layout.form, x.storage, x.layout.sizes
                             x.segment, x.slot = segment, slot
                             entry.append(slot)
+                    if is_commit and segment.caller.loop:
+                        segment.limit = 0
                     out = _new(LazyBuffer)
                     out.storage = out.layout = out.array = None  # type: ignore[assignment]
                     out.pending_checks, out.segment, out.slot = (), segment, len(log) // 3
@@ -174,17 +176,12 @@ class Queue:
         return segment
 
     def launch_statement(self, segment: Segment) -> bool:
-        """Launch a segment if it is a whole statement of a loop. The caller holds the lock."""
-        caller = segment.caller
-        if not (caller.loop and segment.log and segment.ends_with_update):
+        """Launch a loop's statement, once its target has let go of the old value. Hold the lock."""
+        caller, segment.limit = segment.caller, SOFT_LIMIT
+        if not (caller.loop and segment.log and self.pieces.may_launch_statements(segment)):
             return False
-        if not self.pieces.may_launch_statements(segment):
-            segment.limit = SOFT_LIMIT
-            return False
-        (work, count), caller.loop = caller.loop, None
-        loop = hash((work, *segment.log[2::3])), count + 1
+        caller.loop = hash((caller.loop[0], *segment.log[2::3])), caller.loop[1] + 1
         self.finish(segment)
-        caller.loop = loop
         return True
 
     def _is_ready(self, value: LazyBuffer) -> bool:
@@ -206,13 +203,13 @@ class Queue:
         if self.open:
             with self.lock:
                 for segment in list(self.open):
+                    if segment.caller.loop:
+                        self.pieces.end_loop(segment.caller)
                     self.finish(segment)
 
     def finish(self, segment: Segment) -> None:
         """Plan and launch a segment, or resume one that was interrupted."""
-        caller = self.resources.errors.caller = segment.caller
-        if caller.loop:
-            self.pieces.end_loop(caller)
+        self.resources.errors.caller = segment.caller
         self.resources.runtime.activate()  # Planning loads kernels, so it needs the device too.
         try:
             execution = segment.execution or self._begin(segment)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import weakref
 from typing import Any
 
 from ingle.compiler.layout import LayoutForm
@@ -13,7 +12,6 @@ from ingle.engine.execute import Execution
 from ingle.engine.lazy_buffer import LazyBuffer
 from ingle.engine.memory import Pool
 from ingle.engine.tokens import PlanKey, SlotSizes, Token
-from ingle.ir.op import Sizes
 
 SOFT_LIMIT = 3 * 6000
 """A log this long is flushed when its first op comes round again, or else at the hard limit."""
@@ -55,8 +53,8 @@ class Segment:
         reference to its result; and its sizes. One append adds them, which Ctrl-C can't split."""
         self.check_masks: CheckMasks = {}
         self.first_token, self.pool, self.caller = first_token, pool, caller
-        self.limit = 0 if caller.loop else SOFT_LIMIT
-        """Past this length of the log, each op first asks whether the segment should end."""
+        self.limit = SOFT_LIMIT
+        """Past this length of the log, an op may begin a new segment. 0 ends a loop's statement."""
         self.weight: int = 0
         """That of its heaviest op."""
         self.is_planned = False
@@ -74,10 +72,6 @@ class Segment:
         """Whether an index may be out of range. Updates are only guarded within the segment."""
         return any(type(entry) is tuple and entry[0].checks_indices for entry in self.log[::3])
 
-    @property
-    def ends_with_update(self) -> bool:
-        return type(entry := self.log[-3]) is tuple and entry[0].is_commit
-
     def slot_of(self, value: LazyBuffer) -> int:
         """A value from outside, which must have its storage, becomes an input."""
         if value.segment is self:
@@ -88,18 +82,6 @@ class Segment:
             self.check_masks[checks] = self.check_masks.get(checks, 0) | 1 << slot
         value.segment, value.slot = self, slot
         return slot
-
-    def add_results(self, entry: tuple[Any, ...], sizes: Sizes, count: int) -> list[LazyBuffer]:
-        values, first = [], len(self.log) // 3
-        logged: list[Any] = []
-        for slot in range(first, first + count):
-            value = LazyBuffer(None, None)
-            value.segment, value.slot = self, slot
-            values.append(value)
-            logged += None, weakref.ref(value), ()
-        logged[0], logged[2] = entry, sizes
-        self.log += logged
-        return values
 
     def shape_at(self, wanted: int) -> Shape | None:
         """The shape of a slot's value, from the ops' rules. `None` if one has no such rule."""

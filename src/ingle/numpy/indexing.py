@@ -30,6 +30,7 @@ from ingle.numpy.errors import checked_by_numpy
 from ingle.numpy.memory import read_only
 from ingle.numpy.mirrors import mirrored, written
 from ingle.tensor.index_keys import is_basic
+from ingle.tensor.indexing import is_written_back
 from ingle.tensor.tensor import Tensor
 
 __all__ = ["flatiter"]
@@ -99,9 +100,10 @@ def set_item(a: ndarray, key: Any, value: ArrayLike, /) -> None:
     x = a._tensor
     if type(value) is masked.Selection and masked.assigned(x, key, value):
         return
-    short = x._type.short
-    if short and short.write(x, key, value._tensor if type(value) is ndarray else value):
+    short, given = x._type.short, value._tensor if type(value) is ndarray else value
+    if is_written_back(x, key, given) or (short and short.write(x, key, given)):
         return
+    del given
     if not (type(key) in _BASIC or (type(key) is tuple and _BASIC.issuperset(map(type, key)))):
         key = _tensor_key(key, x, True)
     value = _assigned(x, value)

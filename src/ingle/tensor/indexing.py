@@ -28,7 +28,7 @@ from ingle.ir import ops
 from ingle.tensor import views
 from ingle.tensor.dispatch import apply, create, filled
 from ingle.tensor.host import as_tensor, check_tensor, number_type
-from ingle.tensor.index_keys import ARRAY, Part, Selection, bound, is_basic, select
+from ingle.tensor.index_keys import ARRAY, Part, Selection, basic_parts, bound, is_basic, select
 from ingle.tensor.layout_ops import broadcasted as broadcasted
 from ingle.tensor.layout_ops import converted as converted
 from ingle.tensor.layout_ops import permuted as permuted
@@ -111,8 +111,20 @@ def _element(part: Tensor, x: Tensor) -> Tensor:
     return compacted(part, x.shape)
 
 
+def is_written_back(x: Tensor, key: Any, value: Any) -> bool:
+    """Whether this is the last step of `x[key] += y`. It leaves the view stale, which is free."""
+    if type(value) is not views.Stale or value._views is not x._views or RECORDERS:
+        return False
+    if not value._steps or value._steps[:-1] != x._steps or not is_basic(key):
+        return False
+    step = value._steps[-1]
+    return step is key or (type(step) is Step and step == (SELECT, basic_parts(key)))
+
+
 def set_item(x: Tensor, key: Any, value: Any, /) -> None:
     if (short := x._type.short) and short.write(x, key, value):
+        return
+    if is_written_back(x, key, value):
         return
     x, value = resolve(x) if RECORDERS else x, unboxed(value)
     value = resolve(value) if RECORDERS and isinstance(value, Tensor) else value
