@@ -55,6 +55,28 @@ def test_a_transformer_at_new_lengths_plans_and_routes_nothing(cube, flex, count
     np.testing.assert_allclose(found, [theirs(*sizes) for sizes in warm_up + later + others], 1e-4)
 
 
+def test_complex_ops_at_new_sizes_route_nothing(cube, planning_everything, counted):
+    def step(z, picks):
+        w = z[1:] * z[:-1] + 2j
+        w[picks] = w[::-1][picks]
+        w += abs(w).reshape(-1, 1)[:, 0]
+        return w.imag + (w * w).real
+
+    def check(size):
+        z = np.exp(1j * np.arange(size)).astype(np.complex64)
+        picks = np.arange(0, size - 1, 3, dtype=np.int32)
+        found = step(*(ingle.asarray(each, device=cube) for each in (z, picks)))
+        np.testing.assert_allclose(found.numpy(), step(z, picks), 1e-4, 1e-5)
+
+    with planning_everything(cube):
+        for size in range(300, 330, 5):
+            check(size)
+        routes = counted(Route, "prepare")
+        for size in (333, 351, 290):
+            check(size)
+    assert routes == []
+
+
 def test_on_cpu_a_generic_plan_adds_in_a_concrete_ones_order(cube, monkeypatch):
     """Else a resumed run, which meets its sizes in another order, would drift."""
     if cube._backend.runtime.target.is_gpu:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,11 +10,12 @@ import numpy as np
 
 from ingle.core import dtypes
 from ingle.core.dtypes import Array, DType
+from ingle.core.symbolic import example, surely_equal
 from ingle.device.backend import Backend, Handle, Kernel, Resizable
 from ingle.device.records import Memory
 from ingle.ir import ops
 from ingle.ir.graph import Graph
-from ingle.ir.op import Call, Spec
+from ingle.ir.op import Call, Sizes, Spec
 from ingle.transforms.complex.lowering import can_lower, has_complex, lower, on_parts, part_specs
 
 _DIRECT = (ops.real, ops.imag, ops.to_complex, ops.set_slice, ops.scatter, ops.gather, ops.full)
@@ -61,6 +63,11 @@ def _on_pairs(graph: Graph, kernel: Kernel) -> Kernel:
     return run
 
 
+def _goes_part_by_part(call: Call) -> bool:
+    """Views and updates stay as they are. Anything longer is queued as one op."""
+    return bool(call.op.replaces) or call.op.layout or call.op in _DIRECT
+
+
 class ComplexPairs(Backend):
     """List it before the real backend: `class Whole(ComplexPairs, RealOnly)`."""
 
@@ -72,8 +79,7 @@ class ComplexPairs(Backend):
             graph = Graph.of_call(call)
             if not can_lower(graph):
                 return None
-            # Views and updates stay as they are. Anything longer is queued as one op.
-            if call.op.replaces or call.op.layout or call.op in _DIRECT:
+            if _goes_part_by_part(call):
                 return self.prepare_graph(graph)
             return _on_pairs(graph, self.kernel_for(on_parts(call)))
         return super().prepare(call)  # type: ignore[safe-super]
@@ -82,9 +88,35 @@ class ComplexPairs(Backend):
         return None if has_complex(call.inputs) else super().prepare_in_place(call)
 
     def prepare_resizable(self, call: Call, in_place: bool = False) -> Resizable | None:
-        if has_complex((*call.inputs, *call.outputs)):
+        if not has_complex((*call.inputs, *call.outputs)):
+            return super().prepare_resizable(call, in_place)
+        graph = Graph.of_call(call)
+        is_special = any(self.implementation(x, example(call)) for x in ("extension", "dispatch"))
+        if in_place or is_special or not can_lower(graph):
             return None
-        return super().prepare_resizable(call, in_place)
+        if _goes_part_by_part(call):
+            on_reals = self._resizable_steps(lower(graph), call.sizes)
+        else:
+            on_reals = super().prepare_resizable(on_parts(call))
+        return (lambda sizes: _on_pairs(graph, on_reals(sizes))) if on_reals else None
+
+    def _resizable_steps(self, graph: Graph, own: Sizes) -> Resizable | None:
+        """For a graph whose ops each have one result, and these sizes or none."""
+        steps = []
+        for call, operands in graph.nodes:
+            is_alike = len(call.outputs) == 1 and (not call.sizes or surely_equal(call.sizes, own))
+            if not (is_alike and (found := self.prepare_resizable(call))):
+                return None
+            steps.append((found, bool(call.sizes), operands))
+
+        def run(sizes: Sizes, *parts: Handle) -> Any:
+            values = [*parts]
+            for resizable, has_sizes, operands in steps:
+                values.append(resizable(sizes if has_sizes else ())(*[values[i] for i in operands]))
+            results = [values[number] for number in graph.outputs]
+            return results[0] if len(results) == 1 else results
+
+        return None if graph.constants else lambda sizes: functools.partial(run, sizes)
 
     def prepare_graph(self, graph: Graph) -> Kernel:
         return self._prepare_by(super().prepare_graph, graph)
