@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +17,7 @@ _ARGUMENT_BYTES = 1 << 18
 class Batch:
     """The commands that aren't submitted yet, and their kernels' arguments.
 
-    Signals are held while a pass begins or ends, or a batch is submitted: an interruption there
+    Signals are held while a pass is encoded or a batch is submitted: an interruption there
     would lose the batch, and one that may have run can't be retried.
     """
 
@@ -33,24 +34,33 @@ class Batch:
 
     def _reset(self) -> None:
         self._encoder: Any = None
-        self._pass: Any = None
-        self._pipeline: Any = None
+        self._dispatches: list[tuple[Any, Any, int, tuple[int, int]]] = []
+        """Each one's pipeline, bind group, arguments' offset and grid, until they are encoded."""
         self._tasks = self._used = 0
 
     def encoder(self) -> Any:
         """For a command that is not a dispatch."""
+        with HeldSignals() if self._dispatches else contextlib.nullcontext():
+            return self._encoded()
+
+    def _encoded(self) -> Any:
         if self._encoder is None:
             self._encoder = self._device.create_command_encoder()
-        if self._pass is not None:
-            with HeldSignals():
-                finished, self._pass, self._pipeline = self._pass, None, None
-                finished.end()
+        if self._dispatches:
+            compute, current = self._encoder.begin_compute_pass(), None
+            for pipeline, bind_group, offset, grid in self._dispatches:
+                if pipeline is not current:
+                    compute.set_pipeline(current := pipeline)
+                compute.set_bind_group(0, bind_group, (offset,))
+                compute.dispatch_workgroups(*grid)
+            compute.end()
+            self._dispatches = []
         return self._encoder
 
     def write_timestamp(self, queries: Any, index: int) -> None:
         writes = {"query_set": queries, "end_of_pass_write_index": index}
         with HeldSignals():
-            self.encoder().begin_compute_pass(timestamp_writes=writes).end()
+            self._encoded().begin_compute_pass(timestamp_writes=writes).end()
 
     def dispatch(
         self,
@@ -66,15 +76,7 @@ class Batch:
         offset = self._used
         layout.pack_into(self._staged, offset, *arguments)
         self._used += -(-layout.size // self._alignment) * self._alignment
-        if self._pass is None:
-            with HeldSignals():
-                self._pass = self.encoder().begin_compute_pass()
-        if pipeline is not self._pipeline:
-            self._pipeline = None  # Unknown, should Ctrl-C land in the call.
-            self._pass.set_pipeline(pipeline)
-            self._pipeline = pipeline
-        self._pass.set_bind_group(0, bind_group, (offset,))
-        self._pass.dispatch_workgroups(*grid)
+        self._dispatches.append((pipeline, bind_group, offset, grid))
         self._tasks += 1
 
     def make_room(self, tasks: int) -> None:
@@ -91,14 +93,14 @@ class Batch:
 
     def _send(self) -> None:
         if self._failure is None:
-            commands = self.encoder().finish()
+            commands = self._encoded().finish()
             self._send_arguments()
             self._device.queue.submit([commands])
             self.submissions += 1
 
     def submit(self) -> None:
         """A failed batch leaves unknown buffers unwritten, so it poisons the whole device."""
-        if self._encoder is not None:
+        if self._encoder is not None or self._dispatches:
             with HeldSignals():
                 try:
                     self._send()
