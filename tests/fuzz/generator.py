@@ -20,6 +20,7 @@ _SIZES = {
     "round": [1, 2, 4, 4, 8, 8, 12, 16, 16, 24, 32, 48, 64],
     "equal": [4, 4, 4, 4, 1, 16],
     "empty": [0, 1, 1, 2, 3, 4, 17],
+    "points": [2, 2, 3, 3, 4, 17, 35, 70, 131, 260],
     "long": [1, 2, 3, 8, 33, 65, 130, 256, 300, 1024, 1025, 4100, 9001, 70000, 140000],
 }
 _REFUSALS = (InexactError, ingle.IngleError, IndexError)
@@ -49,7 +50,7 @@ class Generator(random.Random):
         self.lines = {section: [] for section in SECTIONS}
         self.variables, self.unused, self.leaves, self.count = [], [], [], 0
         self.numbers, self.held = [], []
-        family = self.choices(list(_SIZES), [8, 8, 3, 1, 3])[0]
+        family = self.choices(list(_SIZES), [8, 8, 3, 1, 4, 3])[0]
         self.sizes, self.largest = _SIZES[family], 400_000 if family == "long" else 20_000
         self.specials = self.chance(0.25) and _follows_ieee(device)
         self.dtypes = [name for name in _DTYPES if device.supports_dtype(getattr(ingle, name))]
