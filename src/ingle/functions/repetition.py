@@ -11,7 +11,7 @@ from ingle.core import dtypes
 from ingle.core.dtypes import Number
 from ingle.core.errors import ArgumentError, ShapeError
 from ingle.core.old_pickles import keep_old_names
-from ingle.core.shapes import Axes, ShapeLike, as_integer, as_integers, with_size, wrap_axis
+from ingle.core.shapes import Axes, Shape, ShapeLike, as_integer, as_integers, with_size, wrap_axis
 from ingle.functions.arguments import as_choice, as_count
 from ingle.functions.creation import asarray
 from ingle.functions.elementwise.arithmetic import clip, minimum
@@ -30,9 +30,13 @@ from ingle.functions.shape.manipulation import (
 )
 from ingle.functions.shape.windows import framed
 from ingle.ir.checks import INTEGER, check_kind
+from ingle.tensor.batching import linear
+from ingle.tensor.composite import composite
+from ingle.tensor.dispatch import apply
 from ingle.tensor.host import check_tensor, number_type
 from ingle.tensor.indexing import broadcasted, check_assignable, reshaped
 from ingle.tensor.placement import alias, snapshot
+from ingle.tensor.rules import gradient
 from ingle.tensor.tensor import Tensor
 
 Widths: TypeAlias = int | Sequence[int] | Sequence[Sequence[int]]
@@ -90,6 +94,22 @@ def _sources(counts: Tensor, size: int) -> Tensor:
     return searchsorted(ends, positions(total, counts.device), side="right")
 
 
+def _swapped_parts(x: Tensor, cut: int, axis: int) -> Tensor:
+    return concat([x[along(axis, part)] for part in (slice(cut, None), slice(cut))], axis=axis)
+
+
+@composite()
+def _roll(x: Tensor, *, starts: Shape, axis: int) -> Tensor:
+    """Its gradient is one op too, where the parts' would be six."""
+    return _swapped_parts(x, starts[0], axis)
+
+
+gradient(
+    _roll, lambda g, starts, axis: apply(_roll, g, starts=(g.shape[axis] - starts[0],), axis=axis)
+)
+linear(_roll)
+
+
 def roll(x: Tensor, /, shift: ShapeLike, *, axis: Axes = None) -> Tensor:
     """Elements moved along some axes, and around their ends; by default, in `x` flattened."""
     shifts = as_integers("roll", "shift", shift)
@@ -101,8 +121,10 @@ def roll(x: Tensor, /, shift: ShapeLike, *, axis: Axes = None) -> Tensor:
     for given, distance in zip(axes, shifts * len(axes), strict=False):
         each = wrap_axis("roll", given, x.ndim)
         if cut := -distance % max(x.shape[each], 1):
-            halves = [result[along(each, part)] for part in (slice(cut, None), slice(cut))]
-            result = concat(halves, axis=each)
+            if result._type.small:  # The short path has the parts, but not the whole.
+                result = _swapped_parts(result, cut, each)
+            else:
+                result = apply(_roll, result, starts=(cut,), axis=each)
     return result
 
 

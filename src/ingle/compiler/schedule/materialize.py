@@ -75,6 +75,8 @@ class Materialization:
         self._broadcast: set[DagNode] = set()
         self._rearranged: set[DagNode] = set()
         """Nodes that are read through a layout op other than a reshape."""
+        self._overlays: dict[DagNode, DagNode] = {}
+        """The overlay that each node is a part of. It computes every part for all its elements."""
         self._serial: set[DagNode] = set()
         """What a CPU's scatter reads, which goes one element at a time."""
         self._most_reads = max((target.max_buffers - 2) // 3, 1)  # Besides a result and flags.
@@ -184,6 +186,10 @@ class Materialization:
                 whole_input = user.op in ("reduce", "overlay", "routine", *UPDATES)
                 asked = demand[user] if passes_on else node.size if whole_input else user.size
                 demand[node] += asked
+                if user.op == "overlay" and node is user.inputs[1]:
+                    self._overlays[node] = user
+                elif is_inlined_view and user in self._overlays:
+                    self._overlays[node] = self._overlays[user]
                 repeats = not whole_input and probably_less(node.size, user.size)
                 if repeats or (is_inlined_view and user in broadcast):
                     broadcast.add(node)
@@ -200,6 +206,10 @@ class Materialization:
             return False
         if node in self._rearranged and any(n.op == "reduce" and not at for n, at in own.reads):
             return True  # Free in the reduction's kernel; inlined, it may need a kernel of its own.
+        if (overlay := self._overlays.get(node)) and own.cost >= _COSTS["exp"]:
+            stored = (own.cost + _MOST_RECOMPUTED) * node.size
+            if probably_less(stored, own.cost * overlay.size):
+                return True
         if node in self._broadcast:
             return own.cost > _MOST_BROADCAST or len(own.reads) > 1
         if not probably_less(node.size, self._demand[node]):
