@@ -67,7 +67,8 @@ class CpuLoops(Loops):
             return
         tests, position = self.program.edge_tests(), self.builder.variable(start)
         with self.builder.loop(0, start.like(2 * len(tests) + 1)):
-            with self.builder.when((first := position.get()) < stop):
+            first = position.get()
+            with self.builder.when(first < stop):
                 probe, inner, length = row.at(span=Span(first)), row.at(), stop - first
                 for test in tests:
                     index, size = map(probe.value, self.program.expressions[test].args)

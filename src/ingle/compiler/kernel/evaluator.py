@@ -15,7 +15,8 @@ from ingle.compiler.kernel.program import Expression, LoopProgram, Store
 from ingle.compiler.kernel.strided import load_strided, store_interleaved
 from ingle.core import dtypes
 
-_CACHE_LINE = 64
+_CACHE_LINE, _AHEAD = 64, 4096
+"""In bytes."""
 
 
 class Span(NamedTuple):
@@ -186,13 +187,16 @@ class Evaluator:
         return self._expanded(index).unsigned() < size.unsigned()
 
     def _load(self, buffer: int, index: Index, mask: Register | None) -> Register:
-        source = self.buffers[buffer]
+        source, target = self.buffers[buffer], self.builder.target
         if isinstance(index, Ramp):
+            if mask and mask.lanes > 1 and self.program.along_reduced and not target.is_gpu:
+                # A long padded sum. AMD's processors don't prefetch for masked loads.
+                self.builder.prefetch(source, index.first + _AHEAD // source.dtype.itemsize)
             # A scalar loop mask only discards the result. The address is valid, so load unmasked.
             mask = and_masks(mask, self.mask) if self.mask and self.mask.lanes > 1 else mask
             if index.step == 1:
                 raw = self.builder.load(source, index.first, mask, self.lanes)
-            elif mask and mask.lanes > 1 and not self.builder.target.mask_registers:
+            elif mask and mask.lanes > 1 and not target.mask_registers:
                 raw = self.builder.load(source, self._expanded(index), mask)
             else:
                 raw = load_strided(source, index.first, index.step, self.lanes, mask)

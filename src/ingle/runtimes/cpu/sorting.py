@@ -54,7 +54,7 @@ def _stable_order(rows: Array) -> Array:
     packed <<= low_bits
     packed |= np.arange(length, dtype=np.uint64)
     packed.sort()
-    order = (packed & (1 << low_bits) - 1).view(np.int64)
+    order: Array = (packed & (1 << low_bits) - 1).view(np.int64)
     if dropped and (packed[:, 1:] ^ packed[:, :-1]).min() >> low_bits == 0:
         # Keys that tied may differ. The rows are nearly sorted, so a merge sort is quick.
         nearly = np.take_along_axis(keys, order, -1)
