@@ -146,7 +146,8 @@ def selected(g, x):
 @rule(6)
 def unary(g, x):
     whole = f"ingle.clip(ingle.round({x}.detach()), -2, 3)"
-    forms = [f"-{x}", f"abs({x})", f"ingle.clip({x}, 0, 3)", f"{x} * 0.5", f"{x} * 683"]
+    large = _as_int32(f"({x} * 683)") if x.dtype.kind == "bool" else f"{x} * 683"
+    forms = [f"-{x}", f"abs({x})", f"ingle.clip({x}, 0, 3)", f"{x} * 0.5", large]
     forms += [f"ingle.floor({x})", f"ingle.relu({x})", f"ingle.sqrt(abs({x}))", f"{x} * {x}"]
     if x.dtype.kind == "float" and x.dtype.itemsize >= 4:
         # At these few points, neither function is near a half.
