@@ -65,7 +65,8 @@ def _on_ingle(case, arrays, device, is_half, differentiates):
             out = ingle.attention(q, k, v, mask=mask, causal=case.mask == "causal")
         if differentiates:
             gradients = (out * g).backward()
-            out = [x.grad(gradients) for x in (q, k, v)]
+            # With the result, which a model needs. Unused, it wouldn't be computed.
+            return [*(x.grad(gradients) for x in (q, k, v)), out.detach()]
         return out
 
     def flushed():
