@@ -165,7 +165,8 @@ class _Launch:
     def places(self, buffer, index, lanes, active):
         """The indices of the active elements, and which those are."""
         if index.shape[-1] < lanes:
-            assert not (self.whole(index) % lanes)[active.any(-1)].any(), "misaligned"
+            alignment = min(lanes, 16 // buffer.dtype.itemsize)
+            assert not (self.whole(index) % alignment)[active.any(-1)].any(), "misaligned"
             index = index + np.arange(lanes)
         active, memory = self.whole(active, lanes), self.memory[buffer]
         index = self.whole(index, lanes)[active].astype(int) + self.starts.get(buffer, 0)

@@ -50,6 +50,7 @@ CASES = {
     "odd start": ((1, 1, 1, 70, 134, 8, 8), bias, {"window": 50}),
     "left padding": ((3, 1, 1, 70, 70, 8, 8), left_padding, {"causal": True}),
     "sliced": ((1, 2, 1, 33, 130, 128, 104), padding, {"causal": True}),
+    "tall": ((1, 2, 1, 259, 131, 72, 104), bias, {"window": 150, "dropout_p": 0.2}),
     "wide": ((1, 1, 1, 66, 64, 256, 256), None, {"scale": -0.05}),
 }
 QUICK = ("odd widths", "bias", "decoding", "window")
@@ -117,6 +118,14 @@ def test_wide_heads_pass_through_little_shared_memory_in_slices(subgroup, monkey
     monkeypatch.setattr(tiles, "choose", lambda *given: chosen.append(choose(*given)) or chosen[-1])
     check(open_simulated(f"48 KiB {subgroup}", target), ingle.float32, "sliced")
     assert {each.kind for each in chosen} == {"sliced"}
+
+
+def test_wide_heads_take_tall_tiles_in_ample_shared_memory(monkeypatch):
+    target = dataclasses.replace(gpu_target(32, 2), shared_bytes=227 << 10)
+    chosen, choose = [], tiles.choose
+    monkeypatch.setattr(tiles, "choose", lambda *given: chosen.append(choose(*given)) or chosen[-1])
+    check(open_simulated("227 KiB", target), ingle.float32, "tall")
+    assert (128, 64) in {(each.rows, each.depth) for each in chosen}
 
 
 def test_huge_scores_keep_their_gradients(device):

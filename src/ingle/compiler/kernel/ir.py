@@ -70,7 +70,7 @@ class Access(NamedTuple):
     """The `attr` of a memory instruction, whose arguments are index, [value], [mask].
 
     With one index for several lanes, they are consecutive elements, and on a GPU aligned to their
-    joint size. A lane whose mask is false touches no memory, and loads 0.
+    joint size, up to 16 bytes. A lane whose mask is false touches no memory, and loads 0.
     """
 
     buffer: Buffer

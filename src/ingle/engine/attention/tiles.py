@@ -30,7 +30,7 @@ def choose(
     elif dtype.is_half and target.matrix_units:
         candidates = _on_tensor_cores(target, makes, summed, rows, is_brief)
     else:
-        candidates = _on_threads(rows, summed)
+        candidates = _on_threads(makes, rows, summed)
     for tiling in candidates:
         fits = not target.is_gpu or summed * tiling.lanes <= _MOST_SUMS * tiling.across
         nbytes = _shared_bytes(target, tiling, held, widths, summed)
@@ -56,9 +56,11 @@ def _on_tensor_cores(
         yield Tiling(target.matrix_units, 64, depth, stages=2, resident=max(512 // registers, 1))
 
 
-def _on_threads(rows: int, summed: int) -> Iterator[Tiling]:
+def _on_threads(makes: str, rows: int, summed: int) -> Iterator[Tiling]:
     if rows <= 4:
         yield Tiling("plain", 4, 32, lanes=1, across=32)
+    if rows > 256 and makes == "o" and 64 < summed <= 128:
+        yield Tiling("plain", 128, 64, lanes=8, across=16)  # Twice the warps hide more latency.
     if rows > 256 and summed <= 128:
         yield Tiling("plain", 128, 32, lanes=8, across=8)
     if rows > 16:
