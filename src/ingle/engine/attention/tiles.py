@@ -60,7 +60,7 @@ def _on_threads(makes: str, rows: int, summed: int) -> Iterator[Tiling]:
     if rows <= 4:
         yield Tiling("plain", 4, 32, lanes=1, across=32)
     if rows > 256 and makes == "o" and 64 < summed <= 128:
-        yield Tiling("plain", 128, 64, lanes=8, across=16)  # Twice the warps hide more latency.
+        yield Tiling("plain", 128, 64, lanes=8, across=16)  # It needs over 100 KiB.
     if rows > 256 and summed <= 128:
         yield Tiling("plain", 128, 32, lanes=8, across=8)
     if rows > 16:
