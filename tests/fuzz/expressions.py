@@ -264,8 +264,10 @@ def windowed(g, x):
     if g.chance(0.5):
         image, shape = f"{image}.permute_dims((0, 3, 1, 2))", (shape[0], shape[3], *shape[1:3])
     size = g.randint(1, 3)
-    options = f"stride={g.randint(1, 2)}, padding={g.randint(0, size // 2)}"
-    if g.chance(0.4) or not g.convolves_exactly or shape[1] > 64:
+    stride, padding = g.randint(1, 2), g.randint(0, size // 2)
+    options = f"stride={stride}, padding={padding}"
+    is_ambiguous = padding and g.specials  # A kernel may skip a NaN's product with the padding.
+    if g.chance(0.4) or not g.convolves_exactly or shape[1] > 64 or is_ambiguous:
         return f"ingle.max_pool2d({image}, {size}, {options})"
     weight = g.shaped((g.choice([1, 4, 5]), shape[1], size, size), x)
     return f"ingle.conv2d({image}, {weight}, {options})"
