@@ -13,9 +13,10 @@ from ingle.compiler.kernel.builder import Builder, Register
 from ingle.compiler.kernel.halves import from_memory, memory_dtype, rounded, to_memory
 from ingle.compiler.kernel.program import Expression, LoopProgram, Store
 from ingle.compiler.kernel.strided import load_strided, store_interleaved
+from ingle.compiler.kernel.target import LINE_BYTES
 from ingle.core import dtypes
 
-_CACHE_LINE, _AHEAD = 64, 4096
+_AHEAD = 4096
 """In bytes."""
 
 
@@ -114,7 +115,7 @@ class Evaluator:
                 continue
             if isinstance(index := self._index(args[0]), Ramp):
                 ahead = index.first + self.numbers[stride] * rows + columns
-                for line in range(0, self.lanes, _CACHE_LINE // dtype.itemsize):
+                for line in range(0, self.lanes, LINE_BYTES // dtype.itemsize):
                     self.builder.prefetch(self.buffers[buffer], ahead + line)
 
     def _expanded(self, index: Index) -> Register:

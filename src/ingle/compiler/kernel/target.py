@@ -7,6 +7,9 @@ from typing import Literal
 
 from ingle.core.dtypes import DType
 
+LINE_BYTES = 64
+"""Of a CPU's cache."""
+
 
 @dataclass(frozen=True)
 class Target:

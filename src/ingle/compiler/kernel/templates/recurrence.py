@@ -16,8 +16,8 @@ from ingle.compiler.kernel.builder import Builder, Mask, Register
 from ingle.compiler.kernel.halves import from_memory, memory_dtype, to_memory
 from ingle.compiler.kernel.ir import Buffer, Geometry, Kernel
 from ingle.compiler.kernel.loops import ceil_div, divide
-from ingle.compiler.kernel.target import Target
-from ingle.compiler.kernel.templates.cpu.vectors import LINE_BYTES, edge_masks, lanes_of
+from ingle.compiler.kernel.target import LINE_BYTES, Target
+from ingle.compiler.kernel.templates.cpu.vectors import edge_masks, lanes_of
 from ingle.core.dtypes import DType, accumulator
 from ingle.functions.neural.recurrence import CELLS, SAVED, Activations
 

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from ingle.compiler.kernel.builder import Builder, Mask, Register
 from ingle.compiler.kernel.halves import memory_dtype, rounded
+from ingle.compiler.kernel.target import LINE_BYTES
 from ingle.compiler.kernel.templates.code_values import decoded, decoded_scales
 from ingle.compiler.kernel.templates.cpu.dots import UNIT
 from ingle.compiler.kernel.templates.cpu.panels import share_of, store_transposed
 from ingle.compiler.kernel.templates.cpu.tiles import CHUNK, Chunk, Loader
-from ingle.compiler.kernel.templates.cpu.vectors import LINE_BYTES, edge_masks, lanes_of
+from ingle.compiler.kernel.templates.cpu.vectors import edge_masks, lanes_of
 from ingle.core.dtypes import DType, float16, float32, int8, int32
 from ingle.functions.quantized.coding import Coding
 from ingle.functions.quantized.formats import SCALE_STORAGE

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ingle.compiler.kernel.builder import Builder, Mask, Register
+from ingle.compiler.kernel.target import LINE_BYTES
 from ingle.compiler.kernel.templates.cpu.dots import Reader
 from ingle.compiler.kernel.templates.cpu.tiles import CHUNK, Chunk, Loader
 from ingle.compiler.kernel.templates.cpu.vectors import (
-    LINE_BYTES,
     edge_masks,
     lanes_of,
     transposed,

@@ -17,7 +17,6 @@ T = TypeVar("T")
 Axis: TypeAlias = Sequence[Any]
 """A size, then a stride in each of some buffers. Axes are listed from the outermost."""
 
-LINE_BYTES = 64
 _INTEGER_IN_MANTISSA = 1.5 * 2.0**52
 
 

@@ -17,8 +17,8 @@ from ingle.compiler.kernel.elementwise import maximum
 from ingle.compiler.kernel.epilogue import Epilogue, EpilogueWriter
 from ingle.compiler.kernel.ir import Buffer, Kernel
 from ingle.compiler.kernel.loops import divide
-from ingle.compiler.kernel.target import Target
-from ingle.compiler.kernel.templates.cpu.vectors import LINE_BYTES, edge_masks, lanes_of, parameters
+from ingle.compiler.kernel.target import LINE_BYTES, Target
+from ingle.compiler.kernel.templates.cpu.vectors import edge_masks, lanes_of, parameters
 from ingle.core.dtypes import DType, int64
 
 PIXELS = 4
